@@ -1,0 +1,114 @@
+//! A run's input on its way through a relay: completed and checked, but otherwise as it was sent.
+
+use std::borrow::Cow;
+
+use crate::finding::{Code, Violation};
+use crate::ids::Ids;
+use crate::json::{self, Object};
+use crate::limits::Limits;
+use crate::shape::{self, Fill};
+use crate::types::RunAgentInput;
+use crate::{PROTOCOL_VERSION, items};
+
+/// A valid `RunAgentInput` as JSON. Unknown members and `forwardedProps` keep their bytes.
+#[derive(Debug, Clone)]
+pub struct RunInput {
+    pub(crate) fields: Object<'static>,
+}
+
+impl RunInput {
+    /// Reads a request body. Whatever may be left out is filled in, ids from `id_seed`; snake_case
+    /// keys, a `context` object and 0.x binary parts are taken.
+    pub fn parse(body: &[u8], id_seed: &str, limits: &Limits) -> Result<Self, Violation> {
+        let invalid = |error: &dyn std::fmt::Display| {
+            Violation::new(Code::InvalidJson, format!("the input is not a JSON object: {error}"))
+        };
+        let text = str::from_utf8(items::without_bom(body)).map_err(|error| invalid(&error))?;
+        let mut fields = Object::parse(text).map_err(|error| invalid(&error))?;
+        if json::nests_deeper(text, limits.nesting()) {
+            return Err(Violation::too_deep("the input", limits.nesting()));
+        }
+        if let Some(context) = fields.get("context").and_then(context_list) {
+            fields.set("context", context);
+        }
+        let mut ids = Ids::new(id_seed);
+        let completed = shape::complete_input(&fields, limits, &mut |fill| match fill {
+            Fill::ThreadId | Fill::RunId => Some(json::quote(id_seed)),
+            _ => Some(json::quote(&ids.fresh())),
+        })?;
+        let mut fields = Object::parse(&completed).map_err(|error| invalid(&error))?;
+        for (name, empty) in
+            [("tools", "[]"), ("context", "[]"), ("state", "{}"), ("forwardedProps", "{}")]
+        {
+            if fields.get(name).is_none() {
+                fields.set(name, empty);
+            }
+        }
+        if fields.get("state").is_some_and(|state| state.len() > limits.max_state_bytes) {
+            return Err(Violation::too_large("the state", limits.max_state_bytes));
+        }
+        Ok(Self { fields: fields.into_owned() })
+    }
+
+    /// The conversation that the run belongs to.
+    pub fn thread_id(&self) -> Cow<'_, str> {
+        self.fields.text("threadId").unwrap_or_default()
+    }
+
+    /// The client's name for the run.
+    pub fn run_id(&self) -> Cow<'_, str> {
+        self.fields.text("runId").unwrap_or_default()
+    }
+
+    /// Whether the sender speaks 0.x, which declares no version.
+    pub fn is_from_old_client(&self) -> bool {
+        self.fields.get("protocolVersion").is_none()
+    }
+
+    /// The ids of the interrupts that this input answers.
+    pub fn answered_interrupts(&self) -> Vec<String> {
+        let id = |entry: Object<'_>| entry.text("interruptId").map(Cow::into_owned);
+        json::objects(self.fields.get("resume")).filter_map(id).collect()
+    }
+
+    /// Sets a top-level member, in place of any that the client sent under that name.
+    pub fn set(&mut self, name: &'static str, value: &impl serde::Serialize) {
+        self.fields.set(name, json::encode(value));
+    }
+
+    /// The input as an agent must get it: with a version, and without activity messages.
+    #[must_use]
+    pub fn for_agent(mut self) -> Self {
+        if self.is_from_old_client() {
+            self.set("protocolVersion", &PROTOCOL_VERSION);
+        }
+        let messages = self.fields.get("messages").unwrap_or("[]");
+        if messages.contains("\"activity\"") {
+            let spoken = json::objects(Some(messages))
+                .filter(|message| message.get("role") != Some("\"activity\""));
+            let spoken = json::array(spoken.map(|message| message.to_json()));
+            self.fields.set("messages", spoken);
+        }
+        self
+    }
+
+    /// The input as one line of JSON.
+    pub fn to_json(&self) -> String {
+        self.fields.to_json().replace(['\n', '\r'], " ")
+    }
+
+    /// The input as Rust values, less what AG-UI 1.0 does not describe.
+    pub fn to_typed(&self) -> Result<RunAgentInput, Violation> {
+        json::decode(&shape::strip_input(&self.fields)?)
+            .map_err(|error| Violation::new(Code::InvalidField, format!("the input: {error}")))
+    }
+}
+
+/// The list of context entries that an object of descriptions and values stands for.
+fn context_list(context: &str) -> Option<String> {
+    let entry = |(description, value): (&str, &str)| {
+        let value = if value == "null" { "\"\"" } else { value };
+        Object::default().with_text("description", description).with("value", value).to_json()
+    };
+    Some(json::array(Object::parse(context).ok()?.iter().map(entry)))
+}

@@ -1,0 +1,53 @@
+//! AG-UI 1.0 with no I/O, no clock and no randomness.
+//!
+//! An event travels as its original JSON text and is inspected through a borrowed [`EventView`].
+//! It is written again only when a rule has to change it.
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | [`types`] | Owned events, messages, input and capabilities, for application code |
+//! | [`sse`], [`items`] | Bytes to events and back: SSE, NDJSON and JSON arrays |
+//! | `json`, `view`, `surrogates` | Reading and editing JSON text without building a tree |
+//! | `shape` | Which fields each event has; checking, mending and stripping them |
+//! | `chunks`, `legacy`, `hooks` | Other spellings of events, expanded to the plain form |
+//! | `verify` | Which event may follow which |
+//! | `reduce` | Events to messages and state |
+//! | `pipeline` | All of the above in order: whatever an agent sends, to a valid stream |
+
+mod chunks;
+mod finding;
+mod hooks;
+mod ids;
+mod input;
+pub mod items;
+mod json;
+mod kind;
+mod legacy;
+mod limits;
+mod pipeline;
+mod reduce;
+mod shape;
+pub mod sse;
+mod surrogates;
+mod syntax;
+pub mod types;
+mod verify;
+mod view;
+
+pub use chunks::ChunkExpander;
+pub use finding::{Action, Code, Finding, Violation};
+pub use hooks::Hook;
+pub use input::RunInput;
+pub use kind::EventType;
+pub use limits::Limits;
+pub use pipeline::{
+    Ending, Output, Pipeline, Refusal, Settings, StoredCarry, Terminal, Validation,
+};
+pub use reduce::{Conversation, History, Skipped, Transcript};
+pub use surrogates::SurrogateJoiner;
+pub use types::{Event, Message, RunAgentInput};
+pub use verify::Verifier;
+pub use view::EventView;
+
+/// The protocol version that this crate speaks.
+pub const PROTOCOL_VERSION: &str = "1.0";

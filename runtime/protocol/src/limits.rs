@@ -1,0 +1,48 @@
+//! The sizes past which a stream is refused.
+
+/// Bounds on what one stream may carry.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limits {
+    /// One event's JSON. The default is the official client's own cap.
+    pub max_event_bytes: usize,
+    /// A thread's state, or one activity's content.
+    pub max_state_bytes: usize,
+    /// A thread's messages, together with the ids that its run has to remember.
+    pub max_thread_bytes: usize,
+    /// Levels of arrays and objects, in an event or in the state that patches build.
+    pub max_nesting: usize,
+    /// A thread, run, message, tool call or subagent id.
+    pub max_id_bytes: usize,
+}
+
+impl Limits {
+    /// The highest `max_nesting` that is honoured. JSON trees are walked by recursion, and this
+    /// many levels fit a 2 MiB stack.
+    pub const NESTING_CEILING: usize = 256;
+
+    /// For text that has been checked before, which must stay readable if limits are lowered.
+    pub(crate) const LOOSEST: Self = Self {
+        max_event_bytes: usize::MAX,
+        max_state_bytes: usize::MAX,
+        max_thread_bytes: usize::MAX,
+        max_nesting: Self::NESTING_CEILING,
+        max_id_bytes: usize::MAX,
+    };
+
+    pub(crate) fn nesting(&self) -> usize {
+        self.max_nesting.min(Self::NESTING_CEILING)
+    }
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            max_event_bytes: 10 << 20,
+            max_state_bytes: 8 << 20,
+            max_thread_bytes: 256 << 20,
+            max_nesting: 128,
+            max_id_bytes: 256,
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! What the official client takes without a word, and which is probably not what was meant.
+
+use foldhash::HashSet;
+
+use super::Pipeline;
+use crate::finding::{Action, Code, excerpt};
+use crate::json;
+use crate::kind::EventType;
+use crate::types::{Event, Message, Role};
+use crate::view::EventView;
+
+impl Pipeline {
+    /// Looks at an event just before it is applied.
+    pub(super) fn flag(&mut self, event: &EventView<'_>) {
+        if let Some((code, suspicion)) = self.suspicion(event).filter(|_| !self.is_ended) {
+            self.note(Action::Flagged, false, code, format!("{} {suspicion}", event.name()));
+        }
+    }
+
+    fn suspicion(&self, event: &EventView<'_>) -> Option<(Code, String)> {
+        let shared =
+            |id: &str| (Code::SharedId, format!("has the id {} of another message", excerpt(id)));
+        match event.kind()? {
+            EventType::ToolCallEnd => {
+                let id = event.text("toolCallId")?;
+                is_garbled(self.arguments(&id)?).then(|| garbled(&id))
+            }
+            EventType::ToolCallStart => {
+                let id = event.text("toolCallId")?;
+                let is_repeat = self.conversation.is_answered(&id).is_some()
+                    && !self.arguments(&id)?.is_empty();
+                is_repeat.then(|| {
+                    (
+                        Code::SharedId,
+                        format!("starts call {} again, which replaces its arguments", excerpt(&id)),
+                    )
+                })
+            }
+            EventType::ToolCallResult => {
+                let (id, call_id) = (event.text("messageId")?, event.text("toolCallId")?);
+                (self.conversation.holds(&id) && !self.conversation.holds_result(&id, &call_id))
+                    .then(|| shared(&id))
+            }
+            EventType::TextMessageStart | EventType::ReasoningMessageStart => {
+                let held = self.conversation.message(&event.text("messageId")?)?;
+                let role = event.field("role").and_then(|role| json::decode(role).ok());
+                let is_other = role
+                    .map_or(matches!(held.role, Role::Reasoning | Role::Tool), |role: Role| {
+                        role != held.role
+                    });
+                (is_other && held.role != Role::Activity).then(|| shared(&held.id))
+            }
+            EventType::ActivitySnapshot => {
+                let held = self.conversation.message(&event.text("messageId")?)?;
+                (held.role != Role::Activity).then(|| shared(&held.id))
+            }
+            EventType::MessagesSnapshot => match Event::from_json(event.json()).ok()? {
+                Event::MessagesSnapshot(snapshot) => self.suspicious_snapshot(&snapshot.messages),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
+    fn suspicious_snapshot(&self, messages: &[Message]) -> Option<(Code, String)> {
+        let renames = |held: &Message, new: &Message| {
+            (
+                Code::SnapshotConflict,
+                format!(
+                    "renames message {} to {}, which moves it",
+                    excerpt(&held.id),
+                    excerpt(&new.id)
+                ),
+            )
+        };
+        let mut ids = HashSet::default();
+        for message in messages {
+            if !ids.insert(&*message.id) {
+                return Some((
+                    Code::SharedId,
+                    format!("has two messages with the id {}", excerpt(&message.id)),
+                ));
+            }
+            for call in message.calls() {
+                let held = self.conversation.call(&call.id);
+                let arguments = &call.function.arguments;
+                if is_garbled(arguments)
+                    && held.is_none_or(|(_, held)| held.function.arguments != *arguments)
+                {
+                    return Some(garbled(&call.id));
+                }
+                if let Some((holder, _)) = held.filter(|_| !self.conversation.holds(&message.id)) {
+                    return Some(renames(holder, message));
+                }
+            }
+        }
+        let is_answer =
+            |message: &&Message| message.role == Role::Assistant && !message.text().is_empty();
+        let dropped = self
+            .conversation
+            .messages()
+            .filter(is_answer)
+            .filter(|held| !ids.contains(&*held.id))
+            .last()?;
+        let mut added =
+            messages.iter().filter(is_answer).filter(|new| !self.conversation.holds(&new.id));
+        added.find(|new| new.text() == dropped.text()).map(|new| renames(dropped, new))
+    }
+}
+
+fn is_garbled(arguments: &str) -> bool {
+    !arguments.is_empty() && !json::is_whole(arguments)
+}
+
+fn garbled(call_id: &str) -> (Code, String) {
+    (
+        Code::IncompleteArguments,
+        format!("leaves call {} with arguments that are not one JSON value", excerpt(call_id)),
+    )
+}

@@ -1,0 +1,131 @@
+//! A thread between runs, and how the next run's input continues it.
+
+use foldhash::{HashMap, HashSet};
+use serde::{Deserialize, Serialize};
+
+use crate::finding::{Code, Violation};
+use crate::input::RunInput;
+use crate::json;
+use crate::types::{Interrupt, Map, Message, Role, Value};
+
+/// A thread as a client holds it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Transcript {
+    /// The conversation, activity messages included.
+    pub messages: Vec<Message>,
+    /// The state that agent and application share.
+    pub state: Value,
+    /// What the agent is waiting to have answered.
+    pub interrupts: Vec<Interrupt>,
+}
+
+/// What the messages in a run's input are.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum History {
+    /// The whole conversation, as AG-UI has it. Edits and regenerations simply replace the old one.
+    #[default]
+    Replace,
+    /// Only what is new or changed. The agent is given the whole.
+    Merge,
+}
+
+impl Default for Transcript {
+    fn default() -> Self {
+        Self { messages: Vec::new(), state: Map::new().into(), interrupts: Vec::new() }
+    }
+}
+
+impl Transcript {
+    /// Reads what [`Self::to_json`] wrote.
+    pub fn from_json(json: &str) -> Result<Self, Violation> {
+        json::decode(json).map_err(|error| {
+            Violation::new(Code::InvalidJson, format!("not a transcript: {error}"))
+        })
+    }
+
+    /// `{"messages": [...], "state": ..., "interrupts": [...]}`.
+    pub fn to_json(&self) -> String {
+        json::encode(self)
+    }
+
+    /// The thread as it stands when a run with `input` begins.
+    ///
+    /// With [`History::Merge`], `input` is given the whole history too. Either way, doing this again
+    /// with the resulting input and [`History::Replace`] gives the same thread.
+    pub fn continue_with(
+        mut self,
+        input: &mut RunInput,
+        history: History,
+    ) -> Result<Self, Violation> {
+        let sent = input.to_typed()?;
+        let answered = input.answered_interrupts();
+        self.interrupts.retain(|interrupt| !answered.contains(&interrupt.id));
+        let sent_state = sent.state.unwrap_or_else(|| Map::new().into());
+        if history == History::Replace {
+            self.messages = with_activities(self.messages, sent.messages);
+            self.state = sent_state;
+            return Ok(self);
+        }
+        self.messages = merged(self.messages, sent.messages, answered.is_empty());
+        if sent_state.as_object().is_none_or(|state| !state.is_empty()) {
+            self.state = sent_state;
+        }
+        input.set("messages", &self.messages);
+        input.set("state", &self.state);
+        Ok(self)
+    }
+}
+
+/// `sent`, with each held activity back behind the message that it followed, if that is still there.
+/// Clients never send activities.
+fn with_activities(held: Vec<Message>, sent: Vec<Message>) -> Vec<Message> {
+    let sent_ids: HashSet<&str> = sent.iter().map(|message| &*message.id).collect();
+    let first_spoken = held.iter().find(|message| message.role != Role::Activity);
+    let is_same_thread =
+        first_spoken.map_or(!sent.is_empty(), |first| sent_ids.contains(&*first.id));
+    let mut followers: HashMap<Option<String>, Vec<Message>> = HashMap::default();
+    let mut anchor = None;
+    for message in held {
+        let is_sent = sent_ids.contains(&*message.id);
+        match message.role {
+            Role::Activity if !is_sent => {
+                followers.entry(anchor.clone()).or_default().push(message)
+            }
+            // Some clients leave reasoning out, and what followed it has not been edited away.
+            Role::Reasoning if !is_sent => {}
+            _ => anchor = Some(message.id),
+        }
+    }
+    let mut messages = followers.remove(&None).filter(|_| is_same_thread).unwrap_or_default();
+    for message in sent {
+        let activities = followers.remove(&Some(message.id.clone()));
+        messages.push(message);
+        messages.extend(activities.unwrap_or_default());
+    }
+    messages
+}
+
+/// `held` with `sent` added. A known message is replaced where it is; if that is a user's message and
+/// nothing new comes with it, it is asked again and what followed it goes.
+fn merged(mut held: Vec<Message>, sent: Vec<Message>, may_ask_again: bool) -> Vec<Message> {
+    let by_id: HashMap<String, usize> =
+        held.iter().enumerate().map(|(at, message)| (message.id.clone(), at)).collect();
+    let known = held.len();
+    let mut last_replaced = None;
+    for message in sent {
+        last_replaced = by_id.get(&message.id).copied();
+        match last_replaced {
+            Some(at) => held[at] = message,
+            None => held.push(message),
+        }
+    }
+    if let Some(at) = last_replaced
+        .filter(|&at| may_ask_again && held.len() == known && held[at].role == Role::User)
+    {
+        held.truncate(at + 1);
+    }
+    held
+}

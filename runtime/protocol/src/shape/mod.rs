@@ -1,0 +1,87 @@
+//! Whether an event has the right fields, and what to make of one that has not.
+//!
+//! `table` says what the fields are, `walk` holds a value against it, and `coerce` knows the
+//! lossless conversions. Free-form values, such as state and arguments, are never entered.
+
+mod coerce;
+mod table;
+mod walk;
+
+use std::borrow::Cow;
+
+pub(crate) use table::Fill;
+use walk::{Mode, Walk};
+
+use crate::finding::{Code, Violation};
+use crate::json::{self, Object};
+use crate::kind::EventType;
+use crate::limits::Limits;
+use crate::view::EventView;
+
+/// Supplies the JSON for a missing field, if it can be known.
+pub(crate) type Filler<'f> = &'f mut dyn FnMut(Fill) -> Option<String>;
+
+/// Refuses what the official client refuses. Gives new text if 0.x parts had to be upgraded.
+pub(crate) fn check(event: &EventView<'_>, limits: &Limits) -> Result<Option<String>, Violation> {
+    walk_event(event, &mut Walk::new(Mode::Check, limits, &mut |_| None))
+}
+
+/// As [`check`], and leaves only what AG-UI 1.0 describes.
+pub(crate) fn strip<'a>(event: &EventView<'a>) -> Result<Cow<'a, str>, Violation> {
+    let stripped = walk_event(event, &mut Walk::new(Mode::Strip, &Limits::LOOSEST, &mut |_| None))?;
+    Ok(stripped.map_or(event.json().into(), Cow::Owned))
+}
+
+/// Mends the event's fields. Gives new text if anything changed, and a sentence for each mend.
+pub(crate) fn mend(
+    event: &EventView<'_>,
+    limits: &Limits,
+    fill: Filler<'_>,
+) -> Result<(Option<String>, Vec<String>), Violation> {
+    let mut walk = Walk::new(Mode::Mend, limits, fill);
+    let mended = walk_event(event, &mut walk)?;
+    Ok((mended, walk.mends))
+}
+
+/// Completes a run's input: spelling is mended and gaps are filled, but a wrong type is refused.
+pub(crate) fn complete_input(
+    input: &Object<'_>,
+    limits: &Limits,
+    fill: Filler<'_>,
+) -> Result<String, Violation> {
+    let completed =
+        Walk::new(Mode::Complete, limits, fill).root("the input", input, table::INPUT)?;
+    Ok(completed.unwrap_or_else(|| input.to_json()))
+}
+
+/// A completed input with only what AG-UI 1.0 describes.
+pub(crate) fn strip_input(input: &Object<'_>) -> Result<String, Violation> {
+    let stripped = Walk::new(Mode::Strip, &Limits::LOOSEST, &mut |_| None).root(
+        "the input",
+        input,
+        table::INPUT,
+    )?;
+    Ok(stripped.unwrap_or_else(|| input.to_json()))
+}
+
+/// The event type that `name` spells, in any letter case and with or without underscores.
+pub(crate) fn event_type_spelled(name: &str) -> Option<EventType> {
+    EventType::from_name(name).or_else(|| {
+        let name = name.strip_prefix("EventType.").unwrap_or(name);
+        let name = name.strip_suffix("Event").unwrap_or(name);
+        EventType::ALL.iter().copied().find(|kind| json::spelled_alike(kind.as_str(), name))
+    })
+}
+
+/// Whether AG-UI 1.0 gives events of type `kind` a field of this name.
+pub(crate) fn has_field(kind: EventType, name: &str) -> bool {
+    table::fields_of(kind).iter().copied().flatten().any(|field| field.name == name)
+}
+
+fn walk_event(event: &EventView<'_>, walk: &mut Walk<'_>) -> Result<Option<String>, Violation> {
+    match event.kind() {
+        Some(kind) => walk.root(kind.as_str(), &event.fields, table::fields_of(kind)),
+        None if event.text("type").is_some() => Ok(None),
+        None => Err(Violation::new(Code::NotAnEvent, "an event needs a string as its type")),
+    }
+}

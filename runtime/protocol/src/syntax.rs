@@ -1,0 +1,69 @@
+//! Mending text that is not a JSON object, where its meaning is plain.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use crate::finding::Code;
+use crate::json;
+
+/// What to use in place of unreadable text.
+pub(crate) struct Mended {
+    /// The items that the text stood for. Each may need mending in turn.
+    pub items: Vec<String>,
+    pub code: Code,
+    pub message: &'static str,
+}
+
+pub(crate) fn mend(text: &str) -> Option<Mended> {
+    let mended = |items, code, message| Some(Mended { items, code, message });
+    let text = text.trim();
+    if ["", "[DONE]", "DONE", "null", "ping", "keep-alive", "keepalive"].contains(&text) {
+        return mended(
+            Vec::new(),
+            Code::NotAnEvent,
+            "dropped a keep-alive or end marker sent as data",
+        );
+    }
+    if text.starts_with("data:") {
+        let payloads = text.lines().filter_map(|line| line.strip_prefix("data:"));
+        let items = payloads.map(|payload| payload.trim().to_owned()).collect();
+        return mended(items, Code::InvalidJson, "unwrapped an SSE frame sent inside another");
+    }
+    if let Some(inner) = json::unquote(text).filter(|_| json::is_whole(text)) {
+        let items = vec![inner.into_owned()];
+        return mended(items, Code::InvalidJson, "unwrapped an event that was encoded twice");
+    }
+    if let Some(elements) = json::elements(text) {
+        let items = elements.into_iter().map(str::to_owned).collect();
+        return mended(items, Code::InvalidJson, "unwrapped events sent as one array");
+    }
+    match replace_non_finite(text, |_| "null".into()) {
+        Cow::Owned(text) => {
+            mended(vec![text], Code::InvalidJson, "wrote null for a bare NaN or Infinity")
+        }
+        Cow::Borrowed(_) => None,
+    }
+}
+
+/// Replaces the `NaN` and `Infinity` that Python writes. `stand_in` is given each one's length.
+pub(crate) fn replace_non_finite(text: &str, stand_in: impl Fn(usize) -> String) -> Cow<'_, str> {
+    let mut spans: Vec<Range<usize>> = Vec::new();
+    for (at, _) in json::outside_strings(text.as_bytes()) {
+        let rest = &text.as_bytes()[at..];
+        let word = ["NaN", "-Infinity", "Infinity"]
+            .into_iter()
+            .find(|word| rest.starts_with(word.as_bytes()));
+        if let Some(word) = word.filter(|_| spans.last().is_none_or(|last| last.end <= at)) {
+            spans.push(at..at + word.len());
+        }
+    }
+    if spans.is_empty() {
+        return text.into();
+    }
+    let (mut replaced, mut copied) = (String::with_capacity(text.len()), 0);
+    for span in spans {
+        replaced.extend([&text[copied..span.start], &stand_in(span.len())]);
+        copied = span.end;
+    }
+    (replaced + &text[copied..]).into()
+}

@@ -1,0 +1,63 @@
+//! AG-UI's shapes as owned Rust values.
+//!
+//! Each struct has a `new` that takes its required fields and a `with_*` method for each optional
+//! one. Field names are the specification's, in snake case. Members that this version does not know
+//! are kept in `extra`.
+
+#![allow(missing_docs, reason = "fields and variants carry the specification's names")]
+
+/// Declares a protocol object: its required fields, then its optional ones with their setters.
+macro_rules! record {
+    (
+        $(#[$meta:meta])*
+        $name:ident($($required:ident: $required_type:ty),* $(,)?) {
+            $($optional:ident $setter:ident: $optional_type:ty),* $(,)?
+        }
+    ) => {
+        $(#[$meta])*
+        #[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        #[non_exhaustive]
+        pub struct $name {
+            $(pub $required: $required_type,)*
+            $(
+                #[serde(default, skip_serializing_if = "Option::is_none")]
+                pub $optional: Option<$optional_type>,
+            )*
+            #[serde(flatten)]
+            pub extra: $crate::types::Map,
+        }
+
+        impl $name {
+            #[allow(clippy::new_without_default, reason = "most records have required fields")]
+            pub fn new($($required: impl Into<$required_type>),*) -> Self {
+                Self { $($required: $required.into(),)* $($optional: None,)* extra: Default::default() }
+            }
+
+            $(
+                #[must_use]
+                pub fn $setter(mut self, $optional: impl Into<$optional_type>) -> Self {
+                    self.$optional = Some($optional.into());
+                    self
+                }
+            )*
+        }
+    };
+}
+
+mod capabilities;
+mod event;
+mod input;
+mod message;
+mod outcome;
+
+pub use capabilities::*;
+pub use event::*;
+pub use input::*;
+pub use json_patch::PatchOperation;
+pub use message::*;
+pub use outcome::*;
+pub use serde_json::Value;
+
+/// A JSON object with free keys.
+pub type Map = serde_json::Map<String, Value>;

@@ -1,0 +1,60 @@
+//! How runs and subagents end, and what they cost.
+
+use serde::{Deserialize, Serialize};
+
+use super::Map;
+
+/// How a run that did not fail ended.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "lowercase", rename_all_fields = "camelCase")]
+#[non_exhaustive]
+pub enum Outcome {
+    Success {
+        /// Calls that the application is to answer. An empty list proves nothing.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pending_tool_call_ids: Vec<String>,
+    },
+    /// The agent waits for an answer to each of these.
+    Interrupt { interrupts: Vec<Interrupt> },
+    /// Someone stopped the run on purpose.
+    Cancelled,
+}
+
+/// How a subagent that did not fail ended.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "lowercase", rename_all_fields = "camelCase")]
+#[non_exhaustive]
+pub enum SubagentOutcome {
+    Success,
+    /// A later run may continue it under the same id.
+    Suspended {
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        interrupt_ids: Vec<String>,
+    },
+}
+
+record! {
+    /// A question that a person must answer before the agent goes on.
+    Interrupt(id: String, reason: String) {
+        message with_message: String,
+        tool_call_id with_tool_call_id: String,
+        response_schema with_response_schema: Map,
+        expires_at with_expires_at: String,
+        subagent_run_id with_subagent_run_id: String,
+        metadata with_metadata: Map,
+    }
+}
+
+record! {
+    /// The tokens that one model used. A missing count is unknown, not zero.
+    TokenUsage() {
+        provider with_provider: String,
+        model with_model: String,
+        input_tokens with_input_tokens: u64,
+        output_tokens with_output_tokens: u64,
+        total_tokens with_total_tokens: u64,
+        reasoning_tokens with_reasoning_tokens: u64,
+        cached_input_tokens with_cached_input_tokens: u64,
+        cache_write_input_tokens with_cache_write_input_tokens: u64,
+    }
+}
