@@ -13,8 +13,10 @@
 //! | `verify` | Which event may follow which |
 //! | `reduce` | Events to messages and state |
 //! | `pipeline` | All of the above in order: whatever an agent sends, to a valid stream |
+//! | `downgrade` | A valid stream, to what a 0.x client can read |
 
 mod chunks;
+mod downgrade;
 mod finding;
 mod hooks;
 mod ids;
@@ -35,6 +37,7 @@ mod verify;
 mod view;
 
 pub use chunks::ChunkExpander;
+pub use downgrade::Downgrade;
 pub use finding::{Action, Code, Finding, Violation};
 pub use hooks::Hook;
 pub use input::RunInput;
