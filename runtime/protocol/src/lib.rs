@@ -7,6 +7,7 @@
 //! | --- | --- |
 //! | [`types`] | Owned events, messages, input and capabilities, for application code |
 //! | [`sse`], [`items`] | Bytes to events and back: SSE, NDJSON and JSON arrays |
+//! | [`protobuf`] | The same for the binary wire |
 //! | `json`, `view`, `surrogates` | Reading and editing JSON text without building a tree |
 //! | `shape` | Which fields each event has; checking, mending and stripping them |
 //! | `chunks`, `legacy`, `hooks` | Other spellings of events, expanded to the plain form |
@@ -27,6 +28,7 @@ mod kind;
 mod legacy;
 mod limits;
 mod pipeline;
+pub mod protobuf;
 mod reduce;
 mod shape;
 pub mod sse;
