@@ -1,0 +1,59 @@
+//! The HTTP client that runbus uses wherever it calls out.
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use reqwest::{ClientBuilder, NoProxy, Proxy, redirect};
+use rustls::{ClientConfig, RootCertStore};
+use rustls_platform_verifier::BuilderVerifierExt;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const LOOPBACK: &str = "localhost,127.0.0.0/8,::1";
+
+/// A `reqwest` builder that is ready for event streams.
+///
+/// - TLS is rustls on `ring`, and no process-wide provider is installed or needed. It trusts the
+///   system's certificates; on Linux `SSL_CERT_FILE` and `SSL_CERT_DIR` name others. The builder's
+///   own certificate settings have no effect on it.
+/// - No redirect is followed, so headers and messages go only where they were sent.
+/// - `HTTP_PROXY`, `HTTPS_PROXY`, `ALL_PROXY` and `NO_PROXY` apply, but never to loopback.
+/// - Connecting may take 10 seconds. A response may take any time.
+pub fn http_client() -> ClientBuilder {
+    static TLS: LazyLock<ClientConfig> = LazyLock::new(tls);
+    let builder = reqwest::Client::builder()
+        .tls_backend_preconfigured(TLS.clone())
+        .redirect(redirect::Policy::none())
+        .connect_timeout(CONNECT_TIMEOUT)
+        .user_agent(concat!("runbus/", env!("CARGO_PKG_VERSION")))
+        .no_proxy();
+    proxies().fold(builder, ClientBuilder::proxy)
+}
+
+#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds in seconds")]
+fn tls() -> ClientConfig {
+    let builder =
+        ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+            .with_safe_default_protocol_versions()
+            .expect("ring supports the default TLS versions");
+    // A container with no certificates trusts nobody, and can still speak plain HTTP.
+    let verifying = builder.clone().with_platform_verifier();
+    verifying
+        .unwrap_or_else(|_| builder.with_root_certificates(RootCertStore::empty()))
+        .with_no_client_auth()
+}
+
+fn proxies() -> impl Iterator<Item = Proxy> {
+    let direct = format!("{LOOPBACK},{}", variable("NO_PROXY").unwrap_or_default());
+    [
+        variable("HTTP_PROXY").map(Proxy::http),
+        variable("HTTPS_PROXY").map(Proxy::https),
+        variable("ALL_PROXY").map(Proxy::all),
+    ]
+    .into_iter()
+    .filter_map(move |proxy| Some(proxy?.ok()?.no_proxy(NoProxy::from_string(&direct))))
+}
+
+fn variable(name: &str) -> Option<String> {
+    let value = std::env::var(name).or_else(|_| std::env::var(name.to_lowercase()));
+    value.ok().filter(|value| !value.is_empty())
+}
