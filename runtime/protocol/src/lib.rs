@@ -14,6 +14,7 @@
 //! | `verify` | Which event may follow which |
 //! | `reduce` | Events to messages and state |
 //! | `pipeline` | All of the above in order: whatever an agent sends, to a valid stream |
+//! | `reader` | The same stages for a consumer, which mends nothing |
 //! | `downgrade` | A valid stream, to what a 0.x client can read |
 
 mod chunks;
@@ -29,6 +30,7 @@ mod legacy;
 mod limits;
 mod pipeline;
 pub mod protobuf;
+mod reader;
 mod reduce;
 mod shape;
 pub mod sse;
@@ -48,6 +50,7 @@ pub use limits::Limits;
 pub use pipeline::{
     Ending, Output, Pipeline, Refusal, Settings, StoredCarry, Terminal, Validation,
 };
+pub use reader::Reader;
 pub use reduce::{Conversation, History, Skipped, Transcript};
 pub use surrogates::SurrogateJoiner;
 pub use types::{Event, Message, RunAgentInput};

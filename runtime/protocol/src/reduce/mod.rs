@@ -119,6 +119,14 @@ impl Conversation {
         }
     }
 
+    /// Fails if the messages have outgrown [`Limits::max_thread_bytes`].
+    pub fn check_size(&self) -> Result<(), Violation> {
+        match self.bytes() > self.limits.max_thread_bytes {
+            true => Err(Violation::too_large("the thread", self.limits.max_thread_bytes)),
+            false => Ok(()),
+        }
+    }
+
     /// Applies one event of a valid stream whose chunks have been expanded.
     pub fn apply(&mut self, event: &EventView<'_>) -> Result<(), Skipped> {
         use EventType::*;

@@ -1,0 +1,64 @@
+//! A consumer's stages between decoding and applying, in the specification's order. Nothing is mended.
+
+use crate::chunks::ChunkExpander;
+use crate::finding::Violation;
+use crate::ids::Ids;
+use crate::legacy::Thinking;
+use crate::limits::Limits;
+use crate::surrogates::SurrogateJoiner;
+use crate::verify::Verifier;
+use crate::view::EventView;
+
+/// Reads one stream as the official client does: it translates 0.x events, checks fields, expands
+/// chunks and checks the order.
+#[derive(Debug)]
+pub struct Reader {
+    limits: Limits,
+    ids: Ids,
+    thinking: Thinking,
+    chunks: ChunkExpander,
+    joiner: SurrogateJoiner,
+    verifier: Verifier,
+}
+
+impl Reader {
+    /// A reader whose ids for `THINKING_*` events, which have none, begin with `id_seed`.
+    pub fn new(limits: Limits, id_seed: &str) -> Self {
+        Self {
+            limits,
+            ids: Ids::new(id_seed),
+            thinking: Thinking::default(),
+            chunks: ChunkExpander::default(),
+            joiner: SurrogateJoiner::default(),
+            verifier: Verifier::default(),
+        }
+    }
+
+    /// Hands `each` the plain events that `json` stands for, with whole characters in their deltas.
+    pub fn read(
+        &mut self,
+        json: &str,
+        mut each: impl FnMut(&EventView<'_>) -> Result<(), Violation>,
+    ) -> Result<(), Violation> {
+        let mut event = EventView::parse(json)?;
+        let translated = self.thinking.translate(&event, &mut self.ids);
+        if let Some(translated) = &translated {
+            event = EventView::parse(translated)?;
+        }
+        event.check(&self.limits)?;
+        for json in self.chunks.expand(&event)? {
+            let plain = if json == event.json() { event.clone() } else { EventView::parse(&json)? };
+            self.verifier.accept(&plain)?;
+            match self.joiner.join(&plain) {
+                whole if whole == plain.json() => each(&plain)?,
+                whole => each(&EventView::parse(&whole)?)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the stream may end here: its newest run has a terminal event.
+    pub fn is_complete(&self) -> bool {
+        self.verifier.is_complete()
+    }
+}
