@@ -1,7 +1,52 @@
-//! A client for any AG-UI server.
+//! A client for any [AG-UI](https://docs.ag-ui.com) server. It runs on Tokio.
+//!
+//! ```no_run
+//! use runbus_client::{HttpAgent, Runner};
+//!
+//! # async fn example() -> Result<(), runbus_client::Error> {
+//! let mut chat = Runner::new(HttpAgent::new("http://127.0.0.1:8000/")?);
+//! println!("{}", chat.send("Name a prime.").await?.text());
+//! println!("{}", chat.send("And the next one?").await?.text());
+//! # Ok(()) }
+//! ```
+//!
+//! | To | Use |
+//! | --- | --- |
+//! | Hold a conversation, with tools and interrupts | [`Runner`] |
+//! | Watch it as it streams | [`Subscriber`] |
+//! | Read one run as a `Stream` of [`Event`]s | [`HttpAgent`], by way of [`Agent::run`] |
+//! | Put another transport, or a fake, under a runner | [`Agent`] |
+//! | Decide whether to try again | [`Error`] |
+//! | Relay frames without reading them | [`http_client`], [`items`] |
+//!
+//! A stream that stops before its run has ended is an error, never a success. Against a runbus hub
+//! a broken connection is resumed, with no event lost or repeated.
 
+mod agent;
+mod error;
+mod http;
+mod runner;
 mod transport;
 mod wire;
 
+pub use agent::{Agent, EventStream};
+pub use error::{Error, Rejection, ResumeError};
+pub use http::HttpAgent;
+/// The version of `reqwest` whose types appear in this crate.
+pub use reqwest;
+pub use runbus_protocol::types::{self, Event, Message, RunAgentInput};
+pub use runbus_protocol::{Code, Conversation, Limits, Skipped, Transcript, Violation};
+pub use runner::{AbortHandle, Next, RunResult, Runner, Subscriber, ToolError};
 pub use transport::http_client;
 pub use wire::{ItemsError, items};
+
+fn fresh_id() -> String {
+    uuid::Uuid::new_v4().to_string()
+}
+
+/// The hub's limits, except that an id may have any length, as it may for the official client.
+fn default_limits() -> Limits {
+    let mut limits = Limits::default();
+    limits.max_id_bytes = limits.max_event_bytes;
+    limits
+}

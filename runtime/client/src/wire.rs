@@ -44,9 +44,10 @@ pub(crate) fn media_type(response: &Response) -> Option<String> {
 
 pub(crate) struct Frame {
     /// The last SSE `id:` up to here.
-    #[allow(dead_code)]
     pub id: Option<Arc<str>>,
     pub json: String,
+    /// Whether the body ended before the blank line, so that this may be only part of a frame.
+    pub is_unterminated: bool,
 }
 
 pub(crate) struct Body {
@@ -70,6 +71,10 @@ impl Body {
             _ => Decoder::Sse(Box::new(sse::Decoder::new(max_event_bytes))),
         };
         Self { response, decoder, end: None }
+    }
+
+    pub fn is_protobuf(&self) -> bool {
+        matches!(self.decoder, Decoder::Protobuf(_))
     }
 
     /// One or more frames, or `None` at the body's end.
@@ -101,7 +106,11 @@ impl Decoder {
             Self::Protobuf(decoder) => {
                 let mut events = Vec::new();
                 let pushed = decoder.push(chunk, &mut events);
-                frames.extend(events.into_iter().map(|json| Frame { id: None, json }));
+                frames.extend(events.into_iter().map(|json| Frame {
+                    id: None,
+                    json,
+                    is_unterminated: false,
+                }));
                 pushed
             }
         }
@@ -110,7 +119,9 @@ impl Decoder {
     fn finish(&mut self, frames: &mut Vec<Frame>) -> Result<(), Violation> {
         match self {
             Self::Sse(decoder) => {
-                frames.extend(decoder.finish().map(Frame::from));
+                frames.extend(
+                    decoder.finish().map(|data| Frame { is_unterminated: true, ..data.into() }),
+                );
                 Ok(())
             }
             Self::Protobuf(decoder) => decoder.finish(),
@@ -120,6 +131,6 @@ impl Decoder {
 
 impl From<sse::Data> for Frame {
     fn from(data: sse::Data) -> Self {
-        Self { id: data.id, json: data.text }
+        Self { id: data.id, json: data.text, is_unterminated: false }
     }
 }

@@ -1,0 +1,173 @@
+//! One call on a runner: a run, its frontend tools, and further runs until the agent is done.
+
+use std::collections::HashSet;
+
+use jiff::Timestamp;
+use runbus_protocol::PROTOCOL_VERSION;
+use tokio_util::sync::CancellationToken;
+
+use super::reading::{Finished, Reading};
+use super::tools::{self, LocalTool};
+use super::{Next, Runner, history};
+use crate::types::{Outcome, ResumeEntry, Role, TokenUsage, ToolCall, Value};
+use crate::{Error, Message, RunAgentInput};
+
+/// What is new after a [`Runner`] has run.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct RunResult {
+    /// The messages that the runner did not hold before, in order. Yours is not among them.
+    pub new_messages: Vec<Message>,
+    /// How the last run ended: with success, with interrupts, or cancelled by someone else.
+    pub outcome: Outcome,
+    /// The last run's `result`.
+    pub result: Option<Value>,
+    /// Calls that nobody has answered. [`Runner::answer`] them, and then [`Runner::run`].
+    pub pending_calls: Vec<ToolCall>,
+    /// The usage that each run reported.
+    pub usage: Vec<TokenUsage>,
+}
+
+impl RunResult {
+    /// What the assistant said, with a blank line between messages. Subagents' text is left out.
+    pub fn text(&self) -> String {
+        let said = self
+            .new_messages
+            .iter()
+            .filter(|message| message.role == Role::Assistant && message.subagent_run_id.is_none());
+        said.map(Message::text).filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n\n")
+    }
+
+    fn empty() -> Self {
+        Self {
+            new_messages: Vec::new(),
+            outcome: Outcome::Success { pending_tool_call_ids: Vec::new() },
+            result: None,
+            pending_calls: Vec::new(),
+            usage: Vec::new(),
+        }
+    }
+
+    fn record(&mut self, finished: Finished, messages: &[Message], known_calls: &HashSet<String>) {
+        self.pending_calls = history::pending_calls(messages, &finished.unanswered, known_calls);
+        self.outcome = finished.event.outcome.unwrap_or(Self::empty().outcome);
+        self.result = finished.event.result;
+        self.usage.extend(finished.event.usage.into_iter().flatten());
+    }
+}
+
+pub(super) enum Start {
+    Run { message: Option<Box<Message>>, resume: Vec<ResumeEntry> },
+    Attach,
+}
+
+impl Runner {
+    pub(super) async fn turn(&mut self, start: Start) -> Result<RunResult, Error> {
+        let abort = self.next_abort.0.take().unwrap_or_default();
+        let mut held: HashSet<String> =
+            self.messages().iter().map(|held| held.id.clone()).collect();
+        let mut result = match start {
+            Start::Run { message, resume } => {
+                held.extend(message.iter().map(|message| message.id.clone()));
+                self.run_with_tools(message, resume, &abort).await
+            }
+            Start::Attach => self.follow_thread(&abort).await,
+        };
+        if let Ok(result) = &mut result {
+            let new = self.messages().iter().filter(|message| !held.contains(&message.id));
+            result.new_messages = new.cloned().collect();
+        }
+        self.subscribers.iter().for_each(|subscriber| subscriber.on_end(result.as_ref()));
+        result
+    }
+
+    async fn follow_thread(&mut self, abort: &CancellationToken) -> Result<RunResult, Error> {
+        let events = self.agent.attach(&self.thread_id);
+        let reading = Reading::new(&mut self.transcript, &self.subscribers, self.limits);
+        // The run is someone else's: a viewer only hangs up.
+        let finished = reading.finish(events, abort, async { Ok(false) }).await?;
+        let mut result = RunResult::empty();
+        result.record(finished, self.messages(), &HashSet::new());
+        Ok(result)
+    }
+
+    async fn run_with_tools(
+        &mut self,
+        message: Option<Box<Message>>,
+        mut resume: Vec<ResumeEntry>,
+        abort: &CancellationToken,
+    ) -> Result<RunResult, Error> {
+        history::check_resume(self.interrupts(), &resume, Timestamp::now())?;
+        self.transcript.messages.extend(message.map(|message| *message));
+        let mut result = RunResult::empty();
+        for _ in 0..self.max_runs {
+            if abort.is_cancelled() {
+                return Err(Error::Aborted);
+            }
+            let known_calls = history::call_ids(self.messages());
+            let input = self.input(std::mem::take(&mut resume));
+            self.subscribers.iter().for_each(|subscriber| subscriber.on_input(&input));
+            let chain = Next::new(self.middleware.clone(), self.agent.clone());
+            let events = chain.run(input);
+            let reading = Reading::new(&mut self.transcript, &self.subscribers, self.limits);
+            let finished = reading.finish(events, abort, chain.cancel()).await?;
+            result.record(finished, self.messages(), &known_calls);
+            // An interrupt may be asking whether a call is allowed at all.
+            let is_success = matches!(result.outcome, Outcome::Success { .. });
+            if !is_success || !self.run_tools(&mut result.pending_calls, abort).await? {
+                return Ok(result);
+            }
+        }
+        Err(Error::TooManyRuns(self.max_runs))
+    }
+
+    /// Answers the calls that have a handler, in order. `true` if the agent can now go on.
+    async fn run_tools(
+        &mut self,
+        pending: &mut Vec<ToolCall>,
+        abort: &CancellationToken,
+    ) -> Result<bool, Error> {
+        let mut has_answered = false;
+        for call in std::mem::take(pending) {
+            let Some(handler) = self.tool_for(&call).and_then(|tool| tool.handler.clone()) else {
+                pending.push(call);
+                continue;
+            };
+            // An aborted call is answered too, so that the conversation can be sent again.
+            let output = tokio::select! {
+                biased;
+                () = abort.cancelled() => Err("the call was aborted".into()),
+                output = async { handler(&call.function.arguments).await } => output,
+            };
+            let answer = tools::answer(&call, output);
+            self.subscribers.iter().for_each(|subscriber| subscriber.on_tool_result(&answer));
+            self.push(answer);
+            has_answered = true;
+        }
+        if has_answered && abort.is_cancelled() {
+            return Err(Error::Aborted);
+        }
+        Ok(has_answered && pending.iter().all(|call| self.tool_for(call).is_none()))
+    }
+
+    fn tool_for(&self, call: &ToolCall) -> Option<&LocalTool> {
+        self.tools.iter().find(|tool| tool.declaration.name == call.function.name)
+    }
+
+    fn input(&self, resume: Vec<ResumeEntry>) -> RunAgentInput {
+        let spoken = self.messages().iter().filter(|message| message.role != Role::Activity);
+        let tools = self.tools.iter().map(|tool| tool.declaration.clone());
+        let mut input = RunAgentInput::new(
+            &self.thread_id,
+            crate::fresh_id(),
+            spoken.cloned().collect::<Vec<_>>(),
+        )
+        .with_protocol_version(PROTOCOL_VERSION)
+        .with_state(self.state().clone())
+        .with_tools(tools.collect::<Vec<_>>())
+        .with_context(self.context.clone());
+        input.forwarded_props.clone_from(&self.forwarded_props);
+        input.resume = (!resume.is_empty()).then_some(resume);
+        input
+    }
+}
