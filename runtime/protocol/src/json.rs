@@ -182,17 +182,38 @@ pub(crate) fn encode<T: Serialize + ?Sized>(value: &T) -> String {
     serde_json::to_string(value).expect("protocol values have string keys and no failing parts")
 }
 
-/// Builds a value from text whose nesting has been checked. Half a surrogate pair becomes U+FFFD.
+/// Builds a value from text whose nesting has been checked. Half a surrogate pair becomes U+FFFD,
+/// and a number too large for a float becomes `null`, which is how JavaScript would write it.
 pub(crate) fn decode<T: DeserializeOwned>(json: &str) -> serde_json::Result<T> {
+    let read = |json: &str| {
+        let mut deserializer = serde_json::Deserializer::from_str(json);
+        deserializer.disable_recursion_limit();
+        T::deserialize(&mut deserializer)
+    };
     let json = surrogates::replace_lone(json);
-    let mut deserializer = serde_json::Deserializer::from_str(&json);
-    deserializer.disable_recursion_limit();
-    T::deserialize(&mut deserializer)
+    read(&json).or_else(|error| without_huge_numbers(&json).map_or(Err(error), |json| read(&json)))
+}
+
+fn without_huge_numbers(json: &str) -> Option<String> {
+    let (mut replaced, mut copied, mut start) = (String::new(), 0, None);
+    for (at, byte) in outside_strings(json.as_bytes()).chain([(json.len(), b' ')]) {
+        if matches!(byte, b'0'..=b'9' | b'-' | b'+' | b'.' | b'e' | b'E') {
+            start.get_or_insert(at);
+        } else if let Some(start) = start.take()
+            && json[start..at].parse().is_ok_and(f64::is_infinite)
+        {
+            replaced.extend([&json[copied..start], "null"]);
+            copied = at;
+        }
+    }
+    (copied > 0).then(|| replaced + &json[copied..])
 }
 
 /// Whether `text` is exactly one JSON value.
 pub(crate) fn is_whole(text: &str) -> bool {
-    serde_json::from_str::<IgnoredAny>(text).is_ok()
+    // Arguments in mid-stream are asked about again and again, and their end mostly tells.
+    let is_cut_off = text.starts_with('{') && !text.trim_end().ends_with('}');
+    !is_cut_off && serde_json::from_str::<IgnoredAny>(text).is_ok()
 }
 
 /// Whether arrays and objects nest more than `limit` deep.

@@ -47,6 +47,17 @@ impl Thinking {
     }
 }
 
+/// A `RUN_FINISHED` in the form of the draft on interrupts, which had them beside a one-word outcome.
+pub(crate) fn upgrade_draft_interrupt(event: &EventView<'_>) -> Option<String> {
+    if event.kind()? != EventType::RunFinished || event.text("outcome")? != "interrupt" {
+        return None;
+    }
+    let name = ["interrupts", "interrupt"].into_iter().find(|name| event.field(name).is_some())?;
+    let outcome =
+        Object::default().with_text("type", "interrupt").with("interrupts", event.field(name)?);
+    Some(event.edit().without(name).with("outcome", outcome.to_json()).to_json())
+}
+
 /// A list of content parts with each `binary` part as a media part, if it had any.
 pub(crate) fn upgrade_parts(list: &str) -> Option<String> {
     if !list.contains("\"binary\"") {

@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use serde_json::value::RawValue;
+
 use crate::finding::Code;
 use crate::json;
 
@@ -17,14 +19,18 @@ pub(crate) struct Mended {
 pub(crate) fn mend(text: &str) -> Option<Mended> {
     let mended = |items, code, message| Some(Mended { items, code, message });
     let text = text.trim();
-    if ["", "[DONE]", "DONE", "null", "ping", "keep-alive", "keepalive"].contains(&text) {
+    if ["", "[DONE]", "DONE", "null", "ping", "keep-alive", "keepalive"].contains(&text)
+        || text.starts_with(':') && !text.contains("data:")
+    {
         return mended(
             Vec::new(),
             Code::NotAnEvent,
             "dropped a keep-alive or end marker sent as data",
         );
     }
-    if text.starts_with("data:") {
+    if ["data:", "event:", "id:", ":"].iter().any(|field| text.starts_with(field))
+        && text.lines().any(|line| line.starts_with("data:"))
+    {
         let payloads = text.lines().filter_map(|line| line.strip_prefix("data:"));
         let items = payloads.map(|payload| payload.trim().to_owned()).collect();
         return mended(items, Code::InvalidJson, "unwrapped an SSE frame sent inside another");
@@ -36,6 +42,13 @@ pub(crate) fn mend(text: &str) -> Option<Mended> {
     if let Some(elements) = json::elements(text) {
         let items = elements.into_iter().map(str::to_owned).collect();
         return mended(items, Code::InvalidJson, "unwrapped events sent as one array");
+    }
+    let values = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>();
+    if let Ok(values) = values.collect::<Result<Vec<_>, _>>()
+        && values.len() > 1
+    {
+        let items = values.into_iter().map(|value| value.get().to_owned()).collect();
+        return mended(items, Code::InvalidJson, "parted events that were sent in one frame");
     }
     match replace_non_finite(text, |_| "null".into()) {
         Cow::Owned(text) => {

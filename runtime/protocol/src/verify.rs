@@ -3,13 +3,15 @@
 //! Checking and recording are apart, so that repair can ask, change its mind and ask again.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::finding::{Code, Violation, excerpt};
 use crate::json;
 use crate::kind::{EventType, Item, Verb};
+use crate::types::{Message, Role};
 use crate::view::EventView;
 
 /// What one remembered id costs beyond its own bytes.
@@ -26,7 +28,7 @@ pub struct Verifier {
     opened: u64,
     /// Indexed by [`Owned`]. An owner outlasts its item's end, up to the end of the run.
     owners: [HashMap<String, Owner>; 4],
-    ended_subagents: HashSet<String>,
+    ended_subagents: BTreeSet<String>,
     bytes: usize,
 }
 
@@ -59,7 +61,8 @@ pub(crate) struct Open {
     /// A subagent's name, for viewers who join while it runs.
     pub name: Option<String>,
     tag: Owner,
-    order: u64,
+    /// Larger for what was opened later.
+    pub order: u64,
 }
 
 impl Open {
@@ -322,6 +325,11 @@ impl Verifier {
         self.open[item as usize].contains_key(id)
     }
 
+    /// Not for steps either.
+    pub(crate) fn open(&self, item: Item, id: &str) -> Option<&Open> {
+        self.open[item as usize].get(id)
+    }
+
     pub(crate) fn open_of(&self, item: Item) -> impl ExactSizeIterator<Item = &Open> {
         self.open[item as usize].values()
     }
@@ -343,6 +351,21 @@ impl Verifier {
 
     pub(crate) fn owner_of(&self, item: Item, id: &str) -> Option<&str> {
         self.owners[owned(item)? as usize].get(id)?.as_deref()
+    }
+
+    /// Whether a snapshot with `message` would leave each subagent what it owns.
+    pub(crate) fn agrees_with(&self, message: &Message) -> bool {
+        let agrees = |owned: Owned, id: &str| match self.owners[owned as usize].get(id) {
+            Some(owner @ Some(_)) => *owner == message.subagent_run_id,
+            _ => true,
+        };
+        let owned = match message.role {
+            Role::Reasoning => Owned::Reasoning,
+            Role::Activity => Owned::Activity,
+            _ => Owned::Message,
+        };
+        agrees(owned, &message.id)
+            && message.calls().iter().all(|call| agrees(Owned::ToolCall, &call.id))
     }
 
     pub(crate) fn ended_subagents(&self) -> impl Iterator<Item = &str> {

@@ -3,19 +3,21 @@
 //! The cost follows the conversation's size, not the number of events that built it. A viewer may
 //! hold stale text, so closed items go in a snapshot, which replaces, and an open item goes there
 //! hollow and is then streamed whole.
+//!
+//! A snapshot also tells clients who owns each message. So a late viewer rejects one thing that
+//! others take: a subagent's tag on a later event for a message that is not that subagent's own.
 
 use std::borrow::Cow;
 
+use foldhash::HashSet;
+
 use super::Pipeline;
-use super::order::call_event;
-use crate::json::{self, Object};
+use super::restate::Restatement;
+use crate::json::Object;
 use crate::kind::{EventType, Item};
-use crate::limits::Limits;
-use crate::reduce::Transcript;
-use crate::sse::{self, Frames};
-use crate::types::{Content, Event, Interrupt, Map, Message, Outcome, Role, Value};
+use crate::sse::Frames;
+use crate::types::{Content, Message, ToolCall};
 use crate::verify::{Open, Phase};
-use crate::{PROTOCOL_VERSION, surrogates};
 
 impl Pipeline {
     /// Frames that bring a new viewer to [`Self::last_seq`], from where the recorded events go on.
@@ -33,7 +35,10 @@ impl Pipeline {
             true => self.hollowed(message),
             false => Cow::Borrowed(message),
         });
-        out.begin(messages, self.conversation.state());
+        // A snapshot also says who owns what, and clients hold the rest of its run to that.
+        let stands_apart = is_active
+            && !self.conversation.messages().all(|message| self.verifier.agrees_with(message));
+        out.begin(messages, self.conversation.state(), stands_apart);
         if !is_active {
             out.end(
                 self.conversation.interrupts(),
@@ -47,60 +52,74 @@ impl Pipeline {
             out.emit(event(EventType::SubagentStarted).with_text("name", ""));
             out.emit(event(EventType::SubagentFinished));
         }
+        let left_out: HashSet<&str> = self
+            .conversation
+            .messages()
+            .flat_map(|message| &message.calls()[self.calls_kept(message)..])
+            .map(|call| &*call.id)
+            .collect();
         for open in self.verifier.open_items() {
-            self.reopen(open, &mut out);
+            self.reopen(open, left_out.contains(&*open.id()), &mut out);
         }
         out.into_frames()
     }
 
     /// `message` without the text and arguments that are about to be streamed.
     fn hollowed<'m>(&self, message: &'m Message) -> Cow<'m, Message> {
-        let mut message = Cow::Borrowed(message);
-        let is_meant =
-            |held: Option<&Message>| held.is_some_and(|held| std::ptr::eq(held, &*message));
-        let is_open = [Item::Text, Item::Reasoning]
-            .into_iter()
-            .any(|item| self.verifier.is_open(item, &message.id));
-        let has_open_text = is_open
-            && is_meant(self.conversation.message(&message.id))
-            && matches!(message.content, Some(Content::Text(_)));
-        let is_open_call = |id: &str| {
-            self.verifier.is_open(Item::ToolCall, id)
-                && !self.conversation.is_restating(id)
-                && is_meant(self.conversation.call(id).map(|(holder, _)| holder))
-        };
-        let open_calls: Vec<usize> = (0..message.calls().len())
-            .filter(|&at| is_open_call(&message.calls()[at].id))
-            .collect();
-        if has_open_text {
-            message.to_mut().content = Some("".into());
+        let mut hollow = Cow::Borrowed(message);
+        let is_open = |item| self.verifier.is_open(item, &message.id);
+        if (is_open(Item::Text) || is_open(Item::Reasoning))
+            && self.is_first_with_its_id(message)
+            && matches!(message.content, Some(Content::Text(_)))
+        {
+            hollow.to_mut().content = Some("".into());
         }
-        for at in open_calls.into_iter().rev() {
-            let Some(calls) = &mut message.to_mut().tool_calls else { continue };
-            // Leaving it out suits 0.x clients too, which would otherwise list it twice.
-            if self.start_restores(&calls[at].id, at) {
-                calls.pop();
-            } else {
+        for (at, call) in message.calls().iter().enumerate() {
+            if self.streaming(call).is_some()
+                && let Some(calls) = &mut hollow.to_mut().tool_calls
+            {
                 calls[at].function.arguments.clear();
             }
         }
-        message
+        let kept = self.calls_kept(message);
+        if kept < message.calls().len() {
+            hollow.to_mut().tool_calls.iter_mut().for_each(|calls| calls.truncate(kept));
+        }
+        hollow
     }
 
-    /// Whether a start event alone puts the call back as it was, at position `at` of its message.
-    fn start_restores(&self, call_id: &str, at: usize) -> bool {
-        self.conversation.call(call_id).is_some_and(|(holder, call)| {
-            at + 1 == holder.calls().len()
+    /// How many of a message's calls stay in the snapshot. Start events alone put the others back as
+    /// they were, and 0.x clients would list those twice.
+    fn calls_kept(&self, message: &Message) -> usize {
+        let mut next_order = u64::MAX;
+        let is_restored = |call: &&ToolCall| {
+            let Some(open) = self.streaming(call) else { return false };
+            let owner = self.verifier.tag_of(open);
+            open.order < std::mem::replace(&mut next_order, open.order)
                 && (&call.metadata, &call.encrypted_value) == (&None, &None)
-                && !holder.id.is_empty()
+                && !message.id.is_empty()
+                && self.is_first_with_its_id(message)
+                && message.subagent_run_id.as_deref() == owner
                 && self
-                    .conversation
-                    .message(&holder.id)
-                    .is_some_and(|first| std::ptr::eq(first, holder))
-        })
+                    .verifier
+                    .open(Item::Text, &message.id)
+                    .is_none_or(|text| self.verifier.tag_of(text) == owner)
+        };
+        message.calls().len() - message.calls().iter().rev().take_while(is_restored).count()
     }
 
-    fn reopen(&self, open: &Open, out: &mut Restatement<'_>) {
+    /// The open item, if `call` is the one that further deltas will be appended to.
+    fn streaming(&self, call: &ToolCall) -> Option<&Open> {
+        let open = self.verifier.open(Item::ToolCall, &call.id)?;
+        let (_, meant) = self.conversation.call(&call.id)?;
+        (std::ptr::eq(meant, call) && !self.conversation.is_restating(&call.id)).then_some(open)
+    }
+
+    fn is_first_with_its_id(&self, message: &Message) -> bool {
+        self.conversation.message(&message.id).is_some_and(|first| std::ptr::eq(first, message))
+    }
+
+    fn reopen(&self, open: &Open, is_left_out: bool, out: &mut Restatement<'_>) {
         let id = open.id();
         let event = |kind| Object::event(kind).with(open.item.id_field(), open.id_json.clone());
         let opener = event(open.item.opener());
@@ -111,14 +130,20 @@ impl Pipeline {
                     Some(Content::Text(text)) => Some(&**text),
                     _ => None,
                 });
-                let role = if open.item == Item::Reasoning { Some("reasoning") } else { None };
-                (opener.with_some_text("role", role), text)
+                let is_reasoning = open.item == Item::Reasoning;
+                // A message that is open as both kinds is filled once.
+                let text =
+                    text.filter(|_| !is_reasoning || !self.verifier.is_open(Item::Text, &id));
+                (opener.with_some_text("role", is_reasoning.then_some("reasoning")), text)
             }
             Item::ToolCall => {
                 let held = self.conversation.call(&id);
                 let opener = opener
                     .with_text("toolCallName", held.map_or("", |(_, call)| &call.function.name))
-                    .with_some_text("parentMessageId", held.map(|(holder, _)| &*holder.id));
+                    .with_some_text(
+                        "parentMessageId",
+                        held.filter(|_| is_left_out).map(|(holder, _)| &*holder.id),
+                    );
                 (opener, self.arguments(&id).filter(|_| !self.conversation.is_restating(&id)))
             }
             Item::Subagent => {
@@ -126,185 +151,9 @@ impl Pipeline {
             }
             Item::Span | Item::Step => (opener, None),
         };
-        // The snapshot has told the viewer who owns each message and call.
-        let tag =
-            self.verifier.tag_of(open).filter(|_| matches!(open.item, Item::Span | Item::Step));
-        out.emit(opener.with_some_text("subagentRunId", tag));
+        out.emit(opener.with_some_text("subagentRunId", self.verifier.tag_of(open)));
         if let (Some(kind), Some(text)) = (open.item.content(), so_far) {
             out.stream(&event(kind), text, self.conversation.half_character(&id));
         }
     }
-}
-
-impl Transcript {
-    /// The thread as the snapshots of one run, which ends as `ending` does, or else as a success.
-    /// Pending interrupts are restated either way.
-    pub fn to_frames(
-        &self,
-        thread_id: &str,
-        run_id: &str,
-        ending: Option<&Event>,
-        limits: &Limits,
-    ) -> Frames {
-        let mut out = Restatement::new(thread_id, run_id, limits);
-        out.begin(self.messages.iter().map(Cow::Borrowed), &self.state);
-        out.end(&self.interrupts, ending);
-        out.into_frames()
-    }
-}
-
-/// Frames with no ids, none of them larger than a client takes.
-struct Restatement<'r> {
-    thread_id: &'r str,
-    run_id: &'r str,
-    /// The most that one event's messages may weigh.
-    budget: usize,
-    frames: Vec<u8>,
-}
-
-impl<'r> Restatement<'r> {
-    fn new(thread_id: &'r str, run_id: &'r str, limits: &Limits) -> Self {
-        let budget = limits.max_event_bytes - limits.max_event_bytes / 16;
-        Self { thread_id, run_id, budget, frames: Vec::new() }
-    }
-
-    fn into_frames(self) -> Frames {
-        Frames::from_written(self.frames)
-    }
-
-    fn emit(&mut self, event: Object<'_>) {
-        sse::write_frame(&mut self.frames, None, &event.to_json());
-    }
-
-    fn with_ids(&self, object: Object<'static>, run_id: &str) -> Object<'static> {
-        object.with_text("threadId", self.thread_id).with_text("runId", run_id)
-    }
-
-    fn boundary(&self, kind: EventType, run_id: &str) -> Object<'static> {
-        self.with_ids(Object::event(kind), run_id)
-    }
-
-    fn begin<'m>(&mut self, messages: impl Iterator<Item = Cow<'m, Message>>, state: &Value) {
-        let encode = |message: Cow<'m, Message>| {
-            let message = servable(message);
-            (json::encode(&*message), message)
-        };
-        let messages: Vec<(String, Cow<'m, Message>)> = messages.map(encode).collect();
-        let fits = messages.iter().map(|(json, _)| json.len() + 1).sum::<usize>() <= self.budget;
-        if !fits {
-            self.earlier_runs(&messages);
-        }
-        self.emit(
-            self.boundary(EventType::RunStarted, self.run_id)
-                .with_text("protocolVersion", PROTOCOL_VERSION),
-        );
-        if fits {
-            let messages = json::array(messages.iter().map(|(json, _)| json));
-            self.emit(Object::event(EventType::MessagesSnapshot).with("messages", messages));
-        }
-        self.emit(Object::event(EventType::StateSnapshot).with("snapshot", json::encode(state)));
-    }
-
-    /// A history too large for one snapshot, as the inputs of several made-up runs.
-    fn earlier_runs(&mut self, mut messages: &[(String, Cow<'_, Message>)]) {
-        while let Some((_, first)) = messages.first() {
-            let mut weight = 0;
-            let count = messages.iter().take_while(|(json, _)| {
-                weight += json.len() + 1;
-                weight <= self.budget
-            });
-            let (group, rest) = messages.split_at(count.count().max(1));
-            let is_oversize = group[0].0.len() >= self.budget;
-            let listed = match is_oversize {
-                true => json::array([json::encode(&emptied(first))]),
-                false => json::array(group.iter().map(|(json, _)| json)),
-            };
-            let run_id = format!("{}-history-{}", self.run_id, rest.len());
-            let input = self.with_ids(Object::default(), &run_id).with("messages", listed);
-            self.emit(self.boundary(EventType::RunStarted, &run_id).with("input", input.to_json()));
-            if is_oversize {
-                self.refill(first);
-            }
-            self.emit(self.boundary(EventType::RunFinished, &run_id));
-            messages = rest;
-        }
-    }
-
-    /// Streams the text and arguments of a message that was sent [`emptied`].
-    fn refill(&mut self, message: &Message) {
-        if message.role != Role::Activity {
-            let event = |kind| Object::event(kind).with_text("messageId", &message.id);
-            self.emit(event(EventType::TextMessageStart));
-            self.stream(&event(EventType::TextMessageContent), &message.text(), None);
-            self.emit(event(EventType::TextMessageEnd));
-        }
-        for call in message.calls() {
-            self.emit(
-                call_event(EventType::ToolCallStart, &call.id)
-                    .with_text("toolCallName", &call.function.name),
-            );
-            self.stream(
-                &call_event(EventType::ToolCallArgs, &call.id),
-                &call.function.arguments,
-                None,
-            );
-            self.emit(call_event(EventType::ToolCallEnd, &call.id));
-        }
-    }
-
-    /// Sends `text` in as few deltas as fit. Escaping can make a piece six times longer.
-    fn stream(&mut self, content: &Object<'_>, mut text: &str, mut half: Option<u16>) {
-        while !text.is_empty() || half.is_some() {
-            let (piece, rest) = text.split_at(text.ceil_char_boundary((self.budget / 8).max(1)));
-            let delta = surrogates::restore(json::quote(piece), half.take_if(|_| rest.is_empty()));
-            self.emit(content.clone().with("delta", delta));
-            text = rest;
-        }
-    }
-
-    fn end(&mut self, interrupts: &[Interrupt], ending: Option<&Event>) {
-        let outcome = match ending {
-            _ if !interrupts.is_empty() => {
-                Some(Outcome::Interrupt { interrupts: interrupts.to_vec() })
-            }
-            Some(Event::RunFinished(finished)) => finished
-                .outcome
-                .clone()
-                .filter(|outcome| !matches!(outcome, Outcome::Interrupt { .. })),
-            _ => None,
-        };
-        let error = ending.filter(|event| event.kind() == Some(EventType::RunError));
-        if error.is_none() || outcome.is_some() {
-            let finished = self.boundary(EventType::RunFinished, self.run_id);
-            self.emit(
-                outcome
-                    .iter()
-                    .fold(finished, |event, outcome| event.with("outcome", json::encode(outcome))),
-            );
-        }
-        if let Some(error) = error {
-            sse::write_frame(&mut self.frames, None, &error.to_json());
-        }
-    }
-}
-
-/// A patch can turn an activity's content into something that a snapshot may not hold.
-fn servable(mut message: Cow<'_, Message>) -> Cow<'_, Message> {
-    if message.role == Role::Activity
-        && !matches!(message.content, Some(Content::Activity(Value::Object(_))))
-    {
-        message.to_mut().content = Some(Content::Activity(Map::new().into()));
-    }
-    message
-}
-
-/// A message too large for one event, without what can be streamed. Media that large is left out.
-fn emptied(message: &Message) -> Message {
-    let mut emptied = message.clone();
-    emptied.content = emptied.content.map(|content| match content {
-        Content::Activity(_) => Content::Activity(Map::new().into()),
-        _ => "".into(),
-    });
-    emptied.tool_calls.iter_mut().flatten().for_each(|call| call.function.arguments.clear());
-    emptied
 }

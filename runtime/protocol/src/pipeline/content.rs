@@ -1,14 +1,14 @@
 //! Applying events to the conversation, and keeping what a client would lose with only a warning.
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
 use super::Pipeline;
 use super::order::opener;
-use crate::finding::{Action, Code, Violation, excerpt};
+use crate::finding::{Action, Code, Violation};
 use crate::json::{self, Object};
 use crate::kind::{EventType, Item, Verb};
-use crate::reduce::Skipped;
-use crate::types::{Message, ToolCall};
+use crate::reduce::{Conversation, Skipped};
+use crate::types::{Message, Role, ToolCall};
 use crate::view::EventView;
 
 impl Pipeline {
@@ -92,151 +92,92 @@ impl Pipeline {
                 .any(|item| self.verifier.is_open(item, &id))
     }
 
-    /// Gives the item that `event` begins an id of its own, for the rest of the stream.
-    fn rename(&mut self, event: &EventView<'_>) -> Result<(), Violation> {
-        let (old, new) = (event.text("messageId").unwrap_or_default(), self.carry.ids.fresh());
-        let message = format!(
-            "{} has the id {} of another kind of message; renamed it to {new}",
-            event.name(),
-            excerpt(&old)
-        );
-        self.note(Action::Repaired, false, Code::SharedId, message);
-        let renamed = event.edit().with_text("messageId", &new);
-        let renames = if event.item().is_some() {
-            &mut self.carry.renamed_messages
-        } else {
-            &mut self.carry.renamed_activities
-        };
-        renames.insert(old.into_owned(), new);
-        self.admit_made(renamed)
-    }
-
-    /// `event` with the ids that clients know, if they differ from the producer's.
-    pub(super) fn with_client_ids<'e>(&self, event: &EventView<'e>) -> Option<Object<'e>> {
-        use EventType::*;
-        let (renames, field) = match event.kind()? {
-            RunStarted | RunFinished => return self.with_client_thread(event),
-            ActivitySnapshot | ActivityDelta => (&self.carry.renamed_activities, "messageId"),
-            ToolCallStart => (&self.carry.renamed_messages, "parentMessageId"),
-            ReasoningEncryptedValue if event.field("subtype") == Some("\"message\"") => {
-                (&self.carry.renamed_messages, "entityId")
-            }
-            kind if matches!(kind.acts_on(), Some((_, Item::Text | Item::Reasoning))) => {
-                (&self.carry.renamed_messages, "messageId")
-            }
-            _ => return None,
-        };
-        if renames.is_empty() {
-            return None;
-        }
-        Some(event.edit().with_text(field, renames.get(&*event.text(field)?)?))
-    }
-
-    /// Takes back what only the agent was meant to see: its name for the thread, and who called.
-    fn with_client_thread<'e>(&self, event: &EventView<'e>) -> Option<Object<'e>> {
-        let restored = |fields: &Object<'e>| {
-            let is_alias = self
-                .settings
-                .agent_thread_id
-                .as_deref()
-                .is_some_and(|alias| fields.text("threadId").as_deref() == Some(alias));
-            let fields = (is_alias || fields.get("runbus").is_some())
-                .then(|| fields.clone().without("runbus"))?;
-            Some(if is_alias {
-                fields.with_text("threadId", &self.settings.thread_id)
-            } else {
-                fields
-            })
-        };
-        let input = event.field("input").and_then(|input| Object::parse(input).ok());
-        match input.and_then(|input| restored(&input.into_owned())) {
-            Some(input) => Some(
-                restored(&event.fields)
-                    .unwrap_or_else(|| event.edit())
-                    .with("input", input.to_json()),
-            ),
-            None => restored(&event.fields),
-        }
-    }
-
     /// The snapshot with each open message and call that it lacks, if it lacks any.
     fn with_open_items<'e>(&self, snapshot: &EventView<'e>) -> Option<Object<'e>> {
         let open = self.verifier.open_items();
         if !open.iter().any(|open| open.item.content().is_some()) {
             return None;
         }
-        let mut listed = Listed(json::objects(snapshot.field("messages")).collect());
+        let mut listed = Listed::new(snapshot, &self.conversation);
         let mut is_changed = false;
         for open in open {
+            let id = open.id();
             is_changed |= match open.item {
                 Item::Text | Item::Reasoning => {
-                    self.conversation.message(&open.id()).is_some_and(|held| {
-                        listed.add_message(held, open.item, |id| self.conversation.holds(id))
-                    })
+                    self.conversation.message(&id).is_some_and(|held| listed.add_message(held))
                 }
                 Item::ToolCall => self
                     .conversation
-                    .call(&open.id())
+                    .call(&id)
                     .is_some_and(|(holder, call)| listed.add_call(holder, call)),
                 _ => false,
             };
         }
         is_changed.then(|| {
-            snapshot.edit().with("messages", json::array(listed.0.iter().map(Object::to_json)))
+            snapshot
+                .edit()
+                .with("messages", json::array(listed.messages.iter().map(Object::to_json)))
         })
     }
 }
 
 /// The messages of a snapshot, as they were sent.
-struct Listed<'s>(Vec<Object<'s>>);
+#[derive(Default)]
+struct Listed<'s> {
+    messages: Vec<Object<'s>>,
+    positions: HashMap<String, usize>,
+    calls: HashSet<String>,
+    /// The role and text of each message that is new to clients. It may be a held one, renamed.
+    newcomers: HashSet<(Role, String)>,
+    has_reasoning: bool,
+}
 
-impl Listed<'_> {
-    fn position(&self, id: &str) -> Option<usize> {
-        self.0.iter().rposition(|message| message.text("id").as_deref() == Some(id))
-    }
-
-    fn push(&mut self, message: &Message) {
-        self.0.extend(Object::parse(&json::encode(message)).map(Object::into_owned));
-    }
-
-    fn add_message(&mut self, held: &Message, item: Item, is_held: impl Fn(&str) -> bool) -> bool {
-        let role = json::encode(&held.role);
-        let mut of_role =
-            self.0.iter().filter(|message| message.get("role") == Some(&*role)).peekable();
-        // Clients spare reasoning when a snapshot has none.
-        let is_spared =
-            item == Item::Reasoning && role == "\"reasoning\"" && of_role.peek().is_none();
-        let is_renamed = !held.text().is_empty()
-            && of_role.any(|message| {
-                message.text("content") == Some(held.text())
-                    && !is_held(&message.text("id").unwrap_or_default())
-            });
-        let is_missing = self.position(&held.id).is_none() && !is_spared && !is_renamed;
-        if is_missing {
-            self.push(held);
+impl<'s> Listed<'s> {
+    fn new(snapshot: &'s EventView<'_>, conversation: &Conversation) -> Self {
+        let mut listed = Self::default();
+        for message in json::objects(snapshot.field("messages")) {
+            let role = message.get("role").and_then(|role| json::decode(role).ok());
+            listed.has_reasoning |= role == Some(Role::Reasoning);
+            if !conversation.holds(&message.text("id").unwrap_or_default()) {
+                let text = message.text("content").filter(|text| !text.is_empty());
+                listed.newcomers.extend(role.zip(text.map(Into::into)));
+            }
+            listed.push(message);
         }
-        is_missing
+        listed
+    }
+
+    fn push(&mut self, message: Object<'s>) {
+        let id = |object: &Object<'_>| object.text("id").unwrap_or_default().into_owned();
+        self.positions.insert(id(&message), self.messages.len());
+        self.calls.extend(json::objects(message.get("toolCalls")).map(|call| id(&call)));
+        self.messages.push(message);
+    }
+
+    fn push_held(&mut self, held: &Message) -> bool {
+        Object::parse(&json::encode(held)).map(|held| self.push(held.into_owned())).is_ok()
+    }
+
+    fn add_message(&mut self, held: &Message) -> bool {
+        // Clients spare reasoning when a snapshot has none.
+        let is_kept = self.positions.contains_key(&held.id)
+            || held.role == Role::Activity
+            || (held.role == Role::Reasoning && !self.has_reasoning)
+            || self.newcomers.contains(&(held.role, held.text().into_owned()));
+        !is_kept && self.push_held(held)
     }
 
     fn add_call(&mut self, holder: &Message, call: &ToolCall) -> bool {
-        let calls = self.0.iter().flat_map(|message| json::objects(message.get("toolCalls")));
-        let ids: HashSet<String> =
-            calls.filter_map(|call| call.text("id").map(Into::into)).collect();
-        if ids.contains(&call.id) {
+        if !self.calls.insert(call.id.clone()) {
             return false;
         }
-        let Some(at) = self.position(&holder.id) else {
-            self.push(holder);
-            return true;
-        };
-        let listed = &mut self.0[at];
-        if listed.get("role") != Some("\"assistant\"") {
+        let Some(&at) = self.positions.get(&holder.id) else { return self.push_held(holder) };
+        let listed = &mut self.messages[at];
+        if listed.text("role").as_deref() != Some("assistant") {
             return false;
         }
-        let (mut calls, added) = (
-            listed.get("toolCalls").and_then(json::elements).unwrap_or_default(),
-            json::encode(call),
-        );
+        let added = json::encode(call);
+        let mut calls = listed.get("toolCalls").and_then(json::elements).unwrap_or_default();
         calls.push(&added);
         listed.set("toolCalls", json::array(calls));
         true

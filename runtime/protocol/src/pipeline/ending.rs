@@ -1,7 +1,7 @@
 //! Every stream ends with a terminal event, and a cut-off one never as a success.
 
 use super::Pipeline;
-use crate::PROTOCOL_VERSION;
+
 use crate::finding::{Action, Code, Violation};
 use crate::json::Object;
 use crate::kind::EventType;
@@ -36,7 +36,7 @@ pub enum Ending {
 pub struct Terminal {
     /// The event.
     pub event: Box<Event>,
-    json: String,
+    pub(super) json: String,
 }
 
 impl Pipeline {
@@ -84,6 +84,9 @@ impl Pipeline {
             Ending::Unreadable(violation) => return Err(violation),
             _ if self.is_settled && self.verifier.is_complete() => {}
             Ending::Complete if self.verifier.is_complete() => {}
+            Ending::Complete if let Some(finished) = self.carry.inner_finish.take() => {
+                self.intake(&finished)?;
+            }
             Ending::Complete
                 if self.settings.opens_run && (is_unstarted || self.carry.is_opened_by_hub) =>
             {
@@ -128,48 +131,27 @@ impl Pipeline {
         }
     }
 
-    /// Starts the run for a producer that did not.
-    pub(super) fn open_run(&mut self) -> Result<(), Violation> {
-        self.admit_made(self.started())?;
-        self.carry.is_opened_by_hub = true;
-        Ok(())
-    }
-
-    /// Starts a finished run again for content that came late. It will finish as it did before.
-    pub(super) fn reopen_run(&mut self) -> Result<(), Violation> {
-        let finished =
-            self.terminal.as_ref().map(|terminal| terminal.json.clone()).unwrap_or_default();
-        let usage = std::mem::take(&mut self.usage);
-        self.admit_made(self.boundary(EventType::RunStarted))?;
-        self.usage = usage;
-        // Its tokens have been reported once.
-        self.carry.owed_finish = Some(EventView::parse(&finished)?.without("usage").into_owned());
-        Ok(())
-    }
-
-    pub(super) fn finish_reopened_run(&mut self) -> Result<(), Violation> {
-        match self.carry.owed_finish.take() {
-            Some(finished) => self.deeper(|pipeline| pipeline.intake(&finished)),
-            None => Ok(()),
-        }
-    }
-
+    /// Takes an event just before the verifier does.
     pub(super) fn track_ending(&mut self, event: &EventView<'_>) {
         match event.kind() {
             Some(EventType::RunStarted) => {
                 self.terminal = None;
-                self.usage.clear();
+                // A run that is opened again has reported its tokens already.
+                if self.verifier.run().map(|(_, run_id)| run_id) != event.text("runId").as_deref() {
+                    self.usage.clear();
+                }
             }
             Some(kind) if kind.is_terminal() => {
                 let Ok(typed) = Event::from_json(event.json()) else { return };
-                let (usage, run_id) = match &typed {
+                let (usage, finished_id) = match &typed {
                     Event::RunFinished(finished) => (&finished.usage, Some(&*finished.run_id)),
-                    Event::RunError(error) => {
-                        (&error.usage, self.verifier.run().map(|(_, run_id)| run_id))
-                    }
+                    Event::RunError(error) => (&error.usage, None),
                     _ => return,
                 };
-                self.is_settled |= run_id.is_none_or(|run_id| run_id == self.settings.run_id);
+                // Some producers name a run differently at its two ends.
+                let is_requested = |run_id: &str| run_id == self.settings.run_id;
+                self.is_settled |= finished_id.is_some_and(is_requested)
+                    || self.verifier.run().is_none_or(|(_, run_id)| is_requested(run_id));
                 if let Some(usage) = usage {
                     self.usage.clone_from(usage);
                 }
@@ -179,19 +161,5 @@ impl Pipeline {
             }
             _ => {}
         }
-    }
-
-    fn started(&self) -> Object<'static> {
-        Object::event(EventType::RunStarted)
-            .with_text("threadId", &self.settings.thread_id)
-            .with_text("runId", &self.settings.run_id)
-            .with_text("protocolVersion", PROTOCOL_VERSION)
-    }
-
-    /// A `RUN_STARTED` or `RUN_FINISHED` with the ids of the newest run.
-    pub(super) fn boundary(&self, kind: EventType) -> Object<'static> {
-        let (thread_id, run_id) =
-            self.verifier.run().unwrap_or((&self.settings.thread_id, &self.settings.run_id));
-        Object::event(kind).with_text("threadId", thread_id).with_text("runId", run_id)
     }
 }

@@ -1,6 +1,7 @@
 //! From an item's text to plain events with the right fields.
 
 use super::Pipeline;
+use super::order::only;
 use crate::chunks::BadChunk;
 use crate::finding::{Action, Code, Violation, excerpt};
 use crate::json::{self, Object};
@@ -8,7 +9,7 @@ use crate::kind::{EventType, Item, Verb};
 use crate::shape::{self, Fill};
 use crate::verify::Phase;
 use crate::view::{EventView, check_size};
-use crate::{hooks, syntax};
+use crate::{hooks, legacy, syntax};
 
 impl Pipeline {
     pub(super) fn intake(&mut self, text: &str) -> Result<(), Violation> {
@@ -30,8 +31,7 @@ impl Pipeline {
 
     /// Takes an object whose `type` is not one of AG-UI 1.0.
     fn translate(&mut self, item: &EventView<'_>) -> Result<(), Violation> {
-        let name = item.text("type");
-        if name.is_none() && item.field("hook").is_some() {
+        if item.text("type").is_none() && item.field("hook").is_some() {
             return self.take_hook(&item.fields);
         }
         if let Some(reasoning) = self.carry.thinking.translate(item, &mut self.carry.ids) {
@@ -41,16 +41,14 @@ impl Pipeline {
             self.note(Action::Repaired, true, Code::NotAnEvent, "dropped an empty object".into());
             return Ok(());
         }
-        if let Some(name) = name.filter(|_| self.repairs())
-            && let Some(kind) = shape::event_type_spelled(&name)
+        if self.repairs()
+            && let Some((key, name, kind)) = shape::misspelled_type(&item.fields)
         {
-            self.note(
-                Action::Repaired,
-                false,
-                Code::InvalidField,
-                format!("read the type {} as {kind}", excerpt(&name)),
+            let message = format!("read the {key} {} as the type {kind}", excerpt(&name));
+            self.note(Action::Repaired, key != "type", Code::InvalidField, message);
+            return self.intake_again(
+                &item.edit().without(key).with_text("type", kind.as_str()).to_json(),
             );
-            return self.intake_again(&item.edit().with_text("type", kind.as_str()).to_json());
         }
         shape::check(item, &self.settings.limits)?;
         self.record(item);
@@ -74,6 +72,13 @@ impl Pipeline {
     }
 
     fn check_fields(&mut self, event: &EventView<'_>) -> Result<(), Violation> {
+        if self.repairs()
+            && let Some(finished) = legacy::upgrade_draft_interrupt(event)
+        {
+            let message = "RUN_FINISHED: moved the interrupt into the outcome".into();
+            self.note(Action::Repaired, true, Code::InvalidField, message);
+            return self.intake_again(&finished);
+        }
         let limits = self.settings.limits;
         let changed = if self.repairs() {
             let (mended, mends) = shape::mend(event, &limits, &mut |fill| self.fill(fill, event))?;
@@ -149,9 +154,9 @@ impl Pipeline {
             match event.item() {
                 // Clients act on a call's end, and nameless chunks may yet complete the arguments.
                 Some((Verb::Close, Item::ToolCall, id))
-                    if self.repairs() && self.is_open_and_partial(&id) =>
+                    if self.repairs() && self.is_open_and_partial(self.client_call_id(&id)) =>
                 {
-                    self.carry.parked_calls.insert(id.into_owned());
+                    self.carry.parked_calls.insert(self.client_call_id(&id).to_owned());
                     continue;
                 }
                 Some((Verb::Open, item, id)) => {
@@ -173,6 +178,9 @@ impl Pipeline {
         let violation = bad.describe(chunk);
         let (mended, remedy) = match bad {
             BadChunk::Contradicts(field) => (chunk.edit().without(field), "kept the first value"),
+            BadChunk::Lacks("toolCallName") if chunk.field("toolCallId") == Some("\"\"") => {
+                (chunk.edit().without("toolCallId"), "left out its empty id")
+            }
             BadChunk::Lacks("toolCallName") => {
                 let arguments = chunk.edit().with_text("type", EventType::ToolCallArgs.as_str());
                 (
@@ -197,8 +205,4 @@ impl Pipeline {
         self.note_mended(&violation, remedy);
         self.intake_again(&mended.to_json())
     }
-}
-
-fn only<T>(mut items: impl Iterator<Item = T>) -> Option<T> {
-    items.next().filter(|_| items.next().is_none())
 }

@@ -3,23 +3,29 @@
 //! An item goes through these stages, one file each:
 //!
 //! 1. `intake`: text to an event with the right fields. Hooks, 0.x shapes and chunks are expanded.
-//! 2. `order`: the verifier's rules, and what repair does about each.
+//! 2. `order`: the verifier's rules, and what repair does about each. `calls` and `runs` hold the
+//!    remedies that are particular to those.
 //! 3. `content`: the reducer, and what repair does where a client would lose something.
+//!    `renames` keeps track of the ids that it has had to change.
 //! 4. `flags`: what is valid and still looks wrong.
 //!
-//! `ending` closes a stream that did not close itself, `catch_up` restates one for a late viewer,
-//! and `resume` rebuilds a pipeline from what was stored.
+//! `ending` closes a stream that did not close itself, `catch_up` and `restate` sum one up for a
+//! late viewer, and `resume` rebuilds a pipeline from what was stored.
 //!
 //! Whatever a stage adds or changes enters stage 2 like any other event. So nothing is recorded
 //! that the verifier has not passed, and a clean stream meets no repair code at all.
 
+mod calls;
 mod catch_up;
 mod content;
 mod ending;
 mod flags;
 mod intake;
 mod order;
+mod renames;
+mod restate;
 mod resume;
+mod runs;
 
 pub use ending::{Ending, Terminal};
 use resume::Carry;
@@ -155,7 +161,9 @@ impl Pipeline {
         }
         let (seq_before, findings_before) = (self.last_seq, self.output.findings.len());
         self.items_taken += 1;
-        let taken = match self.intake(&String::from_utf8_lossy(item)) {
+        // Checking is several times faster than converting.
+        let text = str::from_utf8(item).map_or_else(|_| String::from_utf8_lossy(item), Into::into);
+        let taken = match self.intake(&text) {
             Ok(()) => Ok(()),
             Err(violation)
                 if self.settings.returns_bad_items
@@ -213,8 +221,8 @@ impl Pipeline {
     fn record(&mut self, event: &EventView<'_>) {
         self.last_seq += 1;
         sse::write_frame(&mut self.output.frames, Some(self.last_seq), event.json());
-        self.verifier.record(event);
         self.track_ending(event);
+        self.verifier.record(event);
     }
 
     fn note(&mut self, action: Action, violation: bool, code: Code, message: String) {

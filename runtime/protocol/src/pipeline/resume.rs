@@ -36,13 +36,18 @@ pub(super) struct Carry {
     pub last_chunked: Option<(Item, String)>,
     /// Chunked calls that have left their lane with partial arguments, and are still open.
     pub parked_calls: BTreeSet<String>,
-    /// Open calls that were announced a second time, whose further arguments are dropped.
+    /// Open calls that were announced a second time, whose arguments may come again.
     pub repeated_calls: BTreeSet<String>,
     /// From the producer's id to the one that clients were given.
     pub renamed_messages: BTreeMap<String, String>,
     pub renamed_activities: BTreeMap<String, String>,
+    pub renamed_calls: BTreeMap<String, String>,
     /// The `RUN_FINISHED` that a run reopened for late content is to end with.
     pub owed_finish: Option<String>,
+    /// Runs that the producer started inside the active one, and has not finished.
+    pub inner_runs: BTreeSet<String>,
+    /// The finish of such a run, while it is the producer's newest event.
+    pub inner_finish: Option<String>,
     pub is_opened_by_hub: bool,
 }
 
@@ -57,6 +62,8 @@ impl Carry {
         self.parked_calls.clear();
         self.repeated_calls.clear();
         self.owed_finish = None;
+        self.inner_runs.clear();
+        self.inner_finish = None;
         self.is_opened_by_hub = false;
     }
 }
@@ -106,8 +113,8 @@ impl Pipeline {
             let event = EventView::parse(frame.json)?;
             // What a client skipped the first time, it skips now.
             let _ = self.conversation.apply(&event);
-            self.verifier.record(&event);
             self.track_ending(&event);
+            self.verifier.record(&event);
             self.last_seq += 1;
         }
         self.conversation.set_limits(self.settings.limits);
@@ -127,6 +134,8 @@ impl Pipeline {
             self.carry = json::decode(carry).map_err(unreadable)?;
         }
         self.items_taken = items_taken;
+        // Only the carry tells a producer's new run from one that was opened again.
+        self.is_settled &= self.may_end();
         Ok(())
     }
 }

@@ -166,7 +166,13 @@ impl MessageList {
         }
     }
 
-    fn insert_after(&mut self, before: Option<Slot>, message: Message) -> Slot {
+    fn insert_after(&mut self, before: Option<Slot>, mut message: Message) -> Slot {
+        // A patch can leave any value as an activity's content, which is then read back as text or parts.
+        if message.role == Role::Activity && !matches!(message.content, Some(Content::Activity(_)))
+        {
+            let content = serde_json::to_value(&message.content).unwrap_or_default();
+            message.content = Some(Content::Activity(content));
+        }
         let slot = self.nodes.len();
         let is_last = before == self.last;
         let next = before.and_then(|before| self.nodes[before].next.replace(slot));

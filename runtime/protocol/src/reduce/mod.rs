@@ -5,6 +5,7 @@
 mod history;
 mod list;
 mod patch;
+mod quirks;
 mod snapshot;
 
 use foldhash::{HashMap, HashSet};

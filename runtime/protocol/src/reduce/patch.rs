@@ -6,7 +6,7 @@ use json_patch::jsonptr::{Pointer, PointerBuf};
 use json_patch::{AddOperation, PatchOperation, ReplaceOperation};
 use serde::{Deserialize, Serialize};
 
-use super::Skipped;
+use super::{Skipped, quirks};
 use crate::finding::Violation;
 use crate::limits::Limits;
 use crate::types::Value;
@@ -19,7 +19,7 @@ pub(super) struct Extent {
 }
 
 impl Extent {
-    /// About the length of `value` as JSON, and exactly its nesting.
+    /// Within a few bytes the length of `value` as JSON, and exactly its nesting.
     pub fn of(value: &Value) -> Self {
         let around = |members: &mut dyn Iterator<Item = (usize, &Value)>| {
             members.fold(Self { bytes: 2, depth: 1 }, |whole, (key_bytes, member)| {
@@ -33,17 +33,21 @@ impl Extent {
         match value {
             Value::Array(elements) => around(&mut elements.iter().map(|element| (0, element))),
             Value::Object(members) => {
-                around(&mut members.iter().map(|(key, member)| (key.len() + 3, member)))
+                around(&mut members.iter().map(|(key, member)| (quoted_len(key) + 1, member)))
             }
-            Value::String(text) => Self { bytes: text.len() + 2, depth: 0 },
-            _ => Self { bytes: 4, depth: 0 },
+            Value::String(text) => Self { bytes: quoted_len(text), depth: 0 },
+            Value::Number(number) => Self { bytes: number.to_string().len(), depth: 0 },
+            Value::Null | Value::Bool(_) => Self { bytes: "false".len(), depth: 0 },
         }
     }
 
     /// The bound once a value of extent `added` is put at `path`.
     fn with(self, path: &Pointer, added: Self) -> Self {
         Self {
-            bytes: self.bytes.saturating_add(added.bytes).saturating_add(path.len() + 4),
+            bytes: self
+                .bytes
+                .saturating_add(added.bytes)
+                .saturating_add(quoted_len(path.as_str()) + 2),
             depth: self.depth.max(path.count() + added.depth),
         }
     }
@@ -59,6 +63,15 @@ impl Extent {
     }
 }
 
+fn quoted_len(text: &str) -> usize {
+    let escaped_len = |byte| match byte {
+        b'"' | b'\\' | b'\n' | b'\r' | b'\t' => 2,
+        ..b' ' => 6,
+        _ => 1,
+    };
+    2 + text.bytes().map(escaped_len).sum::<usize>()
+}
+
 /// Applies all of `patch` or none of it.
 pub(super) fn apply(
     value: &mut Value,
@@ -66,10 +79,20 @@ pub(super) fn apply(
     patch: &[PatchOperation],
     limits: &Limits,
 ) -> Result<(), Skipped> {
+    if patch.iter().any(quirks::is_banned) {
+        return Err(Skipped::PatchFailed("clients refuse a path through a prototype".into()));
+    }
     if let Ok(bound) = bound_after(value, *extent, patch).check(limits) {
-        json_patch::patch(value, patch).map_err(failed)?;
-        *extent = bound;
-        return Ok(());
+        match json_patch::patch(value, patch) {
+            Ok(()) => {
+                *extent = bound;
+                return Ok(());
+            }
+            Err(error) if !quirks::may_forgive(&patch[error.operation]) => {
+                return Err(failed(error));
+            }
+            Err(_) => {}
+        }
     }
     let mut trial = Trial::new(value, limits);
     patch.iter().try_for_each(|operation| trial.apply(operation))?;
@@ -138,7 +161,14 @@ impl<'v> Trial<'v> {
         self.handled += placed.bytes;
         Extent { bytes: self.handled, depth: operation.path().count() + placed.depth }
             .check(self.limits)?;
-        json_patch::patch(self.value.to_mut(), std::slice::from_ref(operation)).map_err(failed)
+        let apply = |value: &mut Value, operation| {
+            json_patch::patch(value, std::slice::from_ref(operation))
+        };
+        let Err(error) = apply(self.value.to_mut(), operation) else { return Ok(()) };
+        let forgiven = quirks::forgiven(&self.value, operation);
+        let is_applied =
+            forgiven.is_some_and(|patch| json_patch::patch(self.value.to_mut(), &patch).is_ok());
+        if is_applied { Ok(()) } else { Err(failed(error)) }
     }
 }
 

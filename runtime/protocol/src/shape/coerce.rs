@@ -1,5 +1,7 @@
 //! Converting a value of the wrong type, where nothing is lost by it.
 
+use json_patch::jsonptr::PointerBuf;
+
 use super::table::Shape;
 use crate::json::{self, Object};
 
@@ -18,10 +20,7 @@ pub(super) fn to_shape(value: &str, shape: Shape) -> Option<String> {
         Shape::Word([only]) => Some(json::quote(only)),
         Shape::Word(words) => {
             let word = text?;
-            words
-                .iter()
-                .find(|known| json::spelled_alike(known, &word))
-                .map(|known| json::quote(known))
+            words.iter().find(|known| means(&word, known)).map(|known| json::quote(known))
         }
         Shape::Pointer => Some(json::quote(&pointer(&text?))),
         Shape::Bool => {
@@ -30,6 +29,9 @@ pub(super) fn to_shape(value: &str, shape: Shape) -> Option<String> {
         Shape::Int(_) => {
             let number: f64 = text.as_deref().unwrap_or(value).parse().ok()?;
             number.is_finite().then(|| format!("{:.0}", number.floor()))
+        }
+        Shape::List(Shape::Union("op", _)) if let Some(patch) = patch_that_sets(value) => {
+            Some(patch)
         }
         Shape::List(_) | Shape::NonEmptyList(_) => {
             unwrapped('[').or_else(|| value.starts_with('{').then(|| json::array([value])))
@@ -40,14 +42,41 @@ pub(super) fn to_shape(value: &str, shape: Shape) -> Option<String> {
     }
 }
 
-/// The text of a list that has only text parts, as model SDKs hand them out.
+/// Whether `word` is `known` in another spelling, or what other frameworks call it.
+pub(super) fn means(word: &str, known: &str) -> bool {
+    let synonyms: &[&str] = match known {
+        "user" => &["human"],
+        "assistant" => &["ai", "model", "agent"],
+        "cancelled" => &["canceled"],
+        _ => &[],
+    };
+    [known].iter().chain(synonyms).any(|name| json::spelled_alike(name, word))
+}
+
+/// The patch that an object of changed keys stands for. One with a `path` is a lone operation.
+fn patch_that_sets(changes: &str) -> Option<String> {
+    let changes = Object::parse(changes).ok()?;
+    let add = |(key, value): (&str, &str)| {
+        let path = PointerBuf::from_tokens([key]);
+        Object::default()
+            .with_text("op", "add")
+            .with_text("path", path.as_str())
+            .with("value", value)
+            .to_json()
+    };
+    (changes.get("op").is_none() && changes.get("path").is_none())
+        .then(|| json::array(changes.iter().map(add)))
+}
+
+/// The text of one text part, or of a list that has only those, as model SDKs hand them out.
 fn joined_text_parts(value: &str) -> Option<String> {
     let text_of = |part| {
         let part = Object::parse(part).ok()?;
         let text = part.get("text")?.strip_prefix('"')?.strip_suffix('"')?;
         Some(text.to_owned())
     };
-    let joined: Option<String> = json::elements(value)?.into_iter().map(text_of).collect();
+    let joined: Option<String> =
+        json::elements(value).unwrap_or_else(|| vec![value]).into_iter().map(text_of).collect();
     Some(format!("\"{}\"", joined?))
 }
 

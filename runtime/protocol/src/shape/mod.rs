@@ -73,6 +73,19 @@ pub(crate) fn event_type_spelled(name: &str) -> Option<EventType> {
     })
 }
 
+/// The key and the word by which an object names an event type in some other spelling.
+pub(crate) fn misspelled_type<'o>(
+    object: &'o Object<'_>,
+) -> Option<(&'o str, Cow<'o, str>, EventType)> {
+    let is_type_key = |key: &str| match object.get("type") {
+        Some(_) => key == "type",
+        None => ["type", "eventType", "event"].iter().any(|name| json::spelled_alike(name, key)),
+    };
+    let (key, word) = object.iter().filter(|(key, _)| is_type_key(key)).last()?;
+    let word = json::unquote(word)?;
+    event_type_spelled(&word).map(|kind| (key, word, kind))
+}
+
 /// Whether AG-UI 1.0 gives events of type `kind` a field of this name.
 pub(crate) fn has_field(kind: EventType, name: &str) -> bool {
     table::fields_of(kind).iter().copied().flatten().any(|field| field.name == name)
@@ -81,7 +94,7 @@ pub(crate) fn has_field(kind: EventType, name: &str) -> bool {
 fn walk_event(event: &EventView<'_>, walk: &mut Walk<'_>) -> Result<Option<String>, Violation> {
     match event.kind() {
         Some(kind) => walk.root(kind.as_str(), &event.fields, table::fields_of(kind)),
-        None if event.text("type").is_some() => Ok(None),
+        None if event.text("type").is_some_and(|name| !name.is_empty()) => Ok(None),
         None => Err(Violation::new(Code::NotAnEvent, "an event needs a string as its type")),
     }
 }

@@ -233,7 +233,8 @@ pub(super) const INPUT: Fields = &[&[
 ]];
 
 const PATH: Field = required("path", Pointer);
-const WITH_VALUE: Fields = &[&[PATH, required("value", Any)]];
+// A serialiser that leaves out nulls does so here too.
+const WITH_VALUE: Fields = &[&[PATH, required("value", Any).or(Neutral("null"))]];
 const WITH_FROM: Fields = &[&[PATH, required("from", Pointer)]];
 const PATCH: Shape = List(&Union(
     "op",

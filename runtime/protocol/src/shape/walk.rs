@@ -332,8 +332,7 @@ impl<'w> Walk<'w> {
         if let Some((_, fields)) = members.iter().find(|(name, _)| *name == word) {
             return self.record(&object, fields, Some(tag));
         }
-        let alike =
-            members.iter().find(|(name, _)| self.mending() && json::spelled_alike(name, &word));
+        let alike = members.iter().find(|(name, _)| self.mending() && coerce::means(&word, name));
         let Some((name, fields)) = alike else { return Ok(Walked::Unknown) };
         let respelled = object.clone().with_text(tag, name);
         let walked = match self.record(&respelled, fields, Some(tag)) {
