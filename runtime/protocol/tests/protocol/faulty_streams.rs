@@ -3,11 +3,11 @@
 use std::fs;
 use std::path::Path;
 
-use runbus_protocol::types::Value;
-use runbus_protocol::{
-    Action, Ending, Finding, History, Limits, Pipeline, RunInput, Settings, Transcript, sse,
-};
-use serde_json::json;
+use runbus_protocol::{Action, sse};
+use serde_json::{Value, json};
+
+use crate::generate::Case;
+use crate::served::{self, Served};
 
 fn cases(folder: &str) -> Vec<Value> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/streams").join(folder);
@@ -28,22 +28,10 @@ fn items(case: &Value) -> Vec<String> {
     frames.into_iter().map(|frame| frame.text).collect()
 }
 
-fn repair(case: &Value) -> (Vec<String>, Vec<Finding>, Transcript) {
-    let input = json!({"messages": case["input"].get("messages").unwrap_or(&json!([])), "state": case["input"]["state"]});
-    let mut input =
-        RunInput::parse(input.to_string().as_bytes(), "in", &Limits::default()).unwrap();
-    let baseline = Transcript::default().continue_with(&mut input, History::Replace).unwrap();
-    let mut pipeline = Pipeline::new(Settings::new("t1", "r1"), baseline, "made");
-    for item in items(case) {
-        let _ = pipeline.push(item.as_bytes());
-    }
-    pipeline.end(Ending::Complete);
-    let output = pipeline.take_output();
-    let events = sse::Frames::from_written(output.frames)
-        .iter()
-        .map(|frame| frame.json.to_owned())
-        .collect();
-    (events, output.findings, pipeline.into_transcript())
+fn repair(case: &Value) -> Served {
+    let messages = case["input"].get("messages").cloned().unwrap_or(json!([]));
+    let input = json!({"messages": messages, "state": case["input"]["state"]});
+    served::repair(&Case { input, items: items(case) })
 }
 
 /// `actual`, cut down to the keys that `want` names.
@@ -63,7 +51,7 @@ fn only(want: &Value, actual: &Value) -> Value {
 fn repaired_streams_give_the_user_what_the_agent_meant() {
     for case in cases("repair") {
         let (name, want) = (&case["name"], &case["want"]);
-        let (events, _, transcript) = repair(&case);
+        let Served { events, thread: transcript, .. } = repair(&case);
         assert_eq!(
             only(&want["messages"], &json!(transcript.messages)),
             want["messages"],
@@ -78,7 +66,7 @@ fn repaired_streams_give_the_user_what_the_agent_meant() {
 #[test]
 fn nothing_is_mended_without_a_finding() {
     for case in cases("repair") {
-        let (events, findings, _) = repair(&case);
+        let Served { events, findings, .. } = repair(&case);
         assert_eq!(events != items(&case), !findings.is_empty(), "{}", case["name"]);
     }
 }
@@ -86,7 +74,7 @@ fn nothing_is_mended_without_a_finding() {
 #[test]
 fn suspicious_streams_pass_unchanged_with_a_flag() {
     for case in cases("flag") {
-        let (events, findings, _) = repair(&case);
+        let Served { events, findings, .. } = repair(&case);
         assert_eq!(events, items(&case), "{}", case["name"]);
         assert_eq!(
             findings.iter().map(|finding| finding.action).collect::<Vec<_>>(),

@@ -1,0 +1,94 @@
+//! A viewer who joins late ends up with what one who saw everything holds.
+
+use runbus_protocol::sse::Frames;
+use runbus_protocol::types::Message;
+use runbus_protocol::{Limits, Pipeline, Settings, Transcript, Validation};
+use serde_json::json;
+
+use crate::generate::{self, Case};
+use crate::served::*;
+
+/// What a viewer who joins after `at` items is sent, and the thread in the end.
+fn join(case: &Case, at: usize, settings: Settings) -> (Vec<String>, Transcript) {
+    let mut pipeline = Pipeline::new(settings, baseline(case), "made");
+    push_all(&mut pipeline, &case.items[..at]);
+    let mut events = events_of(&pipeline.catch_up());
+    pipeline.take_output();
+    let later = finish(pipeline, &case.items[at..]);
+    events.extend(later.events);
+    (events, later.thread)
+}
+
+/// What a viewer holds who left after `at` items.
+fn left_after(case: &Case, at: usize) -> Transcript {
+    repair(&Case { input: case.input.clone(), items: case.items[..at].to_vec() }).thread
+}
+
+fn assert_viewers_catch_up(case: &Case, seed: u64, limits: Limits) {
+    let rng = &mut fastrand::Rng::with_seed(seed);
+    let at = rng.usize(..=case.items.len());
+    let mut settings = settings(Validation::Repair);
+    settings.limits = limits;
+    let (events, thread) = join(case, at, settings);
+    let stale = left_after(case, rng.usize(..=at));
+    for held in [Transcript::default(), stale] {
+        let is_fresh = held.messages.is_empty();
+        let mut caught_up =
+            read(held, &events, limits).unwrap_or_else(|error| panic!("seed {seed}: {error}"));
+        let mut thread = thread.clone();
+        // A snapshot cannot put a message ahead of one that the viewer holds.
+        if !is_fresh {
+            caught_up.messages.sort_by_key(|message| message.id.clone());
+            thread.messages.sort_by_key(|message| message.id.clone());
+        }
+        assert_eq!(caught_up, thread, "seed {seed}");
+    }
+}
+
+#[test]
+fn a_fresh_or_stale_viewer_gets_the_same_thread() {
+    for seed in seeds() {
+        assert_viewers_catch_up(&generate::orderly(seed), seed, Limits::default());
+    }
+}
+
+#[test]
+fn a_history_past_the_event_limit_comes_in_pieces() {
+    let mut limits = Limits::default();
+    limits.max_event_bytes = 1000;
+    for seed in seeds() {
+        let mut case = generate::orderly(seed);
+        case.items.retain(|item| !item.contains("MESSAGES_SNAPSHOT"));
+        let long = "long \"🎉\" ".repeat(seed as usize % 5 * 40);
+        case.input["messages"] =
+            json!([Message::user("u0", "Hello"), Message::assistant("a0", long)]);
+        assert_viewers_catch_up(&case, seed, limits);
+    }
+}
+
+#[test]
+fn whatever_the_agent_sends_a_late_viewer_accepts_the_stream() {
+    for seed in seeds() {
+        let mut case = generate::any(seed);
+        let at = seed as usize % case.items.len();
+        // The one known exception: a subagent that later takes over a message of the snapshot.
+        let later = case.items.split_off(at);
+        case.items.extend(later.into_iter().filter(|item| !item.contains("subagent")));
+        let (events, _) = join(&case, at, settings(Validation::Repair));
+        let rejection = read(Transcript::default(), &events, Limits::default()).err();
+        assert_eq!(rejection, None, "seed {seed}");
+    }
+}
+
+#[test]
+fn a_stored_thread_is_restated_with_its_interrupts() {
+    let thread = repair(&script(
+        r#"{"hook":"text","delta":"May I?"}
+        {"hook":"interrupt","reason":"approval"}"#,
+    ))
+    .thread;
+    let frames: Frames = thread.to_frames("t1", "r1", None, &Limits::default());
+    assert!(frames.iter().all(|frame| frame.seq.is_none()));
+    assert_eq!(thread.interrupts.len(), 1);
+    assert_eq!(read(Transcript::default(), &events_of(&frames), Limits::default()), Ok(thread));
+}

@@ -1,0 +1,100 @@
+//! Bytes give the same items however they are cut.
+
+use bytes::Bytes;
+use fastrand::Rng;
+use runbus_protocol::items::{self, Lines};
+use runbus_protocol::{Code, sse};
+
+use crate::generate;
+use crate::served::seeds;
+
+fn pieces(rng: &mut Rng, text: &str) -> Vec<Bytes> {
+    let (mut rest, longest) = (Bytes::from(text.to_owned()), rng.usize(1..200));
+    std::iter::from_fn(|| {
+        (!rest.is_empty()).then(|| rest.split_to(rng.usize(..=longest).min(rest.len())))
+    })
+    .collect()
+}
+
+fn bom(rng: &mut Rng) -> String {
+    if rng.bool() { "\u{feff}".into() } else { String::new() }
+}
+
+#[test]
+fn sse_gives_the_same_items_in_any_spelling_and_any_pieces() {
+    for seed in seeds() {
+        let (items, rng) = (generate::orderly(seed).items, &mut Rng::with_seed(seed));
+        let end = rng.choice(["\n", "\r\n", "\r"]).unwrap();
+        let mut text = bom(rng);
+        for item in &items {
+            let before = rng
+                .choice(["data: ", "data:", ": hi\n\nid: 4\ndata: ", "event: e\nretry: 9\ndata: "])
+                .unwrap();
+            text.extend([&before.replace('\n', end), item, end, end]);
+        }
+        text.truncate(text.len() - end.len() * rng.usize(..=2));
+
+        let (mut decoder, mut frames) = (sse::Decoder::new(1 << 20), Vec::new());
+        for piece in pieces(rng, &text) {
+            decoder.push(&piece, &mut frames).unwrap();
+        }
+        frames.extend(decoder.finish());
+        assert_eq!(
+            frames.into_iter().map(|frame| frame.text).collect::<Vec<_>>(),
+            items,
+            "seed {seed}"
+        );
+    }
+}
+
+#[test]
+fn ndjson_gives_the_same_items_in_any_spelling_and_any_pieces() {
+    for seed in seeds() {
+        let (items, rng) = (generate::orderly(seed).items, &mut Rng::with_seed(seed));
+        let end = rng.choice(["\n", "\r\n", "\n \n"]).unwrap();
+        let text = bom(rng) + &items.join(end) + rng.choice(["", end]).unwrap();
+
+        let (mut splitter, mut lines) = (Lines::new(1 << 20), Vec::new());
+        for piece in pieces(rng, &text) {
+            splitter.push(&piece, &mut lines).unwrap();
+        }
+        lines.extend(splitter.finish());
+        assert_eq!(lines, items, "seed {seed}");
+    }
+}
+
+#[test]
+fn a_json_body_is_one_item_or_an_array_of_them() {
+    let split = |body: &'static str| items::split_json(&Bytes::from(body));
+    assert_eq!(split("\u{feff} {\"a\": 1}\r\n").unwrap(), [r#"{"a": 1}"#]);
+    assert_eq!(
+        split(r#"[{"a": NaN}, {"b": [-Infinity]}]"#).unwrap(),
+        [r#"{"a": NaN}"#, r#"{"b": [-Infinity]}"#]
+    );
+    assert_eq!(split("[{}, ").unwrap_err().code, Code::InvalidJson);
+}
+
+#[test]
+fn a_programs_other_output_is_no_item() {
+    for line in [
+        r#"{"hook":"text"}"#,
+        r#"{"type":"run_started"}"#,
+        r#"{"type":"OF_A_LATER_VERSION","a":NaN}"#,
+    ] {
+        assert!(items::is_item(line.as_bytes()), "{line}");
+    }
+    for line in ["loading", r#"{"type":"info"}"#, r#"{"level":"warn"}"#, "[1]"] {
+        assert!(!items::is_item(line.as_bytes()), "{line}");
+    }
+}
+
+#[test]
+fn a_frame_keeps_pretty_json_on_one_line_and_is_found_by_its_number() {
+    let mut written = Vec::new();
+    sse::write_frame(&mut written, Some(1), "{\r\n\"a\": 1}");
+    sse::write_frame(&mut written, Some(2), "{}");
+    assert_eq!(written, b"id: 1\ndata: {  \"a\": 1}\n\nid: 2\ndata: {}\n\n");
+    let frames = sse::Frames::from_written(written);
+    assert_eq!(frames.after(1).bytes(), "id: 2\ndata: {}\n\n");
+    assert_eq!(frames.after(2).bytes(), "");
+}

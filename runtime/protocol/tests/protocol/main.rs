@@ -1,0 +1,15 @@
+//! The crate as its users see it. `generate` makes the streams that properties are checked on.
+
+mod catch_up;
+mod codecs;
+mod downgrade;
+mod faulty_streams;
+mod generate;
+mod hooks;
+mod input;
+mod limits;
+mod properties;
+mod repair;
+mod resume;
+mod served;
+mod types;

@@ -1,0 +1,96 @@
+// What must hold between the driver's answer for one stream and the official packages.
+import assert from "node:assert/strict";
+import { EventType } from "@ag-ui/client";
+import { decode, encode } from "@ag-ui/proto";
+import { readAsCurrent, readAsOld } from "./official.mjs";
+
+const KNOWN_TYPES = new Set(Object.values(EventType));
+const MADE_UP_ID = /^(made-\d+|[0-9a-f]{8}-[0-9a-f-]{27})$/;
+
+/** Both sides make up ids for `THINKING_*` events, and Rust strings hold no half characters. */
+function comparable(value) {
+  const plain = (text) => (MADE_UP_ID.test(text) ? "made up" : text.toWellFormed().replaceAll("\ufffd", ""));
+  return JSON.parse(JSON.stringify(value), (_, member) => (typeof member === "string" ? plain(member) : member));
+}
+
+const assertSame = (ours, theirs, what) => assert.deepEqual({ [what]: comparable(ours) }, { [what]: comparable(theirs) });
+
+/**
+ * A snapshot that restates an id which is held twice leaves the client with one object in two
+ * places, so that later events change both. We change the first, and compare only that one's fields.
+ */
+function assertSameThread(ours, theirs, events, what) {
+  const hasSnapshot = events.some((event) => event.includes("MESSAGES_SNAPSHOT"));
+  const firstOnly = (message, at, all) => (all.findIndex(({ id }) => id === message.id) === at ? message : message.id);
+  const reduced = (thread) => (hasSnapshot ? { ...thread, messages: thread.messages.map(firstOnly) } : thread);
+  assertSame(reduced(ours), reduced(theirs), what);
+}
+
+async function accepted(reading, what) {
+  const { rejected, thread } = await reading;
+  assert.equal(rejected, undefined, `${what} was rejected: ${rejected}`);
+  return thread;
+}
+
+/** Strict refuses what the client rejects; what it takes without a warning keeps its meaning. */
+export async function compareVerdicts({ input, items, strict, repair }) {
+  // The client knows no hooks.
+  if (items.some((item) => item.startsWith('{"hook"'))) return "hooks";
+  const direct = await readAsCurrent(items, input);
+  assert.equal(strict.refusal !== null, direct.rejected !== undefined, `we: ${strict.refusal}; client: ${direct.rejected}`);
+  if (direct.rejected) {
+    assert.notDeepEqual(repair.findings, [], `repair has no finding for: ${direct.rejected}`);
+    return "rejected";
+  }
+  assertSameThread(strict.thread, direct.thread, items, "strict");
+  if (direct.warnings.length > 0) return "warned";
+  // Only its end shows whether a client loses an item that a snapshot or an activity took away.
+  const isCutShort = repair.events.some((event) => event.includes('"RUN_ERROR"'));
+  if (!isCutShort) assertSameThread(repair.thread, direct.thread, items, "repair");
+  return "clean";
+}
+
+/** Each client accepts each form of the stream, and the current one holds what we hold. */
+export async function compareServed({ input, repair }) {
+  const thread = await accepted(readAsCurrent(repair.events, input), "the repaired stream");
+  assertSameThread(repair.thread, thread, repair.events, "served");
+  const { rejected } = await readAsCurrent(repair.caughtUp);
+  // The known exception: a subagent takes over a message of the snapshot, after the viewer has joined.
+  const isTakenOver = /does not match .*subagent/.test(rejected);
+  if (isTakenOver) await accepted(readAsCurrent(repair.caughtUp.slice(0, repair.joinedAfter)), "the catch-up");
+  else assert.equal(rejected, undefined, `the catch-up was rejected: ${rejected}`);
+  await accepted(readAsOld(repair.downgraded, input), "the downgrade");
+  await accepted(readAsOld(repair.caughtUpDowngraded, input), "the downgraded catch-up");
+  return isTakenOver ? "takenOver" : "accepted";
+}
+
+/** Each decoder reads the other's frames as it reads the official round trip. */
+export async function compareProtobuf({ repair }, driver) {
+  const ours = [];
+  for (let rest = Buffer.from(repair.protobuf); rest.length > 0; rest = rest.subarray(4 + rest.readUInt32BE())) {
+    ours.push(decode(rest.subarray(4, 4 + rest.readUInt32BE())));
+  }
+  // Protobuf has no form for unknown events and operations, or for half a character.
+  const theirs = repair.events.filter((event) => KNOWN_TYPES.has(JSON.parse(event).type)).map(encodeIfPossible);
+  if (theirs.includes(undefined)) return false;
+  const expected = theirs.map(decode);
+  assertSame(ours, expected, "encoded by us");
+  const prefix = (frame) => Buffer.from(new Uint32Array([frame.length]).buffer).reverse();
+  const decoded = await driver.ask({ protobuf: [...Buffer.concat(theirs.flatMap((frame) => [prefix(frame), frame]))] });
+  assertSame(decoded.map((event) => JSON.parse(event)), expected, "decoded by us");
+  return true;
+}
+
+function encodeIfPossible(json) {
+  const warn = console.warn;
+  let isFaithful = !/\\ud[89a-f]/i.test(json);
+  console.warn = () => (isFaithful = false);
+  try {
+    const frame = encode(JSON.parse(json));
+    return isFaithful ? frame : undefined;
+  } catch {
+    return undefined;
+  } finally {
+    console.warn = warn;
+  }
+}
