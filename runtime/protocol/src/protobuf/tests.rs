@@ -132,10 +132,12 @@ fn material_of_a_later_version_is_passed_over() {
     let end = json!({"type": "TEXT_MESSAGE_END", "messageId": "m"});
     let result =
         json!({"type": "TOOL_CALL_RESULT", "messageId": "", "toolCallId": "", "content": []});
+    let state = json!({"type": "STATE_SNAPSHOT", "snapshot": {}});
     for (what, hex, expected) in [
         ("an arm", "9a06020801", vec![]),
         ("a field", "1a090a02080212016d7801", vec![end.clone()]),
         ("a part", "b201080a0208153a023200", vec![result]),
+        ("a kind of value", "3a110a020806120b2a090a070a016b12023801", vec![state]),
         ("an arm in two pieces", "1a040a0208021a0312016d", vec![end]),
     ] {
         assert_eq!(decode(&frame(hex)).unwrap(), expected, "{what}");

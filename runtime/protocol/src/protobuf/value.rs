@@ -131,9 +131,13 @@ impl Writer {
 
     fn object(&mut self, object: Struct, depth: usize) -> Result<(), Violation> {
         self.json.push('{');
-        for (index, Entry { key, value }) in object.entries.into_iter().enumerate() {
+        // A value of no kind is JavaScript's `undefined`, which an object's JSON leaves out.
+        let members = object.entries.into_iter().filter_map(|entry| {
+            Some((entry.key, entry.value.filter(|value| value.kind.is_some())?))
+        });
+        for (index, (key, value)) in members.enumerate() {
             self.json.extend([if index > 0 { "," } else { "" }, &json::quote(&key), ":"]);
-            self.value(value.unwrap_or_default(), depth)?;
+            self.value(value, depth)?;
         }
         self.json.push('}');
         Ok(())
