@@ -65,7 +65,8 @@ impl Error {
         match self {
             Self::Transport(_) | Self::Truncated => true,
             Self::Rejected(rejection) => {
-                matches!(rejection.status.as_u16(), 408 | 409 | 425 | 429 | 500 | 502..=504)
+                matches!(rejection.status.as_u16(), 408 | 425 | 429 | 500 | 502..=504)
+                    || rejection.code.as_deref() == Some("thread_busy")
             }
             Self::Run(error) => {
                 error.code.as_deref().is_some_and(|code| PASSING_FAULTS.contains(&code))
@@ -78,7 +79,10 @@ impl Error {
     pub fn is_input_fault(&self) -> bool {
         match self {
             Self::Resume(_) => true,
-            Self::Rejected(rejection) => matches!(rejection.status.as_u16(), 400 | 413 | 422),
+            Self::Rejected(rejection) => {
+                matches!(rejection.status.as_u16(), 400 | 413 | 422)
+                    || rejection.code.as_deref() == Some("already_answered")
+            }
             _ => false,
         }
     }

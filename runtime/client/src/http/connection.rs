@@ -190,10 +190,7 @@ impl Connection {
                     self.outage = Some(outage);
                     return if self.go_on_with(response) { Ok(true) } else { Err(cause) };
                 }
-                // 409 says that the hub has less of the run than we have seen.
-                Ok(Err(error))
-                    if error.is_retryable() && error.status() != Some(StatusCode::CONFLICT) =>
-                {
+                Ok(Err(error)) if error.is_retryable() => {
                     asked_pause = error.retry_after().unwrap_or_default();
                 }
                 Ok(Err(_)) | Err(_) => break,

@@ -13,7 +13,7 @@ use futures::future::{BoxFuture, FutureExt};
 use parking_lot::Mutex;
 use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, Method, RequestBuilder, Response, Url};
-use runbus_protocol::{Limits, PROTOCOL_VERSION, protobuf, sse};
+use runbus_protocol::{Limits, PROTOCOL_VERSION, Transcript, protobuf, sse};
 
 use crate::types::{AgentCapabilities, Role};
 use crate::{Agent, Error, EventStream, Rejection, RunAgentInput, http_client, wire};
@@ -23,7 +23,7 @@ const RECONNECT_WINDOW: Duration = Duration::from_secs(60);
 /// A hub sends its headers at once, so a server that takes longer has no cancel route.
 const HEADERS_PATIENCE: Duration = Duration::from_secs(1);
 /// For the requests that are not streams.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// An AG-UI endpoint, reached by HTTP. Clones share their connections.
 ///
@@ -89,16 +89,22 @@ impl HttpAgent {
     }
 
     /// Sends this header with every request, in place of an earlier one of its name.
-    pub fn with_header(mut self, name: &str, value: &str) -> Result<Self, Error> {
+    pub fn with_header(self, name: &str, value: &str) -> Result<Self, Error> {
         let name = HeaderName::try_from(name).map_err(|_| {
             Error::Config("a header's name has a character that HTTP forbids".into())
         })?;
-        let mut value = HeaderValue::try_from(value).map_err(|_| {
+        let value = HeaderValue::try_from(value).map_err(|_| {
             Error::Config(format!("the header {name} has a character that HTTP forbids"))
         })?;
-        value.set_sensitive(true);
-        self.headers.insert(name, value);
-        Ok(self)
+        Ok(self.with_headers(HeaderMap::from_iter([(name, value)])))
+    }
+
+    /// Sends these headers with every request, in place of earlier ones of their names.
+    #[must_use]
+    pub fn with_headers(mut self, mut headers: HeaderMap) -> Self {
+        headers.values_mut().for_each(|value| value.set_sensitive(true));
+        self.headers.extend(headers);
+        self
     }
 
     /// Asks for protobuf. A server that answers in SSE is still understood.
@@ -136,6 +142,13 @@ impl HttpAgent {
         let run_url = self.track(thread_id, run_id);
         run_url.send_replace(Some(Some(run)));
         Connection::stream(self.clone(), request, run_url, Some(run_id.into()))
+    }
+
+    /// A thread as a runbus hub holds it now, or `None` if the server has no such thread.
+    pub async fn transcript(&self, thread_id: &str) -> Result<Option<Transcript>, Error> {
+        let limit = self.limits.max_thread_bytes.saturating_add(self.limits.max_state_bytes);
+        let url = routes::thread(&self.url, thread_id);
+        self.fetch(url, limit, |json| Transcript::from_json(json).ok()).await
     }
 
     /// The unread response to `input`, for [`items`](crate::items). It fails unless it is a success.
@@ -203,16 +216,25 @@ impl HttpAgent {
         }
     }
 
-    async fn fetch_capabilities(&self) -> Result<Option<AgentCapabilities>, Error> {
-        let request = self.request(Method::GET, routes::capabilities(&self.url));
-        let response = request.timeout(REQUEST_TIMEOUT).send().await?;
+    /// A JSON resource, or `None` if the server has no such route.
+    async fn fetch<T>(
+        &self,
+        url: Url,
+        limit: usize,
+        parse: fn(&str) -> Option<T>,
+    ) -> Result<Option<T>, Error> {
+        let response = self.request(Method::GET, url).timeout(REQUEST_TIMEOUT).send().await?;
         if matches!(response.status().as_u16(), 404 | 405 | 501) {
             return Ok(None);
         }
         let mut response = Rejection::check(response).await?;
+        // A web application may answer every path with its page.
+        if wire::media_type(&response).as_deref() != Some("application/json") {
+            return Ok(None);
+        }
         let mut body = Vec::new();
-        read_body(&mut response, &mut body, self.limits.max_event_bytes).await?;
-        serde_json::from_slice(&body).map_err(|_| not_ag_ui(&response))
+        read_body(&mut response, &mut body, limit).await?;
+        parse(&String::from_utf8_lossy(&body)).map(Some).ok_or_else(|| not_ag_ui(&response))
     }
 }
 
@@ -239,7 +261,8 @@ impl Agent for HttpAgent {
 
     /// It reads `URL/capabilities`. AG-UI has no route for this, so most servers give `None`.
     fn capabilities(&self) -> BoxFuture<'_, Result<Option<AgentCapabilities>, Error>> {
-        self.fetch_capabilities().boxed()
+        let url = routes::capabilities(&self.url);
+        self.fetch(url, self.limits.max_event_bytes, |json| serde_json::from_str(json).ok()).boxed()
     }
 }
 
