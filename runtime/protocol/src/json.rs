@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
 use crate::kind::EventType;
-use crate::surrogates;
+use crate::{flat, surrogates};
 
 /// The members of a JSON object, in order, each value as JSON text.
 #[derive(Debug, Clone, Default)]
@@ -21,7 +21,13 @@ pub(crate) struct Object<'a> {
 
 impl<'a> Object<'a> {
     pub fn parse(text: &'a str) -> serde_json::Result<Self> {
-        let mut object = Self::default();
+        let mut object = Self { members: Vec::with_capacity(6) };
+        if flat::read_object(text, |key, value| object.members.push((key.into(), value.into())))
+            .is_some()
+        {
+            return Ok(object);
+        }
+        object.members.clear();
         let mut deserializer = serde_json::Deserializer::from_str(text);
         deserializer.deserialize_map(Members(&mut object))?;
         deserializer.end()?;
@@ -34,16 +40,27 @@ impl<'a> Object<'a> {
     }
 
     /// The value as JSON text. As in JavaScript, the last of two equal keys counts.
+    #[inline]
     pub fn get(&self, name: &str) -> Option<&str> {
         self.members.iter().rev().find(|(key, _)| key == name).map(|(_, value)| &**value)
     }
 
+    /// The value, decoded, if it is a string as it was parsed. It may outlive the object.
+    pub fn parsed_text(&self, name: &str) -> Option<Cow<'a, str>> {
+        match self.members.iter().rev().find(|(key, _)| key == name)? {
+            (_, Cow::Borrowed(value)) => unquote(value),
+            (_, Cow::Owned(_)) => None,
+        }
+    }
+
     /// As [`Self::get`], with `null` read as absent.
+    #[inline]
     pub fn present(&self, name: &str) -> Option<&str> {
         self.get(name).filter(|value| *value != "null")
     }
 
     /// The value, decoded, if it is a string.
+    #[inline]
     pub fn text(&self, name: &str) -> Option<Cow<'_, str>> {
         unquote(self.get(name)?)
     }
@@ -170,9 +187,10 @@ pub(crate) fn quote(text: &str) -> String {
 }
 
 /// The text of a JSON string. Half a surrogate pair becomes U+FFFD.
+#[inline]
 pub(crate) fn unquote(json: &str) -> Option<Cow<'_, str>> {
     let inner = json.strip_prefix('"')?.strip_suffix('"')?;
-    if !inner.as_bytes().contains(&b'\\') {
+    if flat::plain_len(inner.as_bytes()) == inner.len() {
         return Some(inner.into());
     }
     decode::<String>(json).ok().map(Cow::Owned)

@@ -8,7 +8,7 @@
 //! | [`types`] | Owned events, messages, input and capabilities, for application code |
 //! | [`sse`], [`items`] | Bytes to events and back: SSE, NDJSON and JSON arrays |
 //! | [`protobuf`] | The same for the binary wire |
-//! | `json`, `view`, `surrogates` | Reading and editing JSON text without building a tree |
+//! | `json`, `flat`, `view`, `surrogates` | Reading and editing JSON text without building a tree |
 //! | `shape` | Which fields each event has; checking, mending and stripping them |
 //! | `chunks`, `legacy`, `hooks` | Other spellings of events, expanded to the plain form |
 //! | `verify` | Which event may follow which |
@@ -20,6 +20,7 @@
 mod chunks;
 mod downgrade;
 mod finding;
+mod flat;
 mod hooks;
 mod ids;
 mod input;

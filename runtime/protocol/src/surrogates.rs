@@ -49,7 +49,8 @@ impl SurrogateJoiner {
 
 /// Puts the `held` half in front of the JSON string `delta`, and holds back a trailing one.
 pub(crate) fn rejoin<'a>(delta: &'a str, held: &mut Option<u16>) -> Cow<'a, str> {
-    if delta == "\"\"" || !delta.starts_with('"') {
+    let is_plain = held.is_none() && !delta.bytes().any(|byte| byte == b'\\');
+    if is_plain || delta == "\"\"" || !delta.starts_with('"') {
         return delta.into();
     }
     let mut delta = match held.take() {

@@ -13,6 +13,8 @@ use crate::shape;
 pub struct EventView<'a> {
     json: &'a str,
     kind: Option<EventType>,
+    /// The id of the item that the event acts on. Every stage asks for it.
+    item_id: Cow<'a, str>,
     pub(crate) fields: Object<'a>,
 }
 
@@ -23,7 +25,10 @@ impl<'a> EventView<'a> {
             Violation::new(Code::InvalidJson, format!("not a JSON object: {error}"))
         })?;
         let kind = fields.text("type").and_then(|name| EventType::from_name(&name));
-        Ok(Self { json, kind, fields })
+        let item = kind.and_then(EventType::acts_on);
+        let item_id =
+            item.and_then(|(_, item)| fields.parsed_text(item.id_field())).unwrap_or_default();
+        Ok(Self { json, kind, item_id, fields })
     }
 
     /// Checks the event's size and fields as the official client does. Unknown types and fields pass.
@@ -68,7 +73,7 @@ impl<'a> EventView<'a> {
     /// What the event does, to which kind of item, and that item's id (empty if it names none).
     pub(crate) fn item(&self) -> Option<(Verb, Item, Cow<'_, str>)> {
         let (verb, item) = self.kind?.acts_on()?;
-        Some((verb, item, self.text(item.id_field()).unwrap_or_default()))
+        Some((verb, item, Cow::Borrowed(&self.item_id)))
     }
 
     /// The event's type as it should be named in a message.

@@ -15,6 +15,9 @@ impl Pipeline {
     pub(super) fn intake(&mut self, text: &str) -> Result<(), Violation> {
         check_size(text, &self.settings.limits)?;
         match EventView::parse(text) {
+            Ok(event) if shape::is_plainly_right(&event, &self.settings.limits) => {
+                self.expand_chunks(&event)
+            }
             Ok(event) if event.kind().is_some() => self.check_fields(&event),
             Ok(other) => self.translate(&other),
             Err(unreadable) => {

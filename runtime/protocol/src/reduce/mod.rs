@@ -34,7 +34,7 @@ pub struct Conversation {
     limits: Limits,
 }
 
-/// What is forgotten at each `RUN_STARTED`.
+/// What is forgotten at each `RUN_STARTED`, but for half characters.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 struct RunMemory {
     /// The run's calls in order, and whether each has a result.
@@ -138,6 +138,9 @@ impl Conversation {
             Some((verb, Item::ToolCall, id)) => self.apply_to_call(event, verb, &id),
             Some(_) => Ok(()),
             None if matches!(event.kind(), None | Some(Raw | Custom | RunError)) => Ok(()),
+            None if let Some(delta) = plain_state_patch(event) => {
+                patch::apply(&mut self.state, &mut self.state_extent, &delta, &self.limits)
+            }
             None => self.apply_whole(Event::from_json(event.json())?),
         }
     }
@@ -145,7 +148,9 @@ impl Conversation {
     fn apply_whole(&mut self, event: Event) -> Result<(), Skipped> {
         match event {
             Event::RunStarted(started) => {
-                self.run = RunMemory::default();
+                // A message may be continued by the next run, even in the middle of a character.
+                let halves = std::mem::take(&mut self.run.halves);
+                self.run = RunMemory { halves, ..RunMemory::default() };
                 for message in started.input.into_iter().flat_map(|input| input.messages) {
                     if !self.messages.contains(&message.id) {
                         self.messages.push(message);
@@ -345,6 +350,9 @@ impl Conversation {
     }
 
     fn merge_into_message(&mut self, slot: Slot, metadata: Option<Map>) {
+        if metadata.is_none() {
+            return;
+        }
         let (replaced, merged) = merge(&mut self.messages.get_mut(slot).metadata, metadata);
         self.messages.resized(replaced, merged);
     }
@@ -422,6 +430,13 @@ impl RunMemory {
             self.answered_through += 1;
         }
     }
+}
+
+/// The patch of a `STATE_DELTA` with nothing to strip. These come by the thousand, and building the
+/// whole event takes several times as long.
+fn plain_state_patch(event: &EventView<'_>) -> Option<Vec<PatchOperation>> {
+    let delta = event.field("delta").filter(|_| event.kind() == Some(EventType::StateDelta))?;
+    (!json::nests_deeper(delta, Limits::NESTING_CEILING)).then(|| json::decode(delta).ok())?
 }
 
 fn metadata_of(event: &EventView<'_>) -> Option<Map> {

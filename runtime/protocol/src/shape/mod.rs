@@ -10,6 +10,7 @@ mod walk;
 use std::borrow::Cow;
 
 pub(crate) use table::Fill;
+use table::{Field, Shape};
 use walk::{Mode, Walk};
 
 use crate::finding::{Code, Violation};
@@ -24,6 +25,26 @@ pub(crate) type Filler<'f> = &'f mut dyn FnMut(Fill) -> Option<String>;
 /// Refuses what the official client refuses. Gives new text if 0.x parts had to be upgraded.
 pub(crate) fn check(event: &EventView<'_>, limits: &Limits) -> Result<Option<String>, Violation> {
     walk_event(event, &mut Walk::new(Mode::Check, limits, &mut |_| None))
+}
+
+/// Whether the event has its required fields and no others but plain strings and integers, all of
+/// them right. Nearly every event has, and then there is nothing to walk.
+pub(crate) fn is_plainly_right(event: &EventView<'_>, limits: &Limits) -> bool {
+    let Some(groups) = event.kind().map(table::fields_of) else { return false };
+    let is_right = |(key, value): (&str, &str)| {
+        let field = groups.iter().find_map(|group| group.iter().find(|field| field.name == key));
+        match field.map(|field| field.shape) {
+            Some(Shape::Text | Shape::JsonText) => value.starts_with('"'),
+            Some(Shape::Id) => value.starts_with('"') && value.len() <= limits.max_id_bytes,
+            // Fifteen digits are always a safe integer.
+            Some(Shape::Int(_)) => {
+                value.len() <= 15 && value.bytes().all(|byte| byte.is_ascii_digit())
+            }
+            _ => false,
+        }
+    };
+    let is_there = |field: &Field| !field.required || event.fields.get(field.name).is_some();
+    event.fields.iter().all(is_right) && groups.iter().all(|group| group.iter().all(is_there))
 }
 
 /// As [`check`], and leaves only what AG-UI 1.0 describes.

@@ -119,7 +119,10 @@ impl<'w> Walk<'w> {
     ) -> Result<Walked, Misfit> {
         self.count(object.len())?;
         let all = || fields.iter().copied().flatten();
-        let is_known = |key: &str| tag == Some(key) || all().any(|field| field.name == key);
+        let is_known = |key: &str| {
+            tag == Some(key)
+                || fields.iter().any(|group| group.iter().any(|field| field.name == key))
+        };
         let has_strangers =
             self.mode != Mode::Check && !object.iter().all(|(key, _)| is_known(key));
         let mut edited: Option<Object<'_>> = None;

@@ -1,9 +1,12 @@
 //! Bytes give the same items however they are cut.
 
+use std::collections::HashMap;
+
 use bytes::Bytes;
 use fastrand::Rng;
 use runbus_protocol::items::{self, Lines};
-use runbus_protocol::{Code, sse};
+use runbus_protocol::{Code, EventView, sse};
+use serde_json::value::RawValue;
 
 use crate::generate;
 use crate::served::seeds;
@@ -60,6 +63,22 @@ fn ndjson_gives_the_same_items_in_any_spelling_and_any_pieces() {
         }
         lines.extend(splitter.finish());
         assert_eq!(lines, items, "seed {seed}");
+    }
+}
+
+#[test]
+fn an_event_is_read_just_as_serde_json_reads_it() {
+    let event = r#"{"type":"RAW", "event": "é\"\\\u00e9\n","timestamp":170,"type":""}"#;
+    for (at, replaced) in event.char_indices() {
+        for other in ["", " ", "\"", "\\", ",", ":", "}", "0", ".", "x", "\t", "\u{c}"] {
+            let text = [&event[..at], other, &event[at + replaced.len_utf8()..]].concat();
+            let theirs = serde_json::from_str::<HashMap<String, &RawValue>>(&text);
+            let ours = EventView::parse(&text);
+            assert_eq!(ours.is_ok(), theirs.is_ok(), "{text}");
+            for (key, value) in theirs.unwrap_or_default() {
+                assert_eq!(ours.as_ref().unwrap().field(&key), Some(value.get()), "{text}");
+            }
+        }
     }
 }
 
