@@ -9,7 +9,7 @@ use runbus_protocol::{
     Conversation, EventView, Limits, Pipeline, Settings, Transcript, Validation,
 };
 
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 5;
 const SMALL: usize = 100_000;
 const LARGE: usize = 10 * SMALL;
 

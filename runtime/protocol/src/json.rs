@@ -8,6 +8,7 @@ use std::fmt;
 
 use serde::de::{DeserializeOwned, IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::kind::EventType;
@@ -200,16 +201,19 @@ pub(crate) fn encode<T: Serialize + ?Sized>(value: &T) -> String {
     serde_json::to_string(value).expect("protocol values have string keys and no failing parts")
 }
 
-/// Builds a value from text whose nesting has been checked. Half a surrogate pair becomes U+FFFD,
-/// and a number too large for a float becomes `null`, which is how JavaScript would write it.
+/// Builds a value from text whose nesting has been checked, as JavaScript reads it: the last of two
+/// equal keys counts, and a number too large for a float is written `null`. Half a surrogate pair
+/// becomes U+FFFD.
 pub(crate) fn decode<T: DeserializeOwned>(json: &str) -> serde_json::Result<T> {
-    let read = |json: &str| {
+    fn read<T: DeserializeOwned>(json: &str) -> serde_json::Result<T> {
         let mut deserializer = serde_json::Deserializer::from_str(json);
         deserializer.disable_recursion_limit();
         T::deserialize(&mut deserializer)
-    };
+    }
     let json = surrogates::replace_lone(json);
-    read(&json).or_else(|error| without_huge_numbers(&json).map_or(Err(error), |json| read(&json)))
+    read(&json).or_else(|_| {
+        T::deserialize(read::<Value>(without_huge_numbers(&json).as_deref().unwrap_or(&json))?)
+    })
 }
 
 fn without_huge_numbers(json: &str) -> Option<String> {

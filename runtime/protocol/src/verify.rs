@@ -60,7 +60,7 @@ pub(crate) struct Open {
     pub id_json: String,
     /// A subagent's name, for viewers who join while it runs.
     pub name: Option<String>,
-    tag: Owner,
+    pub tag: Owner,
     /// Larger for what was opened later.
     pub order: u64,
 }

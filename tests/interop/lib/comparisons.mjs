@@ -15,20 +15,15 @@ function comparable(value) {
 
 const assertSame = (ours, theirs, what) => assert.deepEqual({ [what]: comparable(ours) }, { [what]: comparable(theirs) });
 
-/**
- * A snapshot that restates an id which is held twice leaves the client with one object in two
- * places, so that later events change both. We change the first, so such lists are not compared.
- */
-function assertSameThread(ours, theirs, events, what) {
-  const distinct = new Set(theirs.messages.map((message) => JSON.stringify(message)));
-  const hasTwins = distinct.size < theirs.messages.length && events.some((event) => event.includes("MESSAGES_SNAPSHOT"));
-  assertSame(hasTwins ? { ...ours, messages: theirs.messages } : ours, theirs, what);
+/** Later events change both of the client's twins, and only the first of ours. */
+function assertSameThread(ours, { thread, hasTwins }, what) {
+  assertSame(hasTwins ? { ...ours, messages: thread.messages } : ours, thread, what);
 }
 
 async function accepted(reading, what) {
-  const { rejected, thread } = await reading;
-  assert.equal(rejected, undefined, `${what} was rejected: ${rejected}`);
-  return thread;
+  const result = await reading;
+  assert.equal(result.rejected, undefined, `${what} was rejected: ${result.rejected}`);
+  return result;
 }
 
 /** Strict refuses what the client rejects; what it takes without a warning keeps its meaning. */
@@ -41,19 +36,19 @@ export async function compareVerdicts({ input, items, strict, repair }) {
     assert.notDeepEqual(repair.findings, [], `repair has no finding for: ${direct.rejected}`);
     return "rejected";
   }
-  assertSameThread(strict.thread, direct.thread, items, "strict");
+  assertSameThread(strict.thread, direct, "strict");
   if (direct.warnings.length > 0) return "warned";
   // An open item is saved from a snapshot or an activity at once. The warning comes with its next event, if any.
   const isSaved = ({ code, action }) => action === "repaired" && ["snapshot_conflict", "shared_id"].includes(code);
   if (repair.findings.some(isSaved)) return "saved";
-  assertSameThread(repair.thread, direct.thread, items, "repair");
+  assertSameThread(repair.thread, direct, "repair");
   return "clean";
 }
 
 /** Each client accepts each form of the stream, and the current one holds what we hold. */
 export async function compareServed({ input, repair }) {
-  const thread = await accepted(readAsCurrent(repair.events, input), "the repaired stream");
-  assertSameThread(repair.thread, thread, repair.events, "served");
+  const served = await accepted(readAsCurrent(repair.events, input), "the repaired stream");
+  assertSameThread(repair.thread, served, "served");
   const { rejected } = await readAsCurrent(repair.caughtUp);
   // The known exception: a subagent takes over a message of the snapshot, after the viewer has joined.
   const isTakenOver = /does not match .*(subagent|owner)|is owned by/.test(rejected);

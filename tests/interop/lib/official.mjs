@@ -4,7 +4,7 @@ import { HttpAgent as OldHttpAgent } from "ag-ui-client-0";
 
 /** Has an unmodified `HttpAgent` read `events`, each a JSON text, as its response. */
 async function read(Agent, events, { messages = [], state = {} }) {
-  const result = { warnings: [], rejected: undefined };
+  const result = { warnings: [], rejected: undefined, hasTwins: false };
   const saved = [console.warn, console.error, globalThis.fetch];
   console.warn = (warning) => result.warnings.push(String(warning));
   console.error = () => {};
@@ -13,7 +13,12 @@ async function read(Agent, events, { messages = [], state = {} }) {
   const start = structuredClone({ initialMessages: messages, initialState: state });
   const agent = new Agent({ url: "http://127.0.0.1/", threadId: "t1", ...start });
   try {
-    await agent.runAgent();
+    await agent.runAgent(undefined, {
+      // A snapshot that restates an id which is held twice leaves one object in two places.
+      onMessagesSnapshotEvent({ event, messages: held }) {
+        result.hasTwins ||= event.messages.some(({ id }) => held.filter((one) => one.id === id).length > 1);
+      },
+    });
   } catch (error) {
     result.rejected = String(error.message);
   } finally {

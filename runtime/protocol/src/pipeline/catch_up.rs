@@ -31,8 +31,9 @@ impl Pipeline {
             Cow::from(run_id)
         };
         let mut out = Restatement::new(thread_id, &run_id, &self.settings.limits);
+        let left_out = self.calls_left_out();
         let messages = self.conversation.messages().map(|message| match is_active {
-            true => self.hollowed(message),
+            true => self.hollowed(message, &left_out),
             false => Cow::Borrowed(message),
         });
         // A snapshot also says who owns what, and clients hold the rest of its run to that.
@@ -52,12 +53,6 @@ impl Pipeline {
             out.emit(event(EventType::SubagentStarted).with_text("name", ""));
             out.emit(event(EventType::SubagentFinished));
         }
-        let left_out: HashSet<&str> = self
-            .conversation
-            .messages()
-            .flat_map(|message| &message.calls()[self.calls_kept(message)..])
-            .map(|call| &*call.id)
-            .collect();
         for open in self.verifier.open_items() {
             self.reopen(open, left_out.contains(&*open.id()), &mut out);
         }
@@ -65,7 +60,7 @@ impl Pipeline {
     }
 
     /// `message` without the text and arguments that are about to be streamed.
-    fn hollowed<'m>(&self, message: &'m Message) -> Cow<'m, Message> {
+    fn hollowed<'m>(&self, message: &'m Message, left_out: &HashSet<&str>) -> Cow<'m, Message> {
         let mut hollow = Cow::Borrowed(message);
         let is_open = |item| self.verifier.is_open(item, &message.id);
         if (is_open(Item::Text) || is_open(Item::Reasoning))
@@ -74,38 +69,48 @@ impl Pipeline {
         {
             hollow.to_mut().content = Some("".into());
         }
-        for (at, call) in message.calls().iter().enumerate() {
+        for (at, call) in message.calls().iter().enumerate().rev() {
             if self.streaming(call).is_some()
                 && let Some(calls) = &mut hollow.to_mut().tool_calls
             {
                 calls[at].function.arguments.clear();
+                calls.pop_if(|_| left_out.contains(&*call.id));
             }
-        }
-        let kept = self.calls_kept(message);
-        if kept < message.calls().len() {
-            hollow.to_mut().tool_calls.iter_mut().for_each(|calls| calls.truncate(kept));
         }
         hollow
     }
 
-    /// How many of a message's calls stay in the snapshot. Start events alone put the others back as
-    /// they were, and 0.x clients would list those twice.
-    fn calls_kept(&self, message: &Message) -> usize {
-        let mut next_order = u64::MAX;
-        let is_restored = |call: &&ToolCall| {
-            let Some(open) = self.streaming(call) else { return false };
-            let owner = self.verifier.tag_of(open);
-            open.order < std::mem::replace(&mut next_order, open.order)
-                && (&call.metadata, &call.encrypted_value) == (&None, &None)
-                && !message.id.is_empty()
-                && self.is_first_with_its_id(message)
-                && message.subagent_run_id.as_deref() == owner
-                && self
-                    .verifier
-                    .open(Item::Text, &message.id)
-                    .is_none_or(|text| self.verifier.tag_of(text) == owner)
-        };
-        message.calls().len() - message.calls().iter().rev().take_while(is_restored).count()
+    /// The open calls that their start events alone put back as they were, each last in its message.
+    /// 0.x clients would list them twice if they were in the snapshot too.
+    fn calls_left_out(&self) -> HashSet<&str> {
+        let shared_ids: HashSet<&str> = self
+            .conversation
+            .messages()
+            .filter(|message| !self.is_first_with_its_id(message))
+            .map(|message| &*message.id)
+            .collect();
+        let holders = self
+            .conversation
+            .messages()
+            .filter(|message| !message.id.is_empty() && !shared_ids.contains(&*message.id));
+        let mut left_out = HashSet::default();
+        for holder in holders {
+            let mut next_order = u64::MAX;
+            let is_restored = |call: &&ToolCall| {
+                let Some(open) = self.streaming(call) else { return false };
+                let owner = self.verifier.tag_of(open);
+                open.order < std::mem::replace(&mut next_order, open.order)
+                    && (&call.metadata, &call.encrypted_value) == (&None, &None)
+                    && holder.subagent_run_id.as_deref() == owner
+                    && self
+                        .verifier
+                        .open(Item::Text, &holder.id)
+                        .is_none_or(|text| self.verifier.tag_of(text) == owner)
+            };
+            left_out
+                .extend(holder.calls().iter().rev().take_while(is_restored).map(|call| &*call.id));
+        }
+        left_out
     }
 
     /// The open item, if `call` is the one that further deltas will be appended to.

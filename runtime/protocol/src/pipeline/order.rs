@@ -154,8 +154,9 @@ impl Pipeline {
     }
 
     fn closer(&self, open: &Open) -> Object<'static> {
-        let closer = Object::event(open.item.closer())
-            .with_some_text("subagentRunId", self.verifier.tag_of(open));
+        // A snapshot may have given the item another owner since it was opened.
+        let tag = open.tag.as_deref().filter(|&tag| self.verifier.tag_of(open) == Some(tag));
+        let closer = Object::event(open.item.closer()).with_some_text("subagentRunId", tag);
         closer.with(open.item.id_field(), open.id_json.clone())
     }
 }

@@ -80,6 +80,13 @@ fn a_binary_part_becomes_a_media_part() {
 }
 
 #[test]
+fn the_last_of_two_equal_keys_counts() {
+    let body = br#"{"messages":[{"id":"u","role":"user","content":7,"content":"Hi"}]}"#;
+    let input = RunInput::parse(body, "in", &Limits::default()).unwrap();
+    assert_eq!(input.to_typed().unwrap().last_user_text(), "Hi");
+}
+
+#[test]
 fn bad_input_is_refused_with_its_cause() {
     let refusal =
         |body: &str| RunInput::parse(body.as_bytes(), "in", &Limits::default()).unwrap_err();
