@@ -22,7 +22,7 @@ impl Limits {
     pub const NESTING_CEILING: usize = 256;
 
     /// For text that has been checked before, which must stay readable if limits are lowered.
-    pub(crate) const LOOSEST: Self = Self {
+    pub const LOOSEST: Self = Self {
         max_event_bytes: usize::MAX,
         max_state_bytes: usize::MAX,
         max_thread_bytes: usize::MAX,

@@ -21,6 +21,7 @@ mod content;
 mod ending;
 mod flags;
 mod intake;
+mod interject;
 mod order;
 mod renames;
 mod restate;

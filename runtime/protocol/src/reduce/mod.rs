@@ -128,6 +128,13 @@ impl Conversation {
         }
     }
 
+    /// The JSON of [`Self::into_transcript`], with nothing copied for it.
+    pub fn to_json(&self) -> String {
+        let (messages, interrupts) = (json::encode(&self.messages), json::encode(&self.interrupts));
+        let transcript = json::Object::default().with("messages", messages);
+        transcript.with("state", json::encode(&self.state)).with("interrupts", interrupts).to_json()
+    }
+
     /// Applies one event of a valid stream whose chunks have been expanded.
     pub fn apply(&mut self, event: &EventView<'_>) -> Result<(), Skipped> {
         use EventType::*;
