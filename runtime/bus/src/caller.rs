@@ -1,0 +1,42 @@
+//! On whose behalf something is done.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+/// A tenant, and perhaps one of its users. It decides which threads exist for a [`crate::Hub`].
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Caller {
+    /// The tenant, which is part of every key.
+    pub tenant: Arc<str>,
+    /// With a user, only that user's threads can be reached. Without, all of the tenant's can.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<Arc<str>>,
+}
+
+impl Caller {
+    /// The tenant of a hub that has no others.
+    pub const DEFAULT_TENANT: &str = "default";
+
+    /// A tenant as a whole.
+    pub fn tenant(tenant: impl Into<Arc<str>>) -> Self {
+        Self { tenant: tenant.into(), user: None }
+    }
+
+    /// One user of the tenant.
+    #[must_use]
+    pub fn with_user(self, user: impl Into<Arc<str>>) -> Self {
+        Self { user: Some(user.into()), ..self }
+    }
+
+    pub(crate) fn may_reach(&self, owner: Option<&str>) -> bool {
+        self.user.as_deref().is_none_or(|user| owner == Some(user))
+    }
+}
+
+impl Default for Caller {
+    fn default() -> Self {
+        Self::tenant(Self::DEFAULT_TENANT)
+    }
+}

@@ -1,0 +1,177 @@
+//! What all of a hub's actors and handles share.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Instant;
+
+use actix::{Addr, ArbiterHandle};
+use hmac::{Hmac, KeyInit, Mac};
+use parking_lot::RwLock;
+use runbus_protocol::{Pipeline, RunInput, Settings, Transcript, Validation};
+use sha2::Sha256;
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use uuid::Uuid;
+
+use crate::agent::AgentSpec;
+use crate::caller::Caller;
+use crate::error::HubError;
+use crate::limits::Limits;
+use crate::metrics::Metrics;
+use crate::record::RunRecord;
+use crate::registry::Registry;
+use crate::store::{Store, StoreError, ThreadKey, Write};
+use crate::supervisor::Supervisor;
+use crate::tenant::Tenants;
+use crate::writer::Writer;
+
+pub(crate) struct Core {
+    pub limits: Limits,
+    pub publish_validation: Validation,
+    pub agents: RwLock<BTreeMap<Arc<str>, Arc<AgentSpec>>>,
+    pub store: Box<dyn Store>,
+    /// Bounds the threads that are reading the store.
+    pub readers: Arc<Semaphore>,
+    pub writer: Writer,
+    pub supervisor: Addr<Supervisor>,
+    pub registry: Arc<Registry>,
+    pub tenants: Tenants,
+    pub metrics: Metrics,
+    /// The supervisor's runtime. Work that must outlive its request is spawned here.
+    pub runtime: tokio::runtime::Handle,
+    pub run_threads: Threads,
+    pub adapter_threads: Threads,
+    pub adapters: TaskTracker,
+    /// Starts that have not yet put their run in the registry.
+    pub starts: TaskTracker,
+    pub started_at: Instant,
+    /// Fires when shutdown begins. No run is admitted after that.
+    pub draining: CancellationToken,
+}
+
+/// Actor threads, handed out in turn.
+pub(crate) struct Threads {
+    arbiters: Vec<ArbiterHandle>,
+    handed_out: AtomicUsize,
+}
+
+impl Threads {
+    pub fn new(arbiters: &[actix::Arbiter]) -> Self {
+        Self {
+            arbiters: arbiters.iter().map(actix::Arbiter::handle).collect(),
+            handed_out: AtomicUsize::new(0),
+        }
+    }
+
+    pub fn next(&self) -> &ArbiterHandle {
+        &self.arbiters[self.handed_out.fetch_add(1, Relaxed) % self.arbiters.len()]
+    }
+}
+
+impl Core {
+    /// Runs `read` on a thread that may block.
+    pub async fn read<T, E>(
+        self: &Arc<Self>,
+        read: impl FnOnce(&dyn Store) -> Result<T, E> + Send + 'static,
+    ) -> Result<T, HubError>
+    where
+        T: Send + 'static,
+        E: Into<HubError>,
+    {
+        let permit =
+            self.readers.clone().acquire_owned().await.map_err(|_| HubError::ShuttingDown)?;
+        let core = self.clone();
+        let reading = self.runtime.spawn_blocking(move || {
+            let _permit = permit;
+            read(&*core.store).map_err(Into::into)
+        });
+        let result = reading.await.unwrap_or_else(|error| match error.is_panic() {
+            true => Err(StoreError::new("a read panicked").into()),
+            false => Err(HubError::ShuttingDown),
+        });
+        if let Err(HubError::Store(error)) = &result {
+            tracing::error!(%error, "a read of the store failed");
+        }
+        result
+    }
+
+    /// Returns once `write` is durable. It is made even if the caller stops waiting.
+    pub async fn write(&self, write: Write) -> Result<(), HubError> {
+        self.writer.write(write).await.map_err(|_| self.unavailable())
+    }
+
+    /// Runs `work` to its end, even if the caller stops waiting.
+    pub async fn detached<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T, HubError>> + Send + 'static,
+    ) -> Result<T, HubError> {
+        self.runtime.spawn(work).await.unwrap_or(Err(HubError::ShuttingDown))
+    }
+
+    /// Why a reply that waited for a commit will not come.
+    pub fn unavailable(&self) -> HubError {
+        self.writer.failure().cloned().map_or(HubError::ShuttingDown, HubError::Store)
+    }
+
+    /// Fails if the hub starts no more runs.
+    pub fn check_open(&self) -> Result<(), HubError> {
+        if self.draining.is_cancelled() || self.writer.failure().is_some() {
+            Err(self.unavailable())
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The thread as its newest closed run left it.
+    pub fn transcript(
+        &self,
+        store: &dyn Store,
+        thread: &ThreadKey,
+    ) -> Result<Transcript, StoreError> {
+        let stored = store.transcript(thread)?.map(|json| Transcript::from_json(&json));
+        Ok(stored.transpose().map_err(StoreError::new)?.unwrap_or_default())
+    }
+
+    pub fn pipeline(
+        &self,
+        run: &RunRecord,
+        spec: Option<&AgentSpec>,
+        baseline: Transcript,
+    ) -> Pipeline {
+        let mut settings = Settings::new(&run.thread_id, &run.run_id);
+        settings.limits = self.limits.of_stream();
+        settings.validation = spec.map_or(self.publish_validation, |spec| spec.validation);
+        settings.opens_run = spec.is_some_and(|spec| !spec.agent.speaks_ag_ui());
+        settings.returns_bad_items = spec.is_none();
+        settings.agent_thread_id =
+            spec.and_then(|_| self.thread_alias(&run.tenant, &run.thread_id));
+        Pipeline::new(settings, baseline, &run.id.to_string())
+    }
+
+    pub fn input_for_agent(&self, input: RunInput, caller: &Caller) -> RunInput {
+        let mut input = input.for_agent();
+        if let Some(alias) = self.thread_alias(&caller.tenant, &input.thread_id()) {
+            input.set("threadId", &alias);
+        }
+        input.set("runbus", caller);
+        input
+    }
+
+    /// The id under which agents know a tenant's thread. Agents keep memory by thread id, so it must
+    /// differ between tenants, and nobody may be able to work out another's. Some agents need a UUID.
+    fn thread_alias(&self, tenant: &str, thread_id: &str) -> Option<String> {
+        (tenant != Caller::DEFAULT_TENANT).then(|| {
+            let key =
+                self.derive_key(&serde_json::json!(["thread", tenant, thread_id]).to_string());
+            Uuid::new_v8(std::array::from_fn(|at| key[at])).to_string()
+        })
+    }
+
+    pub fn derive_key(&self, purpose: &str) -> [u8; 32] {
+        let mac = Hmac::<Sha256>::new_from_slice(&self.store.secret())
+            .expect("HMAC takes a key of any length");
+        mac.chain_update(purpose).finalize().into_bytes().into()
+    }
+}

@@ -1,0 +1,194 @@
+//! An agent's way into its run, from any thread.
+
+mod helpers;
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use runbus_protocol::{Ending, Message};
+use tokio::sync::{Mutex, mpsc};
+
+use crate::agent::AgentError;
+use crate::caller::Caller;
+use crate::run::{Delivery, Run};
+
+/// Sends events and hooks to one run. Clone it freely: to tasks, and to threads with no runtime.
+///
+/// Each way of emitting gives an [`Emit`], which is then awaited, blocked on, or tried. The agent's
+/// stream ends when the last clone is dropped. A clone dropped by a panic fails the run.
+#[derive(Clone)]
+pub struct Emitter(Arc<Shared>);
+
+struct Shared {
+    run: Arc<Run>,
+    caller: Caller,
+    steering: Option<Mutex<mpsc::Receiver<Box<Message>>>>,
+}
+
+/// The JSON of one event or hook.
+#[derive(Debug, Clone)]
+pub struct Item(Vec<u8>);
+
+/// Why something was not emitted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum EmitError {
+    /// The run was cancelled or has ended otherwise. The agent should stop.
+    #[error("the run has ended")]
+    Ended,
+    /// The run's queue is full. Only [`Emit::now`] says this.
+    #[error("the run's queue is full")]
+    Full,
+}
+
+impl Emitter {
+    pub(crate) fn new(
+        run: Arc<Run>,
+        caller: Caller,
+        steering: Option<mpsc::Receiver<Box<Message>>>,
+    ) -> Self {
+        Self(Arc::new(Shared { run, caller, steering: steering.map(Mutex::new) }))
+    }
+
+    /// Emits an event, a hook, or a JSON value that is one of them.
+    pub fn emit(&self, item: impl Into<Item>) -> Emit<'_> {
+        self.deliver(Delivery::One(item.into().0))
+    }
+
+    /// Emits items that are JSON text already, as one unit.
+    pub fn emit_json(&self, items: Vec<Bytes>) -> Emit<'_> {
+        self.deliver(Delivery::Many(items))
+    }
+
+    /// The tenant and user that the run is for.
+    pub fn caller(&self) -> &Caller {
+        &self.0.caller
+    }
+
+    /// The hub's id for the run, as it appears in logs and URLs.
+    pub fn id(&self) -> uuid::Uuid {
+        self.0.run.key.id
+    }
+
+    /// The largest event that the run takes.
+    pub fn max_event_bytes(&self) -> usize {
+        self.0.run.max_event_bytes
+    }
+
+    /// Whether the run has been cancelled, or has ended in any other way.
+    pub fn is_cancelled(&self) -> bool {
+        self.0.run.stopped.is_cancelled()
+    }
+
+    /// Resolves once [`Self::is_cancelled`] is true.
+    pub async fn cancelled(&self) {
+        self.0.run.stopped.cancelled().await;
+    }
+
+    /// The next message with which a user steers the run, or `None` once the run has ended.
+    pub async fn steering(&self) -> Option<Message> {
+        let next = async { self.0.steering.as_ref()?.lock().await.recv().await };
+        self.0.run.stopped.run_until_cancelled(next).await.flatten().map(|message| *message)
+    }
+
+    /// A steering message, if one is waiting.
+    pub fn try_steering(&self) -> Option<Message> {
+        self.0.steering.as_ref()?.try_lock().ok()?.try_recv().ok().map(|message| *message)
+    }
+
+    /// Ends the run with `RUN_ERROR`, behind what has been emitted.
+    pub fn fail(&self, error: AgentError) {
+        // An agent that fails because its run is over has nothing to report.
+        if !self.is_cancelled() {
+            let cause = error.cause.as_deref().map(|cause| tracing::field::display(Causes(cause)));
+            tracing::warn!(run = %self.id(), ending = ?error.ending, cause, "agent failed");
+            self.0.run.inbox.end(error.ending);
+        }
+    }
+
+    fn deliver(&self, delivery: Delivery) -> Emit<'_> {
+        Emit { run: &self.0.run, delivery: Some(delivery), waiting: None }
+    }
+}
+
+impl Drop for Emitter {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.0.run.inbox.end(AgentError::panicked().ending);
+        }
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.run.inbox.end(Ending::Complete);
+    }
+}
+
+impl fmt::Debug for Emitter {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_tuple("Emitter").field(&self.id()).finish()
+    }
+}
+
+/// Something about to be emitted. Await it, or call [`Self::blocking`] or [`Self::now`].
+///
+/// Success means that it is in the run's queue, in order. Viewers see it once it is durable.
+#[must_use = "nothing is emitted until this is awaited, or `blocking` or `now` is called"]
+pub struct Emit<'e> {
+    run: &'e Run,
+    delivery: Option<Delivery>,
+    waiting: Option<BoxFuture<'e, Result<(), EmitError>>>,
+}
+
+impl Emit<'_> {
+    /// Emits, parking the thread while the queue is full.
+    pub fn blocking(self) -> Result<(), EmitError> {
+        let Some(delivery) = self.delivery else { return Ok(()) };
+        match self.run.inbox.try_send(delivery) {
+            Err((EmitError::Full, delivery)) => futures::executor::block_on(
+                tokio::task::unconstrained(self.run.inbox.send(delivery)),
+            ),
+            sent => sent.map_err(|(error, _)| error),
+        }
+    }
+
+    /// Emits if there is room, and never waits.
+    pub fn now(self) -> Result<(), EmitError> {
+        self.delivery.map_or(Ok(()), |delivery| {
+            self.run.inbox.try_send(delivery).map_err(|(error, _)| error)
+        })
+    }
+}
+
+impl Future for Emit<'_> {
+    type Output = Result<(), EmitError>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        // A loop that never finds the queue full must still let its thread's other agents run.
+        ready!(tokio::task::coop::poll_proceed(context)).made_progress();
+        if let Some(delivery) = self.delivery.take() {
+            match self.run.inbox.try_send(delivery) {
+                Err((EmitError::Full, delivery)) => {
+                    self.waiting = Some(Box::pin(self.run.inbox.send(delivery)))
+                }
+                sent => return Poll::Ready(sent.map_err(|(error, _)| error)),
+            }
+        }
+        self.waiting.as_mut().map_or(Poll::Ready(Ok(())), |waiting| waiting.as_mut().poll(context))
+    }
+}
+
+/// An error and its sources, on one line.
+struct Causes<'e>(&'e (dyn std::error::Error + 'static));
+
+impl fmt::Display for Causes<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}", self.0)?;
+        self.0.source().map_or(Ok(()), |source| write!(formatter, ": {}", Causes(source)))
+    }
+}

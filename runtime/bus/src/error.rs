@@ -1,0 +1,115 @@
+//! Why a hub refused or failed.
+
+use std::time::Duration;
+
+use runbus_protocol::Violation;
+
+use crate::store::StoreError;
+
+/// What a [`crate::Hub`] answers when it cannot do as asked. Its text is fit to show a client.
+#[derive(Debug, Clone, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's message says what it is")]
+pub enum HubError {
+    #[error("there is no agent named {0:?}")]
+    UnknownAgent(String),
+    #[error("there is no such thread")]
+    UnknownThread,
+    #[error("there is no such run")]
+    UnknownRun,
+    #[error("there is no such project")]
+    UnknownProject,
+    #[error("{0}")]
+    InvalidInput(String),
+    #[error("{0}")]
+    TooLarge(String),
+    #[error("{0}; the run has been ended")]
+    ProtocolViolation(Violation),
+    #[error("the limit of {limit} {quota} has been reached")]
+    OverQuota { quota: Quota, limit: u64, retry_after: Duration },
+    #[error("the thread has an active run; wait for it or cancel it")]
+    ThreadBusy,
+    #[error("the thread exists already")]
+    ThreadExists,
+    #[error("the interrupt {0:?} has been answered already")]
+    AlreadyAnswered(String),
+    #[error("the run has ended")]
+    RunEnded,
+    #[error("the run has an agent of its own, and takes events from no one else")]
+    RunHasAgent,
+    #[error("the run's agent cannot be steered")]
+    NotSteerable,
+    #[error("the offset is {offset}, but the run has taken only {taken} items")]
+    OffsetGap { offset: u64, taken: u64 },
+    #[error("the position {after} lies past the run's last event, {last_seq}")]
+    PastEnd { after: u64, last_seq: u64 },
+    #[error("the hub is shutting down")]
+    ShuttingDown,
+    /// The cause is in the log and in [`std::error::Error::source`], and is not for clients.
+    #[error("the hub's store has failed")]
+    Store(#[from] StoreError),
+}
+
+/// Something of which there is only so much.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's message says what it is")]
+pub enum Quota {
+    #[error("active runs on the hub")]
+    HubRuns,
+    #[error("active runs of this agent")]
+    AgentRuns,
+    #[error("active runs for this tenant")]
+    TenantRuns,
+    #[error("run starts a minute")]
+    RunStarts,
+    #[error("viewers for this tenant")]
+    Viewers,
+    #[error("stored bytes for this tenant")]
+    StoredBytes,
+    #[error("steering messages that the agent has not read")]
+    Steering,
+}
+
+impl HubError {
+    /// A stable word for the cause.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::UnknownAgent(_) => "unknown_agent",
+            Self::UnknownThread => "unknown_thread",
+            Self::UnknownRun => "unknown_run",
+            Self::UnknownProject => "unknown_project",
+            Self::InvalidInput(_) => "invalid_input",
+            Self::TooLarge(_) => "too_large",
+            Self::ProtocolViolation(_) => "protocol_violation",
+            Self::OverQuota { quota, .. } => match quota {
+                Quota::HubRuns | Quota::AgentRuns | Quota::TenantRuns => "too_many_runs",
+                Quota::RunStarts | Quota::Steering => "rate_limited",
+                Quota::Viewers => "too_many_viewers",
+                Quota::StoredBytes => "storage_full",
+            },
+            Self::ThreadBusy => "thread_busy",
+            Self::ThreadExists => "thread_exists",
+            Self::AlreadyAnswered(_) => "already_answered",
+            Self::RunEnded => "run_ended",
+            Self::RunHasAgent => "run_has_agent",
+            Self::NotSteerable => "not_steerable",
+            Self::OffsetGap { .. } => "offset_gap",
+            Self::PastEnd { .. } => "past_end",
+            Self::ShuttingDown => "shutting_down",
+            Self::Store(_) => "store_failed",
+        }
+    }
+
+    pub(crate) fn over(quota: Quota, limit: impl TryInto<u64>) -> Self {
+        // Space comes back only when someone deletes something.
+        let retry_after = Duration::from_secs(if quota == Quota::StoredBytes { 60 } else { 1 });
+        Self::OverQuota { quota, limit: limit.try_into().unwrap_or(u64::MAX), retry_after }
+    }
+}
+
+impl From<Violation> for HubError {
+    fn from(violation: Violation) -> Self {
+        Self::InvalidInput(violation.message)
+    }
+}

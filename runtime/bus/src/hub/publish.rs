@@ -1,0 +1,201 @@
+//! Feeding a run that has no agent of its own.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use runbus_protocol::Transcript;
+use tokio::sync::oneshot;
+use uuid::Uuid;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::runs::Found;
+use super::{Hub, start};
+use crate::error::HubError;
+use crate::record::RunRecord;
+use crate::run::{Delivery, Publish, Run};
+use crate::store::{NewRun, ThreadKey};
+
+/// One request's worth of items for a run, which is created if need be. Send it in any number of
+/// parts, then [`finish`](Self::finish).
+pub struct Publisher {
+    hub: Hub,
+    thread: ThreadKey,
+    run_id: String,
+    project: Option<String>,
+    /// Where the next part belongs, if the producer counts.
+    offset: Option<u64>,
+    /// Of the offset and items so far, however they were split into parts.
+    digest: u64,
+    items_sent: u64,
+    target: Option<Found>,
+    next_offset: Option<u64>,
+}
+
+/// The answer to a request whose items are all durable.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Receipt {
+    /// The hub's id for the run.
+    pub id: Uuid,
+    /// The number of items that the run has taken.
+    pub next_offset: u64,
+}
+
+impl Hub {
+    /// Begins a request to the run `run_id`. `offset` says how many items the producer has sent
+    /// before: those taken already are skipped and a gap is refused, which makes a retry safe.
+    pub fn publisher(&self, thread_id: &str, run_id: &str, offset: Option<u64>) -> Publisher {
+        Publisher {
+            hub: self.clone(),
+            thread: self.thread_key(thread_id),
+            run_id: run_id.to_owned(),
+            project: None,
+            offset,
+            digest: offset.unwrap_or(u64::MAX),
+            items_sent: 0,
+            target: None,
+            next_offset: None,
+        }
+    }
+
+    /// The run that a publisher means. A new one supersedes whatever is running on its thread.
+    async fn find_or_create(
+        self,
+        thread: ThreadKey,
+        run_id: String,
+        project: Option<String>,
+    ) -> Result<Found, HubError> {
+        let mut record = self.new_record(Uuid::now_v7(), &thread.thread_id, &run_id, project)?;
+        let core = self.core().clone();
+        let _turn = core.registry.turn(&thread).await;
+        let has_thread = self.adopt_thread(&mut record).await?;
+        if has_thread && let Some(found) = self.find_run(&thread, &run_id).await? {
+            return Ok(found);
+        }
+        let slot = self.admit(None, &self.busy_runs(&thread).await?).await?;
+        let shared = core.clone();
+        let baseline = match has_thread {
+            true => core.read(move |store| shared.transcript(store, &thread)).await?,
+            false => Transcript::default(),
+        };
+        let pipeline = core.pipeline(&record, None, baseline);
+        Ok(Found::Live(
+            start::create(&core, NewRun { record, ..NewRun::default() }, None, pipeline, slot)
+                .await?,
+        ))
+    }
+}
+
+impl Publisher {
+    /// Puts the thread in this project, if the request creates the run.
+    #[must_use]
+    pub fn in_project(self, project: Option<String>) -> Self {
+        Self { project, ..self }
+    }
+
+    /// Sends the JSON of some events or hooks, and returns once they are durable.
+    ///
+    /// On an error, the items ahead of the one at fault have been taken; see [`Self::next_offset`].
+    pub async fn send(&mut self, items: Vec<Bytes>) -> Result<(), HubError> {
+        let (offset, count) = (self.offset, items.len() as u64);
+        self.digest =
+            items.iter().fold(self.digest, |digest, item| xxh3_64_with_seed(item, digest));
+        self.offset = offset.map(|offset| offset.saturating_add(count));
+        self.items_sent += count;
+        if self.target.is_none() {
+            self.target = Some(self.find_target(offset, items.first()).await?);
+        }
+        if let Some(Found::Live(run)) = &self.target {
+            let run = run.clone();
+            if let Some((next_offset, verdict)) = self.deliver(&run, items, offset).await? {
+                self.next_offset = Some(next_offset);
+                return verdict;
+            }
+            run.feed.closed().await?;
+            self.target = self.hub.find_run(&self.thread, &run.key.id.to_string()).await?;
+        }
+        // The run has ended. Whether this request repeats its last one shows only at the finish.
+        match &self.target {
+            Some(Found::Stored(run)) if run.agent.is_some() => Err(HubError::RunHasAgent),
+            Some(Found::Stored(run)) if self.items_sent <= run.next_offset => Ok(()),
+            _ => Err(HubError::RunEnded),
+        }
+    }
+
+    /// Ends the request. For a run that had ended, it succeeds only as an exact repeat of its last.
+    pub async fn finish(&mut self) -> Result<Receipt, HubError> {
+        if self.target.is_none() {
+            self.send(Vec::new()).await?;
+        }
+        match &self.target {
+            Some(Found::Live(run)) => {
+                Ok(Receipt { id: run.key.id, next_offset: self.next_offset.unwrap_or(0) })
+            }
+            Some(Found::Stored(run)) if run.fingerprint == Some(self.digest) => {
+                Ok(Receipt { id: run.id, next_offset: run.next_offset })
+            }
+            Some(Found::Stored(run)) if run.ended_at.is_none() => {
+                Err(self.hub.core().unavailable())
+            }
+            _ => Err(HubError::RunEnded),
+        }
+    }
+
+    /// How many items the run has durably taken, which is where a producer goes on after an error.
+    pub async fn next_offset(&self) -> u64 {
+        match (&self.target, self.next_offset) {
+            (Some(Found::Live(_)), Some(next_offset)) => next_offset,
+            _ => self
+                .hub
+                .run(&self.thread.thread_id, &self.run_id)
+                .await
+                .map_or(0, |run: RunRecord| run.next_offset),
+        }
+    }
+
+    async fn find_target(
+        &mut self,
+        offset: Option<u64>,
+        first: Option<&Bytes>,
+    ) -> Result<Found, HubError> {
+        if let Some(found) = self.hub.find_run(&self.thread, &self.run_id).await? {
+            return Ok(found);
+        }
+        // A request that is refused whole creates nothing, and supersedes nothing.
+        if let Some(offset @ 1..) = offset {
+            return Err(HubError::OffsetGap { offset, taken: 0 });
+        }
+        if let Some(first) = first {
+            let record =
+                self.hub.new_record(Uuid::nil(), &self.thread.thread_id, &self.run_id, None)?;
+            if let Err(runbus_protocol::Refusal::BadItem(bad)) =
+                self.hub.core().pipeline(&record, None, Transcript::default()).push(first)
+            {
+                return Err(HubError::InvalidInput(format!("the item at offset 0: {bad}")));
+            }
+        }
+        let creating = self.hub.clone().find_or_create(
+            self.thread.clone(),
+            self.run_id.clone(),
+            self.project.take(),
+        );
+        self.hub.core().detached(self.hub.core().starts.track_future(Box::pin(creating))).await
+    }
+
+    /// Gives the run's answer, or `None` if it ended before it came to these items.
+    async fn deliver(
+        &self,
+        run: &Arc<Run>,
+        items: Vec<Bytes>,
+        offset: Option<u64>,
+    ) -> Result<Option<(u64, Result<(), HubError>)>, HubError> {
+        if !run.is_published {
+            return Err(HubError::RunHasAgent);
+        }
+        let (reply, answer) = oneshot::channel();
+        let publish = Publish { items, offset, digest: self.digest, reply };
+        // A refused delivery is dropped, and its reply with it.
+        let _ = run.inbox.send(Delivery::Publish(Box::new(publish))).await;
+        Ok(answer.await.ok())
+    }
+}

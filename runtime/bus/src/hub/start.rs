@@ -1,0 +1,359 @@
+//! Starting a run: joining a repeat, clearing the thread, admission, and the first commit.
+//!
+//! Starts on one thread take turns, and each goes to its end even if its request is dropped.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use jiff::Timestamp;
+use runbus_protocol::types::Role;
+use runbus_protocol::{Ending, History, Message, Pipeline, RunAgentInput, RunInput, Transcript};
+use uuid::Uuid;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::Hub;
+use crate::admission::Claim;
+use crate::agent::{AgentSpec, OnBusyThread};
+use crate::caller::Caller;
+use crate::core::Core;
+use crate::error::HubError;
+use crate::record::{RunRecord, RunStatus, ThreadRecord};
+use crate::run::{Begin, Recorder, Run, RunActor, failure};
+use crate::store::{NewRun, RunKey, RunSelector, ThreadKey, Write};
+use crate::subscription::Subscription;
+use crate::supervisor::{Admit, Slot};
+
+/// What a run is asked to do. Make one from a message's text, a [`RunAgentInput`], or JSON.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct RunRequest {
+    body: bytes::Bytes,
+    /// The project to put the thread in.
+    pub project: Option<String>,
+    /// Values for the agent's [`AgentSpec::forward_headers`].
+    pub headers: Vec<(String, String)>,
+    /// The last event that the client saw. If it has made this request before, it rejoins that run.
+    pub resume_after: Option<u64>,
+}
+
+/// A run that is durable, with a subscription from its first event.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct StartedRun {
+    /// The hub's id for the run.
+    pub id: Uuid,
+    /// The thread, which may have been made up.
+    pub thread_id: String,
+    /// The input, completed, as the client would hold it.
+    pub input: RunInput,
+    /// Its events. Dropping this does not stop the run.
+    pub subscription: Subscription,
+}
+
+impl RunRequest {
+    /// A `RunAgentInput` as a client sent it. What may be left out is filled in.
+    pub fn from_json(body: impl Into<bytes::Bytes>) -> Self {
+        Self { body: body.into(), ..Self::default() }
+    }
+}
+
+impl From<RunAgentInput> for RunRequest {
+    fn from(input: RunAgentInput) -> Self {
+        Self::from_json(serde_json::json!(input).to_string())
+    }
+}
+
+impl From<&str> for RunRequest {
+    /// One user message, on a new thread.
+    fn from(text: &str) -> Self {
+        RunAgentInput::new("", "", [Message::user("", text)]).into()
+    }
+}
+
+/// A request that has been read, on its way to becoming a run.
+struct Start {
+    hub: Hub,
+    agent: Arc<str>,
+    spec: Arc<AgentSpec>,
+    record: RunRecord,
+    input: RunInput,
+    headers: Vec<(String, String)>,
+}
+
+impl Hub {
+    /// Starts a run of `agent`. The same request again joins that run while it is live.
+    pub async fn start_run(
+        &self,
+        agent: &str,
+        request: impl Into<RunRequest>,
+    ) -> Result<StartedRun, HubError> {
+        let RunRequest { body, project, headers, resume_after } = request.into();
+        let (spec, id) = (self.agent(agent)?, Uuid::now_v7());
+        let input = RunInput::parse(&body, &id.to_string(), &self.limits().of_stream())?;
+        let asker = serde_json::json!([agent, self.caller.user]).to_string();
+        let record = RunRecord {
+            agent: Some(agent.to_owned()),
+            fingerprint: Some(xxh3_64_with_seed(&body, xxh3_64_with_seed(asker.as_bytes(), 0))),
+            ..self.new_record(id, &input.thread_id(), &input.run_id(), project)?
+        };
+        let (thread_id, subscription) = (record.thread_id.clone(), self.new_subscription()?);
+        let start = Start {
+            hub: self.clone(),
+            agent: agent.into(),
+            spec,
+            record,
+            input: input.clone(),
+            headers,
+        };
+        let starting =
+            self.core().starts.track_future(start.join_or_launch(subscription, resume_after));
+        let (id, subscription) = self.core().detached(starting).await?;
+        Ok(StartedRun { id, thread_id, input, subscription })
+    }
+
+    pub(super) fn new_record(
+        &self,
+        id: Uuid,
+        thread_id: &str,
+        run_id: &str,
+        project: Option<String>,
+    ) -> Result<RunRecord, HubError> {
+        self.check_id("a thread id", thread_id)?;
+        self.check_id("a run id", run_id)?;
+        project.as_deref().map_or(Ok(()), |project| self.check_id("a project's name", project))?;
+        self.caller.user.as_deref().map_or(Ok(()), |user| self.check_id("a user's name", user))?;
+        Ok(RunRecord {
+            id,
+            tenant: self.caller.tenant.to_string(),
+            thread_id: thread_id.to_owned(),
+            run_id: run_id.to_owned(),
+            user: self.caller.user.as_deref().map(str::to_owned),
+            project,
+            created_at: Timestamp::now(),
+            ..RunRecord::default()
+        })
+    }
+
+    /// Gives `record` its thread's owner and project, if the caller may use that thread. Says
+    /// whether the thread exists. The caller holds the thread's turn.
+    pub(super) async fn adopt_thread(&self, record: &mut RunRecord) -> Result<bool, HubError> {
+        let key = self.thread_key(&record.thread_id);
+        let Some(ThreadRecord { user, project, .. }) =
+            self.core().read(move |store| store.thread(&key)).await?
+        else {
+            return Ok(false);
+        };
+        if !self.caller.may_reach(user.as_deref()) {
+            return Err(HubError::UnknownThread);
+        }
+        (record.user, record.project) = (user, record.project.take().or(project));
+        Ok(true)
+    }
+
+    /// Gets a slot, and only then cancels the runs that the new one supersedes.
+    pub(super) async fn admit(
+        &self,
+        agent: Option<(Arc<str>, &AgentSpec)>,
+        superseded: &[Arc<Run>],
+    ) -> Result<Slot, HubError> {
+        let (agent, spec) = agent.unzip();
+        let claim = Claim { tenant: self.caller.tenant.clone(), agent };
+        let admit = Admit {
+            claim,
+            agent_ceiling: spec.and_then(|spec| spec.max_concurrent_runs),
+            leaving: superseded.len(),
+        };
+        let slot =
+            self.core().supervisor.send(admit).await.map_err(|_| HubError::ShuttingDown)??;
+        end_all(superseded, &Ending::Cancelled).await?;
+        Ok(slot)
+    }
+
+    /// The thread's active and queued runs, once any that was only lingering has been closed.
+    pub(super) async fn busy_runs(&self, thread: &ThreadKey) -> Result<Vec<Arc<Run>>, HubError> {
+        let (settled, busy): (Vec<_>, Vec<_>) =
+            self.core().registry.on_thread(thread).into_iter().partition(|run| run.is_settled());
+        end_all(&settled, &Ending::Complete).await?;
+        Ok(busy)
+    }
+}
+
+impl Start {
+    async fn join_or_launch(
+        mut self,
+        subscription: Subscription,
+        resume_after: Option<u64>,
+    ) -> Result<(Uuid, Subscription), HubError> {
+        let (hub, key) = (self.hub.clone(), RunKey::from(&self.record));
+        let _turn = hub.core().registry.turn(&key.thread).await;
+        let has_thread = hub.adopt_thread(&mut self.record).await?;
+        if let Some(id) = self.earlier_attempt(&key.thread, resume_after.is_some()).await? {
+            return Ok((
+                id,
+                hub.attach(subscription, &key.thread, &id.to_string(), resume_after.unwrap_or(0))
+                    .await?,
+            ));
+        }
+
+        let busy = hub.busy_runs(&key.thread).await?;
+        self.check_unanswered(&key.thread).await?;
+        let (superseded, ahead) = match self.spec.on_busy_thread {
+            OnBusyThread::Reject if !busy.is_empty() => return Err(HubError::ThreadBusy),
+            OnBusyThread::Enqueue => (Vec::new(), busy),
+            _ => (busy, Vec::new()),
+        };
+        let slot = hub.admit(Some((self.agent.clone(), &self.spec)), &superseded).await?;
+        Ok((key.id, self.launch(slot, ahead, has_thread, subscription).await?))
+    }
+
+    async fn earlier_attempt(
+        &self,
+        thread: &ThreadKey,
+        may_have_ended: bool,
+    ) -> Result<Option<Uuid>, HubError> {
+        let (core, fingerprint) = (self.hub.core(), self.record.fingerprint);
+        let live = core
+            .registry
+            .on_thread(thread)
+            .into_iter()
+            .find(|run| run.fingerprint == fingerprint && !run.is_settled());
+        let (None, Some(fingerprint), true) = (&live, fingerprint, may_have_ended) else {
+            return Ok(live.map(|run| run.key.id));
+        };
+        let thread = thread.clone();
+        Ok(core
+            .read(move |store| store.run(&thread, RunSelector::Fingerprint(fingerprint)))
+            .await?
+            .map(|run| run.id))
+    }
+
+    async fn check_unanswered(&self, thread: &ThreadKey) -> Result<(), HubError> {
+        let (thread, answers) = (thread.clone(), self.input.answered_interrupts());
+        if answers.is_empty() {
+            return Ok(());
+        }
+        let check = move |store: &dyn crate::store::Store| {
+            answers.into_iter().try_for_each(|id| match store.is_answered(&thread, &id)? {
+                true => Err(HubError::AlreadyAnswered(id)),
+                false => Ok(()),
+            })
+        };
+        self.hub.core().read(check).await
+    }
+
+    /// Makes the run durable, and starts its agent now or once the runs `ahead` have ended.
+    async fn launch(
+        self,
+        slot: Slot,
+        ahead: Vec<Arc<Run>>,
+        has_thread: bool,
+        subscription: Subscription,
+    ) -> Result<Subscription, HubError> {
+        let Self { hub, spec, mut record, mut input, headers, .. } = self;
+        let (core, answers) = (hub.core().clone(), input.answered_interrupts());
+        let pipeline = if ahead.is_empty() {
+            let pipeline;
+            (pipeline, input) = prepare(&core, &record, &spec, input, has_thread).await?;
+            pipeline
+        } else {
+            record.status = RunStatus::Queued;
+            core.pipeline(&record, Some(&spec), Transcript::default())
+        };
+        let new = NewRun { record: record.clone(), input: Some(input.to_json()), answers };
+        let run = create(&core, new, Some(spec.clone()), pipeline, slot).await?;
+        let subscription = subscription.following(&run, 0);
+
+        let caller = Caller { user: record.user.as_deref().map(Into::into), ..hub.caller.clone() };
+        if ahead.is_empty() {
+            run.tell(Begin { pipeline: None, input, caller, headers });
+            return Ok(subscription);
+        }
+        tokio::spawn(async move {
+            let waiting =
+                futures::future::join_all(ahead.iter().map(|earlier| earlier.feed.closed()));
+            if run.stopped.run_until_cancelled(waiting).await.is_some() {
+                match prepare(&core, &record, &spec, input, true).await {
+                    Ok((pipeline, input)) => run.tell(Begin {
+                        pipeline: Some(Box::new(pipeline)),
+                        input,
+                        caller,
+                        headers,
+                    }),
+                    Err(error) => run.end(failure(error.code(), &error.to_string())),
+                }
+            }
+        });
+        Ok(subscription)
+    }
+}
+
+/// Continues the stored thread with `input`. Gives the pipeline, and the input that the run begins with.
+async fn prepare(
+    core: &Arc<Core>,
+    record: &RunRecord,
+    spec: &Arc<AgentSpec>,
+    mut input: RunInput,
+    has_thread: bool,
+) -> Result<(Pipeline, RunInput), HubError> {
+    let (shared, record, spec) = (core.clone(), record.clone(), spec.clone());
+    core.read(move |store| {
+        let held = if has_thread {
+            shared.transcript(store, &RunKey::from(&record).thread)?
+        } else {
+            Transcript::default()
+        };
+        let mut history = spec.history;
+        // A queued client saw only part of the answer before, and must not put that in its place.
+        if record.status == RunStatus::Queued {
+            let answers: HashSet<&str> = held
+                .messages
+                .iter()
+                .filter(|held| held.role != Role::User)
+                .map(|held| &*held.id)
+                .collect();
+            let mut sent = input.to_typed()?.messages;
+            sent.retain(|message| !answers.contains(&*message.id));
+            input.set("messages", &sent);
+            history = History::Merge;
+        }
+        let baseline = held.continue_with(&mut input, history)?;
+        Ok::<_, HubError>((shared.pipeline(&record, Some(&spec), baseline), input))
+    })
+    .await
+}
+
+/// Starts a run's actor and makes the run durable. The caller holds the thread's turn.
+pub(super) async fn create(
+    core: &Arc<Core>,
+    new: NewRun,
+    spec: Option<Arc<AgentSpec>>,
+    pipeline: Pipeline,
+    slot: Slot,
+) -> Result<Arc<Run>, HubError> {
+    let (run, drain) = Run::new(core, &new.record, spec);
+    let recorder =
+        Recorder::new(pipeline, &new.record, new.answers.clone(), core.limits.max_findings);
+    run.tenant
+        .stored_bytes
+        .fetch_add(new.input.as_ref().map_or(0, |input| input.len() as u64), Relaxed);
+    core.metrics.run_started(&run.key, new.record.agent.as_deref());
+    RunActor::spawn(core, &run, drain, recorder, Some(slot));
+    // Queued before anyone can find the run, so that no append can come ahead of it.
+    let durable = core.writer.write(Write::CreateRun(Box::new(new)));
+    core.registry.add(&run);
+    if durable.await.is_err() {
+        core.registry.remove(&run);
+        run.feed.abandon(core.unavailable());
+        run.tell(crate::run::Detach);
+        return Err(core.unavailable());
+    }
+    Ok(run)
+}
+
+/// Ends each of `runs`, and waits until their logs are closed.
+pub(super) async fn end_all(runs: &[Arc<Run>], ending: &Ending) -> Result<(), HubError> {
+    // Newest first, so that no queued run begins because the one ahead of it has ended.
+    runs.iter().rev().for_each(|run| run.end(ending.clone()));
+    futures::future::try_join_all(runs.iter().map(|run| run.feed.closed())).await.map(drop)
+}

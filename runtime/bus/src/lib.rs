@@ -1,0 +1,55 @@
+//! The actors between agents and viewers, with no HTTP.
+//!
+//! ```text
+//! adapter actor ─► inbox ─► run actor ─► outbox ─► log writer ─► store
+//!                                                      │ committed
+//!                                  subscriptions ◄─── feed
+//! ```
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `hub` | The [`Hub`] handle, one file for each thing that a caller can do |
+//! | `supervisor`, `admission`, `deadline` | Who may start, and who has run out of time |
+//! | `registry`, `tenant` | The live runs by thread; each tenant's limits and use |
+//! | `agent`, `adapter`, `emitter` | The [`Agent`] trait, the actor that hosts one, and its way in |
+//! | `run` | The run actor, with its `inbox`, `outbox` and `feed`, and its recovery |
+//! | `writer`, [`store`] | Group commit, and the [`store::Store`] trait |
+//! | `subscription` | A viewer: a position in a run's log |
+//!
+//! A hub brings its own threads. Every future here can be awaited on any executor, or with
+//! [`block_on`] on none.
+
+mod adapter;
+mod admission;
+mod agent;
+mod caller;
+mod core;
+mod deadline;
+mod emitter;
+mod error;
+mod hub;
+mod limits;
+mod metrics;
+mod record;
+mod registry;
+mod run;
+pub mod store;
+mod subscription;
+mod supervisor;
+mod tenant;
+mod writer;
+
+pub use agent::{Agent, AgentError, AgentRun, AgentSpec, OnBusyThread, OnDisconnect};
+pub use caller::Caller;
+pub use emitter::{Emit, EmitError, Emitter, Item};
+pub use error::{HubError, Quota};
+pub use futures::executor::block_on;
+pub use hub::{
+    Builder, Health, Hub, Importer, Publisher, Receipt, RunRequest, StartedRun, StoredEvent,
+    ThreadView,
+};
+pub use limits::{Limits, TenantLimits};
+pub use record::{
+    Filter, Page, Project, RunFailure, RunRecord, RunStatus, ThreadChange, ThreadRecord, Totals,
+};
+pub use subscription::{Events, Subscription};

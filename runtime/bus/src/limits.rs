@@ -1,0 +1,105 @@
+//! Every bound that a hub enforces, with its default.
+
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+/// The bounds of a hub. This is the `[limits]` table of the config file.
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Limits {
+    /// Runs that have not had their terminal event, queued ones included.
+    pub max_concurrent_runs: usize,
+    /// Run starts for a tenant that has no figure of its own.
+    pub max_run_starts_per_minute: NonZeroU32,
+    /// Wrong credentials from one address.
+    pub max_failed_logins_per_minute: u32,
+    /// Requests from one address. By default there is no limit.
+    pub max_requests_per_address_per_minute: Option<u32>,
+    /// A request's body. A streamed NDJSON body is limited per line instead.
+    pub max_body_bytes: usize,
+    /// One event.
+    pub max_event_bytes: usize,
+    /// A thread's state.
+    pub max_state_bytes: usize,
+    /// A thread's messages.
+    pub max_thread_bytes: usize,
+    /// Levels of JSON arrays and objects. More than 256 counts as 256.
+    pub max_nesting: usize,
+    /// Any id, and the name of a project or a user.
+    pub max_id_bytes: usize,
+    /// What a run's producer may have sent that is not yet durable. Past it, the producer waits.
+    pub max_queue_bytes: u32,
+    /// Findings stored for one run. Further ones are only counted.
+    pub max_findings: u64,
+    /// How long a producer may send nothing before its run is ended.
+    #[serde(with = "humantime_serde")]
+    pub producer_timeout: Duration,
+    /// How long a viewer may accept no byte before it is dropped.
+    #[serde(with = "humantime_serde")]
+    pub viewer_timeout: Duration,
+    /// How long a viewer's stream is silent before it gets a comment.
+    #[serde(with = "humantime_serde")]
+    pub keep_alive_interval: Duration,
+    /// How long runs get to finish at shutdown.
+    #[serde(with = "humantime_serde")]
+    pub shutdown_timeout: Duration,
+    /// Threads that have not changed for this long are deleted. By default none is.
+    #[serde(with = "humantime_serde")]
+    pub retention: Option<Duration>,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        let stream = runbus_protocol::Limits::default();
+        Self {
+            max_concurrent_runs: 10_000,
+            max_run_starts_per_minute: const { NonZeroU32::new(60_000).unwrap() },
+            max_failed_logins_per_minute: 100,
+            max_requests_per_address_per_minute: None,
+            max_body_bytes: 16 << 20,
+            max_event_bytes: stream.max_event_bytes,
+            max_state_bytes: stream.max_state_bytes,
+            max_thread_bytes: stream.max_thread_bytes,
+            max_nesting: stream.max_nesting,
+            max_id_bytes: stream.max_id_bytes,
+            // 2M events/s x 120 B x two commits of 2 ms, rounded up.
+            max_queue_bytes: 1 << 20,
+            max_findings: 1000,
+            producer_timeout: Duration::from_mins(10),
+            viewer_timeout: Duration::from_mins(5),
+            keep_alive_interval: Duration::from_secs(15),
+            shutdown_timeout: Duration::from_secs(30),
+            retention: None,
+        }
+    }
+}
+
+impl Limits {
+    /// Those that concern one stream of events.
+    pub fn of_stream(&self) -> runbus_protocol::Limits {
+        let mut limits = runbus_protocol::Limits::default();
+        limits.max_event_bytes = self.max_event_bytes;
+        limits.max_state_bytes = self.max_state_bytes;
+        limits.max_thread_bytes = self.max_thread_bytes;
+        limits.max_nesting = self.max_nesting;
+        limits.max_id_bytes = self.max_id_bytes;
+        limits
+    }
+}
+
+/// One tenant's share. Where it has no figure, only the hub's limits apply.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[non_exhaustive]
+pub struct TenantLimits {
+    /// Runs that have not had their terminal event.
+    pub max_concurrent_runs: Option<usize>,
+    /// Run starts.
+    pub max_run_starts_per_minute: Option<NonZeroU32>,
+    /// Open streams.
+    pub max_viewers: Option<usize>,
+    /// The events and inputs that it has stored.
+    pub max_stored_bytes: Option<u64>,
+}

@@ -1,0 +1,79 @@
+//! The live runs, by thread. A run is here from its admission until its log is closed.
+
+use std::sync::Arc;
+
+use dashmap::DashMap;
+use tokio::sync::{Mutex, OwnedMutexGuard};
+use uuid::Uuid;
+
+use crate::run::Run;
+use crate::store::ThreadKey;
+
+#[derive(Default)]
+pub(crate) struct Registry {
+    /// Oldest first. All but the first are queued.
+    runs: DashMap<ThreadKey, Vec<Arc<Run>>>,
+    turns: DashMap<ThreadKey, Arc<Mutex<()>>>,
+}
+
+/// The sole right to start a run on a thread, or to delete or import it.
+pub(crate) struct Turn {
+    registry: Arc<Registry>,
+    thread: ThreadKey,
+    guard: Option<OwnedMutexGuard<()>>,
+}
+
+impl Registry {
+    pub fn add(&self, run: &Arc<Run>) {
+        self.runs
+            .entry(run.key.thread.clone())
+            .or_insert_with(|| Vec::with_capacity(1))
+            .push(run.clone());
+    }
+
+    pub fn remove(&self, run: &Run) {
+        self.runs.remove_if_mut(&run.key.thread, |_, runs| {
+            runs.retain(|other| other.key.id != run.key.id);
+            runs.is_empty()
+        });
+    }
+
+    /// The run with the hub's id `run_id`, or the newest with that client's id.
+    pub fn find(&self, thread: &ThreadKey, run_id: &str) -> Option<Arc<Run>> {
+        let id = Uuid::try_parse(run_id).ok();
+        self.runs
+            .get(thread)?
+            .iter()
+            .rfind(|run| Some(run.key.id) == id || *run.run_id == *run_id)
+            .cloned()
+    }
+
+    pub fn on_thread(&self, thread: &ThreadKey) -> Vec<Arc<Run>> {
+        self.runs.get(thread).map(|runs| runs.clone()).unwrap_or_default()
+    }
+
+    pub fn all(&self) -> Vec<Arc<Run>> {
+        let mut all = Vec::new();
+        self.for_each(|run| all.push(run.clone()));
+        all
+    }
+
+    /// `visit` must not touch the registry.
+    pub fn for_each(&self, mut visit: impl FnMut(&Arc<Run>)) {
+        self.runs.iter().for_each(|runs| runs.iter().for_each(&mut visit));
+    }
+
+    pub async fn turn(self: &Arc<Self>, thread: &ThreadKey) -> Turn {
+        let mut turn = Turn { registry: self.clone(), thread: thread.clone(), guard: None };
+        let lock = self.turns.entry(thread.clone()).or_default().clone();
+        turn.guard = Some(lock.lock_owned().await);
+        turn
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        self.guard = None;
+        self.registry.turns.remove_if(&self.thread, |_, lock| Arc::strong_count(lock) == 1);
+    }
+}

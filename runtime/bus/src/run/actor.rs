@@ -1,0 +1,283 @@
+//! The run actor. It carries items from the inbox to its [`Recorder`], and the result to the outbox.
+//!
+//! Data comes through the inbox and commands through the mailbox, so a command never waits for room.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use actix::{Actor, ActorContext, AsyncContext, Context, Handler, StreamHandler};
+use jiff::Timestamp;
+use runbus_protocol::{Ending, Message, Pipeline, RunInput};
+use tokio::sync::{mpsc, oneshot};
+
+use super::{Delivery, Drain, Pending, Publish, Recorder, Run, failure};
+use crate::adapter::AdapterActor;
+use crate::agent::AgentRun;
+use crate::caller::Caller;
+use crate::core::Core;
+use crate::emitter::Emitter;
+use crate::error::{HubError, Quota};
+use crate::store::Attachment;
+use crate::supervisor::{RunLost, Slot};
+
+/// How much is taken from the inbox between flushes. actix lets the thread's other runs in after 16.
+const TURN_BYTES: u32 = 32 << 10;
+/// Steering messages that an agent may leave unread.
+const MAX_STEERING: usize = 16;
+
+pub(crate) struct RunActor {
+    core: Arc<Core>,
+    run: Arc<Run>,
+    drain: Drain,
+    recorder: Recorder,
+    /// Given back at the terminal event, before any viewer can see that event and start another run.
+    slot: Option<Slot>,
+    steering: Option<mpsc::Sender<Box<Message>>>,
+    /// Questions that cannot be answered while the run is queued.
+    inspections: Vec<Inspect>,
+    /// Whether the actor stopped on purpose. If not, it panicked.
+    is_done: bool,
+}
+
+/// Starts the run's agent.
+pub(crate) struct Begin {
+    /// For a run that was queued: its pipeline, now that the thread is known.
+    pub pipeline: Option<Box<Pipeline>>,
+    pub input: RunInput,
+    pub caller: Caller,
+    pub headers: Vec<(String, String)>,
+}
+
+/// Ends the run, behind what has been queued.
+pub(crate) struct End(pub Ending);
+
+/// Lets go of a published run at shutdown, leaving its log open.
+pub(crate) struct Detach;
+
+/// Hands the agent a user's message.
+pub(crate) struct Steer(pub Message, pub oneshot::Sender<Result<(), HubError>>);
+
+/// Looks at the pipeline. What it returns is called once everything that it saw is durable.
+pub(crate) struct Inspect(pub Box<dyn FnOnce(&Pipeline) -> Reply + Send>);
+
+type Reply = Box<dyn FnOnce() + Send>;
+
+macro_rules! commands {
+    ($($command:ty),*) => { $(impl actix::Message for $command { type Result = (); })* };
+}
+commands!(Begin, End, Detach, Steer, Inspect);
+
+impl RunActor {
+    /// Starts the actor for `run`, which nobody else has been given yet.
+    pub fn spawn(
+        core: &Arc<Core>,
+        run: &Arc<Run>,
+        drain: Drain,
+        recorder: Recorder,
+        slot: Option<Slot>,
+    ) {
+        if recorder.has_begun() {
+            run.progress.lock().begin(Instant::now());
+        }
+        let (core, run) = (core.clone(), run.clone());
+        let (arbiter, handle) = (core.run_threads.next().clone(), run.clone());
+        let actor = Self {
+            core,
+            run,
+            drain,
+            recorder,
+            slot,
+            steering: None,
+            inspections: Vec::new(),
+            is_done: false,
+        };
+        let _ = handle.actor.set(Self::start_in_arbiter(&arbiter, |_| actor));
+    }
+
+    /// Takes deliveries until the inbox is empty, the stream has ended, or `max_bytes` are taken.
+    fn take_deliveries(&mut self, pending: &mut Pending, max_bytes: u32) {
+        let over_quota = self.run.tenant.check_storage().err();
+        while pending.permits < max_bytes
+            && !self.recorder.pipeline.is_ended()
+            && let Some((delivery, permits)) = self.drain.take()
+        {
+            pending.permits += permits;
+            self.recorder.pipeline.reserve(permits as usize);
+            match (delivery, &over_quota) {
+                (Delivery::Publish(publish), _) => {
+                    self.publish(*publish, over_quota.as_ref(), pending)
+                }
+                (Delivery::End(ending), _) => self.recorder.pipeline.end(*ending),
+                (_, Some(error)) => {
+                    self.recorder.pipeline.end(failure(error.code(), &error.to_string()))
+                }
+                (Delivery::One(item), None) => self.recorder.take(&item),
+                (Delivery::Many(items), None) => {
+                    items.iter().for_each(|item| self.recorder.take(item))
+                }
+            }
+        }
+    }
+
+    fn publish(&mut self, publish: Publish, refusal: Option<&HubError>, pending: &mut Pending) {
+        let verdict = match refusal {
+            Some(refusal) => Err(refusal.clone()),
+            None => self.recorder.publish(&publish.items, publish.offset, publish.digest),
+        };
+        let (reply, next_offset) = (publish.reply, self.recorder.pipeline.items_taken());
+        pending.replies.push(Box::new(move || drop(reply.send((next_offset, verdict)))));
+    }
+
+    /// Sends what is new to the log writer, and stops once the stream has ended.
+    fn flush(&mut self, mut pending: Box<Pending>, context: &mut Context<Self>) {
+        self.recorder.flush(&mut pending, Timestamp::now());
+        let pipeline = &self.recorder.pipeline;
+        self.run.progress.lock().update(Instant::now(), pending.permits > 0, pipeline);
+        if pipeline.is_settled() {
+            (self.slot, self.steering) = (None, None);
+        }
+        if let Some(changes) = &pending.changes {
+            self.core.metrics.run_changed(&self.run.key, changes, pipeline);
+        }
+        if pipeline.is_ended() {
+            self.stop(context);
+        }
+        self.core.writer.append(&self.run, pending);
+    }
+
+    fn stop(&mut self, context: &mut Context<Self>) {
+        self.is_done = true;
+        self.run.stop_producers();
+        context.stop();
+    }
+}
+
+impl Actor for RunActor {
+    type Context = Context<Self>;
+
+    fn started(&mut self, context: &mut Context<Self>) {
+        context.add_stream(self.drain.clone());
+    }
+}
+
+impl StreamHandler<()> for RunActor {
+    fn handle(&mut self, (): (), context: &mut Context<Self>) {
+        if !self.is_done {
+            let mut pending = Box::default();
+            self.take_deliveries(&mut pending, TURN_BYTES);
+            self.flush(pending, context);
+        }
+    }
+}
+
+impl Handler<Begin> for RunActor {
+    type Result = ();
+
+    fn handle(
+        &mut self,
+        Begin { pipeline, input, caller, headers }: Begin,
+        context: &mut Context<Self>,
+    ) {
+        let Some(spec) = self.run.spec.clone().filter(|_| !self.is_done) else { return };
+        let mut pending = Box::<Pending>::default();
+        if let Some(pipeline) = pipeline {
+            self.recorder.begin(*pipeline);
+            self.run.progress.lock().begin(Instant::now());
+            pending.changes().attachments.push((Attachment::Input, input.to_json()));
+            pending.replies.extend(
+                self.inspections.drain(..).map(|Inspect(look)| look(&self.recorder.pipeline)),
+            );
+            self.flush(pending, context);
+        }
+        let (steering, steered) = spec.is_steerable().then(|| mpsc::channel(MAX_STEERING)).unzip();
+        self.steering = steering;
+        let input = self.core.input_for_agent(input, &caller);
+        let run = Box::new(AgentRun {
+            input,
+            emitter: Emitter::new(self.run.clone(), caller, steered),
+            headers,
+        });
+        let adapter = AdapterActor {
+            work: Some((spec.agent.clone(), run)),
+            _tracked: self.core.adapters.token(),
+        };
+        AdapterActor::start_in_arbiter(self.core.adapter_threads.next(), |_| adapter);
+    }
+}
+
+impl Handler<End> for RunActor {
+    type Result = ();
+
+    fn handle(&mut self, End(ending): End, context: &mut Context<Self>) {
+        if !self.is_done {
+            self.run.inbox.close();
+            let mut pending = Box::default();
+            self.take_deliveries(&mut pending, u32::MAX);
+            self.recorder.pipeline.end(ending);
+            self.flush(pending, context);
+        }
+    }
+}
+
+impl Handler<Detach> for RunActor {
+    type Result = ();
+
+    fn handle(&mut self, Detach: Detach, context: &mut Context<Self>) {
+        if !self.is_done {
+            self.run.inbox.close();
+            let (mut pending, run) = (Box::<Pending>::default(), self.run.clone());
+            self.take_deliveries(&mut pending, u32::MAX);
+            pending.replies.push(Box::new(move || run.feed.abandon(HubError::ShuttingDown)));
+            self.flush(pending, context);
+            self.stop(context);
+        }
+    }
+}
+
+impl Handler<Steer> for RunActor {
+    type Result = ();
+
+    fn handle(&mut self, Steer(message, reply): Steer, context: &mut Context<Self>) {
+        let verdict = match &self.steering {
+            _ if self.is_done || self.recorder.pipeline.is_settled() => Err(HubError::RunEnded),
+            None => Err(HubError::NotSteerable),
+            Some(steering) => {
+                steering.try_send(Box::new(message.clone())).map_err(|error| match error {
+                    mpsc::error::TrySendError::Full(_) => {
+                        HubError::over(Quota::Steering, MAX_STEERING)
+                    }
+                    mpsc::error::TrySendError::Closed(_) => HubError::RunEnded,
+                })
+            }
+        };
+        if verdict.is_err() {
+            return drop(reply.send(verdict));
+        }
+        self.recorder.steer(message);
+        let mut pending = Box::<Pending>::default();
+        pending.replies.push(Box::new(move || drop(reply.send(Ok(())))));
+        self.flush(pending, context);
+    }
+}
+
+impl Handler<Inspect> for RunActor {
+    type Result = ();
+
+    fn handle(&mut self, inspect: Inspect, _: &mut Context<Self>) {
+        if !self.recorder.has_begun() {
+            return self.inspections.push(inspect);
+        }
+        let replies = vec![inspect.0(&self.recorder.pipeline)];
+        self.core.writer.append(&self.run, Box::new(Pending { replies, ..Pending::default() }));
+    }
+}
+
+impl Drop for RunActor {
+    /// actix neither catches a panic nor reports it, but it does drop the actor.
+    fn drop(&mut self) {
+        if !self.is_done {
+            self.run.stop_producers();
+            self.core.supervisor.do_send(RunLost(self.run.clone()));
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! A run's queue: many producers on any thread, one actor, bounded in bytes.
+//!
+//! A producer takes permits for its bytes before it queues them, and they come back only when those
+//! bytes are durable. So the budget bounds the inbox, the outbox and the commit in flight together.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use futures::Stream;
+use futures::task::AtomicWaker;
+use runbus_protocol::Ending;
+use tokio::sync::{Semaphore, TryAcquireError, oneshot};
+
+use crate::emitter::EmitError;
+use crate::error::HubError;
+
+/// What an item costs beyond its text: its slot in the queue, and its frame's `id:` and `data:`.
+const ITEM_OVERHEAD: usize = 40;
+
+pub(crate) enum Delivery {
+    One(Vec<u8>),
+    Many(Vec<Bytes>),
+    Publish(Box<Publish>),
+    End(Box<Ending>),
+}
+
+/// Part of a publisher's request.
+pub(crate) struct Publish {
+    pub items: Vec<Bytes>,
+    /// How many items the producer sent before these.
+    pub offset: Option<u64>,
+    /// Of the request up to here. It is stored if these items end the run.
+    pub digest: u64,
+    /// Gets the next offset and the verdict, once both are durable.
+    pub reply: oneshot::Sender<(u64, Result<(), HubError>)>,
+}
+
+pub(crate) struct Inbox {
+    sender: crossbeam_channel::Sender<(Delivery, u32)>,
+    budget: Semaphore,
+    capacity: u32,
+    waker: Arc<AtomicWaker>,
+}
+
+/// The actor's end. As a stream it yields whenever there is something to take.
+#[derive(Clone)]
+pub(crate) struct Drain {
+    receiver: crossbeam_channel::Receiver<(Delivery, u32)>,
+    waker: Arc<AtomicWaker>,
+}
+
+impl Inbox {
+    pub fn new(capacity: u32) -> (Self, Drain) {
+        // The budget is the bound. A bounded channel would allocate all its slots up front.
+        let (sender, receiver) = crossbeam_channel::unbounded();
+        let (waker, capacity) = (Arc::new(AtomicWaker::new()), capacity.max(1));
+        let drain = Drain { receiver, waker: waker.clone() };
+        (Self { sender, budget: Semaphore::new(capacity as usize), capacity, waker }, drain)
+    }
+
+    /// Queues `delivery`, waiting for room.
+    pub async fn send(&self, delivery: Delivery) -> Result<(), EmitError> {
+        let permits = self.permits_for(&delivery);
+        self.budget.acquire_many(permits).await.map_err(|_| EmitError::Ended)?.forget();
+        self.push(delivery, permits);
+        Ok(())
+    }
+
+    pub fn try_send(&self, delivery: Delivery) -> Result<(), (EmitError, Delivery)> {
+        let permits = self.permits_for(&delivery);
+        match self.budget.try_acquire_many(permits) {
+            Ok(permit) => permit.forget(),
+            Err(TryAcquireError::NoPermits) => return Err((EmitError::Full, delivery)),
+            Err(TryAcquireError::Closed) => return Err((EmitError::Ended, delivery)),
+        }
+        self.push(delivery, permits);
+        Ok(())
+    }
+
+    /// Queues the end of the producer's stream, which needs no room.
+    pub fn end(&self, ending: Ending) {
+        self.push(Delivery::End(Box::new(ending)), 0);
+    }
+
+    pub fn release(&self, permits: u32) {
+        self.budget.add_permits(permits as usize);
+    }
+
+    /// Wakes waiting producers with an error, and refuses later ones.
+    pub fn close(&self) {
+        self.budget.close();
+    }
+
+    /// The bytes that have been accepted and are not yet durable.
+    pub fn queued_bytes(&self) -> usize {
+        (self.capacity as usize).saturating_sub(self.budget.available_permits())
+    }
+
+    fn push(&self, delivery: Delivery, permits: u32) {
+        // With the actor gone, dropping the delivery is what tells a publisher so.
+        let _ = self.sender.send((delivery, permits));
+        self.waker.wake();
+    }
+
+    /// Something larger than the whole queue goes in alone.
+    fn permits_for(&self, delivery: &Delivery) -> u32 {
+        let weigh = |items: &[Bytes]| {
+            items.iter().map(|item| item.len() + ITEM_OVERHEAD).sum::<usize>().max(ITEM_OVERHEAD)
+        };
+        let bytes = match delivery {
+            Delivery::One(item) => item.len() + ITEM_OVERHEAD,
+            Delivery::Many(items) => weigh(items),
+            Delivery::Publish(publish) => weigh(&publish.items),
+            Delivery::End(_) => 0,
+        };
+        u32::try_from(bytes).unwrap_or(u32::MAX).min(self.capacity)
+    }
+}
+
+impl Drain {
+    /// The next delivery, and the permits that it holds.
+    pub fn take(&self) -> Option<(Delivery, u32)> {
+        self.receiver.try_recv().ok()
+    }
+}
+
+impl Stream for Drain {
+    type Item = ();
+
+    fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<()>> {
+        // While the actor is busy no waker is registered, so a producer's wake costs it nothing.
+        if self.receiver.is_empty() {
+            self.waker.register(context.waker());
+        }
+        if self.receiver.is_empty() { Poll::Pending } else { Poll::Ready(Some(())) }
+    }
+}

@@ -1,0 +1,182 @@
+//! The rules of one run, with no actor and no I/O: what to take, and what to store because of it.
+
+use jiff::Timestamp;
+use runbus_protocol::{Ending, Event, Message, Pipeline, Refusal, StoredCarry};
+
+use super::outbox::Pending;
+use crate::agent::AgentError;
+use crate::error::HubError;
+use crate::record::{RunFailure, RunRecord, RunStatus};
+use crate::store::{Attachment, Close, Standing};
+
+/// Frames between checkpoints: at least this many bytes, and at least four times the last
+/// checkpoint's, so that checkpoints add a bounded share to what is written.
+const MIN_CHECKPOINT_GAP: usize = 1 << 20;
+
+pub(crate) struct Recorder {
+    pub pipeline: Pipeline,
+    /// What the store was last told.
+    standing: Standing,
+    stored_offset: u64,
+    /// Only a published run can carry on after a restart, so only it stores its carry.
+    stored_carry: Option<StoredCarry>,
+    findings_left: u64,
+    bytes_until_checkpoint: usize,
+    /// The interrupts that the run's input answers.
+    answers: Vec<String>,
+    /// Steering that came before the run's stream could show it.
+    unshown: Vec<Message>,
+    has_begun: bool,
+    /// The digest of the publisher's request that ended the run.
+    last_request: Option<u64>,
+}
+
+impl Recorder {
+    /// For a run that is stored as `record`, with `pipeline` at its last event.
+    pub fn new(
+        pipeline: Pipeline,
+        record: &RunRecord,
+        answers: Vec<String>,
+        max_findings: u64,
+    ) -> Self {
+        Self {
+            pipeline,
+            standing: Standing {
+                status: record.status,
+                error: record.error.clone(),
+                usage: record.usage.clone(),
+            },
+            stored_offset: record.next_offset,
+            stored_carry: record.agent.is_none().then(StoredCarry::default),
+            findings_left: max_findings.saturating_sub(record.finding_count),
+            bytes_until_checkpoint: MIN_CHECKPOINT_GAP,
+            answers,
+            unshown: Vec::new(),
+            has_begun: record.status != RunStatus::Queued,
+            last_request: None,
+        }
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.has_begun
+    }
+
+    /// Takes a queued run out of the queue, with the thread as it now stands.
+    pub fn begin(&mut self, pipeline: Pipeline) {
+        (self.pipeline, self.has_begun) = (pipeline, true);
+    }
+
+    /// Takes an agent's item. One that is refused has ended the run, which is all the answer it needs.
+    pub fn take(&mut self, item: &[u8]) {
+        let _ = self.pipeline.push(item);
+    }
+
+    /// Takes those of a publisher's items that are new. The run ends if they leave it finished.
+    pub fn publish(
+        &mut self,
+        items: &[bytes::Bytes],
+        offset: Option<u64>,
+        digest: u64,
+    ) -> Result<(), HubError> {
+        let taken = self.pipeline.items_taken();
+        let offset = offset.unwrap_or(taken);
+        let repeated = taken.checked_sub(offset).ok_or(HubError::OffsetGap { offset, taken })?;
+        let mut new = items.iter().skip(usize::try_from(repeated).unwrap_or(usize::MAX));
+        let verdict =
+            new.try_for_each(|item| self.pipeline.push(item)).map_err(|refusal| match refusal {
+                Refusal::BadItem(violation) => HubError::InvalidInput(format!(
+                    "the item at offset {}: {violation}",
+                    self.pipeline.items_taken()
+                )),
+                Refusal::Violation(violation) => HubError::ProtocolViolation(violation),
+                _ => HubError::RunEnded,
+            });
+        if self.pipeline.may_end() {
+            self.last_request = verdict.is_ok().then_some(digest);
+            self.pipeline.end(Ending::Complete);
+        }
+        verdict
+    }
+
+    /// Puts a user's steering message into the stream, as soon as a run is active there.
+    pub fn steer(&mut self, message: Message) {
+        self.unshown.push(message);
+    }
+
+    /// Moves everything new into `pending`, and closes the log there if the stream has ended.
+    pub fn flush(&mut self, pending: &mut Pending, now: Timestamp) {
+        self.unshown.retain(|message| !self.pipeline.interject(message));
+        let output = self.pipeline.take_output();
+        (pending.last_seq, pending.next_offset, pending.at) =
+            (self.pipeline.last_seq(), self.pipeline.items_taken(), now);
+        pending.is_news |= !output.frames.is_empty() || pending.next_offset != self.stored_offset;
+        self.stored_offset = pending.next_offset;
+        self.bytes_until_checkpoint =
+            self.bytes_until_checkpoint.saturating_sub(output.frames.len());
+        pending.frames = output.frames;
+
+        if !output.findings.is_empty() {
+            let changes = pending.changes();
+            changes.finding_count = output.findings.len() as u64;
+            changes.findings = output.findings;
+            changes.findings.truncate(usize::try_from(self.findings_left).unwrap_or(usize::MAX));
+            self.findings_left -= changes.findings.len() as u64;
+        }
+        let standing = standing_of(&self.pipeline, self.has_begun);
+        if standing != self.standing {
+            self.standing = standing.clone();
+            pending.changes().standing = Some(standing);
+        }
+        if self.pipeline.is_ended() {
+            pending.changes().close = Some(self.close(now));
+        } else {
+            self.attach_resume_point(pending);
+        }
+    }
+
+    fn attach_resume_point(&mut self, pending: &mut Pending) {
+        if let Some(carry) =
+            self.stored_carry.as_mut().and_then(|stored| self.pipeline.carry_if_changed(stored))
+        {
+            pending.changes().attachments.push((Attachment::Carry, carry));
+        }
+        if self.bytes_until_checkpoint == 0
+            && let Some(checkpoint) = self.pipeline.checkpoint()
+        {
+            self.bytes_until_checkpoint = MIN_CHECKPOINT_GAP.max(4 * checkpoint.len());
+            pending.changes().attachments.push((Attachment::Checkpoint, checkpoint));
+        }
+    }
+
+    fn close(&mut self, now: Timestamp) -> Close {
+        let conversation = self.pipeline.conversation();
+        let mut unanswered: Vec<String> =
+            conversation.interrupts().iter().map(|interrupt| interrupt.id.clone()).collect();
+        // An answer that never reached the agent is not used up, and the thread stays as it was.
+        let code = self.standing.error.as_ref().and_then(|error| error.code.as_deref());
+        let is_wasted =
+            !self.answers.is_empty() && (!self.has_begun || code == Some(AgentError::UNAVAILABLE));
+        if is_wasted {
+            unanswered.append(&mut self.answers);
+        }
+        let transcript = (self.has_begun && !is_wasted).then(|| conversation.to_json());
+        Close { at: now, transcript, fingerprint: self.last_request, unanswered }
+    }
+}
+
+/// What a run's record should say, now that its stream is where `pipeline` has it.
+pub(crate) fn standing_of(pipeline: &Pipeline, has_begun: bool) -> Standing {
+    let Some(terminal) = pipeline.terminal().filter(|_| pipeline.is_settled()) else {
+        return Standing {
+            status: if has_begun { RunStatus::Running } else { RunStatus::Queued },
+            ..Standing::default()
+        };
+    };
+    let error = match &*terminal.event {
+        Event::RunError(error) => {
+            Some(RunFailure { code: error.code.clone(), message: error.message.clone() })
+        }
+        _ => None,
+    };
+    Standing { status: RunStatus::after(&terminal.event), error, usage: pipeline.usage().to_vec() }
+}

@@ -1,0 +1,207 @@
+//! A viewer, which is a position in a run's log.
+//!
+//! Close to the end it shares frames with the other viewers. Further back it reads the store, a
+//! bounded piece at a time. Falling behind costs a read, never an event.
+
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use futures::future::BoxFuture;
+use futures::{FutureExt, Stream, StreamExt};
+use runbus_protocol::sse::Frames;
+use runbus_protocol::{Event, EventView, SurrogateJoiner};
+
+use crate::error::HubError;
+use crate::hub::Hub;
+use crate::run::{Next, Run};
+use crate::store::{RunKey, StoreError};
+use crate::tenant::Seat;
+
+/// What one viewer holds of the store at a time.
+const READ_BYTES: usize = 256 << 10;
+
+/// A run's durable events from some position on, as SSE frames that are ready to send.
+///
+/// The stream ends after the run's terminal event. It fails if the hub cannot show the rest.
+pub struct Subscription {
+    hub: Hub,
+    /// What comes before the log's own frames.
+    snapshot: Option<Frames>,
+    source: Source,
+    position: u64,
+    reading: Option<BoxFuture<'static, Result<(Frames, u64), HubError>>>,
+    hides_raw_events: bool,
+    _seat: Seat,
+}
+
+enum Source {
+    Live { run: Arc<Run>, cursor: usize },
+    Closed { run: RunKey, last_seq: u64 },
+    Exhausted,
+}
+
+impl Subscription {
+    /// A subscription that has nothing to show, until it is given something.
+    pub(crate) fn empty(hub: &Hub, seat: Seat) -> Self {
+        let (hub, source) = (hub.clone(), Source::Exhausted);
+        Self {
+            hub,
+            snapshot: None,
+            source,
+            position: 0,
+            reading: None,
+            hides_raw_events: false,
+            _seat: seat,
+        }
+    }
+
+    pub(crate) fn with_snapshot(mut self, snapshot: Frames) -> Self {
+        self.snapshot = Some(snapshot);
+        self
+    }
+
+    pub(crate) fn following(mut self, run: &Arc<Run>, after: u64) -> Self {
+        self.hides_raw_events = run.spec.as_ref().is_some_and(|spec| spec.hide_raw_events);
+        (self.source, self.position) =
+            (Source::Live { run: run.clone(), cursor: run.feed.add_cursor(after) }, after);
+        self
+    }
+
+    pub(crate) fn replaying(mut self, run: &crate::RunRecord, after: u64) -> Self {
+        self.hides_raw_events = self.hub.hides_raw_events(run);
+        (self.source, self.position) =
+            (Source::Closed { run: run.into(), last_seq: run.last_seq }, after);
+        self
+    }
+
+    /// Whether the run has ended and nothing of it is left to show.
+    pub fn is_exhausted(&self) -> bool {
+        self.snapshot.is_none()
+            && match &self.source {
+                Source::Live { .. } => false,
+                Source::Closed { last_seq, .. } => self.position >= *last_seq,
+                Source::Exhausted => true,
+            }
+    }
+
+    /// Whether the run's agent is set to spare viewers `RAW` events and `rawEvent`. The frames
+    /// here still have them.
+    pub fn hides_raw_events(&self) -> bool {
+        self.hides_raw_events
+    }
+
+    /// The same stream, as one typed event at a time.
+    pub fn events(self) -> Events {
+        Events { subscription: self, ready: VecDeque::new(), joiner: SurrogateJoiner::default() }
+    }
+
+    fn read_store(&mut self, run: RunKey) {
+        let (core, after) = (self.hub.core().clone(), self.position);
+        let read = move |store: &dyn crate::store::Store| {
+            let batches = store.read(&run, after, READ_BYTES)?;
+            // Only deletion takes events away.
+            let last_seq = batches.last().ok_or(HubError::UnknownRun)?.last_seq;
+            let frames: Vec<&[u8]> =
+                batches.iter().map(|batch| &batch.frames.bytes()[..]).collect();
+            Ok::<_, HubError>((Frames::from_written(frames.concat()).after(after), last_seq))
+        };
+        self.reading = Some(async move { core.read(read).await }.boxed());
+    }
+
+    fn poll_log(
+        &mut self,
+        context: &mut Context<'_>,
+    ) -> Poll<Result<Option<(Frames, u64)>, HubError>> {
+        loop {
+            if let Some(reading) = &mut self.reading {
+                let read = ready!(reading.poll_unpin(context));
+                self.reading = None;
+                return Poll::Ready(read.map(Some));
+            }
+            match &self.source {
+                Source::Live { run, cursor } => {
+                    match run.feed.next(*cursor, self.position, context.waker()) {
+                        Next::Frames(frames, last_seq) => {
+                            return Poll::Ready(Ok(Some((frames, last_seq))));
+                        }
+                        Next::InStore => self.read_store(run.key.clone()),
+                        Next::Pending => return Poll::Pending,
+                        Next::End(ending) => return Poll::Ready(ending.map(|()| None)),
+                    }
+                }
+                Source::Closed { run, last_seq } if self.position < *last_seq => {
+                    self.read_store(run.clone())
+                }
+                Source::Closed { .. } | Source::Exhausted => return Poll::Ready(Ok(None)),
+            }
+        }
+    }
+}
+
+impl Stream for Subscription {
+    type Item = Result<Frames, HubError>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        if let Some(snapshot) = self.snapshot.take() {
+            return Poll::Ready(Some(Ok(snapshot)));
+        }
+        let next = ready!(self.poll_log(context));
+        match next {
+            Ok(Some((_, last_seq))) => self.position = last_seq,
+            Ok(None) | Err(_) => self.source = Source::Exhausted,
+        }
+        Poll::Ready(next.transpose().map(|next| next.map(|(frames, _)| frames)))
+    }
+}
+
+impl Drop for Source {
+    fn drop(&mut self) {
+        if let Self::Live { run, cursor } = self {
+            run.feed.remove_cursor(*cursor);
+        }
+    }
+}
+
+impl std::fmt::Debug for Subscription {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter
+            .debug_struct("Subscription")
+            .field("position", &self.position)
+            .finish_non_exhaustive()
+    }
+}
+
+/// A [`Subscription`] as typed events.
+#[derive(Debug)]
+pub struct Events {
+    subscription: Subscription,
+    ready: VecDeque<Result<Event, HubError>>,
+    joiner: SurrogateJoiner,
+}
+
+impl Events {
+    /// The events for a thread that has no runtime. Each step parks it until the next has come.
+    pub fn blocking(self) -> impl Iterator<Item = Result<Event, HubError>> {
+        futures::executor::block_on_stream(self)
+    }
+}
+
+impl Stream for Events {
+    type Item = Result<Event, HubError>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let Self { subscription, ready, joiner } = &mut *self;
+        while ready.is_empty() {
+            let Some(frames) = ready!(subscription.poll_next_unpin(context)?) else { break };
+            let mut decode = |json| Event::from_json(&joiner.join(&EventView::parse(json)?));
+            ready.extend(
+                frames
+                    .iter()
+                    .map(|frame| decode(frame.json).map_err(|error| StoreError::new(error).into())),
+            );
+        }
+        Poll::Ready(ready.pop_front())
+    }
+}

@@ -1,0 +1,110 @@
+//! Each tenant's limits, and how much of them it is using.
+
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+use dashmap::DashMap;
+use governor::clock::Clock;
+use governor::{DefaultDirectRateLimiter, RateLimiter};
+use parking_lot::RwLock;
+
+use crate::error::{HubError, Quota};
+use crate::limits::TenantLimits;
+
+pub(crate) struct Tenants {
+    by_name: DashMap<Arc<str>, Arc<Tenant>>,
+    default_starts: NonZeroU32,
+}
+
+pub(crate) struct Tenant {
+    rules: RwLock<Rules>,
+    viewers: AtomicUsize,
+    pub stored_bytes: AtomicU64,
+}
+
+struct Rules {
+    limits: TenantLimits,
+    starts_per_minute: NonZeroU32,
+    starts: DefaultDirectRateLimiter,
+}
+
+/// One viewer's place under its tenant's limit.
+pub(crate) struct Seat(Arc<Tenant>);
+
+impl Tenants {
+    pub fn new(default_starts: NonZeroU32) -> Self {
+        Self { by_name: DashMap::new(), default_starts }
+    }
+
+    pub fn get(&self, name: &str) -> Arc<Tenant> {
+        if let Some(tenant) = self.by_name.get(name) {
+            return tenant.clone();
+        }
+        let rules = RwLock::new(self.rules(TenantLimits::default()));
+        let new = Tenant { rules, viewers: AtomicUsize::new(0), stored_bytes: AtomicU64::new(0) };
+        self.by_name.entry(name.into()).or_insert(Arc::new(new)).clone()
+    }
+
+    pub fn set_limits(&self, name: &str, limits: TenantLimits) {
+        let tenant = self.get(name);
+        // Setting the same limits again must not refill the tenant's allowance of starts.
+        if tenant.limits() != limits {
+            *tenant.rules.write() = self.rules(limits);
+        }
+    }
+
+    pub fn viewers(&self) -> usize {
+        self.by_name.iter().map(|tenant| tenant.viewers.load(Relaxed)).sum()
+    }
+
+    fn rules(&self, limits: TenantLimits) -> Rules {
+        let starts_per_minute = limits.max_run_starts_per_minute.unwrap_or(self.default_starts);
+        Rules {
+            limits,
+            starts_per_minute,
+            starts: RateLimiter::direct(governor::Quota::per_minute(starts_per_minute)),
+        }
+    }
+}
+
+impl Tenant {
+    pub fn limits(&self) -> TenantLimits {
+        self.rules.read().limits
+    }
+
+    pub fn count_start(&self) -> Result<(), HubError> {
+        let Rules { starts, starts_per_minute, .. } = &*self.rules.read();
+        starts.check().map_err(|not_until| HubError::OverQuota {
+            quota: Quota::RunStarts,
+            limit: starts_per_minute.get().into(),
+            retry_after: not_until.wait_time_from(starts.clock().now()),
+        })
+    }
+
+    pub fn check_storage(&self) -> Result<(), HubError> {
+        match self.limits().max_stored_bytes {
+            Some(limit) if self.stored_bytes.load(Relaxed) >= limit => {
+                Err(HubError::over(Quota::StoredBytes, limit))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn seat(self: Arc<Self>) -> Result<Seat, HubError> {
+        let limit = self.limits().max_viewers.unwrap_or(usize::MAX);
+        match self
+            .viewers
+            .fetch_update(Relaxed, Relaxed, |viewers| (viewers < limit).then_some(viewers + 1))
+        {
+            Ok(_) => Ok(Seat(self)),
+            Err(_) => Err(HubError::over(Quota::Viewers, limit)),
+        }
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.0.viewers.fetch_sub(1, Relaxed);
+    }
+}
