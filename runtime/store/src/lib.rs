@@ -1,0 +1,5 @@
+//! Implementations of [`runbus_bus::store::Store`].
+
+mod sqlite;
+
+pub use sqlite::{OpenError, Sqlite};

@@ -1,0 +1,389 @@
+//! The one connection that writes.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use runbus_bus::store::{Append, Changes, Close, NewRun, Standing, ThreadKey, Write};
+use runbus_bus::{RunStatus, ThreadChange};
+use rusqlite::{Connection, OptionalExtension, params};
+use uuid::Uuid;
+
+use super::attachment_kind;
+use super::index::{self, Entry, OpenRun, Recent};
+
+/// How many batches a restart may have to read through, at most about twice this.
+const MAX_UNINDEXED_SPAN: i64 = 1 << 16;
+/// One step of housekeeping handles this many runs or extents, or gives back this many pages.
+const TIDY_ROWS: usize = 16;
+const TIDY_PAGES: u32 = 256;
+
+pub(super) struct Writer {
+    connection: Connection,
+    recent: Recent,
+    last_batch: i64,
+    indexed_through: i64,
+    has_garbage: bool,
+}
+
+/// A transaction, with what it will change in memory once it has been committed.
+struct Commit<'c> {
+    connection: &'c Connection,
+    recent: &'c Recent,
+    last_batch: &'c mut i64,
+    /// Runs that were created, indexed or (as `None`) closed.
+    replaced: HashMap<Uuid, Option<OpenRun>>,
+    /// One batch for each other run, which is the common case and copies nothing.
+    added: HashMap<Uuid, (Entry, i64, u64)>,
+}
+
+impl Writer {
+    pub fn new(connection: Connection) -> rusqlite::Result<Self> {
+        let indexed_through: i64 =
+            connection.query_one("SELECT indexed_through FROM meta", [], |row| row.get(0))?;
+        let newest: i64 =
+            connection
+                .query_one("SELECT coalesce(max(no), 0) FROM batches", [], |row| row.get(0))?;
+        let recent = Arc::new(index::load(&connection, indexed_through)?.into());
+        Ok(Self {
+            connection,
+            recent,
+            last_batch: newest.max(indexed_through),
+            indexed_through,
+            has_garbage: true,
+        })
+    }
+
+    pub fn recent(&self) -> Recent {
+        self.recent.clone()
+    }
+
+    pub fn connection(&self) -> &Connection {
+        &self.connection
+    }
+
+    pub fn commit(&mut self, writes: &[Write]) -> rusqlite::Result<()> {
+        self.has_garbage |= writes.iter().any(|write| matches!(write, Write::DeleteThread(_)));
+        self.transaction(|commit| writes.iter().try_for_each(|write| commit.apply(write)))
+    }
+
+    pub fn tidy(&mut self) -> rusqlite::Result<bool> {
+        if self.last_batch - self.indexed_through > 2 * MAX_UNINDEXED_SPAN {
+            return self.index_old_batches().map(|()| true);
+        }
+        if self.has_garbage {
+            self.has_garbage = self.transaction(|commit| collect_garbage(commit.connection))?;
+            if !self.has_garbage {
+                // The file shrinks only at a checkpoint. With a reader in the way, a later one does it.
+                self.connection.execute_batch("PRAGMA busy_timeout = 20; PRAGMA wal_checkpoint(TRUNCATE); PRAGMA busy_timeout = 5000")?;
+            }
+        }
+        Ok(self.has_garbage)
+    }
+
+    fn transaction<T>(
+        &mut self,
+        work: impl FnOnce(&mut Commit<'_>) -> rusqlite::Result<T>,
+    ) -> rusqlite::Result<T> {
+        let transaction = self.connection.transaction()?;
+        let (recent, last_batch) = (&self.recent, &mut self.last_batch);
+        let mut commit = Commit {
+            connection: &transaction,
+            recent,
+            last_batch,
+            replaced: HashMap::new(),
+            added: HashMap::new(),
+        };
+        let result = work(&mut commit)?;
+        let Commit { replaced, added, .. } = commit;
+        transaction.commit()?;
+
+        let mut recent = self.recent.lock();
+        for (id, (entry, next_offset, bytes)) in added {
+            recent.entry(id).and_modify(|run| run.add(entry, next_offset, bytes));
+        }
+        for (id, run) in replaced {
+            match run {
+                Some(run) => recent.insert(id, run),
+                None => recent.remove(&id),
+            };
+        }
+        Ok(result)
+    }
+
+    /// Writes extents for a few of the runs that hold `indexed_through` back, or moves it on.
+    fn index_old_batches(&mut self) -> rusqlite::Result<()> {
+        let horizon = self.last_batch - MAX_UNINDEXED_SPAN;
+        let is_old =
+            |run: &OpenRun| run.entries.first().is_some_and(|entry| entry.batch <= horizon);
+        let old: Vec<Uuid> = self
+            .recent
+            .lock()
+            .iter()
+            .filter(|(_, run)| is_old(run))
+            .map(|(id, _)| *id)
+            .take(16 * TIDY_ROWS)
+            .collect();
+        let is_last_step = old.len() < 16 * TIDY_ROWS;
+        self.transaction(|commit| {
+            old.into_iter().try_for_each(|id| commit.index(id, true))?;
+            if is_last_step {
+                commit.execute("UPDATE meta SET indexed_through = ?", [horizon])?;
+            }
+            Ok(())
+        })?;
+        if is_last_step {
+            self.indexed_through = horizon;
+        }
+        Ok(())
+    }
+}
+
+impl Commit<'_> {
+    fn execute(&self, sql: &str, values: impl rusqlite::Params) -> rusqlite::Result<()> {
+        self.connection.prepare_cached(sql)?.execute(values).map(drop)
+    }
+
+    fn apply(&mut self, write: &Write) -> rusqlite::Result<()> {
+        match write {
+            Write::CreateRun(new) => self.create_run(new),
+            Write::Append(append) => self.append(append),
+            Write::ChangeThread(thread, change) => self.change_thread(thread, change),
+            Write::DeleteThread(thread) => self.delete_thread(thread),
+            Write::Setting { kind, key, value: Some(value) } => {
+                self.execute("REPLACE INTO settings VALUES (?, ?, ?)", params![kind, key, value])
+            }
+            Write::Setting { kind, key, value: None } => {
+                self.execute("DELETE FROM settings WHERE kind = ? AND key = ?", params![kind, key])
+            }
+            _ => Err(rusqlite::Error::InvalidQuery),
+        }
+    }
+
+    fn create_run(
+        &mut self,
+        NewRun { record: run, input, answers, .. }: &NewRun,
+    ) -> rusqlite::Result<()> {
+        let (status, at) = (run.status.as_str(), run.created_at.as_millisecond());
+        let mut upsert = self.connection.prepare_cached(
+            "INSERT INTO threads (tenant, thread_id, agent, user, project, status, created_at, updated_at)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?7)
+             ON CONFLICT DO UPDATE SET
+                 agent = coalesce(?3, agent), project = ?5, status = iif(?6 = 'queued', status, ?6), updated_at = ?7
+             RETURNING no",
+        )?;
+        let thread: i64 = upsert.query_one(
+            params![run.tenant, run.thread_id, run.agent, run.user, run.project, status, at],
+            |row| row.get(0),
+        )?;
+        self.execute(
+            "INSERT INTO runs (id, thread, tenant, thread_id, run_id, agent, user, project, status, bytes, fingerprint, created_at)
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            params![
+                run.id.as_bytes(), thread, run.tenant, run.thread_id, run.run_id, run.agent, run.user, run.project, status,
+                input.as_ref().map_or(0, String::len) as i64, run.fingerprint.map(u64::cast_signed), at,
+            ],
+        )?;
+        let no = self.connection.last_insert_rowid();
+        self.replaced.insert(run.id, Some(OpenRun::new(no, run.tenant.as_str().into(), 0, 0)));
+        if let Some(input) = input {
+            self.execute("INSERT INTO attachments VALUES (?, 'input', ?)", params![no, input])?;
+        }
+        answers.iter().try_for_each(|id| {
+            self.execute("INSERT OR IGNORE INTO answers VALUES (?, ?)", params![thread, id])
+        })
+    }
+
+    /// The run as this transaction has it, to be changed.
+    fn open_run(&mut self, id: Uuid) -> Option<&mut OpenRun> {
+        let (recent, added) = (self.recent, &mut self.added);
+        let as_committed = || {
+            let mut run = recent.lock().get(&id)?.clone();
+            added
+                .remove(&id)
+                .into_iter()
+                .for_each(|(entry, next_offset, bytes)| run.add(entry, next_offset, bytes));
+            Some(run)
+        };
+        self.replaced.entry(id).or_insert_with(as_committed).as_mut()
+    }
+
+    fn append(
+        &mut self,
+        Append { run, batch, next_offset, changes, .. }: &Append,
+    ) -> rusqlite::Result<()> {
+        let is_first_touch =
+            !self.replaced.contains_key(&run.id) && !self.added.contains_key(&run.id);
+        let standing = |run: &OpenRun| (run.no, run.is_full());
+        let found = match is_first_touch {
+            true => self.recent.lock().get(&run.id).map(standing),
+            false => self.open_run(run.id).map(|run| standing(run)),
+        };
+        let (no, is_full) = found.ok_or(rusqlite::Error::QueryReturnedNoRows)?;
+
+        *self.last_batch += 1;
+        let entry = Entry { last_seq: batch.last_seq.cast_signed(), batch: *self.last_batch };
+        let (frames, next_offset) = (&batch.frames.bytes()[..], next_offset.cast_signed());
+        let values = params![
+            entry.batch,
+            no,
+            entry.last_seq,
+            next_offset,
+            batch.at.as_millisecond(),
+            frames
+        ];
+        self.execute("INSERT INTO batches VALUES (?, ?, ?, ?, ?, ?)", values)?;
+        match self.replaced.get_mut(&run.id) {
+            Some(Some(run)) => run.add(entry, next_offset, frames.len() as u64),
+            _ => drop(self.added.insert(run.id, (entry, next_offset, frames.len() as u64))),
+        }
+
+        if let Some(changes) = changes {
+            self.apply_changes(no, changes)?;
+        }
+        let closes = changes.as_ref().is_some_and(|changes| changes.close.is_some());
+        if closes || is_full { self.index(run.id, !closes) } else { Ok(()) }
+    }
+
+    fn index(&mut self, id: Uuid, stays_open: bool) -> rusqlite::Result<()> {
+        let connection = self.connection;
+        let indexed = self.open_run(id).map(|run| run.write_extent(connection)).transpose()?;
+        self.replaced.insert(id, indexed.filter(|_| stays_open));
+        Ok(())
+    }
+
+    fn apply_changes(&self, run: i64, changes: &Changes) -> rusqlite::Result<()> {
+        for finding in &changes.findings {
+            self.execute("INSERT INTO findings VALUES (?, ?)", params![run, json(finding)?])?;
+        }
+        if changes.finding_count > 0 {
+            self.execute(
+                "UPDATE runs SET finding_count = finding_count + ? WHERE no = ?",
+                [changes.finding_count.cast_signed(), run],
+            )?;
+        }
+        for (which, json) in &changes.attachments {
+            self.execute(
+                "REPLACE INTO attachments VALUES (?, ?, ?)",
+                params![run, attachment_kind(*which), json],
+            )?;
+        }
+        if let Some(standing) = &changes.standing {
+            self.set_standing(run, standing)?;
+        }
+        changes.close.as_ref().map_or(Ok(()), |close| self.close_run(run, close))
+    }
+
+    fn set_standing(
+        &self,
+        run: i64,
+        Standing { status, error, usage, .. }: &Standing,
+    ) -> rusqlite::Result<()> {
+        self.execute(
+            "UPDATE threads SET status = ?2 WHERE no = (SELECT thread FROM runs WHERE no = ?1 AND (status != 'queued' OR ?3))",
+            params![run, status.as_str(), *status == RunStatus::Running],
+        )?;
+        // An agent may report any number, and totals must not overflow.
+        let total = |count: fn(&runbus_protocol::types::TokenUsage) -> Option<u64>| {
+            usage
+                .iter()
+                .filter_map(count)
+                .fold(0, u64::saturating_add)
+                .min(u32::MAX.into())
+                .cast_signed()
+        };
+        self.execute(
+            "UPDATE runs SET status = ?, error = ?, usage = ?, input_tokens = ?, output_tokens = ? WHERE no = ?",
+            params![status.as_str(), json(error)?, json(usage)?, total(|usage| usage.input_tokens), total(|usage| usage.output_tokens), run],
+        )
+    }
+
+    fn close_run(&self, run: i64, close: &Close) -> rusqlite::Result<()> {
+        let at = close.at.as_millisecond();
+        let mut update = self
+            .connection
+            .prepare_cached("UPDATE runs SET ended_at = ?, fingerprint = coalesce(?, fingerprint) WHERE no = ? RETURNING thread")?;
+        let thread: i64 = update
+            .query_one(params![at, close.fingerprint.map(u64::cast_signed), run], |row| {
+                row.get(0)
+            })?;
+        self.execute("DELETE FROM attachments WHERE run = ? AND kind != 'input'", [run])?;
+        if let Some(transcript) = &close.transcript {
+            self.execute("REPLACE INTO transcripts VALUES (?, ?)", params![thread, transcript])?;
+            self.execute("UPDATE threads SET updated_at = ?2, status = (SELECT status FROM runs WHERE no = ?3) WHERE no = ?1", [thread, at, run])?;
+        }
+        let forget_answer = |id| {
+            self.execute(
+                "DELETE FROM answers WHERE thread = ? AND interrupt_id = ?",
+                params![thread, id],
+            )
+        };
+        close.unanswered.iter().try_for_each(forget_answer)
+    }
+
+    fn change_thread(&self, thread: &ThreadKey, change: &ThreadChange) -> rusqlite::Result<()> {
+        self.execute(
+            "UPDATE threads SET name = nullif(coalesce(?, name), ''), archived = coalesce(?, archived) WHERE tenant = ? AND thread_id = ?",
+            params![change.name, change.archived, thread.tenant, thread.thread_id],
+        )
+    }
+
+    fn delete_thread(&mut self, thread: &ThreadKey) -> rusqlite::Result<()> {
+        let key = [&thread.tenant, &thread.thread_id];
+        let mut still_open = self.connection.prepare_cached(
+            "SELECT id FROM runs WHERE thread = (SELECT no FROM threads WHERE tenant = ? AND thread_id = ?) AND ended_at IS NULL",
+        )?;
+        // Batches are collected by way of their extents.
+        for id in
+            still_open.query_map(key, |row| row.get(0))?.collect::<rusqlite::Result<Vec<_>>>()?
+        {
+            self.index(Uuid::from_bytes(id), false)?;
+        }
+        self.execute("DELETE FROM threads WHERE tenant = ? AND thread_id = ?", key)
+    }
+}
+
+/// Removes some batches of deleted runs, and gives some free pages back. Says whether more is due.
+fn collect_garbage(connection: &Connection) -> rusqlite::Result<bool> {
+    let mut oldest = connection.prepare_cached(
+        "SELECT deleted_runs.run, extents.rowid, entries FROM deleted_runs LEFT JOIN extents USING (run) LIMIT 1",
+    )?;
+    let mut batches = 0;
+    while batches < TIDY_ROWS {
+        let row = oldest.query_row([], |row| {
+            Ok((
+                row.get::<_, i64>(0)?,
+                row.get::<_, Option<i64>>(1)?,
+                row.get::<_, Option<Vec<u8>>>(2)?,
+            ))
+        });
+        match row.optional()? {
+            Some((_, Some(extent), Some(entries))) => {
+                for entry in index::decode(&entries) {
+                    batches += connection
+                        .prepare_cached("DELETE FROM batches WHERE no = ?")?
+                        .execute([entry.batch])?;
+                }
+                connection
+                    .prepare_cached("DELETE FROM extents WHERE rowid = ?")?
+                    .execute([extent])?;
+            }
+            Some((run, ..)) => {
+                batches += connection
+                    .prepare_cached("DELETE FROM deleted_runs WHERE run = ?")?
+                    .execute([run])?
+            }
+            None => {
+                connection.pragma(None, "incremental_vacuum", TIDY_PAGES, |_| Ok(()))?;
+                return connection.pragma_query_value(None, "freelist_count", |row| {
+                    Ok(row.get::<_, i64>(0)? > 0)
+                });
+            }
+        }
+    }
+    Ok(true)
+}
+
+fn json(value: &impl serde::Serialize) -> rusqlite::Result<String> {
+    serde_json::to_string(value)
+        .map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))
+}
