@@ -1,0 +1,22 @@
+//! The kinds of agent that a hub can run, one module each.
+//!
+//! | Kind | The agent is |
+//! | --- | --- |
+//! | [`ThreadAgent`] | A function in this process |
+//! | [`StdioAgent`] | A process for each run |
+//! | `UpstreamAgent` (feature `upstream`) | Any AG-UI endpoint |
+//! | [`demo`] | One of a few scripted examples, such as an echo |
+
+pub mod demo;
+mod secrets;
+#[cfg(unix)]
+mod stdio;
+mod thread;
+#[cfg(feature = "upstream")]
+mod upstream;
+
+#[cfg(unix)]
+pub use stdio::StdioAgent;
+pub use thread::ThreadAgent;
+#[cfg(feature = "upstream")]
+pub use upstream::{UpstreamAgent, UpstreamError};
