@@ -1,0 +1,118 @@
+//! The routes as an actix-web service. Every request passes one door, which checks its route's rule.
+
+use std::sync::Arc;
+
+use actix_web::http::StatusCode;
+use actix_web::{HttpRequest, HttpResponse, Resource, web};
+use ipnet::IpNet;
+use runbus_bus::{Caller, Hub};
+
+use crate::auth::{Directory, Gate, Mode};
+use crate::call::Call;
+use crate::error::ApiError;
+use crate::routes::{ROUTES, Route};
+
+/// A hub's routes, with a way to tell who is calling.
+#[derive(Clone)]
+pub struct Api {
+    pub(crate) hub: Hub,
+    pub(crate) gate: Arc<Gate>,
+    /// What a proxy takes off the front of every path.
+    pub(crate) public_prefix: Arc<str>,
+}
+
+impl Api {
+    /// Routes for the tokens, JWTs and tenants in `directory`.
+    pub fn new(directory: Directory) -> Self {
+        Self::with(directory.hub().clone(), Mode::Credentials(directory))
+    }
+
+    /// Routes that take any local request as the operator's. A foreign `Host` is refused, and so is
+    /// an `Origin` that is neither the hub's own nor one of `origins`. For loopback only.
+    pub fn without_auth(directory: Directory, origins: Vec<String>) -> Self {
+        Self::with(directory.hub().clone(), Mode::Local { directory, origins })
+    }
+
+    /// Routes under a host's own authentication. `identify` says whose a request is, or `None` to
+    /// refuse it. A caller may run, read and publish; the operator's routes are closed.
+    pub fn with_host_auth(
+        hub: Hub,
+        identify: impl Fn(&HttpRequest) -> Option<Caller> + Send + Sync + 'static,
+    ) -> Self {
+        Self::with(hub, Mode::Host(Arc::new(identify)))
+    }
+
+    /// Believes the `X-Forwarded-For` of requests that come from these networks.
+    #[must_use]
+    pub fn behind_proxies(self, proxies: Vec<IpNet>) -> Self {
+        Self {
+            gate: Arc::new(Gate::new(self.gate.mode.clone(), self.hub.limits(), proxies)),
+            ..self
+        }
+    }
+
+    /// Says that clients reach the routes under this path, which a proxy removes.
+    #[must_use]
+    pub fn under_public_path(self, path: &str) -> Self {
+        Self { public_prefix: path.trim_end_matches('/').into(), ..self }
+    }
+
+    /// Adds the routes to an app or a scope: `web::scope("/ai").configure(|config| api.mount(config))`.
+    pub fn mount(&self, config: &mut web::ServiceConfig) {
+        let api = Arc::new(self.clone());
+        for routes in ROUTES.chunk_by(|one, next| one.path == next.path) {
+            config.service(resource(&api, routes));
+        }
+    }
+
+    fn with(hub: Hub, mode: Mode) -> Self {
+        Self {
+            gate: Arc::new(Gate::new(mode, hub.limits(), Vec::new())),
+            hub,
+            public_prefix: "".into(),
+        }
+    }
+
+    async fn dispatch(
+        self: Arc<Self>,
+        routes: &'static [Route],
+        request: HttpRequest,
+        payload: web::Payload,
+    ) -> HttpResponse {
+        let answer = async {
+            let route = routes
+                .iter()
+                .find(|route| route.method == request.method().as_str())
+                .ok_or_else(|| wrong_method(routes))?;
+            let principal = self.gate.admit(&request, route.access).await?;
+            (route.handler)(Call::new(self.clone(), route, principal, request, payload)).await
+        };
+        answer.await.unwrap_or_else(|error| {
+            self.hub.count_refusal(error.code);
+            tracing::debug!(
+                route = routes[0].path,
+                status = error.status.as_u16(),
+                code = error.code,
+                "refused a request"
+            );
+            error.into_response()
+        })
+    }
+}
+
+fn resource(api: &Arc<Api>, routes: &'static [Route]) -> Resource {
+    let (api, path) = (api.clone(), routes[0].path);
+    // Under a scope, its own path with no slash means the root too.
+    let patterns = if path == "/" { vec!["", "/"] } else { vec![path] };
+    web::resource(patterns)
+        .to(move |request, payload| api.clone().dispatch(routes, request, payload))
+}
+
+fn wrong_method(routes: &[Route]) -> ApiError {
+    let methods: Vec<&str> = routes.iter().map(|route| route.method).collect();
+    ApiError::new(
+        StatusCode::METHOD_NOT_ALLOWED,
+        "wrong_method",
+        format!("this route takes {}", methods.join(" or ")),
+    )
+}

@@ -1,0 +1,189 @@
+//! Every route, with who may call it. A route that is not in this table does not exist, and none
+//! is reached except through its rule.
+
+mod admin;
+mod agents;
+mod copilotkit;
+mod openapi;
+mod operations;
+mod publish;
+mod runs;
+mod threads;
+
+use actix_web::HttpResponse;
+use futures::future::LocalBoxFuture;
+use openapi::Payload::{self, Events, Json, Lines, Nothing, Text};
+use openapi::{AgUi, Describe, of};
+use runbus_bus::{RunRecord, ThreadChange, ThreadRecord, Totals};
+
+use crate::auth::Access::{self, Anyone, Operator, Scoped, Watch};
+use crate::auth::{Scope, TenantSettings};
+use crate::call::Call;
+use crate::error::ApiError;
+
+type Answer = Result<HttpResponse, ApiError>;
+
+pub(crate) struct Route {
+    pub method: &'static str,
+    pub path: &'static str,
+    pub access: Access,
+    pub handler: fn(Call) -> LocalBoxFuture<'static, Answer>,
+    summary: &'static str,
+    query: Option<Describe>,
+    body: Payload,
+    reply: Payload,
+}
+
+const RUN: Access = Scoped(&[Scope::Run]);
+const READ: Access = Scoped(&[Scope::Read]);
+const PUBLISH: Access = Scoped(&[Scope::Publish]);
+const ADMIN: Access = Scoped(&[Scope::Admin]);
+const RUN_OR_READ: Access = Scoped(&[Scope::Run, Scope::Read]);
+const RUN_OR_PUBLISH: Access = Scoped(&[Scope::Run, Scope::Publish]);
+const RUN_OR_ADMIN: Access = Scoped(&[Scope::Run, Scope::Admin]);
+
+macro_rules! routes {
+    ($($method:ident $path:literal $access:ident $handler:path, $summary:literal, $(?$query:ty,)? $body:expr => $reply:expr;)*) => {
+        /// Routes with one path stand together. Paths are tried in order, so the busiest come first.
+        pub(crate) static ROUTES: &[Route] = &[$(Route {
+            method: stringify!($method),
+            path: $path,
+            access: $access,
+            handler: |call| Box::pin($handler(call)),
+            summary: $summary,
+            query: routes!(@query $($query)?),
+            body: $body,
+            reply: $reply,
+        },)*];
+    };
+    (@query) => { None };
+    (@query $query:ty) => { Some(of::<$query>) };
+}
+
+routes! {
+    POST "/v1/threads/{threadId}/runs/{runId}/events" PUBLISH publish::publish,
+        "Publishes events or hooks, and creates the run if need be",
+        ?publish::Query, Lines => Json(of::<publish::Receipt>);
+    GET "/v1/threads/{threadId}/runs/{runId}/events" Watch runs::watch,
+        "Replays a run exactly, then follows it; 204 at an ended run's last id",
+        ?runs::WatchQuery, Nothing => Events;
+    POST "/" RUN agents::run_default,
+        "Starts a run of the agent `default` and streams it",
+        ?agents::Query, Json(of::<AgUi>) => Events;
+    POST "/agents/{agent}" RUN agents::run,
+        "Starts a run and streams it",
+        ?agents::Query, Json(of::<AgUi>) => Events;
+    GET "/agents/{agent}/capabilities" RUN_OR_READ agents::capabilities,
+        "Says what an agent can do",
+        Nothing => Json(of::<AgUi>);
+    GET "/v1/agents" RUN_OR_READ agents::list,
+        "Lists the agents that the caller may run",
+        Nothing => Json(of::<agents::List>);
+
+    GET "/v1/threads/{threadId}/runs/{runId}" READ runs::get,
+        "Gives a run's record and findings",
+        Nothing => Json(of::<runs::Details>);
+    GET "/v1/threads/{threadId}/runs/{runId}/log" READ runs::log,
+        "Gives a page of a run's stored events",
+        ?runs::LogQuery, Nothing => Json(of::<runs::Log>);
+    GET "/v1/threads/{threadId}/runs/{runId}/input" READ runs::input,
+        "Gives the input that a run began with, or null",
+        Nothing => Json(of::<AgUi>);
+    POST "/v1/threads/{threadId}/runs/{runId}/cancel" RUN_OR_PUBLISH runs::cancel,
+        "Stops a run",
+        Nothing => Json(of::<RunRecord>);
+    POST "/v1/threads/{threadId}/runs/{runId}/steer" RUN runs::steer,
+        "Hands a running agent a user's message",
+        Json(of::<runs::Steering>) => Json(of::<AgUi>);
+    GET "/v1/runs" READ runs::list,
+        "Lists runs, newest first",
+        ?threads::ListQuery, Nothing => Json(of::<runs::List>);
+
+    GET "/v1/threads" READ threads::list,
+        "Lists threads, the most recently updated first",
+        ?threads::ListQuery, Nothing => Json(of::<threads::List>);
+    POST "/v1/threads" PUBLISH threads::import,
+        "Imports an exported thread",
+        ?threads::ImportQuery, Lines => Json(of::<ThreadRecord>);
+    GET "/v1/threads/{threadId}" READ threads::get,
+        "Gives a thread's record, with its messages, state and interrupts as a client would hold them",
+        Nothing => Json(of::<ThreadRecord>);
+    PATCH "/v1/threads/{threadId}" RUN_OR_ADMIN threads::change,
+        "Renames, archives or brings back a thread",
+        Json(of::<ThreadChange>) => Json(of::<ThreadRecord>);
+    DELETE "/v1/threads/{threadId}" RUN_OR_ADMIN threads::delete,
+        "Cancels what runs on a thread, and deletes it",
+        Nothing => Nothing;
+    GET "/v1/threads/{threadId}/events" Watch threads::join,
+        "Streams a thread as snapshots, then its live run",
+        ?threads::JoinQuery, Nothing => Events;
+    GET "/v1/threads/{threadId}/export" READ threads::export,
+        "Exports a thread's ended runs",
+        Nothing => Lines;
+    POST "/v1/threads/{threadId}/ticket" READ threads::ticket,
+        "Trades the caller's credential for a short-lived ticket that watches this thread",
+        Nothing => Json(of::<threads::Ticket>);
+    GET "/v1/projects" READ threads::projects,
+        "Lists projects",
+        Nothing => Json(of::<threads::Projects>);
+    DELETE "/v1/projects/{project}" ADMIN threads::delete_project,
+        "Deletes a project with its threads",
+        Nothing => Nothing;
+    GET "/v1/totals" READ threads::totals,
+        "Gives what the tenant has stored and the tokens that it has used; not for users",
+        Nothing => Json(of::<Totals>);
+
+    POST "/copilotkit" RUN_OR_READ copilotkit::single_route,
+        "CopilotKit's single-route mode: any of the calls below in an envelope, under that call's own rule",
+        Json(of::<copilotkit::Envelope>) => Events;
+    GET "/copilotkit/info" RUN_OR_READ copilotkit::route, "CopilotKit: the runtime and its agents", Nothing => Json(of::<AgUi>);
+    POST "/copilotkit/agent/{agent}/run" RUN copilotkit::route, "CopilotKit: starts a run", Json(of::<AgUi>) => Events;
+    POST "/copilotkit/agent/{agent}/connect" READ copilotkit::route, "CopilotKit: joins a thread", Json(of::<AgUi>) => Events;
+    POST "/copilotkit/agent/{agent}/suggest" RUN copilotkit::route, "CopilotKit: a run that is not kept", Json(of::<AgUi>) => Events;
+    POST "/copilotkit/agent/{agent}/stop/{threadId}" RUN copilotkit::route, "CopilotKit: stops a run", Nothing => Json(of::<AgUi>);
+    GET "/copilotkit/threads" READ copilotkit::route, "CopilotKit: lists threads", ?copilotkit::ListQuery, Nothing => Json(of::<AgUi>);
+    PATCH "/copilotkit/threads/{threadId}" RUN copilotkit::route, "CopilotKit: renames a thread", Json(of::<ThreadChange>) => Json(of::<AgUi>);
+    DELETE "/copilotkit/threads/{threadId}" RUN copilotkit::route, "CopilotKit: deletes a thread", Nothing => Json(of::<AgUi>);
+    POST "/copilotkit/threads/{threadId}/archive" RUN copilotkit::route, "CopilotKit: archives a thread", Nothing => Json(of::<AgUi>);
+    GET "/copilotkit/threads/{threadId}/messages" READ copilotkit::route, "CopilotKit: a thread's messages", Nothing => Json(of::<AgUi>);
+    GET "/copilotkit/threads/{threadId}/events" READ copilotkit::route, "CopilotKit: a thread as snapshots", Nothing => Json(of::<AgUi>);
+    GET "/copilotkit/threads/{threadId}/state" READ copilotkit::route, "CopilotKit: a thread's state", Nothing => Json(of::<AgUi>);
+
+    GET "/v1/tokens" ADMIN admin::tokens,
+        "Lists the tenant's tokens, or for the operator everyone's",
+        Nothing => Json(of::<admin::Tokens>);
+    POST "/v1/tokens" ADMIN admin::create_token,
+        "Makes a token, which is shown this once",
+        Json(of::<admin::NewToken>) => Json(of::<admin::CreatedToken>);
+    DELETE "/v1/tokens/{id}" ADMIN admin::revoke_token,
+        "Revokes a token",
+        Nothing => Nothing;
+    GET "/v1/tenants" Operator admin::tenants,
+        "Lists tenants",
+        Nothing => Json(of::<admin::Tenants>);
+    GET "/v1/tenants/{tenant}" Operator admin::tenant,
+        "Gives a tenant's settings and totals",
+        Nothing => Json(of::<admin::Tenant>);
+    PUT "/v1/tenants/{tenant}" Operator admin::put_tenant,
+        "Creates a tenant, or replaces its settings",
+        Json(of::<TenantSettings>) => Json(of::<admin::Tenant>);
+    PATCH "/v1/tenants/{tenant}" Operator admin::patch_tenant,
+        "Changes some of a tenant's settings; null removes one",
+        Json(of::<TenantSettings>) => Json(of::<admin::Tenant>);
+    DELETE "/v1/tenants/{tenant}" Operator admin::erase_tenant,
+        "Erases a tenant with its tokens and threads",
+        Nothing => Nothing;
+
+    GET "/health" Anyone operations::health,
+        "Liveness; 503 once a write has failed",
+        Nothing => Json(of::<operations::Health>);
+    GET "/ready" Anyone operations::ready,
+        "Readiness; 503 also while the hub is draining",
+        Nothing => Json(of::<operations::Health>);
+    GET "/metrics" Operator operations::metrics,
+        "Prometheus metrics",
+        Nothing => Text;
+    GET "/openapi.json" RUN_OR_READ openapi::document,
+        "This description",
+        Nothing => Json(of::<AgUi>);
+}

@@ -1,0 +1,113 @@
+//! The OpenAPI description, made from the route table and the types that handlers read and write.
+
+use std::borrow::Cow;
+
+use actix_web::HttpResponse;
+use runbus_protocol::{protobuf, sse};
+use schemars::generate::SchemaSettings;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde_json::{Map, Value, json};
+
+use super::{Answer, ROUTES, Route};
+use crate::auth::Access;
+use crate::call::Call;
+
+pub(super) type Describe = fn(&mut SchemaGenerator) -> Schema;
+
+pub(super) fn of<T: JsonSchema>(generator: &mut SchemaGenerator) -> Schema {
+    T::json_schema(generator)
+}
+
+/// What a request or a reply carries.
+#[derive(Clone, Copy)]
+pub(super) enum Payload {
+    Nothing,
+    Json(Describe),
+    /// NDJSON.
+    Lines,
+    /// A stream of AG-UI events.
+    Events,
+    Text,
+}
+
+/// A value whose shape another specification defines.
+pub(super) struct AgUi;
+
+impl JsonSchema for AgUi {
+    fn schema_name() -> Cow<'static, str> {
+        "External".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"description": "As AG-UI 1.0, CopilotKit or OpenAPI defines it"})
+    }
+}
+
+pub(super) async fn document(_: Call) -> Answer {
+    let mut generator = SchemaSettings::draft2020_12()
+        .with(|settings| settings.inline_subschemas = true)
+        .into_generator();
+    let mut paths = json!({});
+    for route in ROUTES {
+        paths[route.path][route.method.to_lowercase()] = operation(route, &mut generator);
+    }
+    let text = json!({"type": "string"});
+    let error = json!({"type": "object", "required": ["code", "message"], "properties": {"code": text, "message": text}});
+    let refusal = json!({"type": "object", "required": ["error"], "properties": {"error": error, "nextOffset": {"type": "integer"}}});
+    Ok(HttpResponse::Ok().json(json!({
+        "openapi": "3.1.0",
+        "info": {"title": "runbus", "version": env!("CARGO_PKG_VERSION")},
+        "paths": paths,
+        "components": {
+            "responses": {"Refusal": {"description": "A refusal", "content": {"application/json": {"schema": refusal}}}},
+            "securitySchemes": {
+                "bearer": {"type": "http", "scheme": "bearer", "description": "A token, or a user's JWT"},
+                "ticket": {"type": "apiKey", "in": "query", "name": "ticket"},
+            },
+        },
+    })))
+}
+
+fn operation(route: &Route, generator: &mut SchemaGenerator) -> Value {
+    let in_path =
+        route.path.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}'));
+    let mut parameters: Vec<Value> = in_path.map(|name| json!({"name": name, "in": "path", "required": true, "schema": {"type": "string"}})).collect();
+    let query = route.query.map(|describe| describe(generator).to_value()).unwrap_or_default();
+    let in_query = query["properties"].as_object().into_iter().flatten();
+    parameters.extend(
+        in_query.map(|(name, schema)| json!({"name": name, "in": "query", "schema": schema})),
+    );
+
+    let security: Vec<Value> = match route.access {
+        Access::Anyone => vec![],
+        Access::Scoped(scopes) => scopes.iter().map(|scope| json!({"bearer": [scope]})).collect(),
+        Access::Watch => vec![json!({"bearer": ["read"]}), json!({"ticket": []})],
+        Access::Operator => vec![json!({"bearer": ["operator"]})],
+    };
+    let mut operation = json!({
+        "summary": route.summary,
+        "parameters": parameters,
+        "security": security,
+        "responses": {
+            "2XX": {"description": "Done", "content": content(route.reply, generator)},
+            "default": {"$ref": "#/components/responses/Refusal"},
+        },
+    });
+    if !matches!(route.body, Payload::Nothing) {
+        operation["requestBody"] = json!({"content": content(route.body, generator)});
+    }
+    operation
+}
+
+fn content(payload: Payload, generator: &mut SchemaGenerator) -> Map<String, Value> {
+    let media_types = match payload {
+        Payload::Nothing => vec![],
+        Payload::Json(describe) => {
+            vec![("application/json", json!({"schema": describe(generator)}))]
+        }
+        Payload::Lines => vec![("application/x-ndjson", json!({}))],
+        Payload::Events => vec![(sse::MEDIA_TYPE, json!({})), (protobuf::MEDIA_TYPE, json!({}))],
+        Payload::Text => vec![("application/openmetrics-text", json!({}))],
+    };
+    media_types.into_iter().map(|(name, described)| (name.to_owned(), described)).collect()
+}

@@ -1,0 +1,167 @@
+//! Threads, projects and totals.
+
+use actix_web::HttpResponse;
+use jiff::Timestamp;
+use runbus_bus::{Filter, HubError, Project, RunStatus, ThreadRecord};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Answer;
+use crate::auth::ticket;
+use crate::call::{BODY_TIMEOUT, Call, LineReader};
+use crate::error::ApiError;
+use crate::session::{self, Profile};
+
+/// A filter that is misspelled would otherwise list everything.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(super) struct ListQuery {
+    agent: Option<String>,
+    project: Option<String>,
+    user: Option<String>,
+    status: Option<RunStatus>,
+    /// For runs: only those on this thread.
+    thread_id: Option<String>,
+    /// For threads: `false` (the default), `true` or `all`.
+    archived: Option<String>,
+    /// Threads updated, or runs created, at or after this RFC 3339 time or date.
+    since: Option<String>,
+    /// Threads updated, or runs created, before this RFC 3339 time or date.
+    until: Option<String>,
+    /// The `nextCursor` of the page before.
+    cursor: Option<String>,
+    /// 50 by default, 1,000 at most.
+    limit: Option<usize>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct List {
+    threads: Vec<ThreadRecord>,
+    next_cursor: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct JoinQuery {
+    /// From `POST /v1/threads/{threadId}/ticket`, in place of the header.
+    #[expect(dead_code, reason = "the gate reads it; it is here to be described")]
+    ticket: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct ImportQuery {
+    /// The id to give the thread, if not its own.
+    thread_id: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Ticket {
+    ticket: String,
+    #[schemars(with = "String")]
+    expires_at: Timestamp,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Projects {
+    projects: Vec<Project>,
+}
+
+impl ListQuery {
+    pub fn into_filter(self) -> Result<Filter, ApiError> {
+        let mut filter = Filter::default();
+        (filter.agent, filter.project, filter.user, filter.status) =
+            (self.agent, self.project, self.user, self.status);
+        (filter.thread_id, filter.cursor, filter.limit) = (self.thread_id, self.cursor, self.limit);
+        (filter.since, filter.until) =
+            (self.since.map(time).transpose()?, self.until.map(time).transpose()?);
+        filter.archived = match self.archived.map(|word| word.to_ascii_lowercase()).as_deref() {
+            None | Some("false") => Some(false),
+            Some("true") => Some(true),
+            Some("all") => None,
+            Some(_) => return Err(ApiError::invalid("archived must be false, true or all")),
+        };
+        Ok(filter)
+    }
+}
+
+/// A time, or the start of a day in UTC. In a query, an offset's `+` arrives as a space.
+fn time(text: String) -> Result<Timestamp, ApiError> {
+    let readings = [text.clone(), text.replace(' ', "+"), format!("{text}T00:00Z")];
+    let time = readings.iter().find_map(|reading| reading.parse().ok());
+    time.ok_or_else(|| {
+        ApiError::invalid("a time must look like 2030-01-31 or 2030-01-31T12:00:00Z")
+    })
+}
+
+pub(super) async fn list(call: Call) -> Answer {
+    let page = call.hub.threads(call.query::<ListQuery>()?.into_filter()?).await?;
+    Ok(HttpResponse::Ok().json(List { threads: page.entries, next_cursor: page.next_cursor }))
+}
+
+pub(super) async fn get(call: Call) -> Answer {
+    Ok(HttpResponse::Ok().json(call.hub.thread(&call.path::<String>()?).await?))
+}
+
+pub(super) async fn join(call: Call) -> Answer {
+    let subscription = call.hub.join_thread(&call.path::<String>()?, true).await?;
+    Ok(session::respond(&call, HttpResponse::Ok(), subscription, Profile::negotiate(&call, None)))
+}
+
+pub(super) async fn change(mut call: Call) -> Answer {
+    let change = call.json().await?;
+    Ok(HttpResponse::Ok().json(call.hub.change_thread(&call.path::<String>()?, change).await?))
+}
+
+pub(super) async fn delete(call: Call) -> Answer {
+    call.hub.delete_thread(&call.path::<String>()?).await?;
+    Ok(HttpResponse::NoContent().finish())
+}
+
+pub(super) async fn export(call: Call) -> Answer {
+    let lines = call
+        .hub
+        .export_thread(&call.path::<String>()?, call.principal.sees_hidden_events())
+        .await?;
+    Ok(HttpResponse::Ok().content_type("application/x-ndjson").streaming(lines))
+}
+
+pub(super) async fn import(mut call: Call) -> Answer {
+    let limits = call.hub.limits();
+    // The longest line is a run's input, which with merged history can be a whole thread.
+    let mut reader = LineReader::new(
+        limits.max_thread_bytes.max(limits.max_body_bytes).saturating_add(1024),
+        BODY_TIMEOUT,
+    );
+    let mut importer = call.hub.importer(call.query::<ImportQuery>()?.thread_id);
+    while let Some(lines) = call.lines(&mut reader).await? {
+        importer.send(&lines).await?;
+    }
+    Ok(HttpResponse::Created().json(importer.finish().await?))
+}
+
+/// The thread need not exist yet. Whose it is counts when the ticket is used.
+pub(super) async fn ticket(call: Call) -> Answer {
+    let (ticket, expires_at) =
+        ticket::issue(call.api.gate.directory()?, &call.principal, &call.path::<String>()?);
+    Ok(HttpResponse::Ok().json(Ticket { ticket, expires_at }))
+}
+
+pub(super) async fn projects(call: Call) -> Answer {
+    Ok(HttpResponse::Ok().json(Projects { projects: call.hub.projects().await? }))
+}
+
+pub(super) async fn delete_project(call: Call) -> Answer {
+    match call.hub.delete_threads(Some(&call.path::<String>()?)).await? {
+        0 => Err(HubError::UnknownProject.into()),
+        _ => Ok(HttpResponse::NoContent().finish()),
+    }
+}
+
+pub(super) async fn totals(call: Call) -> Answer {
+    if call.principal.caller.user.is_some() {
+        return Err(ApiError::forbidden("totals cover a whole tenant, and are not for its users"));
+    }
+    Ok(HttpResponse::Ok().json(call.hub.totals().await?))
+}

@@ -1,0 +1,186 @@
+//! One viewer's stream.
+//!
+//! The response body reads the subscription when, and only when, the socket has room: that is the
+//! backpressure. A body that has stalled is not polled at all, so the session actor watches it from
+//! outside, and sends it keep-alives or evicts it.
+
+mod profile;
+mod pulse;
+
+use std::cell::RefCell;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, Waker};
+use std::time::Instant;
+
+use actix::{Actor, ActorContext, Addr, AsyncContext, Handler, Message};
+use actix_web::body::{BodySize, MessageBody};
+use actix_web::http::header;
+use actix_web::{HttpResponse, HttpResponseBuilder};
+use bytes::Bytes;
+use futures::StreamExt;
+pub(crate) use profile::Profile;
+use pulse::{Pulse, Verdict};
+use runbus_bus::Subscription;
+use runbus_protocol::sse;
+
+use crate::auth::Standing;
+use crate::call::Call;
+
+/// actix copies what it is given into the connection's buffer, which keeps its largest size.
+const PIECE_BYTES: usize = 32 << 10;
+
+/// What the body and the actor share. Both live on the connection's thread.
+struct Session {
+    /// `None` once the viewer has been evicted.
+    subscription: Option<Subscription>,
+    profile: Profile,
+    /// Read from the subscription and not yet handed to the socket.
+    unsent: Bytes,
+    /// Set while the body waits for events, and not for the socket.
+    waiting: Option<Waker>,
+    has_sent: bool,
+}
+
+struct SessionActor {
+    session: Rc<RefCell<Session>>,
+    pulse: Pulse,
+    standing: Standing,
+}
+
+struct SessionBody {
+    session: Rc<RefCell<Session>>,
+    actor: Addr<SessionActor>,
+}
+
+/// The body has been dropped.
+struct Gone;
+
+/// Streams `subscription` to the caller. The headers go out at once.
+pub(crate) fn respond(
+    call: &Call,
+    mut response: HttpResponseBuilder,
+    subscription: Subscription,
+    profile: Profile,
+) -> HttpResponse {
+    let limits = call.hub.limits();
+    let profile = profile.hiding_raw_events(subscription.hides_raw_events());
+    response.insert_header((header::CONTENT_TYPE, profile.media_type()));
+    response
+        .insert_header((header::CACHE_CONTROL, "no-cache, no-transform"))
+        .insert_header(("x-accel-buffering", "no"));
+
+    let session = Session {
+        subscription: Some(subscription),
+        profile,
+        unsent: Bytes::new(),
+        waiting: None,
+        has_sent: false,
+    };
+    let session = Rc::new(RefCell::new(session));
+    let pulse = Pulse::new(Instant::now(), limits.keep_alive_interval, limits.viewer_timeout);
+    let actor =
+        SessionActor { session: session.clone(), pulse, standing: call.principal.standing.clone() }
+            .start();
+    response.body(SessionBody { session, actor })
+}
+
+impl Actor for SessionActor {
+    type Context = actix::Context<Self>;
+
+    fn started(&mut self, context: &mut Self::Context) {
+        context.run_interval(self.pulse.period(), Self::check);
+    }
+}
+
+impl SessionActor {
+    fn check(&mut self, context: &mut actix::Context<Self>) {
+        let session = &mut *self.session.borrow_mut();
+        let verdict = self.pulse.check(
+            Instant::now(),
+            std::mem::take(&mut session.has_sent),
+            session.waiting.is_some(),
+        );
+        if verdict == Verdict::Evict || self.standing.is_revoked() {
+            tracing::debug!(stalled = verdict == Verdict::Evict, "evicted a viewer");
+            (session.subscription, session.unsent) = (None, Bytes::new());
+            context.stop();
+        } else if verdict == Verdict::KeepAlive && session.profile.media_type() == sse::MEDIA_TYPE {
+            session.unsent = Bytes::from_static(sse::KEEP_ALIVE);
+        } else {
+            return;
+        }
+        session.waiting.take().into_iter().for_each(Waker::wake);
+    }
+}
+
+impl Message for Gone {
+    type Result = ();
+}
+
+impl Handler<Gone> for SessionActor {
+    type Result = ();
+
+    fn handle(&mut self, Gone: Gone, context: &mut Self::Context) {
+        context.stop();
+    }
+}
+
+impl MessageBody for SessionBody {
+    /// An error breaks the connection. A clean end would look like success to the official client.
+    type Error = Box<dyn std::error::Error>;
+
+    fn size(&self) -> BodySize {
+        BodySize::Stream
+    }
+
+    fn poll_next(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Bytes, Self::Error>>> {
+        let session = &mut *self.session.borrow_mut();
+        let subscription = session.subscription.as_mut().ok_or("the viewer was evicted")?;
+        while session.unsent.is_empty() {
+            match subscription.poll_next_unpin(context)? {
+                Poll::Ready(Some(frames)) => session.unsent = session.profile.render(&frames),
+                Poll::Ready(None) => return Poll::Ready(None),
+                Poll::Pending => {
+                    session.waiting = Some(context.waker().clone());
+                    return Poll::Pending;
+                }
+            }
+        }
+        (session.waiting, session.has_sent) = (None, true);
+        let piece = match session.unsent.len() {
+            // Taking all of it lets go of the buffer that it is part of.
+            ..=PIECE_BYTES => std::mem::take(&mut session.unsent),
+            _ => session.unsent.split_to(PIECE_BYTES),
+        };
+        Poll::Ready(Some(Ok(piece)))
+    }
+}
+
+impl Drop for SessionBody {
+    fn drop(&mut self) {
+        self.session.borrow_mut().subscription = None;
+        self.actor.do_send(Gone);
+    }
+}
+
+/// A body, and something that is dropped with it.
+pub(crate) struct Keeping<T>(pub actix_web::body::BoxBody, pub T);
+
+impl<T: Unpin> MessageBody for Keeping<T> {
+    type Error = Box<dyn std::error::Error>;
+
+    fn size(&self) -> BodySize {
+        self.0.size()
+    }
+
+    fn poll_next(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Bytes, Self::Error>>> {
+        Pin::new(&mut self.0).poll_next(context)
+    }
+}

@@ -1,0 +1,89 @@
+//! The form in which one viewer gets the log. The plain form is the log's own bytes, shared.
+
+use std::borrow::Cow;
+
+use actix_web::http::header::{Accept, Header, Quality};
+use bytes::Bytes;
+use runbus_protocol::sse::{self, Frames};
+use runbus_protocol::{Downgrade, EventView, RunInput, protobuf};
+
+use crate::call::Call;
+
+#[derive(Default)]
+pub(crate) struct Profile {
+    hides_raw_events: bool,
+    downgrade: Option<Box<Downgrade>>,
+    protobuf: Option<Box<protobuf::Encoder>>,
+}
+
+impl Profile {
+    /// What the request asks for. `input` is what it posted, if it posted one.
+    pub fn negotiate(call: &Call, input: Option<&RunInput>) -> Self {
+        // `*/*` admits protobuf too, but that is what curl sends.
+        let names_protobuf = |accept: Accept| {
+            accept.iter().any(|entry| {
+                entry.item.essence_str() == protobuf::MEDIA_TYPE && entry.quality > Quality::ZERO
+            })
+        };
+        Self {
+            hides_raw_events: false,
+            downgrade: input
+                .filter(|input| input.is_from_old_client())
+                .map(|input| Box::new(Downgrade::new(input))),
+            protobuf: Accept::parse(&call.request).is_ok_and(names_protobuf).then(Box::default),
+        }
+    }
+
+    pub(super) fn hiding_raw_events(mut self, hides_raw_events: bool) -> Self {
+        self.hides_raw_events = hides_raw_events;
+        self
+    }
+
+    pub(super) fn media_type(&self) -> &'static str {
+        if self.protobuf.is_some() { protobuf::MEDIA_TYPE } else { sse::MEDIA_TYPE }
+    }
+
+    pub(super) fn render(&mut self, frames: &Frames) -> Bytes {
+        if !self.hides_raw_events && self.downgrade.is_none() && self.protobuf.is_none() {
+            return frames.bytes().clone();
+        }
+        let mut out = Vec::with_capacity(frames.bytes().len());
+        for frame in frames.iter() {
+            self.write(frame.seq, frame.json, &mut out);
+        }
+        out.into()
+    }
+
+    /// `None` where the viewer does not get the event.
+    fn write(&mut self, seq: Option<u64>, json: &str, out: &mut Vec<u8>) -> Option<()> {
+        let spared = match self.hides_raw_events {
+            // A client that counts protobuf frames to resume needs one for each event.
+            true if self.protobuf.is_some() => EventView::parse(json)
+                .ok()?
+                .without_raw()
+                .unwrap_or(r#"{"type":"RAW","event":null}"#.into()),
+            true => EventView::parse(json).ok()?.without_raw()?,
+            false => json.into(),
+        };
+        let translated = match &mut self.downgrade {
+            Some(downgrade) => downgrade.translate(&EventView::parse(&spared).ok()?)?,
+            None => Cow::Borrowed(&*spared),
+        };
+        match &mut self.protobuf {
+            Some(encoder) => encoder.write_frame(&EventView::parse(&translated).ok()?, out),
+            None => sse::write_frame(out, seq, &translated),
+        }
+        Some(())
+    }
+}
+
+impl Drop for Profile {
+    /// The specification wants a warning for each downgrade that loses something.
+    fn drop(&mut self) {
+        if let Some(lost) =
+            self.downgrade.as_deref().map(Downgrade::losses).filter(|lost| !lost.is_empty())
+        {
+            tracing::warn!(?lost, "a client that sent no protocolVersion was served AG-UI 0.x");
+        }
+    }
+}
