@@ -1,0 +1,5 @@
+//! One module for each subcommand.
+
+pub mod health;
+pub mod serve;
+pub mod token;

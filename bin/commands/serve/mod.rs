@@ -1,0 +1,246 @@
+//! `runbus serve`: flags, variables and the config file, to a running hub.
+
+mod banner;
+mod jwks;
+
+use std::collections::BTreeMap;
+use std::io::IsTerminal;
+use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use clap::builder::BoolishValueParser;
+use runbus::server::{Api, Directory, Server, ServerOptions};
+use runbus::{AgentSpec, Hub, HubError, Sqlite, StdioAgent, UpstreamAgent};
+use rustix::process::{Resource, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::EnvFilter;
+
+use crate::admin_token;
+use crate::config::Config;
+
+pub const DEFAULT_ADDRESS: &str = "127.0.0.1:8401";
+pub const DEFAULT_DATA_DIR: &str = "runbus-data";
+
+/// Run the hub
+///
+/// Flags beat RUNBUS_* variables, which beat the config file. The admin token is RUNBUS_TOKEN, or is
+/// made at the first start and kept in the data directory. RUNBUS_LOG sets the log level. SIGHUP
+/// reloads the file's agents and tenants; SIGTERM and SIGINT let runs finish first.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  runbus serve                                     an echo agent, to try things out
+  runbus serve --upstream http://127.0.0.1:8000/   in front of an AG-UI endpoint
+  runbus serve -- python3 agent.py                 a process for each run
+  runbus serve --config runbus.toml                many agents and tenants")]
+pub struct Args {
+    /// The TOML file of agents, tenants and limits
+    #[arg(long, env = "RUNBUS_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The address to listen on [default: 127.0.0.1:8401]
+    #[arg(long, env = "RUNBUS_LISTEN", value_name = "ADDR")]
+    listen: Option<String>,
+    /// Where the database and the admin token are kept [default: runbus-data]
+    #[arg(long, env = "RUNBUS_DATA_DIR", value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// "sqlite" in the data directory, or "memory" to keep nothing [default: sqlite]
+    #[arg(long, env = "RUNBUS_STORE", value_name = "URL", hide_env_values = true)]
+    store: Option<String>,
+    /// Ask for no token. For loopback only; a foreign Host or Origin is refused
+    #[arg(long, env = "RUNBUS_NO_AUTH", value_parser = BoolishValueParser::new())]
+    no_auth: bool,
+    /// Let pages of this origin call the hub, or of any with "*". May be repeated
+    #[arg(
+        long = "cors-origin",
+        env = "RUNBUS_CORS_ORIGINS",
+        value_name = "ORIGIN",
+        value_delimiter = ','
+    )]
+    cors_origins: Vec<String>,
+    /// An AG-UI endpoint to serve as the agent `default`
+    #[arg(long, env = "RUNBUS_UPSTREAM", value_name = "URL", hide_env_values = true)]
+    upstream: Option<String>,
+    /// Also serve the demo agents, which need no model
+    #[arg(long, env = "RUNBUS_DEMO", value_parser = BoolishValueParser::new())]
+    demo: bool,
+    /// Write the log as one JSON object a line
+    #[arg(long, env = "RUNBUS_LOG_JSON", value_parser = BoolishValueParser::new())]
+    log_json: bool,
+    /// A program to run for each run of the agent `default`
+    #[arg(last = true)]
+    command: Vec<String>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    start_logging(args.log_json)?;
+    // Each viewer is a file descriptor, and the usual soft limit is 1,024.
+    let mut files = getrlimit(Resource::Nofile);
+    files.current = files.maximum;
+    let _ = setrlimit(Resource::Nofile, files);
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(serve(args))
+}
+
+async fn serve(args: Args) -> anyhow::Result<ExitCode> {
+    let [mut terminate, mut interrupt, mut hangup] = [
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+        signal(SignalKind::hangup())?,
+    ];
+    let config = args.load_config()?;
+    let (cors_origins, proxies) =
+        (config.cors_origins(&args.cors_origins)?, config.trusted_proxies()?);
+    let address = args.address(&config)?;
+    let public_url = config
+        .public_url
+        .as_deref()
+        .map(reqwest::Url::parse)
+        .transpose()
+        .context("public_url is not a URL")?;
+    let agents = args.agents(&config)?;
+
+    let (store, data_dir) = args.open_store(&config)?;
+    let listener = TcpListener::bind(address)
+        .with_context(|| format!("cannot listen on {address}; --listen picks another address"))?;
+    let token = admin_token::find_or_create(data_dir.as_deref().filter(|_| !args.no_auth))?;
+    let hub = Hub::builder(store)
+        .limits(config.limits.clone())
+        .publish_validation(config.publish.validation)
+        .start()
+        .map_err(with_cause)?;
+    hub.set_agents(agents);
+    let directory =
+        Directory::open(hub.clone(), &token.value, Some(Box::new(jwks::OverHttp))).await?;
+    directory.configure(config.tenants).await?;
+
+    let api = if args.no_auth {
+        Api::without_auth(directory.clone(), cors_origins.clone())
+    } else {
+        Api::new(directory.clone())
+    };
+    let api = api
+        .behind_proxies(proxies)
+        .under_public_path(public_url.as_ref().map_or("", reqwest::Url::path));
+    let mut options = ServerOptions::default();
+    options.cors_origins = cors_origins;
+    let server = Server::start(api, listener, options)?;
+    banner::print(server.address(), &hub, data_dir.as_deref(), (!args.no_auth).then_some(&token));
+
+    loop {
+        tokio::select! {
+            _ = hangup.recv() => match args.reload(&hub, &directory).await {
+                Ok(()) => tracing::info!("reloaded agents and tenants"),
+                Err(error) => tracing::error!("the config was not reloaded, and the old one stays: {error:#}"),
+            },
+            _ = terminate.recv() => break,
+            _ = interrupt.recv() => break,
+        }
+    }
+    tracing::info!("shutting down once runs have finished; a second signal stops them now");
+    let hurrying = async {
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        hub.drain_within(std::time::Duration::ZERO).await;
+        std::future::pending().await
+    };
+    tokio::select! { () = server.shutdown() => {}, () = hurrying => {} }
+    Ok(if hub.health().has_store_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+impl Args {
+    fn load_config(&self) -> anyhow::Result<Config> {
+        self.config.as_deref().map_or_else(|| Ok(Config::default()), Config::load)
+    }
+
+    async fn reload(&self, hub: &Hub, directory: &Directory) -> anyhow::Result<()> {
+        let config = self.load_config()?;
+        let agents = self.agents(&config)?;
+        directory.configure(config.tenants).await?;
+        hub.set_agents(agents);
+        Ok(())
+    }
+
+    fn address(&self, config: &Config) -> anyhow::Result<SocketAddr> {
+        let given = self.listen.as_deref().or(config.listen.as_deref()).unwrap_or(DEFAULT_ADDRESS);
+        let found = given
+            .to_socket_addrs()
+            .ok()
+            .and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6));
+        let address = found.with_context(|| {
+            format!(
+                "cannot listen on {given:?}: give an address and a port, such as {DEFAULT_ADDRESS}"
+            )
+        })?;
+        ensure!(
+            address.ip().is_loopback() || !self.no_auth,
+            "--no-auth is for loopback only, and {address} can be reached from elsewhere"
+        );
+        Ok(address)
+    }
+
+    /// The store, and the data directory if it has one.
+    fn open_store(&self, config: &Config) -> anyhow::Result<(Sqlite, Option<PathBuf>)> {
+        let data_dir =
+            self.data_dir.clone().or(config.data_dir.clone()).unwrap_or(DEFAULT_DATA_DIR.into());
+        match self
+            .store
+            .as_deref()
+            .or(config.store.as_deref())
+            .map(str::to_ascii_lowercase)
+            .as_deref()
+        {
+            None | Some("sqlite") => Ok((Sqlite::open(&data_dir)?, Some(data_dir))),
+            Some("memory") => Ok((Sqlite::temporary()?, None)),
+            Some(_) => bail!("the store must be \"sqlite\" or \"memory\""),
+        }
+    }
+
+    fn agents(&self, config: &Config) -> anyhow::Result<BTreeMap<String, AgentSpec>> {
+        let admin_token = admin_token::find(None)?;
+        let secrets: Vec<&str> =
+            config.secrets().chain(admin_token.as_ref().map(|token| &*token.value)).collect();
+        let demos = self.demo.then(runbus::demo::all).unwrap_or_default();
+        let mut agents: BTreeMap<String, AgentSpec> =
+            demos.into_iter().map(|(name, spec)| (name.to_owned(), spec)).collect();
+        let configured = config.agents(&secrets)?;
+        let default = match (self.command.split_first(), &self.upstream) {
+            (Some(_), Some(upstream))
+                if std::env::var("RUNBUS_UPSTREAM").ok().as_ref() != Some(upstream) =>
+            {
+                bail!("--upstream and a command cannot both be the agent `default`")
+            }
+            (Some((program, arguments)), _) => Some(
+                secrets
+                    .into_iter()
+                    .fold(StdioAgent::new(program, arguments), StdioAgent::secret)
+                    .into(),
+            ),
+            (None, Some(url)) => Some(UpstreamAgent::new(url).context("--upstream")?.into()),
+            (None, None) => configured.is_empty().then(runbus::demo::echo),
+        };
+        agents
+            .extend(configured.into_iter().chain(default.map(|spec| ("default".to_owned(), spec))));
+        Ok(agents)
+    }
+}
+
+/// The operator may see what clients may not.
+fn with_cause(error: HubError) -> anyhow::Error {
+    anyhow!(error).context("the hub could not start")
+}
+
+fn start_logging(as_json: bool) -> anyhow::Result<()> {
+    let level = std::env::var("RUNBUS_LOG").unwrap_or_else(|_| "info".into());
+    // actix logs every viewer who leaves early as an error.
+    let filter = EnvFilter::try_new(format!("actix_server=warn,actix_http=off,{level}"))
+        .context("RUNBUS_LOG")?;
+    let logger = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(std::io::stderr)
+        .with_target(false);
+    if as_json {
+        logger.json().flatten_event(true).init();
+    } else {
+        logger.with_ansi(std::io::stderr().is_terminal()).init();
+    }
+    Ok(())
+}

@@ -1,0 +1,130 @@
+//! One `[agents.NAME]` table, and the agent that it makes.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use runbus::protocol::types::AgentCapabilities;
+use runbus::{
+    AgentSpec, History, OnBusyThread, OnDisconnect, StdioAgent, UpstreamAgent, Validation,
+};
+use serde::Deserialize;
+
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Kind {
+    Upstream,
+    Stdio,
+    Echo,
+}
+
+/// The keys of every kind stand in one struct, since only so does a wrong key's error name its line.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AgentConfig {
+    kind: Kind,
+    description: Option<String>,
+    capabilities: Option<AgentCapabilities>,
+    #[serde(default)]
+    validation: Validation,
+    #[serde(default)]
+    history: History,
+    #[serde(default)]
+    on_busy_thread: OnBusyThread,
+    #[serde(default)]
+    on_disconnect: OnDisconnect,
+    #[serde(default, with = "humantime_serde")]
+    disconnect_grace: Option<Duration>,
+    #[serde(default, with = "humantime_serde")]
+    timeout: Option<Duration>,
+    max_concurrent_runs: Option<usize>,
+    #[serde(default)]
+    hide_raw_events: bool,
+
+    url: Option<String>,
+    headers: Option<BTreeMap<String, String>>,
+    forward_headers: Option<Vec<String>>,
+
+    command: Option<Vec<String>>,
+    env: Option<BTreeMap<String, String>>,
+    directory: Option<PathBuf>,
+}
+
+impl AgentConfig {
+    /// `base` is the config file's directory.
+    pub fn build(
+        &self,
+        name: &str,
+        base: Option<&Path>,
+        secrets: &[&str],
+    ) -> anyhow::Result<AgentSpec> {
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+        ensure!(
+            (1..=64).contains(&name.len()) && name.bytes().all(is_plain),
+            "a name has 1 to 64 letters, digits, dots, hyphens and underscores"
+        );
+        self.check_keys()?;
+        let mut spec = match self.kind {
+            Kind::Upstream => self.upstream()?,
+            Kind::Stdio => self.stdio(base, secrets)?,
+            Kind::Echo => runbus::demo::echo(),
+        };
+        spec.description = self.description.clone().unwrap_or(spec.description);
+        spec.capabilities = self.capabilities.clone().unwrap_or(spec.capabilities);
+        spec.disconnect_grace = self.disconnect_grace.unwrap_or(spec.disconnect_grace);
+        spec.max_concurrent_runs = self.max_concurrent_runs.or(spec.max_concurrent_runs);
+        (spec.validation, spec.history, spec.hide_raw_events) =
+            (self.validation, self.history, self.hide_raw_events);
+        (spec.on_busy_thread, spec.on_disconnect, spec.timeout) =
+            (self.on_busy_thread, self.on_disconnect, self.timeout);
+        Ok(spec)
+    }
+
+    fn check_keys(&self) -> anyhow::Result<()> {
+        let keys = [
+            ("url", self.url.is_some(), Kind::Upstream),
+            ("headers", self.headers.is_some(), Kind::Upstream),
+            ("forward_headers", self.forward_headers.is_some(), Kind::Upstream),
+            ("command", self.command.is_some(), Kind::Stdio),
+            ("env", self.env.is_some(), Kind::Stdio),
+            ("directory", self.directory.is_some(), Kind::Stdio),
+        ];
+        match keys.into_iter().find(|&(_, is_set, kind)| is_set && kind != self.kind) {
+            Some((key, _, kind)) => {
+                bail!("{key} is for agents of the kind {}", format!("{kind:?}").to_lowercase())
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn upstream(&self) -> anyhow::Result<AgentSpec> {
+        let agent =
+            UpstreamAgent::new(self.url.as_deref().context("an upstream agent needs a url")?)?;
+        let mut spec = AgentSpec::new(
+            self.headers
+                .iter()
+                .flatten()
+                .try_fold(agent, |agent, (name, value)| agent.header(name, value))?,
+        );
+        spec.forward_headers = self.forward_headers.clone().unwrap_or_default();
+        Ok(spec)
+    }
+
+    fn stdio(&self, base: Option<&Path>, secrets: &[&str]) -> anyhow::Result<AgentSpec> {
+        let (program, arguments) = self
+            .command
+            .as_deref()
+            .and_then(<[String]>::split_first)
+            .context("a stdio agent needs a command")?;
+        let agent = secrets
+            .iter()
+            .fold(StdioAgent::new(program, arguments), |agent, secret| agent.secret(secret));
+        let agent =
+            self.env.iter().flatten().fold(agent, |agent, (name, value)| agent.env(name, value));
+        let agent = self.max_concurrent_runs.into_iter().fold(agent, StdioAgent::max_processes);
+        let directory =
+            self.directory.as_ref().map(|directory| base.unwrap_or(Path::new("")).join(directory));
+        Ok(directory.into_iter().fold(agent, StdioAgent::directory).into())
+    }
+}

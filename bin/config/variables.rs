@@ -1,0 +1,49 @@
+//! `${NAME}` in the config file's strings.
+//!
+//! It is replaced after parsing, so a value stays text whatever it holds. `$${` is a literal `${`.
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+/// Where in the file, and what is wrong.
+type Problem = (usize, String);
+
+/// Replaces every variable in `table`, and adds their values to `used`.
+pub fn expand(table: &mut DeTable<'_>, used: &mut Vec<String>) -> Result<(), Problem> {
+    table.iter_mut().try_for_each(|(_, value)| expand_value(value, used))
+}
+
+fn expand_value(value: &mut Spanned<DeValue<'_>>, used: &mut Vec<String>) -> Result<(), Problem> {
+    let offset = value.span().start;
+    match value.get_mut() {
+        DeValue::String(text) => {
+            *text = expand_text(text, used).map_err(|problem| (offset, problem))?.into()
+        }
+        DeValue::Array(values) => {
+            values.iter_mut().try_for_each(|value| expand_value(value, used))?
+        }
+        DeValue::Table(table) => expand(table, used)?,
+        _ => {}
+    }
+    Ok(())
+}
+
+fn expand_text(mut text: &str, used: &mut Vec<String>) -> Result<String, String> {
+    let mut expanded = String::new();
+    while let Some((before, rest)) = text.split_once("${") {
+        if let Some(before) = before.strip_suffix('$') {
+            expanded.extend([before, "${"]);
+            text = rest;
+            continue;
+        }
+        let (name, after) = rest
+            .split_once('}')
+            .ok_or("a ${ is not closed; write $${ for the two characters themselves")?;
+        let value = std::env::var(name)
+            .map_err(|_| format!("the environment variable {name} is not set"))?;
+        expanded.extend([before, &value]);
+        used.push(value);
+        text = after;
+    }
+    Ok(expanded + text)
+}

@@ -1,0 +1,39 @@
+//! The `runbus` command: configuration and wiring.
+
+mod admin_token;
+mod commands;
+mod config;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// An event bus between AG-UI agents and their frontends: durable, resumable and always valid.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Serve(commands::serve::Args),
+    Token(commands::token::Args),
+    Health(commands::health::Args),
+}
+
+fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Serve(args) => commands::serve::run(args),
+        Command::Token(args) => commands::token::run(args),
+        Command::Health(args) => commands::health::run(args),
+    };
+    result.unwrap_or_else(|error| {
+        eprintln!("runbus: {error:#}");
+        ExitCode::from(2)
+    })
+}

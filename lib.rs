@@ -1,0 +1,39 @@
+//! An actor-based event bus for AG-UI. Runs outlive their connections, every event is durable before
+//! it is shown, and whatever an agent sends, viewers get a valid stream.
+//!
+//! ```
+//! use runbus::{Event, Hub, Sqlite, ThreadAgent, block_on};
+//!
+//! let greeter = ThreadAgent::new(|input, out| async move {
+//!     Ok(out.text(format!("Hello, {}!", input.last_user_text())).await?)
+//! });
+//! let hub = Hub::builder(Sqlite::temporary()?).agent("greeter", greeter).start()?;
+//! let run = block_on(hub.start_run("greeter", "Ada"))?;
+//! let mut answer = String::new();
+//! for event in run.subscription.events().blocking() {
+//!     if let Event::TextMessageContent(text) = event? {
+//!         answer += &text.delta;
+//!     }
+//! }
+//! assert_eq!(answer, "Hello, Ada!");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! | Feature | Adds |
+//! | --- | --- |
+//! | none | [`protocol`], the [`Hub`], and thread and stdio agents |
+//! | `sqlite` | The embedded store |
+//! | `server` | The HTTP routes, alone or in your actix-web app |
+//! | `client` | A client for any AG-UI server, and the agent that relays one |
+//! | `cli` (default) | All of these, and the `runbus` command |
+
+pub use runbus_adapters::*;
+pub use runbus_bus::*;
+#[cfg(feature = "client")]
+pub use runbus_client as client;
+pub use runbus_protocol as protocol;
+pub use runbus_protocol::{Event, History, Hook, Message, RunAgentInput, Validation};
+#[cfg(feature = "server")]
+pub use runbus_server as server;
+#[cfg(feature = "sqlite")]
+pub use runbus_store::*;

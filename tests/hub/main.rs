@@ -1,0 +1,4 @@
+//! runbus from the outside: the binary over real sockets, and the library as a host uses it.
+
+mod runs;
+mod support;

@@ -1,0 +1,216 @@
+//! The `runbus` binary as a child process, and requests to it.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+use reqwest::header::HeaderMap;
+use reqwest::{Client, Method, RequestBuilder};
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::{PATIENCE, Viewer, eventually};
+
+pub const TOKEN: &str = "the-operators-token-0123456789abcdef";
+
+/// The binary, with none of the caller's `RUNBUS_*` variables.
+pub fn runbus() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_runbus"));
+    for (name, _) in
+        std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"RUNBUS_"))
+    {
+        command.env_remove(name);
+    }
+    command
+}
+
+/// A hub in a directory of its own. It is killed when this is dropped.
+pub struct HubProcess {
+    pub url: String,
+    pub directory: TempDir,
+    /// What it printed when it started.
+    pub banner: String,
+    child: Option<Child>,
+    setup: Box<dyn Fn(&mut Command) + Send + Sync>,
+    client: Client,
+}
+
+/// A reply that has been read whole.
+#[derive(Debug)]
+pub struct Reply {
+    pub status: u16,
+    pub headers: HeaderMap,
+    pub text: String,
+    /// `null` if the text is not JSON.
+    pub json: Value,
+}
+
+impl Reply {
+    pub async fn of(request: RequestBuilder) -> Self {
+        let response = request.send().await.unwrap();
+        let (status, headers) = (response.status().as_u16(), response.headers().clone());
+        let text = String::from_utf8_lossy(&response.bytes().await.unwrap()).into_owned();
+        Self { status, headers, json: serde_json::from_str(&text).unwrap_or_default(), text }
+    }
+
+    /// The status and the error's code.
+    pub fn refusal(&self) -> (u16, &str) {
+        (self.status, self.json["error"]["code"].as_str().unwrap_or_default())
+    }
+
+    #[track_caller]
+    pub fn ok(self) -> Value {
+        assert!((200..300).contains(&self.status), "{} {}", self.status, self.text);
+        self.json
+    }
+}
+
+impl HubProcess {
+    /// Starts a hub with this config file, and [`TOKEN`] as its admin token.
+    pub fn start(config: &str) -> Self {
+        Self::start_with(config, |_| {})
+    }
+
+    /// As [`Self::start`]. `setup` may add flags and change the environment.
+    pub fn start_with(config: &str, setup: impl Fn(&mut Command) + Send + Sync + 'static) -> Self {
+        let directory = TempDir::new().unwrap();
+        fs::write(directory.path().join("runbus.toml"), config).unwrap();
+        let client = runbus::client::http_client()
+            .read_timeout(PATIENCE)
+            .pool_max_idle_per_host(0)
+            .build()
+            .unwrap();
+        let mut hub = Self {
+            url: String::new(),
+            directory,
+            banner: String::new(),
+            child: None,
+            setup: Box::new(setup),
+            client,
+        };
+        hub.boot();
+        hub
+    }
+
+    /// Starts the process again on the same data, and on a new port.
+    pub fn boot(&mut self) {
+        let log = File::options()
+            .create(true)
+            .append(true)
+            .open(self.directory.path().join("log"))
+            .unwrap();
+        let mut command = runbus();
+        command
+            .args(["serve", "--config", "runbus.toml", "--listen", "127.0.0.1:0"])
+            .env("RUNBUS_TOKEN", TOKEN);
+        (self.setup)(
+            command
+                .current_dir(&self.directory)
+                .stdin(Stdio::null())
+                .stdout(Stdio::piped())
+                .stderr(log),
+        );
+        let stdout = self.child.insert(command.spawn().unwrap()).stdout.take().unwrap();
+        self.banner.clear();
+        for line in BufReader::new(stdout).lines().map(Result::unwrap) {
+            self.banner += &format!("{line}\n");
+            if line.contains("curl") {
+                break;
+            }
+        }
+        let url = self.banner.split_whitespace().find(|word| word.starts_with("http://"));
+        self.url =
+            url.unwrap_or_else(|| panic!("the hub did not start: {}", self.log())).to_owned();
+    }
+
+    /// Ends the process with SIGKILL, and starts it again.
+    pub fn crash_and_restart(&mut self) {
+        self.kill();
+        self.boot();
+    }
+
+    pub fn kill(&mut self) {
+        if let Some(mut child) = self.child.take() {
+            child.kill().and_then(|()| child.wait()).unwrap();
+        }
+    }
+
+    pub fn pid(&self) -> Pid {
+        Pid::from_child(self.child.as_ref().unwrap())
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(self.pid(), signal).unwrap();
+    }
+
+    pub async fn exit_status(&mut self) -> ExitStatus {
+        eventually("the hub exits", async || {
+            self.child.as_mut().unwrap().try_wait().unwrap().is_some()
+        })
+        .await;
+        self.child.take().unwrap().wait().unwrap()
+    }
+
+    /// What it has written to stderr.
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.directory.path().join("log")).unwrap()
+    }
+
+    /// A request with no credential.
+    pub fn bare(&self, method: &str, path: &str) -> RequestBuilder {
+        self.client
+            .request(Method::from_bytes(method.as_bytes()).unwrap(), format!("{}{path}", self.url))
+    }
+
+    /// A request with `credential`, and with `body` unless that is `null`.
+    pub fn request(
+        &self,
+        credential: &str,
+        method: &str,
+        path: &str,
+        body: &Value,
+    ) -> RequestBuilder {
+        let request = self.bare(method, path).bearer_auth(credential);
+        if body.is_null() {
+            request
+        } else {
+            request.header("content-type", "application/json").body(body.to_string())
+        }
+    }
+
+    pub async fn send(&self, credential: &str, method: &str, path: &str, body: Value) -> Reply {
+        Reply::of(self.request(credential, method, path, &body)).await
+    }
+
+    pub async fn get(&self, path: &str) -> Reply {
+        self.send(TOKEN, "GET", path, Value::Null).await
+    }
+
+    pub async fn post(&self, path: &str, body: Value) -> Reply {
+        self.send(TOKEN, "POST", path, body).await
+    }
+
+    /// Starts a run, and gives its stream.
+    pub async fn run(&self, path: &str, input: &Value) -> Viewer {
+        Viewer::of(self.request(TOKEN, "POST", path, input)).await
+    }
+
+    pub async fn watch(&self, path: &str) -> Viewer {
+        Viewer::of(self.request(TOKEN, "GET", path, &Value::Null)).await
+    }
+
+    /// The value of one metric, with its labels if it has any.
+    pub async fn metric(&self, name: &str) -> f64 {
+        let text = self.get("/metrics").await.text;
+        text.lines()
+            .find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
+            .unwrap_or(0.0)
+    }
+}
+
+impl Drop for HubProcess {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
