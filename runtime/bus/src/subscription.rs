@@ -76,6 +76,14 @@ impl Subscription {
         self
     }
 
+    /// The hub's id for the live run that it follows, if it follows one.
+    pub fn live_run(&self) -> Option<uuid::Uuid> {
+        match &self.source {
+            Source::Live { run, .. } => Some(run.key.id),
+            Source::Closed { .. } | Source::Exhausted => None,
+        }
+    }
+
     /// Whether the run has ended and nothing of it is left to show.
     pub fn is_exhausted(&self) -> bool {
         self.snapshot.is_none()

@@ -105,8 +105,17 @@ pub(super) async fn get(call: Call) -> Answer {
 }
 
 pub(super) async fn join(call: Call) -> Answer {
-    let subscription = call.hub.join_thread(&call.path::<String>()?, true).await?;
-    Ok(session::respond(&call, HttpResponse::Ok(), subscription, Profile::negotiate(&call, None)))
+    let thread_id = call.path::<String>()?;
+    let subscription = call.hub.join_thread(&thread_id, true).await?;
+    let mut response = HttpResponse::Ok();
+    // A viewer that loses this stream goes on from the run's own events.
+    if let Some(run) = subscription.live_run() {
+        response.insert_header((
+            actix_web::http::header::CONTENT_LOCATION,
+            call.run_location(&thread_id, run),
+        ));
+    }
+    Ok(session::respond(&call, response, subscription, Profile::negotiate(&call, None)))
 }
 
 pub(super) async fn change(mut call: Call) -> Answer {
