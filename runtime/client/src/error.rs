@@ -55,7 +55,14 @@ pub enum Error {
 }
 
 /// The `RUN_ERROR` codes with which a runbus hub reports a fault that may pass.
-const PASSING_FAULTS: &[&str] = &["stream_truncated"];
+const PASSING_FAULTS: &[&str] = &[
+    "agent_disconnected",
+    "agent_unavailable",
+    "hub_restarted",
+    "hub_shutdown",
+    "producer_timeout",
+    "stream_truncated",
+];
 
 impl Error {
     /// Whether the same input may succeed as a new run.
