@@ -22,6 +22,9 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Serve(commands::serve::Args),
+    Run(commands::run::Args),
+    Tail(commands::tail::Args),
+    Check(commands::check::Args),
     Token(commands::token::Args),
     Health(commands::health::Args),
 }
@@ -29,6 +32,9 @@ enum Command {
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Serve(args) => commands::serve::run(args),
+        Command::Run(args) => commands::run::run(args),
+        Command::Tail(args) => commands::tail::run(args),
+        Command::Check(args) => commands::check::run(args),
         Command::Token(args) => commands::token::run(args),
         Command::Health(args) => commands::health::run(args),
     };
