@@ -157,6 +157,8 @@ impl<'w> Walk<'w> {
                     edited.get_or_insert_with(|| object.clone()).set(field.name, json)
                 }
                 Ok(Edit::Remove) => edited.get_or_insert_with(|| object.clone()).remove(field.name),
+                // Clients only find the unknown value, and remove the object, under its right name.
+                Ok(Edit::Unknown) if object.get(field.name).is_none() => {}
                 Ok(Edit::Unknown) => return Ok(Walked::Unknown),
                 Err(error) => misfit = misfit.or(Some(error.under(field.name))),
             }

@@ -87,6 +87,13 @@ fn the_last_of_two_equal_keys_counts() {
 }
 
 #[test]
+fn a_misspelled_key_is_mended_even_if_its_value_is_of_an_unknown_kind() {
+    let part = json!({"type": "image", "Source": {"type": "later"}});
+    let input = parse_input(&json!({"messages": [{"role": "user", "content": [part]}]}));
+    assert_eq!(json!(input.to_typed().unwrap().messages[0].content), json!([]));
+}
+
+#[test]
 fn bad_input_is_refused_with_its_cause() {
     let refusal =
         |body: &str| RunInput::parse(body.as_bytes(), "in", &Limits::default()).unwrap_err();
