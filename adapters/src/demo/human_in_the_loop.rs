@@ -13,11 +13,12 @@ pub(super) async fn run(input: RunAgentInput, out: Emitter) -> Result<(), AgentE
             .interrupt("approval", format!("Go ahead with this? {}", input.last_user_text()))
             .await?);
     };
-    let is_declined = answer
+    // Only a plain yes counts: no payload, `true`, or `{"approved": true}`.
+    let says_yes = answer
         .payload
         .as_ref()
-        .is_some_and(|payload| *payload == false || payload["approved"] == false);
-    let is_approved = answer.status == ResumeStatus::Resolved && !is_declined;
+        .is_none_or(|payload| *payload == true || payload["approved"] == true);
+    let is_approved = answer.status == ResumeStatus::Resolved && says_yes;
     Ok(say(&out, if is_approved { "Approved, and done." } else { "Declined, so I did nothing." })
         .await?)
 }
