@@ -1,6 +1,17 @@
 //! runbus from the outside: the binary over real sockets, and the library as a host uses it.
 
+mod access;
 mod client;
 mod commands;
+mod config;
+mod embedding;
+mod history;
+mod publish;
+mod restarts;
 mod runs;
+mod stdio;
 mod support;
+mod tenants;
+mod threads;
+mod users;
+mod viewers;

@@ -3,12 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::events::*;
-use crate::support::{HubProcess, Reply, Seen, TOKEN, Upstream, Viewer, eventually};
-
-async fn relay(settings: &str) -> (HubProcess, Upstream) {
-    let upstream = Upstream::start().await;
-    (HubProcess::start(&upstream.table("default", settings)), upstream)
-}
+use crate::support::{HubProcess, Reply, Seen, TOKEN, Upstream, Viewer, eventually, relay};
 
 #[tokio::test]
 async fn events_and_input_pass_through_with_their_own_bytes() {

@@ -1,14 +1,17 @@
 //! What the tests share: a hub process, a scripted agent, a viewer, and event builders.
 
 pub mod events;
+mod gated;
 mod process;
 mod upstream;
 mod viewer;
 
 use std::time::{Duration, Instant};
 
+pub use gated::gated;
 pub use process::{HubProcess, Reply, TOKEN, runbus};
-pub use upstream::{Call, Upstream};
+use serde_json::{Value, json};
+pub use upstream::Upstream;
 pub use viewer::{Seen, Viewer};
 
 /// How long a test waits for something that should happen. It bounds a failure, and times nothing.
@@ -21,4 +24,26 @@ pub async fn eventually(what: &str, mut probe: impl AsyncFnMut() -> bool) {
         assert!(Instant::now() < deadline, "it never came to pass that {what}");
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
+}
+
+/// A hub whose agent `default` is a scripted endpoint, with these further settings.
+pub async fn relay(settings: &str) -> (HubProcess, Upstream) {
+    let upstream = Upstream::start().await;
+    (HubProcess::start(&upstream.table("default", settings)), upstream)
+}
+
+pub const JWT_SECRET: &str = "a-shared-secret-of-thirty-two-bytes";
+
+/// The Unix time, this many seconds from now.
+pub fn in_seconds(seconds: i64) -> i64 {
+    jiff::Timestamp::now().as_second() + seconds
+}
+
+/// A JWT for `ada` of `acme` that lasts ten minutes, unless `claims` say otherwise. `null` removes one.
+pub fn jwt(claims: Value) -> String {
+    let mut claims =
+        events::with(json!({"tenant": "acme", "sub": "ada", "exp": in_seconds(600)}), claims);
+    claims.as_object_mut().unwrap().retain(|_, value| !value.is_null());
+    let key = jsonwebtoken::EncodingKey::from_secret(JWT_SECRET.as_bytes()).unwrap();
+    jsonwebtoken::encode(&jsonwebtoken::Header::default(), &claims, &key).unwrap()
 }

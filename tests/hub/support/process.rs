@@ -16,7 +16,13 @@ pub const TOKEN: &str = "the-operators-token-0123456789abcdef";
 
 /// The binary, with none of the caller's `RUNBUS_*` variables.
 pub fn runbus() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_runbus"));
+    runbus_under(&[])
+}
+
+fn runbus_under(wrapper: &[&str]) -> Command {
+    let words = [wrapper, &[env!("CARGO_BIN_EXE_runbus")]].concat();
+    let mut command = Command::new(words[0]);
+    command.args(&words[1..]);
     for (name, _) in
         std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"RUNBUS_"))
     {
@@ -95,12 +101,17 @@ impl HubProcess {
 
     /// Starts the process again on the same data, and on a new port.
     pub fn boot(&mut self) {
+        self.boot_under(&[]);
+    }
+
+    /// As [`Self::boot`], as the arguments of a command that executes them.
+    pub fn boot_under(&mut self, wrapper: &[&str]) {
         let log = File::options()
             .create(true)
             .append(true)
             .open(self.directory.path().join("log"))
             .unwrap();
-        let mut command = runbus();
+        let mut command = runbus_under(wrapper);
         command
             .args(["serve", "--config", "runbus.toml", "--listen", "127.0.0.1:0"])
             .env("RUNBUS_TOKEN", TOKEN);
@@ -155,6 +166,19 @@ impl HubProcess {
     /// What it has written to stderr.
     pub fn log(&self) -> String {
         fs::read_to_string(self.directory.path().join("log")).unwrap()
+    }
+
+    /// Whether any file in the data directory holds `text`.
+    pub fn has_on_disk(&self, text: &str) -> bool {
+        let mut files = self.directory.path().join("runbus-data").read_dir().unwrap();
+        files.any(|file| {
+            String::from_utf8_lossy(&fs::read(file.unwrap().path()).unwrap()).contains(text)
+        })
+    }
+
+    /// Makes a token through the API.
+    pub async fn token(&self, description: Value) -> String {
+        self.post("/v1/tokens", description).await.ok()["token"].as_str().unwrap().to_owned()
     }
 
     /// A request with no credential.

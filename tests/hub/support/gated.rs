@@ -1,0 +1,106 @@
+//! A store whose commits a test can hold up.
+
+use std::sync::{Arc, Condvar, Mutex};
+
+use runbus::protocol::Finding;
+use runbus::store::*;
+use runbus::{Filter, Page, Project, RunRecord, ThreadRecord, Totals};
+
+use super::PATIENCE;
+
+pub struct Gated<S>(S, Arc<Gate>);
+
+#[derive(Default)]
+pub struct Gate {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    is_held: bool,
+    has_commit_waiting: bool,
+}
+
+/// Commits wait until this is dropped.
+pub struct Held<'g>(&'g Gate);
+
+pub fn gated<S: Store>(store: S) -> (Gated<S>, Arc<Gate>) {
+    let gate = Arc::new(Gate::default());
+    (Gated(store, gate.clone()), gate)
+}
+
+impl Gate {
+    pub fn hold(&self) -> Held<'_> {
+        self.change(|state| *state = State { is_held: true, has_commit_waiting: false });
+        Held(self)
+    }
+
+    fn change(&self, change: impl FnOnce(&mut State)) {
+        change(&mut self.state.lock().unwrap());
+        self.changed.notify_all();
+    }
+
+    fn wait_while(&self, condition: impl FnMut(&mut State) -> bool) {
+        assert!(
+            !self
+                .changed
+                .wait_timeout_while(self.state.lock().unwrap(), PATIENCE, condition)
+                .unwrap()
+                .1
+                .timed_out()
+        );
+    }
+}
+
+impl Held<'_> {
+    pub fn until_a_commit_waits(&self) {
+        self.0.wait_while(|state| !state.has_commit_waiting);
+    }
+}
+
+impl Drop for Held<'_> {
+    fn drop(&mut self) {
+        self.0.change(|state| state.is_held = false);
+    }
+}
+
+macro_rules! pass_on {
+    ($($method:ident($($name:ident: $type:ty),*) -> $output:ty;)*) => {
+        $(fn $method(&self, $($name: $type),*) -> Result<$output, StoreError> { self.0.$method($($name),*) })*
+    };
+}
+
+impl<S: Store> Store for Gated<S> {
+    fn commit(&self, writes: &[Write]) -> Result<(), StoreError> {
+        self.1.change(|state| state.has_commit_waiting = true);
+        self.1.wait_while(|state| state.is_held);
+        self.0.commit(writes)
+    }
+
+    fn close(&self) {
+        self.0.close();
+    }
+
+    fn secret(&self) -> [u8; 32] {
+        self.0.secret()
+    }
+
+    pass_on! {
+        tidy() -> bool;
+        read(run: &RunKey, after: u64, max_bytes: usize) -> Vec<Batch>;
+        run(thread: &ThreadKey, selector: RunSelector<'_>) -> Option<RunRecord>;
+        attachment(run: &RunKey, which: Attachment) -> Option<String>;
+        findings(run: &RunKey) -> Vec<Finding>;
+        open_runs() -> Vec<RunRecord>;
+        runs(tenant: &str, filter: &Filter) -> Page<RunRecord>;
+        thread(thread: &ThreadKey) -> Option<ThreadRecord>;
+        transcript(thread: &ThreadKey) -> Option<String>;
+        is_answered(thread: &ThreadKey, interrupt_id: &str) -> bool;
+        threads(tenant: &str, filter: &Filter) -> Page<ThreadRecord>;
+        projects(tenant: &str, user: Option<&str>) -> Vec<Project>;
+        totals(tenant: &str) -> Totals;
+        tenants() -> Vec<String>;
+        settings(kind: &str) -> Vec<(String, String)>;
+    }
+}
