@@ -27,6 +27,7 @@ enum Command {
     Check(commands::check::Args),
     Token(commands::token::Args),
     Health(commands::health::Args),
+    Bench(commands::bench::Args),
 }
 
 fn main() -> ExitCode {
@@ -37,6 +38,7 @@ fn main() -> ExitCode {
         Command::Check(args) => commands::check::run(args),
         Command::Token(args) => commands::token::run(args),
         Command::Health(args) => commands::health::run(args),
+        Command::Bench(args) => commands::bench::run(args),
     };
     result.unwrap_or_else(|error| {
         eprintln!("runbus: {error:#}");

@@ -1,5 +1,6 @@
 //! One module for each subcommand. `remote`, `display` and `terminal` serve `run`, `tail` and `check`.
 
+pub mod bench;
 pub mod check;
 pub mod health;
 pub mod run;

@@ -1,6 +1,7 @@
 //! runbus from the outside: the binary over real sockets, and the library as a host uses it.
 
 mod access;
+mod bench;
 mod client;
 mod commands;
 mod config;

@@ -1,0 +1,132 @@
+//! `runbus bench`: load on a hub of its own, with every event checked.
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `workloads` | What is done and measured; a file for each kind |
+//! | `script`, `checker` | The events of one run, and whether a viewer got exactly those |
+//! | `hub` | The `runbus serve` child |
+//! | `connection`, `client` | A lean HTTP client, and the publisher and viewer on top of it |
+//! | `pace` | When paced requests are due |
+//! | `report` | Figures, their medians, and the table |
+//!
+//! The load runs on one thread, which leaves the other cores to the hub.
+
+mod checker;
+mod client;
+mod connection;
+mod hub;
+mod pace;
+mod report;
+mod script;
+mod workloads;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use clap::ValueEnum;
+use report::Row;
+use tokio::signal::unix::{SignalKind, signal};
+use workloads::{Setup, Workload};
+
+/// Measure a hub that this command starts, and check every event
+///
+/// The hub has the default configuration: sync, repair and auth are on. All load stays on loopback.
+/// The exit code is not 0 if any event is lost, doubled, reordered or changed.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  runbus bench                          every workload, once
+  runbus bench bulk chat --repeat 5     the medians of five rounds
+  runbus bench --scale 0.1 --json       a quick check")]
+pub struct Args {
+    /// What to measure [default: all]
+    #[arg(value_name = "WORKLOAD", ignore_case = true)]
+    workloads: Vec<Workload>,
+    /// Rounds of each workload, each on a new hub. Figures are their medians
+    #[arg(long, default_value_t = 1, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100))]
+    repeat: u32,
+    /// Multiplies how much each workload does, from 0.001 to 10
+    #[arg(long, default_value_t = 1.0, value_name = "FACTOR", value_parser = parse_scale)]
+    scale: f64,
+    /// Where the hub's data goes until the round is over. Its disk is the one measured
+    #[arg(long, default_value = ".", value_name = "DIR")]
+    directory: PathBuf,
+    /// How long one round may take
+    #[arg(long, default_value = "5m", value_name = "TIME", value_parser = humantime::parse_duration)]
+    timeout: Duration,
+    /// Print a JSON array in place of the table
+    #[arg(long)]
+    json: bool,
+    /// Become the hub of the bench that has this process id
+    #[arg(long, hide = true)]
+    serve_for: Option<u32>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    if let Some(bench) = args.serve_for {
+        return Err(hub::serve_for(bench));
+    }
+    super::serve::raise_file_limit();
+    if cfg!(debug_assertions) {
+        eprintln!("runbus: this is a debug build, so its figures say little");
+    }
+    let runtime = runtime()?;
+    let rows = runtime.block_on(args.measure_until_stopped());
+    // A round that was given up may have left a thread that is pacing or flooding.
+    runtime.shutdown_background();
+    let rows = rows?;
+    println!(
+        "{}",
+        if args.json { serde_json::to_string_pretty(&rows)? } else { report::table(&rows) }
+    );
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Args {
+    /// Dropping a round is what ends its hub and removes its data.
+    async fn measure_until_stopped(&self) -> anyhow::Result<Vec<Row>> {
+        let [mut terminate, mut interrupt, mut hangup] = [
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::hangup())?,
+        ];
+        tokio::select! {
+            biased;
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+            _ = hangup.recv() => {}
+            rows = self.measure() => return rows,
+        }
+        bail!("stopped by a signal")
+    }
+
+    async fn measure(&self) -> anyhow::Result<Vec<Row>> {
+        let setup = Setup { scale: self.scale, directory: self.directory.clone() };
+        let all = Workload::value_variants();
+        let mut rows = Vec::new();
+        for workload in if self.workloads.is_empty() { all } else { &self.workloads } {
+            let mut rounds = Vec::new();
+            for round in 1..=self.repeat {
+                eprintln!("{workload}: round {round} of {}", self.repeat);
+                let measured =
+                    tokio::time::timeout(self.timeout, workload.measure(&setup))
+                        .await
+                        .with_context(|| format!("{workload} took longer than --timeout allows"))?;
+                rounds.push(measured.with_context(|| format!("{workload} failed"))?);
+            }
+            rows.extend(report::medians(&rounds));
+        }
+        Ok(rows)
+    }
+}
+
+fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()
+}
+
+fn parse_scale(text: &str) -> anyhow::Result<f64> {
+    let scale = text.parse()?;
+    ensure!((0.001..=10.0).contains(&scale), "it must be from 0.001 to 10");
+    Ok(scale)
+}

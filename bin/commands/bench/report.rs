@@ -1,0 +1,108 @@
+//! What a workload found, the medians of its rounds, and the table that shows them.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+/// One line of the report. A figure that does not apply is `None`.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Row {
+    /// The workload, and after a slash its case if it has several.
+    pub name: String,
+    /// What one round checked: events as viewers got them, or entries of lists.
+    pub checked: usize,
+    pub deliveries_per_second: Option<f64>,
+    pub p50_ms: Option<f64>,
+    pub p99_ms: Option<f64>,
+    pub kib_per_run: Option<f64>,
+    /// This case against the one in the row above, from the same round.
+    pub ratio: Option<f64>,
+}
+
+impl Row {
+    pub fn new(name: impl Into<String>, checked: usize) -> Self {
+        Self { name: name.into(), checked, ..Self::default() }
+    }
+
+    pub fn with_rate(self, deliveries: usize, elapsed: Duration) -> Self {
+        Self { deliveries_per_second: Some(deliveries as f64 / elapsed.as_secs_f64()), ..self }
+    }
+
+    pub fn with_delays(self, delays: &[Duration]) -> Self {
+        let millis = || delays.iter().map(|delay| delay.as_secs_f64() * 1e3);
+        Self { p50_ms: percentile(millis(), 50), p99_ms: percentile(millis(), 99), ..self }
+    }
+
+    /// Sets the ratio of this row's `figure` to that of `base`.
+    pub fn against(self, base: &Self, figure: fn(&Self) -> Option<f64>) -> Self {
+        Self { ratio: figure(&self).zip(figure(base)).map(|(this, base)| this / base), ..self }
+    }
+}
+
+/// Each figure's median over `rounds`, which all have the same rows.
+pub fn medians(rounds: &[Vec<Row>]) -> Vec<Row> {
+    let median_row = |(index, row): (usize, &Row)| {
+        let median = |figure: fn(&Row) -> Option<f64>| {
+            percentile(rounds.iter().filter_map(|rows| figure(&rows[index])), 50)
+        };
+        Row {
+            deliveries_per_second: median(|row| row.deliveries_per_second),
+            p50_ms: median(|row| row.p50_ms),
+            p99_ms: median(|row| row.p99_ms),
+            kib_per_run: median(|row| row.kib_per_run),
+            ratio: median(|row| row.ratio),
+            ..row.clone()
+        }
+    };
+    rounds.iter().take(1).flatten().enumerate().map(median_row).collect()
+}
+
+pub fn table(rows: &[Row]) -> String {
+    let heading = ["workload", "checked", "deliveries/s", "p50 ms", "p99 ms", "KiB/run", "ratio"];
+    let cell = |figure: Option<f64>, decimals| {
+        figure.map_or("-".into(), |figure| format!("{figure:.decimals$}"))
+    };
+    let cells = |row: &Row| {
+        [
+            row.name.clone(),
+            row.checked.to_string(),
+            cell(row.deliveries_per_second, 0),
+            cell(row.p50_ms, 2),
+            cell(row.p99_ms, 2),
+            cell(row.kib_per_run, 1),
+            cell(row.ratio, 2),
+        ]
+    };
+    let width = rows.iter().map(|row| row.name.len()).fold(heading[0].len(), usize::max);
+    let line = |[name, checked, rate, p50, p99, memory, ratio]: [String; 7]| {
+        format!("{name:width$} {checked:>9} {rate:>13} {p50:>8} {p99:>8} {memory:>8} {ratio:>6}")
+    };
+    let lines = std::iter::once(heading.map(Into::into)).chain(rows.iter().map(cells)).map(line);
+    lines.collect::<Vec<_>>().join("\n")
+}
+
+/// The least value that `percent` in a hundred do not exceed.
+fn percentile(values: impl Iterator<Item = f64>, percent: usize) -> Option<f64> {
+    let mut values: Vec<f64> = values.collect();
+    let rank = (values.len() * percent).div_ceil(100).checked_sub(1)?;
+    Some(*values.select_nth_unstable_by(rank, f64::total_cmp).1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn percentiles_are_by_nearest_rank() {
+        let delays: Vec<Duration> = (1..=200).rev().map(Duration::from_secs).collect();
+        let row = Row::new("chat", 200).with_delays(&delays);
+        assert_eq!((row.p50_ms, row.p99_ms), (Some(100e3), Some(198e3)));
+    }
+
+    #[test]
+    fn rounds_give_their_median_and_no_figure_that_they_lack() {
+        let round = |seconds| vec![Row::new("bulk", 8).with_rate(8, Duration::from_secs(seconds))];
+        assert_eq!(medians(&[round(8), round(1), round(2)]), round(2));
+    }
+}

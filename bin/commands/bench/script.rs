@@ -1,0 +1,99 @@
+//! One run's events, written out before the clock starts as the very bytes that a viewer must get.
+
+use std::io::Write;
+use std::ops::Range;
+
+/// The client's id for every run. Each has a thread of its own.
+pub const RUN_ID: &str = "run";
+/// `RUN_STARTED` and `TEXT_MESSAGE_START` come before a script's text.
+pub const OPENERS: usize = 2;
+/// `TEXT_MESSAGE_END` and `RUN_FINISHED` come after it.
+pub const CLOSERS: usize = 2;
+
+pub struct Script {
+    pub thread: String,
+    frames: Vec<u8>,
+    /// Where each event's JSON lies in `frames`.
+    events: Vec<Range<usize>>,
+}
+
+/// The id of a thread's message. With [`token`], it makes an event of 82 bytes.
+pub fn message_id(thread: &str, message: usize) -> String {
+    format!("{thread:_<12}-{message:03}")
+}
+
+/// A delta that no other event of its message has.
+pub fn token(number: usize) -> String {
+    format!("{number:08} ")
+}
+
+impl Script {
+    /// A run that says one message in `tokens` events.
+    pub fn of_tokens(thread: String, tokens: usize) -> Self {
+        Self::of_messages(thread, [(0..tokens).map(token)])
+    }
+
+    /// A run that says each message as its deltas, which must need no escaping.
+    pub fn of_messages(
+        thread: String,
+        messages: impl IntoIterator<Item = impl Iterator<Item = impl std::fmt::Display>>,
+    ) -> Self {
+        let ids = format!(r#""threadId":"{thread}","runId":"{RUN_ID}""#);
+        let mut script = Self { thread, frames: Vec::new(), events: Vec::new() };
+        script.push(format_args!(r#"{{"type":"RUN_STARTED",{ids}}}"#));
+        for (number, deltas) in messages.into_iter().enumerate() {
+            let id = format!(r#""messageId":"{}""#, message_id(&script.thread, number));
+            script.push(format_args!(r#"{{"type":"TEXT_MESSAGE_START",{id},"role":"assistant"}}"#));
+            for delta in deltas {
+                script.push(format_args!(
+                    r#"{{"type":"TEXT_MESSAGE_CONTENT",{id},"delta":"{delta}"}}"#
+                ));
+            }
+            script.push(format_args!(r#"{{"type":"TEXT_MESSAGE_END",{id}}}"#));
+        }
+        script.push(format_args!(r#"{{"type":"RUN_FINISHED",{ids}}}"#));
+        script
+    }
+
+    /// The number of its events.
+    pub fn len(&self) -> usize {
+        self.events.len()
+    }
+
+    pub fn json(&self, event: usize) -> &[u8] {
+        &self.frames[self.events[event].clone()]
+    }
+
+    /// The run's whole stream.
+    pub fn frames(&self) -> &[u8] {
+        &self.frames
+    }
+
+    /// The number of bytes that the first `events` events take up in the stream.
+    pub fn bytes_of(&self, events: usize) -> usize {
+        events.checked_sub(1).map_or(0, |last| self.events[last].end + 2)
+    }
+
+    /// The number of whole events in the stream's first `bytes` bytes.
+    pub fn events_in(&self, bytes: usize) -> usize {
+        self.events.partition_point(|json| json.end + 2 <= bytes)
+    }
+
+    fn push(&mut self, json: std::fmt::Arguments<'_>) {
+        let frames = &mut self.frames;
+        write!(frames, "id: {}\ndata: ", self.events.len() + 1).expect("a Vec takes any write");
+        let start = frames.len();
+        write!(frames, "{json}\n\n").expect("a Vec takes any write");
+        self.events.push(start..frames.len() - 2);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_token_is_an_event_of_82_bytes() {
+        assert_eq!(Script::of_tokens("fanout-0".into(), 1).json(OPENERS).len(), 82);
+    }
+}
