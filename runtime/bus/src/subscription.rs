@@ -11,7 +11,7 @@ use std::task::{Context, Poll, ready};
 use futures::future::BoxFuture;
 use futures::{FutureExt, Stream, StreamExt};
 use runbus_protocol::sse::Frames;
-use runbus_protocol::{Event, EventView, SurrogateJoiner};
+use runbus_protocol::{Event, EventView, Joiner, SurrogateJoiner};
 
 use crate::error::HubError;
 use crate::hub::Hub;
@@ -29,6 +29,8 @@ pub struct Subscription {
     hub: Hub,
     /// What comes before the log's own frames.
     snapshot: Option<Frames>,
+    /// Present if a live run follows the snapshot.
+    joiner: Option<Box<Joiner>>,
     source: Source,
     position: u64,
     reading: Option<BoxFuture<'static, Result<(Frames, u64), HubError>>>,
@@ -49,6 +51,7 @@ impl Subscription {
         Self {
             hub,
             snapshot: None,
+            joiner: None,
             source,
             position: 0,
             reading: None,
@@ -63,6 +66,7 @@ impl Subscription {
     }
 
     pub(crate) fn following(mut self, run: &Arc<Run>, after: u64) -> Self {
+        self.joiner = self.snapshot.is_some().then(Box::default);
         self.hides_raw_events = run.spec.as_ref().is_some_and(|spec| spec.hide_raw_events);
         (self.source, self.position) =
             (Source::Live { run: run.clone(), cursor: run.feed.add_cursor(after) }, after);
@@ -103,6 +107,13 @@ impl Subscription {
     /// The same stream, as one typed event at a time.
     pub fn events(self) -> Events {
         Events { subscription: self, ready: VecDeque::new(), joiner: SurrogateJoiner::default() }
+    }
+
+    fn admit(&mut self, frames: Frames) -> Frames {
+        match &mut self.joiner {
+            Some(joiner) => joiner.admit(frames),
+            None => frames,
+        }
     }
 
     fn read_store(&mut self, run: RunKey) {
@@ -153,14 +164,14 @@ impl Stream for Subscription {
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         if let Some(snapshot) = self.snapshot.take() {
-            return Poll::Ready(Some(Ok(snapshot)));
+            return Poll::Ready(Some(Ok(self.admit(snapshot))));
         }
         let next = ready!(self.poll_log(context));
         match next {
             Ok(Some((_, last_seq))) => self.position = last_seq,
             Ok(None) | Err(_) => self.source = Source::Exhausted,
         }
-        Poll::Ready(next.transpose().map(|next| next.map(|(frames, _)| frames)))
+        Poll::Ready(next.transpose().map(|next| next.map(|(frames, _)| self.admit(frames))))
     }
 }
 

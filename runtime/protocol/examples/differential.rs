@@ -75,10 +75,11 @@ fn serve(case: &Case, validation: Validation, join_at: usize) -> Result<Value> {
 
     let output = pipeline.take_output();
     let frames = Frames::from_written(output.frames);
-    let later = frames.after(joined.1);
+    let mut joiner = runbus_protocol::Joiner::default();
+    let (snapshot, later) = (joiner.admit(joined.0), joiner.admit(frames.after(joined.1)));
     let events: Vec<&str> = frames.iter().map(|frame| frame.json).collect();
     let caught_up: Vec<&str> =
-        joined.0.iter().chain(later.iter()).map(|frame| frame.json).collect();
+        snapshot.iter().chain(later.iter()).map(|frame| frame.json).collect();
     let (mut encoder, mut binary) = (protobuf::Encoder::default(), Vec::new());
     for event in &events {
         encoder.write_frame(&EventView::parse(event)?, &mut binary);
@@ -89,7 +90,6 @@ fn serve(case: &Case, validation: Validation, join_at: usize) -> Result<Value> {
         "findings": output.findings,
         "thread": pipeline.into_transcript(),
         "caughtUp": caught_up,
-        "joinedAfter": joined.0.iter().count(),
         "downgraded": downgraded(&input, &events)?,
         "caughtUpDowngraded": downgraded(&input, &caught_up)?,
         "protobuf": binary,

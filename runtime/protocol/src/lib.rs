@@ -13,6 +13,7 @@
 //! | `chunks`, `legacy`, `hooks` | Other spellings of events, expanded to the plain form |
 //! | `verify` | Which event may follow which |
 //! | `reduce` | Events to messages and state |
+//! | `joiner` | Keeping a live stream valid behind a snapshot |
 //! | `pipeline` | All of the above in order: whatever an agent sends, to a valid stream |
 //! | `reader` | The same stages for a consumer, which mends nothing |
 //! | `downgrade` | A valid stream, to what a 0.x client can read |
@@ -25,6 +26,7 @@ mod hooks;
 mod ids;
 mod input;
 pub mod items;
+mod joiner;
 mod json;
 mod kind;
 mod legacy;
@@ -46,6 +48,7 @@ pub use downgrade::Downgrade;
 pub use finding::{Action, Code, Finding, Violation};
 pub use hooks::Hook;
 pub use input::RunInput;
+pub use joiner::Joiner;
 pub use kind::EventType;
 pub use limits::Limits;
 pub use pipeline::{

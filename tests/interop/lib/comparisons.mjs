@@ -49,14 +49,10 @@ export async function compareVerdicts({ input, items, strict, repair }) {
 export async function compareServed({ input, repair }) {
   const served = await accepted(readAsCurrent(repair.events, input), "the repaired stream");
   assertSameThread(repair.thread, served, "served");
-  const { rejected } = await readAsCurrent(repair.caughtUp);
-  // The known exception: a subagent takes over a message of the snapshot, after the viewer has joined.
-  const isTakenOver = /does not match .*(subagent|owner)|is owned by/.test(rejected);
-  if (isTakenOver) await accepted(readAsCurrent(repair.caughtUp.slice(0, repair.joinedAfter)), "the catch-up");
-  else assert.equal(rejected, undefined, `the catch-up was rejected: ${rejected}`);
+  await accepted(readAsCurrent(repair.caughtUp), "the catch-up");
   await accepted(readAsOld(repair.downgraded, input), "the downgrade");
   await accepted(readAsOld(repair.caughtUpDowngraded, input), "the downgraded catch-up");
-  return isTakenOver ? "takenOver" : "accepted";
+  return "accepted";
 }
 
 /** Each decoder reads the other's frames as it reads the official round trip. */

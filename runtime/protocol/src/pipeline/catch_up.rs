@@ -3,9 +3,6 @@
 //! The cost follows the conversation's size, not the number of events that built it. A viewer may
 //! hold stale text, so closed items go in a snapshot, which replaces, and an open item goes there
 //! hollow and is then streamed whole.
-//!
-//! A snapshot also tells clients who owns each message. So a late viewer rejects one thing that
-//! others take: a subagent's tag on a later event for a message that is not that subagent's own.
 
 use std::borrow::Cow;
 
@@ -21,6 +18,7 @@ use crate::verify::{Open, Phase};
 
 impl Pipeline {
     /// Frames that bring a new viewer to [`Self::last_seq`], from where the recorded events go on.
+    /// Send both through a [`crate::Joiner`].
     pub fn catch_up(&self) -> Frames {
         let (thread_id, run_id) =
             self.verifier.run().unwrap_or((&self.settings.thread_id, &self.settings.run_id));

@@ -1,8 +1,8 @@
 //! A viewer who joins late ends up with what one who saw everything holds.
 
-use runbus_protocol::sse::Frames;
+use runbus_protocol::sse::{self, Frames};
 use runbus_protocol::types::Message;
-use runbus_protocol::{Limits, Pipeline, Settings, Transcript, Validation};
+use runbus_protocol::{Joiner, Limits, Pipeline, Settings, Transcript, Validation};
 use serde_json::json;
 
 use crate::generate::{self, Case};
@@ -12,11 +12,11 @@ use crate::served::*;
 fn join(case: &Case, at: usize, settings: Settings) -> (Vec<String>, Transcript) {
     let mut pipeline = Pipeline::new(settings, baseline(case), "made");
     push_all(&mut pipeline, &case.items[..at]);
-    let mut events = events_of(&pipeline.catch_up());
+    let mut sent = pipeline.catch_up().bytes().to_vec();
     pipeline.take_output();
     let later = finish(pipeline, &case.items[at..]);
-    events.extend(later.events);
-    (events, later.thread)
+    later.events.iter().for_each(|event| sse::write_frame(&mut sent, None, event));
+    (events_of(&Joiner::default().admit(Frames::from_written(sent))), later.thread)
 }
 
 /// What a viewer holds who left after `at` items.
@@ -69,11 +69,8 @@ fn a_history_past_the_event_limit_comes_in_pieces() {
 #[test]
 fn whatever_the_agent_sends_a_late_viewer_accepts_the_stream() {
     for seed in seeds() {
-        let mut case = generate::any(seed);
+        let case = generate::any(seed);
         let at = seed as usize % case.items.len();
-        // The one known exception: a subagent that later takes over a message of the snapshot.
-        let later = case.items.split_off(at);
-        case.items.extend(later.into_iter().filter(|item| !item.contains("subagent")));
         let (events, _) = join(&case, at, settings(Validation::Repair));
         let rejection = read(Transcript::default(), &events, Limits::default()).err();
         assert_eq!(rejection, None, "seed {seed}");
