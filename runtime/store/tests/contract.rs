@@ -1,0 +1,200 @@
+//! What every store must do, checked against a plain model, and what SQLite must do besides.
+
+use jiff::Timestamp;
+use runbus_bus::RunRecord;
+use runbus_bus::store::*;
+use runbus_protocol::sse::{self, Frames};
+use runbus_store::{OpenError, Sqlite};
+use uuid::Uuid;
+
+/// A run as the store should have it.
+struct Model {
+    key: RunKey,
+    events: u64,
+    offset: u64,
+    bytes: u64,
+    is_open: bool,
+}
+
+impl Model {
+    fn create(tenant: &str, thread_id: &str) -> (Self, Write) {
+        let mut new = NewRun::default();
+        (new.record.id, new.record.tenant) = (Uuid::now_v7(), tenant.into());
+        (new.record.thread_id, new.record.run_id) = (thread_id.into(), "r".into());
+        let model =
+            Self { key: RunKey::from(&new.record), events: 0, offset: 0, bytes: 0, is_open: true };
+        (model, Write::CreateRun(Box::new(new)))
+    }
+
+    fn event(&self, seq: u64) -> String {
+        format!(r#"{{"type":"CUSTOM","name":"{}","value":{seq}}}"#, self.key.id)
+    }
+
+    fn append(&mut self, count: u64, closes: bool) -> Write {
+        let mut frames = Vec::new();
+        for seq in self.events + 1..=self.events + count {
+            sse::write_frame(&mut frames, Some(seq), &self.event(seq));
+        }
+        (self.events, self.offset, self.is_open) = (self.events + count, self.offset + 1, !closes);
+        self.bytes += frames.len() as u64;
+        let batch = Batch::new(Frames::from_written(frames), self.events, Timestamp::UNIX_EPOCH);
+        let mut append = Append::new(self.key.clone(), batch, self.offset);
+        if closes {
+            append.changes.get_or_insert_default().close = Some(Close::default());
+        }
+        Write::Append(append)
+    }
+
+    fn record(&self, store: &impl Store) -> Option<RunRecord> {
+        store.run(&self.key.thread, RunSelector::Id(&self.key.id.to_string())).unwrap()
+    }
+
+    fn check(&self, store: &impl Store, after: u64, max_bytes: usize) {
+        let record = self.record(store).unwrap();
+        assert_eq!(
+            (record.last_seq, record.next_offset, record.ended_at.is_none()),
+            (self.events, self.offset, self.is_open)
+        );
+        let mut reached = after;
+        while reached < self.events {
+            let batches = store.read(&self.key, reached, max_bytes).unwrap();
+            assert!(!batches.is_empty(), "the events after {reached} are missing");
+            for batch in batches {
+                for frame in batch.frames.after(reached).iter() {
+                    reached += 1;
+                    assert_eq!((frame.seq, frame.json), (Some(reached), &*self.event(reached)));
+                }
+                assert_eq!(batch.last_seq, reached);
+            }
+        }
+        assert!(store.read(&self.key, self.events, max_bytes).unwrap().is_empty());
+    }
+}
+
+/// Random commits, deletions and restarts. `restart` gives the store as a new process would find it.
+fn matches_the_model<S: Store>(seed: u64, mut store: S, restart: impl Fn(S) -> S) {
+    let (rng, mut runs) = (&mut fastrand::Rng::with_seed(seed), Vec::<Model>::new());
+    for step in 0..120 {
+        let mut writes = Vec::new();
+        if runs.len() < 3 || rng.u8(..8) == 0 {
+            let (run, create) = Model::create(["a", "b"][rng.usize(..2)], &format!("t{step}"));
+            runs.push(run);
+            writes.push(create);
+        }
+        for _ in 0..rng.usize(..60) {
+            let at = rng.usize(..runs.len());
+            if runs[at].is_open {
+                writes.push(runs[at].append(rng.u64(..4), rng.u16(..600) == 0));
+            }
+        }
+        let deleted = (runs.len() > 1 && rng.u8(..25) == 0)
+            .then(|| runs.swap_remove(rng.usize(..runs.len())));
+        writes.extend(deleted.as_ref().map(|run| Write::DeleteThread(run.key.thread.clone())));
+        store.commit(&writes).unwrap();
+        match rng.u8(..20) {
+            0 => store = restart(store),
+            1..5 => while store.tidy().unwrap() && rng.bool() {},
+            _ => {}
+        }
+
+        assert!(
+            deleted.is_none_or(|run| run.record(&store).is_none()
+                && store.read(&run.key, 0, 1).unwrap().is_empty())
+        );
+        let run = &runs[rng.usize(..runs.len())];
+        run.check(&store, rng.u64(..=run.events), rng.usize(1..5000));
+        let own = || runs.iter().filter(|other| other.key.thread.tenant == run.key.thread.tenant);
+        let totals = store.totals(&run.key.thread.tenant).unwrap();
+        let want = (
+            own().count() as u64,
+            own().map(|run| run.events).sum(),
+            own().map(|run| run.bytes).sum(),
+        );
+        assert_eq!((totals.runs, totals.events, totals.stored_bytes), want, "seed {seed}");
+    }
+    assert_eq!(store.open_runs().unwrap().len(), runs.iter().filter(|run| run.is_open).count());
+}
+
+fn keeps_tenants_apart(store: &impl Store) {
+    let (mut run, create) = Model::create("a", "t");
+    store.commit(&[create, run.append(1, false)]).unwrap();
+    for closes in [false, true] {
+        store.commit(&[run.append(1, closes)]).unwrap();
+        let mut key = run.key.clone();
+        key.thread = ThreadKey::new("b", "t");
+        assert!(store.read(&key, 0, 1000).unwrap().is_empty());
+        assert!(store.run(&key.thread, RunSelector::Id(&key.id.to_string())).unwrap().is_none());
+        assert!(store.thread(&key.thread).unwrap().is_none());
+    }
+}
+
+fn commits_all_or_nothing(store: &impl Store) {
+    let (mut run, create) = Model::create("a", "whole");
+    store.commit(&[create]).unwrap();
+    let (mut never_created, _) = Model::create("a", "absent");
+    assert!(store.commit(&[run.append(2, false), never_created.append(1, false)]).is_err());
+    assert_eq!(run.record(store).unwrap().last_seq, 0);
+    assert!(store.read(&run.key, 0, 1000).unwrap().is_empty());
+}
+
+fn reopened(store: Sqlite, directory: &tempfile::TempDir) -> Sqlite {
+    drop(store);
+    Sqlite::open(directory).unwrap()
+}
+
+#[test]
+fn sqlite_on_disk_keeps_the_contract() {
+    for seed in 0..4 {
+        let directory = tempfile::tempdir().unwrap();
+        matches_the_model(seed, Sqlite::open(&directory).unwrap(), |store| {
+            reopened(store, &directory)
+        });
+    }
+    let directory = tempfile::tempdir().unwrap();
+    let store = Sqlite::open(&directory).unwrap();
+    keeps_tenants_apart(&store);
+    commits_all_or_nothing(&store);
+}
+
+#[test]
+fn temporary_sqlite_keeps_the_contract() {
+    matches_the_model(4, Sqlite::temporary().unwrap(), |store| store);
+    keeps_tenants_apart(&Sqlite::temporary().unwrap());
+    commits_all_or_nothing(&Sqlite::temporary().unwrap());
+}
+
+#[test]
+fn an_idle_run_is_found_after_a_restart_however_far_the_log_has_moved_on() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = Sqlite::open(&directory).unwrap();
+    let ((mut idle, create_idle), (mut busy, create_busy)) =
+        (Model::create("a", "idle"), Model::create("a", "busy"));
+    store.commit(&[create_idle, create_busy, idle.append(3, false)]).unwrap();
+    for _ in 0..14 {
+        store.commit(&(0..10_000).map(|_| busy.append(0, false)).collect::<Vec<_>>()).unwrap();
+        while store.tidy().unwrap() {}
+    }
+    store.commit(&[idle.append(1, false), busy.append(1, false)]).unwrap();
+
+    let store = reopened(store, &directory);
+    idle.check(&store, 0, 1);
+    busy.check(&store, 0, 1);
+    let raw = rusqlite::Connection::open(directory.path().join("runbus.db")).unwrap();
+    assert!(
+        raw.query_one("SELECT indexed_through FROM meta", [], |row| row.get::<_, i64>(0)).unwrap()
+            > 60_000
+    );
+}
+
+#[test]
+fn the_schema_has_a_version_and_a_newer_one_is_refused() {
+    let directory = tempfile::tempdir().unwrap();
+    let secret = Sqlite::open(&directory).unwrap().secret();
+    assert_eq!(Sqlite::open(&directory).unwrap().secret(), secret);
+    assert_ne!(Sqlite::temporary().unwrap().secret(), secret);
+
+    let raw = rusqlite::Connection::open(directory.path().join("runbus.db")).unwrap();
+    assert_eq!(raw.pragma_query_value(None, "user_version", |row| row.get(0)), Ok(1));
+    raw.pragma_update(None, "user_version", 99).unwrap();
+    assert!(matches!(Sqlite::open(&directory), Err(OpenError::TooNew)));
+}
