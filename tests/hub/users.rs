@@ -141,10 +141,8 @@ async fn public_keys_are_fetched_once_and_again_when_they_rotate() {
         status(2, signing_key(2), Algorithm::ES256).await == 200
     })
     .await;
-    assert_eq!(
-        (*fetches.lock().unwrap(), status(1, signing_key(1), Algorithm::ES256).await != 200),
-        (2, true)
-    );
+    assert_eq!(*fetches.lock().unwrap(), 2);
+    assert_eq!(status(1, signing_key(1), Algorithm::ES256).await, 401);
 }
 
 #[tokio::test]

@@ -62,8 +62,7 @@ pub(super) fn redeem(
     request: &HttpRequest,
 ) -> Result<Principal, ApiError> {
     let invalid = || ApiError::unauthorized("unauthorized", "the ticket is not valid");
-    let mut rules = Validation::default();
-    rules.leeway = 0;
+    let rules = Validation { leeway: 0, ..Validation::default() };
     let key = DecodingKey::from_secret(&directory.hub().derive_key(PURPOSE));
     let claims: Claims = match key.and_then(|key| jsonwebtoken::decode(ticket, &key, &rules)) {
         Ok(verified) => verified.claims,
