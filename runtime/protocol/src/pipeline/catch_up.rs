@@ -38,6 +38,7 @@ impl Pipeline {
         let stands_apart = is_active
             && !self.conversation.messages().all(|message| self.verifier.agrees_with(message));
         out.begin(messages, self.conversation.state(), stands_apart);
+        out.ask(self.conversation.custom_interrupt());
         if !is_active {
             out.end(
                 self.conversation.interrupts(),

@@ -6,7 +6,7 @@ use super::calls::call_event;
 use crate::json::{self, Object};
 use crate::kind::EventType;
 use crate::limits::Limits;
-use crate::reduce::Transcript;
+use crate::reduce::{CUSTOM_INTERRUPT, Transcript};
 use crate::sse::{self, Frames};
 use crate::types::{Content, Event, Interrupt, Map, Message, Outcome, Role, Value};
 use crate::{PROTOCOL_VERSION, surrogates};
@@ -29,6 +29,7 @@ impl Transcript {
     ) -> Frames {
         let mut out = Restatement::new(thread_id, run_id, limits);
         out.begin(self.messages.iter().map(Cow::Borrowed), &self.state, false);
+        out.ask(self.custom_interrupt.as_ref());
         out.end(&self.interrupts, ending);
         out.into_frames()
     }
@@ -172,6 +173,14 @@ impl<'r> Restatement<'r> {
             let delta = surrogates::restore(json::quote(piece), half.take_if(|_| rest.is_empty()));
             self.emit(content.clone().with("delta", delta));
             text = rest;
+        }
+    }
+
+    /// Restates a [`Transcript::custom_interrupt`], inside the open run.
+    pub fn ask(&mut self, custom_interrupt: Option<&Value>) {
+        if let Some(value) = custom_interrupt {
+            let custom = Object::event(EventType::Custom).with_text("name", CUSTOM_INTERRUPT);
+            self.emit(custom.with("value", json::encode(value)));
         }
     }
 

@@ -18,6 +18,10 @@ pub struct Transcript {
     pub state: Value,
     /// What the agent is waiting to have answered.
     pub interrupts: Vec<Interrupt>,
+    /// The value of the newest run's last `CUSTOM` event named `on_interrupt`. LangGraph asks so by
+    /// default, and CopilotKit shows the question until another run starts.
+    #[serde(default, rename = "customInterrupt", skip_serializing_if = "Option::is_none")]
+    pub custom_interrupt: Option<Value>,
 }
 
 /// What the messages in a run's input are.
@@ -34,7 +38,12 @@ pub enum History {
 
 impl Default for Transcript {
     fn default() -> Self {
-        Self { messages: Vec::new(), state: Map::new().into(), interrupts: Vec::new() }
+        Self {
+            messages: Vec::new(),
+            state: Map::new().into(),
+            interrupts: Vec::new(),
+            custom_interrupt: None,
+        }
     }
 }
 
@@ -63,6 +72,7 @@ impl Transcript {
         let sent = input.to_typed()?;
         let answered = input.answered_interrupts();
         self.interrupts.retain(|interrupt| !answered.contains(&interrupt.id));
+        self.custom_interrupt = None;
         let sent_state = sent.state.unwrap_or_else(|| Map::new().into());
         if history == History::Replace {
             self.messages = with_activities(self.messages, sent.messages);

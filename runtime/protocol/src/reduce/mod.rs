@@ -22,6 +22,9 @@ use crate::types::*;
 use crate::view::EventView;
 use crate::{json, surrogates};
 
+/// The name of the `CUSTOM` event that [`Transcript::custom_interrupt`] comes from.
+pub(crate) const CUSTOM_INTERRUPT: &str = "on_interrupt";
+
 /// The messages, state and pending interrupts that a stream has built so far.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Conversation {
@@ -46,6 +49,7 @@ struct RunMemory {
     /// By item id, the first half of a character whose second half has not come.
     halves: HashMap<String, u16>,
     has_state_snapshot: bool,
+    custom_interrupt: Option<Value>,
 }
 
 /// Why an event had no effect. The official client carries on after all but the last.
@@ -68,14 +72,15 @@ pub enum Skipped {
 
 impl Conversation {
     /// Begins from what a client already holds.
-    pub fn new(Transcript { messages, state, interrupts }: Transcript, limits: Limits) -> Self {
+    pub fn new(transcript: Transcript, limits: Limits) -> Self {
+        let Transcript { messages, state, interrupts, custom_interrupt } = transcript;
         let state_extent = Extent::of(&state);
         Self {
             messages: messages.into(),
             state,
             state_extent,
             interrupts,
-            run: RunMemory::default(),
+            run: RunMemory { custom_interrupt, ..RunMemory::default() },
             limits,
         }
     }
@@ -117,6 +122,7 @@ impl Conversation {
             messages: self.messages.into_vec(),
             state: self.state,
             interrupts: self.interrupts,
+            custom_interrupt: self.run.custom_interrupt,
         }
     }
 
@@ -132,7 +138,12 @@ impl Conversation {
     pub fn to_json(&self) -> String {
         let (messages, interrupts) = (json::encode(&self.messages), json::encode(&self.interrupts));
         let transcript = json::Object::default().with("messages", messages);
-        transcript.with("state", json::encode(&self.state)).with("interrupts", interrupts).to_json()
+        let transcript =
+            transcript.with("state", json::encode(&self.state)).with("interrupts", interrupts);
+        match self.custom_interrupt() {
+            Some(value) => transcript.with("customInterrupt", json::encode(value)).to_json(),
+            None => transcript.to_json(),
+        }
     }
 
     /// Applies one event of a valid stream whose chunks have been expanded.
@@ -144,6 +155,10 @@ impl Conversation {
             }
             Some((verb, Item::ToolCall, id)) => self.apply_to_call(event, verb, &id),
             Some(_) => Ok(()),
+            None if let Some(value) = custom_interrupt_of(event) => {
+                self.run.custom_interrupt = Some(value);
+                Ok(())
+            }
             None if matches!(event.kind(), None | Some(Raw | Custom | RunError)) => Ok(()),
             None if let Some(delta) = plain_state_patch(event) => {
                 patch::apply(&mut self.state, &mut self.state_extent, &delta, &self.limits)
@@ -388,6 +403,10 @@ impl Conversation {
         self.run.calls.get(id).copied()
     }
 
+    pub(crate) fn custom_interrupt(&self) -> Option<&Value> {
+        self.run.custom_interrupt.as_ref()
+    }
+
     pub(crate) fn holds(&self, message_id: &str) -> bool {
         self.messages.contains(message_id)
     }
@@ -444,6 +463,11 @@ impl RunMemory {
 fn plain_state_patch(event: &EventView<'_>) -> Option<Vec<PatchOperation>> {
     let delta = event.field("delta").filter(|_| event.kind() == Some(EventType::StateDelta))?;
     (!json::nests_deeper(delta, Limits::NESTING_CEILING)).then(|| json::decode(delta).ok())?
+}
+
+fn custom_interrupt_of(event: &EventView<'_>) -> Option<Value> {
+    let asks = event.kind() == Some(EventType::Custom) && event.text("name")? == CUSTOM_INTERRUPT;
+    asks.then(|| json::decode::<Option<Value>>(event.field("value")?).ok()?)?
 }
 
 fn metadata_of(event: &EventView<'_>) -> Option<Map> {

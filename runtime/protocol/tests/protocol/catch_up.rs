@@ -2,7 +2,7 @@
 
 use runbus_protocol::sse::{self, Frames};
 use runbus_protocol::types::Message;
-use runbus_protocol::{Joiner, Limits, Pipeline, Settings, Transcript, Validation};
+use runbus_protocol::{Conversation, Joiner, Limits, Pipeline, Settings, Transcript, Validation};
 use serde_json::json;
 
 use crate::generate::{self, Case};
@@ -88,4 +88,28 @@ fn a_stored_thread_is_restated_with_its_interrupts() {
     assert!(frames.iter().all(|frame| frame.seq.is_none()));
     assert_eq!(thread.interrupts.len(), 1);
     assert_eq!(read(Transcript::default(), &events_of(&frames), Limits::default()), Ok(thread));
+}
+
+#[test]
+fn a_custom_interrupt_is_restated_until_another_run_starts() {
+    let asking = r#"{"type":"RUN_STARTED","threadId":"t1","runId":"r1"}
+        {"type":"CUSTOM","name":"on_interrupt","value":{"ask":"May I?"}}
+        {"type":"CUSTOM","name":"progress","value":1}
+        {"type":"RUN_FINISHED","threadId":"t1","runId":"r1"}"#;
+    let case = script(asking);
+    let thread = repair(&case).thread;
+    assert_eq!(thread.custom_interrupt, Some(json!({"ask": "May I?"})));
+
+    let late_viewer =
+        |events: &[String]| read(Transcript::default(), events, Limits::default()).unwrap();
+    for at in 0..=case.items.len() {
+        assert_eq!(late_viewer(&join(&case, at, settings(Validation::Repair)).0), thread);
+    }
+    let stored = Conversation::new(thread.clone(), Limits::default()).to_json();
+    let stored = Transcript::from_json(&stored).unwrap();
+    let frames = stored.to_frames("t1", "r1", None, &Limits::default());
+    assert_eq!(late_viewer(&events_of(&frames)), thread);
+
+    let next = r#"{"type":"RUN_STARTED","threadId":"t1","runId":"r2"}"#;
+    assert_eq!(repair(&script(&format!("{asking}\n{next}"))).thread.custom_interrupt, None);
 }
