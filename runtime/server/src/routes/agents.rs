@@ -72,6 +72,11 @@ pub(super) fn runnable(call: &Call) -> List {
 }
 
 pub(super) async fn start(call: &Call, agent: &str, body: Bytes) -> Result<StartedRun, ApiError> {
+    Ok(call.hub.start_run(agent, request(call, agent, body)?).await?)
+}
+
+/// What the call asks of `agent`, if it may run that.
+pub(super) fn request(call: &Call, agent: &str, body: Bytes) -> Result<RunRequest, ApiError> {
     let spec = usable(call, agent)?;
     let mut request = RunRequest::from_json(body);
     request.project = project(call, call.query::<Query>()?.project);
@@ -81,7 +86,7 @@ pub(super) async fn start(call: &Call, agent: &str, body: Bytes) -> Result<Start
         .iter()
         .filter_map(|name| Some((name.clone(), call.header(name)?.to_owned())))
         .collect();
-    Ok(call.hub.start_run(agent, request).await?)
+    Ok(request)
 }
 
 pub(super) fn stream(call: &Call, run: StartedRun) -> HttpResponse {

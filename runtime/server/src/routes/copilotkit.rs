@@ -11,11 +11,15 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
+use tokio::sync::oneshot;
 
 use super::{Answer, ROUTES, agents};
 use crate::call::{Call, parse_json, parse_query};
 use crate::error::ApiError;
 use crate::session::{self, Profile};
+
+/// The project of the threads that suggestions are made on.
+const SUGGESTIONS: &str = "copilotkit-suggestions";
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct Envelope {
@@ -75,6 +79,9 @@ pub(super) async fn single_route(mut call: Call) -> Answer {
         Some(("agent", "stop")) => {
             ("POST", vec!["agent".into(), params.agent_id, "stop".into(), params.thread_id])
         }
+        Some(("agent", "run")) if body.as_deref().is_some_and(asks_for_suggestions) => {
+            ("POST", vec!["agent".into(), params.agent_id, "suggest".into()])
+        }
         Some(("agent", verb)) => ("POST", vec!["agent".into(), params.agent_id, verb.into()]),
         Some(("resource", "request")) => (&*params.http_method, segments(path)),
         _ => return Err(unknown_call()),
@@ -98,6 +105,18 @@ pub(super) async fn single_route(mut call: Call) -> Answer {
     call.principal.require(route.access)?;
     let body = body.map(|body| body.get().to_owned()).unwrap_or_default().into();
     serve(&call, Request { method: method.into(), segments, query: query.into(), body }).await
+}
+
+/// In single-route mode the client asks for suggestions with a run that forces its own tool.
+fn asks_for_suggestions(input: &RawValue) -> bool {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Input {
+        forwarded_props: Value,
+    }
+    serde_json::from_str::<Input>(input.get()).is_ok_and(|input| {
+        input.forwarded_props["toolChoice"]["function"]["name"] == "copilotkitSuggest"
+    })
 }
 
 fn segments(path: &str) -> Vec<String> {
@@ -192,19 +211,23 @@ async fn run(call: &Call, agent: &str, body: Bytes) -> Answer {
     }
 }
 
-/// A run on a thread of its own, which no list shows and which is deleted when its viewer has gone.
+/// A run on a thread of its own, which the page's list leaves out and which is deleted when its viewer has gone.
 async fn suggest(call: &Call, agent: &str, body: &[u8]) -> Answer {
     let thread_id = uuid::Uuid::now_v7().to_string();
     let mut input = RunInput::parse(body, &thread_id, &call.hub.limits().of_stream())
         .map_err(HubError::from)?;
     input.set("threadId", &thread_id);
-    let started = agents::start(call, agent, input.to_json().into()).await?;
-    let (hub, (kept, is_dropped)) = (call.hub.clone(), tokio::sync::oneshot::channel::<()>());
+    let mut request = agents::request(call, agent, input.to_json().into())?;
+    request.project = Some(SUGGESTIONS.into());
+    let (hub, agent) = (call.hub.clone(), agent.to_owned());
+    let ((kept, is_dropped), (reply, started)) = (oneshot::channel::<()>(), oneshot::channel());
+    // The client gives up on suggestions at each new message, even before their run has started.
     actix_web::rt::spawn(async move {
-        let _ = hub.change_thread(&thread_id, archiving()).await;
+        let _ = reply.send(hub.start_run(&agent, request).await);
         let _ = is_dropped.await;
         let _ = hub.delete_thread(&thread_id).await;
     });
+    let started = started.await.map_err(|_| HubError::ShuttingDown)??;
     Ok(agents::stream(call, started)
         .map_body(|_, body| session::Keeping(body, kept))
         .map_into_boxed_body())
@@ -241,8 +264,12 @@ async fn list(call: &Call, query: ListQuery) -> Result<Value, ApiError> {
     (filter.archived, filter.limit, filter.cursor) =
         ((!query.include_archived).then_some(false), query.limit, query.cursor);
     let page = call.hub.threads(filter).await?;
-    let threads: Vec<Value> =
-        page.entries.iter().map(|thread| listed(thread, query.agent_id.as_deref())).collect();
+    let threads: Vec<Value> = page
+        .entries
+        .iter()
+        .filter(|thread| thread.project.as_deref() != Some(SUGGESTIONS))
+        .map(|thread| listed(thread, query.agent_id.as_deref()))
+        .collect();
     Ok(json!({"threads": threads, "nextCursor": page.next_cursor}))
 }
 
