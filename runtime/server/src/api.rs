@@ -95,7 +95,7 @@ impl Api {
                 code = error.code,
                 "refused a request"
             );
-            error.into_response()
+            error.repeating_message(routes[0].path.starts_with("/copilotkit")).into_response()
         })
     }
 }

@@ -15,11 +15,19 @@ pub(crate) struct ApiError {
     retry_after: Option<Duration>,
     /// Where a publisher goes on.
     next_offset: Option<u64>,
+    repeats_message: bool,
 }
 
 impl ApiError {
     pub fn new(status: StatusCode, code: &'static str, message: impl Into<String>) -> Self {
-        Self { status, code, message: message.into(), retry_after: None, next_offset: None }
+        Self {
+            status,
+            code,
+            message: message.into(),
+            retry_after: None,
+            next_offset: None,
+            repeats_message: false,
+        }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
@@ -53,6 +61,11 @@ impl ApiError {
         Self { next_offset: Some(next_offset), ..self }
     }
 
+    /// Also puts the message at the top of the body, the only place where CopilotKit's client looks.
+    pub fn repeating_message(self, repeats_message: bool) -> Self {
+        Self { repeats_message, ..self }
+    }
+
     pub fn into_response(self) -> HttpResponse {
         let mut response = HttpResponse::build(self.status);
         if let Some(wait) = self.retry_after {
@@ -67,6 +80,9 @@ impl ApiError {
         let mut body = json!({"error": {"code": self.code, "message": self.message}});
         if let Some(next_offset) = self.next_offset {
             body["nextOffset"] = next_offset.into();
+        }
+        if self.repeats_message {
+            body["message"] = self.message.into();
         }
         response.json(body)
     }
