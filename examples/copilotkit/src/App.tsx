@@ -1,0 +1,36 @@
+import { CopilotKitProvider } from "@copilotkit/react-core/v2";
+import { type ReactElement, useState } from "react";
+import { Chat } from "./Chat";
+import { config, headers } from "./config";
+import { Threads } from "./Threads";
+import { useThreadInUrl } from "./useThreadInUrl";
+
+export function App(): ReactElement {
+  const [threadId, open] = useThreadInUrl();
+  const [problem, setProblem] = useState<string>();
+
+  return (
+    <CopilotKitProvider
+      runtimeUrl={config.runtimeUrl}
+      headers={headers}
+      agentId={config.agentId}
+      useSingleEndpoint={config.singleRoute}
+      enableInspector={false}
+      onError={({ error }) => setProblem(error.message)}
+    >
+      <Threads current={threadId} open={open} />
+      <main>
+        {problem && (
+          <p className="problem" role="alert">
+            <span>
+              {problem} ({config.runtimeUrl})
+            </span>
+            <button onClick={() => location.reload()}>Reload</button>
+            <button onClick={() => setProblem(undefined)}>Dismiss</button>
+          </p>
+        )}
+        <Chat threadId={threadId} />
+      </main>
+    </CopilotKitProvider>
+  );
+}
