@@ -1,4 +1,9 @@
 import js from "@eslint/js";
 import globals from "globals";
 
-export default [js.configs.recommended, { languageOptions: { globals: globals.node } }];
+export default [
+  { ignores: [".venv"] },
+  js.configs.recommended,
+  { languageOptions: { globals: globals.node } },
+  { files: ["browser.test.mjs"], languageOptions: { globals: { EventSource: "readonly" } } },
+];

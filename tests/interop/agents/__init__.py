@@ -1,0 +1,1 @@
+"""Real agent frameworks with scripted models, for the checks to put behind the hub."""

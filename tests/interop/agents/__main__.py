@@ -1,0 +1,35 @@
+"""Serves both agents on a free loopback port, and prints its URL."""
+
+import socket
+
+import uvicorn
+from ag_ui_langgraph import add_langgraph_fastapi_endpoint  # type: ignore[import-untyped]
+from fastapi import FastAPI, Request, Response
+from pydantic_ai.ui.ag_ui import AGUIAdapter
+
+from . import with_langgraph, with_pydantic_ai
+from .script import gates
+
+app = FastAPI()
+add_langgraph_fastapi_endpoint(app, with_langgraph.agent, "/langgraph")
+
+
+@app.post("/pydantic-ai")
+async def run_pydantic_ai(request: Request) -> Response:
+    return await AGUIAdapter.dispatch_request(request, agent=with_pydantic_ai.agent)
+
+
+@app.post("/gates/{name}/open")
+async def open_gate(name: str) -> None:
+    gates[name].opened.set()
+
+
+@app.post("/gates/{name}/abandoned")
+async def await_abandonment(name: str) -> None:
+    """Answers once the model that waited at this gate has been cancelled."""
+    await gates[name].abandoned.wait()
+
+
+listener = socket.create_server(("127.0.0.1", 0))
+print(f"listening on http://127.0.0.1:{listener.getsockname()[1]}", flush=True)
+uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
