@@ -5,6 +5,7 @@ mod bench;
 mod client;
 mod commands;
 mod config;
+mod copilotkit;
 mod embedding;
 mod history;
 mod publish;

@@ -12,6 +12,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
+use uuid::Uuid;
 
 use super::{Answer, ROUTES, agents};
 use crate::call::{Call, parse_json, parse_query};
@@ -211,11 +212,12 @@ async fn run(call: &Call, agent: &str, body: Bytes) -> Answer {
     }
 }
 
-/// A run on a thread of its own, which the page's list leaves out and which is deleted when its viewer has gone.
+/// A run on a thread of its own, which the page's list leaves out and which goes with its viewer.
 async fn suggest(call: &Call, agent: &str, body: &[u8]) -> Answer {
-    let thread_id = uuid::Uuid::now_v7().to_string();
-    let mut input = RunInput::parse(body, &thread_id, &call.hub.limits().of_stream())
-        .map_err(HubError::from)?;
+    let mut input =
+        RunInput::parse(body, &Uuid::now_v7().to_string(), &call.hub.limits().of_stream())
+            .map_err(HubError::from)?;
+    let thread_id = suggestions_thread(call, &input.thread_id(), &input.run_id());
     input.set("threadId", &thread_id);
     let mut request = agents::request(call, agent, input.to_json().into())?;
     request.project = Some(SUGGESTIONS.into());
@@ -231,6 +233,13 @@ async fn suggest(call: &Call, agent: &str, body: &[u8]) -> Answer {
     Ok(agents::stream(call, started)
         .map_body(|_, body| session::Keeping(body, kept))
         .map_into_boxed_body())
+}
+
+/// Never the client's own thread, which may hold a conversation, but one that its `stop` can find.
+fn suggestions_thread(call: &Call, thread_id: &str, run_id: &str) -> String {
+    let purpose = json!([SUGGESTIONS, call.principal.caller.user.as_deref(), thread_id, run_id]);
+    let key = call.hub.derive_key(&purpose.to_string());
+    Uuid::new_v8(std::array::from_fn(|at| key[at])).to_string()
 }
 
 async fn connect(call: &Call, body: &[u8]) -> Answer {
@@ -252,7 +261,12 @@ async fn connect(call: &Call, body: &[u8]) -> Answer {
 
 async fn stop(call: &Call, thread_id: &str, body: &[u8]) -> Result<Value, ApiError> {
     let run_id = parse_json::<Value>(body)?["runId"].as_str().map(str::to_owned);
-    Ok(match call.hub.cancel_thread(thread_id, run_id.as_deref()).await? {
+    let mut stopped = call.hub.cancel_thread(thread_id, run_id.as_deref()).await?;
+    if let Some(run_id) = run_id.filter(|_| !stopped) {
+        stopped =
+            call.hub.cancel_thread(&suggestions_thread(call, thread_id, &run_id), None).await?;
+    }
+    Ok(match stopped {
         true => json!({"stopped": true}),
         false => json!({"stopped": false, "message": "the thread has no such active run"}),
     })
