@@ -103,9 +103,10 @@ for (const [mode, singleRoute] of [["routes", false], ["single route", true]]) {
   });
 
   visit(`${mode}: suggestions leave no thread behind`, { singleRoute }, async (page, { token }) => {
-    await button(page, "Make the page teal").click();
+    // In single-route mode CopilotKit also shows a set that it has given up on, if that came quickly.
+    await button(page, "Make the page teal").last().click();
     await sees(page, "Done. The page answered: the accent is teal");
-    await button(page, "Tell me a story").waitFor();
+    await button(page, "Tell me a story").last().waitFor();
     const listed = async () => (await hub.json("/v1/threads?archived=all", { token })).threads;
     await until(async () => (await listed()).length === 1);
     assert.equal((await listed())[0].threadId, threadOf(page));
