@@ -13,7 +13,7 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::{Hub, threads};
+use super::{Hub, delete};
 use crate::admission::Admission;
 use crate::agent::AgentSpec;
 use crate::caller::Caller;
@@ -158,7 +158,7 @@ impl Builder {
         };
         if recovered.is_ok() {
             let _ = started.send(Ok(core.clone()));
-            stop.run_until_cancelled(threads::apply_retention(&core)).await;
+            stop.run_until_cancelled(delete::apply_retention(&core)).await;
         }
 
         drain(&core, Duration::ZERO).await;

@@ -5,26 +5,29 @@
 //! | `lifecycle` | Builds a hub and shuts it down |
 //! | `start`, `publish` | Starts a run that has an agent; feeds one that has none |
 //! | `runs` | Watches, cancels, steers and reads a run |
-//! | `threads`, `transfer` | Joins, lists, changes, deletes, exports and imports threads |
+//! | `threads`, `delete` | Joins, lists and changes threads; deletes them |
+//! | `export`, `import` | Moves a thread between hubs |
 //! | `operate` | Changes agents and tenants, and reads health and metrics |
 
+mod delete;
+mod export;
+mod import;
 mod lifecycle;
 mod operate;
 mod publish;
 mod runs;
 mod start;
 mod threads;
-mod transfer;
 
 use std::sync::Arc;
 
+pub use import::Importer;
 pub use lifecycle::Builder;
 pub use operate::Health;
 pub use publish::{Publisher, Receipt};
 pub use runs::StoredEvent;
 pub use start::{RunRequest, StartedRun};
 pub use threads::ThreadView;
-pub use transfer::Importer;
 
 use crate::caller::Caller;
 use crate::core::Core;

@@ -2,8 +2,9 @@
 //!
 //! - `migrations/1.sql` is the layout. `PRAGMA user_version` is its version.
 //! - Events are appended to one table with no index. `index` is how a run's batches are found.
-//! - `write` is the one writing connection; `read` and `list` are the queries of the others.
+//! - `write` is the one writing connection, and `garbage` its housekeeping; `read` and `list` are the queries of the others.
 
+mod garbage;
 mod index;
 mod list;
 mod read;

@@ -5,17 +5,16 @@ use std::sync::Arc;
 
 use runbus_bus::store::{Append, Changes, Close, NewRun, Standing, ThreadKey, Write};
 use runbus_bus::{RunStatus, ThreadChange};
-use rusqlite::{Connection, OptionalExtension, params};
+use rusqlite::{Connection, params};
 use uuid::Uuid;
 
-use super::attachment_kind;
 use super::index::{self, Entry, OpenRun, Recent};
+use super::{attachment_kind, garbage};
 
 /// How many batches a restart may have to read through, at most about twice this.
 const MAX_UNINDEXED_SPAN: i64 = 1 << 16;
-/// One step of housekeeping handles this many runs or extents, or gives back this many pages.
-const TIDY_ROWS: usize = 16;
-const TIDY_PAGES: u32 = 256;
+/// One step of housekeeping writes the extents of this many runs.
+const TIDY_RUNS: usize = 256;
 
 pub(super) struct Writer {
     connection: Connection,
@@ -71,7 +70,7 @@ impl Writer {
             return self.index_old_batches().map(|()| true);
         }
         if self.has_garbage {
-            self.has_garbage = self.transaction(|commit| collect_garbage(commit.connection))?;
+            self.has_garbage = self.transaction(|commit| garbage::collect(commit.connection))?;
             if !self.has_garbage {
                 // The file shrinks only at a checkpoint. With a reader in the way, a later one does it.
                 self.connection.execute_batch("PRAGMA busy_timeout = 20; PRAGMA wal_checkpoint(TRUNCATE); PRAGMA busy_timeout = 5000")?;
@@ -121,9 +120,9 @@ impl Writer {
             .iter()
             .filter(|(_, run)| is_old(run))
             .map(|(id, _)| *id)
-            .take(16 * TIDY_ROWS)
+            .take(TIDY_RUNS)
             .collect();
-        let is_last_step = old.len() < 16 * TIDY_ROWS;
+        let is_last_step = old.len() < TIDY_RUNS;
         self.transaction(|commit| {
             old.into_iter().try_for_each(|id| commit.index(id, true))?;
             if is_last_step {
@@ -340,47 +339,6 @@ impl Commit<'_> {
         }
         self.execute("DELETE FROM threads WHERE tenant = ? AND thread_id = ?", key)
     }
-}
-
-/// Removes some batches of deleted runs, and gives some free pages back. Says whether more is due.
-fn collect_garbage(connection: &Connection) -> rusqlite::Result<bool> {
-    let mut oldest = connection.prepare_cached(
-        "SELECT deleted_runs.run, extents.rowid, entries FROM deleted_runs LEFT JOIN extents USING (run) LIMIT 1",
-    )?;
-    let mut batches = 0;
-    while batches < TIDY_ROWS {
-        let row = oldest.query_row([], |row| {
-            Ok((
-                row.get::<_, i64>(0)?,
-                row.get::<_, Option<i64>>(1)?,
-                row.get::<_, Option<Vec<u8>>>(2)?,
-            ))
-        });
-        match row.optional()? {
-            Some((_, Some(extent), Some(entries))) => {
-                for entry in index::decode(&entries) {
-                    batches += connection
-                        .prepare_cached("DELETE FROM batches WHERE no = ?")?
-                        .execute([entry.batch])?;
-                }
-                connection
-                    .prepare_cached("DELETE FROM extents WHERE rowid = ?")?
-                    .execute([extent])?;
-            }
-            Some((run, ..)) => {
-                batches += connection
-                    .prepare_cached("DELETE FROM deleted_runs WHERE run = ?")?
-                    .execute([run])?
-            }
-            None => {
-                connection.pragma(None, "incremental_vacuum", TIDY_PAGES, |_| Ok(()))?;
-                return connection.pragma_query_value(None, "freelist_count", |row| {
-                    Ok(row.get::<_, i64>(0)? > 0)
-                });
-            }
-        }
-    }
-    Ok(true)
 }
 
 fn json(value: &impl serde::Serialize) -> rusqlite::Result<String> {
