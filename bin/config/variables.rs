@@ -5,10 +5,13 @@
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+/// Processes need these, and paths in a config are often written with them.
+const NOT_SECRET: [&str; 5] = ["HOME", "PATH", "PWD", "TMPDIR", "USER"];
+
 /// Where in the file, and what is wrong.
 type Problem = (usize, String);
 
-/// Replaces every variable in `table`, and adds their values to `used`.
+/// Replaces every variable in `table`, and adds the secret ones' values to `used`.
 pub fn expand(table: &mut DeTable<'_>, used: &mut Vec<String>) -> Result<(), Problem> {
     table.iter_mut().try_for_each(|(_, value)| expand_value(value, used))
 }
@@ -42,7 +45,7 @@ fn expand_text(mut text: &str, used: &mut Vec<String>) -> Result<String, String>
         let value = std::env::var(name)
             .map_err(|_| format!("the environment variable {name} is not set"))?;
         expanded.extend([before, &value]);
-        used.push(value);
+        used.extend((!NOT_SECRET.contains(&name)).then_some(value));
         text = after;
     }
     Ok(expanded + text)

@@ -262,6 +262,7 @@ async fn health_is_public_and_has_a_command() {
             && health["memoryBytes"].as_u64() > Some(0),
         "{health}"
     );
+    assert_eq!(Reply::of(hub.bare("HEAD", "/ready")).await.status, 200);
     let check = |hub: &HubProcess| {
         runbus().args(["health", "--url", &hub.url]).output().unwrap().status.code()
     };

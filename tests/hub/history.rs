@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::events::*;
-use crate::support::{HubProcess, Upstream, relay};
+use crate::support::{HubProcess, Reply, TOKEN, Upstream, relay};
 
 fn message(id: &str, role: &str, content: &str) -> Value {
     json!({"id": id, "role": role, "content": content})
@@ -247,8 +247,7 @@ async fn an_interrupt_survives_a_restart_and_takes_one_answer() {
         "i"
     );
 
-    let post =
-        |n| hub.request(crate::support::TOKEN, "POST", "/", &approving(&format!("tab{n}"))).send();
+    let post = |n| hub.request(TOKEN, "POST", "/", &approving(&format!("tab{n}"))).send();
     let mut tabs = futures::future::try_join_all((0..8).map(post)).await.unwrap();
     tabs.sort_by_key(reqwest::Response::status);
     assert_eq!(
@@ -280,7 +279,13 @@ async fn an_answer_that_never_reached_the_agent_is_not_used_up() {
         hub.run("/agents/down", &approving("r2")).await.all().await.ending(),
         "agent_unavailable"
     );
-    assert_eq!(hub.get("/v1/threads/t").await.ok()["interrupts"][0]["id"], "i");
+    let export = hub.get("/v1/threads/t/export").await.text;
+    Reply::of(hub.bare("POST", "/v1/threads?threadId=copy").bearer_auth(TOKEN).body(export))
+        .await
+        .ok();
+    for thread in ["/v1/threads/t", "/v1/threads/copy"] {
+        assert_eq!(hub.get(thread).await.ok()["interrupts"][0]["id"], "i");
+    }
     assert_eq!(
         turn(&hub, &mut upstream, approving("r3"), &[]).await["resume"][0]["interruptId"],
         "i"

@@ -106,21 +106,23 @@ async fn the_input_and_then_steering_arrive_as_lines() {
 
 #[tokio::test]
 async fn a_process_gets_no_secret_but_its_own_and_that_stays_out_of_the_log() {
-    let agent =
-        shell(r#"say "$RUNBUS_TOKEN|$ACME_TOKEN|$ALIAS|$PLAIN|$KEY"; echo "bad key $KEY" >&2"#);
+    let agent = shell(
+        r#"say "$RUNBUS_TOKEN|$ACME_TOKEN|$ALIAS|$PLAIN|$KEY|$USER"; echo "bad key $KEY" >&2"#,
+    );
     let config = format!(
-        "{agent}env = {{ KEY = \"${{MODEL_KEY}}\" }}\n[tenants.acme]\ntoken = \"${{ACME_TOKEN}}\""
+        "{agent}env = {{ KEY = \"${{MODEL_KEY}}\", WHO = \"${{USER}}\" }}\n[tenants.acme]\ntoken = \"${{ACME_TOKEN}}\""
     );
     let environment = [
         ("ACME_TOKEN", "acme-secret"),
         ("ALIAS", TOKEN),
         ("PLAIN", "plain"),
+        ("USER", "ada"),
         ("MODEL_KEY", "model-secret"),
     ];
     let hub = HubProcess::start_with(&config, move |command| _ = command.envs(environment));
     assert_eq!(
         hub.run("/", &input("t", "r", "hi")).await.all().await.text(),
-        "|||plain|model-secret"
+        "|||plain|model-secret|ada"
     );
     assert!(hub.log().contains("bad key [secret]"), "{}", hub.log());
 }

@@ -75,6 +75,7 @@ async fn a_jwt_is_refused_with_its_cause() {
         (json!({"aud": "else"}), "wrong aud"),
         (json!({"aud": null}), "has no aud"),
         (json!({"sub": ""}), "no sub"),
+        (json!({"sub": 7}), "expected a string"),
         (json!({"exp": null}), "no exp"),
         (json!({"exp": in_seconds(60) * 1000}), "longer than 24 hours"),
         (json!({"nbf": in_seconds(600)}), "not valid yet"),
@@ -85,9 +86,10 @@ async fn a_jwt_is_refused_with_its_cause() {
     }
     let signed = jwt(valid);
     // The header is {"alg":"none"}.
-    assert_eq!(
-        refusal(&format!("eyJhbGciOiJub25lIn0.{}.", signed.split('.').nth(1).unwrap())).await,
-        "the JWT cannot be read"
+    assert!(
+        refusal(&format!("eyJhbGciOiJub25lIn0.{}.", signed.split('.').nth(1).unwrap()))
+            .await
+            .contains("cannot be read")
     );
     assert!(!hub.get("/v1/tenants").await.text.contains(JWT_SECRET));
 }

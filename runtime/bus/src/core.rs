@@ -21,7 +21,7 @@ use crate::error::HubError;
 use crate::limits::Limits;
 use crate::metrics::Metrics;
 use crate::record::RunRecord;
-use crate::registry::Registry;
+use crate::registry::{Registry, Turn};
 use crate::store::{Store, StoreError, ThreadKey, Write};
 use crate::supervisor::Supervisor;
 use crate::tenant::Tenants;
@@ -108,6 +108,16 @@ impl Core {
         work: impl Future<Output = Result<T, HubError>> + Send + 'static,
     ) -> Result<T, HubError> {
         self.runtime.spawn(work).await.unwrap_or(Err(HubError::ShuttingDown))
+    }
+
+    /// Waits for the right to start a run on `thread`. An import can hold it for long, and
+    /// shutdown waits for starts, so the wait ends when shutdown begins.
+    pub async fn turn_to_start(&self, thread: &ThreadKey) -> Result<Turn, HubError> {
+        tokio::select! {
+            biased;
+            turn = self.registry.turn(thread) => Ok(turn),
+            () = self.draining.cancelled() => Err(HubError::ShuttingDown),
+        }
     }
 
     /// Why a reply that waited for a commit will not come.

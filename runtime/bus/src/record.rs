@@ -107,6 +107,9 @@ pub struct RunRecord {
     pub status: RunStatus,
     /// Why it failed.
     pub error: Option<RunFailure>,
+    /// Whether it ended without touching its thread: it never left the queue, or its answers to
+    /// interrupts never reached the agent.
+    pub skipped: bool,
     /// The tokens that it reported.
     #[cfg_attr(feature = "schema", schemars(with = "Vec<serde_json::Value>"))]
     pub usage: Vec<TokenUsage>,

@@ -251,7 +251,7 @@ pub struct Standing {
 pub struct Close {
     /// When.
     pub at: Timestamp,
-    /// The thread's new transcript. A run that never began has none.
+    /// The thread's new transcript. With none, the run counts as [`RunRecord::skipped`].
     pub transcript: Option<String>,
     /// A new [`RunRecord::fingerprint`].
     pub fingerprint: Option<u64>,

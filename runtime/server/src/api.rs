@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use actix_web::http::StatusCode;
+use actix_web::http::{Method, StatusCode};
 use actix_web::{HttpRequest, HttpResponse, Resource, web};
 use ipnet::IpNet;
 use runbus_bus::{Caller, Hub};
 
-use crate::auth::{Directory, Gate, Mode};
+use crate::auth::{Access, Directory, Gate, Mode};
 use crate::call::Call;
 use crate::error::ApiError;
 use crate::routes::{ROUTES, Route};
@@ -80,10 +80,10 @@ impl Api {
         payload: web::Payload,
     ) -> HttpResponse {
         let answer = async {
-            let route = routes
-                .iter()
-                .find(|route| route.method == request.method().as_str())
-                .ok_or_else(|| wrong_method(routes))?;
+            // Load balancers and monitors check health with HEAD.
+            let is_check = request.method() == Method::HEAD && routes[0].access == Access::Anyone;
+            let is_meant = |route: &&Route| is_check || route.method == request.method().as_str();
+            let route = routes.iter().find(is_meant).ok_or_else(|| wrong_method(routes))?;
             let principal = self.gate.admit(&request, route.access).await?;
             (route.handler)(Call::new(self.clone(), route, principal, request, payload)).await
         };

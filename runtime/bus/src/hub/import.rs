@@ -168,6 +168,8 @@ impl Importer {
             self.hub.check_id("the name of a user or an agent", name)?;
         }
         (record.agent, record.created_at) = (exported.agent, exported.created_at);
+        // A run that never leaves the queue leaves its thread as it was.
+        record.status = if exported.skipped { RunStatus::Queued } else { RunStatus::Running };
         let ended_at = exported.ended_at.unwrap_or(exported.created_at);
         self.run = Some(ImportedRun {
             record,
@@ -242,14 +244,13 @@ impl ImportedRun {
             Some(target.record.thread_id.clone()).filter(|old| *old != self.record.thread_id);
         let pipeline =
             runbus_protocol::Pipeline::new(settings, baseline, &self.record.id.to_string());
-        self.record.status = RunStatus::Running;
         let answers = self.input.as_ref().map(RunInput::answered_interrupts).unwrap_or_default();
         let new = NewRun {
             record: self.record.clone(),
             input: self.input.as_ref().map(RunInput::to_json),
             answers,
         };
-        Ok((Recorder::new(pipeline, &self.record, Vec::new(), 0), new))
+        Ok((Recorder::new(pipeline, &self.record, new.answers.clone(), 0), new))
     }
 
     /// The append for the events taken so far. Those that follow are from `next_at`.

@@ -67,7 +67,7 @@ impl Hub {
     ) -> Result<Found, HubError> {
         let mut record = self.new_record(Uuid::now_v7(), &thread.thread_id, &run_id, project)?;
         let core = self.core().clone();
-        let _turn = core.registry.turn(&thread).await;
+        let _turn = core.turn_to_start(&thread).await?;
         let has_thread = self.adopt_thread(&mut record).await?;
         if has_thread && let Some(found) = self.find_run(&thread, &run_id).await? {
             return Ok(found);

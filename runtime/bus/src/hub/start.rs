@@ -186,7 +186,7 @@ impl Start {
         resume_after: Option<u64>,
     ) -> Result<(Uuid, Subscription), HubError> {
         let (hub, key) = (self.hub.clone(), RunKey::from(&self.record));
-        let _turn = hub.core().registry.turn(&key.thread).await;
+        let _turn = hub.core().turn_to_start(&key.thread).await?;
         let has_thread = hub.adopt_thread(&mut self.record).await?;
         if let Some(id) = self.earlier_attempt(&key.thread, resume_after.is_some()).await? {
             return Ok((

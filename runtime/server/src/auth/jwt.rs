@@ -61,7 +61,7 @@ pub(super) fn is_jwt(credential: &str) -> bool {
 
 pub(super) async fn authenticate(directory: &Directory, jwt: &str) -> Result<Principal, ApiError> {
     let unverified = jsonwebtoken::dangerous::insecure_decode::<Claims>(jwt)
-        .map_err(|_| invalid("cannot be read"))?;
+        .map_err(|error| invalid(&format!("cannot be read: {error}")))?;
     // The same words for an unknown tenant as for a wrong key, so that names cannot be probed.
     let unsigned = || invalid("is not signed with its tenant's key");
     let tenant = tenant_for(directory, &unverified.claims).ok_or_else(unsigned)?;

@@ -194,7 +194,7 @@ pub(super) fn run_record(row: &Row<'_>) -> rusqlite::Result<RunRecord> {
     (run.agent, run.user, run.project) = (row.get("agent")?, row.get("user")?, row.get("project")?);
     (run.status, run.error, run.usage) = (status(row)?, json(row, "error")?, json(row, "usage")?);
     (run.last_seq, run.next_offset) = (count(row, "last_seq")?, count(row, "next_offset")?);
-    run.finding_count = count(row, "finding_count")?;
+    (run.finding_count, run.skipped) = (count(row, "finding_count")?, row.get("skipped")?);
     run.created_at = time(row.get("created_at")?)?;
     run.ended_at = row.get::<_, Option<i64>>("ended_at")?.map(time).transpose()?;
     run.fingerprint = row.get::<_, Option<i64>>("fingerprint")?.map(i64::cast_unsigned);

@@ -298,17 +298,21 @@ impl Commit<'_> {
 
     fn close_run(&self, run: i64, close: &Close) -> rusqlite::Result<()> {
         let at = close.at.as_millisecond();
-        let mut update = self
-            .connection
-            .prepare_cached("UPDATE runs SET ended_at = ?, fingerprint = coalesce(?, fingerprint) WHERE no = ? RETURNING thread")?;
-        let thread: i64 = update
-            .query_one(params![at, close.fingerprint.map(u64::cast_signed), run], |row| {
-                row.get(0)
-            })?;
+        let mut update = self.connection.prepare_cached(
+            "UPDATE runs SET ended_at = ?, fingerprint = coalesce(?, fingerprint), skipped = ?
+             WHERE no = ? RETURNING thread",
+        )?;
+        let values =
+            params![at, close.fingerprint.map(u64::cast_signed), close.transcript.is_none(), run];
+        let thread: i64 = update.query_one(values, |row| row.get(0))?;
         self.execute("DELETE FROM attachments WHERE run = ? AND kind != 'input'", [run])?;
         if let Some(transcript) = &close.transcript {
             self.execute("REPLACE INTO transcripts VALUES (?, ?)", params![thread, transcript])?;
-            self.execute("UPDATE threads SET updated_at = ?2, status = (SELECT status FROM runs WHERE no = ?3) WHERE no = ?1", [thread, at, run])?;
+            self.execute(
+                "UPDATE threads SET updated_at = ?, status = (SELECT status FROM runs WHERE no = ?)
+                 WHERE no = ?",
+                [at, run, thread],
+            )?;
         }
         let forget_answer = |id| {
             self.execute(

@@ -68,6 +68,7 @@ CREATE TABLE runs (
     fingerprint INTEGER,
     created_at INTEGER NOT NULL,
     ended_at INTEGER,
+    skipped INTEGER NOT NULL DEFAULT 0,
     usage TEXT NOT NULL DEFAULT '[]',
     error TEXT NOT NULL DEFAULT 'null'
 ) STRICT;
