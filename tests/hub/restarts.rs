@@ -197,3 +197,14 @@ async fn a_failed_write_stops_acknowledgements_and_shows_in_health() {
     .ok();
     assert_eq!(hub.watch(EVENTS).await.all().await.text().len(), acknowledged * piece.len());
 }
+
+#[tokio::test]
+async fn a_hub_whose_log_has_lost_its_reader_serves_and_shuts_down() {
+    let mut hub = HubProcess::start_with("", |command| {
+        let (_, unread) = std::io::pipe().unwrap();
+        command.env("RUNBUS_LOG", "info").stderr(unread);
+    });
+    assert_eq!(hub.run("/", &input("t", "r", "hi")).await.all().await.text(), "You said: hi");
+    hub.signal(Signal::TERM);
+    assert!(hub.exit_status().await.success());
+}

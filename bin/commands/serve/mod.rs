@@ -240,6 +240,8 @@ fn start_logging(as_json: bool) -> anyhow::Result<()> {
     let logger = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(std::io::stderr)
+        // A failed write would be reported to stderr too, and that panics in whatever was logging.
+        .log_internal_errors(false)
         .with_target(false);
     if as_json {
         logger.json().flatten_event(true).init();
