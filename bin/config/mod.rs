@@ -78,13 +78,23 @@ impl Source {
     }
 }
 
+/// serde's "invalid type: string \"TEXT\", expected ...", less the text.
+fn without_text(message: &str) -> String {
+    match (message.split_once(": string \""), message.rsplit_once("\", expected")) {
+        (Some((problem, _)), Some((_, wanted))) => {
+            format!("{problem}: this text, expected{wanted}")
+        }
+        _ => message.to_owned(),
+    }
+}
+
 impl Config {
     pub fn load(path: &Path) -> anyhow::Result<Self> {
         let text = std::fs::read_to_string(path)
             .with_context(|| format!("cannot read {} as UTF-8 text", path.display()))?;
         let mut source = Source { path: path.to_owned(), text: text.clone(), secrets: Vec::new() };
         let located = |source: &Source, error: toml::de::Error| {
-            source.error_at(error.span().map(|span| span.start), error.message())
+            source.error_at(error.span().map(|span| span.start), without_text(error.message()))
         };
         let mut table = DeTable::parse(&text).map_err(|error| located(&source, error))?;
         let expanded = variables::expand(table.get_mut(), &mut source.secrets);

@@ -90,6 +90,8 @@ fn a_mistake_is_named_with_its_line_and_no_secret() {
             "[agents.a]\nkind = \"stdio\"\nurl = \"http://localhost/\"",
             "url is for agents of the kind upstream",
         ),
+        ("[agents.a]\nkind = \"upstream\"\nheaders = \"Key: s3cr3t\"", "line 3: invalid type"),
+        ("[limits]\nretention = \"0s\"", "retention, in milliseconds, must be at least 1"),
         ("[limits]\nproducer_timeout = 600", "line 2"),
         ("cors_origins = [\"localhost:3000\"]", "must look like https://app.example.com"),
         ("store = \"mysql://user:s3cr3t@localhost\"", "the store must be"),

@@ -313,3 +313,26 @@ async fn viewers_are_spared_raw_events_and_the_log_keeps_them() {
         assert!(for_a_reader.contains("two") && !for_a_reader.contains("prompt"), "{path}");
     }
 }
+
+#[tokio::test]
+async fn merged_history_stops_at_the_threads_limit() {
+    let hub = HubProcess::start(
+        "[limits]\nmax_thread_bytes = 20000\n[agents.default]\nkind = \"echo\"\nhistory = \"merge\"",
+    );
+    let text = "x".repeat(7000);
+    assert_eq!(hub.run("/", &input("t", "r1", &text)).await.all().await.ending(), "success");
+    assert_eq!(hub.post("/", input("t", "r2", &text)).await.refusal(), (413, "too_large"));
+    assert_eq!(held_ids(&hub).await.as_array().unwrap().len(), 2);
+}
+
+#[tokio::test]
+async fn a_threads_queue_has_a_limit() {
+    let (hub, _upstream) = relay("on_busy_thread = \"enqueue\"").await;
+    for run in 0..=100 {
+        hub.run("/", &input("t", &run.to_string(), "hi")).await;
+    }
+    assert_eq!(
+        hub.post("/", input("t", "one too many", "hi")).await.refusal(),
+        (429, "too_many_runs")
+    );
+}

@@ -168,3 +168,64 @@ async fn a_run_with_an_agent_takes_nothing_from_publishers() {
     assert_eq!(viewer.all().await.text(), "own");
     assert_eq!(hub.post(EVENTS, say("m", "foreign")).await.refusal(), (409, "run_has_agent"));
 }
+
+#[tokio::test]
+async fn a_new_published_run_supersedes_a_published_one_but_not_an_agents() {
+    let (hub, _upstream) = crate::support::relay("").await;
+    hub.post(EVENTS, started("t", "r")).await.ok();
+    hub.post("/v1/threads/t/runs/next/events", started("t", "next")).await.ok();
+    assert_eq!(hub.watch(EVENTS).await.all().await.ending(), "cancelled");
+    hub.run("/", &input("t", "agents", "hi")).await;
+    assert_eq!(
+        hub.post("/v1/threads/t/runs/late/events", json!([])).await.refusal(),
+        (409, "thread_busy")
+    );
+}
+
+#[test]
+fn replayed_history_does_not_end_a_run_however_the_request_is_cut() {
+    use runbus::{RunStatus, block_on};
+    let hub = runbus::Hub::builder(runbus::Sqlite::temporary().unwrap()).start().unwrap();
+    let part =
+        |run| whole_run("t", run, "text").iter().map(|event| event.to_string().into()).collect();
+    for (url_id, parts) in [("r", vec!["old", "r"]), ("r2", vec!["its own id"])] {
+        let mut publisher = hub.publisher("t", url_id, Some(0));
+        for run in &parts {
+            block_on(publisher.send(part(run))).unwrap();
+        }
+        block_on(publisher.finish()).unwrap();
+        let run = block_on(hub.run("t", url_id)).unwrap();
+        assert_eq!(
+            (run.status, run.last_seq, run.ended_at.is_some()),
+            (RunStatus::Finished, 5 * parts.len() as u64, true)
+        );
+    }
+}
+
+#[tokio::test]
+async fn small_items_cannot_make_the_hub_repeat_a_large_one_without_end() {
+    let hub = HubProcess::start("");
+    let call = |kind: &str, delta: &str| json!({"type": kind, "toolCallId": "c", "toolCallName": "f", "delta": delta});
+    let mut items = vec![
+        started("t", "r"),
+        call("TOOL_CALL_START", ""),
+        call("TOOL_CALL_ARGS", &"x".repeat(2_000_000)),
+    ];
+    items.extend((0..5000).flat_map(|_| [call("TOOL_CALL_END", ""), call("TOOL_CALL_ARGS", "x")]));
+    let reply = hub.post(EVENTS, json!(items)).await;
+    assert!(reply.status == 400 && reply.text.contains("32 times"), "{reply:?}");
+}
+
+#[tokio::test]
+async fn no_state_key_or_error_text_spoils_a_threads_record() {
+    let hub = HubProcess::start("");
+    let patch = json!({"type": "STATE_DELTA", "delta": [{"op": "add", "path": "/$serde_json::private::RawValue", "value": 1}]});
+    hub.post(
+        EVENTS,
+        json!([started("t", "r"), patch, {"type": "RUN_ERROR", "message": "é".repeat(100_000)}]),
+    )
+    .await
+    .ok();
+    assert_eq!(hub.get("/v1/threads/t").await.ok()["state"].as_object().unwrap().len(), 1);
+    assert_eq!(hub.get("/v1/runs").await.ok()["runs"][0]["error"]["message"], "é".repeat(1024));
+}

@@ -199,6 +199,50 @@ async fn a_failed_write_stops_acknowledgements_and_shows_in_health() {
 }
 
 #[tokio::test]
+async fn a_merged_run_on_a_thread_with_a_mangled_activity_is_recovered() {
+    let (mut hub, mut upstream) = crate::support::relay("history = \"merge\"").await;
+    let activity = |fields| with(json!({"messageId": "p", "activityType": "plan"}), fields);
+    let snapshot = activity(json!({"type": "ACTIVITY_SNAPSHOT", "content": {}}));
+    let delta = activity(
+        json!({"type": "ACTIVITY_DELTA", "patch": [{"op": "replace", "path": "", "value": [1]}]}),
+    );
+    hub.post(EVENTS, json!([started("t", "r"), snapshot, delta, finished("t", "r")])).await.ok();
+    hub.run("/", &input("t", "r2", "hi")).await;
+    let _call = upstream.next().await;
+    hub.crash_and_restart();
+    assert_eq!(
+        hub.watch("/v1/threads/t/runs/r2/events").await.all().await.ending(),
+        "hub_restarted"
+    );
+}
+
+#[tokio::test]
+async fn an_import_holds_up_no_shutdown_and_what_it_left_is_gone_after_it() {
+    use futures::StreamExt;
+    let mut hub = HubProcess::start("");
+    hub.post(EVENTS, json!(whole_run("t", "r", "text"))).await.ok();
+    let export = hub.get("/v1/threads/t/export").await.text;
+    for signal in [Signal::KILL, Signal::TERM] {
+        let half: String = export.split_inclusive('\n').take(4).collect();
+        let body = futures::stream::iter([Ok::<_, std::io::Error>(half)])
+            .chain(futures::stream::pending());
+        let import = hub.bare("POST", "/v1/threads?threadId=copy").bearer_auth(TOKEN);
+        tokio::spawn(import.body(reqwest::Body::wrap_stream(body)).send());
+        eventually("half of it is stored", async || {
+            hub.get("/v1/threads/copy").await.status == 200
+        })
+        .await;
+        tokio::spawn(hub.request(TOKEN, "POST", "/", &input("copy", "r", "hi")).send());
+        eventually("a start waits for it", async || hub.metric("runbus_viewers").await == 1.0)
+            .await;
+        hub.signal(signal);
+        hub.exit_status().await;
+        hub.boot();
+        assert_eq!(hub.get("/v1/threads/copy").await.status, 404);
+    }
+}
+
+#[tokio::test]
 async fn a_hub_whose_log_has_lost_its_reader_serves_and_shuts_down() {
     let mut hub = HubProcess::start_with("", |command| {
         let (_, unread) = std::io::pipe().unwrap();

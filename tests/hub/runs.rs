@@ -236,6 +236,7 @@ async fn bad_requests_get_their_status_and_a_message_that_names_the_cause() {
             "messages/0/toolCallId is missing",
         ),
         ("POST", "/", input(&"t".repeat(257), "r", "").to_string(), 400, "256 bytes"),
+        ("POST", "/", input("..", "r", "").to_string(), 400, "URL"),
         ("POST", "/", deep, 400, "128"),
         ("POST", "/", input("t", "r", &"x".repeat(3_000_000)).to_string(), 413, "4096 bytes"),
         ("POST", "/agents/nobody", input("t", "r", "").to_string(), 404, "nobody"),
@@ -281,4 +282,47 @@ async fn protobuf_is_served_only_when_it_is_named_and_an_old_client_gets_its_own
     let decoded =
         Seen { frames: events.into_iter().map(|json| (None, json)).collect(), ..Seen::default() };
     assert_eq!((decoded.text(), decoded.ending()), ("one".into(), "cancelled".into()));
+}
+
+#[tokio::test]
+async fn ids_made_up_for_a_minimal_request_and_for_its_answer_differ() {
+    let hub = HubProcess::start("");
+    let request = json!({"threadId": "t", "messages": [{"role": "user", "content": "hi"}]});
+    hub.run("/", &request).await.all().await;
+    let messages = &hub.get("/v1/threads/t").await.ok()["messages"];
+    assert_eq!(column(messages, "content"), json!(["hi", "You said: hi"]));
+}
+
+#[tokio::test]
+async fn an_http_1_0_client_gets_a_stream_with_no_chunks() {
+    use std::io::{Read, Write};
+    let hub = HubProcess::start("");
+    hub.run("/", &input("t", "r", "hi")).await.all().await;
+    let mut socket = std::net::TcpStream::connect(hub.url.trim_start_matches("http://")).unwrap();
+    write!(
+        socket,
+        "GET /v1/threads/t/runs/r/events HTTP/1.0\r\nAuthorization: Bearer {TOKEN}\r\n\r\n"
+    )
+    .unwrap();
+    let mut reply = String::new();
+    socket.read_to_string(&mut reply).unwrap();
+    assert_eq!(
+        reply.split_once("\r\n\r\n").unwrap().1,
+        hub.get("/v1/threads/t/runs/r/events").await.text
+    );
+}
+
+#[tokio::test]
+async fn superseding_another_agents_run_makes_no_room_under_an_agents_own_limit() {
+    let upstream = Upstream::start().await;
+    let hub = HubProcess::start(
+        &(upstream.table("one", "max_concurrent_runs = 1") + &upstream.table("other", "")),
+    );
+    hub.run("/agents/one", &input("a", "r", "hi")).await;
+    hub.run("/agents/other", &input("b", "r", "hi")).await;
+    assert_eq!(
+        hub.post("/agents/one", input("b", "r2", "hi")).await.refusal(),
+        (429, "too_many_runs")
+    );
+    assert_eq!(hub.get("/v1/threads/b/runs/r").await.ok()["status"], "running");
 }

@@ -250,3 +250,15 @@ async fn failed_logins_are_limited_by_the_address_that_a_trusted_proxy_reports()
         [200, 429, 200]
     );
 }
+
+#[tokio::test]
+async fn a_thread_that_is_deleted_and_begun_again_is_a_new_one_to_the_agent() {
+    let (hub, mut upstream) = relay("").await;
+    let (token, mut known_as) = (tenant(&hub, "acme", json!({})).await, Vec::new());
+    for _ in 0..2 {
+        Viewer::of(hub.request(&token, "POST", "/", &input("t", "r", "hi"))).await;
+        known_as.push(upstream.next().await.answer("text")["threadId"].clone());
+        hub.send(&token, "DELETE", "/v1/threads/t", Value::Null).await.ok();
+    }
+    assert_ne!(known_as[0], known_as[1]);
+}

@@ -107,7 +107,7 @@ async fn public_keys_are_fetched_once_and_again_when_they_rotate() {
     };
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let hub = HubProcess::start(&format!(
-        "[tenants.acme]\njwt = {{ jwks_url = \"http://{}/\" }}",
+        "[limits]\nmax_failed_logins_per_minute = 9999\n[tenants.acme]\njwt = {{ jwks_url = \"http://{}/\" }}",
         listener.local_addr().unwrap()
     ));
     tokio::spawn(

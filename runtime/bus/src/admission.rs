@@ -20,6 +20,13 @@ pub(crate) struct Ceilings {
     pub agent: Option<usize>,
 }
 
+/// How many runs a new one supersedes, and how many of those are its own agent's.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Leaving {
+    pub all: usize,
+    pub of_agent: usize,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Admission {
     total: usize,
@@ -28,16 +35,21 @@ pub(crate) struct Admission {
 }
 
 impl Admission {
-    /// Whether there is room for `claim`, given that `leaving` runs of the same tenant and agent
-    /// are about to be cancelled for it.
-    pub fn check(&self, claim: &Claim, ceilings: Ceilings, leaving: usize) -> Result<(), HubError> {
+    /// Whether there is room for `claim`, given that the runs `leaving` are about to be
+    /// cancelled for it.
+    pub fn check(
+        &self,
+        claim: &Claim,
+        ceilings: Ceilings,
+        leaving: Leaving,
+    ) -> Result<(), HubError> {
         let of_agent = claim.agent.as_ref().and_then(|agent| self.by_agent.get(agent));
         let counts = [
-            (Quota::TenantRuns, self.by_tenant.get(&claim.tenant), ceilings.tenant),
-            (Quota::AgentRuns, of_agent, ceilings.agent),
-            (Quota::HubRuns, Some(&self.total), Some(ceilings.hub)),
+            (Quota::TenantRuns, self.by_tenant.get(&claim.tenant), ceilings.tenant, leaving.all),
+            (Quota::AgentRuns, of_agent, ceilings.agent, leaving.of_agent),
+            (Quota::HubRuns, Some(&self.total), Some(ceilings.hub), leaving.all),
         ];
-        for (quota, count, ceiling) in counts {
+        for (quota, count, ceiling, leaving) in counts {
             let staying = count.map_or(0, |count| count.saturating_sub(leaving));
             if let Some(ceiling) = ceiling.filter(|&ceiling| staying >= ceiling) {
                 return Err(HubError::over(quota, ceiling));

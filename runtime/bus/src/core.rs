@@ -7,8 +7,9 @@ use std::time::Instant;
 
 use actix::{Addr, ArbiterHandle};
 use hmac::{Hmac, KeyInit, Mac};
+use jiff::Timestamp;
 use parking_lot::RwLock;
-use runbus_protocol::{Pipeline, RunInput, Settings, Transcript, Validation};
+use runbus_protocol::{Pipeline, Settings, Transcript, Validation};
 use sha2::Sha256;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -150,31 +151,27 @@ impl Core {
         spec: Option<&AgentSpec>,
         baseline: Transcript,
     ) -> Pipeline {
+        Pipeline::new(self.settings(run, spec), baseline, &run.id.to_string())
+    }
+
+    pub fn settings(&self, run: &RunRecord, spec: Option<&AgentSpec>) -> Settings {
         let mut settings = Settings::new(&run.thread_id, &run.run_id);
         settings.limits = self.limits.of_stream();
         settings.validation = spec.map_or(self.publish_validation, |spec| spec.validation);
         settings.opens_run = spec.is_some_and(|spec| !spec.agent.speaks_ag_ui());
         settings.returns_bad_items = spec.is_none();
-        settings.agent_thread_id =
-            spec.and_then(|_| self.thread_alias(&run.tenant, &run.thread_id));
-        Pipeline::new(settings, baseline, &run.id.to_string())
+        settings
     }
 
-    pub fn input_for_agent(&self, input: RunInput, caller: &Caller) -> RunInput {
-        let mut input = input.for_agent();
-        if let Some(alias) = self.thread_alias(&caller.tenant, &input.thread_id()) {
-            input.set("threadId", &alias);
-        }
-        input.set("runbus", caller);
-        input
-    }
-
-    /// The id under which agents know a tenant's thread. Agents keep memory by thread id, so it must
-    /// differ between tenants, and nobody may be able to work out another's. Some agents need a UUID.
-    fn thread_alias(&self, tenant: &str, thread_id: &str) -> Option<String> {
-        (tenant != Caller::DEFAULT_TENANT).then(|| {
-            let key =
-                self.derive_key(&serde_json::json!(["thread", tenant, thread_id]).to_string());
+    /// The id under which agents know the thread of `run`, which was begun at `begun`.
+    ///
+    /// Agents keep memory by thread id. So it must differ between tenants, and from that of a deleted
+    /// thread of the same name, and nobody may be able to work out another's. Some agents need a UUID.
+    pub fn thread_alias(&self, run: &RunRecord, begun: Timestamp) -> Option<String> {
+        (run.tenant != Caller::DEFAULT_TENANT).then(|| {
+            let thread =
+                serde_json::json!(["thread", run.tenant, run.thread_id, begun.as_millisecond()]);
+            let key = self.derive_key(&thread.to_string());
             Uuid::new_v8(std::array::from_fn(|at| key[at])).to_string()
         })
     }

@@ -61,6 +61,8 @@ pub enum Quota {
     AgentRuns,
     #[error("active runs for this tenant")]
     TenantRuns,
+    #[error("queued runs on this thread")]
+    QueuedRuns,
     #[error("run starts a minute")]
     RunStarts,
     #[error("viewers for this tenant")]
@@ -83,7 +85,9 @@ impl HubError {
             Self::TooLarge(_) => "too_large",
             Self::ProtocolViolation(_) => "protocol_violation",
             Self::OverQuota { quota, .. } => match quota {
-                Quota::HubRuns | Quota::AgentRuns | Quota::TenantRuns => "too_many_runs",
+                Quota::HubRuns | Quota::AgentRuns | Quota::TenantRuns | Quota::QueuedRuns => {
+                    "too_many_runs"
+                }
                 Quota::RunStarts | Quota::Steering => "rate_limited",
                 Quota::Viewers => "too_many_viewers",
                 Quota::StoredBytes => "storage_full",

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+use crate::error::HubError;
+
 /// The bounds of a hub. This is the `[limits]` table of the config file.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -78,6 +80,38 @@ impl Default for Limits {
 }
 
 impl Limits {
+    /// Refuses figures under which nothing would work. A 0 is often meant as "no limit".
+    pub(crate) fn check(&self) -> Result<(), HubError> {
+        let millis = |time: Duration| usize::try_from(time.as_millis()).unwrap_or(usize::MAX);
+        let least = [
+            ("max_concurrent_runs", self.max_concurrent_runs, 1),
+            ("max_failed_logins_per_minute", self.max_failed_logins_per_minute as usize, 1),
+            (
+                "max_requests_per_address_per_minute",
+                self.max_requests_per_address_per_minute.unwrap_or(1) as usize,
+                1,
+            ),
+            ("max_body_bytes", self.max_body_bytes, 1),
+            ("max_event_bytes", self.max_event_bytes, 256),
+            ("max_state_bytes", self.max_state_bytes, 2),
+            ("max_thread_bytes", self.max_thread_bytes, 1024),
+            ("max_nesting", self.max_nesting, 4),
+            // The ids that the hub makes up must fit.
+            ("max_id_bytes", self.max_id_bytes, 64),
+            ("max_queue_bytes", self.max_queue_bytes as usize, 1),
+            ("producer_timeout, in milliseconds,", millis(self.producer_timeout), 1),
+            ("viewer_timeout, in milliseconds,", millis(self.viewer_timeout), 1),
+            ("keep_alive_interval, in milliseconds,", millis(self.keep_alive_interval), 1),
+            ("retention, in milliseconds,", self.retention.map_or(1, millis), 1),
+        ];
+        match least.into_iter().find(|(_, value, least)| value < least) {
+            Some((name, _, least)) => {
+                Err(HubError::InvalidInput(format!("the limit {name} must be at least {least}")))
+            }
+            None => Ok(()),
+        }
+    }
+
     /// Those that concern one stream of events.
     pub fn of_stream(&self) -> runbus_protocol::Limits {
         let mut limits = runbus_protocol::Limits::default();

@@ -15,6 +15,10 @@ use crate::record::{
     Filter, Page, Project, RunFailure, RunRecord, RunStatus, ThreadChange, ThreadRecord, Totals,
 };
 
+/// No input, transcript or checkpoint is larger. A value that a database refuses would fail the
+/// commit of every run that shares it, and SQLite and PostgreSQL both stop at about 1 GB.
+pub(crate) const MAX_DOCUMENT_BYTES: usize = 512 << 20;
+
 /// Durable storage for a hub.
 pub trait Store: Send + Sync + 'static {
     /// Applies all of `writes`, in order, or none. Returns once they would survive power loss.

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use actix::{Actor, Addr, AsyncContext, Context, Handler, Message, MessageResult};
 
-use crate::admission::{Admission, Ceilings, Claim};
+use crate::admission::{Admission, Ceilings, Claim, Leaving};
 use crate::core::Core;
 use crate::error::HubError;
 use crate::run::{Detach, Run, recovery};
@@ -29,8 +29,7 @@ pub(crate) struct Slot {
 pub(crate) struct Admit {
     pub claim: Claim,
     pub agent_ceiling: Option<usize>,
-    /// The runs that this one will supersede.
-    pub leaving: usize,
+    pub leaving: Leaving,
 }
 
 /// Gives a slot to a tenant's published run that was admitted before a restart, whatever the limits.

@@ -31,7 +31,8 @@ impl RunInput {
         if let Some(context) = fields.get("context").and_then(context_list) {
             fields.set("context", context);
         }
-        let mut ids = Ids::new(id_seed);
+        // A pipeline with the same seed must not make the same ids.
+        let mut ids = Ids::new(&format!("{id_seed}-input"));
         let completed = shape::complete_input(&fields, limits, &mut |fill| match fill {
             Fill::ThreadId | Fill::RunId => Some(json::quote(id_seed)),
             _ => Some(json::quote(&ids.fresh())),
@@ -90,6 +91,11 @@ impl RunInput {
             self.fields.set("messages", spoken);
         }
         self
+    }
+
+    /// About the length of [`Self::to_json`].
+    pub fn size(&self) -> usize {
+        self.fields.iter().map(|(name, value)| name.len() + value.len()).sum()
     }
 
     /// The input as one line of JSON.

@@ -210,7 +210,12 @@ pub(crate) fn decode<T: DeserializeOwned>(json: &str) -> serde_json::Result<T> {
         deserializer.disable_recursion_limit();
         T::deserialize(&mut deserializer)
     }
-    let json = surrogates::replace_lone(json);
+    // serde_json takes an object with this key for something else, so the key gets a second `$`.
+    const RESERVED_KEY: &str = "\"$serde_json::private::RawValue\":";
+    let mut json = surrogates::replace_lone(json);
+    if json.contains(RESERVED_KEY) {
+        json = json.replace(RESERVED_KEY, &RESERVED_KEY.replace('$', "$$")).into();
+    }
     read(&json).or_else(|_| {
         T::deserialize(read::<Value>(without_huge_numbers(&json).as_deref().unwrap_or(&json))?)
     })

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use actix_web::http::{Method, StatusCode};
+use actix_web::body::{BodySize, MessageBody};
+use actix_web::http::{ConnectionType, Method, StatusCode, Version, header};
 use actix_web::{HttpRequest, HttpResponse, Resource, web};
 use ipnet::IpNet;
 use runbus_bus::{Caller, Hub};
@@ -79,6 +80,7 @@ impl Api {
         request: HttpRequest,
         payload: web::Payload,
     ) -> HttpResponse {
+        let is_http_1_0 = request.version() < Version::HTTP_11;
         let answer = async {
             // Load balancers and monitors check health with HEAD.
             let is_check = request.method() == Method::HEAD && routes[0].access == Access::Anyone;
@@ -87,7 +89,7 @@ impl Api {
             let principal = self.gate.admit(&request, route.access).await?;
             (route.handler)(Call::new(self.clone(), route, principal, request, payload)).await
         };
-        answer.await.unwrap_or_else(|error| {
+        let mut response = answer.await.unwrap_or_else(|error| {
             self.hub.count_refusal(error.code);
             tracing::debug!(
                 route = routes[0].path,
@@ -96,7 +98,18 @@ impl Api {
                 "refused a request"
             );
             error.repeating_message(routes[0].path.starts_with("/copilotkit")).into_response()
-        })
+        });
+        // actix would chunk a stream for a client that knows no chunks.
+        if is_http_1_0 && response.body().size() == BodySize::Stream {
+            response.head_mut().no_chunking(true);
+            response.head_mut().set_connection_type(ConnectionType::Close);
+        }
+        if response.status() == StatusCode::METHOD_NOT_ALLOWED
+            && let Ok(allowed) = methods(routes).try_into()
+        {
+            response.headers_mut().insert(header::ALLOW, allowed);
+        }
+        response
     }
 }
 
@@ -108,11 +121,14 @@ fn resource(api: &Arc<Api>, routes: &'static [Route]) -> Resource {
         .to(move |request, payload| api.clone().dispatch(routes, request, payload))
 }
 
+fn methods(routes: &[Route]) -> String {
+    routes.iter().map(|route| route.method).collect::<Vec<_>>().join(", ")
+}
+
 fn wrong_method(routes: &[Route]) -> ApiError {
-    let methods: Vec<&str> = routes.iter().map(|route| route.method).collect();
     ApiError::new(
         StatusCode::METHOD_NOT_ALLOWED,
         "wrong_method",
-        format!("this route takes {}", methods.join(" or ")),
+        format!("this route takes {}", methods(routes)),
     )
 }

@@ -18,10 +18,33 @@ use crate::error::HubError;
 use crate::record::{RunRecord, RunStatus, ThreadChange, ThreadRecord};
 use crate::registry::Turn;
 use crate::run::{Pending, Recorder};
-use crate::store::{NewRun, RunKey, ThreadKey, Write};
+use crate::store::{NewRun, RunKey, StoreError, ThreadKey, Write};
 
 /// An import waits for its commits after this many.
 const WRITES_IN_FLIGHT: usize = 512;
+
+/// The kind of setting that marks a thread whose import has not been finished.
+const UNFINISHED: &str = "import";
+
+fn mark(thread: &ThreadKey, is_unfinished: bool) -> Write {
+    let key = serde_json::json!([thread.tenant, thread.thread_id]).to_string();
+    Write::Setting { kind: UNFINISHED, key, value: is_unfinished.then(|| "{}".into()) }
+}
+
+async fn discard(core: &Core, thread: &ThreadKey) -> Result<(), HubError> {
+    core.write(Write::DeleteThread(thread.clone())).await?;
+    core.write(mark(thread, false)).await
+}
+
+/// Deletes what the last process had half imported.
+pub(super) async fn discard_unfinished(core: &Core) -> Result<(), HubError> {
+    for (key, _) in core.store.settings(UNFINISHED)? {
+        let (tenant, thread_id): (String, String) =
+            serde_json::from_str(&key).map_err(StoreError::new)?;
+        discard(core, &ThreadKey::new(tenant, thread_id)).await?;
+    }
+    Ok(())
+}
 
 impl Hub {
     /// Begins to import what [`Self::export_thread`] wrote, under its own id or as `thread_id`.
@@ -96,6 +119,7 @@ impl Importer {
                 other => other,
             },
         )?;
+        target.core.write(mark(&target.key, false)).await?;
         target.turn = None;
         Ok(record)
     }
@@ -147,6 +171,7 @@ impl Importer {
         if core.read(move |store| store.thread(&thread)).await?.is_some() {
             return Err(HubError::ThreadExists);
         }
+        self.writes.push(mark(&key, true));
         self.thread = Some(Target { core, key, record, turn: Some(turn) });
         Ok(())
     }
@@ -220,6 +245,7 @@ impl Importer {
         {
             self.writes.extend(run.flush(at));
         }
+        core.check_open()?;
         core.tenants.get(&key.tenant).check_storage()?;
         futures::future::try_join_all(self.writes.drain(..).map(|write| core.writer.write(write)))
             .await
@@ -272,7 +298,7 @@ impl Drop for Target {
         let Some(turn) = self.turn.take() else { return };
         let (core, key) = (self.core.clone(), self.key.clone());
         self.core.runtime.spawn(async move {
-            if core.write(Write::DeleteThread(key.clone())).await.is_ok() {
+            if discard(&core, &key).await.is_ok() {
                 let _ = delete::recount_storage(&core, &key.tenant).await;
             }
             drop(turn);

@@ -13,7 +13,7 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::{Hub, delete};
+use super::{Hub, delete, import};
 use crate::admission::Admission;
 use crate::agent::AgentSpec;
 use crate::caller::Caller;
@@ -106,6 +106,7 @@ impl Builder {
 
     /// Starts the hub's threads, and returns once the runs left open by the last process are recovered.
     pub fn start(self) -> Result<Hub, HubError> {
+        self.limits.check()?;
         let (stop, stopped) = (CancellationToken::new(), CancellationToken::new());
         let (started, has_started) = mpsc::sync_channel(1);
         let signals = (stop.clone(), stopped.clone().drop_guard());
@@ -182,6 +183,7 @@ impl Builder {
 }
 
 async fn recover(core: &Arc<Core>) -> Result<(), HubError> {
+    import::discard_unfinished(core).await?;
     for tenant in core.store.tenants()? {
         core.tenants
             .get(&tenant)
@@ -197,7 +199,7 @@ async fn drain(core: &Core, patience: Duration) {
     core.starts.wait().await;
 
     let (published, attached): (Vec<_>, Vec<_>) =
-        core.registry.all().into_iter().partition(|run| run.is_published);
+        core.registry.all().into_iter().partition(|run| run.is_published());
     let _ = tokio::time::timeout(patience, join_all(attached.iter().map(|run| run.feed.closed())))
         .await;
     attached.iter().for_each(|run| {

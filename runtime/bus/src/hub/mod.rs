@@ -76,9 +76,14 @@ impl Hub {
         Ok(Subscription::empty(self, self.core().tenants.get(&self.caller.tenant).seat()?))
     }
 
-    /// Refuses an id or a name that is empty or too long.
+    /// Refuses an id or a name that is empty, too long, or lost in a URL.
     fn check_id(&self, what: &str, id: &str) -> Result<(), HubError> {
         let limit = self.limits().max_id_bytes;
+        if matches!(id, "." | "..") {
+            return Err(HubError::InvalidInput(format!(
+                "{what} must not be {id:?}, which a URL cannot hold"
+            )));
+        }
         if id.is_empty() || id.len() > limit {
             return Err(HubError::InvalidInput(format!(
                 "{what} must have from 1 to {limit} bytes"

@@ -12,7 +12,7 @@ use super::runs::Found;
 use super::{Hub, start};
 use crate::error::HubError;
 use crate::record::RunRecord;
-use crate::run::{Delivery, Publish, Run};
+use crate::run::{Delivery, Publish, Published, Run};
 use crate::store::{NewRun, ThreadKey};
 
 /// One request's worth of items for a run, which is created if need be. Send it in any number of
@@ -29,6 +29,7 @@ pub struct Publisher {
     items_sent: u64,
     target: Option<Found>,
     next_offset: Option<u64>,
+    awaits_finish: bool,
 }
 
 /// The answer to a request whose items are all durable.
@@ -55,10 +56,11 @@ impl Hub {
             items_sent: 0,
             target: None,
             next_offset: None,
+            awaits_finish: false,
         }
     }
 
-    /// The run that a publisher means. A new one supersedes whatever is running on its thread.
+    /// The run that a publisher means. A new one supersedes a published run, and never an agent's.
     async fn find_or_create(
         self,
         thread: ThreadKey,
@@ -72,7 +74,11 @@ impl Hub {
         if has_thread && let Some(found) = self.find_run(&thread, &run_id).await? {
             return Ok(found);
         }
-        let slot = self.admit(None, &self.busy_runs(&thread).await?).await?;
+        let busy = self.busy_runs(&thread).await?;
+        if !busy.iter().all(|run| run.is_published()) {
+            return Err(HubError::ThreadBusy);
+        }
+        let slot = self.admit(None, &busy).await?;
         let shared = core.clone();
         let baseline = match has_thread {
             true => core.read(move |store| shared.transcript(store, &thread)).await?,
@@ -97,6 +103,10 @@ impl Publisher {
     ///
     /// On an error, the items ahead of the one at fault have been taken; see [`Self::next_offset`].
     pub async fn send(&mut self, items: Vec<Bytes>) -> Result<(), HubError> {
+        self.send_part(items, false).await
+    }
+
+    async fn send_part(&mut self, items: Vec<Bytes>, is_last: bool) -> Result<(), HubError> {
         let (offset, count) = (self.offset, items.len() as u64);
         self.digest =
             items.iter().fold(self.digest, |digest, item| xxh3_64_with_seed(item, digest));
@@ -107,9 +117,10 @@ impl Publisher {
         }
         if let Some(Found::Live(run)) = &self.target {
             let run = run.clone();
-            if let Some((next_offset, verdict)) = self.deliver(&run, items, offset).await? {
-                self.next_offset = Some(next_offset);
-                return verdict;
+            if let Some(answer) = self.deliver(&run, items, offset, is_last).await? {
+                (self.next_offset, self.awaits_finish) =
+                    (Some(answer.next_offset), answer.awaits_finish);
+                return answer.verdict;
             }
             run.feed.closed().await?;
             self.target = self.hub.find_run(&self.thread, &run.key.id.to_string()).await?;
@@ -124,8 +135,8 @@ impl Publisher {
 
     /// Ends the request. For a run that had ended, it succeeds only as an exact repeat of its last.
     pub async fn finish(&mut self) -> Result<Receipt, HubError> {
-        if self.target.is_none() {
-            self.send(Vec::new()).await?;
+        if self.target.is_none() || self.awaits_finish {
+            self.send_part(Vec::new(), true).await?;
         }
         match &self.target {
             Some(Found::Live(run)) => {
@@ -188,12 +199,13 @@ impl Publisher {
         run: &Arc<Run>,
         items: Vec<Bytes>,
         offset: Option<u64>,
-    ) -> Result<Option<(u64, Result<(), HubError>)>, HubError> {
-        if !run.is_published {
+        is_last: bool,
+    ) -> Result<Option<Published>, HubError> {
+        if !run.is_published() {
             return Err(HubError::RunHasAgent);
         }
         let (reply, answer) = oneshot::channel();
-        let publish = Publish { items, offset, digest: self.digest, reply };
+        let publish = Publish { items, offset, digest: self.digest, is_last, reply };
         // A refused delivery is dropped, and its reply with it.
         let _ = run.inbox.send(Delivery::Publish(Box::new(publish))).await;
         Ok(answer.await.ok())

@@ -183,7 +183,7 @@ impl Hub {
         }
     }
 
-    /// A run that is stored, open and not live belongs to a hub whose store has failed.
+    /// A run that is stored, open and not live is being imported, or could not be recovered.
     pub(super) async fn find_run(
         &self,
         thread: &ThreadKey,

@@ -13,16 +13,19 @@ use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::Hub;
-use crate::admission::Claim;
+use crate::admission::{Claim, Leaving};
 use crate::agent::{AgentSpec, OnBusyThread};
 use crate::caller::Caller;
 use crate::core::Core;
-use crate::error::HubError;
+use crate::error::{HubError, Quota};
 use crate::record::{RunRecord, RunStatus, ThreadRecord};
 use crate::run::{Begin, Recorder, Run, RunActor, failure};
-use crate::store::{NewRun, RunKey, RunSelector, ThreadKey, Write};
+use crate::store::{MAX_DOCUMENT_BYTES, NewRun, RunKey, RunSelector, ThreadKey, Write};
 use crate::subscription::Subscription;
 use crate::supervisor::{Admit, Slot};
+
+/// Runs that may wait on one thread. Each holds its input meanwhile.
+const MAX_QUEUED_RUNS: usize = 100;
 
 /// What a run is asked to do. Make one from a message's text, a [`RunAgentInput`], or JSON.
 #[derive(Debug, Clone, Default)]
@@ -158,11 +161,13 @@ impl Hub {
         superseded: &[Arc<Run>],
     ) -> Result<Slot, HubError> {
         let (agent, spec) = agent.unzip();
+        let of_agent =
+            superseded.iter().filter(|run| run.agent.as_deref() == agent.as_deref()).count();
         let claim = Claim { tenant: self.caller.tenant.clone(), agent };
         let admit = Admit {
             claim,
             agent_ceiling: spec.and_then(|spec| spec.max_concurrent_runs),
-            leaving: superseded.len(),
+            leaving: Leaving { all: superseded.len(), of_agent },
         };
         let slot =
             self.core().supervisor.send(admit).await.map_err(|_| HubError::ShuttingDown)??;
@@ -200,6 +205,9 @@ impl Start {
         self.check_unanswered(&key.thread).await?;
         let (superseded, ahead) = match self.spec.on_busy_thread {
             OnBusyThread::Reject if !busy.is_empty() => return Err(HubError::ThreadBusy),
+            OnBusyThread::Enqueue if busy.len() > MAX_QUEUED_RUNS => {
+                return Err(HubError::over(Quota::QueuedRuns, MAX_QUEUED_RUNS));
+            }
             OnBusyThread::Enqueue => (Vec::new(), busy),
             _ => (busy, Vec::new()),
         };
@@ -270,8 +278,11 @@ impl Start {
             return Ok(subscription);
         }
         tokio::spawn(async move {
-            let waiting =
-                futures::future::join_all(ahead.iter().map(|earlier| earlier.feed.closed()));
+            let waiting = async {
+                for earlier in ahead {
+                    let _ = earlier.feed.closed().await;
+                }
+            };
             if run.stopped.run_until_cancelled(waiting).await.is_some() {
                 match prepare(&core, &record, &spec, input, true).await {
                     Ok((pipeline, input)) => run.tell(Begin {
@@ -298,10 +309,10 @@ async fn prepare(
 ) -> Result<(Pipeline, RunInput), HubError> {
     let (shared, record, spec) = (core.clone(), record.clone(), spec.clone());
     core.read(move |store| {
-        let held = if has_thread {
-            shared.transcript(store, &RunKey::from(&record).thread)?
-        } else {
-            Transcript::default()
+        let key = RunKey::from(&record).thread;
+        let (thread, held) = match has_thread {
+            true => (store.thread(&key)?, shared.transcript(store, &key)?),
+            false => (None, Transcript::default()),
         };
         let mut history = spec.history;
         // A queued client saw only part of the answer before, and must not put that in its place.
@@ -318,7 +329,18 @@ async fn prepare(
             history = History::Merge;
         }
         let baseline = held.continue_with(&mut input, history)?;
-        Ok::<_, HubError>((shared.pipeline(&record, Some(&spec), baseline), input))
+        let mut settings = shared.settings(&record, Some(&spec));
+        settings.agent_thread_id = shared
+            .thread_alias(&record, thread.map_or(record.created_at, |thread| thread.created_at));
+        let pipeline = Pipeline::new(settings, baseline, &record.id.to_string());
+        pipeline
+            .conversation()
+            .check_size()
+            .map_err(|violation| HubError::TooLarge(violation.message))?;
+        if input.size() > MAX_DOCUMENT_BYTES {
+            return Err(HubError::TooLarge("the thread is too large to be stored".into()));
+        }
+        Ok((pipeline, input))
     })
     .await
 }

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use runbus_protocol::{Ending, Message, Pipeline, RunInput};
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Delivery, Drain, Pending, Publish, Recorder, Run, failure};
+use super::{Delivery, Drain, Pending, Publish, Published, Recorder, Run, failure};
 use crate::adapter::AdapterActor;
 use crate::agent::AgentRun;
 use crate::caller::Caller;
@@ -77,7 +77,9 @@ impl RunActor {
         slot: Option<Slot>,
     ) {
         if recorder.has_begun() {
-            run.progress.lock().begin(Instant::now());
+            let mut progress = run.progress.lock();
+            progress.begin(Instant::now());
+            progress.update(Instant::now(), false, &recorder.pipeline);
         }
         let (core, run) = (core.clone(), run.clone());
         let (arbiter, handle) = (core.run_threads.next().clone(), run.clone());
@@ -122,10 +124,12 @@ impl RunActor {
     fn publish(&mut self, publish: Publish, refusal: Option<&HubError>, pending: &mut Pending) {
         let verdict = match refusal {
             Some(refusal) => Err(refusal.clone()),
-            None => self.recorder.publish(&publish.items, publish.offset, publish.digest),
+            None => self.recorder.publish(&publish),
         };
-        let (reply, next_offset) = (publish.reply, self.recorder.pipeline.items_taken());
-        pending.replies.push(Box::new(move || drop(reply.send((next_offset, verdict)))));
+        let pipeline = &self.recorder.pipeline;
+        let awaits_finish = pipeline.may_end() && !pipeline.is_ended();
+        let answer = Published { next_offset: pipeline.items_taken(), verdict, awaits_finish };
+        pending.replies.push(Box::new(move || drop(publish.reply.send(answer))));
     }
 
     /// Sends what is new to the log writer, and stops once the stream has ended.
@@ -191,7 +195,11 @@ impl Handler<Begin> for RunActor {
         }
         let (steering, steered) = spec.is_steerable().then(|| mpsc::channel(MAX_STEERING)).unzip();
         self.steering = steering;
-        let input = self.core.input_for_agent(input, &caller);
+        let mut input = input.for_agent();
+        if let Some(alias) = self.recorder.pipeline.agent_thread_id() {
+            input.set("threadId", &alias);
+        }
+        input.set("runbus", &caller);
         let run = Box::new(AgentRun {
             input,
             emitter: Emitter::new(self.run.clone(), caller, steered),
@@ -241,6 +249,9 @@ impl Handler<Steer> for RunActor {
         let verdict = match &self.steering {
             _ if self.is_done || self.recorder.pipeline.is_settled() => Err(HubError::RunEnded),
             None => Err(HubError::NotSteerable),
+            _ if self.recorder.unshown_steering() >= MAX_STEERING => {
+                Err(HubError::over(Quota::Steering, MAX_STEERING))
+            }
             Some(steering) => {
                 steering.try_send(Box::new(message.clone())).map_err(|error| match error {
                     mpsc::error::TrySendError::Full(_) => {

@@ -33,8 +33,18 @@ pub(crate) struct Publish {
     pub offset: Option<u64>,
     /// Of the request up to here. It is stored if these items end the run.
     pub digest: u64,
-    /// Gets the next offset and the verdict, once both are durable.
-    pub reply: oneshot::Sender<(u64, Result<(), HubError>)>,
+    /// Whether the request is over.
+    pub is_last: bool,
+    /// Answered once the answer is durable.
+    pub reply: oneshot::Sender<Published>,
+}
+
+pub(crate) struct Published {
+    pub next_offset: u64,
+    pub verdict: Result<(), HubError>,
+    /// The stream stands at the terminal event of a run with another id. That is replayed history if
+    /// more follows, and the end if the request is over.
+    pub awaits_finish: bool,
 }
 
 pub(crate) struct Inbox {

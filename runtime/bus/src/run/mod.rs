@@ -17,7 +17,7 @@ use std::time::Instant;
 use actix::Addr;
 pub(crate) use actor::{Begin, Detach, End, Inspect, RunActor, Steer};
 pub(crate) use feed::{Feed, Next};
-pub(crate) use inbox::{Delivery, Drain, Inbox, Publish};
+pub(crate) use inbox::{Delivery, Drain, Inbox, Publish, Published};
 pub(crate) use outbox::{Outbox, Pending};
 use parking_lot::Mutex;
 pub(crate) use recorder::{Recorder, standing_of};
@@ -38,8 +38,8 @@ pub(crate) struct Run {
     pub run_id: Box<str>,
     pub user: Option<Box<str>>,
     pub fingerprint: Option<u64>,
-    /// Whether its events come from publishers. If not, it has an agent, or had one before a restart.
-    pub is_published: bool,
+    pub agent: Option<Box<str>>,
+    /// Absent for a published run, and for one whose agent was attached to an earlier process.
     pub spec: Option<Arc<AgentSpec>>,
     pub tenant: Arc<Tenant>,
     pub max_event_bytes: usize,
@@ -65,7 +65,7 @@ impl Run {
             run_id: record.run_id.as_str().into(),
             user: record.user.as_deref().map(Into::into),
             fingerprint: record.fingerprint,
-            is_published: record.agent.is_none(),
+            agent: record.agent.as_deref().map(Into::into),
             spec,
             tenant: core.tenants.get(&record.tenant),
             max_event_bytes: core.limits.max_event_bytes,
@@ -77,6 +77,10 @@ impl Run {
             stopped: CancellationToken::new(),
         };
         (Arc::new(run), drain)
+    }
+
+    pub fn is_published(&self) -> bool {
+        self.agent.is_none()
     }
 
     /// Whether the run counts as ended, though its agent's stream may still be being read.

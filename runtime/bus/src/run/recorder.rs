@@ -3,15 +3,19 @@
 use jiff::Timestamp;
 use runbus_protocol::{Ending, Event, Message, Pipeline, Refusal, StoredCarry};
 
-use super::outbox::Pending;
+use super::{Pending, Publish};
 use crate::agent::AgentError;
 use crate::error::HubError;
 use crate::record::{RunFailure, RunRecord, RunStatus};
-use crate::store::{Attachment, Close, Standing};
+use crate::store::{Attachment, Close, MAX_DOCUMENT_BYTES, Standing};
 
 /// Frames between checkpoints: at least this many bytes, and at least four times the last
 /// checkpoint's, so that checkpoints add a bounded share to what is written.
 const MIN_CHECKPOINT_GAP: usize = 1 << 20;
+
+/// What a record, which lists repeat, keeps of a terminal event. The log has all of it.
+const MAX_RECORD_TEXT_BYTES: usize = 2048;
+const MAX_USAGE_ENTRIES: usize = 256;
 
 pub(crate) struct Recorder {
     pub pipeline: Pipeline,
@@ -69,15 +73,12 @@ impl Recorder {
     /// Takes an agent's item. One that is refused has ended the run, which is all the answer it needs.
     pub fn take(&mut self, item: &[u8]) {
         let _ = self.pipeline.push(item);
+        self.show_steering();
     }
 
     /// Takes those of a publisher's items that are new. The run ends if they leave it finished.
-    pub fn publish(
-        &mut self,
-        items: &[bytes::Bytes],
-        offset: Option<u64>,
-        digest: u64,
-    ) -> Result<(), HubError> {
+    pub fn publish(&mut self, publish: &Publish) -> Result<(), HubError> {
+        let &Publish { ref items, offset, digest, is_last, .. } = publish;
         let taken = self.pipeline.items_taken();
         let offset = offset.unwrap_or(taken);
         let repeated = taken.checked_sub(offset).ok_or(HubError::OffsetGap { offset, taken })?;
@@ -91,7 +92,7 @@ impl Recorder {
                 Refusal::Violation(violation) => HubError::ProtocolViolation(violation),
                 _ => HubError::RunEnded,
             });
-        if self.pipeline.may_end() {
+        if self.pipeline.may_end() && (is_last || self.pipeline.is_settled()) {
             self.last_request = verdict.is_ok().then_some(digest);
             self.pipeline.end(Ending::Complete);
         }
@@ -103,9 +104,17 @@ impl Recorder {
         self.unshown.push(message);
     }
 
+    pub fn unshown_steering(&self) -> usize {
+        self.unshown.len()
+    }
+
+    fn show_steering(&mut self) {
+        self.unshown.retain(|message| !self.pipeline.interject(message));
+    }
+
     /// Moves everything new into `pending`, and closes the log there if the stream has ended.
     pub fn flush(&mut self, pending: &mut Pending, now: Timestamp) {
-        self.unshown.retain(|message| !self.pipeline.interject(message));
+        self.show_steering();
         let output = self.pipeline.take_output();
         (pending.last_seq, pending.next_offset, pending.at) =
             (self.pipeline.last_seq(), self.pipeline.items_taken(), now);
@@ -144,7 +153,9 @@ impl Recorder {
             && let Some(checkpoint) = self.pipeline.checkpoint()
         {
             self.bytes_until_checkpoint = MIN_CHECKPOINT_GAP.max(4 * checkpoint.len());
-            pending.changes().attachments.push((Attachment::Checkpoint, checkpoint));
+            if checkpoint.len() <= MAX_DOCUMENT_BYTES {
+                pending.changes().attachments.push((Attachment::Checkpoint, checkpoint));
+            }
         }
     }
 
@@ -160,6 +171,8 @@ impl Recorder {
             unanswered.append(&mut self.answers);
         }
         let transcript = (self.has_begun && !is_wasted).then(|| conversation.to_json());
+        // Only a thread full of escapes gets here. Its run is in the log, and the thread stays as it was.
+        let transcript = transcript.filter(|json| json.len() <= MAX_DOCUMENT_BYTES);
         Close { at: now, transcript, fingerprint: self.last_request, unanswered }
     }
 }
@@ -173,10 +186,19 @@ pub(crate) fn standing_of(pipeline: &Pipeline, has_begun: bool) -> Standing {
         };
     };
     let error = match &*terminal.event {
-        Event::RunError(error) => {
-            Some(RunFailure { code: error.code.clone(), message: error.message.clone() })
-        }
+        Event::RunError(error) => Some(RunFailure {
+            code: error.code.as_deref().map(brief),
+            message: brief(&error.message),
+        }),
         _ => None,
     };
-    Standing { status: RunStatus::after(&terminal.event), error, usage: pipeline.usage().to_vec() }
+    let mut usage: Vec<_> = pipeline.usage().iter().take(MAX_USAGE_ENTRIES).cloned().collect();
+    for name in usage.iter_mut().flat_map(|entry| [&mut entry.provider, &mut entry.model]) {
+        *name = name.as_deref().map(brief);
+    }
+    Standing { status: RunStatus::after(&terminal.event), error, usage }
+}
+
+fn brief(text: &str) -> String {
+    text[..text.floor_char_boundary(MAX_RECORD_TEXT_BYTES)].to_owned()
 }

@@ -20,9 +20,10 @@ const REPLAY_BYTES: usize = 4 << 20;
 pub(crate) async fn recover_all(core: &Arc<Core>) -> Result<(), HubError> {
     let mut ending = Vec::new();
     for record in core.read(|store| store.open_runs()).await? {
-        let recorder = rebuild(core, &record).await?;
+        // One damaged run must not keep all the others from being served. The cause has been logged.
+        let Ok(recorder) = rebuild(core, &record).await else { continue };
         let (run, drain) = Run::new(core, &record, None);
-        if run.is_published {
+        if run.is_published() {
             let slot = core.supervisor.send(Readmit(run.key.thread.tenant.clone())).await.ok();
             RunActor::spawn(core, &run, drain, recorder, slot);
             core.registry.add(&run);

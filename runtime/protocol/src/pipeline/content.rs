@@ -14,9 +14,8 @@ use crate::view::EventView;
 impl Pipeline {
     /// Applies and records an event that the verifier has passed.
     pub(super) fn apply(&mut self, event: &EventView<'_>) -> Result<(), Violation> {
-        let limit = self.settings.limits.max_thread_bytes;
-        if self.conversation.bytes() + self.verifier.bytes() > limit && !self.is_ended {
-            return Err(Violation::too_large("the thread", limit));
+        if !self.is_ended {
+            self.check_growth()?;
         }
         match event.kind() {
             Some(EventType::MessagesSnapshot)

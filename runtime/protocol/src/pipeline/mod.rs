@@ -41,6 +41,11 @@ use crate::types::TokenUsage;
 use crate::verify::Verifier;
 use crate::view::EventView;
 
+/// Expansion and repair add to a stream, and some repairs repeat what came before. Over time the
+/// frames may weigh this many times the items, and at once this many events of the largest size.
+const MAX_GROWTH: usize = 32;
+const MAX_BURST_EVENTS: usize = 8;
+
 /// What to do with a stream that breaks the protocol.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -123,6 +128,8 @@ pub struct Pipeline {
     output: Output,
     last_seq: u64,
     items_taken: u64,
+    /// The bytes of frames that the items so far have not paid for.
+    excess_bytes: usize,
     /// The newest event, while that is a terminal one.
     terminal: Option<Terminal>,
     usage: Vec<TokenUsage>,
@@ -146,6 +153,7 @@ impl Pipeline {
             output: Output::default(),
             last_seq: 0,
             items_taken: 0,
+            excess_bytes: 0,
             terminal: None,
             usage: Vec::new(),
             is_settled: false,
@@ -162,6 +170,7 @@ impl Pipeline {
         }
         let (seq_before, findings_before) = (self.last_seq, self.output.findings.len());
         self.items_taken += 1;
+        self.excess_bytes = self.excess_bytes.saturating_sub(MAX_GROWTH * item.len());
         // Checking is several times faster than converting.
         let text = str::from_utf8(item).map_or_else(|_| String::from_utf8_lossy(item), Into::into);
         let taken = match self.intake(&text) {
@@ -214,6 +223,27 @@ impl Pipeline {
         self.conversation.into_transcript()
     }
 
+    /// The id under which the agent knows the thread, if that is not the clients' own.
+    pub fn agent_thread_id(&self) -> Option<&str> {
+        self.settings.agent_thread_id.as_deref()
+    }
+
+    /// Fails if the thread or the stream has grown past its limit.
+    fn check_growth(&self) -> Result<(), Violation> {
+        let Limits { max_thread_bytes, max_event_bytes, .. } = self.settings.limits;
+        if self.conversation.bytes() + self.verifier.bytes() > max_thread_bytes {
+            return Err(Violation::too_large("the thread", max_thread_bytes));
+        }
+        if self.excess_bytes / MAX_BURST_EVENTS
+            > max_event_bytes.max(Limits::default().max_event_bytes)
+        {
+            let message =
+                format!("repairs would make the stream more than {MAX_GROWTH} times as long");
+            return Err(Violation::new(Code::LimitExceeded, message));
+        }
+        Ok(())
+    }
+
     fn repairs(&self) -> bool {
         self.settings.validation == Validation::Repair || self.is_in_hook
     }
@@ -221,6 +251,7 @@ impl Pipeline {
     /// Makes `event` part of the stream. It has passed the verifier and the reducer.
     fn record(&mut self, event: &EventView<'_>) {
         self.last_seq += 1;
+        self.excess_bytes += event.json().len();
         sse::write_frame(&mut self.output.frames, Some(self.last_seq), event.json());
         self.track_ending(event);
         self.verifier.record(event);

@@ -77,7 +77,7 @@ impl<'r> Restatement<'r> {
         stand_apart: bool,
     ) {
         let encode = |message: Cow<'m, Message>| {
-            let message = servable(message);
+            let message = Message::servable(message);
             (json::encode(&*message), message)
         };
         let messages: Vec<Encoded<'m>> = messages.map(encode).collect();
@@ -216,16 +216,6 @@ fn snapshot(messages: String) -> Object<'static> {
 
 fn listed(messages: &[Encoded<'_>]) -> String {
     json::array(messages.iter().map(|(json, _)| json))
-}
-
-/// A patch can turn an activity's content into something that a snapshot may not hold.
-fn servable(mut message: Cow<'_, Message>) -> Cow<'_, Message> {
-    if message.role == Role::Activity
-        && !matches!(message.content, Some(Content::Activity(Value::Object(_))))
-    {
-        message.to_mut().content = Some(Content::Activity(Map::new().into()));
-    }
-    message
 }
 
 /// A message too large for one event, without what can be streamed. Media that large is left out.

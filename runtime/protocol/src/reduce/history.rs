@@ -1,5 +1,7 @@
 //! A thread between runs, and how the next run's input continues it.
 
+use std::borrow::Cow;
+
 use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
@@ -83,7 +85,8 @@ impl Transcript {
         if sent_state.as_object().is_none_or(|state| !state.is_empty()) {
             self.state = sent_state;
         }
-        input.set("messages", &self.messages);
+        let whole = self.messages.iter().map(|message| Message::servable(Cow::Borrowed(message)));
+        input.set("messages", &whole.collect::<Vec<_>>());
         input.set("state", &self.state);
         Ok(self)
     }

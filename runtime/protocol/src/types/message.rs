@@ -46,6 +46,16 @@ impl Message {
         self.content.as_ref().map(Content::text).unwrap_or_default()
     }
 
+    /// A patch can turn an activity's content into something that a message list may not hold.
+    pub(crate) fn servable(mut message: Cow<'_, Self>) -> Cow<'_, Self> {
+        if message.role == Role::Activity
+            && !matches!(message.content, Some(Content::Activity(Value::Object(_))))
+        {
+            message.to_mut().content = Some(Content::Activity(Map::new().into()));
+        }
+        message
+    }
+
     /// The tool calls that the message makes.
     pub fn calls(&self) -> &[ToolCall] {
         self.tool_calls.as_deref().unwrap_or_default()
