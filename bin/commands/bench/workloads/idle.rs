@@ -5,10 +5,12 @@
 use std::sync::Arc;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 
 use super::Setup;
 use crate::commands::bench::client::{Publisher, Viewer};
+use crate::commands::bench::connection::Target;
+use crate::commands::bench::hub::HubProcess;
 use crate::commands::bench::report::Row;
 use crate::commands::bench::script::{OPENERS, Script};
 
@@ -16,64 +18,86 @@ const RUNS: usize = 5000;
 /// The events that a run has had when it falls silent.
 const SAID: usize = OPENERS + 1;
 
+/// What says the runs' events.
+enum Producer {
+    /// The runs have no agent.
+    Publisher(Publisher),
+    /// Each run has an upstream agent attached, and so a second connection. The bench plays it.
+    Upstream(TcpListener),
+}
+
+struct IdleRun {
+    script: Arc<Script>,
+    viewer: Viewer,
+    agent: Option<TcpStream>,
+}
+
 pub async fn measure(setup: &Setup) -> anyhow::Result<Vec<Row>> {
-    let script = |run| Arc::new(Script::of_tokens(format!("idle-{run}"), 2));
-    let scripts: Vec<Arc<Script>> = (0..setup.scaled(RUNS)).map(script).collect();
-    let limits = format!("limits.max_concurrent_runs = {}\n", scripts.len());
-    Ok(vec![published(setup, &limits, &scripts).await?, upstream(setup, &limits, &scripts).await?])
+    let (runs, agent) = (setup.scaled(RUNS), TcpListener::bind("127.0.0.1:0").await?);
+    let config = format!(
+        "limits.max_concurrent_runs = {runs}
+        agents.default = {{ kind = 'upstream', url = 'http://{}/' }}",
+        agent.local_addr()?
+    );
+    let published = {
+        let hub = setup.start_hub(&config)?;
+        let producer = Producer::Publisher(Publisher::connect(&hub.target).await?);
+        producer.measure("idle/published", &hub, runs).await?
+    };
+    let hub = setup.start_hub(&config)?;
+    Ok(vec![published, Producer::Upstream(agent).measure("idle/upstream", &hub, runs).await?])
 }
 
-/// Runs that have no agent.
-async fn published(setup: &Setup, limits: &str, scripts: &[Arc<Script>]) -> anyhow::Result<Row> {
-    let hub = setup.start_hub(limits)?;
-    let before = hub.resident_bytes().await?;
-    let (mut publisher, mut viewers) = (Publisher::connect(&hub.target).await?, Vec::new());
-    for script in scripts {
-        publisher.publish(script, 0..SAID).await?;
-        let mut viewer = Viewer::watch(&hub.target, script).await?;
+impl Producer {
+    async fn measure(mut self, name: &str, hub: &HubProcess, count: usize) -> anyhow::Result<Row> {
+        // The first run pages the hub's code in, which is no run's own cost.
+        let first = self.begin(&hub.target, "first".into()).await?;
+        self.finish(first).await?;
+
+        let (before, mut runs) = (hub.resident_bytes().await?, Vec::new());
+        for number in 0..count {
+            runs.push(self.begin(&hub.target, format!("idle-{number}")).await?);
+        }
+        let kib_per_run = (hub.resident_bytes().await? - before) / 1024.0 / count as f64;
+
+        let mut checked = 0;
+        for run in runs {
+            checked += self.finish(run).await?;
+        }
+        Ok(Row { kib_per_run: Some(kib_per_run), ..Row::new(name, checked) })
+    }
+
+    async fn begin(&mut self, target: &Target, thread: String) -> anyhow::Result<IdleRun> {
+        const HEAD: &[u8] = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n";
+        let script = Arc::new(Script::of_tokens(thread, 2));
+        let (mut viewer, agent) = match self {
+            Self::Publisher(publisher) => {
+                publisher.publish(&script, 0..SAID).await?;
+                (Viewer::watch(target, &script).await?, None)
+            }
+            Self::Upstream(listener) => {
+                let viewer = Viewer::start(target, &script).await?;
+                let (mut agent, _) = listener.accept().await?;
+                // An answer may not come before its request has begun.
+                agent.read_u8().await?;
+                let said = &script.frames()[..script.bytes_of(SAID)];
+                agent.write_all(&[HEAD, said].concat()).await?;
+                (viewer, Some(agent))
+            }
+        };
         viewer.read_until(SAID).await?;
-        viewers.push(viewer);
+        Ok(IdleRun { script, viewer, agent })
     }
-    let growth = hub.resident_bytes().await? - before;
 
-    let mut checked = 0;
-    for (script, viewer) in scripts.iter().zip(viewers) {
-        publisher.publish(script, SAID..script.len()).await?;
-        checked += viewer.finish().await?;
+    /// Says the rest of the run, and gives the number of its events.
+    async fn finish(&mut self, mut run: IdleRun) -> anyhow::Result<usize> {
+        if let Self::Publisher(publisher) = self {
+            publisher.publish(&run.script, SAID..run.script.len()).await?;
+        }
+        if let Some(agent) = &mut run.agent {
+            agent.write_all(&run.script.frames()[run.script.bytes_of(SAID)..]).await?;
+            agent.shutdown().await?;
+        }
+        run.viewer.finish().await
     }
-    Ok(row("idle/published", checked, growth / scripts.len() as f64))
-}
-
-/// Runs that each have an upstream agent attached, and so a second connection. The bench plays it.
-async fn upstream(setup: &Setup, limits: &str, scripts: &[Arc<Script>]) -> anyhow::Result<Row> {
-    const HEAD: &[u8] = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n";
-    let listener = TcpListener::bind("127.0.0.1:0").await?;
-    let url = format!("http://{}/", listener.local_addr()?);
-    let hub = setup
-        .start_hub(&format!("{limits}agents.default = {{ kind = 'upstream', url = '{url}' }}"))?;
-    let before = hub.resident_bytes().await?;
-    let mut runs = Vec::new();
-    for script in scripts {
-        let mut viewer = Viewer::start(&hub.target, script).await?;
-        let (mut agent, _) = listener.accept().await?;
-        // An answer may not come before its request has begun.
-        agent.read_u8().await?;
-        let (said, unsaid) = script.frames().split_at(script.bytes_of(SAID));
-        agent.write_all(&[HEAD, said].concat()).await?;
-        viewer.read_until(SAID).await?;
-        runs.push((viewer, agent, unsaid));
-    }
-    let growth = hub.resident_bytes().await? - before;
-
-    let mut checked = 0;
-    for (viewer, mut agent, unsaid) in runs {
-        agent.write_all(unsaid).await?;
-        agent.shutdown().await?;
-        checked += viewer.finish().await?;
-    }
-    Ok(row("idle/upstream", checked, growth / scripts.len() as f64))
-}
-
-fn row(name: &str, checked: usize, bytes_per_run: f64) -> Row {
-    Row { kib_per_run: Some(bytes_per_run / 1024.0), ..Row::new(name, checked) }
 }
