@@ -29,7 +29,8 @@ pub(crate) struct RunActor {
     core: Arc<Core>,
     run: Arc<Run>,
     drain: Drain,
-    recorder: Recorder,
+    /// Boxed, because a task this large would be padded to 3 KiB.
+    recorder: Box<Recorder>,
     /// Given back at the terminal event, before any viewer can see that event and start another run.
     slot: Option<Slot>,
     steering: Option<mpsc::Sender<Box<Message>>>,
@@ -87,7 +88,7 @@ impl RunActor {
             core,
             run,
             drain,
-            recorder,
+            recorder: Box::new(recorder),
             slot,
             steering: None,
             inspections: Vec::new(),

@@ -3,13 +3,14 @@
 //! A producer takes permits for its bytes before it queues them, and they come back only when those
 //! bytes are durable. So the budget bounds the inbox, the outbox and the commit in flight together.
 
+use std::collections::VecDeque;
 use std::pin::Pin;
-use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::sync::{Arc, Weak};
+use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
 use futures::Stream;
-use futures::task::AtomicWaker;
+use parking_lot::Mutex;
 use runbus_protocol::Ending;
 use tokio::sync::{Semaphore, TryAcquireError, oneshot};
 
@@ -48,26 +49,28 @@ pub(crate) struct Published {
 }
 
 pub(crate) struct Inbox {
-    sender: crossbeam_channel::Sender<(Delivery, u32)>,
+    queue: Weak<Mutex<Queue>>,
     budget: Semaphore,
     capacity: u32,
-    waker: Arc<AtomicWaker>,
 }
 
 /// The actor's end. As a stream it yields whenever there is something to take.
 #[derive(Clone)]
-pub(crate) struct Drain {
-    receiver: crossbeam_channel::Receiver<(Delivery, u32)>,
-    waker: Arc<AtomicWaker>,
+pub(crate) struct Drain(Arc<Mutex<Queue>>);
+
+/// The budget is its bound. A channel would cost every idle run 2 KiB.
+#[derive(Default)]
+struct Queue {
+    deliveries: VecDeque<(Delivery, u32)>,
+    /// Set only while the actor waits, so that a busy one costs its producers no wake-up.
+    waker: Option<Waker>,
 }
 
 impl Inbox {
     pub fn new(capacity: u32) -> (Self, Drain) {
-        // The budget is the bound. A bounded channel would allocate all its slots up front.
-        let (sender, receiver) = crossbeam_channel::unbounded();
-        let (waker, capacity) = (Arc::new(AtomicWaker::new()), capacity.max(1));
-        let drain = Drain { receiver, waker: waker.clone() };
-        (Self { sender, budget: Semaphore::new(capacity as usize), capacity, waker }, drain)
+        let (drain, capacity) = (Drain(Arc::default()), capacity.max(1));
+        let queue = Arc::downgrade(&drain.0);
+        (Self { queue, budget: Semaphore::new(capacity as usize), capacity }, drain)
     }
 
     /// Queues `delivery`, waiting for room.
@@ -110,8 +113,12 @@ impl Inbox {
 
     fn push(&self, delivery: Delivery, permits: u32) {
         // With the actor gone, dropping the delivery is what tells a publisher so.
-        let _ = self.sender.send((delivery, permits));
-        self.waker.wake();
+        let Some(queue) = self.queue.upgrade() else { return };
+        let mut queue = queue.lock();
+        queue.deliveries.push_back((delivery, permits));
+        let waker = queue.waker.take();
+        drop(queue);
+        waker.into_iter().for_each(Waker::wake);
     }
 
     /// Something larger than the whole queue goes in alone.
@@ -132,7 +139,7 @@ impl Inbox {
 impl Drain {
     /// The next delivery, and the permits that it holds.
     pub fn take(&self) -> Option<(Delivery, u32)> {
-        self.receiver.try_recv().ok()
+        self.0.lock().deliveries.pop_front()
     }
 }
 
@@ -140,10 +147,12 @@ impl Stream for Drain {
     type Item = ();
 
     fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<()>> {
-        // While the actor is busy no waker is registered, so a producer's wake costs it nothing.
-        if self.receiver.is_empty() {
-            self.waker.register(context.waker());
+        let mut queue = self.0.lock();
+        if !queue.deliveries.is_empty() {
+            return Poll::Ready(Some(()));
         }
-        if self.receiver.is_empty() { Poll::Pending } else { Poll::Ready(Some(())) }
+        // An idle run keeps none of the room that a burst needed.
+        *queue = Queue { deliveries: VecDeque::new(), waker: Some(context.waker().clone()) };
+        Poll::Pending
     }
 }
