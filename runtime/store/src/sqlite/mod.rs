@@ -26,7 +26,11 @@ use write::Writer;
 
 const MIGRATIONS: &[M<'static>] = &[M::up(include_str!("migrations/1.sql"))];
 
+/// SQLite makes four system calls for each page that it logs and folds back, so pages are large.
+/// It folds the WAL back at 4 MB, which is 250 of them.
 const WRITER_SETTINGS: &str = "
+    PRAGMA page_size = 16384;
+    PRAGMA wal_autocheckpoint = 250;
     PRAGMA auto_vacuum = INCREMENTAL;
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
