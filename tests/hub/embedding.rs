@@ -275,3 +275,17 @@ async fn the_routes_mount_in_a_hosts_app_under_its_own_authentication() {
         403
     );
 }
+
+#[test]
+fn an_agent_that_stops_because_of_a_cancel_does_not_change_the_ending() {
+    let hub = hub_with(ThreadAgent::blocking(|_, out| {
+        while out.text("x").blocking().is_ok() {}
+        Ok(())
+    }));
+    for _ in 0..10 {
+        let mut run = block_on(hub.start_run("a", "go")).unwrap();
+        block_on(run.subscription.try_next()).unwrap();
+        let cancelled = block_on(hub.cancel(&run.thread_id, &run.id.to_string())).unwrap();
+        assert_eq!(cancelled.status, RunStatus::Cancelled);
+    }
+}

@@ -81,7 +81,7 @@ impl Emitter {
 
     /// Whether the run has been cancelled, or has ended in any other way.
     pub fn is_cancelled(&self) -> bool {
-        self.0.run.stopped.is_cancelled()
+        self.0.run.inbox.is_closed()
     }
 
     /// Resolves once [`Self::is_cancelled`] is true.

@@ -219,7 +219,7 @@ impl Handler<End> for RunActor {
 
     fn handle(&mut self, End(ending): End, context: &mut Context<Self>) {
         if !self.is_done {
-            self.run.inbox.close();
+            self.run.stop_producers();
             let mut pending = Box::default();
             self.take_deliveries(&mut pending, u32::MAX);
             self.recorder.pipeline.end(ending);
@@ -233,7 +233,7 @@ impl Handler<Detach> for RunActor {
 
     fn handle(&mut self, Detach: Detach, context: &mut Context<Self>) {
         if !self.is_done {
-            self.run.inbox.close();
+            self.run.stop_producers();
             let (mut pending, run) = (Box::<Pending>::default(), self.run.clone());
             self.take_deliveries(&mut pending, u32::MAX);
             pending.replies.push(Box::new(move || run.feed.abandon(HubError::ShuttingDown)));

@@ -94,7 +94,10 @@ impl Inbox {
 
     /// Queues the end of the producer's stream, which needs no room.
     pub fn end(&self, ending: Ending) {
-        self.push(Delivery::End(Box::new(ending)), 0);
+        // A producer that stops because it was turned away has not finished, and has not failed.
+        if !self.is_closed() {
+            self.push(Delivery::End(Box::new(ending)), 0);
+        }
     }
 
     pub fn release(&self, permits: u32) {
@@ -104,6 +107,10 @@ impl Inbox {
     /// Wakes waiting producers with an error, and refuses later ones.
     pub fn close(&self) {
         self.budget.close();
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.budget.is_closed()
     }
 
     /// The bytes that have been accepted and are not yet durable.

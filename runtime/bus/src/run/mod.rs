@@ -106,8 +106,9 @@ impl Run {
 
     /// Turns producers away and tells the agent to stop.
     pub fn stop_producers(&self) {
-        self.stopped.cancel();
+        // In this order, so that the end of an agent that has been told to stop is not taken as the run's.
         self.inbox.close();
+        self.stopped.cancel();
     }
 }
 
