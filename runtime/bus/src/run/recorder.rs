@@ -9,9 +9,10 @@ use crate::error::HubError;
 use crate::record::{RunFailure, RunRecord, RunStatus};
 use crate::store::{Attachment, Close, MAX_DOCUMENT_BYTES, Standing};
 
-/// Frames between checkpoints: at least this many bytes, and at least four times the last
+/// Frames between checkpoints: at least this many bytes, and at least this many times the last
 /// checkpoint's, so that checkpoints add a bounded share to what is written.
 const MIN_CHECKPOINT_GAP: usize = 1 << 20;
+const CHECKPOINT_GAP_FACTOR: usize = 16;
 
 /// What a record, which lists repeat, keeps of a terminal event. The log has all of it.
 const MAX_RECORD_TEXT_BYTES: usize = 2048;
@@ -152,7 +153,8 @@ impl Recorder {
         if self.bytes_until_checkpoint == 0
             && let Some(checkpoint) = self.pipeline.checkpoint()
         {
-            self.bytes_until_checkpoint = MIN_CHECKPOINT_GAP.max(4 * checkpoint.len());
+            self.bytes_until_checkpoint =
+                MIN_CHECKPOINT_GAP.max(CHECKPOINT_GAP_FACTOR * checkpoint.len());
             if checkpoint.len() <= MAX_DOCUMENT_BYTES {
                 pending.changes().attachments.push((Attachment::Checkpoint, checkpoint));
             }
