@@ -34,7 +34,7 @@ fn what_may_be_left_out_is_filled_in() {
     let input = parse_input(
         &json!({"messages": [{"role": "user", "content": "Hi"}], "threadId": "", "state": null}),
     );
-    let completed = json!({"threadId": "in", "runId": "in", "messages": [{"id": "in-1", "role": "user", "content": "Hi"}],
+    let completed = json!({"threadId": "in", "runId": "in", "messages": [{"id": "in-input-1", "role": "user", "content": "Hi"}],
         "tools": [], "context": [], "state": {}, "forwardedProps": {}});
     assert_eq!(value(&input), completed);
     assert!(input.is_from_old_client());
