@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use anyhow::Context;
 
+use super::remote::{DEFAULT_HUB, block_on};
+
 /// Print a hub's health, and exit 0 only if it is well
 #[derive(clap::Args)]
 pub struct Args {
     /// The hub's URL
-    #[arg(long, env = "RUNBUS_URL", default_value = "http://127.0.0.1:8401")]
+    #[arg(long, env = "RUNBUS_URL", default_value = DEFAULT_HUB)]
     url: String,
 }
 
@@ -22,12 +24,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         println!("{}", serde_json::from_slice::<serde_json::Value>(&response.bytes().await?)?);
         anyhow::Ok(is_well)
     };
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    // Docker reserves the exit code 2.
-    let is_well =
-        runtime.block_on(checking).context("the hub did not answer").unwrap_or_else(|error| {
+    block_on(async {
+        // Docker reserves the exit code 2.
+        let is_well = checking.await.context("the hub did not answer").unwrap_or_else(|error| {
             eprintln!("runbus: {error:#}");
             false
         });
-    Ok(if is_well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        Ok(if is_well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    })
 }

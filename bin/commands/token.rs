@@ -8,6 +8,7 @@ use anyhow::{Context, bail};
 use reqwest::{Method, StatusCode, Url};
 use serde_json::{Value, json};
 
+use super::remote::{DEFAULT_HUB, block_on};
 use super::serve::DEFAULT_DATA_DIR;
 use crate::admin_token;
 
@@ -19,7 +20,7 @@ pub struct Args {
     #[command(subcommand)]
     action: Action,
     /// The hub's URL
-    #[arg(long, global = true, env = "RUNBUS_URL", default_value = "http://127.0.0.1:8401")]
+    #[arg(long, global = true, env = "RUNBUS_URL", default_value = DEFAULT_HUB)]
     url: Url,
     /// The hub's data directory
     #[arg(long, global = true, env = "RUNBUS_DATA_DIR", default_value = DEFAULT_DATA_DIR, value_name = "DIR")]
@@ -56,7 +57,7 @@ enum Action {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(args.act())?;
+    block_on(args.act())?;
     Ok(ExitCode::SUCCESS)
 }
 
