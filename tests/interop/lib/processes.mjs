@@ -16,7 +16,7 @@ export const PATIENCE = { timeout: 120_000 };
 for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => process.exit(1));
 
 /** Starts the program that `variable` names, and waits until it says where it listens. */
-async function start(variable, args, env) {
+export async function start(variable, args, env) {
   assert.ok(process.env[variable], `set ${variable} to the program's path, or use tests/interop/run`);
   const cwd = new URL("..", import.meta.url);
   const child = spawn(process.env[variable], args, { cwd, env: { ...process.env, ...env } });
@@ -42,16 +42,8 @@ async function start(variable, args, env) {
   return { url, kill };
 }
 
-/** Starts `$RUNBUS serve` with `args`, a config file that holds `config`, and a new data directory. */
-export async function startHub({ args = [], config = "" }) {
-  const directory = await mkdtemp(join(tmpdir(), "runbus-interop-"));
-  const file = join(directory, "runbus.toml");
-  await writeFile(file, config);
-  const serve = ["serve", "--config", file, "--data-dir", join(directory, "data")];
-  const boot = (address) => start("RUNBUS", [...serve, "--listen", address, ...args], { RUNBUS_TOKEN: TOKEN });
-  let running = await boot("127.0.0.1:0");
-  const { url } = running;
-
+/** Requests to the hub at `url`, as its operator. */
+export function requestsTo(url) {
   const request = (path, { token = TOKEN, method, headers, body, signal } = {}) =>
     fetch(url + path, {
       method,
@@ -68,6 +60,21 @@ export async function startHub({ args = [], config = "" }) {
       assert.ok(response.ok, `${path} answered ${response.status}`);
       return response.json();
     },
+  };
+}
+
+/** Starts `$RUNBUS serve` with `args`, a config file that holds `config`, and a new data directory. */
+export async function startHub({ args = [], config = "" }) {
+  const directory = await mkdtemp(join(tmpdir(), "runbus-interop-"));
+  const file = join(directory, "runbus.toml");
+  await writeFile(file, config);
+  const serve = ["serve", "--config", file, "--data-dir", join(directory, "data")];
+  const boot = (address) => start("RUNBUS", [...serve, "--listen", address, ...args], { RUNBUS_TOKEN: TOKEN });
+  let running = await boot("127.0.0.1:0");
+  const { url } = running;
+
+  return {
+    ...requestsTo(url),
     async crashAndRestart() {
       await running.kill();
       running = await boot(new URL(url).host);
