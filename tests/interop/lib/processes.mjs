@@ -75,9 +75,14 @@ export async function startHub({ args = [], config = "" }) {
 
   return {
     ...requestsTo(url),
-    async crashAndRestart() {
+    /** The hub stays down until `meanwhile` is done. */
+    async crashAndRestart(meanwhile) {
       await running.kill();
-      running = await boot(new URL(url).host);
+      try {
+        await meanwhile?.();
+      } finally {
+        running = await boot(new URL(url).host);
+      }
     },
     async stop() {
       await running.kill();
