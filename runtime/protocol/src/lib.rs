@@ -17,11 +17,13 @@
 //! | `pipeline` | All of the above in order: whatever an agent sends, to a valid stream |
 //! | `reader` | The same stages for a consumer, which mends nothing |
 //! | `downgrade` | A valid stream, to what a 0.x client can read |
+//! | `home_assistant` | A valid stream, to what Home Assistant may speak and execute |
 
 mod chunks;
 mod downgrade;
 mod finding;
 mod flat;
+mod home_assistant;
 mod hooks;
 mod ids;
 mod input;
@@ -46,6 +48,7 @@ mod view;
 pub use chunks::ChunkExpander;
 pub use downgrade::Downgrade;
 pub use finding::{Action, Code, Finding, Violation};
+pub use home_assistant::HomeAssistant;
 pub use hooks::Hook;
 pub use input::RunInput;
 pub use joiner::Joiner;

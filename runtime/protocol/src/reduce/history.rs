@@ -5,10 +5,11 @@ use std::borrow::Cow;
 use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
+use super::sparse;
 use crate::finding::{Code, Violation};
 use crate::input::RunInput;
 use crate::json;
-use crate::types::{Interrupt, Map, Message, Role, Value};
+use crate::types::{Interrupt, Map, Message, ResumeEntry, ResumeStatus, Role, Value};
 
 /// A thread as a client holds it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -36,6 +37,9 @@ pub enum History {
     Replace,
     /// Only what is new or changed. The agent is given the whole.
     Merge,
+    /// Only the client's own side: what its user said and what its tools returned, known by their
+    /// calls. The agent is given the whole, and what the client passed over is marked as abandoned.
+    Sparse,
 }
 
 impl Default for Transcript {
@@ -64,7 +68,7 @@ impl Transcript {
 
     /// The thread as it stands when a run with `input` begins.
     ///
-    /// With [`History::Merge`], `input` is given the whole history too. Either way, doing this again
+    /// Where `input` lacks history, it is given the whole. Either way, doing this again
     /// with the resulting input and [`History::Replace`] gives the same thread.
     pub fn continue_with(
         mut self,
@@ -73,6 +77,8 @@ impl Transcript {
     ) -> Result<Self, Violation> {
         let sent = input.to_typed()?;
         let answered = input.answered_interrupts();
+        let awaiting_approval: HashSet<String> =
+            self.interrupts.iter().filter_map(|interrupt| interrupt.tool_call_id.clone()).collect();
         self.interrupts.retain(|interrupt| !answered.contains(&interrupt.id));
         self.custom_interrupt = None;
         let sent_state = sent.state.unwrap_or_else(|| Map::new().into());
@@ -81,7 +87,20 @@ impl Transcript {
             self.state = sent_state;
             return Ok(self);
         }
-        self.messages = merged(self.messages, sent.messages, answered.is_empty());
+        self.messages = match history {
+            History::Sparse => {
+                let mut resume = sent.resume.unwrap_or_default();
+                let abandon =
+                    |passed: &Interrupt| ResumeEntry::new(&passed.id, ResumeStatus::Cancelled);
+                resume.extend(self.interrupts.iter().map(abandon));
+                if !resume.is_empty() {
+                    input.set("resume", &resume);
+                }
+                self.interrupts.clear();
+                sparse::restore(self.messages, sent.messages, &awaiting_approval)
+            }
+            _ => merged(self.messages, sent.messages, answered.is_empty()),
+        };
         if sent_state.as_object().is_none_or(|state| !state.is_empty()) {
             self.state = sent_state;
         }

@@ -7,6 +7,7 @@ mod list;
 mod patch;
 mod quirks;
 mod snapshot;
+mod sparse;
 
 use foldhash::{HashMap, HashSet};
 pub use history::{History, Transcript};

@@ -1,6 +1,6 @@
 //! Hooks need no ids and no pairing.
 
-use runbus_protocol::{Code, Hook, Limits, Pipeline, Refusal, Transcript, Validation};
+use runbus_protocol::{Code, Finding, Hook, Limits, Pipeline, Refusal, Transcript, Validation};
 use serde_json::{Value, json};
 
 use crate::generate;
@@ -30,7 +30,19 @@ fn any_sequence_of_hooks_gives_a_valid_run_with_no_findings() {
         let rng = &mut fastrand::Rng::with_seed(seed);
         let mut sequence: Vec<Value> = (0..rng.usize(..40)).map(|_| generate::hook(rng)).collect();
         sequence.extend(endings.get(rng.usize(..4)).cloned());
-        let served = hooks(sequence.into());
+        let items: Vec<String> = sequence.iter().map(Value::to_string).collect();
+        let served = finish(pipeline(), &items);
+        // Arguments that are cut off end the run early, and the hooks behind that are dropped.
+        let last = served.last();
+        let is_early_end = last["code"] == "incomplete_arguments";
+        let is_trailing = |finding: &Finding| is_early_end && finding.code == Code::AfterRunEnded;
+        assert!(served.findings.iter().all(is_trailing), "seed {seed}: {:?}", served.findings);
+        assert!(is_early_end || last["code"].is_null(), "seed {seed}: {last}");
+        for event in served.values().iter().filter(|event| event["type"] == "TOOL_CALL_END") {
+            let mut calls = served.thread.messages.iter().flat_map(|message| message.calls());
+            let call = calls.find(|call| call.id == event["toolCallId"]).unwrap();
+            assert!(serde_json::from_str::<Value>(&call.function.arguments).is_ok(), "seed {seed}");
+        }
         assert_eq!(
             read(Transcript::default(), &served.events, Limits::default()),
             Ok(served.thread),
@@ -70,6 +82,84 @@ fn a_result_answers_its_own_call_or_else_the_oldest() {
 fn a_result_with_no_call_makes_no_tool_message() {
     let served = hooks(json!([{"hook": "tool_result", "content": "stray"}]));
     assert_eq!((served.said().len(), &served.values()[1]["value"]), (0, &json!("stray")));
+}
+
+#[test]
+fn streamed_calls_may_overlap_and_need_no_end() {
+    let start = |id| json!({"hook": "tool_call_start", "name": "f", "id": id});
+    let served = hooks(
+        json!([start("a"), start("b"), {"hook": "tool_args", "delta": "{\"n\":", "id": "a"},
+        {"hook": "tool_args", "delta": "[2]"}, {"hook": "tool_call_end"}, {"hook": "tool_args", "delta": "1}"},
+        {"hook": "tool_result", "content": "one"}, start("c")]),
+    );
+    assert_eq!(served.said(), [r#"assistant: f({"n":1}) f([2])"#, "tool: one", "assistant: f({})"]);
+    assert_eq!(served.last()["outcome"]["pendingToolCallIds"], json!(["b", "c"]));
+}
+
+#[test]
+fn a_call_that_is_cut_off_fails_the_run_and_gets_no_end() {
+    for closer in ["tool_call_end", "tool_result", "done"] {
+        let served = hooks(json!([{"hook": "tool_call_start", "name": "f"},
+            {"hook": "tool_args", "delta": "{\"n\":"}, {"hook": closer}]));
+        assert_eq!(served.kinds()[1..], ["TOOL_CALL_START", "TOOL_CALL_ARGS", "RUN_ERROR"]);
+        assert_eq!(served.last()["code"], "incomplete_arguments");
+    }
+}
+
+#[test]
+fn an_id_that_is_used_again_overwrites_no_call() {
+    let call = |n| json!({"hook": "tool_call", "name": "f", "args": {"n": n}, "id": "same"});
+    let result = |n| json!({"hook": "tool_result", "content": n, "id": "same"});
+    let served = hooks(json!([call(1), result(1), call(2), call(3), result(2), result(3)]));
+    let said = [
+        r#"assistant: f({"n":1})"#,
+        "tool: 1",
+        r#"assistant: f({"n":2}) f({"n":3})"#,
+        "tool: 2",
+        "tool: 3",
+    ];
+    assert_eq!(served.said(), said);
+    let messages = &served.thread.messages;
+    assert_eq!(messages[4].tool_call_id.as_ref(), Some(&messages[2].calls()[1].id));
+    assert_eq!(served.last()["outcome"], json!({"type": "success"}));
+}
+
+#[test]
+fn a_final_text_is_completed_corrected_or_said_whole() {
+    for (streamed, has_snapshot) in
+        [("", false), ("Caf", false), ("Café", false), ("Caf\\u0", true)]
+    {
+        let served = hooks(
+            json!([{"hook": "reasoning", "delta": "Hm"}, {"hook": "text", "delta": streamed},
+            {"hook": "text_end", "text": "Café"}, {"hook": "text", "delta": "Bye"}]),
+        );
+        assert_eq!(served.said(), ["reasoning: Hm", "assistant: Café", "assistant: Bye"]);
+        assert_eq!(served.kinds().contains(&"MESSAGES_SNAPSHOT".into()), has_snapshot);
+    }
+}
+
+#[test]
+fn an_activity_is_updated_by_its_type_or_id() {
+    let plan = |done| json!({"hook": "activity", "name": "plan", "content": {"done": done, "text": "x".repeat(100)}});
+    let other = json!({"hook": "activity", "name": "plan", "id": "other", "content": {}});
+    let served = hooks(json!([plan(1), other, plan(2), plan(2)]));
+    assert_eq!(
+        served.kinds()[1..],
+        ["ACTIVITY_SNAPSHOT", "ACTIVITY_SNAPSHOT", "ACTIVITY_DELTA", "RUN_FINISHED"]
+    );
+    assert!(served.said()[0].starts_with(r#"activity: {"done":2"#));
+    assert_eq!(served.thread.messages[1].id, "other");
+}
+
+#[test]
+fn a_subagent_ends_with_its_result_or_its_error() {
+    let start = json!({"hook": "subagent", "name": "helper"});
+    let served = hooks(
+        json!([start, {"hook": "subagent_end", "result": 42}, start, {"hook": "subagent_end", "error": "no"}]),
+    );
+    let events = served.values();
+    assert_eq!((&events[2]["result"], &events[4]["type"]), (&json!(42), &json!("SUBAGENT_ERROR")));
+    assert_eq!(served.last()["outcome"]["type"], "success");
 }
 
 #[test]

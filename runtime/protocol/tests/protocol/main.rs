@@ -5,6 +5,7 @@ mod codecs;
 mod downgrade;
 mod faulty_streams;
 mod generate;
+mod home_assistant;
 mod hooks;
 mod input;
 mod limits;

@@ -118,14 +118,19 @@ pub fn hook(rng: &mut Rng) -> Value {
     let hooks = [
         json!({"hook": "text", "delta": text(rng)}),
         json!({"hook": "reasoning", "delta": text(rng)}),
-        json!({"hook": "text_end"}),
-        json!({"hook": "tool_call", "name": pick(rng, &["f", "g"]), "args?": value(rng), "id?": rng.u64(..).to_string()}),
-        json!({"hook": "tool_result", "content?": value(rng)}),
+        json!({"hook": "text_end", "text?": text(rng)}),
+        json!({"hook": "tool_call_start", "name": pick(rng, &["f", "g"]), "id?": call_id(rng)}),
+        json!({"hook": "tool_args", "delta": pick(rng, &["{\"a\":", "1}", "{}", ""]), "id?": call_id(rng)}),
+        json!({"hook": "tool_call_end", "id?": call_id(rng)}),
+        json!({"hook": "activity", "name": pick(rng, &["f", "g"]), "content": state(rng), "id?": pick(rng, &["x", "m1"])}),
+        json!({"hook": "custom", "name": "f", "value?": value(rng)}),
+        json!({"hook": "tool_call", "name": pick(rng, &["f", "g"]), "args?": value(rng), "id?": call_id(rng)}),
+        json!({"hook": "tool_result", "content?": value(rng), "id?": call_id(rng)}),
         json!({"hook": "step", "name": pick(rng, &["f", "g"])}),
         json!({"hook": "step_end"}),
         json!({"hook": "state", "state": state(rng)}),
         json!({"hook": "subagent", "name": "helper"}),
-        json!({"hook": "subagent_end"}),
+        json!({"hook": "subagent_end", "result?": value(rng), "error?": "it broke"}),
     ];
     let hook = pick(rng, &hooks);
     decide(rng, hook)
