@@ -24,7 +24,7 @@
 //! | none | [`protocol`], the [`Hub`], and thread and stdio agents |
 //! | `sqlite` | The embedded store |
 //! | `server` | The HTTP routes, alone or in your actix-web app |
-//! | `client` | A client for any AG-UI server, and the agent that relays one |
+//! | `client` | A client for any AG-UI server, the agent that relays one, and webhooks |
 //! | `cli` (default) | All of these, and the `runbus` command |
 
 pub use runbus_adapters::*;

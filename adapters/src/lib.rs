@@ -5,6 +5,7 @@
 //! | [`ThreadAgent`] | A function in this process |
 //! | [`StdioAgent`] | A process for each run |
 //! | `UpstreamAgent` (feature `upstream`) | Any AG-UI endpoint |
+//! | `WebhookAgent` (feature `upstream`) | A service that is told of a run, and answers later |
 //! | [`demo`] | One of a few scripted examples, such as an echo |
 
 pub mod demo;
@@ -14,9 +15,13 @@ mod stdio;
 mod thread;
 #[cfg(feature = "upstream")]
 mod upstream;
+#[cfg(feature = "upstream")]
+mod webhook;
 
 #[cfg(unix)]
 pub use stdio::StdioAgent;
 pub use thread::ThreadAgent;
 #[cfg(feature = "upstream")]
 pub use upstream::{UpstreamAgent, UpstreamError};
+#[cfg(feature = "upstream")]
+pub use webhook::{Webhook, WebhookAgent, WebhookError};

@@ -43,6 +43,9 @@ enum Action {
         /// An agent that it may run [default: all of its tenant's]
         #[arg(long = "agent", value_delimiter = ',')]
         agents: Option<Vec<String>>,
+        /// For a worker: a tenant whose runs it serves, or "*" for all [default: its own]
+        #[arg(long, value_delimiter = ',', value_name = "TENANT")]
+        serves: Option<Vec<String>>,
         /// How long it lasts, such as 30d [default: until it is revoked]
         #[arg(long, value_parser = humantime::parse_duration, value_name = "TIME")]
         expires_in: Option<Duration>,
@@ -64,14 +67,14 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 impl Args {
     async fn act(&self) -> anyhow::Result<()> {
         match &self.action {
-            Action::Create { tenant, name, scopes, agents, expires_in } => {
+            Action::Create { tenant, name, scopes, agents, serves, expires_in } => {
                 let expires_at = expires_in
                     .map(|lifetime| jiff::Timestamp::now().checked_add(lifetime))
                     .transpose()?;
                 let scopes: Option<Vec<String>> = scopes
                     .as_ref()
                     .map(|scopes| scopes.iter().map(|scope| scope.to_lowercase()).collect());
-                let new = json!({"tenant": tenant, "name": name, "scopes": scopes, "agents": agents, "expiresAt": expires_at});
+                let new = json!({"tenant": tenant, "name": name, "scopes": scopes, "agents": agents, "serves": serves, "expiresAt": expires_at});
                 let mut reply = self.send(Method::POST, &["tokens"], &new).await?;
                 if let (Some(tenant), (StatusCode::NOT_FOUND, _)) = (tenant, &reply) {
                     accepted(self.send(Method::PUT, &["tenants", tenant], &json!({})).await?)?;

@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use runbus::protocol::types::AgentCapabilities;
+use runbus::server::Secret;
 use runbus::{
-    AgentSpec, History, OnBusyThread, OnDisconnect, StdioAgent, UpstreamAgent, Validation,
+    AgentSpec, History, OnBusyThread, OnDisconnect, StdioAgent, UpstreamAgent, Validation, Webhook,
+    WebhookAgent,
 };
 use serde::Deserialize;
 
@@ -16,6 +18,8 @@ use serde::Deserialize;
 enum Kind {
     Upstream,
     Stdio,
+    Webhook,
+    Worker,
     Echo,
 }
 
@@ -49,15 +53,23 @@ pub struct AgentConfig {
     command: Option<Vec<String>>,
     env: Option<BTreeMap<String, String>>,
     directory: Option<PathBuf>,
+
+    pub secret: Option<Secret>,
+    #[serde(default, with = "humantime_serde")]
+    retry_for: Option<Duration>,
+
+    #[serde(default, with = "humantime_serde")]
+    reconnect_grace: Option<Duration>,
 }
 
 impl AgentConfig {
-    /// `base` is the config file's directory.
+    /// `base` is the config file's directory, and `hub_url` where agents reach the hub.
     pub fn build(
         &self,
         name: &str,
         base: Option<&Path>,
         secrets: &[&str],
+        hub_url: &str,
     ) -> anyhow::Result<AgentSpec> {
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
         ensure!(
@@ -68,34 +80,49 @@ impl AgentConfig {
         let mut spec = match self.kind {
             Kind::Upstream => self.upstream()?,
             Kind::Stdio => self.stdio(base, secrets)?,
+            Kind::Webhook => self.webhook(hub_url)?,
+            Kind::Worker => AgentSpec::worker(),
             Kind::Echo => runbus::demo::echo(),
         };
         spec.description = self.description.clone().unwrap_or(spec.description);
         spec.capabilities = self.capabilities.clone().unwrap_or(spec.capabilities);
         spec.disconnect_grace = self.disconnect_grace.unwrap_or(spec.disconnect_grace);
+        spec.reconnect_grace = self.reconnect_grace.unwrap_or(spec.reconnect_grace);
+        spec.timeout = self.timeout.or(spec.timeout);
         spec.max_concurrent_runs = self.max_concurrent_runs.or(spec.max_concurrent_runs);
         (spec.validation, spec.history, spec.hide_raw_events) =
             (self.validation, self.history, self.hide_raw_events);
-        (spec.on_busy_thread, spec.on_disconnect, spec.timeout) =
-            (self.on_busy_thread, self.on_disconnect, self.timeout);
+        (spec.on_busy_thread, spec.on_disconnect) = (self.on_busy_thread, self.on_disconnect);
         Ok(spec)
     }
 
     fn check_keys(&self) -> anyhow::Result<()> {
-        let keys = [
-            ("url", self.url.is_some(), Kind::Upstream),
-            ("headers", self.headers.is_some(), Kind::Upstream),
-            ("forward_headers", self.forward_headers.is_some(), Kind::Upstream),
-            ("command", self.command.is_some(), Kind::Stdio),
-            ("env", self.env.is_some(), Kind::Stdio),
-            ("directory", self.directory.is_some(), Kind::Stdio),
+        use Kind::*;
+        let keys: &[(&str, bool, &[Kind])] = &[
+            ("url", self.url.is_some(), &[Upstream, Webhook]),
+            ("headers", self.headers.is_some(), &[Upstream]),
+            ("forward_headers", self.forward_headers.is_some(), &[Upstream]),
+            ("command", self.command.is_some(), &[Stdio]),
+            ("env", self.env.is_some(), &[Stdio]),
+            ("directory", self.directory.is_some(), &[Stdio]),
+            ("secret", self.secret.is_some(), &[Webhook]),
+            ("retry_for", self.retry_for.is_some(), &[Webhook]),
+            ("reconnect_grace", self.reconnect_grace.is_some(), &[Worker]),
         ];
-        match keys.into_iter().find(|&(_, is_set, kind)| is_set && kind != self.kind) {
-            Some((key, _, kind)) => {
-                bail!("{key} is for agents of the kind {}", format!("{kind:?}").to_lowercase())
+        match keys.iter().find(|(_, is_set, kinds)| *is_set && !kinds.contains(&self.kind)) {
+            Some((key, _, kinds)) => {
+                let kinds: Vec<String> = kinds.iter().map(|kind| format!("{kind:?}")).collect();
+                bail!("{key} is for agents of the kind {}", kinds.join(" or ").to_lowercase())
             }
             None => Ok(()),
         }
+    }
+
+    fn webhook(&self, hub_url: &str) -> anyhow::Result<AgentSpec> {
+        let url = self.url.as_deref().context("a webhook agent needs a url")?;
+        let webhook = Webhook::new(url, self.secret.as_ref().map_or("", Secret::expose))?;
+        let agent = WebhookAgent::new(webhook, hub_url).context("public_url")?;
+        Ok(self.retry_for.into_iter().fold(agent, WebhookAgent::retry_for).into())
     }
 
     fn upstream(&self) -> anyhow::Result<AgentSpec> {

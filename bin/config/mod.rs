@@ -6,11 +6,12 @@ mod variables;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail};
 use ipnet::IpNet;
-use runbus::server::TenantSettings;
-use runbus::{AgentSpec, Limits, Validation};
+use runbus::server::{TenantSettings, WebhookSettings};
+use runbus::{AgentSpec, Limits, Listener, Validation, Webhook};
 use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeTable, Deserializer};
@@ -108,9 +109,13 @@ impl Config {
     }
 
     /// The configured agents. Their processes are kept from `secrets`.
-    pub fn agents(&self, secrets: &[&str]) -> anyhow::Result<BTreeMap<String, AgentSpec>> {
+    pub fn agents(
+        &self,
+        secrets: &[&str],
+        hub_url: &str,
+    ) -> anyhow::Result<BTreeMap<String, AgentSpec>> {
         let build = |(name, agent): (&String, &Spanned<agent::AgentConfig>)| {
-            let built = agent.get_ref().build(name, self.source.path.parent(), secrets);
+            let built = agent.get_ref().build(name, self.source.path.parent(), secrets, hub_url);
             Ok((
                 name.clone(),
                 built.map_err(|error| {
@@ -121,16 +126,32 @@ impl Config {
         self.agents.iter().map(build).collect()
     }
 
+    /// The webhook of each tenant that has one.
+    pub fn listeners(&self) -> anyhow::Result<Vec<(String, Arc<dyn Listener>)>> {
+        let webhooks =
+            self.tenants.iter().filter_map(|(name, tenant)| Some((name, tenant.webhook.as_ref()?)));
+        let build = |(name, settings): (&String, &WebhookSettings)| {
+            let webhook =
+                Webhook::new(settings.url.expose(), settings.secret.expose()).map_err(|error| {
+                    self.source.error_at(None, format!("the webhook of tenant {name}: {error}"))
+                })?;
+            Ok((name.clone(), Arc::new(webhook) as Arc<dyn Listener>))
+        };
+        webhooks.map(build).collect()
+    }
+
     /// Every secret that the file holds or names.
     pub fn secrets(&self) -> impl Iterator<Item = &str> {
         let of_tenants = self.tenants.values().flat_map(|tenant| {
-            tenant.token.iter().chain(tenant.jwt.iter().flat_map(|jwt| &jwt.secret))
+            let webhook = tenant.webhook.iter().map(|webhook| &webhook.secret);
+            tenant.token.iter().chain(tenant.jwt.iter().flat_map(|jwt| &jwt.secret)).chain(webhook)
         });
+        let of_agents = self.agents.values().flat_map(|agent| &agent.get_ref().secret);
         self.source
             .secrets
             .iter()
             .map(String::as_str)
-            .chain(of_tenants.map(|secret| secret.expose()))
+            .chain(of_tenants.chain(of_agents).map(|secret| secret.expose()))
     }
 
     /// The allowed origins, as browsers spell them.

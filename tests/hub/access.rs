@@ -21,6 +21,8 @@ const RULES: &[(&str, &str, u16, u16)] = &[
     ("POST /agents/{agent}",                                  "run",         200, 404),
     ("GET /agents/{agent}/capabilities",                      "run read",    200, 200),
     ("GET /v1/agents",                                        "run read",    200, 200),
+    ("POST /home-assistant/{agent}",                          "run",         200, 404),
+    ("GET /v1/workers/{agent}",                               "worker",      404, 403),
     ("GET /v1/runs",                                          "read",        200, 200),
     ("GET /v1/threads",                                       "read",        200, 200),
     ("POST /v1/threads",                                      "publish",     201, 409),

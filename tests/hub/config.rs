@@ -91,6 +91,14 @@ fn a_mistake_is_named_with_its_line_and_no_secret() {
             "url is for agents of the kind upstream",
         ),
         ("[agents.a]\nkind = \"upstream\"\nheaders = \"Key: s3cr3t\"", "line 3: invalid type"),
+        (
+            "[agents.a]\nkind = \"webhook\"\nurl = \"http://localhost/\"\nsecret = \"whsec_s3cr3t\"",
+            "line 1: agent a: the secret must be whsec_",
+        ),
+        (
+            "[tenants.a]\nwebhook = { url = \"http://localhost/\", secret = \"s3cr3t\" }",
+            "the webhook of tenant a: the secret must be",
+        ),
         ("[limits]\nretention = \"0s\"", "retention, in milliseconds, must be at least 1"),
         ("[limits]\nproducer_timeout = 600", "line 2"),
         ("cors_origins = [\"localhost:3000\"]", "must look like https://app.example.com"),
@@ -100,6 +108,17 @@ fn a_mistake_is_named_with_its_line_and_no_secret() {
         assert!(complaint.contains(said) && !complaint.contains("s3cr3t"), "{config}\n{complaint}");
     }
     assert!(complaint("", &["--no-auth", "--listen", "0.0.0.0:0"]).contains("loopback only"));
+}
+
+#[tokio::test]
+async fn a_hub_can_be_made_to_stop_with_the_program_that_started_it() {
+    let (pipe, parents_end) = std::io::pipe().unwrap();
+    let mut hub = HubProcess::start_with("", move |command| {
+        command.arg("--until-stdin-closes").stdin(pipe.try_clone().unwrap());
+    });
+    hub.get("/ready").await.ok();
+    drop(parents_end);
+    assert!(hub.exit_status().await.success());
 }
 
 #[test]

@@ -3,19 +3,14 @@
 //! Standard output often ends up in a log, so the token itself is shown only when it has just been made.
 
 use std::io::Write;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::Path;
 
 use runbus::Hub;
 
 use crate::admin_token::{AdminToken, Source};
 
-pub fn print(
-    mut address: SocketAddr,
-    hub: &Hub,
-    data_dir: Option<&Path>,
-    token: Option<&AdminToken>,
-) {
+pub fn print(address: SocketAddr, hub: &Hub, data_dir: Option<&Path>, token: Option<&AdminToken>) {
     let names: Vec<String> = hub.agents().into_iter().map(|(name, _)| name.to_string()).collect();
     let data = data_dir.map_or("none is kept".into(), |data_dir| data_dir.display().to_string());
     let mut text =
@@ -39,9 +34,7 @@ pub fn print(
     };
     text += &format!("  token:  {shown}\n");
 
-    if address.ip().is_unspecified() {
-        address.set_ip(Ipv4Addr::LOCALHOST.into());
-    }
+    let address = super::reachable(address);
     let path = names
         .first()
         .filter(|_| hub.agent("default").is_err())

@@ -2,10 +2,11 @@
 
 mod banner;
 mod jwks;
+mod lifeline;
 
 use std::collections::BTreeMap;
 use std::io::IsTerminal;
-use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, ToSocketAddrs};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -67,6 +68,9 @@ pub struct Args {
     /// Write the log as one JSON object a line
     #[arg(long, env = "RUNBUS_LOG_JSON", value_parser = BoolishValueParser::new())]
     log_json: bool,
+    /// Stop at once when standard input ends, so that the hub dies with the program that started it
+    #[arg(long)]
+    until_stdin_closes: bool,
     /// A program to run for each run of the agent `default`
     #[arg(last = true)]
     command: Vec<String>,
@@ -101,18 +105,23 @@ async fn serve(args: Args) -> anyhow::Result<ExitCode> {
         .map(reqwest::Url::parse)
         .transpose()
         .context("public_url is not a URL")?;
-    let agents = args.agents(&config)?;
-
-    let (store, data_dir) = args.open_store(&config)?;
     let listener = TcpListener::bind(address)
         .with_context(|| format!("cannot listen on {address}; --listen picks another address"))?;
+    let local_url = format!("http://{}", reachable(listener.local_addr()?));
+    let hub_url = public_url.as_ref().map_or(&*local_url, reqwest::Url::as_str);
+    let (agents, listeners) = (args.agents(&config, hub_url)?, config.listeners()?);
+
+    let (store, data_dir) = args.open_store(&config)?;
     let token = admin_token::find_or_create(data_dir.as_deref().filter(|_| !args.no_auth))?;
-    let hub = Hub::builder(store)
+    // Runs that are recovered need their agents, and those that are ended need their listeners.
+    let hub =
+        agents.into_iter().fold(Hub::builder(store), |hub, (name, spec)| hub.agent(&name, spec));
+    let hub = (listeners.into_iter())
+        .fold(hub, |hub, (tenant, listener)| hub.listener(&tenant, listener))
         .limits(config.limits.clone())
         .publish_validation(config.publish.validation)
         .start()
         .map_err(with_cause)?;
-    hub.set_agents(agents);
     let directory =
         Directory::open(hub.clone(), &token.value, Some(Box::new(jwks::OverHttp))).await?;
     directory.configure(config.tenants).await?;
@@ -130,9 +139,11 @@ async fn serve(args: Args) -> anyhow::Result<ExitCode> {
     let server = Server::start(api, listener, options)?;
     banner::print(server.address(), &hub, data_dir.as_deref(), (!args.no_auth).then_some(&token));
 
+    let mut orphaned = std::pin::pin!(lifeline::cut(args.until_stdin_closes));
     loop {
         tokio::select! {
-            _ = hangup.recv() => match args.reload(&hub, &directory).await {
+            () = &mut orphaned => break hub.drain_within(std::time::Duration::ZERO).await,
+            _ = hangup.recv() => match args.reload(&hub, &directory, hub_url).await {
                 Ok(()) => tracing::info!("reloaded agents and tenants"),
                 Err(error) => tracing::error!("the config was not reloaded, and the old one stays: {error:#}"),
             },
@@ -155,11 +166,12 @@ impl Args {
         self.config.as_deref().map_or_else(|| Ok(Config::default()), Config::load)
     }
 
-    async fn reload(&self, hub: &Hub, directory: &Directory) -> anyhow::Result<()> {
+    async fn reload(&self, hub: &Hub, directory: &Directory, hub_url: &str) -> anyhow::Result<()> {
         let config = self.load_config()?;
-        let agents = self.agents(&config)?;
+        let (agents, listeners) = (self.agents(&config, hub_url)?, config.listeners()?);
         directory.configure(config.tenants).await?;
         hub.set_agents(agents);
+        hub.set_listeners(listeners);
         Ok(())
     }
 
@@ -198,14 +210,18 @@ impl Args {
         }
     }
 
-    fn agents(&self, config: &Config) -> anyhow::Result<BTreeMap<String, AgentSpec>> {
+    fn agents(
+        &self,
+        config: &Config,
+        hub_url: &str,
+    ) -> anyhow::Result<BTreeMap<String, AgentSpec>> {
         let admin_token = admin_token::find(None)?;
         let secrets: Vec<&str> =
             config.secrets().chain(admin_token.as_ref().map(|token| &*token.value)).collect();
         let demos = self.demo.then(runbus::demo::all).unwrap_or_default();
         let mut agents: BTreeMap<String, AgentSpec> =
             demos.into_iter().map(|(name, spec)| (name.to_owned(), spec)).collect();
-        let configured = config.agents(&secrets)?;
+        let configured = config.agents(&secrets, hub_url)?;
         let default = match (self.command.split_first(), &self.upstream) {
             (Some(_), Some(upstream))
                 if std::env::var("RUNBUS_UPSTREAM").ok().as_ref() != Some(upstream) =>
@@ -225,6 +241,14 @@ impl Args {
             .extend(configured.into_iter().chain(default.map(|spec| ("default".to_owned(), spec))));
         Ok(agents)
     }
+}
+
+/// An address that reaches the hub from its own machine.
+fn reachable(mut address: SocketAddr) -> SocketAddr {
+    if address.ip().is_unspecified() {
+        address.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    address
 }
 
 /// The operator may see what clients may not.

@@ -9,7 +9,10 @@ use runbus_protocol::types::AgentCapabilities;
 use runbus_protocol::{Ending, History, RunInput, Validation, Violation};
 use serde::Deserialize;
 
+use crate::callback::Callback;
 use crate::emitter::Emitter;
+use crate::notice::Listener;
+use crate::worker::Unassigned;
 
 /// Something that answers a run's input with events or hooks.
 pub trait Agent: Send + Sync + 'static {
@@ -39,6 +42,19 @@ pub trait Agent: Send + Sync + 'static {
     fn max_concurrent_runs(&self) -> Option<usize> {
         None
     }
+
+    /// How long a run may take in all, unless its [`AgentSpec`] says otherwise.
+    fn timeout(&self) -> Option<Duration> {
+        None
+    }
+
+    /// For an agent that answers later, by publishing: who is told when a run ends without its doing.
+    ///
+    /// [`Self::run`] then only hands the run over, with its [`AgentRun::callback`]. The run carries on
+    /// after a restart, and is handed over again if that had not succeeded.
+    fn calls_back(&self) -> Option<Arc<dyn Listener>> {
+        None
+    }
 }
 
 /// One run, as its agent is given it.
@@ -51,6 +67,8 @@ pub struct AgentRun {
     pub emitter: Emitter,
     /// The request's values for [`AgentSpec::forward_headers`].
     pub headers: Vec<(String, String)>,
+    /// For an agent that [calls back](Agent::calls_back).
+    pub callback: Option<Box<Callback>>,
 }
 
 /// Why an agent could not finish. Viewers get a code and a message; the cause goes to the log only.
@@ -128,6 +146,7 @@ pub enum OnBusyThread {
 #[non_exhaustive]
 pub struct AgentSpec {
     pub(crate) agent: Arc<dyn Agent>,
+    pub(crate) is_worker: bool,
     /// What frontends show beside its name.
     pub description: String,
     /// What it declares that it can do.
@@ -150,6 +169,8 @@ pub struct AgentSpec {
     pub hide_raw_events: bool,
     /// The request headers that it is given.
     pub forward_headers: Vec<String>,
+    /// For a [worker](Self::worker): how long it may be gone before its runs are ended.
+    pub reconnect_grace: Duration,
 }
 
 impl AgentSpec {
@@ -163,12 +184,19 @@ impl AgentSpec {
             on_busy_thread: OnBusyThread::default(),
             on_disconnect: OnDisconnect::default(),
             disconnect_grace: Duration::from_secs(5),
-            timeout: None,
+            timeout: agent.timeout(),
             max_concurrent_runs: agent.max_concurrent_runs(),
             hide_raw_events: false,
             forward_headers: Vec::new(),
+            reconnect_grace: Duration::from_secs(15),
+            is_worker: false,
             agent: Arc::new(agent),
         }
+    }
+
+    /// An agent whose runs are served by the workers that connect for it.
+    pub fn worker() -> Self {
+        Self { is_worker: true, ..Self::new(Unassigned) }
     }
 
     /// Whether its runs take steering.

@@ -18,6 +18,7 @@ use uuid::Uuid;
 
 use crate::agent::AgentSpec;
 use crate::caller::Caller;
+use crate::courier::Courier;
 use crate::error::HubError;
 use crate::limits::Limits;
 use crate::metrics::Metrics;
@@ -26,6 +27,7 @@ use crate::registry::{Registry, Turn};
 use crate::store::{Store, StoreError, ThreadKey, Write};
 use crate::supervisor::Supervisor;
 use crate::tenant::Tenants;
+use crate::worker::Workers;
 use crate::writer::Writer;
 
 pub(crate) struct Core {
@@ -39,6 +41,8 @@ pub(crate) struct Core {
     pub supervisor: Addr<Supervisor>,
     pub registry: Arc<Registry>,
     pub tenants: Tenants,
+    pub workers: Workers,
+    pub courier: Courier,
     pub metrics: Metrics,
     /// The supervisor's runtime. Work that must outlive its request is spawned here.
     pub runtime: tokio::runtime::Handle,
@@ -50,6 +54,8 @@ pub(crate) struct Core {
     pub started_at: Instant,
     /// Fires when shutdown begins. No run is admitted after that.
     pub draining: CancellationToken,
+    /// Fires when shutdown has ended the last run.
+    pub drained: CancellationToken,
 }
 
 /// Actor threads, handed out in turn.
@@ -158,8 +164,8 @@ impl Core {
         let mut settings = Settings::new(&run.thread_id, &run.run_id);
         settings.limits = self.limits.of_stream();
         settings.validation = spec.map_or(self.publish_validation, |spec| spec.validation);
-        settings.opens_run = spec.is_some_and(|spec| !spec.agent.speaks_ag_ui());
-        settings.returns_bad_items = spec.is_none();
+        settings.opens_run = !run.calls_back && spec.is_some_and(|spec| !spec.agent.speaks_ag_ui());
+        settings.returns_bad_items = spec.is_none() || run.calls_back;
         settings
     }
 
@@ -171,12 +177,12 @@ impl Core {
         (run.tenant != Caller::DEFAULT_TENANT).then(|| {
             let thread =
                 serde_json::json!(["thread", run.tenant, run.thread_id, begun.as_millisecond()]);
-            let key = self.derive_key(&thread.to_string());
+            let key = self.derive_key(thread.to_string());
             Uuid::new_v8(std::array::from_fn(|at| key[at])).to_string()
         })
     }
 
-    pub fn derive_key(&self, purpose: &str) -> [u8; 32] {
+    pub fn derive_key(&self, purpose: impl AsRef<[u8]>) -> [u8; 32] {
         let mac = Hmac::<Sha256>::new_from_slice(&self.store.secret())
             .expect("HMAC takes a key of any length");
         mac.chain_update(purpose).finalize().into_bytes().into()

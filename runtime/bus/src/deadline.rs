@@ -18,14 +18,24 @@ const FOREIGN_TERMINAL_WAIT: Duration = Duration::from_secs(30);
 pub(crate) struct Progress {
     /// `None` while the run is queued.
     began: Option<Instant>,
+    /// The time that the run took before this process had it.
+    pub taken_before: Duration,
     last_heard: Instant,
+    pub has_heard: bool,
     pub settled: Option<Instant>,
     is_at_terminal: bool,
 }
 
 impl Progress {
     pub fn new(now: Instant) -> Self {
-        Self { began: None, last_heard: now, settled: None, is_at_terminal: false }
+        Self {
+            began: None,
+            taken_before: Duration::ZERO,
+            last_heard: now,
+            has_heard: false,
+            settled: None,
+            is_at_terminal: false,
+        }
     }
 
     pub fn begin(&mut self, now: Instant) {
@@ -34,7 +44,7 @@ impl Progress {
 
     pub fn update(&mut self, now: Instant, has_heard: bool, pipeline: &Pipeline) {
         if has_heard {
-            self.last_heard = now;
+            (self.last_heard, self.has_heard) = (now, true);
         }
         if pipeline.is_settled() {
             self.settled.get_or_insert(now);
@@ -72,7 +82,9 @@ impl Progress {
                 &format!("the agent sent nothing for {producer_timeout:?}"),
             ));
         }
-        let timeout = spec?.timeout.filter(|&timeout| has_passed(began, timeout))?;
+        let timeout = spec?
+            .timeout
+            .filter(|&timeout| has_passed(began, timeout.saturating_sub(self.taken_before)))?;
         Some(failure("run_timeout", &format!("the run took longer than {timeout:?}")))
     }
 }

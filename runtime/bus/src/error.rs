@@ -13,6 +13,8 @@ use crate::store::StoreError;
 pub enum HubError {
     #[error("there is no agent named {0:?}")]
     UnknownAgent(String),
+    #[error("the agent {0:?} is not of the kind worker")]
+    NotForWorkers(String),
     #[error("there is no such thread")]
     UnknownThread,
     #[error("there is no such run")]
@@ -43,6 +45,8 @@ pub enum HubError {
     OffsetGap { offset: u64, taken: u64 },
     #[error("the position {after} lies past the run's last event, {last_seq}")]
     PastEnd { after: u64, last_seq: u64 },
+    #[error("no worker is connected for the agent {0:?}")]
+    NoWorker(String),
     #[error("the hub is shutting down")]
     ShuttingDown,
     /// The cause is in the log and in [`std::error::Error::source`], and is not for clients.
@@ -59,6 +63,10 @@ pub enum Quota {
     HubRuns,
     #[error("active runs of this agent")]
     AgentRuns,
+    #[error("active runs on this agent's workers")]
+    WorkerRuns,
+    #[error("workers of this agent")]
+    Workers,
     #[error("active runs for this tenant")]
     TenantRuns,
     #[error("queued runs on this thread")]
@@ -77,7 +85,7 @@ impl HubError {
     /// A stable word for the cause.
     pub fn code(&self) -> &'static str {
         match self {
-            Self::UnknownAgent(_) => "unknown_agent",
+            Self::UnknownAgent(_) | Self::NotForWorkers(_) => "unknown_agent",
             Self::UnknownThread => "unknown_thread",
             Self::UnknownRun => "unknown_run",
             Self::UnknownProject => "unknown_project",
@@ -85,10 +93,13 @@ impl HubError {
             Self::TooLarge(_) => "too_large",
             Self::ProtocolViolation(_) => "protocol_violation",
             Self::OverQuota { quota, .. } => match quota {
-                Quota::HubRuns | Quota::AgentRuns | Quota::TenantRuns | Quota::QueuedRuns => {
-                    "too_many_runs"
-                }
+                Quota::HubRuns
+                | Quota::AgentRuns
+                | Quota::WorkerRuns
+                | Quota::TenantRuns
+                | Quota::QueuedRuns => "too_many_runs",
                 Quota::RunStarts | Quota::Steering => "rate_limited",
+                Quota::Workers => "too_many_workers",
                 Quota::Viewers => "too_many_viewers",
                 Quota::StoredBytes => "storage_full",
             },
@@ -100,6 +111,7 @@ impl HubError {
             Self::NotSteerable => "not_steerable",
             Self::OffsetGap { .. } => "offset_gap",
             Self::PastEnd { .. } => "past_end",
+            Self::NoWorker(_) => "no_worker",
             Self::ShuttingDown => "shutting_down",
             Self::Store(_) => "store_failed",
         }

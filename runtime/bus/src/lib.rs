@@ -12,6 +12,8 @@
 //! | `supervisor`, `admission`, `deadline` | Who may start, and who has run out of time |
 //! | `registry`, `tenant` | The live runs by thread; each tenant's limits and use |
 //! | `agent`, `adapter`, `emitter` | The [`Agent`] trait, the actor that hosts one, and its way in |
+//! | `worker`, `callback` | Agents that connect to the hub; agents that answer later |
+//! | `notice`, `courier` | Word that a run has ended, and its delivery |
 //! | `run` | The run actor, with its `inbox`, `outbox` and `feed`, and its recovery |
 //! | `writer`, [`store`] | Group commit, and the [`store::Store`] trait |
 //! | `subscription` | A viewer: a position in a run's log |
@@ -22,14 +24,17 @@
 mod adapter;
 mod admission;
 mod agent;
+mod callback;
 mod caller;
 mod core;
+mod courier;
 mod deadline;
 mod emitter;
 mod error;
 mod hub;
 mod limits;
 mod metrics;
+mod notice;
 mod record;
 mod registry;
 mod run;
@@ -37,9 +42,11 @@ pub mod store;
 mod subscription;
 mod supervisor;
 mod tenant;
+mod worker;
 mod writer;
 
 pub use agent::{Agent, AgentError, AgentRun, AgentSpec, OnBusyThread, OnDisconnect};
+pub use callback::Callback;
 pub use caller::Caller;
 pub use emitter::{Emit, EmitError, Emitter, Item};
 pub use error::{HubError, Quota};
@@ -49,7 +56,9 @@ pub use hub::{
     ThreadView,
 };
 pub use limits::{Limits, TenantLimits};
+pub use notice::{Listener, Notice, Undelivered};
 pub use record::{
     Filter, Page, Project, RunFailure, RunRecord, RunStatus, ThreadChange, ThreadRecord, Totals,
 };
 pub use subscription::{Events, Subscription};
+pub use worker::WorkerLink;

@@ -9,6 +9,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 use runbus_protocol::Pipeline;
 
+use crate::notice::{Notice, Undelivered};
 use crate::run::standing_of;
 use crate::store::{Changes, RunKey};
 
@@ -22,6 +23,7 @@ pub(crate) struct Metrics {
     commit_seconds: Histogram,
     findings: ByLabel,
     refusals: ByLabel,
+    notices: ByLabel,
     gauges: [Gauge; 4],
 }
 
@@ -66,6 +68,12 @@ impl Metrics {
                 Family::default(),
             ),
             refusals: add(all, "refusals", "Requests refused, by error code", Family::default()),
+            notices: add(
+                all,
+                "notices",
+                "Webhook notices delivered or lost, and attempts that failed",
+                Family::default(),
+            ),
             gauges: [
                 add(all, "runs_active", "Runs whose log is open", Gauge::default()),
                 add(all, "viewers", "Open streams", Gauge::default()),
@@ -115,6 +123,20 @@ impl Metrics {
 
     pub fn refused(&self, code: &'static str) {
         self.refusals.get_or_create(&[("code", code)]).inc();
+    }
+
+    pub fn notice_delivered(&self) {
+        self.notices.get_or_create(&[("result", "delivered")]).inc();
+    }
+
+    pub fn notice_failed(&self, notice: &Notice, cause: &Undelivered) {
+        self.notices.get_or_create(&[("result", "failed")]).inc();
+        tracing::warn!(notice = notice.id, to = ?notice.to, %cause, "a notice did not arrive");
+    }
+
+    pub fn notice_lost(&self, notice: &Notice, reason: &str) {
+        self.notices.get_or_create(&[("result", "lost")]).inc();
+        tracing::error!(notice = notice.id, to = ?notice.to, "gave a notice up: {reason}");
     }
 
     /// Everything, in the OpenMetrics text format.

@@ -125,10 +125,22 @@ pub struct RunRecord {
     /// When its log was closed. Nothing is added after that.
     #[cfg_attr(feature = "schema", schemars(with = "Option<String>"))]
     pub ended_at: Option<Timestamp>,
-    /// A digest by which a repeat is known: of the request that started it, or, for a published
-    /// run, of the one that ended it.
+    /// Whether its agent answers by publishing.
+    #[serde(skip)]
+    pub calls_back: bool,
+    /// A digest of the request that started it, by which a repeat is known.
     #[serde(skip)]
     pub fingerprint: Option<u64>,
+    /// The same, of the publisher's request that ended it.
+    #[serde(skip)]
+    pub last_request: Option<u64>,
+}
+
+impl RunRecord {
+    /// Whether its items come by publishing, so that it carries on after a restart.
+    pub(crate) fn is_published(&self) -> bool {
+        self.agent.is_none() || self.calls_back
+    }
 }
 
 /// One thread, without its messages.

@@ -79,6 +79,9 @@ pub trait Store: Send + Sync + 'static {
     /// The tenants that have threads.
     fn tenants(&self) -> Result<Vec<String>, StoreError>;
 
+    /// The JSON of every notice that has not been forgotten, oldest first.
+    fn notices(&self) -> Result<Vec<String>, StoreError>;
+
     /// The keys and values of one kind of [`Write::Setting`].
     fn settings(&self, kind: &str) -> Result<Vec<(String, String)>, StoreError>;
 }
@@ -146,6 +149,8 @@ pub enum Attachment {
     Carry,
     /// What its events add up to at some point. Gone once the run is closed.
     Checkpoint,
+    /// That an agent which calls back has taken it up. Gone once the run is closed.
+    Handover,
 }
 
 /// Events that were committed together.
@@ -179,6 +184,8 @@ pub enum Write {
     ChangeThread(ThreadKey, ThreadChange),
     /// Removes a thread with its runs. Nothing is appended to them afterwards.
     DeleteThread(ThreadKey),
+    /// Removes the one of [`Close::notices`] that has this id.
+    ForgetNotice(String),
     /// Sets or removes a small document that belongs to no thread, such as a tenant or a token.
     Setting {
         /// What sort of document it is.
@@ -257,8 +264,10 @@ pub struct Close {
     pub at: Timestamp,
     /// The thread's new transcript. With none, the run counts as [`RunRecord::skipped`].
     pub transcript: Option<String>,
-    /// A new [`RunRecord::fingerprint`].
-    pub fingerprint: Option<u64>,
+    /// See [`RunRecord::last_request`].
+    pub last_request: Option<u64>,
     /// Interrupts that are waiting for an answer again.
     pub unanswered: Vec<String>,
+    /// The ids and JSON of notices to keep. They outlast the run's thread.
+    pub notices: Vec<(String, String)>,
 }

@@ -32,8 +32,8 @@ pub(crate) struct Admit {
     pub leaving: Leaving,
 }
 
-/// Gives a slot to a tenant's published run that was admitted before a restart, whatever the limits.
-pub(crate) struct Readmit(pub Arc<str>);
+/// Gives a slot to a published run that was admitted before a restart, whatever the limits.
+pub(crate) struct Readmit(pub Claim);
 
 struct Released(Claim);
 
@@ -107,8 +107,8 @@ impl Message for Readmit {
 impl Handler<Readmit> for Supervisor {
     type Result = MessageResult<Readmit>;
 
-    fn handle(&mut self, Readmit(tenant): Readmit, context: &mut Context<Self>) -> Self::Result {
-        MessageResult(self.grant(Claim { tenant, agent: None }, context))
+    fn handle(&mut self, Readmit(claim): Readmit, context: &mut Context<Self>) -> Self::Result {
+        MessageResult(self.grant(claim, context))
     }
 }
 

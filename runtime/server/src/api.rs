@@ -46,10 +46,7 @@ impl Api {
     /// Believes the `X-Forwarded-For` of requests that come from these networks.
     #[must_use]
     pub fn behind_proxies(self, proxies: Vec<IpNet>) -> Self {
-        Self {
-            gate: Arc::new(Gate::new(self.gate.mode.clone(), self.hub.limits(), proxies)),
-            ..self
-        }
+        Self { gate: Arc::new(Gate::new(self.gate.mode.clone(), &self.hub, proxies)), ..self }
     }
 
     /// Says that clients reach the routes under this path, which a proxy removes.
@@ -67,11 +64,7 @@ impl Api {
     }
 
     fn with(hub: Hub, mode: Mode) -> Self {
-        Self {
-            gate: Arc::new(Gate::new(mode, hub.limits(), Vec::new())),
-            hub,
-            public_prefix: "".into(),
-        }
+        Self { gate: Arc::new(Gate::new(mode, &hub, Vec::new())), hub, public_prefix: "".into() }
     }
 
     async fn dispatch(

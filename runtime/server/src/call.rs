@@ -33,7 +33,7 @@ pub(crate) struct Call {
     pub principal: Principal,
     pub request: HttpRequest,
     route: &'static Route,
-    payload: web::Payload,
+    pub payload: web::Payload,
 }
 
 /// An NDJSON body that is being read.
@@ -64,11 +64,7 @@ impl Call {
 
     /// The path's parameters, decoded.
     pub fn path<T: DeserializeOwned>(&self) -> Result<T, ApiError> {
-        let extracted =
-            <web::Path<T> as actix_web::FromRequest>::extract(&self.request).into_inner();
-        extracted
-            .map(web::Path::into_inner)
-            .map_err(|error| ApiError::invalid(format!("the path: {error}")))
+        parse_path(&self.request)
     }
 
     pub fn query<T: DeserializeOwned>(&self) -> Result<T, ApiError> {
@@ -199,6 +195,13 @@ impl LineReader {
     pub fn new(max_line_bytes: usize, idle_timeout: Duration) -> Self {
         Self { splitter: Lines::new(max_line_bytes), idle_timeout, end: None }
     }
+}
+
+pub(crate) fn parse_path<T: DeserializeOwned>(request: &HttpRequest) -> Result<T, ApiError> {
+    let extracted = <web::Path<T> as actix_web::FromRequest>::extract(request).into_inner();
+    extracted
+        .map(web::Path::into_inner)
+        .map_err(|error| ApiError::invalid(format!("the path: {error}")))
 }
 
 pub(crate) fn parse_query<T: DeserializeOwned>(query: &str) -> Result<T, ApiError> {

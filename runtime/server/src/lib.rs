@@ -20,6 +20,7 @@ mod session;
 
 pub use api::Api;
 pub use auth::{
-    Directory, DirectoryError, JwtSettings, KeySource, Secret, TenantSettings, new_token,
+    Directory, DirectoryError, JwtSettings, KeySource, Secret, TenantSettings, WebhookSettings,
+    new_token,
 };
 pub use listen::{Server, ServerOptions};

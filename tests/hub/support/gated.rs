@@ -101,6 +101,7 @@ impl<S: Store> Store for Gated<S> {
         projects(tenant: &str, user: Option<&str>) -> Vec<Project>;
         totals(tenant: &str) -> Totals;
         tenants() -> Vec<String>;
+        notices() -> Vec<String>;
         settings(kind: &str) -> Vec<(String, String)>;
     }
 }

@@ -14,7 +14,7 @@ use tokio::sync::{Mutex, mpsc};
 
 use crate::agent::AgentError;
 use crate::caller::Caller;
-use crate::run::{Delivery, Run};
+use crate::run::{Delivery, HandedOver, Run};
 
 /// Sends events and hooks to one run. Clone it freely: to tasks, and to threads with no runtime.
 ///
@@ -110,6 +110,10 @@ impl Emitter {
         }
     }
 
+    pub(crate) fn run(&self) -> &Arc<Run> {
+        &self.0.run
+    }
+
     fn deliver(&self, delivery: Delivery) -> Emit<'_> {
         Emit { run: &self.0.run, delivery: Some(delivery), waiting: None }
     }
@@ -125,7 +129,11 @@ impl Drop for Emitter {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        self.run.inbox.end(Ending::Complete);
+        if self.run.calls_back {
+            self.run.tell(HandedOver)
+        } else {
+            self.run.inbox.end(Ending::Complete)
+        }
     }
 }
 

@@ -18,13 +18,16 @@ use crate::admission::Admission;
 use crate::agent::AgentSpec;
 use crate::caller::Caller;
 use crate::core::{Core, Threads};
+use crate::courier::{self, Courier};
 use crate::error::HubError;
 use crate::limits::Limits;
 use crate::metrics::Metrics;
+use crate::notice::Listener;
 use crate::run::{Detach, failure, recovery};
 use crate::store::{Store, StoreError};
 use crate::supervisor::Supervisor;
 use crate::tenant::Tenants;
+use crate::worker::Workers;
 use crate::writer::{self, Writer};
 
 /// Reads of the store that may be under way at once.
@@ -39,6 +42,7 @@ pub struct Builder {
     limits: Limits,
     publish_validation: Validation,
     agents: BTreeMap<Arc<str>, Arc<AgentSpec>>,
+    courier: Courier,
 }
 
 /// What keeps a hub's threads alive.
@@ -62,6 +66,7 @@ impl Hub {
             limits: Limits::default(),
             publish_validation: Validation::default(),
             agents: BTreeMap::new(),
+            courier: Courier::default(),
         }
     }
 
@@ -91,6 +96,12 @@ impl Builder {
     /// Adds an agent, or an [`AgentSpec`].
     pub fn agent(mut self, name: &str, agent: impl Into<AgentSpec>) -> Self {
         self.agents.insert(name.into(), Arc::new(agent.into()));
+        self
+    }
+
+    /// Has `listener` told whenever a run of `tenant` ends or waits for approval.
+    pub fn listener(mut self, tenant: &str, listener: Arc<dyn Listener>) -> Self {
+        self.courier.listeners.get_mut().insert(tenant.into(), listener);
         self
     }
 
@@ -139,6 +150,8 @@ impl Builder {
             writer,
             supervisor: Supervisor { core: core.clone(), admission: Admission::default() }.start(),
             registry: Arc::default(),
+            workers: Workers::default(),
+            courier: self.courier,
             metrics: Metrics::new(),
             runtime: tokio::runtime::Handle::current(),
             run_threads: Threads::new(&arbiters[..cores]),
@@ -147,6 +160,7 @@ impl Builder {
             starts: TaskTracker::new(),
             started_at: Instant::now(),
             draining: CancellationToken::new(),
+            drained: CancellationToken::new(),
         });
         let shared = core.clone();
         let writing = std::thread::Builder::new()
@@ -190,6 +204,7 @@ async fn recover(core: &Arc<Core>) -> Result<(), HubError> {
             .stored_bytes
             .store(core.store.totals(&tenant)?.stored_bytes, Relaxed);
     }
+    courier::resume(core).await?;
     recovery::recover_all(core).await
 }
 
@@ -210,4 +225,5 @@ async fn drain(core: &Core, patience: Duration) {
 
     core.adapters.close();
     let _ = tokio::time::timeout(AGENT_EXIT_WAIT, core.adapters.wait()).await;
+    core.drained.cancel();
 }

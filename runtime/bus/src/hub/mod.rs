@@ -77,7 +77,7 @@ impl Hub {
     }
 
     /// Refuses an id or a name that is empty, too long, or lost in a URL.
-    fn check_id(&self, what: &str, id: &str) -> Result<(), HubError> {
+    pub(crate) fn check_id(&self, what: &str, id: &str) -> Result<(), HubError> {
         let limit = self.limits().max_id_bytes;
         if matches!(id, "." | "..") {
             return Err(HubError::InvalidInput(format!(

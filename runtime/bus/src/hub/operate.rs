@@ -8,6 +8,7 @@ use crate::agent::AgentSpec;
 use crate::error::HubError;
 use crate::limits::TenantLimits;
 use crate::metrics::Levels;
+use crate::notice::Listener;
 use crate::store::Write;
 
 /// How a hub is doing.
@@ -33,6 +34,12 @@ impl Hub {
             .ok_or_else(|| HubError::UnknownAgent(name.to_owned()))
     }
 
+    /// One agent that workers serve.
+    pub fn worker_agent(&self, name: &str) -> Result<Arc<AgentSpec>, HubError> {
+        let spec = Some(self.agent(name)?).filter(|spec| spec.is_worker);
+        spec.ok_or_else(|| HubError::NotForWorkers(name.to_owned()))
+    }
+
     /// Every agent, by name.
     pub fn agents(&self) -> Vec<(Arc<str>, Arc<AgentSpec>)> {
         self.core().agents.read().clone().into_iter().collect()
@@ -42,6 +49,12 @@ impl Hub {
     pub fn set_agents(&self, agents: impl IntoIterator<Item = (String, AgentSpec)>) {
         *self.core().agents.write() =
             agents.into_iter().map(|(name, spec)| (name.into(), Arc::new(spec))).collect();
+    }
+
+    /// Replaces every tenant's [listener](super::Builder::listener). Waiting notices go to the new ones.
+    pub fn set_listeners(&self, listeners: impl IntoIterator<Item = (String, Arc<dyn Listener>)>) {
+        *self.core().courier.listeners.write() =
+            listeners.into_iter().map(|(tenant, listener)| (tenant.into(), listener)).collect();
     }
 
     /// Sets a tenant's limits, for what it starts from now on.

@@ -1,4 +1,4 @@
-//! Feeding a run that has no agent of its own.
+//! Feeding a run that has no agent, or one that calls back.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use super::{Hub, start};
 use crate::error::HubError;
 use crate::record::RunRecord;
 use crate::run::{Delivery, Publish, Published, Run};
-use crate::store::{NewRun, ThreadKey};
+use crate::store::{NewRun, RunKey, ThreadKey};
 
 /// One request's worth of items for a run, which is created if need be. Send it in any number of
 /// parts, then [`finish`](Self::finish).
@@ -22,6 +22,8 @@ pub struct Publisher {
     thread: ThreadKey,
     run_id: String,
     project: Option<String>,
+    /// The one run that it may feed, if it is that run's agent.
+    only: Option<Uuid>,
     /// Where the next part belongs, if the producer counts.
     offset: Option<u64>,
     /// Of the offset and items so far, however they were split into parts.
@@ -51,6 +53,7 @@ impl Hub {
             thread: self.thread_key(thread_id),
             run_id: run_id.to_owned(),
             project: None,
+            only: None,
             offset,
             digest: offset.unwrap_or(u64::MAX),
             items_sent: 0,
@@ -58,6 +61,12 @@ impl Hub {
             next_offset: None,
             awaits_finish: false,
         }
+    }
+
+    /// The same for the holder of a [`crate::Callback::token`]. It never creates a run.
+    pub fn callback_publisher(&self, run: &RunKey, offset: Option<u64>) -> Publisher {
+        let publisher = self.publisher(&run.thread.thread_id, &run.id.to_string(), offset);
+        Publisher { only: Some(run.id), ..publisher }
     }
 
     /// The run that a publisher means. A new one supersedes a published run, and never an agent's.
@@ -75,7 +84,7 @@ impl Hub {
             return Ok(found);
         }
         let busy = self.busy_runs(&thread).await?;
-        if !busy.iter().all(|run| run.is_published()) {
+        if !busy.iter().all(|run| run.agent.is_none()) {
             return Err(HubError::ThreadBusy);
         }
         let slot = self.admit(None, &busy).await?;
@@ -113,7 +122,9 @@ impl Publisher {
         self.offset = offset.map(|offset| offset.saturating_add(count));
         self.items_sent += count;
         if self.target.is_none() {
-            self.target = Some(self.find_target(offset, items.first()).await?);
+            let target = self.find_target(offset, items.first()).await?;
+            self.check_is_meant(&target)?;
+            self.target = Some(target);
         }
         if let Some(Found::Live(run)) = &self.target {
             let run = run.clone();
@@ -127,7 +138,6 @@ impl Publisher {
         }
         // The run has ended. Whether this request repeats its last one shows only at the finish.
         match &self.target {
-            Some(Found::Stored(run)) if run.agent.is_some() => Err(HubError::RunHasAgent),
             Some(Found::Stored(run)) if self.items_sent <= run.next_offset => Ok(()),
             _ => Err(HubError::RunEnded),
         }
@@ -142,7 +152,7 @@ impl Publisher {
             Some(Found::Live(run)) => {
                 Ok(Receipt { id: run.key.id, next_offset: self.next_offset.unwrap_or(0) })
             }
-            Some(Found::Stored(run)) if run.fingerprint == Some(self.digest) => {
+            Some(Found::Stored(run)) if run.last_request == Some(self.digest) => {
                 Ok(Receipt { id: run.id, next_offset: run.next_offset })
             }
             Some(Found::Stored(run)) if run.ended_at.is_none() => {
@@ -169,8 +179,10 @@ impl Publisher {
         offset: Option<u64>,
         first: Option<&Bytes>,
     ) -> Result<Found, HubError> {
-        if let Some(found) = self.hub.find_run(&self.thread, &self.run_id).await? {
-            return Ok(found);
+        match self.hub.find_run(&self.thread, &self.run_id).await? {
+            Some(found) => return Ok(found),
+            None if self.only.is_some() => return Err(HubError::UnknownRun),
+            None => {}
         }
         // A request that is refused whole creates nothing, and supersedes nothing.
         if let Some(offset @ 1..) = offset {
@@ -193,6 +205,19 @@ impl Publisher {
         self.hub.core().detached(self.hub.core().starts.track_future(Box::pin(creating))).await
     }
 
+    fn check_is_meant(&self, run: &Found) -> Result<(), HubError> {
+        let (id, has_agent) = match run {
+            Found::Live(run) => (run.key.id, run.agent.is_some()),
+            Found::Stored(run) => (run.id, run.agent.is_some()),
+        };
+        match self.only {
+            // A client may have given another run this one's id as its own.
+            Some(only) if only != id => Err(HubError::RunEnded),
+            None if has_agent => Err(HubError::RunHasAgent),
+            _ => Ok(()),
+        }
+    }
+
     /// Gives the run's answer, or `None` if it ended before it came to these items.
     async fn deliver(
         &self,
@@ -201,9 +226,6 @@ impl Publisher {
         offset: Option<u64>,
         is_last: bool,
     ) -> Result<Option<Published>, HubError> {
-        if !run.is_published() {
-            return Err(HubError::RunHasAgent);
-        }
         let (reply, answer) = oneshot::channel();
         let publish = Publish { items, offset, digest: self.digest, is_last, reply };
         // A refused delivery is dropped, and its reply with it.

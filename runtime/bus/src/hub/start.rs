@@ -14,7 +14,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::Hub;
 use crate::admission::{Claim, Leaving};
-use crate::agent::{AgentSpec, OnBusyThread};
+use crate::agent::{Agent, AgentSpec, OnBusyThread};
 use crate::caller::Caller;
 use crate::core::Core;
 use crate::error::{HubError, Quota};
@@ -38,6 +38,8 @@ pub struct RunRequest {
     pub headers: Vec<(String, String)>,
     /// The last event that the client saw. If it has made this request before, it rejoins that run.
     pub resume_after: Option<u64>,
+    /// What its messages are, if not what the agent's [`AgentSpec::history`] says.
+    pub history: Option<History>,
 }
 
 /// A run that is durable, with a subscription from its first event.
@@ -91,12 +93,16 @@ impl Hub {
         agent: &str,
         request: impl Into<RunRequest>,
     ) -> Result<StartedRun, HubError> {
-        let RunRequest { body, project, headers, resume_after } = request.into();
-        let (spec, id) = (self.agent(agent)?, Uuid::now_v7());
+        let RunRequest { body, project, headers, resume_after, history } = request.into();
+        let (mut spec, id) = (self.agent(agent)?, Uuid::now_v7());
+        if let Some(history) = history {
+            Arc::make_mut(&mut spec).history = history;
+        }
         let input = RunInput::parse(&body, &id.to_string(), &self.limits().of_stream())?;
         let asker = serde_json::json!([agent, self.caller.user]).to_string();
         let record = RunRecord {
             agent: Some(agent.to_owned()),
+            calls_back: spec.agent.calls_back().is_some(),
             fingerprint: Some(xxh3_64_with_seed(&body, xxh3_64_with_seed(asker.as_bytes(), 0))),
             ..self.new_record(id, &input.thread_id(), &input.run_id(), project)?
         };
@@ -211,8 +217,15 @@ impl Start {
             OnBusyThread::Enqueue => (Vec::new(), busy),
             _ => (busy, Vec::new()),
         };
+        if self.spec.is_worker {
+            hub.core().check_open()?;
+            hub.core().workers.check_present(&self.agent, &key.thread.tenant)?;
+        }
+        let agent =
+            ahead.is_empty().then(|| agent_for(hub.core(), &self.record, &self.spec, &superseded));
+        let agent = agent.transpose()?;
         let slot = hub.admit(Some((self.agent.clone(), &self.spec)), &superseded).await?;
-        Ok((key.id, self.launch(slot, ahead, has_thread, subscription).await?))
+        Ok((key.id, self.launch(slot, agent, ahead, has_thread, subscription).await?))
     }
 
     async fn earlier_attempt(
@@ -250,16 +263,17 @@ impl Start {
         self.hub.core().read(check).await
     }
 
-    /// Makes the run durable, and starts its agent now or once the runs `ahead` have ended.
+    /// Makes the run durable, and starts `agent`, or else waits until the runs `ahead` have ended.
     async fn launch(
         self,
         slot: Slot,
+        agent: Option<Arc<dyn Agent>>,
         ahead: Vec<Arc<Run>>,
         has_thread: bool,
         subscription: Subscription,
     ) -> Result<Subscription, HubError> {
         let Self { hub, spec, mut record, mut input, headers, .. } = self;
-        let (core, answers) = (hub.core().clone(), input.answered_interrupts());
+        let core = hub.core().clone();
         let pipeline = if ahead.is_empty() {
             let pipeline;
             (pipeline, input) = prepare(&core, &record, &spec, input, has_thread).await?;
@@ -268,13 +282,17 @@ impl Start {
             record.status = RunStatus::Queued;
             core.pipeline(&record, Some(&spec), Transcript::default())
         };
-        let new = NewRun { record: record.clone(), input: Some(input.to_json()), answers };
+        let new = NewRun {
+            record: record.clone(),
+            input: Some(input.to_json()),
+            answers: input.answered_interrupts(),
+        };
         let run = create(&core, new, Some(spec.clone()), pipeline, slot).await?;
         let subscription = subscription.following(&run, 0);
 
         let caller = Caller { user: record.user.as_deref().map(Into::into), ..hub.caller.clone() };
-        if ahead.is_empty() {
-            run.tell(Begin { pipeline: None, input, caller, headers });
+        if let Some(agent) = agent {
+            run.tell(Begin { agent, pipeline: None, input, caller, headers });
             return Ok(subscription);
         }
         tokio::spawn(async move {
@@ -284,8 +302,11 @@ impl Start {
                 }
             };
             if run.stopped.run_until_cancelled(waiting).await.is_some() {
-                match prepare(&core, &record, &spec, input, true).await {
-                    Ok((pipeline, input)) => run.tell(Begin {
+                let prepared = prepare(&core, &record, &spec, input, true).await;
+                match prepared.and_then(|ready| Ok((ready, agent_for(&core, &record, &spec, &[])?)))
+                {
+                    Ok(((pipeline, input), agent)) => run.tell(Begin {
+                        agent,
                         pipeline: Some(Box::new(pipeline)),
                         input,
                         caller,
@@ -296,6 +317,19 @@ impl Start {
             }
         });
         Ok(subscription)
+    }
+}
+
+/// Who serves the run: its agent, or one of that agent's workers.
+fn agent_for(
+    core: &Core,
+    record: &RunRecord,
+    spec: &AgentSpec,
+    superseded: &[Arc<Run>],
+) -> Result<Arc<dyn Agent>, HubError> {
+    match record.agent.as_deref().filter(|_| spec.is_worker) {
+        Some(agent) => Ok(Arc::new(core.workers.assign(agent, &record.into(), superseded)?)),
+        None => Ok(spec.agent.clone()),
     }
 }
 
@@ -326,7 +360,7 @@ async fn prepare(
             let mut sent = input.to_typed()?.messages;
             sent.retain(|message| !answers.contains(&*message.id));
             input.set("messages", &sent);
-            history = History::Merge;
+            history = if history == History::Replace { History::Merge } else { history };
         }
         let baseline = held.continue_with(&mut input, history)?;
         let mut settings = shared.settings(&record, Some(&spec));

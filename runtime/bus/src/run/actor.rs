@@ -10,11 +10,13 @@ use jiff::Timestamp;
 use runbus_protocol::{Ending, Message, Pipeline, RunInput};
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Delivery, Drain, Pending, Publish, Published, Recorder, Run, failure};
+use super::{Counted, Delivery, Drain, Pending, Publish, Published, Recorder, Run, failure};
 use crate::adapter::AdapterActor;
-use crate::agent::AgentRun;
+use crate::agent::{Agent, AgentRun};
+use crate::callback::Callback;
 use crate::caller::Caller;
 use crate::core::Core;
+use crate::courier;
 use crate::emitter::Emitter;
 use crate::error::{HubError, Quota};
 use crate::store::Attachment;
@@ -42,12 +44,16 @@ pub(crate) struct RunActor {
 
 /// Starts the run's agent.
 pub(crate) struct Begin {
+    pub agent: Arc<dyn Agent>,
     /// For a run that was queued: its pipeline, now that the thread is known.
     pub pipeline: Option<Box<Pipeline>>,
     pub input: RunInput,
     pub caller: Caller,
     pub headers: Vec<(String, String)>,
 }
+
+/// An agent that calls back has taken the run up.
+pub(crate) struct HandedOver;
 
 /// Ends the run, behind what has been queued.
 pub(crate) struct End(pub Ending);
@@ -66,7 +72,7 @@ type Reply = Box<dyn FnOnce() + Send>;
 macro_rules! commands {
     ($($command:ty),*) => { $(impl actix::Message for $command { type Result = (); })* };
 }
-commands!(Begin, End, Detach, Steer, Inspect);
+commands!(Begin, HandedOver, End, Detach, Steer, Inspect);
 
 impl RunActor {
     /// Starts the actor for `run`, which nobody else has been given yet.
@@ -115,6 +121,12 @@ impl RunActor {
                     self.recorder.pipeline.end(failure(error.code(), &error.to_string()))
                 }
                 (Delivery::One(item), None) => self.recorder.take(&item),
+                (Delivery::Counted(counted), None) => {
+                    let Counted { items, offset, ending, on_durable } = *counted;
+                    self.recorder.take_counted(&items, offset, ending);
+                    let taken = self.recorder.pipeline.items_taken();
+                    pending.replies.push(Box::new(move || on_durable(taken)));
+                }
                 (Delivery::Many(items), None) => {
                     items.iter().for_each(|item| self.recorder.take(item))
                 }
@@ -136,6 +148,7 @@ impl RunActor {
     /// Sends what is new to the log writer, and stops once the stream has ended.
     fn flush(&mut self, mut pending: Box<Pending>, context: &mut Context<Self>) {
         self.recorder.flush(&mut pending, Timestamp::now());
+        courier::announce(&self.core, &self.run, &self.recorder, &mut pending);
         let pipeline = &self.recorder.pipeline;
         self.run.progress.lock().update(Instant::now(), pending.permits > 0, pipeline);
         if pipeline.is_settled() {
@@ -180,7 +193,7 @@ impl Handler<Begin> for RunActor {
 
     fn handle(
         &mut self,
-        Begin { pipeline, input, caller, headers }: Begin,
+        Begin { agent, pipeline, input, caller, headers }: Begin,
         context: &mut Context<Self>,
     ) {
         let Some(spec) = self.run.spec.clone().filter(|_| !self.is_done) else { return };
@@ -205,12 +218,23 @@ impl Handler<Begin> for RunActor {
             input,
             emitter: Emitter::new(self.run.clone(), caller, steered),
             headers,
+            callback: self.run.calls_back.then(|| Box::new(Callback::new(&self.core, &self.run))),
         });
-        let adapter = AdapterActor {
-            work: Some((spec.agent.clone(), run)),
-            _tracked: self.core.adapters.token(),
-        };
+        let adapter =
+            AdapterActor { work: Some((agent, run)), _tracked: self.core.adapters.token() };
         AdapterActor::start_in_arbiter(self.core.adapter_threads.next(), |_| adapter);
+    }
+}
+
+impl Handler<HandedOver> for RunActor {
+    type Result = ();
+
+    fn handle(&mut self, HandedOver: HandedOver, context: &mut Context<Self>) {
+        if !self.is_done {
+            let mut pending = Box::<Pending>::default();
+            pending.changes().attachments.push((Attachment::Handover, "true".into()));
+            self.flush(pending, context);
+        }
     }
 }
 

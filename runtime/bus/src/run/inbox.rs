@@ -23,8 +23,19 @@ const ITEM_OVERHEAD: usize = 40;
 pub(crate) enum Delivery {
     One(Vec<u8>),
     Many(Vec<Bytes>),
+    Counted(Box<Counted>),
     Publish(Box<Publish>),
     End(Box<Ending>),
+}
+
+/// A worker's items. After a lost connection it sends some of them again.
+pub(crate) struct Counted {
+    pub items: Vec<Bytes>,
+    /// How many items it sent before these.
+    pub offset: u64,
+    pub ending: Option<Ending>,
+    /// Called with the number of items taken, once they are durable.
+    pub on_durable: Box<dyn FnOnce(u64) + Send>,
 }
 
 /// Part of a publisher's request.
@@ -136,6 +147,7 @@ impl Inbox {
         let bytes = match delivery {
             Delivery::One(item) => item.len() + ITEM_OVERHEAD,
             Delivery::Many(items) => weigh(items),
+            Delivery::Counted(counted) => weigh(&counted.items),
             Delivery::Publish(publish) => weigh(&publish.items),
             Delivery::End(_) => 0,
         };

@@ -15,9 +15,9 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use actix::Addr;
-pub(crate) use actor::{Begin, Detach, End, Inspect, RunActor, Steer};
+pub(crate) use actor::{Begin, Detach, End, HandedOver, Inspect, RunActor, Steer};
 pub(crate) use feed::{Feed, Next};
-pub(crate) use inbox::{Delivery, Drain, Inbox, Publish, Published};
+pub(crate) use inbox::{Counted, Delivery, Drain, Inbox, Publish, Published};
 pub(crate) use outbox::{Outbox, Pending};
 use parking_lot::Mutex;
 pub(crate) use recorder::{Recorder, standing_of};
@@ -37,9 +37,12 @@ pub(crate) struct Run {
     /// The client's id for it.
     pub run_id: Box<str>,
     pub user: Option<Box<str>>,
+    pub project: Option<Box<str>>,
     pub fingerprint: Option<u64>,
     pub agent: Option<Box<str>>,
-    /// Absent for a published run, and for one whose agent was attached to an earlier process.
+    /// Whether its agent answers by publishing.
+    pub calls_back: bool,
+    /// Absent for a run with no agent, and for one whose agent was attached to an earlier process.
     pub spec: Option<Arc<AgentSpec>>,
     pub tenant: Arc<Tenant>,
     pub max_event_bytes: usize,
@@ -64,6 +67,8 @@ impl Run {
             key: record.into(),
             run_id: record.run_id.as_str().into(),
             user: record.user.as_deref().map(Into::into),
+            project: record.project.as_deref().map(Into::into),
+            calls_back: record.calls_back,
             fingerprint: record.fingerprint,
             agent: record.agent.as_deref().map(Into::into),
             spec,
@@ -79,8 +84,9 @@ impl Run {
         (Arc::new(run), drain)
     }
 
+    /// Whether its items come by publishing, so that it carries on after a restart.
     pub fn is_published(&self) -> bool {
-        self.agent.is_none()
+        self.agent.is_none() || self.calls_back
     }
 
     /// Whether the run counts as ended, though its agent's stream may still be being read.

@@ -1,9 +1,10 @@
 //! The rules of one run, with no actor and no I/O: what to take, and what to store because of it.
 
+use bytes::Bytes;
 use jiff::Timestamp;
 use runbus_protocol::{Ending, Event, Message, Pipeline, Refusal, StoredCarry};
 
-use super::{Pending, Publish};
+use super::{Pending, Publish, failure};
 use crate::agent::AgentError;
 use crate::error::HubError;
 use crate::record::{RunFailure, RunRecord, RunStatus};
@@ -52,7 +53,7 @@ impl Recorder {
                 usage: record.usage.clone(),
             },
             stored_offset: record.next_offset,
-            stored_carry: record.agent.is_none().then(StoredCarry::default),
+            stored_carry: record.is_published().then(StoredCarry::default),
             findings_left: max_findings.saturating_sub(record.finding_count),
             bytes_until_checkpoint: MIN_CHECKPOINT_GAP,
             answers,
@@ -77,13 +78,26 @@ impl Recorder {
         self.show_steering();
     }
 
+    /// Takes those of a worker's items that are new. A gap ends the run.
+    pub fn take_counted(&mut self, items: &[Bytes], offset: u64, ending: Option<Ending>) {
+        match self.untaken(items, offset) {
+            Ok(new) => new.iter().for_each(|item| self.take(item)),
+            Err(gap) => self.pipeline.end(failure("protocol_violation", &gap.to_string())),
+        }
+        ending.into_iter().for_each(|ending| self.pipeline.end(ending));
+    }
+
+    /// What is new of `items`, which come after `offset` others.
+    fn untaken<'i>(&self, items: &'i [Bytes], offset: u64) -> Result<&'i [Bytes], HubError> {
+        let taken = self.pipeline.items_taken();
+        let repeated = taken.checked_sub(offset).ok_or(HubError::OffsetGap { offset, taken })?;
+        Ok(items.get(usize::try_from(repeated).unwrap_or(usize::MAX)..).unwrap_or_default())
+    }
+
     /// Takes those of a publisher's items that are new. The run ends if they leave it finished.
     pub fn publish(&mut self, publish: &Publish) -> Result<(), HubError> {
         let &Publish { ref items, offset, digest, is_last, .. } = publish;
-        let taken = self.pipeline.items_taken();
-        let offset = offset.unwrap_or(taken);
-        let repeated = taken.checked_sub(offset).ok_or(HubError::OffsetGap { offset, taken })?;
-        let mut new = items.iter().skip(usize::try_from(repeated).unwrap_or(usize::MAX));
+        let mut new = self.untaken(items, offset.unwrap_or(self.pipeline.items_taken()))?.iter();
         let verdict =
             new.try_for_each(|item| self.pipeline.push(item)).map_err(|refusal| match refusal {
                 Refusal::BadItem(violation) => HubError::InvalidInput(format!(
@@ -175,7 +189,13 @@ impl Recorder {
         let transcript = (self.has_begun && !is_wasted).then(|| conversation.to_json());
         // Only a thread full of escapes gets here. Its run is in the log, and the thread stays as it was.
         let transcript = transcript.filter(|json| json.len() <= MAX_DOCUMENT_BYTES);
-        Close { at: now, transcript, fingerprint: self.last_request, unanswered }
+        Close {
+            at: now,
+            transcript,
+            last_request: self.last_request,
+            unanswered,
+            notices: Vec::new(),
+        }
     }
 }
 

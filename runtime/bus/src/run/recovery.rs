@@ -6,8 +6,12 @@ use jiff::Timestamp;
 use runbus_protocol::{Ending, History, Pipeline, RunInput};
 use tokio::sync::oneshot;
 
-use super::{Pending, Recorder, Run, RunActor, failure};
+use super::{Begin, Drain, Pending, Recorder, Run, RunActor, failure};
+use crate::admission::Claim;
+use crate::agent::AgentSpec;
+use crate::caller::Caller;
 use crate::core::Core;
+use crate::courier;
 use crate::error::HubError;
 use crate::record::{RunRecord, RunStatus};
 use crate::store::{Attachment, RunKey, RunSelector, Store, StoreError};
@@ -15,30 +19,66 @@ use crate::supervisor::Readmit;
 
 const REPLAY_BYTES: usize = 4 << 20;
 
+/// What is durable of a run, made live again.
+struct Rebuilt {
+    recorder: Recorder,
+    /// The input, if an agent that calls back has not been seen to get it.
+    undelivered: Option<RunInput>,
+}
+
 /// Takes over every run that the last process left open. A published run carries on; one whose
 /// agent was attached to that process is ended.
 pub(crate) async fn recover_all(core: &Arc<Core>) -> Result<(), HubError> {
     let mut ending = Vec::new();
     for record in core.read(|store| store.open_runs()).await? {
+        let spec = calling_back(core, &record);
         // One damaged run must not keep all the others from being served. The cause has been logged.
-        let Ok(recorder) = rebuild(core, &record).await else { continue };
-        let (run, drain) = Run::new(core, &record, None);
-        if run.is_published() {
-            let slot = core.supervisor.send(Readmit(run.key.thread.tenant.clone())).await.ok();
-            RunActor::spawn(core, &run, drain, recorder, slot);
-            core.registry.add(&run);
+        let Ok(rebuilt) = rebuild(core, &record, spec.clone()).await else { continue };
+        let (run, drain) = Run::new(core, &record, spec);
+        if record.agent.is_none() || run.spec.is_some() {
+            carry_on(core, &record, &run, drain, rebuilt).await;
         } else {
-            close(
-                core,
-                &run,
-                recorder,
-                failure("hub_restarted", "the hub was restarted while the agent was running"),
-            );
+            let restarted =
+                failure("hub_restarted", "the hub was restarted while the agent was running");
+            close(core, &run, rebuilt.recorder, restarted);
             ending.push(run);
         }
     }
     futures::future::try_join_all(ending.iter().map(|run| run.feed.closed())).await?;
     Ok(())
+}
+
+/// The settings of the run's agent, if that has begun the run and still calls back.
+fn calling_back(core: &Core, record: &RunRecord) -> Option<Arc<AgentSpec>> {
+    let spec = core.agents.read().get(record.agent.as_deref()?)?.clone();
+    (record.calls_back && record.status != RunStatus::Queued && spec.agent.calls_back().is_some())
+        .then_some(spec)
+}
+
+async fn carry_on(
+    core: &Arc<Core>,
+    record: &RunRecord,
+    run: &Arc<Run>,
+    drain: Drain,
+    rebuilt: Rebuilt,
+) {
+    let tenant = run.key.thread.tenant.clone();
+    let claim = Claim { tenant: tenant.clone(), agent: record.agent.as_deref().map(Into::into) };
+    let slot = core.supervisor.send(Readmit(claim)).await.ok();
+    let taken = Timestamp::now().duration_since(record.created_at);
+    run.progress.lock().taken_before = taken.try_into().unwrap_or_default();
+    RunActor::spawn(core, run, drain, rebuilt.recorder, slot);
+    core.registry.add(run);
+    if let Some((input, spec)) = rebuilt.undelivered.zip(run.spec.as_ref()) {
+        let caller = Caller { tenant, user: record.user.as_deref().map(Into::into) };
+        run.tell(Begin {
+            agent: spec.agent.clone(),
+            pipeline: None,
+            input,
+            caller,
+            headers: Vec::new(),
+        });
+    }
 }
 
 /// Ends a run whose actor panicked. What that actor had not handed to the log writer was never shown.
@@ -56,27 +96,31 @@ pub(crate) async fn end_lost(core: &Arc<Core>, run: &Arc<Run>) -> Result<(), Hub
         close(
             core,
             run,
-            rebuild(core, &record).await?,
+            rebuild(core, &record, run.spec.clone()).await?.recorder,
             failure("internal_error", "the hub failed while handling this run"),
         );
     }
     Ok(())
 }
 
-fn close(core: &Core, run: &Arc<Run>, mut recorder: Recorder, ending: Ending) {
+fn close(core: &Arc<Core>, run: &Arc<Run>, mut recorder: Recorder, ending: Ending) {
     recorder.pipeline.end(ending);
     let mut pending = Box::default();
     recorder.flush(&mut pending, Timestamp::now());
+    courier::announce(core, run, &recorder, &mut pending);
     core.writer.append(run, pending);
 }
 
-async fn rebuild(core: &Arc<Core>, record: &RunRecord) -> Result<Recorder, HubError> {
+async fn rebuild(
+    core: &Arc<Core>,
+    record: &RunRecord,
+    spec: Option<Arc<AgentSpec>>,
+) -> Result<Rebuilt, HubError> {
     let (shared, record) = (core.clone(), record.clone());
     core.read(move |store| {
-        let (pipeline, answers) = replay(&shared, store, &record).map_err(|error| {
+        replay(&shared, store, &record, spec.as_deref()).map_err(|error| {
             StoreError::new(format!("run {} cannot be recovered: {error:?}", record.id))
-        })?;
-        Ok::<_, StoreError>(Recorder::new(pipeline, &record, answers, shared.limits.max_findings))
+        })
     })
     .await
 }
@@ -85,10 +129,11 @@ fn replay(
     core: &Core,
     store: &dyn Store,
     record: &RunRecord,
-) -> Result<(Pipeline, Vec<String>), HubError> {
+    spec: Option<&AgentSpec>,
+) -> Result<Rebuilt, HubError> {
     let key = RunKey::from(record);
     let mut baseline = core.transcript(store, &key.thread)?;
-    let mut answers = Vec::new();
+    let (mut answers, mut undelivered) = (Vec::new(), None);
     if let Some(input) = store.attachment(&key, Attachment::Input)? {
         let mut input = RunInput::parse(input.as_bytes(), "", &runbus_protocol::Limits::LOOSEST)?;
         baseline = baseline.continue_with(&mut input, History::Replace)?;
@@ -96,8 +141,15 @@ fn replay(
         if record.status == RunStatus::Queued {
             answers = input.answered_interrupts();
         }
+        let is_delivered =
+            record.next_offset > 0 || store.attachment(&key, Attachment::Handover)?.is_some();
+        undelivered = Some(input).filter(|_| !is_delivered);
     }
-    let mut pipeline = core.pipeline(record, None, baseline);
+    let thread = store.thread(&key.thread)?.filter(|_| record.agent.is_some());
+    let mut settings = core.settings(record, spec);
+    settings.agent_thread_id =
+        thread.and_then(|thread| core.thread_alias(record, thread.created_at));
+    let mut pipeline = Pipeline::new(settings, baseline, &record.id.to_string());
     if let Some(checkpoint) = store.attachment(&key, Attachment::Checkpoint)? {
         pipeline.restore_checkpoint(&checkpoint);
     }
@@ -116,5 +168,8 @@ fn replay(
     }
     pipeline
         .restore_carry(store.attachment(&key, Attachment::Carry)?.as_deref(), record.next_offset)?;
-    Ok((pipeline, answers))
+    Ok(Rebuilt {
+        recorder: Recorder::new(pipeline, record, answers, core.limits.max_findings),
+        undelivered,
+    })
 }

@@ -210,6 +210,9 @@ impl Directory {
         if settings.token.is_some() {
             return Err(ApiError::invalid("tokens are made by POST /v1/tokens"));
         }
+        if settings.webhook.is_some() {
+            return Err(ApiError::invalid("only the config file can give a tenant a webhook"));
+        }
         if settings.suspended && name == Caller::DEFAULT_TENANT {
             return Err(ApiError::invalid("the operator's tenant cannot be suspended"));
         }

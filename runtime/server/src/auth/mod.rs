@@ -5,9 +5,11 @@
 //! | `principal` | What a credential grants, and what a route demands |
 //! | `directory`, `tenant`, `token` | The tenants and tokens that exist |
 //! | `jwt`, `ticket` | Short-lived credentials for browsers |
+//! | `callback` | A webhook agent's credential for one run |
 //! | `address` | Where a request comes from, and how many may |
 
 mod address;
+mod callback;
 mod directory;
 mod jwt;
 mod principal;
@@ -28,8 +30,8 @@ pub use directory::{Directory, DirectoryError};
 use ipnet::IpNet;
 pub use jwt::KeySource;
 pub(crate) use principal::{Access, Principal, Scope, Standing};
-use runbus_bus::{Caller, Limits};
-pub use tenant::{JwtSettings, Secret, TenantSettings};
+use runbus_bus::{Caller, Hub};
+pub use tenant::{JwtSettings, Secret, TenantSettings, WebhookSettings};
 pub(crate) use token::TokenInfo;
 pub use token::new_token;
 
@@ -51,15 +53,18 @@ pub(crate) enum Mode {
 /// What every request passes before its handler.
 pub(crate) struct Gate {
     pub mode: Mode,
+    hub: Hub,
     proxies: Vec<IpNet>,
     failed_logins: MinuteCounter,
     requests: Option<MinuteCounter>,
 }
 
 impl Gate {
-    pub fn new(mode: Mode, limits: &Limits, proxies: Vec<IpNet>) -> Self {
+    pub fn new(mode: Mode, hub: &Hub, proxies: Vec<IpNet>) -> Self {
+        let limits = hub.limits();
         Self {
             mode,
+            hub: hub.clone(),
             proxies,
             failed_logins: MinuteCounter::new(limits.max_failed_logins_per_minute, "failed logins"),
             requests: limits
@@ -91,6 +96,9 @@ impl Gate {
         }
         if let Some(requests) = &self.requests {
             requests.count(self.address(request), Instant::now())?;
+        }
+        if let Some(run) = bearer(request).and_then(|token| self.hub.run_of_token(token)) {
+            return callback::admit(run, self.directory().ok(), request, access);
         }
         let principal = match &self.mode {
             Mode::Credentials(directory) => self.authenticate(directory, request, access).await?,

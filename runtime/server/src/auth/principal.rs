@@ -6,6 +6,7 @@ use actix_web::http::header::HeaderValue;
 use jiff::Timestamp;
 use percent_encoding::percent_decode;
 use runbus_bus::Caller;
+use runbus_bus::store::RunKey;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -53,6 +54,8 @@ pub(crate) enum Access {
     Scoped(&'static [Scope]),
     /// The scope `read`, or a ticket for the thread in the path.
     Watch,
+    /// The scope `publish`, or the callback token of the run in the path.
+    Feed,
     Operator,
 }
 
@@ -63,6 +66,8 @@ pub(crate) struct Principal {
     pub scopes: Arc<[Scope]>,
     /// The agents that the credential may run, if not all of its tenant's.
     pub agents: Option<Arc<[String]>>,
+    /// The one run that a callback token may publish to.
+    pub run: Option<Arc<RunKey>>,
     pub expires_at: Option<Timestamp>,
     pub standing: Standing,
 }
@@ -80,6 +85,7 @@ impl Principal {
             caller,
             scopes: scopes.into(),
             agents: None,
+            run: None,
             expires_at: None,
             standing: Standing::default(),
         }
@@ -131,6 +137,7 @@ impl Principal {
             Access::Operator if self.is_operator() => Ok(()),
             Access::Operator => Err(ApiError::forbidden("this is for the hub's operator")),
             Access::Watch => self.require(Access::Scoped(&[Scope::Read])),
+            Access::Feed => self.require(Access::Scoped(&[Scope::Publish])),
             Access::Scoped(scopes) if scopes.iter().any(|scope| self.scopes.contains(scope)) => {
                 Ok(())
             }
@@ -138,6 +145,14 @@ impl Principal {
                 let names: Vec<&str> = scopes.iter().map(|scope| scope.as_str()).collect();
                 Err(ApiError::forbidden(format!("this needs the scope {}", names.join(" or "))))
             }
+        }
+    }
+
+    /// The tenants whose runs it may serve as a worker. `None` is all.
+    pub fn served_tenants(&self) -> Option<Vec<String>> {
+        match self.standing.token.as_ref().and_then(|token| token.info.serves.clone()) {
+            Some(named) => Some(named).filter(|named| !named.iter().any(|name| name == "*")),
+            None => (!self.is_operator()).then(|| vec![self.caller.tenant.to_string()]),
         }
     }
 

@@ -27,6 +27,10 @@ pub struct TenantSettings {
     #[serde(skip_serializing)]
     #[schemars(skip)]
     pub token: Option<Secret>,
+    /// Where word goes of each run that ends. Only the config file can give one.
+    #[serde(skip_serializing)]
+    #[schemars(skip)]
+    pub webhook: Option<WebhookSettings>,
     /// The agents that it may run. By default, all.
     pub agents: Option<Vec<String>>,
     /// Whether its requests are refused. Suspending it cancels its runs, and keeps its data.
@@ -48,6 +52,17 @@ pub struct TenantSettings {
     pub max_run_starts_per_minute: Option<NonZeroU32>,
     /// How its users' JWTs are checked. Without this it has none.
     pub jwt: Option<JwtSettings>,
+}
+
+/// An address for signed posts. Its hub's host makes a [`runbus_bus::Listener`] of it.
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct WebhookSettings {
+    /// Some services put their credential into it.
+    pub url: Secret,
+    /// What posts are signed with.
+    pub secret: Secret,
 }
 
 /// How a tenant's backend signs JWTs: with a shared secret, or with the keys at a URL.

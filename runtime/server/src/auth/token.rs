@@ -31,6 +31,8 @@ pub(crate) struct TokenInfo {
     pub scopes: Vec<Scope>,
     /// The agents that it may run, if not all of its tenant's.
     pub agents: Option<Vec<String>>,
+    /// The tenants whose runs it serves as a worker, if not its own. `*` is all.
+    pub serves: Option<Vec<String>>,
     #[schemars(with = "String")]
     pub created_at: Timestamp,
     #[schemars(with = "Option<String>")]
@@ -77,6 +79,7 @@ impl Token {
             name: None,
             scopes: Scope::ALL.to_vec(),
             agents: None,
+            serves: None,
             created_at: Timestamp::UNIX_EPOCH,
             expires_at: None,
         };

@@ -12,7 +12,7 @@ use crate::auth::{Access, Scope, TenantSettings, TokenInfo, unknown_tenant};
 use crate::call::Call;
 use crate::error::ApiError;
 
-/// A token's name and its list of agents, together.
+/// A token's name and its lists, together.
 const MAX_TOKEN_BYTES: usize = 16 << 10;
 
 #[derive(Serialize, JsonSchema)]
@@ -42,6 +42,8 @@ pub(super) struct NewToken {
     scopes: Option<Vec<Scope>>,
     /// The agents that it may run. By default, those of the token that makes it.
     agents: Option<Vec<String>>,
+    /// For a worker of the tenant `default`: whose runs it serves, or `["*"]`. By default, its own tenant's.
+    serves: Option<Vec<String>>,
     /// By default, when the token that makes it expires.
     #[schemars(with = "Option<String>")]
     expires_at: Option<Timestamp>,
@@ -111,11 +113,27 @@ pub(super) async fn create_token(mut call: Call) -> Answer {
             "a token cannot grant an agent that it may not run itself",
         ));
     }
-    if new.name.iter().chain(new.agents.iter().flatten()).map(|text| text.len() + 1).sum::<usize>()
+    if new.serves.is_some() {
+        maker.require(Access::Operator)?;
+        let is_worker = new.scopes.as_ref().is_some_and(|scopes| scopes.contains(&Scope::Worker));
+        if !is_worker
+            || new.tenant.as_deref().is_some_and(|tenant| tenant != Caller::DEFAULT_TENANT)
+        {
+            return Err(ApiError::invalid(
+                "serves is for a token of the tenant default with the scope worker",
+            ));
+        }
+    }
+    if new
+        .name
+        .iter()
+        .chain(new.agents.iter().chain(&new.serves).flatten())
+        .map(|text| text.len() + 1)
+        .sum::<usize>()
         > MAX_TOKEN_BYTES
     {
         return Err(ApiError::too_large(format!(
-            "a token's name and agents are limited to {MAX_TOKEN_BYTES} bytes"
+            "a token's name and lists are limited to {MAX_TOKEN_BYTES} bytes"
         )));
     }
     let asked = new.scopes.as_deref().unwrap_or(Scope::EVERYDAY);
@@ -125,6 +143,7 @@ pub(super) async fn create_token(mut call: Call) -> Answer {
         name: new.name,
         scopes: Scope::ALL.iter().copied().filter(|scope| asked.contains(scope)).collect(),
         agents: new.agents.or_else(|| maker.agents.as_deref().map(<[String]>::to_vec)),
+        serves: new.serves,
         created_at: Timestamp::now(),
         expires_at: new.expires_at.into_iter().chain(maker.expires_at).min(),
     };

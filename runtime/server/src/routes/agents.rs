@@ -103,7 +103,7 @@ pub(super) fn project(call: &Call, in_query: Option<String>) -> Option<String> {
     })
 }
 
-fn usable(call: &Call, agent: &str) -> Result<Arc<AgentSpec>, ApiError> {
+pub(super) fn usable(call: &Call, agent: &str) -> Result<Arc<AgentSpec>, ApiError> {
     let spec = call.hub.agent(agent)?;
     if !call.principal.may_see(agent) {
         return Err(HubError::UnknownAgent(agent.to_owned()).into());

@@ -4,11 +4,13 @@
 mod admin;
 mod agents;
 mod copilotkit;
+mod home_assistant;
 mod openapi;
 mod operations;
 mod publish;
 mod runs;
 mod threads;
+mod workers;
 
 use actix_web::HttpResponse;
 use futures::future::LocalBoxFuture;
@@ -16,7 +18,7 @@ use openapi::Payload::{self, Events, Json, Lines, Nothing, Text};
 use openapi::{AgUi, Describe, of};
 use runbus_bus::{RunRecord, ThreadChange, ThreadRecord, Totals};
 
-use crate::auth::Access::{self, Anyone, Operator, Scoped, Watch};
+use crate::auth::Access::{self, Anyone, Feed, Operator, Scoped, Watch};
 use crate::auth::{Scope, TenantSettings};
 use crate::call::Call;
 use crate::error::ApiError;
@@ -37,6 +39,7 @@ pub(crate) struct Route {
 const RUN: Access = Scoped(&[Scope::Run]);
 const READ: Access = Scoped(&[Scope::Read]);
 const PUBLISH: Access = Scoped(&[Scope::Publish]);
+const WORKER: Access = Scoped(&[Scope::Worker]);
 const ADMIN: Access = Scoped(&[Scope::Admin]);
 const RUN_OR_READ: Access = Scoped(&[Scope::Run, Scope::Read]);
 const RUN_OR_PUBLISH: Access = Scoped(&[Scope::Run, Scope::Publish]);
@@ -61,7 +64,7 @@ macro_rules! routes {
 }
 
 routes! {
-    POST "/v1/threads/{threadId}/runs/{runId}/events" PUBLISH publish::publish,
+    POST "/v1/threads/{threadId}/runs/{runId}/events" Feed publish::publish,
         "Publishes events or hooks, and creates the run if need be",
         ?publish::Query, Lines => Json(of::<publish::Receipt>);
     GET "/v1/threads/{threadId}/runs/{runId}/events" Watch runs::watch,
@@ -79,6 +82,12 @@ routes! {
     GET "/v1/agents" RUN_OR_READ agents::list,
         "Lists the agents that the caller may run",
         Nothing => Json(of::<agents::List>);
+    POST "/home-assistant/{agent}" RUN home_assistant::run,
+        "Starts a run for Home Assistant, and gives what it may speak and execute",
+        ?agents::Query, Json(of::<AgUi>) => Events;
+    GET "/v1/workers/{agent}" WORKER workers::connect,
+        "Opens the WebSocket over which a worker serves an agent's runs",
+        Nothing => Nothing;
 
     GET "/v1/threads/{threadId}/runs/{runId}" READ runs::get,
         "Gives a run's record and findings",

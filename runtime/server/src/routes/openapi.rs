@@ -62,6 +62,7 @@ pub(super) async fn document(_: Call) -> Answer {
             "responses": {"Refusal": {"description": "A refusal", "content": {"application/json": {"schema": refusal}}}},
             "securitySchemes": {
                 "bearer": {"type": "http", "scheme": "bearer", "description": "A token, or a user's JWT"},
+                "callback": {"type": "http", "scheme": "bearer", "description": "A webhook agent's callbackToken"},
                 "ticket": {"type": "apiKey", "in": "query", "name": "ticket"},
             },
         },
@@ -82,6 +83,7 @@ fn operation(route: &Route, generator: &mut SchemaGenerator) -> Value {
         Access::Anyone => vec![],
         Access::Scoped(scopes) => scopes.iter().map(|scope| json!({"bearer": [scope]})).collect(),
         Access::Watch => vec![json!({"bearer": ["read"]}), json!({"ticket": []})],
+        Access::Feed => vec![json!({"bearer": ["publish"]}), json!({"callback": []})],
         Access::Operator => vec![json!({"bearer": ["operator"]})],
     };
     let mut operation = json!({

@@ -31,10 +31,11 @@ pub(super) struct Receipt {
 
 pub(super) async fn publish(mut call: Call) -> Answer {
     let ((thread_id, run_id), query) = (call.path::<(String, String)>()?, call.query::<Query>()?);
-    let mut publisher = call
-        .hub
-        .publisher(&thread_id, &run_id, query.offset)
-        .in_project(agents::project(&call, query.project));
+    let mut publisher = match &call.principal.run {
+        Some(run) => call.hub.callback_publisher(run, query.offset),
+        None => (call.hub.publisher(&thread_id, &run_id, query.offset))
+            .in_project(agents::project(&call, query.project)),
+    };
     let sent = if is_ndjson(&call) {
         send_lines(&mut call, &mut publisher).await
     } else {

@@ -19,7 +19,7 @@ use actix_web::http::header;
 use actix_web::{HttpResponse, HttpResponseBuilder};
 use bytes::Bytes;
 use futures::StreamExt;
-pub(crate) use profile::Profile;
+pub(crate) use profile::{Profile, unnumbered};
 use pulse::{Pulse, Verdict};
 use runbus_bus::Subscription;
 use runbus_protocol::sse;
@@ -143,6 +143,9 @@ impl MessageBody for SessionBody {
         while session.unsent.is_empty() {
             match subscription.poll_next_unpin(context)? {
                 Poll::Ready(Some(frames)) => session.unsent = session.profile.render(&frames),
+                Poll::Ready(None) if let Some(last) = session.profile.finish() => {
+                    session.unsent = last
+                }
                 Poll::Ready(None) => return Poll::Ready(None),
                 Poll::Pending => {
                     session.waiting = Some(context.waker().clone());

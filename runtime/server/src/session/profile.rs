@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use actix_web::http::header::{Accept, Header, Quality};
 use bytes::Bytes;
 use runbus_protocol::sse::{self, Frames};
-use runbus_protocol::{Downgrade, EventView, RunInput, protobuf};
+use runbus_protocol::{Downgrade, EventView, HomeAssistant, RunInput, protobuf};
 
 use crate::call::Call;
 
@@ -14,6 +14,8 @@ pub(crate) struct Profile {
     hides_raw_events: bool,
     downgrade: Option<Box<Downgrade>>,
     protobuf: Option<Box<protobuf::Encoder>>,
+    /// Takes every event, and has its say at the end.
+    home_assistant: Option<Box<HomeAssistant>>,
 }
 
 impl Profile {
@@ -31,7 +33,14 @@ impl Profile {
                 .filter(|input| input.is_from_old_client())
                 .map(|input| Box::new(Downgrade::new(input))),
             protobuf: Accept::parse(&call.request).is_ok_and(names_protobuf).then(Box::default),
+            home_assistant: None,
         }
+    }
+
+    pub fn home_assistant(input: &RunInput) -> Self {
+        let mut profile = Self::default();
+        profile.home_assistant = Some(Box::new(HomeAssistant::new(input)));
+        profile
     }
 
     pub(super) fn hiding_raw_events(mut self, hides_raw_events: bool) -> Self {
@@ -44,6 +53,11 @@ impl Profile {
     }
 
     pub(super) fn render(&mut self, frames: &Frames) -> Bytes {
+        if let Some(home_assistant) = &mut self.home_assistant {
+            let events = frames.iter().filter_map(|frame| EventView::parse(frame.json).ok());
+            events.for_each(|event| home_assistant.take(&event));
+            return Bytes::new();
+        }
         if !self.hides_raw_events && self.downgrade.is_none() && self.protobuf.is_none() {
             return frames.bytes().clone();
         }
@@ -52,6 +66,11 @@ impl Profile {
             self.write(frame.seq, frame.json, &mut out);
         }
         out.into()
+    }
+
+    /// What has been held back until the stream's end. It is given once.
+    pub(super) fn finish(&mut self) -> Option<Bytes> {
+        Some(unnumbered(&self.home_assistant.take()?.finish()))
     }
 
     /// `None` where the viewer does not get the event.
@@ -75,6 +94,13 @@ impl Profile {
         }
         Some(())
     }
+}
+
+/// Frames for events that are not the log's own.
+pub(crate) fn unnumbered(events: &[String]) -> Bytes {
+    let mut frames = Vec::new();
+    events.iter().for_each(|event| sse::write_frame(&mut frames, None, event));
+    frames.into()
 }
 
 impl Drop for Profile {

@@ -246,6 +246,15 @@ impl Store for Sqlite {
         })
     }
 
+    fn notices(&self) -> Result<Vec<String>, StoreError> {
+        self.reading(|connection| {
+            connection
+                .prepare("SELECT json FROM notices ORDER BY rowid")?
+                .query_map([], |row| row.get(0))?
+                .collect()
+        })
+    }
+
     fn settings(&self, kind: &str) -> Result<Vec<(String, String)>, StoreError> {
         self.reading(|connection| {
             let mut query =
@@ -259,6 +268,7 @@ fn attachment_kind(which: Attachment) -> &'static str {
     match which {
         Attachment::Input => "input",
         Attachment::Carry => "carry",
+        Attachment::Handover => "handover",
         _ => "checkpoint",
     }
 }

@@ -198,6 +198,8 @@ pub(super) fn run_record(row: &Row<'_>) -> rusqlite::Result<RunRecord> {
     run.created_at = time(row.get("created_at")?)?;
     run.ended_at = row.get::<_, Option<i64>>("ended_at")?.map(time).transpose()?;
     run.fingerprint = row.get::<_, Option<i64>>("fingerprint")?.map(i64::cast_unsigned);
+    run.last_request = row.get::<_, Option<i64>>("last_request")?.map(i64::cast_unsigned);
+    run.calls_back = row.get("calls_back")?;
     Ok(run)
 }
 

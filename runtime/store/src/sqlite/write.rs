@@ -148,6 +148,7 @@ impl Commit<'_> {
             Write::Append(append) => self.append(append),
             Write::ChangeThread(thread, change) => self.change_thread(thread, change),
             Write::DeleteThread(thread) => self.delete_thread(thread),
+            Write::ForgetNotice(id) => self.execute("DELETE FROM notices WHERE id = ?", [id]),
             Write::Setting { kind, key, value: Some(value) } => {
                 self.execute("REPLACE INTO settings VALUES (?, ?, ?)", params![kind, key, value])
             }
@@ -175,11 +176,11 @@ impl Commit<'_> {
             |row| row.get(0),
         )?;
         self.execute(
-            "INSERT INTO runs (id, thread, tenant, thread_id, run_id, agent, user, project, status, bytes, fingerprint, created_at)
-             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO runs (id, thread, tenant, thread_id, run_id, agent, user, project, status, bytes, calls_back, fingerprint, created_at)
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             params![
                 run.id.as_bytes(), thread, run.tenant, run.thread_id, run.run_id, run.agent, run.user, run.project, status,
-                input.as_ref().map_or(0, String::len) as i64, run.fingerprint.map(u64::cast_signed), at,
+                input.as_ref().map_or(0, String::len) as i64, run.calls_back, run.fingerprint.map(u64::cast_signed), at,
             ],
         )?;
         let no = self.connection.last_insert_rowid();
@@ -299,11 +300,11 @@ impl Commit<'_> {
     fn close_run(&self, run: i64, close: &Close) -> rusqlite::Result<()> {
         let at = close.at.as_millisecond();
         let mut update = self.connection.prepare_cached(
-            "UPDATE runs SET ended_at = ?, fingerprint = coalesce(?, fingerprint), skipped = ?
+            "UPDATE runs SET ended_at = ?, last_request = ?, skipped = ?
              WHERE no = ? RETURNING thread",
         )?;
         let values =
-            params![at, close.fingerprint.map(u64::cast_signed), close.transcript.is_none(), run];
+            params![at, close.last_request.map(u64::cast_signed), close.transcript.is_none(), run];
         let thread: i64 = update.query_one(values, |row| row.get(0))?;
         self.execute("DELETE FROM attachments WHERE run = ? AND kind != 'input'", [run])?;
         if let Some(transcript) = &close.transcript {
@@ -313,6 +314,9 @@ impl Commit<'_> {
                  WHERE no = ?",
                 [at, run, thread],
             )?;
+        }
+        for (id, json) in &close.notices {
+            self.execute("REPLACE INTO notices VALUES (?, ?)", [id, json])?;
         }
         let forget_answer = |id| {
             self.execute(

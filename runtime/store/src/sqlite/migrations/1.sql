@@ -14,6 +14,12 @@ CREATE TABLE settings (
     PRIMARY KEY (kind, key)
 ) STRICT, WITHOUT ROWID;
 
+-- Word of runs that have ended, until it has been delivered.
+CREATE TABLE notices (
+    id TEXT NOT NULL UNIQUE,
+    json TEXT NOT NULL
+) STRICT;
+
 CREATE TABLE threads (
     no INTEGER PRIMARY KEY,
     tenant TEXT NOT NULL,
@@ -65,7 +71,9 @@ CREATE TABLE runs (
     finding_count INTEGER NOT NULL DEFAULT 0,
     input_tokens INTEGER NOT NULL DEFAULT 0,
     output_tokens INTEGER NOT NULL DEFAULT 0,
+    calls_back INTEGER NOT NULL,
     fingerprint INTEGER,
+    last_request INTEGER,
     created_at INTEGER NOT NULL,
     ended_at INTEGER,
     skipped INTEGER NOT NULL DEFAULT 0,

@@ -1,0 +1,119 @@
+//! An agent that is told of a run by a webhook, and answers later by publishing.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use futures::FutureExt;
+use futures::future::LocalBoxFuture;
+use reqwest::{StatusCode, Url};
+use runbus_bus::{Agent, AgentError, AgentRun, Callback, Listener};
+use serde_json::json;
+
+use super::{Miss, Webhook, WebhookError};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(8);
+
+/// Posts `{input, callbackUrl, callbackToken}` for each run, and notice of a run that ends without it.
+#[derive(Clone)]
+pub struct WebhookAgent {
+    webhook: Webhook,
+    hub_url: Url,
+    retry_for: Duration,
+}
+
+impl WebhookAgent {
+    /// An agent behind `webhook`, which reaches the hub's routes under `hub_url`.
+    pub fn new(webhook: Webhook, hub_url: &str) -> Result<Self, WebhookError> {
+        let hub_url = crate::upstream::http_url(hub_url).ok_or(WebhookError::Url)?;
+        Ok(Self { webhook, hub_url, retry_for: Duration::from_mins(1) })
+    }
+
+    /// Sets how long a run is offered again before it fails. By default, a minute.
+    #[must_use]
+    pub fn retry_for(self, retry_for: Duration) -> Self {
+        Self { retry_for, ..self }
+    }
+
+    async fn hand_over(self, run: AgentRun) -> Result<(), AgentError> {
+        let callback = run.callback.ok_or("the hub gave no callback")?;
+        let (id, body) =
+            (format!("{}-start", callback.run.id), self.body(&callback, &run.input.to_json()));
+        let (began, mut pause) = (Instant::now(), FIRST_PAUSE);
+        loop {
+            let miss = match self.webhook.post(&id, body.clone()).await {
+                Err(miss) if !callback.is_used() => miss,
+                _ => return Ok(()),
+            };
+            let wait = miss.retry_after().unwrap_or_default().max(pause);
+            if !may_pass(&miss) || began.elapsed().saturating_add(wait) > self.retry_for {
+                return Err(unavailable(miss));
+            }
+            tracing::warn!(run = %callback.run.id, cause = %miss, "a webhook agent has not taken its run yet");
+            tokio::select! {
+                () = run.emitter.cancelled() => return Ok(()),
+                () = tokio::time::sleep(wait) => pause = LONGEST_PAUSE.min(2 * pause),
+            }
+            if callback.is_used() {
+                return Ok(());
+            }
+        }
+    }
+
+    fn body(&self, callback: &Callback, input: &str) -> Bytes {
+        let (mut url, id) = (self.hub_url.clone(), callback.run.id.to_string());
+        if let Ok(mut path) = url.path_segments_mut() {
+            path.pop_if_empty().extend([
+                "v1",
+                "threads",
+                &callback.run.thread.thread_id,
+                "runs",
+                &id,
+                "events",
+            ]);
+        }
+        let head = json!({
+            "type": "run.start", "id": id, "deadline": callback.deadline,
+            "callbackUrl": url.as_str(), "callbackToken": callback.token,
+        });
+        // The input keeps its bytes.
+        format!("{},\"input\":{input}}}", head.to_string().trim_end_matches('}')).into()
+    }
+}
+
+impl Agent for WebhookAgent {
+    fn run(&self, run: AgentRun) -> LocalBoxFuture<'static, Result<(), AgentError>> {
+        self.clone().hand_over(run).boxed_local()
+    }
+
+    /// An agent that publishes everything before it answers gets to answer.
+    fn grace(&self) -> Duration {
+        Duration::from_secs(2)
+    }
+
+    fn timeout(&self) -> Option<Duration> {
+        Some(Duration::from_hours(1))
+    }
+
+    fn calls_back(&self) -> Option<Arc<dyn Listener>> {
+        Some(Arc::new(self.webhook.clone()))
+    }
+}
+
+/// Whether the same request could fare better later.
+fn may_pass(miss: &Miss) -> bool {
+    match miss {
+        Miss::NoAnswer(_) => true,
+        Miss::Answered(StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS, _) => true,
+        Miss::Answered(status, _) => status.is_server_error(),
+    }
+}
+
+fn unavailable(miss: Miss) -> AgentError {
+    let message = match &miss {
+        Miss::NoAnswer(_) => "the agent could not be reached".into(),
+        Miss::Answered(status, _) => format!("the agent answered with HTTP {status}"),
+    };
+    AgentError::unavailable(message).caused_by(miss)
+}

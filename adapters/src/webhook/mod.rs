@@ -1,0 +1,115 @@
+//! Signed posts to an address that the operator chose, as Standard Webhooks has them.
+//!
+//! This file makes one attempt. `agent` hands runs over with it; for notices, the hub does the retrying.
+
+mod agent;
+
+use std::time::Duration;
+
+pub use agent::WebhookAgent;
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD, STANDARD_PAD_INDIFFERENT};
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use futures::{FutureExt, TryFutureExt};
+use hmac::{Hmac, KeyInit, Mac};
+use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
+use reqwest::{Client, StatusCode, Url};
+use runbus_bus::{Listener, Notice, Undelivered};
+use sha2::Sha256;
+
+/// The shortest key, and the time for an answer, that Standard Webhooks recommends.
+const MIN_KEY_BYTES: usize = 24;
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// An address that takes signed posts. As a [`Listener`] it is told of runs that end.
+#[derive(Clone)]
+pub struct Webhook {
+    client: Client,
+    url: Url,
+    key: Hmac<Sha256>,
+}
+
+/// Why a [`Webhook`] cannot be set up. It repeats no value, since that may be a secret.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's message says what it is")]
+pub enum WebhookError {
+    #[error("the URL must begin with http:// or https:// and name a host")]
+    Url,
+    #[error(
+        "the secret must be whsec_ and then at least {MIN_KEY_BYTES} bytes in base64, as from: echo whsec_$(openssl rand -base64 32)"
+    )]
+    Secret,
+    #[error("the HTTP client cannot be set up: {0}")]
+    Client(String),
+}
+
+/// An attempt that got no 2xx. Nothing of a reply's body is kept, since it may repeat the request.
+#[derive(Debug, thiserror::Error)]
+enum Miss {
+    #[error("no answer: {0:?}")]
+    NoAnswer(reqwest::Error),
+    #[error("the answer was HTTP {0}")]
+    Answered(StatusCode, Option<Duration>),
+}
+
+impl Webhook {
+    /// Posts to `url`, signed with `secret`. It follows no redirect.
+    pub fn new(url: &str, secret: &str) -> Result<Self, WebhookError> {
+        let secret = secret.trim();
+        let key = STANDARD_PAD_INDIFFERENT.decode(secret.strip_prefix("whsec_").unwrap_or(secret));
+        let key = key.ok().filter(|key| key.len() >= MIN_KEY_BYTES).ok_or(WebhookError::Secret)?;
+        let client = runbus_client::http_client().timeout(ANSWER_TIMEOUT).build();
+        Ok(Self {
+            url: crate::upstream::http_url(url).ok_or(WebhookError::Url)?,
+            key: Hmac::new_from_slice(&key).map_err(|_| WebhookError::Secret)?,
+            client: client.map_err(|error| WebhookError::Client(error.to_string()))?,
+        })
+    }
+
+    fn post(&self, id: &str, body: Bytes) -> impl Future<Output = Result<(), Miss>> + use<> {
+        let now = jiff::Timestamp::now().as_second();
+        let signed = self.key.clone().chain_update(format!("{id}.{now}.")).chain_update(&body);
+        let request = (self.client.post(self.url.clone()))
+            .header(CONTENT_TYPE, "application/json")
+            .header("webhook-id", id)
+            .header("webhook-timestamp", now)
+            .header(
+                "webhook-signature",
+                format!("v1,{}", STANDARD.encode(signed.finalize().into_bytes())),
+            );
+        async move {
+            let sent = request.body(body).send().await;
+            let response = sent.map_err(|error| Miss::NoAnswer(error.without_url()))?;
+            let seconds = response
+                .headers()
+                .get(RETRY_AFTER)
+                .and_then(|value| value.to_str().ok()?.parse().ok());
+            match response.status() {
+                status if status.is_success() => Ok(()),
+                status => Err(Miss::Answered(status, seconds.map(Duration::from_secs))),
+            }
+        }
+    }
+}
+
+impl Miss {
+    fn retry_after(&self) -> Option<Duration> {
+        match self {
+            Self::NoAnswer(_) => None,
+            Self::Answered(_, retry_after) => *retry_after,
+        }
+    }
+}
+
+impl Listener for Webhook {
+    fn deliver(&self, notice: &Notice) -> BoxFuture<'static, Result<(), Undelivered>> {
+        let undelivered = |miss: Miss| {
+            let mut undelivered = Undelivered::new(&miss);
+            undelivered.retry_after = miss.retry_after();
+            undelivered
+        };
+        self.post(&notice.id, notice.body.clone().into()).map_err(undelivered).boxed()
+    }
+}
