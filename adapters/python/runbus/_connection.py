@@ -1,0 +1,223 @@
+"""The worker's side of the wire in docs/workers.md.
+
+One thread connects and reads, and another writes. Neither runs an agent's code nor uses asyncio,
+so a busy or patched event loop cannot make the hub think that this worker is dead.
+"""
+
+import json
+import logging
+import random
+import time
+import uuid
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from queue import SimpleQueue
+from threading import Condition, Event, Thread
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
+from websockets.sync.client import ClientConnection, connect
+
+from ._channel import Channel, Limits
+from ._errors import HubError
+
+# Seconds. The longest pause is well within the 15 that a hub waits for a worker by default.
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
+_PATIENCE, _CLOSING_PATIENCE = 10.0, 0.25
+_BETWEEN_SIGNS_OF_LIFE = 10.0
+# A run's input is at most a thread, which a hub limits to half of this by default.
+_MAX_MESSAGE_BYTES = 512 << 20
+_SCHEMES = {"http": "ws", "https": "wss", "ws": "ws", "wss": "wss"}
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+log = logging.getLogger("runbus")
+# At DEBUG, the library would log the token.
+_wire_log = logging.getLogger("runbus.wire")
+_wire_log.setLevel(logging.INFO)
+
+
+class Connection:
+    """Holds each run's channel from its `start` to its `stop`, across dropped sockets."""
+
+    def __init__(
+        self,
+        url: str,
+        token: str,
+        agent: str,
+        capacity: int,
+        on_start: Callable[[dict[str, Any], Channel], None],
+    ) -> None:
+        parts = urlsplit(url.strip())
+        if parts.scheme not in _SCHEMES or not parts.hostname or parts.username:
+            raise ValueError("a hub's URL looks like http://127.0.0.1:8401")
+        if not (token.isascii() and token.isprintable()):
+            raise ValueError("a token holds only printable ASCII")
+        path = f"{parts.path.rstrip('/')}/v1/workers/{quote(agent, safe='')}"
+        self._url = f"{_SCHEMES[parts.scheme]}://{parts.netloc}{path}"
+        self._is_local = parts.hostname in _LOOPBACK
+        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self._id = uuid.uuid4().hex
+        self._capacity = capacity
+        self._on_start = on_start
+        self._socket: ClientConnection | None = None
+        self._channels: dict[str, Channel] = {}
+        self._run_stopped = Condition()
+        # Each channel is in here at most once. `None` ends a socket's writer.
+        self._ready: SimpleQueue[Channel | None] = SimpleQueue()
+        self._closing = Event()
+        self._welcomed: Future[None] = Future()
+        self.ended: Future[None] = Future()
+
+    @property
+    def runs(self) -> int:
+        return len(self._channels)
+
+    def open(self) -> None:
+        """Returns once the hub has welcomed this worker."""
+        Thread(target=self._keep_connected, name="runbus-reader", daemon=True).start()
+        self._welcomed.result()
+
+    def drain(self, timeout: float) -> None:
+        """Takes no new runs, and waits for the live ones."""
+        self._capacity = 0
+        if socket := self._socket:
+            with suppress(ConnectionClosed):
+                socket.send(json.dumps({"type": "capacity", "capacity": 0}))
+                # A run that the hub had already assigned arrives before the answer.
+                socket.ping().wait(min(timeout, _PATIENCE))
+        with self._run_stopped:
+            self._run_stopped.wait_for(lambda: not self._channels, timeout)
+
+    def close(self) -> None:
+        """Leaves for good, which ends any run that is left."""
+        self._closing.set()
+        if socket := self._socket:
+            socket.close()
+        self.ended.exception()
+
+    def _keep_connected(self) -> None:
+        failure = None
+        try:
+            self._reconnect_until_closed()
+        except Exception as error:
+            failure = error
+        for run in list(self._channels):
+            self._stop(run)
+        if not self._welcomed.done():
+            self._welcomed.set_exception(failure or HubError("the worker was closed"))
+        elif failure:
+            log.error("the worker has stopped: %s", failure)
+        if failure:
+            self.ended.set_exception(failure)
+        else:
+            self.ended.set_result(None)
+
+    def _reconnect_until_closed(self) -> None:
+        pause = _FIRST_PAUSE
+        while not self._closing.is_set():
+            try:
+                self._serve_one_socket()
+            except (OSError, WebSocketException) as error:
+                # While a hub restarts, its proxy may answer with any other status.
+                is_verdict = _status(error) in (401, 403)
+                if is_verdict or not self._welcomed.done():
+                    raise HubError(f"cannot serve {self._url}: {_cause(error)}") from error
+                if self._socket and not self._closing.is_set():
+                    log.warning("lost the hub, and will connect again: %s", _cause(error))
+            pause = _FIRST_PAUSE if self._socket else min(pause * 2, _LONGEST_PAUSE)
+            self._socket = None
+            self._closing.wait(pause * random.uniform(0.5, 1))
+
+    def _serve_one_socket(self) -> None:
+        with connect(
+            self._url,
+            additional_headers=self._headers,
+            proxy=None if self._is_local else True,
+            compression=None,
+            open_timeout=_PATIENCE,
+            ping_interval=_PATIENCE / 2,
+            ping_timeout=_PATIENCE,
+            close_timeout=_CLOSING_PATIENCE,
+            max_size=_MAX_MESSAGE_BYTES,
+            logger=_wire_log,
+        ) as socket:
+            limits = self._greet(socket)
+            self._socket = socket
+            for channel in self._channels.values():
+                channel.rewind()
+            writer = Thread(target=self._write, args=[socket], name="runbus-writer", daemon=True)
+            writer.start()
+            if not self._welcomed.done():
+                self._welcomed.set_result(None)
+            try:
+                self._listen(socket, limits)
+            finally:
+                self._ready.put(None)
+                socket.close()
+                writer.join()
+
+    def _greet(self, socket: ClientConnection) -> Limits:
+        runs = {run: channel.steered for run, channel in self._channels.items()}
+        hello = {"type": "hello", "worker": self._id, "capacity": self._capacity, "runs": runs}
+        socket.send(json.dumps(hello))
+        while (message := _read(socket, _PATIENCE))["type"] != "welcome":
+            pass
+        return Limits(message["window"], message["maxItemBytes"])
+
+    def _listen(self, socket: ClientConnection, limits: Limits) -> None:
+        while not self._closing.is_set():
+            due = time.monotonic() + _BETWEEN_SIGNS_OF_LIFE
+            with suppress(TimeoutError):
+                while (left := due - time.monotonic()) > 0:
+                    self._handle(_read(socket, left), limits)
+            for channel in self._channels.values():
+                channel.show_life()
+
+    def _handle(self, message: dict[str, Any], limits: Limits) -> None:
+        run = message.get("run", "")
+        match message["type"], self._channels.get(run):
+            case "start", None:
+                self._channels[run] = Channel(run, limits, self._ready.put)
+                self._on_start(message["input"], self._channels[run])
+            case "ack", Channel() as channel:
+                channel.acknowledge(message["offset"])
+            case "steer", Channel() as channel:
+                channel.steer(message["message"])
+            case "stop", Channel():
+                self._stop(run)
+
+    def _stop(self, run: str) -> None:
+        self._channels[run].stop()
+        with self._run_stopped:
+            del self._channels[run]
+            self._run_stopped.notify_all()
+
+    def _write(self, socket: ClientConnection) -> None:
+        """Whatever was emitted during one send goes out as the next, which is all the batching."""
+        while channel := self._ready.get():
+            if message := channel.take():
+                # The channel keeps it for the next socket.
+                with suppress(ConnectionClosed):
+                    socket.send(message, text=True)
+
+
+def _read(socket: ClientConnection, timeout: float | None = None) -> dict[str, Any]:
+    first_line = socket.recv(timeout, decode=False).partition(b"\n")[0]
+    message: dict[str, Any] = json.loads(first_line)
+    if message["type"] == "error":
+        raise HubError(f"the hub turned this worker away: {message['message']}")
+    return message
+
+
+def _status(error: Exception) -> int | None:
+    return error.response.status_code if isinstance(error, InvalidStatus) else None
+
+
+def _cause(error: Exception) -> str:
+    """In the hub's own words, if it is the hub that refused."""
+    if isinstance(error, InvalidStatus):
+        with suppress(ValueError, LookupError, TypeError):
+            return f"{json.loads(error.response.body)['error']['message']} ({_status(error)})"
+    return str(error)

@@ -1,0 +1,61 @@
+"""The one call that a script needs."""
+
+import os
+import shlex
+import signal
+import threading
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from ._errors import HubError
+from ._hub import Hub
+from ._worker import Function, Worker
+
+
+def serve(
+    function: Function,
+    url: str | None = None,
+    *,
+    token: str | None = None,
+    agent: str = "default",
+    capacity: int = 100,
+    **settings: Any,  # noqa: ANN401
+) -> None:
+    """Serves `function` until Ctrl-C or SIGTERM, and then lets its live runs finish.
+
+    With a `url` it is a `Worker` of that hub. Without, it starts a private `Hub` with `settings`.
+    """
+    if url is not None and settings:
+        raise TypeError(f"only a private hub takes {', '.join(settings)}; leave out the URL")
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            stack.callback(signal.signal, signal.SIGTERM, earlier)
+        hub, banner = None, f"Serving the agent {agent} for {url}"
+        if url is None:
+            settings.setdefault("agents", {agent: {"kind": "worker"}})
+            hub = stack.enter_context(Hub(token=token, **settings))
+            url, token, banner = hub.url, hub.token, _banner(hub, agent, token)
+        worker = Worker(function, url, token=token, agent=agent, capacity=capacity)
+        stack.enter_context(worker)
+        print(banner, flush=True)
+        while not worker.wait(1):
+            if hub and not hub.running:
+                worker.close(0)
+                raise HubError("the hub has died; its log is on stderr")
+
+
+def _banner(hub: Hub, agent: str, given_token: str | None) -> str:
+    """A request to paste. Output often ends up in a log, so a lasting token is only named."""
+    if hub.token_file:
+        token = f"$(cat {shlex.quote(str(hub.token_file))})"
+    elif given_token or os.environ.get("RUNBUS_TOKEN"):
+        token = "$RUNBUS_TOKEN"
+    else:
+        token = hub.token
+    path = "/" if agent == "default" else f"/agents/{agent}"
+    body = '{"messages":[{"role":"user","content":"Hello"}]}'
+    return (
+        f"runbus is listening on {hub.url}\n\nTry it:\n"
+        f"  curl -N '{hub.url}{path}' -H \"Authorization: Bearer {token}\" -d '{body}'\n"
+    )
