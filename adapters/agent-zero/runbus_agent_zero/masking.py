@@ -1,0 +1,73 @@
+"""Keeps Agent Zero's secrets out of what viewers see.
+
+Its own streaming filter lets a secret through when a piece ends within its first two characters,
+so this one holds back every ending that could begin one.
+"""
+
+import re
+from collections.abc import Mapping
+
+# Agent Zero's own threshold. A shorter value would be found in ordinary words.
+_SHORTEST = 4
+
+
+class Masker:
+    """Replaces each secret with the placeholder that Agent Zero uses for it."""
+
+    def __init__(self, secrets: Mapping[str, str]) -> None:
+        self._placeholders = {
+            value: f"§§secret({name.upper()})"
+            for name, value in secrets.items()
+            if len(value.strip()) >= _SHORTEST
+        }
+        longest_first = sorted(self._placeholders, key=len, reverse=True)
+        self._pattern = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
+
+    def text(self, text: str) -> str:
+        return self._pattern.sub(lambda found: self._placeholders[found[0]], _whole(text))
+
+    def value(self, value: object) -> object:
+        """A masked copy of any JSON value."""
+        if isinstance(value, dict):
+            return {self.text(str(key)): self.value(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return [self.value(each) for each in value]
+        if isinstance(value, str) or self._pattern.search(str(value)):
+            return self.text(str(value))
+        return value
+
+    def settled(self, text: str) -> int:
+        """How much of `text` would be masked the same whatever came after it."""
+        end = len(text) - ("\ud800" <= text[-1:] <= "\udbff")
+        text = text[:end]
+        for secret in self._placeholders:
+            start = text.find(secret[0], max(0, len(text) - len(secret) + 1))
+            while start != -1 and not secret.startswith(text[start:]):
+                start = text.find(secret[0], start + 1)
+            end = end if start == -1 else min(end, start)
+        spanning = (it.start() for it in self._pattern.finditer(text) if it.end() > end)
+        return min(end, next(spanning, end))
+
+
+class MaskedStream:
+    """Its outputs, joined, are what `Masker.text` gives for its inputs, joined."""
+
+    def __init__(self, masker: Masker) -> None:
+        self._masker = masker
+        self._held = ""
+
+    def feed(self, piece: str, *, last: bool = False) -> str:
+        text = _pair(self._held + piece)
+        end = len(text) if last else self._masker.settled(text)
+        self._held = text[end:]
+        return self._masker.text(text[:end])
+
+
+def _pair(text: str) -> str:
+    """Agent Zero leaves an escaped emoji as two surrogates."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+
+
+def _whole(text: str) -> str:
+    """As `_pair`, with a lone half replaced."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

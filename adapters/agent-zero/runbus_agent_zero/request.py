@@ -1,0 +1,139 @@
+"""What a run's input means to Agent Zero.
+
+A client sends the whole conversation each time, but a context has its own history. So a context
+is told only the news: what follows the last assistant message, less what it has had already.
+"""
+
+import base64
+import hashlib
+import json
+import mimetypes
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .narrator import ANSWER_TOOL
+
+Message = Mapping[str, Any]
+
+_TOOLS_PROMPT = """\
+## Tools of the user's app
+Call these like any other tool. Each runs in the user's app, and its result is your next message.
+For one that has no parameters, tool_args is {}."""
+
+
+class BadRequest(Exception):
+    """The input cannot be put to Agent Zero. Viewers see the message."""
+
+
+@dataclass(frozen=True)
+class News:
+    text: str
+    attachments: list[str]
+    # The ids of the messages that the context has now had, as far as they can come again.
+    heard: list[str]
+
+
+def context_id(input: Mapping[str, Any]) -> str:
+    """Agent Zero makes a folder of this id, so it is never a client's own string."""
+    caller = input.get("runbus", {})
+    key = json.dumps([caller.get("tenant"), caller.get("user"), input["threadId"]])
+    return f"runbus-{hashlib.sha256(key.encode()).hexdigest()[:32]}"
+
+
+def frontend_tools(input: Mapping[str, Any]) -> dict[str, Message]:
+    return {tool["name"]: tool for tool in input["tools"] if tool["name"] != ANSWER_TOOL}
+
+
+def instructions(input: Mapping[str, Any], *, with_tools: bool) -> list[str]:
+    """Sections for the system prompt."""
+    told = [each for each in input["messages"] if each["role"] in ("system", "developer")]
+    facts = [_text(message) for message in told]
+    facts += [f"{entry['description']}: {entry['value']}" for entry in input["context"]]
+    if input.get("state"):
+        facts.append(f"The app's state: {_json(input['state'])}")
+    sections = ["\n".join(["## From the user's app", *facts])] if facts else []
+    tools = [
+        f"### {name}\n{tool.get('description', '')}\nargs: {_json(tool.get('parameters', {}))}"
+        for name, tool in frontend_tools(input).items()
+    ]
+    if tools and with_tools:
+        sections.append("\n\n".join([_TOOLS_PROMPT, *tools]))
+    return sections
+
+
+def news(
+    messages: list[Message], heard: list[str], frontend_calls: Mapping[str, str], uploads: Path
+) -> News:
+    """With nothing new, as in a retry, the last thing that was said is said again."""
+    _, latest = _split(messages)
+    said = [it for it in latest if it["role"] == "user" or it.get("toolCallId") in frontend_calls]
+    fresh = [message for message in said if message["id"] not in heard]
+    fresh = fresh or said[-1:] or [it for it in messages if it["role"] == "user"][-1:]
+    if not fresh:
+        raise BadRequest("The input has no user message")
+    texts = [
+        _text(message)
+        if message["role"] == "user"
+        else f"Result of {frontend_calls[message['toolCallId']]}: {_result(message)}"
+        for message in fresh
+    ]
+    files = [path for message in fresh for path in _save_attachments(message, uploads)]
+    return News("\n\n".join(texts), files, [message["id"] for message in said])
+
+
+def recap(messages: list[Message]) -> list[str]:
+    """The conversation so far, for a context that is new although its thread is not."""
+    earlier, _ = _split(messages)
+    spoken = [it for it in earlier if it["role"] in ("user", "assistant") and _text(it)]
+    lines = [f"{message['role']}: {_text(message)}" for message in spoken]
+    return ["\n".join(["Earlier in this conversation:", *lines])] if lines else []
+
+
+def _split(messages: list[Message]) -> tuple[list[Message], list[Message]]:
+    ends = (index + 1 for index, message in enumerate(messages) if message["role"] == "assistant")
+    end = max(ends, default=0)
+    return messages[:end], messages[end:]
+
+
+def _parts(message: Message) -> list[Message]:
+    content = message.get("content") or []
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def _text(message: Message) -> str:
+    """Media that is not inline is named, and left for the agent to fetch if it will."""
+    lines = []
+    for part in _parts(message):
+        if part["type"] == "text":
+            lines.append(part["text"])
+        elif (source := part.get("source")) and source["type"] != "data":
+            lines.append(f"[{part['type']}: {source['value']}]")
+    return "\n".join(lines)
+
+
+def _result(message: Message) -> str:
+    error = f"(it failed: {message['error']})" if message.get("error") else ""
+    return f"{_text(message)} {error}".strip()
+
+
+def _save_attachments(message: Message, uploads: Path) -> list[str]:
+    paths = []
+    for source in (part.get("source", {}) for part in _parts(message)):
+        if source.get("type") != "data":
+            continue
+        try:
+            data = base64.b64decode("".join(source["value"].split()), validate=True)
+        except ValueError:
+            raise BadRequest("An attachment is not valid base64") from None
+        extension = mimetypes.guess_extension(source.get("mimeType", "").partition(";")[0]) or ""
+        path = uploads / f"runbus-{hashlib.sha256(data).hexdigest()[:32]}{extension}"
+        uploads.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data)
+        paths.append(str(path))
+    return paths
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
