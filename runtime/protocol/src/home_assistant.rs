@@ -10,6 +10,7 @@ use indexmap::IndexMap;
 use crate::input::RunInput;
 use crate::json::{self, Object};
 use crate::kind::{EventType, Item, Verb};
+use crate::reduce::CUSTOM_INTERRUPT;
 use crate::types::{Event, Message, Outcome, Role};
 use crate::view::EventView;
 
@@ -40,6 +41,8 @@ struct Run {
     calls: IndexMap<String, (String, String)>,
     /// The answer with which the newest snapshot ends, for an agent that streams none.
     snapshot_answer: Option<String>,
+    /// Whether it has asked for approval as LangGraph does, ahead of a plain finish.
+    has_asked: bool,
     terminal: Option<Event>,
 }
 
@@ -83,6 +86,9 @@ impl HomeAssistant {
                 id if id == run.id => run.terminal = None,
                 id => *run = Run { id: id.into(), ..Run::default() },
             },
+            (_, Some(EventType::Custom)) => {
+                run.has_asked |= event.text("name").as_deref() == Some(CUSTOM_INTERRUPT);
+            }
             (_, Some(EventType::MessagesSnapshot)) => {
                 if let Ok(Event::MessagesSnapshot(snapshot)) = Event::from_json(event.json()) {
                     run.restate(&snapshot.messages);
@@ -100,7 +106,7 @@ impl HomeAssistant {
         let (mut run, mut calls) = (std::mem::take(&mut self.run), Vec::new());
         let mut said: Vec<String> = run.texts.values().map(|text| unescaped(text)).collect();
         said.retain(|text| !text.trim().is_empty());
-        said.extend(run.snapshot_answer.take().filter(|_| said.is_empty()));
+        said.extend(run.snapshot_answer.take().filter(|text| said.is_empty() && !text.is_empty()));
 
         let mut ending = self.boundary(EventType::RunFinished);
         match run.terminal.take() {
@@ -110,6 +116,7 @@ impl HomeAssistant {
                     said.push(CANCELLED.into());
                     ending = error(Some("abort"), "the run was cancelled");
                 }
+                _ if run.has_asked => said.push(INTERRUPTED.into()),
                 Some(Outcome::Success { pending_tool_call_ids: listed }) if !listed.is_empty() => {
                     calls.extend(run.calls.into_iter().filter(|(id, _)| listed.contains(id)));
                 }

@@ -55,6 +55,14 @@ fn a_run_that_does_not_succeed_executes_nothing_and_says_so() {
         (String::new(), "Sorry", "RUN_ERROR"),
         (finished(json!({"type": "cancelled"})), "cancelled", "RUN_ERROR"),
         (finished(asks), "approval", "RUN_FINISHED"),
+        (
+            format!(
+                "{}\nRUN_FINISHED r1",
+                json!({"type": "CUSTOM", "name": "on_interrupt", "value": "?"})
+            ),
+            "approval",
+            "RUN_FINISHED",
+        ),
     ] {
         let (text, calls, kind) =
             heard(&script(&format!("RUN_STARTED r1\n{}{ending}", call("c", "On", "{}"))));
