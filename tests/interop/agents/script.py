@@ -16,12 +16,14 @@ gates: defaultdict[str, Gate] = defaultdict(Gate)
 
 
 def tool_for(prompt: str) -> tuple[str, dict[str, str]] | None:
-    """The call that `weather CITY` or `deploy TARGET` asks for."""
+    """The call that `weather CITY`, `deploy TARGET` or `light NAME` asks for."""
     match prompt.split():
         case ["weather", city]:
             return "get_weather", {"city": city}
         case ["deploy", target]:
             return "deploy", {"target": target}
+        case ["light", name]:
+            return "HassTurnOn", {"name": name}
     return None
 
 

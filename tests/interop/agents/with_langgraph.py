@@ -53,7 +53,7 @@ def get_weather(city: str) -> str:
 def deploy(target: str) -> str:
     """Deploys, once that is approved."""
     answer = interrupt(f"Deploy to {target}?")
-    return f"deployed to {target}" if answer["approved"] else "declined"
+    return f"deployed to {target}" if answer.get("approved") else "declined"
 
 
 graph = create_agent(ScriptedModel(), [get_weather, deploy], checkpointer=MemorySaver())
