@@ -6,9 +6,11 @@
 //! | [`StdioAgent`] | A process for each run |
 //! | `UpstreamAgent` (feature `upstream`) | Any AG-UI endpoint |
 //! | `WebhookAgent` (feature `upstream`) | A service that is told of a run, and answers later |
+//! | [`ReplayAgent`] | A recording |
 //! | [`demo`] | One of a few scripted examples, such as an echo |
 
 pub mod demo;
+mod replay;
 mod secrets;
 #[cfg(unix)]
 mod stdio;
@@ -18,6 +20,7 @@ mod upstream;
 #[cfg(feature = "upstream")]
 mod webhook;
 
+pub use replay::{ReplayAgent, ReplayError};
 #[cfg(unix)]
 pub use stdio::StdioAgent;
 pub use thread::ThreadAgent;

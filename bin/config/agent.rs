@@ -20,6 +20,7 @@ enum Kind {
     Stdio,
     Webhook,
     Worker,
+    Replay,
     Echo,
 }
 
@@ -60,6 +61,9 @@ pub struct AgentConfig {
 
     #[serde(default, with = "humantime_serde")]
     reconnect_grace: Option<Duration>,
+
+    file: Option<PathBuf>,
+    speed: Option<f64>,
 }
 
 impl AgentConfig {
@@ -82,6 +86,7 @@ impl AgentConfig {
             Kind::Stdio => self.stdio(base, secrets)?,
             Kind::Webhook => self.webhook(hub_url)?,
             Kind::Worker => AgentSpec::worker(),
+            Kind::Replay => super::replay::agent(self.file.as_deref(), self.speed, base)?,
             Kind::Echo => runbus::demo::echo(),
         };
         spec.description = self.description.clone().unwrap_or(spec.description);
@@ -108,6 +113,8 @@ impl AgentConfig {
             ("secret", self.secret.is_some(), &[Webhook]),
             ("retry_for", self.retry_for.is_some(), &[Webhook]),
             ("reconnect_grace", self.reconnect_grace.is_some(), &[Worker]),
+            ("file", self.file.is_some(), &[Replay]),
+            ("speed", self.speed.is_some(), &[Replay]),
         ];
         match keys.iter().find(|(_, is_set, kinds)| *is_set && !kinds.contains(&self.kind)) {
             Some((key, _, kinds)) => {

@@ -1,6 +1,7 @@
 //! The config file. An unknown key is an error that names its line.
 
 mod agent;
+mod replay;
 mod variables;
 
 use std::collections::BTreeMap;

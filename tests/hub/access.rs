@@ -42,6 +42,17 @@ const RULES: &[(&str, &str, u16, u16)] = &[
     ("GET /v1/projects",                                      "read",        200, 200),
     ("DELETE /v1/projects/{project}",                         "admin",       404, 403),
     ("GET /v1/totals",                                        "read",        200, 403),
+    ("GET /v1/overview",                                      "read",        200, 200),
+    ("GET /v1/feed",                                          "read",        200, 200),
+    ("POST /v1/relay",                                        "operator",    403, 403),
+    ("GET /v1/threads/{threadId}/runs/{runId}/snapshot",      "read",        404, 404),
+    ("GET /v1/session",                                       "read",        200, 200),
+    ("POST /v1/session",                                      "read",        200, 200),
+    ("DELETE /v1/session",                                    "read",        204, 204),
+    ("POST /v1/session/link",                                 "anyone",      400, 400),
+    ("GET /console",                                          "anyone",      200, 200),
+    ("GET /console/",                                         "anyone",      308, 308),
+    ("GET /console/{folder}/{file}",                          "anyone",      404, 404),
     ("GET /v1/tokens",                                        "admin",       200, 403),
     ("POST /v1/tokens",                                       "admin",       403, 403),
     ("DELETE /v1/tokens/{id}",                                "admin",       404, 403),
@@ -95,13 +106,15 @@ impl Victim {
             _ if method == "GET" => String::new(),
             _ => with(input("t", "r", "intrusion"), json!({"name": "intrusion", "content": "intrusion"})).to_string(),
         };
-        Reply::of(
-            credential
-                .into_iter()
-                .fold(self.hub.bare(method, &path), reqwest::RequestBuilder::bearer_auth)
-                .body(body),
-        )
-        .await
+        let request = credential
+            .into_iter()
+            .fold(self.hub.bare(method, &path), reqwest::RequestBuilder::bearer_auth)
+            .body(body);
+        if route == "GET /v1/feed" {
+            Reply::start_of(request).await
+        } else {
+            Reply::of(request).await
+        }
     }
 
     async fn belongings(&self) -> [Value; 3] {

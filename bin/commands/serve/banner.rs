@@ -10,7 +10,13 @@ use runbus::Hub;
 
 use crate::admin_token::{AdminToken, Source};
 
-pub fn print(address: SocketAddr, hub: &Hub, data_dir: Option<&Path>, token: Option<&AdminToken>) {
+pub fn print(
+    address: SocketAddr,
+    hub: &Hub,
+    data_dir: Option<&Path>,
+    token: Option<&AdminToken>,
+    console_link: &str,
+) {
     let names: Vec<String> = hub.agents().into_iter().map(|(name, _)| name.to_string()).collect();
     let data = data_dir.map_or("none is kept".into(), |data_dir| data_dir.display().to_string());
     let mut text =
@@ -32,7 +38,7 @@ pub fn print(address: SocketAddr, hub: &Hub, data_dir: Option<&Path>, token: Opt
             (format!("{value} (for this start only)"), Some(value.clone()))
         }
     };
-    text += &format!("  token:  {shown}\n");
+    text += &format!("  token:  {shown}\n\nOpen the console:\n  {console_link}\n");
 
     let address = super::reachable(address);
     let path = names

@@ -1,6 +1,7 @@
 //! `runbus serve`: flags, variables and the config file, to a running hub.
 
 mod banner;
+mod console;
 mod jwks;
 mod lifeline;
 
@@ -133,11 +134,15 @@ async fn serve(args: Args) -> anyhow::Result<ExitCode> {
     };
     let api = api
         .behind_proxies(proxies)
+        .relaying(console::connect)
         .under_public_path(public_url.as_ref().map_or("", reqwest::Url::path));
     let mut options = ServerOptions::default();
     options.cors_origins = cors_origins;
     let server = Server::start(api, listener, options)?;
-    banner::print(server.address(), &hub, data_dir.as_deref(), (!args.no_auth).then_some(&token));
+    let token = (!args.no_auth).then_some(&token);
+    let is_local = server.address().ip().is_loopback() && public_url.is_none();
+    let link = console::link(hub_url, is_local, &directory, token);
+    banner::print(server.address(), &hub, data_dir.as_deref(), token, &link);
 
     let mut orphaned = std::pin::pin!(lifeline::cut(args.until_stdin_closes));
     loop {

@@ -27,6 +27,7 @@ use crate::registry::{Registry, Turn};
 use crate::store::{Store, StoreError, ThreadKey, Write};
 use crate::supervisor::Supervisor;
 use crate::tenant::Tenants;
+use crate::waypoints::Waypoints;
 use crate::worker::Workers;
 use crate::writer::Writer;
 
@@ -44,6 +45,7 @@ pub(crate) struct Core {
     pub workers: Workers,
     pub courier: Courier,
     pub metrics: Metrics,
+    pub waypoints: Waypoints,
     /// The supervisor's runtime. Work that must outlive its request is spawned here.
     pub runtime: tokio::runtime::Handle,
     pub run_threads: Threads,

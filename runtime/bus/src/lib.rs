@@ -17,6 +17,7 @@
 //! | `run` | The run actor, with its `inbox`, `outbox` and `feed`, and its recovery |
 //! | `writer`, [`store`] | Group commit, and the [`store::Store`] trait |
 //! | `subscription` | A viewer: a position in a run's log |
+//! | `waypoints` | What runs added up to at some events, for going back to any |
 //!
 //! A hub brings its own threads. Every future here can be awaited on any executor, or with
 //! [`block_on`] on none.
@@ -42,6 +43,7 @@ pub mod store;
 mod subscription;
 mod supervisor;
 mod tenant;
+mod waypoints;
 mod worker;
 mod writer;
 
@@ -52,8 +54,8 @@ pub use emitter::{Emit, EmitError, Emitter, Item};
 pub use error::{HubError, Quota};
 pub use futures::executor::block_on;
 pub use hub::{
-    Builder, Health, Hub, Importer, Publisher, Receipt, RunRequest, StartedRun, StoredEvent,
-    ThreadView,
+    Builder, FoundThread, Health, Hub, Importer, Publisher, Receipt, RunRequest, StartedRun,
+    StoredEvent, ThreadView, Usage, UsageMeter,
 };
 pub use limits::{Limits, TenantLimits};
 pub use notice::{Listener, Notice, Undelivered};

@@ -55,7 +55,7 @@ impl Tenants {
     }
 
     pub fn viewers(&self) -> usize {
-        self.by_name.iter().map(|tenant| tenant.viewers.load(Relaxed)).sum()
+        self.by_name.iter().map(|tenant| tenant.viewers()).sum()
     }
 
     fn rules(&self, limits: TenantLimits) -> Rules {
@@ -71,6 +71,10 @@ impl Tenants {
 impl Tenant {
     pub fn limits(&self) -> TenantLimits {
         self.rules.read().limits
+    }
+
+    pub fn viewers(&self) -> usize {
+        self.viewers.load(Relaxed)
     }
 
     pub fn count_start(&self) -> Result<(), HubError> {

@@ -6,12 +6,12 @@ use actix_web::body::{BodySize, MessageBody};
 use actix_web::http::{ConnectionType, Method, StatusCode, Version, header};
 use actix_web::{HttpRequest, HttpResponse, Resource, web};
 use ipnet::IpNet;
-use runbus_bus::{Caller, Hub};
+use runbus_bus::{AgentSpec, Caller, Hub};
 
 use crate::auth::{Access, Directory, Gate, Mode};
 use crate::call::Call;
 use crate::error::ApiError;
-use crate::routes::{ROUTES, Route};
+use crate::routes::{Connect, ROUTES, Route};
 
 /// A hub's routes, with a way to tell who is calling.
 #[derive(Clone)]
@@ -20,6 +20,7 @@ pub struct Api {
     pub(crate) gate: Arc<Gate>,
     /// What a proxy takes off the front of every path.
     pub(crate) public_prefix: Arc<str>,
+    pub(crate) connect: Option<Arc<Connect>>,
 }
 
 impl Api {
@@ -55,6 +56,16 @@ impl Api {
         Self { public_prefix: path.trim_end_matches('/').into(), ..self }
     }
 
+    /// Lets the operator run any AG-UI endpoint, at `POST /v1/relay`. `connect` makes the agent for a
+    /// URL and an optional bearer key, or says what is wrong with them.
+    #[must_use]
+    pub fn relaying(
+        self,
+        connect: impl Fn(&str, Option<&str>) -> Result<AgentSpec, String> + Send + Sync + 'static,
+    ) -> Self {
+        Self { connect: Some(Arc::new(connect)), ..self }
+    }
+
     /// Adds the routes to an app or a scope: `web::scope("/ai").configure(|config| api.mount(config))`.
     pub fn mount(&self, config: &mut web::ServiceConfig) {
         let api = Arc::new(self.clone());
@@ -64,7 +75,12 @@ impl Api {
     }
 
     fn with(hub: Hub, mode: Mode) -> Self {
-        Self { gate: Arc::new(Gate::new(mode, &hub, Vec::new())), hub, public_prefix: "".into() }
+        Self {
+            gate: Arc::new(Gate::new(mode, &hub, Vec::new())),
+            hub,
+            public_prefix: "".into(),
+            connect: None,
+        }
     }
 
     async fn dispatch(
@@ -76,7 +92,8 @@ impl Api {
         let is_http_1_0 = request.version() < Version::HTTP_11;
         let answer = async {
             // Load balancers and monitors check health with HEAD.
-            let is_check = request.method() == Method::HEAD && routes[0].access == Access::Anyone;
+            let is_check = request.method() == Method::HEAD
+                && (routes[0].method, routes[0].access) == ("GET", Access::Anyone);
             let is_meant = |route: &&Route| is_check || route.method == request.method().as_str();
             let route = routes.iter().find(is_meant).ok_or_else(|| wrong_method(routes))?;
             let principal = self.gate.admit(&request, route.access).await?;

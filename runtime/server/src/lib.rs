@@ -4,9 +4,11 @@
 //! | --- | --- |
 //! | `routes` | The table of routes, from which dispatch and the OpenAPI description both come; a file for each subject |
 //! | `api`, `call` | Mounting that table, and what a handler is given |
-//! | `auth` | Who is calling: tokens, JWTs, tickets, tenants and the limits on them |
+//! | `auth` | Who is calling: tokens, JWTs, tickets, cookies, tenants and the limits on them |
 //! | `session` | One viewer: its actor, its response body, and the form of stream that it gets |
 //! | `listen` | A whole server, with CORS and graceful shutdown |
+//!
+//! The console's files are in `console/`, beside `src/`.
 //!
 //! Nothing here installs a signal handler or a logger.
 

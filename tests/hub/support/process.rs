@@ -60,6 +60,15 @@ impl Reply {
         Self { status, headers, json: serde_json::from_str(&text).unwrap_or_default(), text }
     }
 
+    /// The first piece of a reply that has no end. `json` is its first frame's.
+    pub async fn start_of(request: RequestBuilder) -> Self {
+        let mut response = request.send().await.unwrap();
+        let (status, headers) = (response.status().as_u16(), response.headers().clone());
+        let text = String::from_utf8_lossy(&response.chunk().await.unwrap().unwrap()).into_owned();
+        let data = text.lines().next().unwrap().trim_start_matches("data: ");
+        Self { status, headers, json: serde_json::from_str(data).unwrap_or_default(), text }
+    }
+
     /// The status and the error's code.
     pub fn refusal(&self) -> (u16, &str) {
         (self.status, self.json["error"]["code"].as_str().unwrap_or_default())

@@ -153,6 +153,7 @@ impl Builder {
             workers: Workers::default(),
             courier: self.courier,
             metrics: Metrics::new(),
+            waypoints: Default::default(),
             runtime: tokio::runtime::Handle::current(),
             run_threads: Threads::new(&arbiters[..cores]),
             adapter_threads: Threads::new(&arbiters[cores..]),

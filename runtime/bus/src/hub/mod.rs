@@ -6,6 +6,7 @@
 //! | `start`, `publish` | Starts a run that has an agent; feeds one that has none |
 //! | `runs` | Watches, cancels, steers and reads a run |
 //! | `threads`, `delete` | Joins, lists and changes threads; deletes them |
+//! | `rewind`, `search`, `usage` | Reads a thread at any event; finds threads; reads what it has in use |
 //! | `export`, `import` | Moves a thread between hubs |
 //! | `operate` | Changes agents and tenants, and reads health and metrics |
 
@@ -15,9 +16,12 @@ mod import;
 mod lifecycle;
 mod operate;
 mod publish;
+mod rewind;
 mod runs;
+mod search;
 mod start;
 mod threads;
+mod usage;
 
 use std::sync::Arc;
 
@@ -26,8 +30,10 @@ pub use lifecycle::Builder;
 pub use operate::Health;
 pub use publish::{Publisher, Receipt};
 pub use runs::StoredEvent;
+pub use search::FoundThread;
 pub use start::{RunRequest, StartedRun};
 pub use threads::ThreadView;
+pub use usage::{Usage, UsageMeter};
 
 use crate::caller::Caller;
 use crate::core::Core;

@@ -221,7 +221,7 @@ impl Hub {
     }
 
     /// A record may have come from another handle, so its tenant and user are checked again.
-    fn key_of(&self, run: &RunRecord) -> Result<RunKey, HubError> {
+    pub(super) fn key_of(&self, run: &RunRecord) -> Result<RunKey, HubError> {
         let is_own =
             run.tenant == *self.caller.tenant && self.caller.may_reach(run.user.as_deref());
         is_own.then(|| run.into()).ok_or(HubError::UnknownRun)

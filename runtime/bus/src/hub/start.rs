@@ -93,8 +93,18 @@ impl Hub {
         agent: &str,
         request: impl Into<RunRequest>,
     ) -> Result<StartedRun, HubError> {
+        self.start_run_of(agent, self.agent(agent)?, request).await
+    }
+
+    /// As [`Self::start_run`], for an agent that need not be one of the hub's. `agent` goes in the record.
+    pub async fn start_run_of(
+        &self,
+        agent: &str,
+        mut spec: Arc<AgentSpec>,
+        request: impl Into<RunRequest>,
+    ) -> Result<StartedRun, HubError> {
         let RunRequest { body, project, headers, resume_after, history } = request.into();
-        let (mut spec, id) = (self.agent(agent)?, Uuid::now_v7());
+        let id = Uuid::now_v7();
         if let Some(history) = history {
             Arc::make_mut(&mut spec).history = history;
         }

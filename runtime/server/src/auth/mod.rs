@@ -4,15 +4,19 @@
 //! | --- | --- |
 //! | `principal` | What a credential grants, and what a route demands |
 //! | `directory`, `tenant`, `token` | The tenants and tokens that exist |
-//! | `jwt`, `ticket` | Short-lived credentials for browsers |
+//! | `jwt`, `ticket`, `cookie`, `link` | Short-lived credentials for browsers |
+//! | `signed` | Claims that the hub signs for itself |
 //! | `callback` | A webhook agent's credential for one run |
 //! | `address` | Where a request comes from, and how many may |
 
 mod address;
 mod callback;
+pub(crate) mod cookie;
 mod directory;
 mod jwt;
+mod link;
 mod principal;
+mod signed;
 mod tenant;
 pub(crate) mod ticket;
 mod token;
@@ -137,6 +141,9 @@ impl Gate {
             }
             (None, Access::Watch) if let Some(ticket) = ticket::in_query(request) => {
                 ticket::redeem(directory, &ticket, request)
+            }
+            (None, _) if let Some(key) = cookie::key_in(request) => {
+                cookie::redeem(directory, key, request)
             }
             (None, _) => {
                 return Err(ApiError::unauthorized(

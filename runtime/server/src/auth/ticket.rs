@@ -5,14 +5,13 @@
 
 use actix_web::HttpRequest;
 use jiff::{SignedDuration, Timestamp};
-use jsonwebtoken::errors::ErrorKind;
-use jsonwebtoken::{DecodingKey, EncodingKey, Header, Validation};
 use percent_encoding::percent_decode_str;
 use runbus_bus::Caller;
 use serde::{Deserialize, Serialize};
 
 use super::directory::Directory;
 use super::principal::{Principal, Scope};
+use super::signed;
 use crate::call::parse_query;
 use crate::error::ApiError;
 
@@ -43,9 +42,7 @@ pub(crate) fn issue(
         token: principal.standing.token.as_ref().map(|token| token.digest.id()),
         exp: expires_at.as_second(),
     };
-    let key = EncodingKey::from_secret(&directory.hub().derive_key(PURPOSE));
-    let signed = key.and_then(|key| jsonwebtoken::encode(&Header::default(), &claims, &key));
-    (signed.expect("HS256 signs any claims with a key of 32 bytes"), expires_at)
+    (signed::sign(directory, PURPOSE, &claims), expires_at)
 }
 
 pub(super) fn in_query(request: &HttpRequest) -> Option<String> {
@@ -62,15 +59,7 @@ pub(super) fn redeem(
     request: &HttpRequest,
 ) -> Result<Principal, ApiError> {
     let invalid = || ApiError::unauthorized("unauthorized", "the ticket is not valid");
-    let rules = Validation { leeway: 0, ..Validation::default() };
-    let key = DecodingKey::from_secret(&directory.hub().derive_key(PURPOSE));
-    let claims: Claims = match key.and_then(|key| jsonwebtoken::decode(ticket, &key, &rules)) {
-        Ok(verified) => verified.claims,
-        Err(error) if *error.kind() == ErrorKind::ExpiredSignature => {
-            return Err(ApiError::unauthorized("expired", "the ticket has expired"));
-        }
-        Err(_) => return Err(invalid()),
-    };
+    let claims: Claims = signed::verify(directory, PURPOSE, ticket, "ticket")?;
     if percent_decode_str(request.match_info().query("threadId")).decode_utf8_lossy()
         != claims.thread
     {

@@ -18,7 +18,7 @@ use crate::session::{self, Profile};
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct Query {
     /// The project to put the thread in. The header `X-Runbus-Project` does the same.
-    project: Option<String>,
+    pub project: Option<String>,
 }
 
 #[derive(Serialize, JsonSchema)]

@@ -3,19 +3,26 @@
 
 mod admin;
 mod agents;
+mod console;
 mod copilotkit;
+mod feed;
 mod home_assistant;
 mod openapi;
 mod operations;
+mod overview;
 mod publish;
+mod relay;
 mod runs;
+mod sign_in;
+mod snapshot;
 mod threads;
 mod workers;
 
 use actix_web::HttpResponse;
 use futures::future::LocalBoxFuture;
-use openapi::Payload::{self, Events, Json, Lines, Nothing, Text};
+use openapi::Payload::{self, Events, File, Json, Lines, Nothing, Samples, Text};
 use openapi::{AgUi, Describe, of};
+pub(crate) use relay::Connect;
 use runbus_bus::{RunRecord, ThreadChange, ThreadRecord, Totals};
 
 use crate::auth::Access::{self, Anyone, Feed, Operator, Scoped, Watch};
@@ -98,6 +105,9 @@ routes! {
     GET "/v1/threads/{threadId}/runs/{runId}/input" READ runs::input,
         "Gives the input that a run began with, or null",
         Nothing => Json(of::<AgUi>);
+    GET "/v1/threads/{threadId}/runs/{runId}/snapshot" READ snapshot::get,
+        "Gives the thread's messages, state and interrupts at any event of a run",
+        ?snapshot::Query, Nothing => Json(of::<snapshot::Snapshot>);
     POST "/v1/threads/{threadId}/runs/{runId}/cancel" RUN_OR_PUBLISH runs::cancel,
         "Stops a run",
         Nothing => Json(of::<RunRecord>);
@@ -141,6 +151,15 @@ routes! {
     GET "/v1/totals" READ threads::totals,
         "Gives what the tenant has stored and the tokens that it has used; not for users",
         Nothing => Json(of::<Totals>);
+    GET "/v1/overview" READ overview::get,
+        "Gives the caller's runs, events, errors and tokens over a period",
+        ?overview::Query, Nothing => Json(of::<overview::Overview>);
+    GET "/v1/feed" READ feed::watch,
+        "Streams what the caller has in use, once a second",
+        Nothing => Samples(of::<feed::Figures>);
+    POST "/v1/relay" Operator relay::run,
+        "Starts a run of the AG-UI endpoint in the header X-Runbus-Upstream, with the key in X-Runbus-Upstream-Key",
+        ?agents::Query, Json(of::<AgUi>) => Events;
 
     POST "/copilotkit" RUN_OR_READ copilotkit::single_route,
         "CopilotKit's single-route mode: any of the calls below in an envelope, under that call's own rule",
@@ -182,6 +201,22 @@ routes! {
     DELETE "/v1/tenants/{tenant}" Operator admin::erase_tenant,
         "Erases a tenant with its tokens and threads",
         Nothing => Nothing;
+
+    GET "/v1/session" READ sign_in::identity,
+        "Says who the caller is",
+        Nothing => Json(of::<sign_in::Identity>);
+    POST "/v1/session" READ sign_in::with_credential,
+        "Trades the caller's credential for a short-lived cookie and its key",
+        Nothing => Json(of::<sign_in::Session>);
+    DELETE "/v1/session" READ sign_in::sign_out,
+        "Removes the cookie",
+        Nothing => Nothing;
+    POST "/v1/session/link" Anyone sign_in::with_link,
+        "Trades a link's code for a cookie and its key, once",
+        Json(of::<sign_in::Link>) => Json(of::<sign_in::Session>);
+    GET "/console" Anyone console::page, "The console", Nothing => File;
+    GET "/console/" Anyone console::to_page, "Redirects to the console", Nothing => Nothing;
+    GET "/console/{folder}/{file}" Anyone console::file, "One of the console's files", Nothing => File;
 
     GET "/health" Anyone operations::health,
         "Liveness; 503 once a write has failed",

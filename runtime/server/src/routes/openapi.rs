@@ -27,7 +27,10 @@ pub(super) enum Payload {
     Lines,
     /// A stream of AG-UI events.
     Events,
+    /// Server-sent events, each of them this JSON.
+    Samples(Describe),
     Text,
+    File,
 }
 
 /// A value whose shape another specification defines.
@@ -61,7 +64,7 @@ pub(super) async fn document(_: Call) -> Answer {
         "components": {
             "responses": {"Refusal": {"description": "A refusal", "content": {"application/json": {"schema": refusal}}}},
             "securitySchemes": {
-                "bearer": {"type": "http", "scheme": "bearer", "description": "A token, or a user's JWT"},
+                "bearer": {"type": "http", "scheme": "bearer", "description": "A token, or a user's JWT. A browser's session can stand in for either"},
                 "callback": {"type": "http", "scheme": "bearer", "description": "A webhook agent's callbackToken"},
                 "ticket": {"type": "apiKey", "in": "query", "name": "ticket"},
             },
@@ -109,6 +112,10 @@ fn content(payload: Payload, generator: &mut SchemaGenerator) -> Map<String, Val
         }
         Payload::Lines => vec![("application/x-ndjson", json!({}))],
         Payload::Events => vec![(sse::MEDIA_TYPE, json!({})), (protobuf::MEDIA_TYPE, json!({}))],
+        Payload::Samples(describe) => {
+            vec![(sse::MEDIA_TYPE, json!({"schema": describe(generator)}))]
+        }
+        Payload::File => vec![("*/*", json!({}))],
         Payload::Text => vec![("application/openmetrics-text", json!({}))],
     };
     media_types.into_iter().map(|(name, described)| (name.to_owned(), described)).collect()

@@ -94,7 +94,11 @@ pub(super) async fn log(call: Call) -> Answer {
 }
 
 pub(super) async fn list(call: Call) -> Answer {
-    let page = call.hub.runs(call.query::<threads::ListQuery>()?.into_filter()?).await?;
+    let query = call.query::<threads::ListQuery>()?;
+    if query.search.is_some() {
+        return Err(ApiError::invalid("search is for threads, not for runs"));
+    }
+    let page = call.hub.runs(query.into_filter()?).await?;
     Ok(HttpResponse::Ok().json(List { runs: page.entries, next_cursor: page.next_cursor }))
 }
 
@@ -117,7 +121,7 @@ pub(super) async fn steer(mut call: Call) -> Answer {
         .json(call.hub.steer(&run.thread_id, &run.id.to_string(), &content).await?))
 }
 
-async fn record(call: &Call) -> Result<RunRecord, ApiError> {
+pub(super) async fn record(call: &Call) -> Result<RunRecord, ApiError> {
     let (thread_id, run_id) = call.path::<(String, String)>()?;
     Ok(call.hub.run(&thread_id, &run_id).await?)
 }

@@ -2,7 +2,7 @@
 
 use actix_web::HttpResponse;
 use jiff::Timestamp;
-use runbus_bus::{Filter, HubError, Project, RunStatus, ThreadRecord};
+use runbus_bus::{Filter, FoundThread, HubError, Project, RunStatus};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +24,8 @@ pub(super) struct ListQuery {
     thread_id: Option<String>,
     /// For threads: `false` (the default), `true` or `all`.
     archived: Option<String>,
+    /// For threads: text in the id, the name, a message or a tool call. Each then has an `excerpt`.
+    pub search: Option<String>,
     /// Threads updated, or runs created, at or after this RFC 3339 time or date.
     since: Option<String>,
     /// Threads updated, or runs created, before this RFC 3339 time or date.
@@ -37,7 +39,7 @@ pub(super) struct ListQuery {
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct List {
-    threads: Vec<ThreadRecord>,
+    threads: Vec<FoundThread>,
     next_cursor: Option<String>,
 }
 
@@ -96,8 +98,18 @@ fn time(text: String) -> Result<Timestamp, ApiError> {
 }
 
 pub(super) async fn list(call: Call) -> Answer {
-    let page = call.hub.threads(call.query::<ListQuery>()?.into_filter()?).await?;
-    Ok(HttpResponse::Ok().json(List { threads: page.entries, next_cursor: page.next_cursor }))
+    let mut query = call.query::<ListQuery>()?;
+    let (threads, next_cursor) = match (query.search.take(), query.into_filter()?) {
+        (Some(text), filter) => {
+            let page = call.hub.search_threads(filter, &text).await?;
+            (page.entries, page.next_cursor)
+        }
+        (None, filter) => {
+            let page = call.hub.threads(filter).await?;
+            (page.entries.into_iter().map(Into::into).collect(), page.next_cursor)
+        }
+    };
+    Ok(HttpResponse::Ok().json(List { threads, next_cursor }))
 }
 
 pub(super) async fn get(call: Call) -> Answer {

@@ -1,0 +1,61 @@
+//! How much of the hub a caller is using at this moment.
+
+use serde::Serialize;
+
+use super::Hub;
+use crate::error::HubError;
+use crate::tenant::Seat;
+
+/// What a caller has in use, and the limits on its tenant.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Usage {
+    /// The active and queued runs that the caller can reach.
+    pub active_runs: usize,
+    /// The tenant's limit on them, or else the hub's.
+    pub max_concurrent_runs: usize,
+    /// The tenant's open streams. A user is not told.
+    pub viewers: Option<usize>,
+    /// The tenant's limit on them.
+    pub max_viewers: Option<usize>,
+    /// The tenant's limit on what it stores.
+    pub max_stored_bytes: Option<u64>,
+}
+
+/// Reads a caller's [`Usage`]. It counts as a viewer for as long as it is kept.
+pub struct UsageMeter {
+    hub: Hub,
+    _seat: Seat,
+}
+
+impl Hub {
+    /// A meter for this handle's caller, if its tenant may have another viewer.
+    pub fn usage_meter(&self) -> Result<UsageMeter, HubError> {
+        let seat = self.core().tenants.get(&self.caller.tenant).seat()?;
+        Ok(UsageMeter { hub: self.clone(), _seat: seat })
+    }
+}
+
+impl UsageMeter {
+    /// The usage now.
+    pub fn read(&self) -> Usage {
+        let (core, caller) = (self.hub.core(), &self.hub.caller);
+        let mut active_runs = 0;
+        core.registry.for_each(|run| {
+            let is_own =
+                run.key.thread.tenant == caller.tenant && caller.may_reach(run.user.as_deref());
+            active_runs += usize::from(is_own && !run.is_settled());
+        });
+        let tenant = core.tenants.get(&caller.tenant);
+        let (limits, of_hub) = (tenant.limits(), core.limits.max_concurrent_runs);
+        Usage {
+            active_runs,
+            max_concurrent_runs: limits.max_concurrent_runs.map_or(of_hub, |own| own.min(of_hub)),
+            viewers: caller.user.is_none().then(|| tenant.viewers()),
+            max_viewers: limits.max_viewers,
+            max_stored_bytes: limits.max_stored_bytes,
+        }
+    }
+}

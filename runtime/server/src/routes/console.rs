@@ -1,0 +1,55 @@
+//! The console's files, which are part of the binary.
+
+use actix_web::HttpResponse;
+use actix_web::http::header;
+use include_dir::{Dir, include_dir};
+
+use super::Answer;
+use crate::call::Call;
+use crate::error::ApiError;
+
+static FILES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/console");
+
+/// Nothing inline, nothing from elsewhere, and no way for a script to turn text into markup.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; \
+    connect-src 'self'; frame-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
+    require-trusted-types-for 'script'; trusted-types 'none'";
+
+/// The blank page that shows a DOM snapshot. That keeps its styles, and can neither run nor fetch.
+const SNAPSHOT_FRAME: &str = "assets/snapshot.html";
+const SNAPSHOT_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; \
+    font-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'self'; sandbox allow-same-origin";
+
+pub(super) async fn page(_: Call) -> Answer {
+    serve("index.html")
+}
+
+/// The page's own URLs are relative, so that it works under any prefix.
+pub(super) async fn to_page(_: Call) -> Answer {
+    Ok(HttpResponse::PermanentRedirect().insert_header((header::LOCATION, "../console")).finish())
+}
+
+pub(super) async fn file(call: Call) -> Answer {
+    let (folder, file) = call.path::<(String, String)>()?;
+    serve(&format!("{folder}/{file}"))
+}
+
+fn serve(path: &str) -> Answer {
+    let unknown = || ApiError::not_found("unknown_route", "the console has no such file");
+    let media_type = match path.rsplit('.').next() {
+        Some("html") => "text/html; charset=utf-8",
+        Some("js") => "text/javascript; charset=utf-8",
+        Some("css") => "text/css; charset=utf-8",
+        Some("svg") => "image/svg+xml",
+        _ => return Err(unknown()),
+    };
+    let policy = if path == SNAPSHOT_FRAME { SNAPSHOT_POLICY } else { POLICY };
+    Ok(HttpResponse::Ok()
+        .content_type(media_type)
+        .insert_header((header::CONTENT_SECURITY_POLICY, policy))
+        .insert_header((header::X_CONTENT_TYPE_OPTIONS, "nosniff"))
+        .insert_header((header::REFERRER_POLICY, "no-referrer"))
+        .insert_header((header::CROSS_ORIGIN_OPENER_POLICY, "same-origin"))
+        .insert_header((header::CACHE_CONTROL, "no-cache"))
+        .body(FILES.get_file(path).ok_or_else(unknown)?.contents()))
+}

@@ -1,0 +1,206 @@
+//! What the caller's runs add up to over a period. It is worked out from their records, so it
+//! survives a restart and costs nothing until someone asks.
+
+use std::collections::BTreeMap;
+
+use actix_web::HttpResponse;
+use jiff::{SignedDuration, Timestamp};
+use runbus_bus::{Filter, Hub, HubError, RunRecord, RunStatus};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Answer;
+use crate::call::Call;
+use crate::error::ApiError;
+
+const POINTS: i64 = 60;
+const MAX_MINUTES: i64 = 366 * 24 * 60;
+/// The most runs that are read, of those that began in the period and of those still active.
+const MAX_RUNS: usize = 10_000;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Query {
+    /// How far back to look: 60 by default, a year at most.
+    minutes: Option<i64>,
+    /// Counts only the runs in this project.
+    project: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Overview {
+    /// When the first point begins.
+    #[schemars(with = "String")]
+    since: Timestamp,
+    /// How long each point lasts.
+    step_seconds: i64,
+    /// Whether the period has more than 10,000 runs, of which only the newest are counted.
+    partial: bool,
+    /// Sixty of them, oldest first.
+    points: Vec<Point>,
+    agents: Vec<AgentFigures>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct Point {
+    /// The most that were active at once.
+    active_runs: i64,
+    /// A run's events are spread evenly over its duration.
+    events: f64,
+    #[serde(flatten)]
+    counts: Counts,
+}
+
+/// A run counts where it began; its failure and its tokens, where it ended.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct Counts {
+    runs: u64,
+    errors: u64,
+    input_tokens: u64,
+    output_tokens: u64,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct AgentFigures {
+    /// Published runs have none.
+    agent: Option<String>,
+    #[serde(flatten)]
+    counts: Counts,
+    findings: u64,
+    /// Of its ended runs.
+    median_milliseconds: Option<i64>,
+}
+
+pub(super) async fn get(call: Call) -> Answer {
+    let Query { minutes, project } = call.query()?;
+    let minutes = minutes.unwrap_or(60);
+    if !(1..=MAX_MINUTES).contains(&minutes) {
+        return Err(ApiError::invalid(format!("minutes must be from 1 to {MAX_MINUTES}")));
+    }
+    let (now, step_seconds) = (Timestamp::now(), minutes * 60 / POINTS);
+    // On whole steps, so that a point keeps its value from one request to the next.
+    let since = Timestamp::UNIX_EPOCH
+        + SignedDuration::from_secs((now.as_second() / step_seconds + 1 - POINTS) * step_seconds);
+
+    let (mut begun, mut older) = (Filter::default(), Filter::default());
+    (begun.since, begun.project) = (Some(since), project.clone());
+    (older.until, older.project, older.status) = (Some(since), project, Some(RunStatus::Running));
+    let (mut runs, partial) = newest(&call.hub, begun).await?;
+    runs.extend(newest(&call.hub, older).await?.0);
+    let points = points(&runs, since, step_seconds, now);
+    Ok(HttpResponse::Ok().json(Overview {
+        since,
+        step_seconds,
+        partial,
+        points,
+        agents: agents(&runs),
+    }))
+}
+
+/// The newest runs that `filter` lists, and whether there are more.
+async fn newest(hub: &Hub, mut filter: Filter) -> Result<(Vec<RunRecord>, bool), HubError> {
+    filter.limit = Some(MAX_RUNS);
+    let mut runs = Vec::new();
+    loop {
+        let page = hub.runs(filter.clone()).await?;
+        runs.extend(page.entries);
+        filter.cursor = page.next_cursor;
+        if filter.cursor.is_none() || runs.len() >= MAX_RUNS {
+            return Ok((runs, filter.cursor.is_some()));
+        }
+    }
+}
+
+impl Counts {
+    fn add_ending(&mut self, run: &RunRecord) {
+        self.errors += u64::from(run.status == RunStatus::Failed);
+        for usage in &run.usage {
+            self.input_tokens = self.input_tokens.saturating_add(usage.input_tokens.unwrap_or(0));
+            self.output_tokens =
+                self.output_tokens.saturating_add(usage.output_tokens.unwrap_or(0));
+        }
+    }
+}
+
+fn points(runs: &[RunRecord], since: Timestamp, step_seconds: i64, now: Timestamp) -> Vec<Point> {
+    let (mut points, step) = (vec![Point::default(); POINTS as usize], step_seconds * 1000);
+    let offset = |time: Timestamp| time.as_millisecond() - since.as_millisecond();
+    let index = |offset: i64| (offset / step).clamp(0, POINTS - 1) as usize;
+    let mut edges = Vec::new();
+    for run in runs {
+        // Each lasts a millisecond at least, and is over at `end`.
+        let start = offset(run.created_at);
+        let end = offset(run.ended_at.unwrap_or(now)).max(start) + 1;
+        points[index(start)].counts.runs += u64::from(start >= 0);
+        points[index(end - 1)].counts.add_ending(run);
+        for (point, from) in points.iter_mut().zip((0..).map(|index| index * step)) {
+            let overlap = (end.min(from + step) - start.max(from)).max(0);
+            point.events += run.last_seq as f64 * overlap as f64 / (end - start) as f64;
+        }
+        edges.extend([(start, 1), (end, -1)]);
+    }
+    edges.sort_unstable();
+    let mut active = 0;
+    for pair in edges.windows(2) {
+        let ((from, change), (until, _)) = (pair[0], pair[1]);
+        active += change;
+        if until > from.max(0) {
+            for point in &mut points[index(from)..=index(until - 1)] {
+                point.active_runs = point.active_runs.max(active);
+            }
+        }
+    }
+    points
+}
+
+fn agents(runs: &[RunRecord]) -> Vec<AgentFigures> {
+    let mut by_agent = BTreeMap::<_, Vec<&RunRecord>>::new();
+    runs.iter().for_each(|run| by_agent.entry(run.agent.clone()).or_default().push(run));
+    let figures = |(agent, runs): (Option<String>, Vec<&RunRecord>)| {
+        let mut counts = Counts { runs: runs.len() as u64, ..Counts::default() };
+        runs.iter().for_each(|run| counts.add_ending(run));
+        let took = |run: &&RunRecord| {
+            Some(run.ended_at?.as_millisecond() - run.created_at.as_millisecond())
+        };
+        let mut durations: Vec<i64> = runs.iter().filter_map(took).collect();
+        durations.sort_unstable();
+        AgentFigures {
+            agent,
+            counts,
+            findings: runs.iter().map(|run| run.finding_count).sum(),
+            median_milliseconds: durations.get(durations.len() / 2).copied(),
+        }
+    };
+    by_agent.into_iter().map(figures).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn runs_are_counted_where_they_begin_overlap_and_end() {
+        let at = |millisecond| Timestamp::from_millisecond(millisecond).unwrap();
+        let run = |start, end: Option<i64>, events, status| {
+            let mut run = RunRecord::default();
+            (run.created_at, run.ended_at, run.last_seq, run.status) =
+                (at(start), end.map(at), events, status);
+            run
+        };
+        let runs = [
+            run(9_000, None, 40, RunStatus::Running),
+            run(10_500, Some(11_499), 8, RunStatus::Failed),
+            run(10_100, Some(10_100), 3, RunStatus::Finished),
+        ];
+        let points = points(&runs, at(10_000), 1, at(12_999));
+        let brief = |point: &Point| {
+            (point.active_runs, point.events, point.counts.runs, point.counts.errors)
+        };
+        let expected = [(2, 17.0, 2, 0), (2, 14.0, 0, 1), (1, 10.0, 0, 0), (0, 0.0, 0, 0)];
+        assert_eq!(points[..4].iter().map(brief).collect::<Vec<_>>(), expected);
+    }
+}

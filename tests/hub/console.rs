@@ -1,0 +1,251 @@
+//! The routes that the console is built on. The console itself is driven by `tests/console`.
+
+use serde_json::{Value, json};
+
+use crate::support::events::*;
+use crate::support::{HubProcess, JWT_SECRET, Reply, TOKEN, Upstream, Viewer, jwt};
+
+/// What a browser holds once it has signed in.
+struct Session {
+    cookie: String,
+    key: String,
+}
+
+impl Session {
+    fn of(reply: Reply) -> Self {
+        let cookie =
+            reply.headers["set-cookie"].to_str().unwrap().split(';').next().unwrap().into();
+        Self { cookie, key: reply.ok()["key"].as_str().unwrap().into() }
+    }
+
+    async fn with(hub: &HubProcess, credential: &str) -> Self {
+        Self::of(hub.send(credential, "POST", "/v1/session", Value::Null).await)
+    }
+
+    fn request(&self, hub: &HubProcess, path: &str) -> reqwest::RequestBuilder {
+        let cookies = format!("other=1; runbus_session_1=stale; {}", self.cookie);
+        hub.bare("GET", path).header("cookie", cookies).header("x-runbus-session", &self.key)
+    }
+
+    async fn get(&self, hub: &HubProcess, path: &str) -> Reply {
+        Reply::of(self.request(hub, path)).await
+    }
+}
+
+fn hub_with_users() -> HubProcess {
+    HubProcess::start(&format!(
+        "[tenants.acme]\ntoken = \"acme\"\nmax_concurrent_runs = 7\njwt = {{ secret = \"{JWT_SECRET}\" }}"
+    ))
+}
+
+#[tokio::test]
+async fn a_session_needs_both_its_halves_survives_a_restart_and_ends_with_its_token() {
+    let mut hub = hub_with_users();
+    let token = hub.token(json!({"tenant": "acme", "scopes": ["read"]})).await;
+    let request = hub.request(&token, "POST", "/v1/session", &Value::Null);
+    let reply = Reply::of(request.header("origin", "https://hub.example:8443")).await;
+    let set_cookie = reply.headers["set-cookie"].to_str().unwrap();
+    assert!(set_cookie.starts_with("runbus_session_8443=") && !set_cookie.contains(&token));
+    assert!(set_cookie.ends_with("; Max-Age=28800; Path=/; HttpOnly; SameSite=Strict; Secure"));
+    let session = Session::of(reply);
+
+    hub.crash_and_restart();
+    let identity = session.get(&hub, "/v1/session").await.ok();
+    assert_eq!((&identity["tenant"], &identity["scopes"]), (&json!("acme"), &json!(["read"])));
+    let another_key = Session::with(&hub, &token).await.key;
+    for halves in [
+        vec![("cookie", &session.cookie)],
+        vec![("x-runbus-session", &session.key)],
+        vec![("cookie", &session.cookie), ("x-runbus-session", &another_key)],
+    ] {
+        let bare = hub.bare("GET", "/v1/threads");
+        let request =
+            halves.iter().fold(bare, |request, (name, value)| request.header(*name, *value));
+        assert_eq!(Reply::of(request).await.status, 401, "{halves:?}");
+    }
+
+    let mut feed = Viewer::of(session.request(&hub, "/v1/feed")).await;
+    feed.until(|seen| !seen.frames.is_empty()).await;
+    let id = hub.get("/v1/tokens").await.ok()["tokens"][0]["id"].as_str().unwrap().to_owned();
+    hub.send(TOKEN, "DELETE", &format!("/v1/tokens/{id}"), Value::Null).await.ok();
+    assert!(!feed.all().await.is_cut);
+    assert_eq!(session.get(&hub, "/v1/threads").await.refusal(), (401, "expired"));
+}
+
+#[tokio::test]
+async fn a_users_session_is_no_more_than_their_jwt() {
+    let hub = hub_with_users();
+    hub.send("acme", "POST", "/", input("not-hers", "r", "private")).await.ok();
+    let expiry = crate::support::in_seconds(600);
+    let session = Session::with(&hub, &jwt(json!({"agents": ["none"], "exp": expiry}))).await;
+    let identity = session.get(&hub, "/v1/session").await.ok();
+    let expires_at = jiff::Timestamp::from_second(expiry).unwrap();
+    let expected = json!({"tenant": "acme", "user": "ada", "scopes": ["run", "read"], "operator": false, "expiresAt": expires_at});
+    assert_eq!(identity, expected);
+    assert_eq!(session.get(&hub, "/v1/agents").await.ok()["agents"], json!([]));
+    assert_eq!(session.get(&hub, "/v1/threads?search=").await.ok()["threads"], json!([]));
+    assert_eq!(session.get(&hub, "/v1/overview").await.ok()["agents"], json!([]));
+}
+
+#[tokio::test]
+async fn the_printed_link_signs_in_once_and_a_public_hub_logs_none() {
+    let mut hub = HubProcess::start("");
+    let code =
+        hub.banner.split("/console#code=").nth(1).unwrap().lines().next().unwrap().to_owned();
+    let redeem = async |hub: &HubProcess, code: &str| {
+        Reply::of(hub.bare("POST", "/v1/session/link").body(json!({"code": code}).to_string()))
+            .await
+    };
+    let prolonged = code.replacen('-', "-f", 1);
+    assert_eq!(redeem(&hub, &prolonged).await.refusal(), (401, "unauthorized"));
+    let session = Session::of(redeem(&hub, &code).await);
+    assert_eq!(session.get(&hub, "/v1/session").await.ok()["operator"], true);
+    hub.crash_and_restart();
+    assert_eq!(redeem(&hub, &code).await.refusal(), (401, "expired"));
+
+    let public = HubProcess::start("public_url = \"https://hub.example/ai/\"");
+    assert!(public.banner.contains("  https://hub.example/ai/console\n"), "{}", public.banner);
+}
+
+#[tokio::test]
+async fn a_snapshot_is_the_thread_at_any_event_in_any_order() {
+    let hub = HubProcess::start("");
+    hub.post("/", with(input("t", "asked", "Hi"), json!({"state": {"n": -1}}))).await.ok();
+    hub.post("/v1/threads/t/runs/first/events", json!(whole_run("t", "first", "One"))).await.ok();
+    // Far enough for several waypoints. Event 2n + 3 adds a letter, and 2n + 4 sets the state to n.
+    let pairs = (0..5000).flat_map(|n| {
+        [
+            say("m", "x"),
+            json!({"type": "STATE_DELTA", "delta": [{"op": "replace", "path": "/n", "value": n}]}),
+        ]
+    });
+    let events: Vec<Value> = [started("t", "r"), open("m")].into_iter().chain(pairs).collect();
+    hub.post("/v1/threads/t/runs/r/events", json!(events)).await.ok();
+
+    let at = async |query: String| hub.get(&format!("/v1/threads/t/runs/r/snapshot?{query}")).await;
+    for n in [4000, 0, 4999, 1234, 2500] {
+        let snapshot = at(format!("seq={}", 2 * n + 4)).await.ok();
+        let said = json!(["Hi", "You said: Hi", "One", "x".repeat(n + 1)]);
+        assert_eq!(
+            (column(&snapshot["messages"], "content"), &snapshot["state"]),
+            (said, &json!({"n": n}))
+        );
+    }
+    let before = at("seq=0&last=1".into()).await.ok();
+    assert_eq!(
+        (column(&before["messages"], "content"), &before["messageCount"]),
+        (json!(["One"]), &json!(3))
+    );
+    assert_eq!(before["state"], json!({"n": -1}));
+    assert_eq!(
+        column(&at("seq=3&messageId=m".into()).await.ok()["messages"], "content"),
+        json!(["x"])
+    );
+    assert_eq!(
+        at(String::new()).await.ok()["messages"],
+        hub.get("/v1/threads/t").await.ok()["messages"]
+    );
+    assert_eq!(at("seq=10003".into()).await.refusal(), (409, "past_end"));
+}
+
+#[tokio::test]
+async fn a_search_finds_ids_names_words_and_calls_in_any_case() {
+    let hub = HubProcess::start("");
+    let long = format!("{} the KÖLN office", "İ".repeat(100));
+    for (thread, text) in
+        [("words", &*long), ("named", "Hello"), ("köln-1", "Bonjour"), ("none", "Hi")]
+    {
+        hub.post("/", input(thread, "r", text)).await.ok();
+    }
+    hub.send(TOKEN, "PATCH", "/v1/threads/named", json!({"name": "Trip to Köln"})).await.ok();
+    let call =
+        json!([{"hook": "tool_call", "name": "map", "args": {"city": "Köln"}}, {"hook": "done"}]);
+    hub.post("/v1/threads/called/runs/r/events", call).await.ok();
+
+    let found = hub.get("/v1/threads?search=%20k%C3%B6LN").await.ok();
+    assert_eq!(
+        column(&found["threads"], "threadId"),
+        json!(["called", "köln-1", "named", "words"])
+    );
+    let around = format!("…{} the KÖLN office", "İ".repeat(18));
+    assert_eq!(
+        column(&found["threads"], "excerpt"),
+        json!([r#"{"city":"Köln"}"#, "Bonjour", "Hello", around])
+    );
+    let first = hub.get("/v1/threads?search=k%C3%B6ln&limit=3").await.ok();
+    let rest =
+        format!("/v1/threads?search=k%C3%B6ln&cursor={}", first["nextCursor"].as_str().unwrap());
+    assert_eq!(column(&hub.get(&rest).await.ok()["threads"], "threadId"), json!(["words"]));
+    assert_eq!(hub.get("/v1/runs?search=x").await.refusal(), (400, "invalid_input"));
+}
+
+#[tokio::test]
+async fn the_overview_and_the_feed_count_the_callers_own() {
+    let hub = hub_with_users();
+    let publish = async |credential, thread, items| {
+        hub.send(credential, "POST", &format!("/v1/threads/{thread}/runs/r/events"), items)
+            .await
+            .ok()
+    };
+    let figures = async |credential: &str| {
+        Reply::start_of(hub.request(credential, "GET", "/v1/feed", &Value::Null)).await.ok()
+    };
+    let before = figures("acme").await;
+    publish(TOKEN, "others", json!([{"hook": "text", "delta": "Hi"}])).await;
+    assert_eq!(figures("acme").await["revision"], before["revision"]);
+    publish("acme", "live", json!([{"hook": "text", "delta": "Hi"}])).await;
+    publish("acme", "failed", json!([{"hook": "error", "message": "No"}])).await;
+    publish(
+        "acme",
+        "done",
+        json!([{"hook": "done", "usage": [{"inputTokens": 5, "outputTokens": 2}]}]),
+    )
+    .await;
+
+    let now = figures("acme").await;
+    assert_eq!([&now["activeRuns"], &now["maxConcurrentRuns"], &now["totals"]["runs"]], [1, 7, 3]);
+    assert_ne!(now["revision"], before["revision"]);
+    let of_user = figures(&jwt(json!({}))).await;
+    assert_eq!(
+        json!([of_user["activeRuns"], of_user["totals"], of_user["viewers"]]),
+        json!([0, null, null])
+    );
+
+    let overview = hub.send("acme", "GET", "/v1/overview?minutes=15", Value::Null).await.ok();
+    let sum = |field: &str| {
+        let points = overview["points"].as_array().unwrap().iter();
+        points.map(|point| point[field].as_f64().unwrap()).sum::<f64>().round()
+    };
+    assert_eq!(
+        ["runs", "errors", "events", "inputTokens", "outputTokens"].map(sum),
+        [3.0, 1.0, 7.0, 5.0, 2.0]
+    );
+    assert_eq!(hub.get("/v1/overview?minutes=0").await.refusal(), (400, "invalid_input"));
+}
+
+#[tokio::test]
+async fn the_operator_runs_any_url_and_neither_it_nor_its_key_is_kept() {
+    let (hub, mut upstream) = (HubProcess::start(""), Upstream::start().await);
+    let url = upstream.url.clone();
+    let relay = |credential: &str, url: &str| {
+        let request = hub.request(credential, "POST", "/v1/relay", &input("t", "r", "Hi"));
+        request.header("x-runbus-upstream", url).header("x-runbus-upstream-key", "the-agents-key")
+    };
+    let viewer = Viewer::of(relay(TOKEN, &url)).await;
+    let call = upstream.next().await;
+    assert_eq!(call.headers["authorization"], "Bearer the-agents-key");
+    call.answer("Hello");
+    assert_eq!(viewer.all().await.text(), "Hello");
+    assert_eq!(hub.get("/v1/threads/t").await.ok()["agent"], "(url)");
+    assert!(!hub.has_on_disk("the-agents-key") && !hub.has_on_disk(&url));
+
+    assert_eq!(Reply::of(relay(TOKEN, "localhost")).await.refusal(), (400, "invalid_input"));
+    for narrower in [
+        json!({}),
+        json!({"scopes": ["admin"]}),
+        json!({"scopes": ["admin", "run"], "agents": ["default"]}),
+    ] {
+        assert_eq!(Reply::of(relay(&hub.token(narrower).await, &url)).await.status, 403);
+    }
+    assert!(upstream.is_idle());
+}
