@@ -10,6 +10,8 @@
 //! | [`demo`] | One of a few scripted examples, such as an echo |
 
 pub mod demo;
+#[cfg(unix)]
+mod program;
 mod replay;
 mod secrets;
 #[cfg(unix)]
@@ -20,6 +22,8 @@ mod upstream;
 #[cfg(feature = "upstream")]
 mod webhook;
 
+#[cfg(unix)]
+pub use program::Program;
 pub use replay::{ReplayAgent, ReplayError};
 #[cfg(unix)]
 pub use stdio::StdioAgent;
@@ -28,3 +32,9 @@ pub use thread::ThreadAgent;
 pub use upstream::{UpstreamAgent, UpstreamError};
 #[cfg(feature = "upstream")]
 pub use webhook::{Webhook, WebhookAgent, WebhookError};
+
+/// For the crates of other kinds of agent. It may change in any release.
+#[doc(hidden)]
+pub mod shared {
+    pub use crate::secrets::Secrets;
+}

@@ -4,7 +4,7 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::process::{ExitStatus, Stdio};
+use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,23 +12,21 @@ use futures::future::LocalBoxFuture;
 use futures::{FutureExt, StreamExt};
 use runbus_bus::{Agent, AgentError, AgentRun, Emitter};
 use runbus_protocol::items::{self, Lines};
-use rustix::process::{Pid, Signal, kill_process_group};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
+use rustix::process::Signal;
+use tokio::io::AsyncWriteExt;
+use tokio::process::{ChildStdin, ChildStdout};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_util::io::ReaderStream;
 use tokio_util::sync::CancellationToken;
 
-use crate::secrets::Secrets;
+use crate::program::{Group, LogLines, Program};
 
 const DEFAULT_MAX_PROCESSES: usize = 32;
 /// From SIGTERM to SIGKILL.
 const TERMINATION_WAIT: Duration = Duration::from_secs(2);
 /// How long a pipe that an exited process's children hold open may be silent before it is given up.
 const STRAGGLER_WAIT: Duration = Duration::from_secs(1);
-/// A longer line on stderr is logged in pieces.
-const MAX_STDERR_LINE_BYTES: u64 = 64 << 10;
 
 /// Runs a command for each run, with no shell.
 ///
@@ -36,12 +34,7 @@ const MAX_STDERR_LINE_BYTES: u64 = 64 << 10;
 /// is an event or a hook; other lines, and stderr, go to the log.
 #[derive(Clone)]
 pub struct StdioAgent {
-    program: OsString,
-    arguments: Vec<OsString>,
-    directory: Option<PathBuf>,
-    /// `None` removes the variable.
-    environment: Vec<(OsString, Option<OsString>)>,
-    secrets: Secrets,
+    program: Program,
     max_processes: usize,
     /// A process may outlive its run's slot by a few seconds. A new one then waits for it.
     processes: Arc<Semaphore>,
@@ -53,17 +46,8 @@ impl StdioAgent {
         program: impl Into<OsString>,
         arguments: impl IntoIterator<Item = impl Into<OsString>>,
     ) -> Self {
-        let hubs_own =
-            std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"RUNBUS_"));
-        let mut environment: Vec<_> = hubs_own.map(|(name, _)| (name, None)).collect();
-        // Python holds back what it prints to a pipe, and the answer would come all at once.
-        environment.push(("PYTHONUNBUFFERED".into(), Some("1".into())));
         Self {
-            program: program.into(),
-            arguments: arguments.into_iter().map(Into::into).collect(),
-            directory: None,
-            environment,
-            secrets: Secrets::default(),
+            program: Program::new(program, arguments),
             max_processes: DEFAULT_MAX_PROCESSES,
             processes: Arc::new(Semaphore::new(DEFAULT_MAX_PROCESSES)),
         }
@@ -71,26 +55,21 @@ impl StdioAgent {
 
     /// Sets a variable for the process.
     #[must_use]
-    pub fn env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
-        self.environment.push((name.into(), Some(value.into())));
-        self
+    pub fn env(self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
+        Self { program: self.program.env(name, value), ..self }
     }
 
     /// Masks `secret` in the log, and keeps every inherited variable that holds it from the process.
     /// A later [`Self::env`] can still hand it over.
     #[must_use]
-    pub fn secret(mut self, secret: &str) -> Self {
-        let holders =
-            std::env::vars_os().filter(|(_, value)| !secret.is_empty() && value == secret);
-        self.environment.extend(holders.map(|(name, _)| (name, None)));
-        self.secrets.add(secret);
-        self
+    pub fn secret(self, secret: &str) -> Self {
+        Self { program: self.program.secret(secret), ..self }
     }
 
     /// Sets the process's working directory.
     #[must_use]
     pub fn directory(self, directory: impl Into<PathBuf>) -> Self {
-        Self { directory: Some(directory.into()), ..self }
+        Self { program: self.program.directory(directory), ..self }
     }
 
     /// Sets how many processes may be alive at once. The default is 32.
@@ -103,44 +82,17 @@ impl StdioAgent {
         }
     }
 
-    fn spawn(&self) -> std::io::Result<Group> {
-        let mut command = Command::new(&self.program);
-        command
-            .args(&self.arguments)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .process_group(0);
-        for (name, value) in &self.environment {
-            match value {
-                Some(value) => command.env(name, value),
-                None => command.env_remove(name),
-            };
-        }
-        if let Some(directory) = &self.directory {
-            command.current_dir(directory);
-        }
-        let leader = command.spawn()?;
-        Ok(Group { id: leader.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)), leader })
-    }
-
     async fn serve(self, AgentRun { input, emitter, .. }: AgentRun) -> Result<(), AgentError> {
         let _alive = self.processes.acquire().await?;
         if emitter.is_cancelled() {
             return Ok(());
         }
-        let mut group = self.spawn().map_err(|error| {
-            AgentError::unavailable("the agent could not be started")
-                .caused_by(format!("{}: {error}", self.program.display()))
+        let (mut group, stdin, stdout, stderr) = self.program.spawn().map_err(|cause| {
+            AgentError::unavailable("the agent could not be started").caused_by(cause)
         })?;
-        let pipes =
-            (group.leader.stdin.take(), group.leader.stdout.take(), group.leader.stderr.take());
-        let (Some(stdin), Some(stdout), Some(stderr)) = pipes else {
-            return Err("the process has no pipes".into());
-        };
 
         let has_exited = CancellationToken::new();
-        let exiting = group.wait(&emitter).inspect(|_| has_exited.cancel());
+        let exiting = wait(&mut group, &emitter).inspect(|_| has_exited.cancel());
         let reading = self
             .read_items(stdout, &emitter, &has_exited)
             .map(|read| read.unwrap_or_else(|error| emitter.fail(error)));
@@ -176,7 +128,7 @@ impl StdioAgent {
                 lines.extend(splitter.finish());
             }
             for other in lines.extract_if(.., |line| !items::is_item(line)) {
-                tracing::info!(run = %emitter.id(), stdout = self.secrets.loggable(&other));
+                tracing::info!(run = %emitter.id(), stdout = self.program.secrets().loggable(&other));
             }
             // Once the run has ended, reading on lets the process finish what it is writing and exit.
             if !lines.is_empty() {
@@ -191,19 +143,13 @@ impl StdioAgent {
 
     async fn log_stderr(
         &self,
-        stderr: ChildStderr,
+        mut stderr: LogLines,
         emitter: &Emitter,
         has_exited: &CancellationToken,
     ) {
-        let (mut reader, mut line) = (BufReader::with_capacity(1024, stderr), Vec::new());
-        while let Some(Ok(1..)) = unless_abandoned(
-            (&mut reader).take(MAX_STDERR_LINE_BYTES).read_until(b'\n', &mut line),
-            has_exited,
-        )
-        .await
-        {
-            tracing::info!(run = %emitter.id(), stderr = self.secrets.loggable(line.trim_ascii_end()));
-            line.clear();
+        let secrets = self.program.secrets();
+        while let Some(Some(line)) = unless_abandoned(stderr.next(secrets), has_exited).await {
+            tracing::info!(run = %emitter.id(), stderr = line);
         }
     }
 }
@@ -255,34 +201,15 @@ async fn unless_abandoned<T>(
     }
 }
 
-/// A process and all that it has started. Dropping this kills them.
-struct Group {
-    leader: Child,
-    id: Option<Pid>,
-}
-
-impl Group {
-    /// Waits for the leader to exit, and makes it do so once the run has ended.
-    async fn wait(&mut self, emitter: &Emitter) -> std::io::Result<ExitStatus> {
-        tokio::select! {
-            status = self.leader.wait() => return status,
-            () = emitter.cancelled() => self.signal(Signal::TERM),
-        }
-        if let Ok(status) = timeout(TERMINATION_WAIT, self.leader.wait()).await {
-            return status;
-        }
-        self.signal(Signal::KILL);
-        self.leader.wait().await
+/// Waits for the group's leader to exit, and makes it do so once the run has ended.
+async fn wait(group: &mut Group, emitter: &Emitter) -> std::io::Result<ExitStatus> {
+    tokio::select! {
+        status = group.leader.wait() => return status,
+        () = emitter.cancelled() => group.signal(Signal::TERM),
     }
-
-    fn signal(&self, signal: Signal) {
-        // It fails only if the group is empty already.
-        let _ = self.id.map(|id| kill_process_group(id, signal));
+    if let Ok(status) = timeout(TERMINATION_WAIT, group.leader.wait()).await {
+        return status;
     }
-}
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        self.signal(Signal::KILL);
-    }
+    group.signal(Signal::KILL);
+    group.leader.wait().await
 }
