@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::LocalBoxFuture;
-use runbus_protocol::types::AgentCapabilities;
+use runbus_protocol::types::{AgentCapabilities, Interrupt};
 use runbus_protocol::{Ending, History, RunInput, Validation, Violation};
 use serde::Deserialize;
 
@@ -67,6 +67,9 @@ pub struct AgentRun {
     pub emitter: Emitter,
     /// The request's values for [`AgentSpec::forward_headers`].
     pub headers: Vec<(String, String)>,
+    /// What the thread was waiting to have answered, as the hub recorded it. No input can change
+    /// these, and each takes one answer.
+    pub interrupts: Vec<Interrupt>,
     /// For an agent that [calls back](Agent::calls_back).
     pub callback: Option<Box<Callback>>,
 }

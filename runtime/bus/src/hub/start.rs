@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use jiff::Timestamp;
-use runbus_protocol::types::Role;
+use runbus_protocol::types::{Interrupt, Role};
 use runbus_protocol::{Ending, History, Message, Pipeline, RunAgentInput, RunInput, Transcript};
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -284,9 +284,11 @@ impl Start {
     ) -> Result<Subscription, HubError> {
         let Self { hub, spec, mut record, mut input, headers, .. } = self;
         let core = hub.core().clone();
+        let mut interrupts = Vec::new();
         let pipeline = if ahead.is_empty() {
             let pipeline;
-            (pipeline, input) = prepare(&core, &record, &spec, input, has_thread).await?;
+            (pipeline, input, interrupts) =
+                prepare(&core, &record, &spec, input, has_thread).await?;
             pipeline
         } else {
             record.status = RunStatus::Queued;
@@ -302,7 +304,7 @@ impl Start {
 
         let caller = Caller { user: record.user.as_deref().map(Into::into), ..hub.caller.clone() };
         if let Some(agent) = agent {
-            run.tell(Begin { agent, pipeline: None, input, caller, headers });
+            run.tell(Begin { agent, pipeline: None, input, interrupts, caller, headers });
             return Ok(subscription);
         }
         tokio::spawn(async move {
@@ -315,10 +317,11 @@ impl Start {
                 let prepared = prepare(&core, &record, &spec, input, true).await;
                 match prepared.and_then(|ready| Ok((ready, agent_for(&core, &record, &spec, &[])?)))
                 {
-                    Ok(((pipeline, input), agent)) => run.tell(Begin {
+                    Ok(((pipeline, input, interrupts), agent)) => run.tell(Begin {
                         agent,
                         pipeline: Some(Box::new(pipeline)),
                         input,
+                        interrupts,
                         caller,
                         headers,
                     }),
@@ -343,14 +346,15 @@ fn agent_for(
     }
 }
 
-/// Continues the stored thread with `input`. Gives the pipeline, and the input that the run begins with.
+/// Continues the stored thread with `input`. Gives the pipeline, the input that the run begins with,
+/// and the interrupts that were pending.
 async fn prepare(
     core: &Arc<Core>,
     record: &RunRecord,
     spec: &Arc<AgentSpec>,
     mut input: RunInput,
     has_thread: bool,
-) -> Result<(Pipeline, RunInput), HubError> {
+) -> Result<(Pipeline, RunInput, Vec<Interrupt>), HubError> {
     let (shared, record, spec) = (core.clone(), record.clone(), spec.clone());
     core.read(move |store| {
         let key = RunKey::from(&record).thread;
@@ -372,6 +376,7 @@ async fn prepare(
             input.set("messages", &sent);
             history = if history == History::Replace { History::Merge } else { history };
         }
+        let interrupts = held.interrupts.clone();
         let baseline = held.continue_with(&mut input, history)?;
         let mut settings = shared.settings(&record, Some(&spec));
         settings.agent_thread_id = shared
@@ -384,7 +389,7 @@ async fn prepare(
         if input.size() > MAX_DOCUMENT_BYTES {
             return Err(HubError::TooLarge("the thread is too large to be stored".into()));
         }
-        Ok((pipeline, input))
+        Ok((pipeline, input, interrupts))
     })
     .await
 }

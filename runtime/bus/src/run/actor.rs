@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use actix::{Actor, ActorContext, AsyncContext, Context, Handler, StreamHandler};
 use jiff::Timestamp;
+use runbus_protocol::types::Interrupt;
 use runbus_protocol::{Ending, Message, Pipeline, RunInput};
 use tokio::sync::{mpsc, oneshot};
 
@@ -48,6 +49,7 @@ pub(crate) struct Begin {
     /// For a run that was queued: its pipeline, now that the thread is known.
     pub pipeline: Option<Box<Pipeline>>,
     pub input: RunInput,
+    pub interrupts: Vec<Interrupt>,
     pub caller: Caller,
     pub headers: Vec<(String, String)>,
 }
@@ -193,7 +195,7 @@ impl Handler<Begin> for RunActor {
 
     fn handle(
         &mut self,
-        Begin { agent, pipeline, input, caller, headers }: Begin,
+        Begin { agent, pipeline, input, interrupts, caller, headers }: Begin,
         context: &mut Context<Self>,
     ) {
         let Some(spec) = self.run.spec.clone().filter(|_| !self.is_done) else { return };
@@ -218,6 +220,7 @@ impl Handler<Begin> for RunActor {
             input,
             emitter: Emitter::new(self.run.clone(), caller, steered),
             headers,
+            interrupts,
             callback: self.run.calls_back.then(|| Box::new(Callback::new(&self.core, &self.run))),
         });
         let adapter =

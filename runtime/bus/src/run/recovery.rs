@@ -75,6 +75,7 @@ async fn carry_on(
             agent: spec.agent.clone(),
             pipeline: None,
             input,
+            interrupts: Vec::new(),
             caller,
             headers: Vec::new(),
         });
