@@ -25,12 +25,15 @@
 //! | `sqlite` | The embedded store |
 //! | `server` | The HTTP routes, alone or in your actix-web app |
 //! | `client` | A client for any AG-UI server, the agent that relays one, and webhooks |
+//! | `llm` | An agent made of a language model, tools and MCP servers |
 //! | `cli` (default) | All of these, and the `runbus` command |
 
 pub use runbus_adapters::*;
 pub use runbus_bus::*;
 #[cfg(feature = "client")]
 pub use runbus_client as client;
+#[cfg(feature = "llm")]
+pub use runbus_llm as llm;
 pub use runbus_protocol as protocol;
 pub use runbus_protocol::{Event, History, Hook, Message, RunAgentInput, Validation};
 #[cfg(feature = "server")]

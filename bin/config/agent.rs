@@ -21,8 +21,24 @@ enum Kind {
     Webhook,
     Worker,
     Replay,
+    Llm,
     Echo,
 }
+
+/// The keys that an agent of any kind may have.
+pub const COMMON_KEYS: [&str; 11] = [
+    "kind",
+    "description",
+    "capabilities",
+    "validation",
+    "history",
+    "on_busy_thread",
+    "on_disconnect",
+    "disconnect_grace",
+    "timeout",
+    "max_concurrent_runs",
+    "hide_raw_events",
+];
 
 /// The keys of every kind stand in one struct, since only so does a wrong key's error name its line.
 #[derive(Deserialize)]
@@ -64,6 +80,9 @@ pub struct AgentConfig {
 
     file: Option<PathBuf>,
     speed: Option<f64>,
+
+    /// Made by [`super::llm::gather_keys`].
+    pub llm: Option<super::llm::LlmConfig>,
 }
 
 impl AgentConfig {
@@ -87,6 +106,7 @@ impl AgentConfig {
             Kind::Webhook => self.webhook(hub_url)?,
             Kind::Worker => AgentSpec::worker(),
             Kind::Replay => super::replay::agent(self.file.as_deref(), self.speed, base)?,
+            Kind::Llm => self.llm.as_ref().context("it needs a model")?.build(base, secrets)?,
             Kind::Echo => runbus::demo::echo(),
         };
         spec.description = self.description.clone().unwrap_or(spec.description);
@@ -107,6 +127,7 @@ impl AgentConfig {
             ("url", self.url.is_some(), &[Upstream, Webhook]),
             ("headers", self.headers.is_some(), &[Upstream]),
             ("forward_headers", self.forward_headers.is_some(), &[Upstream]),
+            ("llm", self.llm.is_some(), &[Llm]),
             ("command", self.command.is_some(), &[Stdio]),
             ("env", self.env.is_some(), &[Stdio]),
             ("directory", self.directory.is_some(), &[Stdio]),

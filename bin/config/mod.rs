@@ -1,6 +1,7 @@
 //! The config file. An unknown key is an error that names its line.
 
 mod agent;
+mod llm;
 mod replay;
 mod variables;
 
@@ -101,10 +102,13 @@ impl Config {
         let mut table = DeTable::parse(&text).map_err(|error| located(&source, error))?;
         let expanded = variables::expand(table.get_mut(), &mut source.secrets);
         expanded.map_err(|(offset, problem)| source.error_at(Some(offset), problem))?;
+        llm::gather_keys(table.get_mut());
         let mut config = Self::deserialize(Deserializer::from(table))
             .map_err(|error| located(&source, error))?;
         // A relative path means the same wherever the hub is started from.
         config.data_dir = config.data_dir.map(|data_dir| path.with_file_name("").join(data_dir));
+        let llms = config.agents.values().flat_map(|agent| &agent.get_ref().llm);
+        source.secrets.extend(llms.flat_map(llm::LlmConfig::secrets));
         config.source = source;
         Ok(config)
     }

@@ -1,0 +1,190 @@
+//! Where an MCP server is, which of its tools the model gets, and how to connect to it.
+
+use std::time::Duration;
+
+use reqwest::header::HeaderMap;
+use reqwest::{Client, Url};
+use rmcp::model::{ClientCapabilities, ClientConfig, Implementation, ProtocolVersion};
+use rmcp::service::{ClientLifecycleMode, ClientServiceExt, RoleClient, RunningService};
+use rmcp::transport::StreamableHttpClientTransport;
+use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
+#[cfg(unix)]
+use runbus_adapters::Program;
+use runbus_adapters::shared::Secrets;
+use serde_json::json;
+use tokio_util::sync::DropGuard;
+
+use super::traffic::{Failure, Traffic};
+use crate::error::SetupError;
+use crate::headers;
+
+/// Requests on one connection that await an HTTP answer. Further ones wait, within their timeout.
+const MAX_OPEN_POSTS: usize = 256;
+
+/// An MCP server, reached over a process's stdin and stdout or by Streamable HTTP.
+#[derive(Clone)]
+#[must_use]
+pub struct McpServer {
+    pub(super) name: String,
+    pub(super) secrets: Secrets,
+    place: Place,
+    /// `None` offers every tool.
+    offered: Option<Vec<String>>,
+    /// `None` asks about every tool.
+    asked_about: Option<Vec<String>>,
+}
+
+#[derive(Clone)]
+enum Place {
+    #[cfg(unix)]
+    Process(Program),
+    Http {
+        client: Client,
+        url: Url,
+        headers: HeaderMap,
+    },
+}
+
+pub(super) struct Connection {
+    pub service: RunningService<RoleClient, ClientConfig>,
+    /// Ends the server's process, if it has one.
+    _process: Option<DropGuard>,
+}
+
+impl McpServer {
+    /// A server that is started as `program`. Its stderr goes to the log.
+    #[cfg(unix)]
+    pub fn stdio(name: impl Into<String>, program: Program) -> Self {
+        Self::new(name.into(), program.secrets().clone(), Place::Process(program))
+    }
+
+    /// A server at `url`, with headers whose values are treated as secrets.
+    pub fn http<'h>(
+        name: impl Into<String>,
+        url: &str,
+        headers: impl IntoIterator<Item = (&'h str, &'h str)>,
+    ) -> Result<Self, SetupError> {
+        let (mut secrets, mut all) = (Secrets::default(), HeaderMap::new());
+        let url = headers::parse_url(url, &mut secrets)?;
+        // Errors quote the URL, and some services have their key in its path.
+        secrets.add(url.as_str());
+        for (name, value) in headers {
+            headers::insert(&mut all, &mut secrets, name, value)?;
+        }
+        let place = Place::Http { client: headers::client()?, url, headers: all };
+        Ok(Self::new(name.into(), secrets, place))
+    }
+
+    /// Gives the model these tools only.
+    pub fn only(self, tools: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { offered: Some(tools.into_iter().map(Into::into).collect()), ..self }
+    }
+
+    /// Makes each call of these tools wait for a person.
+    pub fn needs_approval_for(self, tools: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { asked_about: Some(tools.into_iter().map(Into::into).collect()), ..self }
+    }
+
+    /// Makes each call of any of its tools wait for a person.
+    pub fn needs_approval(self) -> Self {
+        Self { asked_about: None, ..self }
+    }
+
+    /// Masks `secret` in whatever the server says: in results, events and the log.
+    pub fn secret(mut self, secret: &str) -> Self {
+        self.secrets.add(secret);
+        self
+    }
+
+    fn new(name: String, secrets: Secrets, place: Place) -> Self {
+        Self { name, secrets, place, offered: None, asked_about: Some(Vec::new()) }
+    }
+
+    /// The tools that the settings name.
+    pub(super) fn named(&self) -> impl Iterator<Item = &str> {
+        self.offered.iter().chain(&self.asked_about).flatten().map(String::as_str)
+    }
+
+    pub(super) fn offers(&self, tool: &str) -> bool {
+        self.offered.as_ref().is_none_or(|names| names.iter().any(|name| name == tool))
+    }
+
+    pub(super) fn asks_about(&self, tool: &str) -> bool {
+        self.asked_about.as_ref().is_none_or(|names| names.iter().any(|name| name == tool))
+    }
+
+    /// Begins with `initialize`, since older servers may ignore any other first request.
+    pub(super) async fn connect(&self, traffic: &Traffic<'_>) -> Result<Connection, Failure> {
+        let runbus = Implementation::new("runbus", env!("CARGO_PKG_VERSION"));
+        let client = ClientConfig::new(ClientCapabilities::default(), runbus);
+        let described = |connection: &Connection| json!(connection.service.peer_info());
+
+        let older = client.clone().with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE);
+        let opening = self.open(older.clone(), ClientLifecycleMode::Initialize);
+        match traffic.exchange("initialize", json!(older), opening, described).await {
+            Err(Failure::Refused(_)) => {}
+            opened => return opened,
+        }
+        let preferred_versions = vec![ProtocolVersion::LATEST];
+        let opening = self.open(client, ClientLifecycleMode::Discover { preferred_versions });
+        traffic.exchange("server/discover", json!({}), opening, described).await
+    }
+
+    async fn open(
+        &self,
+        config: ClientConfig,
+        mode: ClientLifecycleMode,
+    ) -> Result<Connection, Failure> {
+        match &self.place {
+            #[cfg(unix)]
+            Place::Process(program) => {
+                let (pipes, process) = self.start(program)?;
+                let service = config.serve_with_lifecycle(pipes, mode).await?;
+                Ok(Connection { service, _process: Some(process) })
+            }
+            Place::Http { client, url, headers } => {
+                let headers = headers.iter().map(|(name, value)| (name.clone(), value.clone()));
+                let settings = StreamableHttpClientTransportConfig::with_uri(url.as_str())
+                    .custom_headers(headers.collect())
+                    .max_concurrent_requests(MAX_OPEN_POSTS);
+                let transport =
+                    StreamableHttpClientTransport::with_client(client.clone(), settings);
+                Ok(Connection {
+                    service: config.serve_with_lifecycle(transport, mode).await?,
+                    _process: None,
+                })
+            }
+        }
+    }
+
+    /// Starts the process. It ends, with its group, soon after the guard is dropped or with the runtime.
+    #[cfg(unix)]
+    fn start(
+        &self,
+        program: &Program,
+    ) -> Result<((tokio::process::ChildStdout, tokio::process::ChildStdin), DropGuard), Failure>
+    {
+        /// For a server to exit by itself once its stdin has closed.
+        const EXIT_WAIT: Duration = Duration::from_secs(2);
+
+        let (group, stdin, stdout, mut stderr) = program.spawn().map_err(Failure::Lost)?;
+        let (name, secrets) = (self.name.clone(), self.secrets.clone());
+        let closed = tokio_util::sync::CancellationToken::new();
+        let guard = closed.clone().drop_guard();
+        tokio::spawn(async move {
+            let _group = group;
+            let logging = async {
+                while let Some(line) = stderr.next(&secrets).await {
+                    tracing::info!(mcp = name, stderr = line);
+                }
+                closed.cancelled().await;
+            };
+            let overstaying = async {
+                closed.cancelled().await;
+                tokio::time::sleep(EXIT_WAIT).await;
+            };
+            tokio::select! { () = logging => {}, () = overstaying => {} }
+        });
+        Ok(((stdout, stdin), guard))
+    }
+}

@@ -1,0 +1,168 @@
+//! Anthropic's Messages.
+
+use runbus_protocol::types::{Map, Message, Role, TokenUsage, Value};
+use serde_json::json;
+
+use super::wire::{self, Decoder, Model, Progress, text};
+use super::{Delta, Request};
+use crate::error::Error;
+use crate::history::plain_name;
+
+pub(super) const VERSION: &str = "2023-06-01";
+/// The API demands a limit.
+const DEFAULT_MAX_TOKENS: u32 = 8192;
+const THINKING_TYPES: [&str; 2] = ["thinking", "redacted_thinking"];
+
+pub(super) fn body(request: &Request, model: Model<'_>) -> Value {
+    // Results are the user's, and all those of one reply must be in one message.
+    let is_model = |message: &Message| message.role == Role::Assistant;
+    let messages = request.messages.chunk_by(|one, next| is_model(one) == is_model(next)).map(|turn| {
+        let content: Value = turn.iter().flat_map(|message| blocks(message, model)).collect();
+        json!({"role": if is_model(&turn[0]) { "assistant" } else { "user" }, "content": content})
+    });
+    let tools = request.tools.iter().map(|tool| {
+        json!({"name": tool.name, "description": tool.description, "input_schema": tool.parameters})
+    });
+    json!({
+        "model": model.name,
+        "system": Some(&request.instructions).filter(|text| !text.is_empty()),
+        "messages": messages.collect::<Value>(),
+        "tools": tools.collect::<Value>(),
+        "temperature": request.temperature,
+        "max_tokens": request.max_output_tokens.unwrap_or(DEFAULT_MAX_TOKENS),
+        "stream": true,
+    })
+}
+
+fn blocks(message: &Message, model: Model<'_>) -> Vec<Value> {
+    let (said, text_block) = (message.text(), |text: &str| json!({"type": "text", "text": text}));
+    match message.role {
+        Role::Tool => vec![json!({
+            "type": "tool_result",
+            "tool_use_id": message.tool_call_id.as_deref().map(plain_name),
+            "content": said,
+            "is_error": message.error.is_some(),
+        })],
+        Role::Assistant => {
+            let said = (!said.trim().is_empty()).then(|| text_block(&said));
+            let calls = message.calls().iter().map(|call| {
+                let input: Map = serde_json::from_str(&call.function.arguments).unwrap_or_default();
+                json!({"type": "tool_use", "id": plain_name(&call.id), "name": call.function.name, "input": input})
+            });
+            model.with_kept(message, said.into_iter().chain(calls).collect(), &THINKING_TYPES)
+        }
+        _ => match wire::user_content(message, text_block, image_block) {
+            Value::Array(blocks) => blocks,
+            _ => vec![text_block(&said)],
+        },
+    }
+}
+
+fn image_block(url: String) -> Value {
+    let source = match url.strip_prefix("data:").and_then(|rest| rest.split_once(";base64,")) {
+        Some((media_type, data)) => {
+            json!({"type": "base64", "media_type": media_type, "data": data})
+        }
+        None => json!({"type": "url", "url": url}),
+    };
+    json!({"type": "image", "source": source})
+}
+
+#[derive(Default)]
+pub(super) struct Reader {
+    has_text: bool,
+    /// The block's index of each call.
+    calls: Vec<Option<u64>>,
+    /// The thinking blocks, which must go back unchanged.
+    kept: Vec<Value>,
+    /// The newest of each count, since a chunk may have only some.
+    counts: Map,
+}
+
+impl Reader {
+    fn start_block(&mut self, block: &Value, index: Option<u64>, out: &mut Vec<Delta>) {
+        let kind = text(&block["type"]);
+        if THINKING_TYPES.contains(&kind) {
+            out.push(Delta::Reasoning(text(&block["thinking"]).into()));
+            self.kept.push(wire::kept_item(block.clone(), self.has_text, self.calls.len()));
+        } else if kind == "tool_use" {
+            // The input is `{}` here and follows as deltas, except from some proxies.
+            let input = block["input"].as_object().filter(|input| !input.is_empty());
+            out.push(Delta::Call {
+                index: self.calls.len(),
+                id: text(&block["id"]).into(),
+                name: text(&block["name"]).into(),
+                arguments: input.map(|input| json!(input).to_string()).unwrap_or_default(),
+            });
+            self.calls.push(index);
+        } else {
+            self.say(text(&block["text"]), out);
+        }
+    }
+
+    fn continue_block(&mut self, delta: &Value, index: Option<u64>, out: &mut Vec<Delta>) {
+        self.say(text(&delta["text"]), out);
+        out.extend(delta["thinking"].as_str().map(|more| Delta::Reasoning(more.into())));
+        for field in ["thinking", "signature"] {
+            if let (Some(more), Some(kept)) = (delta[field].as_str(), self.kept.last_mut()) {
+                match &mut kept["item"][field] {
+                    Value::String(so_far) => *so_far += more,
+                    unset => *unset = more.into(),
+                }
+            }
+        }
+        if let Some(more) = delta["partial_json"].as_str() {
+            let call = self.calls.iter().rposition(|call| index.is_none() || *call == index);
+            out.extend(call.map(|at| wire::more_arguments(at, more)));
+        }
+    }
+
+    fn say(&mut self, said: &str, out: &mut Vec<Delta>) {
+        self.has_text |= !said.trim().is_empty();
+        out.extend((!said.is_empty()).then(|| Delta::Text(said.into())));
+    }
+
+    fn count(&mut self, counts: &Value, out: &mut Vec<Delta>) {
+        let Some(counts) = counts.as_object() else { return };
+        self.counts.extend(counts.clone().into_iter().filter(|(_, count)| count.is_u64()));
+        let count = |name: &str| self.counts.get(name)?.as_u64();
+        let mut usage = TokenUsage::new();
+        usage.cached_input_tokens = count("cache_read_input_tokens");
+        usage.cache_write_input_tokens = count("cache_creation_input_tokens");
+        // Anthropic counts what is cached beside the input, and AG-UI as a part of it.
+        let cached = usage.cached_input_tokens.into_iter().chain(usage.cache_write_input_tokens);
+        usage.input_tokens =
+            count("input_tokens").map(|input| cached.fold(input, u64::saturating_add));
+        usage.output_tokens = count("output_tokens");
+        out.push(Delta::Usage(usage));
+    }
+}
+
+impl Decoder for Reader {
+    fn take(&mut self, chunk: &Value, out: &mut Vec<Delta>) -> Result<Progress, Error> {
+        let index = chunk["index"].as_u64();
+        match text(&chunk["type"]) {
+            "message_start" => self.count(&chunk["message"]["usage"], out),
+            "content_block_start" => self.start_block(&chunk["content_block"], index, out),
+            "content_block_delta" => self.continue_block(&chunk["delta"], index, out),
+            "message_delta" => {
+                self.count(&chunk["usage"], out);
+                match text(&chunk["delta"]["stop_reason"]) {
+                    "" => return Ok(Progress::Going),
+                    "max_tokens" | "model_context_window_exceeded" => out.push(Delta::CutOff),
+                    "refusal" => return Err(wire::refused()),
+                    _ => {}
+                }
+                return Ok(Progress::Finished);
+            }
+            "message_stop" => return Ok(Progress::Closed),
+            _ => {}
+        }
+        Ok(Progress::Going)
+    }
+
+    fn kept(&mut self) -> Option<Value> {
+        (!self.calls.is_empty() && !self.kept.is_empty())
+            .then(|| std::mem::take(&mut self.kept).into())
+    }
+}

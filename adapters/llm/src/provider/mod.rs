@@ -1,0 +1,115 @@
+//! Where replies come from.
+//!
+//! | File | Job |
+//! | --- | --- |
+//! | `retry` | Asking again, for any provider |
+//! | `http`, `endpoint` | [`HttpProvider`], and the URL and key header that it uses |
+//! | `wire` | What the wire formats share |
+//! | `chat`, `chat_calls`, `responses`, `anthropic` | One wire format each: a request's body, and its stream |
+
+mod anthropic;
+mod chat;
+mod chat_calls;
+mod endpoint;
+mod http;
+mod responses;
+mod retry;
+mod wire;
+
+use futures::stream::BoxStream;
+use runbus_protocol::types::{Message, TokenUsage, Tool};
+
+pub use endpoint::Api;
+pub use http::HttpProvider;
+pub(crate) use retry::open;
+
+use crate::error::Error;
+
+/// In one reply. They all run at once.
+pub(crate) const MAX_CALLS: usize = 128;
+
+/// A reply as it comes. One that ends with no error is whole.
+pub type Deltas<'a> = BoxStream<'a, Result<Delta, Error>>;
+
+/// A language model.
+pub trait Provider: Send + Sync + 'static {
+    /// Asks for one reply. Dropping the stream must stop the work.
+    ///
+    /// After an error with [`Error::retry_after`] that comes ahead of any content, it is asked again.
+    fn stream<'a>(&'a self, request: &'a Request) -> Deltas<'a>;
+}
+
+/// What a model is asked.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Request {
+    /// The system prompt, with the application's context and state. It may be empty.
+    pub instructions: String,
+    /// The user's, the assistant's and tools' messages. The first is the user's and the last is not
+    /// the assistant's. Each call has a JSON object as its arguments and is followed by its result.
+    /// Only a user's message has parts, which are text and images.
+    pub messages: Vec<Message>,
+    /// What it may call, each with a schema.
+    pub tools: Vec<Tool>,
+    /// The sampling temperature.
+    pub temperature: Option<f64>,
+    /// How long the reply may be.
+    pub max_output_tokens: Option<u32>,
+}
+
+/// A piece of a reply.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub enum Delta {
+    /// More of the answer.
+    Text(String),
+    /// More of the reasoning.
+    Reasoning(String),
+    /// A tool call, or more of one. Whatever is not known yet, or has been given, may be empty.
+    Call {
+        /// Tells the reply's calls apart.
+        index: usize,
+        /// Its id. One is made up if there is none by the time that it has a name.
+        id: String,
+        /// The tool.
+        name: String,
+        /// More of its arguments' text.
+        arguments: String,
+    },
+    /// What the provider wants back with this reply, as its message's `encrypted_value`.
+    Opaque(String),
+    /// The request's tokens so far, in place of any earlier count.
+    Usage(TokenUsage),
+    /// The reply has reached the output limit.
+    CutOff,
+}
+
+impl Delta {
+    pub(crate) fn content_bytes(&self) -> usize {
+        match self {
+            Self::Text(text) | Self::Reasoning(text) | Self::Opaque(text) => text.len(),
+            Self::Call { id, name, arguments, .. } => id.len() + name.len() + arguments.len(),
+            Self::Usage(_) | Self::CutOff => 0,
+        }
+    }
+}
+
+/// Adds a request's tokens to its model's entry. A count that no request reported stays unknown.
+pub(crate) fn add_usage(totals: &mut Vec<TokenUsage>, mut usage: TokenUsage) {
+    let is_same =
+        |total: &&mut TokenUsage| total.provider == usage.provider && total.model == usage.model;
+    let sum = usage.input_tokens.zip(usage.output_tokens);
+    usage.total_tokens =
+        sum.map(|(input, output)| input.saturating_add(output)).or(usage.total_tokens);
+    let Some(total) = totals.iter_mut().find(is_same) else { return totals.push(usage) };
+    for (total, count) in [
+        (&mut total.input_tokens, usage.input_tokens),
+        (&mut total.output_tokens, usage.output_tokens),
+        (&mut total.total_tokens, usage.total_tokens),
+        (&mut total.reasoning_tokens, usage.reasoning_tokens),
+        (&mut total.cached_input_tokens, usage.cached_input_tokens),
+        (&mut total.cache_write_input_tokens, usage.cache_write_input_tokens),
+    ] {
+        *total = total.iter().copied().chain(count).reduce(u64::saturating_add);
+    }
+}

@@ -1,0 +1,159 @@
+//! What the wire formats share.
+//!
+//! Chunks are read as loose JSON: a member that is missing, null or of another type counts as empty.
+
+use std::time::Duration;
+
+use runbus_protocol::types::{Content, ContentPart, Message, Source, TokenUsage, Value};
+use serde_json::json;
+
+use super::Delta;
+use crate::error::Error;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Format {
+    Chat,
+    Responses,
+    Anthropic,
+}
+
+/// Reads one reply's chunks.
+pub(super) trait Decoder: Send {
+    fn take(&mut self, chunk: &Value, out: &mut Vec<Delta>) -> Result<Progress, Error>;
+
+    /// What the server wants back along with the reply's calls.
+    fn kept(&mut self) -> Option<Value>;
+}
+
+/// What a chunk says about its reply.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Progress {
+    Going,
+    /// The reply is whole. Its usage may follow.
+    Finished,
+    /// Nothing follows.
+    Closed,
+}
+
+/// The model that is asked. What it wanted back goes to no other.
+#[derive(Clone, Copy)]
+pub(super) struct Model<'a> {
+    pub name: &'a str,
+    pub format: Format,
+}
+
+impl Format {
+    pub fn path(self) -> &'static str {
+        match self {
+            Self::Chat => "/chat/completions",
+            Self::Responses => "/responses",
+            Self::Anthropic => "/messages",
+        }
+    }
+}
+
+impl Model<'_> {
+    /// Threads hold this, so it is a stored format.
+    pub fn seal(self, kept: Value) -> String {
+        json!({"api": self.format.path(), "model": self.name, "kept": kept}).to_string()
+    }
+
+    /// What this model wanted back with `message`, or null.
+    pub fn kept_with(self, message: &Message) -> Value {
+        let sealed = message.encrypted_value.as_deref().unwrap_or_default();
+        let mut sealed: Value = serde_json::from_str(sealed).unwrap_or_default();
+        let is_own = sealed["api"] == self.format.path() && sealed["model"] == self.name;
+        sealed.get_mut("kept").filter(|_| is_own).map(Value::take).unwrap_or_default()
+    }
+
+    /// A reply's text and calls, with each kept item of these `types` back where it was among them.
+    pub fn with_kept(self, message: &Message, mut items: Vec<Value>, types: &[&str]) -> Vec<Value> {
+        let (kept, count) = (self.kept_with(message), items.len());
+        let kept = list(&kept).iter().filter(|kept| types.contains(&text(&kept["item"]["type"])));
+        for (inserted, kept) in kept.enumerate() {
+            let ahead = kept["ahead"].as_u64().unwrap_or(0) as usize;
+            items.insert(ahead.min(count) + inserted, kept["item"].clone());
+        }
+        items
+    }
+}
+
+/// An item for [`Model::with_kept`], which came after any text and this many calls.
+pub(super) fn kept_item(item: Value, has_text: bool, calls: usize) -> Value {
+    json!({"ahead": usize::from(has_text) + calls, "item": item})
+}
+
+pub(super) fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+pub(super) fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// More of the arguments of a call that has been announced.
+pub(super) fn more_arguments(index: usize, arguments: &str) -> Delta {
+    Delta::Call { index, id: String::new(), name: String::new(), arguments: arguments.into() }
+}
+
+/// A user's content: plain text as it is, and parts as these functions write them.
+pub(super) fn user_content(
+    message: &Message,
+    text: impl Fn(&str) -> Value,
+    image: impl Fn(String) -> Value,
+) -> Value {
+    let Some(Content::Parts(parts)) = &message.content else { return message.text().into() };
+    let write = |part: &ContentPart| match part {
+        ContentPart::Image(media) => match &media.source {
+            Source::Data(data) => {
+                Some(image(format!("data:{};base64,{}", data.mime_type, data.value)))
+            }
+            Source::Url(url) => Some(image(url.value.clone())),
+            _ => None,
+        },
+        other => other.text().map(&text),
+    };
+    parts.iter().filter_map(write).collect()
+}
+
+/// The usage of OpenAI's two formats, which differ in what they call the input and the output.
+pub(super) fn openai_usage(counts: &Value, input: &str, output: &str) -> Option<Delta> {
+    let detail = |of: &str, name: &str| counts[format!("{of}_details")][name].as_u64();
+    let mut usage = TokenUsage::new();
+    (usage.input_tokens, usage.output_tokens) = (counts[input].as_u64(), counts[output].as_u64());
+    usage.cached_input_tokens = detail(input, "cached_tokens");
+    usage.cache_write_input_tokens = detail(input, "cache_write_tokens");
+    usage.reasoning_tokens = detail(output, "reasoning_tokens");
+    // Some servers count reasoning in the total only, and AG-UI has it as a part of the output.
+    let beyond_input = counts["total_tokens"].as_u64().zip(usage.input_tokens);
+    usage.output_tokens =
+        usage.output_tokens.max(beyond_input.and_then(|(all, input)| all.checked_sub(input)));
+    usage.input_tokens.or(usage.output_tokens).map(|_| Delta::Usage(usage))
+}
+
+pub(super) fn refused() -> Error {
+    Error::new("model_refused", "the provider's content filter stopped the reply")
+}
+
+/// The error that a chunk reports in spite of HTTP 200, in any of the formats.
+pub(super) fn error_in(chunk: &Value) -> Option<&Value> {
+    let is_error = matches!(text(&chunk["type"]), "error" | "response.failed")
+        || chunk["object"] == "error"
+        || chunk["choices"][0]["finish_reason"] == "error";
+    [&chunk["error"], &chunk["response"]["error"], &chunk["choices"][0]["error"]]
+        .into_iter()
+        .find(|error| {
+            !text(error).is_empty() || error.as_object().is_some_and(|error| !error.is_empty())
+        })
+        .or(is_error.then_some(chunk))
+}
+
+/// The wait before another try, if `error` is what a 429 or a 5xx would have been.
+pub(super) fn retry_for(error: &Value) -> Option<Duration> {
+    let kind = format!("{} {}", error["type"], error["code"]);
+    let status = error["code"].as_u64().or(text(&error["code"]).parse().ok());
+    let is_passing = ["overloaded", "rate_limit", "server_error", "api_error", "unavailable"]
+        .iter()
+        .any(|word| kind.contains(word));
+    (is_passing || matches!(status, Some(429 | 500..600))).then_some(Duration::ZERO)
+}

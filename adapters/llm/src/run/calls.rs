@@ -1,0 +1,193 @@
+//! What becomes of a call: it is refused, left to the frontend, put to a person, or run.
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use runbus_protocol::types::*;
+use serde_json::json;
+
+use super::reply::{Draft, Reply, result_event};
+use super::toolbox::{Handling, Toolbox};
+use super::turns::Turns;
+use crate::approval::{self, Asked};
+use crate::error::Error;
+use crate::history::text_part;
+use crate::tool::{Call, Output};
+
+/// What the model gets of one result's text: some 80,000 tokens.
+const MAX_RESULT_BYTES: usize = 256 << 10;
+
+impl Turns<'_> {
+    /// Ends the reply's calls, and runs those that may run. Gives the ids of the frontend's.
+    pub(super) async fn settle(
+        &mut self,
+        mut reply: Reply,
+        toolbox: &Toolbox<'_>,
+    ) -> Result<Vec<String>, Error> {
+        let (mut pending, mut to_run, mut refusals) = (Vec::new(), Vec::new(), Vec::new());
+        let drafts = reply.take_drafts();
+        for (following, draft) in (0..drafts.len()).rev().zip(drafts) {
+            let (arguments, decision) =
+                self.decide(&draft, reply.is_cut_off && following == 0, toolbox).await;
+            let (id, name) = (draft.id.clone(), draft.name.clone());
+            let refusal = decision.as_ref().err().map(|why| result(&id, Err(why.clone())));
+            let is_shown = reply.end_call(draft, &arguments, refusal.as_ref());
+            self.host.emit_all(reply.take_events()).await?;
+            refusals.extend(refusal);
+            match decision {
+                Ok((Handling::Frontend, _)) => pending.push(id),
+                Ok((Handling::Approval, call)) => self.waiting.push(approval::interrupt_for(call)),
+                Ok((Handling::Run, call)) => to_run.push(call),
+                Err(_) if is_shown => {}
+                Err(reason) => {
+                    let refused = json!({"name": name, "reason": reason});
+                    self.host.emit(Custom::new("runbus.call_refused", refused)).await?;
+                }
+            }
+        }
+        self.text = reply.text().to_owned();
+        let (events, messages) = reply.finish();
+        self.messages.extend(messages.into_iter().chain(refusals));
+        self.host.emit_all(events).await?;
+        self.run_all(to_run, toolbox).await?;
+        Ok(pending)
+    }
+
+    /// Acts on the answers to `interrupts`. Those with no answer go on waiting.
+    pub(super) async fn resume(
+        &mut self,
+        interrupts: Vec<Interrupt>,
+        toolbox: &Toolbox<'_>,
+    ) -> Result<(), Error> {
+        let (answers, mut to_run) = (self.input.resume.take().unwrap_or_default(), Vec::new());
+        for interrupt in interrupts {
+            let Some(Asked { id, name, arguments }) = approval::asked_by(&interrupt) else {
+                continue;
+            };
+            let call = self.call(id, name, arguments);
+            let is_in_history = self.restore(&call);
+            let answer = answers.iter().find(|answer| answer.interrupt_id == interrupt.id);
+            let refusal = match answer.map(approval::refusal_in) {
+                // The user has edited the thread, and the question has gone with what followed.
+                None | Some(Some(_)) if !is_in_history => continue,
+                None => {
+                    self.waiting.push(interrupt);
+                    continue;
+                }
+                Some(Some(declined)) => Some(declined),
+                // The rules may have changed while the call waited.
+                Some(None) => self.handling(&call, toolbox).await.err(),
+            };
+            if !is_in_history {
+                self.announce_again(&call).await?;
+            }
+            match refusal {
+                Some(why) => self.answer(&call.id, Err(why)).await?,
+                None => to_run.push(call),
+            }
+        }
+        self.run_all(to_run, toolbox).await
+    }
+
+    /// The call's final arguments, and how it is to be handled or why it is refused.
+    async fn decide(
+        &self,
+        draft: &Draft,
+        may_be_cut_off: bool,
+        toolbox: &Toolbox<'_>,
+    ) -> (String, Result<(Handling, Call), String>) {
+        match draft.arguments.recover(may_be_cut_off) {
+            Ok((text, arguments)) => {
+                let call = self.call(draft.id.clone(), draft.name.clone(), arguments);
+                (text, self.handling(&call, toolbox).await.map(|handling| (handling, call)))
+            }
+            Err(why) => (draft.arguments.text().into(), Err(format!("{why}, so nothing was run"))),
+        }
+    }
+
+    async fn handling(&self, call: &Call, toolbox: &Toolbox<'_>) -> Result<Handling, String> {
+        let handling = toolbox.handling(&call.name)?;
+        match self.agent.on_calls.denial(call).await {
+            Some(reason) => Err(format!("the call was denied: {reason}")),
+            None => Ok(handling),
+        }
+    }
+
+    fn call(&self, id: String, name: String, arguments: Map) -> Call {
+        let (thread_id, caller) = (self.input.thread_id.clone(), self.host.caller.clone());
+        Call { id, name, arguments, thread_id, caller }
+    }
+
+    /// Runs `calls` at once, and takes each result as it comes.
+    async fn run_all(&mut self, calls: Vec<Call>, toolbox: &Toolbox<'_>) -> Result<(), Error> {
+        let (host, mut running) = (self.host, FuturesUnordered::new());
+        for call in calls {
+            running.push(async move { (call.id.clone(), toolbox.run(call, host).await) });
+        }
+        while let Some((id, output)) = running.next().await {
+            self.answer(&id, output).await?;
+        }
+        Ok(())
+    }
+
+    async fn answer(&mut self, call_id: &str, output: Output) -> Result<(), Error> {
+        let mut result = result(call_id, output);
+        // Some clients send an approval as the call's result too. The real one takes its place.
+        let sent = self.messages.iter().rposition(|held| held.tool_call_id == result.tool_call_id);
+        if let Some(at) = sent {
+            result.id = self.messages.remove(at).id;
+        }
+        let event = result_event(&result);
+        self.messages.insert(sent.unwrap_or(self.messages.len()), result);
+        self.host.emit(event).await
+    }
+
+    /// Makes the history's copy of `call` say what was asked. Says whether it has one.
+    fn restore(&mut self, call: &Call) -> bool {
+        let mut calls =
+            self.messages.iter_mut().flat_map(|held| held.tool_calls.iter_mut().flatten());
+        let Some(held) = calls.rfind(|held| held.id == call.id) else { return false };
+        held.function = FunctionCall::new(&call.name, json!(call.arguments).to_string());
+        true
+    }
+
+    async fn announce_again(&mut self, call: &Call) -> Result<(), Error> {
+        let (id, arguments) = (crate::fresh_id(), json!(call.arguments).to_string());
+        let events = vec![
+            ToolCallStart::new(&call.id, &call.name).with_parent_message_id(&id).into(),
+            ToolCallArgs::new(&call.id, &arguments).into(),
+            ToolCallEnd::new(&call.id).into(),
+        ];
+        self.messages.retain(|held| held.tool_call_id.as_ref() != Some(&call.id));
+        let call = ToolCall::function(&call.id, &call.name, arguments);
+        self.messages.push(Message::new(id, Role::Assistant).with_tool_calls([call]));
+        self.host.emit_all(events).await
+    }
+}
+
+/// The message that answers a call. A failure is in its content too, since events have only that.
+fn result(call_id: &str, output: Output) -> Message {
+    let message = |content: Content| Message::tool(crate::fresh_id(), call_id, content);
+    let shortened_part = |part| match part {
+        ContentPart::Text(TextPart { text, .. }) => text_part(shortened(text)),
+        other => other,
+    };
+    match output {
+        Ok(Content::Parts(parts)) => {
+            message(Content::Parts(parts.into_iter().map(shortened_part).collect()))
+        }
+        Ok(content) => message(shortened(content.text().into()).into()),
+        Err(error) => {
+            let error = shortened(error);
+            message(format!("Error: {error}").into()).with_error(error)
+        }
+    }
+}
+
+fn shortened(text: String) -> String {
+    match crate::start_of(&text, MAX_RESULT_BYTES) {
+        start if start.len() < text.len() => {
+            format!("{start}\n[The rest was cut: there were {} bytes.]", text.len())
+        }
+        _ => text,
+    }
+}

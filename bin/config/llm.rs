@@ -1,0 +1,330 @@
+//! The keys of an agent of the kind `llm`, and the agent that they make.
+
+use std::collections::BTreeMap;
+use std::future::ready;
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use regex_lite::{Regex, RegexBuilder};
+use runbus::llm::{Api, HttpProvider, LlmAgent, McpServer, Verdict};
+use runbus::protocol::types::{Map, Value};
+use runbus::{AgentSpec, Program};
+use serde::Deserialize;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::agent::COMMON_KEYS;
+
+/// A variable of an MCP server whose name has one of these holds a secret, however it is written.
+const SECRET_WORDS: [&str; 5] = ["KEY", "TOKEN", "SECRET", "PASS", "CREDENTIAL"];
+/// A shorter header value is no secret, and an unrelated variable may well hold the same.
+const MIN_SECRET_BYTES: usize = 6;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LlmConfig {
+    #[serde(default)]
+    provider: ProviderName,
+    model: String,
+    base_url: Option<String>,
+    api_key_env: Option<String>,
+    #[serde(default)]
+    headers: BTreeMap<String, String>,
+    #[serde(default)]
+    extra_body: Map,
+    #[serde(default)]
+    system_prompt: String,
+    temperature: Option<f64>,
+    max_output_tokens: Option<NonZeroU32>,
+    max_input_tokens: Option<NonZeroU32>,
+    #[serde(default, alias = "summarize")]
+    summarise: bool,
+    images: Option<bool>,
+    max_turns: Option<NonZeroU32>,
+    max_retries: Option<u32>,
+    #[serde(default, with = "humantime_serde")]
+    tool_timeout: Option<Duration>,
+    #[serde(default)]
+    mcp: BTreeMap<String, McpConfig>,
+    #[serde(default)]
+    guardrails: Vec<Guardrail>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum ProviderName {
+    #[default]
+    Openai,
+    OpenaiResponses,
+    Anthropic,
+    Azure,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct McpConfig {
+    command: Option<Vec<String>>,
+    #[serde(default)]
+    env: BTreeMap<String, String>,
+    directory: Option<PathBuf>,
+    url: Option<String>,
+    #[serde(default)]
+    headers: BTreeMap<String, String>,
+    tools: Option<Vec<String>>,
+    approve: Option<Approve>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "true, false or a list of tools")]
+enum Approve {
+    All(bool),
+    Named(Vec<String>),
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Guardrail {
+    on: Subject,
+    deny: Option<Pattern>,
+    tools: Option<Vec<String>>,
+    reason: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Subject {
+    Input,
+    Output,
+    ToolCall,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(try_from = "String")]
+struct Pattern(Regex);
+
+impl TryFrom<String> for Pattern {
+    type Error = String;
+
+    fn try_from(pattern: String) -> Result<Self, String> {
+        let built = RegexBuilder::new(&pattern).case_insensitive(true).build();
+        built.map(Self).map_err(|error| format!("this is not a regular expression: {error}"))
+    }
+}
+
+/// Moves each such agent's own keys into a table `llm`, where a wrong one still names its line.
+pub fn gather_keys(file: &mut DeTable<'_>) {
+    let Some(DeValue::Table(agents)) = file.get_mut("agents").map(Spanned::get_mut) else { return };
+    for (_, agent) in agents.iter_mut() {
+        let span = agent.span();
+        if let DeValue::Table(keys) = agent.get_mut()
+            && keys.get("kind").and_then(|kind| kind.get_ref().as_str()) == Some("llm")
+        {
+            let mut own = DeTable::new();
+            for (key, value) in std::mem::take(keys) {
+                let table =
+                    if COMMON_KEYS.contains(&&**key.get_ref()) { &mut *keys } else { &mut own };
+                table.insert(key, value);
+            }
+            let name = Spanned::new(span.clone(), "llm".into());
+            keys.insert(name, Spanned::new(span, DeValue::Table(own)));
+        }
+    }
+}
+
+impl LlmConfig {
+    /// The key, the headers' values, and the MCP servers' secrets.
+    pub fn secrets(&self) -> Vec<String> {
+        let headers = self.mcp.values().map(|server| &server.headers).chain([&self.headers]);
+        let is_secret =
+            |name: &str| SECRET_WORDS.iter().any(|word| name.to_uppercase().contains(word));
+        let variables =
+            self.mcp.values().flat_map(|server| &server.env).filter(|(name, _)| is_secret(name));
+        let values = headers
+            .flatten()
+            .chain(variables)
+            .flat_map(|(_, value)| [value.as_str(), value.trim_start_matches("Bearer ").trim()]);
+        let key = self.key_variable().and_then(|name| std::env::var(name).ok());
+        let values = values.filter(|value| value.len() >= MIN_SECRET_BYTES).map(str::to_owned);
+        values.chain(key.into_iter().flat_map(|key| [key.trim().to_owned(), key])).collect()
+    }
+
+    pub fn build(&self, base: Option<&Path>, secrets: &[&str]) -> anyhow::Result<AgentSpec> {
+        ensure!(!self.model.trim().is_empty(), "model is empty");
+        ensure!(
+            self.temperature
+                .is_none_or(|temperature| temperature.is_finite() && temperature >= 0.0),
+            "temperature must be 0 or more"
+        );
+        ensure!(
+            !self.summarise || self.max_input_tokens.is_some(),
+            "summarise needs max_input_tokens"
+        );
+        let mut agent = LlmAgent::new(self.provider(secrets)?)
+            .system_prompt(&self.system_prompt)
+            .summarise(self.summarise);
+        agent = self.temperature.into_iter().fold(agent, LlmAgent::temperature);
+        agent = self
+            .max_output_tokens
+            .map(u32::from)
+            .into_iter()
+            .fold(agent, LlmAgent::max_output_tokens);
+        agent = self
+            .max_input_tokens
+            .map(u32::from)
+            .into_iter()
+            .fold(agent, LlmAgent::max_input_tokens);
+        agent = self.images.into_iter().fold(agent, LlmAgent::images);
+        agent = self.max_turns.map(u32::from).into_iter().fold(agent, LlmAgent::max_turns);
+        agent = self.max_retries.into_iter().fold(agent, LlmAgent::max_retries);
+        agent = self.tool_timeout.into_iter().fold(agent, LlmAgent::tool_timeout);
+        for (name, server) in &self.mcp {
+            let server = server.build(name, base, secrets);
+            agent = agent.mcp(server.map_err(|error| anyhow!("the MCP server {name}: {error}"))?);
+        }
+        agent =
+            self.guardrails.iter().cloned().try_fold(agent, |agent, rule| rule.add_to(agent))?;
+        let capabilities = agent.capabilities();
+        let mut spec = AgentSpec::new(agent);
+        spec.capabilities = capabilities;
+        Ok(spec)
+    }
+
+    /// The provider's usual variable is read only for the provider's own URL.
+    fn key_variable(&self) -> Option<&str> {
+        let usual = self.provider.home().filter(|_| self.base_url.is_none());
+        self.api_key_env.as_deref().or(usual.map(|(_, variable)| variable))
+    }
+
+    fn provider(&self, secrets: &[&str]) -> anyhow::Result<HttpProvider> {
+        let url = self.base_url.as_deref().or(self.provider.home().map(|(url, _)| url));
+        let url = url.context("the provider azure needs a base_url")?;
+        let mut provider = HttpProvider::new(self.provider.api(), url, self.model.trim())
+            .map_err(|error| anyhow!("base_url: {error}"))?;
+        if let Some(name) = self.key_variable() {
+            // A key that was pasted in place of the name must not be shown.
+            let is_name = name.bytes().all(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'_'));
+            match std::env::var(name) {
+                Ok(key) if !key.trim().is_empty() => provider = provider.api_key(&key)?,
+                _ if is_name => bail!("the environment variable {name} is not set"),
+                _ => bail!("api_key_env must be the name of an environment variable that is set"),
+            }
+        }
+        for (name, value) in &self.headers {
+            provider = provider.header(name, value)?;
+        }
+        for (name, value) in &self.extra_body {
+            provider = provider.extra_body(name, value.clone());
+        }
+        Ok(secrets.iter().copied().fold(provider, HttpProvider::secret))
+    }
+}
+
+impl ProviderName {
+    fn api(self) -> Api {
+        match self {
+            Self::Openai => Api::OpenAi,
+            Self::OpenaiResponses => Api::OpenAiResponses,
+            Self::Anthropic => Api::Anthropic,
+            Self::Azure => Api::Azure,
+        }
+    }
+
+    /// Its own URL, and the variable that usually holds its key.
+    fn home(self) -> Option<(&'static str, &'static str)> {
+        match self {
+            Self::Openai | Self::OpenaiResponses => {
+                Some(("https://api.openai.com/v1", "OPENAI_API_KEY"))
+            }
+            Self::Anthropic => Some(("https://api.anthropic.com/v1", "ANTHROPIC_API_KEY")),
+            Self::Azure => None,
+        }
+    }
+}
+
+impl McpConfig {
+    fn build(
+        &self,
+        name: &str,
+        base: Option<&Path>,
+        secrets: &[&str],
+    ) -> anyhow::Result<McpServer> {
+        let secrets = secrets.iter().copied();
+        let server = match (self.command.as_deref().and_then(<[String]>::split_first), &self.url) {
+            (Some((path, arguments)), None) => {
+                ensure!(self.headers.is_empty(), "headers is for a server with a url");
+                let program = secrets.fold(Program::new(path, arguments), Program::secret);
+                let program = self
+                    .env
+                    .iter()
+                    .fold(program, |program, (name, value)| program.env(name, value));
+                let directory = self
+                    .directory
+                    .iter()
+                    .map(|directory| base.unwrap_or(Path::new("")).join(directory));
+                McpServer::stdio(name, directory.fold(program, Program::directory))
+            }
+            (None, Some(url)) => {
+                ensure!(
+                    self.env.is_empty() && self.directory.is_none(),
+                    "env and directory are for a server with a command"
+                );
+                let headers = self.headers.iter().map(|(name, value)| (&**name, &**value));
+                secrets.fold(McpServer::http(name, url, headers)?, McpServer::secret)
+            }
+            _ => bail!("it needs either a command or a url"),
+        };
+        let server = self.tools.iter().fold(server, McpServer::only);
+        Ok(match &self.approve {
+            Some(Approve::All(true)) => server.needs_approval(),
+            Some(Approve::Named(tools)) => server.needs_approval_for(tools),
+            Some(Approve::All(false)) | None => server,
+        })
+    }
+}
+
+impl Guardrail {
+    fn add_to(self, agent: LlmAgent) -> anyhow::Result<LlmAgent> {
+        ensure!(
+            self.tools.is_none() || self.on == Subject::ToolCall,
+            "a guardrail's tools are for on = \"tool_call\""
+        );
+        ensure!(
+            self.deny.is_some() || self.tools.is_some(),
+            "a guardrail needs a pattern to deny, or tools"
+        );
+        Ok(match self.on {
+            Subject::Input => {
+                agent.guard_input(move |text| ready(self.verdict(self.matches(&text))))
+            }
+            Subject::Output => {
+                agent.guard_output(move |text| ready(self.verdict(self.matches(&text))))
+            }
+            Subject::ToolCall => agent.guard_calls(move |call| {
+                let is_covered = self.tools.as_ref().is_none_or(|tools| tools.contains(&call.name));
+                let arguments = call.arguments.into();
+                ready(self.verdict(is_covered && self.matches_in(&arguments)))
+            }),
+        })
+    }
+
+    fn matches(&self, text: &str) -> bool {
+        self.deny.as_ref().is_none_or(|Pattern(pattern)| pattern.is_match(text))
+    }
+
+    /// Each value is matched as the tool will read it, so that no JSON escape hides anything.
+    fn matches_in(&self, arguments: &Value) -> bool {
+        match arguments {
+            _ if self.deny.is_none() => true,
+            Value::Object(members) => members.values().any(|value| self.matches_in(value)),
+            Value::Array(items) => items.iter().any(|item| self.matches_in(item)),
+            Value::String(text) => self.matches(text),
+            other => self.matches(&other.to_string()),
+        }
+    }
+
+    fn verdict(&self, is_denied: bool) -> Verdict {
+        if is_denied { Verdict::Deny(self.reason.clone()) } else { Verdict::Allow }
+    }
+}

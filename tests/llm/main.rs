@@ -1,0 +1,15 @@
+//! The LLM agent: as a library and in the binary, against scripted models and a real MCP server.
+
+mod approvals;
+mod budget;
+mod config;
+mod guardrails;
+mod hosted;
+mod mcp;
+mod peers;
+mod providers;
+mod quirks;
+#[allow(dead_code, unused_imports, reason = "the hub's tests use the rest")]
+#[path = "../hub/support/mod.rs"]
+mod support;
+mod turns;

@@ -1,0 +1,112 @@
+//! A model's server on loopback, which gives the replies that a test has lined up.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use axum::body::{Body, Bytes};
+use axum::http::{HeaderMap, Response, Uri};
+use futures::{StreamExt, stream};
+use runbus::llm::{Api, HttpProvider, LlmAgent};
+use serde_json::Value;
+use tokio::sync::mpsc;
+
+#[derive(Clone, Default)]
+pub struct Model {
+    pub url: String,
+    replies: Arc<Mutex<VecDeque<Reply>>>,
+    requests: Arc<Mutex<Vec<Request>>>,
+}
+
+#[derive(Clone)]
+pub struct Request {
+    pub path: String,
+    pub headers: HeaderMap,
+    pub body: Value,
+    pub at: Instant,
+}
+
+pub struct Reply(Response<Body>);
+
+impl Reply {
+    pub fn raw(status: u16, headers: &[(&str, &str)], body: impl Into<Body>) -> Self {
+        let start = Response::builder().status(status);
+        let start = headers.iter().fold(start, |start, &(name, value)| start.header(name, value));
+        Self(start.body(body.into()).unwrap())
+    }
+
+    /// A reply that goes on with whatever is sent, until the sender is dropped.
+    pub fn held(start: Vec<Value>) -> (Self, mpsc::Sender<Vec<Value>>) {
+        let (sender, mut more) = mpsc::channel(8);
+        let chunks =
+            stream::iter([start]).chain(stream::poll_fn(move |context| more.poll_recv(context)));
+        let body = Body::from_stream(chunks.map(|chunks| Ok::<_, Infallible>(frames(&chunks))));
+        (Self::raw(200, &[("content-type", "text/event-stream")], body), sender)
+    }
+}
+
+/// A string is a frame's data as it is.
+fn frames(chunks: &[Value]) -> String {
+    let data = |chunk: &Value| chunk.as_str().map_or_else(|| chunk.to_string(), Into::into);
+    chunks.iter().map(|chunk| format!("data: {}\n\n", data(chunk))).collect()
+}
+
+impl From<Vec<Value>> for Reply {
+    fn from(chunks: Vec<Value>) -> Self {
+        Self::held(chunks).0
+    }
+}
+
+impl Model {
+    pub const KEY: &str = "sk-the-models-key";
+
+    pub async fn start() -> Self {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let model =
+            Self { url: format!("http://{}", listener.local_addr().unwrap()), ..Self::default() };
+        let served = model.clone();
+        let answer = async move |uri: Uri, headers: HeaderMap, body: Bytes| {
+            let (path, body) = (uri.to_string(), serde_json::from_slice(&body).unwrap());
+            served.requests.lock().unwrap().push(Request {
+                path,
+                headers,
+                body,
+                at: Instant::now(),
+            });
+            let next = served.replies.lock().unwrap().pop_front();
+            next.unwrap_or_else(|| Reply::raw(400, &[], "the script has ended")).0
+        };
+        tokio::spawn(axum::serve(listener, axum::Router::new().fallback(answer)).into_future());
+        model
+    }
+
+    pub fn then(&self, reply: impl Into<Reply>) -> &Self {
+        self.replies.lock().unwrap().push_back(reply.into());
+        self
+    }
+
+    pub fn requests(&self) -> Vec<Request> {
+        self.requests.lock().unwrap().clone()
+    }
+
+    pub fn last_body(&self) -> Value {
+        self.requests().pop().unwrap().body
+    }
+
+    pub fn provider(&self, api: Api) -> HttpProvider {
+        HttpProvider::new(api, &self.url, "m").unwrap().api_key(Self::KEY).unwrap()
+    }
+
+    pub fn agent(&self, api: Api) -> LlmAgent {
+        LlmAgent::new(self.provider(api))
+    }
+
+    /// The config file's table for the agent `default` on this server, with these further lines.
+    pub fn table(&self, more: &str) -> String {
+        format!(
+            "[agents.default]\nkind = \"llm\"\nmodel = \"m\"\nbase_url = \"{}\"\n{more}\n",
+            self.url
+        )
+    }
+}
