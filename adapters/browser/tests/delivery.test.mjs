@@ -20,6 +20,15 @@ async function assertSame(tab, { runs, log }) {
   for (const [index, run] of published.entries()) assert.deepEqual(await log(run), local[index].events);
 }
 
+/** In the page: keeps every later write waiting until the page is gone, as a slow disk can. */
+async function stallIndexedDb() {
+  const [{ name }] = await indexedDB.databases();
+  const opened = await new Promise((resolve) => (indexedDB.open(name).onsuccess = resolve));
+  const store = opened.target.result.transaction("heads", "readwrite").objectStore("heads");
+  const stall = () => (store.count().onsuccess = stall);
+  stall();
+}
+
 test("nothing is lost or doubled across a hub outage and a page reload", PATIENCE, async (t) => {
   const set = await stage(t, "");
   const { hub, open, runs, log, endings, hubHas, thread } = set;
@@ -35,13 +44,13 @@ test("nothing is lost or doubled across a hub outage and a page reload", PATIENC
     await tab.exchange("Two", text("b", ...counting(6000, 6100)));
     assert.equal(await tab.page.evaluate(() => app.recorder.flush()), false);
 
-    // The page leaves at the very event, with no time for a write to IndexedDB.
-    await tab.page.evaluate(() => void app.agent.subscribe({ onTextMessageEndEvent: () => location.reload() }));
     const third = await tab.ask("Three");
-    const loading = tab.page.waitForEvent("load");
-    third.start(text("c", ...counting(6100, 6200)));
-    await loading;
-    await tab.ready();
+    third.start(textStart("c"), deltas("c", 6100, 6150));
+    await tab.shows(counting(6100, 6150).join(""));
+    await tab.page.evaluate(stallIndexedDb);
+    third.send(deltas("c", 6150, 6200));
+    await tab.shows(counting(6100, 6200).join(""));
+    await tab.reload();
     await tab.exchange("Four", text("d", ...counting(6200, 6300)));
     assert.ok(await tab.page.evaluate(() => app.recorder.status.unsent > 6000));
   });

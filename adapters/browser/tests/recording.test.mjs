@@ -275,7 +275,7 @@ test("captures show the page as the run left it, and hold no secret and no scrip
   ];
   assert.deepEqual(view, { width: 640, height: 400, url: `${new URL(tab.page.url()).origin}/` });
   assert.deepEqual(domView, view);
-  assert.equal(html.match(/secret-in-\w+|<script|onclick|127\.0\.0\.1/g), null);
+  assert.equal(html.match(/secret-in-\w+|1999-09|09\/1999|<script|onclick|127\.0\.0\.1/g), null);
 
   const viewer = await context.newPage();
   const pixel = await viewer.evaluate(async (dataUrl) => {

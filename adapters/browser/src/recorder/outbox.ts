@@ -1,36 +1,27 @@
-// Sees each run into the journal and to the hub, whichever page recorded it.
+// Decides when each run is sent, and by which page.
 //
 // A page holds a Web Lock on each of its runs until that is final, so a free lock on an unfinished
 // run means that its page is gone. A thread's runs are sent one at a time, oldest first, also across
 // tabs, since a new run would cancel the one before. Waits are only ever for older runs.
-import { Bell, pause } from "../waiting.js";
+import { pause } from "../waiting.js";
 import { PAGE_CLOSED } from "./events.js";
-import { Journal, newest } from "./journal.js";
 import { Link } from "./link.js";
 import type { Settings } from "./options.js";
 import type { Problems } from "./problems.js";
-import { expired } from "./recordings.js";
-import { countOf, isFinal, type Run, type RunHead } from "./run.js";
+import { countOf, type Run, type RunHead } from "./run.js";
 import { Sender } from "./sender.js";
+import { Shelf } from "./shelf.js";
 
-/** How long changes gather between writes, and so the most that a crash of the browser can lose. */
-const SAVE_MS = 50;
-const SAVE_RETRY_MS = 2000;
 /** A closing page's note may reach other tabs later than its lock does. */
 const NOTE_MS = 500;
 
 export class Outbox {
-  readonly changed = new Bell();
-  /** The length of the JSON that is in memory. */
-  weight = 0;
-  readonly #journal: Journal;
+  readonly shelf: Shelf;
   readonly #settings: Settings;
   readonly #problems: Problems;
   readonly #closing = new AbortController();
   readonly #link: Link | undefined;
   readonly #sender: Sender | undefined;
-  /** The runs in memory. One leaves once it is final, and saved or in the hub. */
-  readonly #runs = new Map<string, Run>();
   /** Other pages' sealed runs that wait their turn, with their numbers of events. */
   readonly #backlog = new Map<string, number>();
   /** The runs that this page has had, which a journal that fails would go on calling unfinished. */
@@ -42,10 +33,10 @@ export class Outbox {
   constructor(settings: Settings, problems: Problems) {
     this.#settings = settings;
     this.#problems = problems;
-    this.#journal = new Journal(settings.account ?? "", (cause) => this.#storageFailed(cause));
+    this.shelf = new Shelf(settings.account ?? "", problems, this.signal);
     if (settings.hub) {
       this.#link = new Link(settings.hub, settings.token, problems, this.signal);
-      this.#sender = new Sender(this.#link, problems, this.signal, () => this.changed.ring());
+      this.#sender = new Sender(this.#link, problems, this.signal, () => this.shelf.changed.ring());
     }
   }
 
@@ -55,7 +46,7 @@ export class Outbox {
   }
 
   get unsent(): number {
-    const counts = [...[...this.#runs.values()].map((run) => run.unsent), ...this.#backlog.values()];
+    const counts = [...this.shelf.held.map((run) => run.unsent), ...this.#backlog.values()];
     return counts.reduce((sum, count) => sum + count, 0);
   }
 
@@ -63,19 +54,20 @@ export class Outbox {
   open(): void {
     const { signal } = this;
     addEventListener("online", () => this.#sender?.retry.ring(), { signal });
-    addEventListener("storage", ({ key, newValue }) => newValue && this.#journal.isNote(key ?? "") && this.#sweep(), {
-      signal,
-    });
+    const sweepAfterNote = ({ key, newValue }: StorageEvent): void => {
+      if (key && newValue && this.shelf.journal.isNote(key)) this.#sweep();
+    };
+    addEventListener("storage", sweepAfterNote, { signal });
     this.#sweep();
   }
 
   add(run: Run): void {
     const { id, threadId } = run.head;
     this.#hold(run);
-    this.#inBackground(this.#exclusively(id, () => this.#keep(run)));
+    this.#inBackground(this.#exclusively(id, () => this.shelf.keep(run)));
     if (run.head.delivery !== "pending") return;
     this.#inTurn(threadId, async () => {
-      for (const head of await this.#journal.unfinishedBefore(run.head)) await this.#adopt(head);
+      for (const head of await this.shelf.journal.unfinishedBefore(run.head)) await this.#adopt(head);
       await this.#sender?.deliver(run);
     });
   }
@@ -86,65 +78,49 @@ export class Outbox {
     const failures = sender?.failures;
     sender?.retry.ring();
     await this.#sweeping;
-    if (!sender) return (await Promise.all([...this.#runs.values()].map((run) => this.#save(run)))).every(Boolean);
+    if (!sender) return this.shelf.saveAll();
     while (this.unsent > 0 && sender.failures === failures && !this.signal.aborted) {
-      await this.changed.wait(this.signal).catch(() => undefined);
+      await this.shelf.changed.wait(this.signal).catch(() => undefined);
     }
     return this.unsent === 0;
   }
 
   /** Does what can be done without waiting, for a page that is leaving. */
   leave(): void {
-    for (const run of this.#runs.values()) {
-      const { isSealed, delivery } = run.head;
+    this.shelf.leaveNotes();
+    for (const run of this.shelf.held) {
       // One that has not had its turn must not overtake the run before it.
-      if (isSealed && delivery === "pending" && run.sent > 0) this.#link?.sendParting(run);
-      if (run.isSaved || delivery === "sent") continue;
-      this.#problems.contain("storage_failed", "the last events could not be kept", () => this.#journal.leaveNote(run));
+      if (run.head.isSealed && run.head.delivery === "pending" && run.sent > 0) this.#link?.sendParting(run);
     }
   }
 
   close(): void {
     this.leave();
     this.#closing.abort();
-    this.#journal.disconnect();
+    this.shelf.journal.disconnect();
   }
 
-  /** Oldest first. */
-  async heads(): Promise<RunHead[]> {
-    const held = [...this.#runs.values()].filter((run) => !run.isDiscarded).map((run) => run.head);
-    return newest([...(await this.#journal.heads()), ...held]);
-  }
-
-  async load(id: string): Promise<Run | undefined> {
-    return this.#runs.get(id) ?? this.#journal.load(id);
-  }
-
+  /** Deletes runs, and gives up sending those that the hub has none of. */
   async delete(heads: RunHead[]): Promise<void> {
-    for (const { id } of heads) {
-      const run = this.#runs.get(id);
-      if (run) run.isDiscarded = true;
-      this.#backlog.delete(id);
-    }
+    for (const { id } of heads) this.#backlog.delete(id);
+    const deleting = this.shelf.delete(heads);
     this.#sender?.retry.ring();
-    this.changed.ring();
-    await this.#journal.delete(heads.map(({ id }) => id));
+    this.shelf.changed.ring();
+    await deleting;
   }
 
-  /** Makes room for a recording that has just begun. */
-  prune(): void {
-    const { maxRecordings } = this.#settings;
-    const pruning = this.heads().then((heads) => this.delete(expired(heads, maxRecordings)));
-    pruning.catch((cause) => this.#storageFailed(cause));
+  #hold(run: Run): void {
+    this.#handled.add(run.head.id);
+    this.shelf.hold(run);
   }
 
   #sweep(): void {
     const sweep = async (): Promise<void> => {
-      for (const head of (await this.#journal.unfinished()).filter((head) => this.#isLeftOver(head))) {
+      for (const head of (await this.shelf.journal.unfinished()).filter((head) => this.#isLeftOver(head))) {
         if (head.isSealed && head.delivery === "pending") this.#backlog.set(head.id, countOf(head));
         this.#inTurn(head.threadId, () => this.#adopt(head));
       }
-      this.changed.ring();
+      this.shelf.changed.ring();
     };
     this.#sweeping = this.#inBackground(sweep());
   }
@@ -159,70 +135,23 @@ export class Outbox {
     if (!this.#isLeftOver(head)) return;
     return new Promise((endTurn) => {
       const adopting = this.#exclusively(id, async (isAlone) => {
-        let run = await this.#journal.load(id);
-        if (isAlone && run && !run.head.isSealed)
-          run = await pause(this.signal, NOTE_MS).then(() => this.#journal.load(id));
+        let run = await this.shelf.journal.load(id);
+        if (isAlone && run && !run.head.isSealed) {
+          await pause(this.signal, NOTE_MS);
+          run = await this.shelf.journal.load(id);
+        }
         this.#backlog.delete(id);
-        this.changed.ring();
+        this.shelf.changed.ring();
         if (!run || !(isAlone || run.head.isSealed)) return;
         run.conclude(PAGE_CLOSED);
         run.seal();
         this.#hold(run);
         const delivering = run.head.delivery === "pending" ? this.#sender?.deliver(run) : undefined;
         // The thread's next run need not wait for a journal that fails.
-        await Promise.all([this.#keep(run), Promise.resolve(delivering).then(endTurn)]);
+        await Promise.all([this.shelf.keep(run), Promise.resolve(delivering).then(endTurn)]);
       });
       void this.#inBackground(adopting).then(endTurn);
     });
-  }
-
-  #hold(run: Run): void {
-    this.#runs.set(run.head.id, run);
-    this.#handled.add(run.head.id);
-    let counted = 0;
-    const count = (): void => {
-      this.weight += run.weight - counted;
-      counted = run.weight;
-      this.changed.ring();
-    };
-    run.changed.listen(count);
-    count();
-  }
-
-  /** Saves `run` as it changes, until it need not be in memory. */
-  async #keep(run: Run): Promise<void> {
-    for (;;) {
-      const wasFinal = isFinal(run.head);
-      const hasSaved = await this.#save(run);
-      if (wasFinal && (hasSaved || run.head.delivery === "sent")) break;
-      if (run.isSaved && !isFinal(run.head)) await run.changed.wait(this.signal);
-      if (!hasSaved) await pause(this.signal, SAVE_RETRY_MS);
-      else if (!run.head.isSealed) await pause(this.signal, SAVE_MS);
-    }
-    this.#runs.delete(run.head.id);
-    this.weight -= run.weight;
-    this.#journal.forgetNote(run.head.id);
-  }
-
-  async #save(run: Run): Promise<boolean> {
-    if (run.isSaved) return true;
-    try {
-      await this.#journal.save(run).catch(async (cause) => {
-        if (!(cause instanceof DOMException && cause.name === "QuotaExceededError")) throw cause;
-        // What the hub has is only a copy.
-        await this.delete((await this.#journal.heads()).filter((head) => head.isSealed && head.delivery === "sent"));
-        await this.#journal.save(run);
-      });
-      this.#problems.clear("storage_failed");
-      return true;
-    } catch (cause) {
-      this.#storageFailed(cause);
-      return false;
-    }
-  }
-
-  #storageFailed(cause: unknown): void {
-    this.#problems.report("storage_failed", "the browser's storage failed, so events are kept in memory", cause);
   }
 
   /** Pages on plain HTTP, other than localhost, have no locks, and cannot know if they are alone with a run. */

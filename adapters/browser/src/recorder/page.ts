@@ -99,7 +99,8 @@ function sanitized(html: string): string {
 function isKept(element: Element, name: string, value: string): boolean {
   if (/^(src|href|xlink:href)$/.test(name))
     return value.startsWith(name === "src" ? "data:" : "#") && element.localName !== "a";
-  if (name.startsWith("data-")) return /^data-(testid|snapdom|sd)/.test(name);
+  // Beside test ids, these are what the library's style rules select by.
+  if (name.startsWith("data-")) return /^data-(testid|sdi?|sd-ph|sd-slotted|snapdom-has-\w+)$/.test(name);
   if (name === "value")
     return element.matches("input, progress, meter") && !element.matches("[type=checkbox i], [type=radio i]");
   return element instanceof SVGElement || KEPT_ATTRIBUTES.test(name);

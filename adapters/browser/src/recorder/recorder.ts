@@ -4,7 +4,8 @@
 // | --- | --- |
 // | `subscriber`, `take`, `events` | From an agent's callbacks to a run's events |
 // | `run`, `recordings` | What is recorded |
-// | `outbox`, `journal` | Keeping runs, and taking over those of pages that are gone |
+// | `shelf`, `journal` | Keeping runs, in memory and in the browser's storage |
+// | `outbox` | Turns on a thread, and taking over the runs of pages that are gone |
 // | `publication`, `sender`, `link` | Sending one run: its rules, its loop and its requests |
 // | `camera`, `page` | Screenshots and DOM snapshots |
 import { type AgentSubscriber, type Message, randomUUID, type RunAgentInput } from "@ag-ui/client";
@@ -67,7 +68,7 @@ export class Recorder {
     }
     const outbox = (this.#outbox = new Outbox(settings, this.#problems));
     this.#studio = this.#studioFor(settings, outbox);
-    outbox.changed.listen(() => this.#changed());
+    outbox.shelf.changed.listen(() => this.#changed());
     outbox.open();
     const leave = ({ persisted }: PageTransitionEvent): void => {
       // A page in the back-forward cache may yet go on.
@@ -137,13 +138,13 @@ export class Recorder {
 
   /** The recordings in this browser, newest first. A recording exists from its first run. */
   async list(): Promise<RecordingSummary[]> {
-    return byRecording((await this.#outbox?.heads()) ?? []).map(summaryOf);
+    return byRecording((await this.#outbox?.shelf.heads()) ?? []).map(summaryOf);
   }
 
   async load(id: string): Promise<Recording | undefined> {
     const [heads] = byRecording(await this.#headsOf(id));
     if (!heads) return undefined;
-    const runs = await Promise.all(heads.map((head) => this.#outbox?.load(head.id)));
+    const runs = await Promise.all(heads.map((head) => this.#outbox?.shelf.load(head.id)));
     return { ...summaryOf(heads), runs: runs.flatMap((run) => (run ? recordedRun(run) : [])) };
   }
 
@@ -154,7 +155,7 @@ export class Recorder {
   }
 
   async #headsOf(recordingId: string): Promise<RunHead[]> {
-    return ((await this.#outbox?.heads()) ?? []).filter((head) => head.recordingId === recordingId);
+    return ((await this.#outbox?.shelf.heads()) ?? []).filter((head) => head.recordingId === recordingId);
   }
 
   #studioFor(settings: Settings, outbox: Outbox): Studio {
@@ -166,16 +167,16 @@ export class Recorder {
       createRun: (beginning) => {
         const run = new Run(this.#headOf(beginning, settings));
         outbox.add(run);
-        if (this.#events === 0) outbox.prune();
+        if (this.#events === 0) outbox.shelf.prune(settings.maxRecordings);
         return run;
       },
       admit: (json) => {
         if (this.#events >= settings.maxEvents) return this.#limit(`its cap of ${settings.maxEvents} events`);
-        if (outbox.weight + json.length > MAX_WEIGHT) return this.#limit("128 MiB of live and unsent events");
+        if (outbox.shelf.weight + json.length > MAX_WEIGHT) return this.#limit("128 MiB of live and unsent events");
         this.#events++;
         return undefined;
       },
-      hasRoomToSpare: () => outbox.weight < MAX_WEIGHT / 2,
+      hasRoomToSpare: () => outbox.shelf.weight < MAX_WEIGHT / 2,
       halt: (failure) => this.#halt(failure),
       release: (take) => this.#takes.delete(take),
     };
