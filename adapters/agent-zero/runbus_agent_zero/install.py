@@ -51,14 +51,15 @@ def install(root: Path, host: str | None = None) -> tuple[Path, Settings]:
     if host:
         settings = dataclasses.replace(settings, host=host)
         save(root, settings)
-    with tempfile.TemporaryDirectory(dir=root / "usr", prefix=f".{NAME}-") as scratch:
+    # Agent Zero skips a folder whose name starts with a dot.
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{NAME}-") as scratch:
         fresh = Path(scratch, "fresh")
         _build(fresh)
         for name in _KEPT_IN_AN_UPGRADE:
             if (folder / name).exists():
                 shutil.copy2(folder / name, fresh / name)
-        shutil.move(folder, Path(scratch, "earlier"))
-        shutil.move(fresh, folder)
+        folder.rename(Path(scratch, "earlier"))
+        fresh.rename(folder)
     return folder, settings
 
 

@@ -1,7 +1,8 @@
 """What a run's input means to Agent Zero.
 
 A client sends the whole conversation each time, but a context has its own history. So a context
-is told only the news: what follows the last assistant message, less what it has had already.
+is told only the news: the user messages that follow the last of the assistant's, and the results
+of its latest calls to the frontend, less what it has had already.
 """
 
 import base64
@@ -67,10 +68,16 @@ def news(
     messages: list[Message], heard: list[str], frontend_calls: Mapping[str, str], uploads: Path
 ) -> News:
     """With nothing new, as in a retry, the last thing that was said is said again."""
-    _, latest = _split(messages)
-    said = [it for it in latest if it["role"] == "user" or it.get("toolCallId") in frontend_calls]
-    fresh = [message for message in said if message["id"] not in heard]
-    fresh = fresh or said[-1:] or [it for it in messages if it["role"] == "user"][-1:]
+    answered = _answered(messages)
+    told = [
+        (index, message)
+        for index, message in enumerate(messages)
+        if message["role"] == "user" or message.get("toolCallId") in frontend_calls
+    ]
+    # Clients put a result right behind its call, which need not be the last assistant message.
+    said = [message for index, message in told if index >= answered or message["role"] == "tool"]
+    fresh = [message for message in said if _key(message) not in heard]
+    fresh = fresh or [message for _, message in told[-1:]]
     if not fresh:
         raise BadRequest("The input has no user message")
     texts = [
@@ -80,21 +87,26 @@ def news(
         for message in fresh
     ]
     files = [path for message in fresh for path in _save_attachments(message, uploads)]
-    return News("\n\n".join(texts), files, [message["id"] for message in said])
+    return News("\n\n".join(texts), files, [_key(message) for message in said])
 
 
 def recap(messages: list[Message]) -> list[str]:
     """The conversation so far, for a context that is new although its thread is not."""
-    earlier, _ = _split(messages)
+    earlier = messages[: _answered(messages)]
     spoken = [it for it in earlier if it["role"] in ("user", "assistant") and _text(it)]
     lines = [f"{message['role']}: {_text(message)}" for message in spoken]
     return ["\n".join(["Earlier in this conversation:", *lines])] if lines else []
 
 
-def _split(messages: list[Message]) -> tuple[list[Message], list[Message]]:
+def _answered(messages: list[Message]) -> int:
+    """How many messages there are up to the last of the assistant's."""
     ends = (index + 1 for index, message in enumerate(messages) if message["role"] == "assistant")
-    end = max(ends, default=0)
-    return messages[:end], messages[end:]
+    return max(ends, default=0)
+
+
+def _key(message: Message) -> str:
+    """Some clients send a result with no id, so that it gets another each time."""
+    return str(message.get("toolCallId") or message["id"])
 
 
 def _parts(message: Message) -> list[Message]:

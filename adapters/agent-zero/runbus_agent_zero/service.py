@@ -13,7 +13,7 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from threading import Lock, Thread
-from typing import Any
+from typing import Any, NamedTuple
 
 from agent import AgentContext
 from helpers import files, plugins, runtime
@@ -26,10 +26,24 @@ from . import NAME, turn
 from .settings import OLD_PLUGIN_WARNING, Settings, SettingsError, load, old_plugin_is_enabled
 
 _SECONDS_BETWEEN_LOOKS = 2
+_LONGEST_PAUSE = 60
 _UNREACHABLE_WARNING = (
     "In a container, nothing outside can reach this address. Set the host to 0.0.0.0, and publish "
     "the port."
 )
+
+
+class _Failure(NamedTuple):
+    """A start that failed. With the same settings, the next waits for `pause` seconds."""
+
+    settings: Settings
+    message: str
+    at: float
+    pause: float
+
+    @property
+    def is_recent(self) -> bool:
+        return time.monotonic() < self.at + self.pause
 
 
 class _Server:
@@ -84,6 +98,7 @@ class Service:
         # Whether it should run. `auto_start` decides at first, and the dashboard from then on.
         self._wanted: bool | None = None
         self._server: _Server | None = None
+        self._failure: _Failure | None = None
         self._problems: list[str] = []
         self._announced: list[str] = []
 
@@ -132,11 +147,9 @@ class Service:
         try:
             self._read_wishes(problems)
             self._follow_wishes()
-        except HubError as error:
-            problems.append(str(error))
         except Exception as error:
             problems.append(f"{type(error).__name__}: {error}")
-        self._problems = problems
+        self._problems = [self._failure.message, *problems] if self._failure else problems
 
     def _read_wishes(self, problems: list[str]) -> None:
         if NAME not in plugins.get_enabled_plugins(None):
@@ -162,8 +175,18 @@ class Service:
         if (server := self._server) and not (server.settings == settings and server.is_healthy):
             self._server = None
             server.close()
-        if settings and not self._server:
-            self._server = _Server(self._root, settings)
+        if self._failure and self._failure.settings != settings:
+            self._failure = None
+        if settings and not self._server and not (self._failure and self._failure.is_recent):
+            self._start(settings)
+
+    def _start(self, settings: Settings) -> None:
+        try:
+            self._server, self._failure = _Server(self._root, settings), None
+        except HubError as error:
+            pause = min(2 * self._failure.pause, _LONGEST_PAUSE) if self._failure else 1
+            self._failure = _Failure(settings, str(error), time.monotonic(), pause)
+        else:
             PrintStyle.standard(f"runbus is listening on {self._server.hub.url}")
 
 

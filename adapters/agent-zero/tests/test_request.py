@@ -40,6 +40,16 @@ def test_only_the_news_is_told(latest, heard, expected, tmp_path):
     assert request.news(EARLIER + latest, heard, {"c": "light"}, tmp_path).text == expected
 
 
+def test_a_result_is_told_once_wherever_the_client_puts_it(tmp_path):
+    thread = [*EARLIER, message("3", "tool", "on", toolCallId="c"), message("4", "assistant", "So")]
+    first = request.news(thread, [], {"c": "light"}, tmp_path)
+    thread[2]["id"] = "another"
+    second = request.news(
+        [*thread, message("5", "user", "B")], first.heard, {"c": "light"}, tmp_path
+    )
+    assert (first.text, second.text) == ("Result of light: on", "B")
+
+
 def test_inline_media_becomes_a_file_and_other_media_is_named(tmp_path):
     inline = {"type": "data", "value": "aGVs\r\nbG8=", "mimeType": "image/png"}
     parts = [

@@ -65,6 +65,10 @@ class Channel:
         self._unread: deque[Message] = deque()
         self._change: Future[None] | None = None
 
+    @property
+    def has_ended(self) -> bool:
+        return self._ended
+
     def offer(self, line: bytes, *, last: bool = False) -> Future[None] | None:
         """Takes an item's JSON, unless the window is full."""
         size = len(line) + 1

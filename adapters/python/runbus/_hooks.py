@@ -16,7 +16,7 @@ class Hooks(ABC, Generic[Sent]):
 
     def text(self, delta: str) -> Sent:
         """Adds to the answer."""
-        return self.emit({"hook": "text", "delta": _text(delta)})
+        return self.emit({"hook": "text", "delta": checked_delta(delta)})
 
     def text_end(self, text: str | None = None) -> Sent:
         """Closes the message. With its whole `text`, the hub completes or corrects it first."""
@@ -24,7 +24,7 @@ class Hooks(ABC, Generic[Sent]):
 
     def reasoning(self, delta: str) -> Sent:
         """Adds to the agent's visible thinking."""
-        return self.emit({"hook": "reasoning", "delta": _text(delta)})
+        return self.emit({"hook": "reasoning", "delta": checked_delta(delta)})
 
     def tool_call(self, name: str, args: object = None, *, id: str | None = None) -> Sent:
         """A whole call. Left without a result, it is the frontend's to run."""
@@ -36,7 +36,7 @@ class Hooks(ABC, Generic[Sent]):
 
     def tool_args(self, delta: str, *, id: str | None = None) -> Sent:
         """A piece of the arguments' JSON."""
-        return self._hook("tool_args", delta=_text(delta), id=id)
+        return self._hook("tool_args", delta=checked_delta(delta), id=id)
 
     def tool_call_end(self, *, id: str | None = None) -> Sent:
         """Ends the arguments."""
@@ -108,7 +108,7 @@ class Hooks(ABC, Generic[Sent]):
         return self.emit({"hook": hook, **given})
 
 
-def _text(delta: object) -> str:
+def checked_delta(delta: object) -> str:
     """Fails at the line that is wrong, rather than later in the hub."""
     if not isinstance(delta, str):
         raise TypeError(f"a delta must be a str, not {type(delta).__name__}")

@@ -70,7 +70,8 @@ class Hub:
         listening = re.search(r"listening on (http://\S+)", first_line)
         if not listening:
             self.close()
-            raise HubError(f"the hub did not start: {''.join(self._last_lines).strip()}")
+            cause = "".join(self._last_lines).split("error: ", 1)[-1].strip()
+            raise HubError(f"the hub did not start: {cause}")
 
         self.url = listening[1].replace("//0.0.0.0:", "//127.0.0.1:").replace("[::]", "[::1]")
         """Where this machine reaches it."""

@@ -8,7 +8,7 @@ from concurrent.futures import Future, wait
 from typing import Any
 
 from ._channel import Channel, Message, encode
-from ._hooks import Hooks
+from ._hooks import Hooks, checked_delta
 
 _ENDINGS = ("done", "interrupt", "error")
 # A coroutine that never has to wait still lets its loop's other tasks run this often.
@@ -44,9 +44,12 @@ class Run(Hooks[None]):
         self._channel.cancelled.add_done_callback(lambda _: callback())
 
     def emit(self, item: Mapping[str, Any]) -> None:
-        line, last = encode(item), item.get("hook") in _ENDINGS
-        while room := self._channel.offer(line, last=last):
-            room.result()
+        self._send(encode(item), item.get("hook") in _ENDINGS)
+
+    def text(self, delta: str) -> None:
+        """Adds to the answer."""
+        # Nearly all hooks are text, and a string is much quicker to encode than a dict.
+        self._send(b'{"hook":"text","delta":%b}' % encode(checked_delta(delta)), False)
 
     def steering(self, timeout: float | None = 0) -> Message | None:
         """The next user message that was sent to this run, if one comes within `timeout`."""
@@ -55,6 +58,10 @@ class Run(Hooks[None]):
             if not wait([message], None if deadline is None else deadline - time.monotonic()).done:
                 return None
         return message
+
+    def _send(self, line: bytes, last: bool) -> None:
+        while room := self._channel.offer(line, last=last):
+            room.result()
 
 
 class AsyncHooks(Hooks[Awaitable[None]]):

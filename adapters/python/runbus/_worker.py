@@ -84,8 +84,7 @@ class Worker:
             if not run.cancelled:
                 self._call(run)
         except BaseException as error:
-            was_stopped = run.cancelled and isinstance(error, futures.CancelledError)
-            if not (was_stopped or isinstance(error, RunEnded)):
+            if not (channel.has_ended and isinstance(error, RunEnded | futures.CancelledError)):
                 log.exception("the agent failed in run %s", channel.run)
             # An exception's text can hold anything, so viewers are not shown it.
             channel.fail("The agent failed", "agent_failed")
