@@ -27,6 +27,7 @@ from .settings import OLD_PLUGIN_WARNING, Settings, SettingsError, load, old_plu
 
 _SECONDS_BETWEEN_LOOKS = 2
 _LONGEST_PAUSE = 60
+_TURNED_OFF = "The plugin is turned off."
 _UNREACHABLE_WARNING = (
     "In a container, nothing outside can reach this address. Set the host to 0.0.0.0, and publish "
     "the port."
@@ -137,7 +138,7 @@ class Service:
                 # What is gone at the second look, such as a port that was still held, is no news.
                 lasting = [problem for problem in self._problems if problem in earlier]
             for problem in lasting:
-                if problem not in self._announced:
+                if problem not in [*self._announced, _TURNED_OFF]:
                     _announce(problem)
             self._announced = lasting
             time.sleep(_SECONDS_BETWEEN_LOOKS)
@@ -153,8 +154,7 @@ class Service:
 
     def _read_wishes(self, problems: list[str]) -> None:
         if NAME not in plugins.get_enabled_plugins(None):
-            if self._wanted and not self._server:
-                problems.append("The plugin is turned off.")
+            problems.append(_TURNED_OFF)
             self._settings = self._wanted = None
             return
         try:

@@ -67,6 +67,8 @@ def load(root: Path) -> Settings:
         if not isinstance(saved, dict):
             raise ValueError("it must hold one JSON object")
         settings = _parse({key: saved[key] for key in saved if is_own or key in _PARSERS})
+    except json.JSONDecodeError as error:
+        raise SettingsError(f"{file}: it is not valid JSON ({error})") from error
     except ValueError as error:
         raise SettingsError(f"{file}: {error}") from error
     if not (is_own and settings.auth_token):

@@ -1,6 +1,5 @@
 """The installed plugin, in the replaying host. tests/interop has the traces' own checks."""
 
-import http.client
 import json
 import shutil
 import socket
@@ -8,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -59,7 +59,7 @@ def host(tmp_path):
 def send(status, method="POST", path="/", text="Talk at length.", **headers):
     """Gives the response's head, and hangs up."""
     body = json.dumps({"messages": [{"role": "user", "content": text}]})
-    with closing(http.client.HTTPConnection(urlsplit(status["url"]).netloc, timeout=120)) as hub:
+    with closing(HTTPConnection(urlsplit(status["url"]).netloc, timeout=120)) as hub:
         hub.request(method, path, body, {"Authorization": f"Bearer {status['token']}", **headers})
         with hub.getresponse() as response:
             return response
@@ -101,7 +101,8 @@ def test_it_follows_its_settings_and_its_switch(host):
     assert third["url"] == second["url"] and "port must be" in third["problems"][0]
 
     (host.plugin / ".toggle-0").touch()
-    assert not host.ask()["running"]
+    last = host.ask(action="start")
+    assert (last["running"], last["problems"]) == (False, ["The plugin is turned off."])
 
 
 def test_a_port_in_use_is_reported_and_taken_once_it_is_free(host):
@@ -116,10 +117,14 @@ def test_a_port_in_use_is_reported_and_taken_once_it_is_free(host):
 def test_a_run_that_nobody_watches_is_cancelled_if_the_settings_ask(host):
     host.configure(cancel_on_disconnect=True)
     host.boot()
-    assert send(host.ask()).status == 200
-    for runs in [1, 0]:
+    status = host.ask()
+    run = send(status).headers["Content-Location"]
+    with closing(HTTPConnection(urlsplit(status["url"]).netloc, timeout=120)) as hub:
         deadline = time.monotonic() + 120
-        while host.ask()["runs"] != runs:
+        while True:
+            hub.request("GET", run, headers={"Authorization": f"Bearer {status['token']}"})
+            if json.load(hub.getresponse())["status"] == "cancelled":
+                break
             assert time.monotonic() < deadline
             time.sleep(0.05)
 

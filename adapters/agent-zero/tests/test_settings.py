@@ -61,7 +61,7 @@ def test_settings_are_read_as_people_type_them(tmp_path, file, encoding):
         ('{"auto_start": "maybe"}', "auto_start must be true or false"),
         ('{"auth_token": "hunter2 hunter2"}', "auth_token must be printable ASCII"),
         ('{"prot": 1}', "'prot' is not a setting"),
-        ('{"port": 1,}', "line 1"),
+        ('{"port": 1,}', "not valid JSON .*line 1"),
         ("[]", "one JSON object"),
     ],
 )

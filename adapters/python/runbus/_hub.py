@@ -70,7 +70,8 @@ class Hub:
         listening = re.search(r"listening on (http://\S+)", first_line)
         if not listening:
             self.close()
-            cause = "".join(self._last_lines).split("error: ", 1)[-1].strip()
+            # Its last words, without the log that came before them.
+            cause = "".join(["\n", *self._last_lines]).split("\nrunbus: ", 1)[-1].strip()
             raise HubError(f"the hub did not start: {cause}")
 
         self.url = listening[1].replace("//0.0.0.0:", "//127.0.0.1:").replace("[::]", "[::1]")
