@@ -1,20 +1,23 @@
 //! The keys of an agent of the kind `llm`, and the agent that they make.
 
+mod guardrail;
+mod mcp;
+
 use std::collections::BTreeMap;
-use std::future::ready;
 use std::num::NonZeroU32;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
-use regex_lite::{Regex, RegexBuilder};
-use runbus::llm::{Api, HttpProvider, LlmAgent, McpServer, Verdict};
-use runbus::protocol::types::{Map, Value};
-use runbus::{AgentSpec, Program};
+use runbus::AgentSpec;
+use runbus::llm::{Api, HttpProvider, LlmAgent};
+use runbus::protocol::types::Map;
 use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+use self::guardrail::Guardrail;
+use self::mcp::McpConfig;
 use super::agent::COMMON_KEYS;
 
 /// A variable of an MCP server whose name has one of these holds a secret, however it is written.
@@ -60,57 +63,6 @@ enum ProviderName {
     OpenaiResponses,
     Anthropic,
     Azure,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct McpConfig {
-    command: Option<Vec<String>>,
-    #[serde(default)]
-    env: BTreeMap<String, String>,
-    directory: Option<PathBuf>,
-    url: Option<String>,
-    #[serde(default)]
-    headers: BTreeMap<String, String>,
-    tools: Option<Vec<String>>,
-    approve: Option<Approve>,
-}
-
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "true, false or a list of tools")]
-enum Approve {
-    All(bool),
-    Named(Vec<String>),
-}
-
-#[derive(Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Guardrail {
-    on: Subject,
-    deny: Option<Pattern>,
-    tools: Option<Vec<String>>,
-    reason: String,
-}
-
-#[derive(Clone, Copy, PartialEq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Subject {
-    Input,
-    Output,
-    ToolCall,
-}
-
-#[derive(Clone, Deserialize)]
-#[serde(try_from = "String")]
-struct Pattern(Regex);
-
-impl TryFrom<String> for Pattern {
-    type Error = String;
-
-    fn try_from(pattern: String) -> Result<Self, String> {
-        let built = RegexBuilder::new(&pattern).case_insensitive(true).build();
-        built.map(Self).map_err(|error| format!("this is not a regular expression: {error}"))
-    }
 }
 
 /// Moves each such agent's own keys into a table `llm`, where a wrong one still names its line.
@@ -240,91 +192,5 @@ impl ProviderName {
             Self::Anthropic => Some(("https://api.anthropic.com/v1", "ANTHROPIC_API_KEY")),
             Self::Azure => None,
         }
-    }
-}
-
-impl McpConfig {
-    fn build(
-        &self,
-        name: &str,
-        base: Option<&Path>,
-        secrets: &[&str],
-    ) -> anyhow::Result<McpServer> {
-        let secrets = secrets.iter().copied();
-        let server = match (self.command.as_deref().and_then(<[String]>::split_first), &self.url) {
-            (Some((path, arguments)), None) => {
-                ensure!(self.headers.is_empty(), "headers is for a server with a url");
-                let program = secrets.fold(Program::new(path, arguments), Program::secret);
-                let program = self
-                    .env
-                    .iter()
-                    .fold(program, |program, (name, value)| program.env(name, value));
-                let directory = self
-                    .directory
-                    .iter()
-                    .map(|directory| base.unwrap_or(Path::new("")).join(directory));
-                McpServer::stdio(name, directory.fold(program, Program::directory))
-            }
-            (None, Some(url)) => {
-                ensure!(
-                    self.env.is_empty() && self.directory.is_none(),
-                    "env and directory are for a server with a command"
-                );
-                let headers = self.headers.iter().map(|(name, value)| (&**name, &**value));
-                secrets.fold(McpServer::http(name, url, headers)?, McpServer::secret)
-            }
-            _ => bail!("it needs either a command or a url"),
-        };
-        let server = self.tools.iter().fold(server, McpServer::only);
-        Ok(match &self.approve {
-            Some(Approve::All(true)) => server.needs_approval(),
-            Some(Approve::Named(tools)) => server.needs_approval_for(tools),
-            Some(Approve::All(false)) | None => server,
-        })
-    }
-}
-
-impl Guardrail {
-    fn add_to(self, agent: LlmAgent) -> anyhow::Result<LlmAgent> {
-        ensure!(
-            self.tools.is_none() || self.on == Subject::ToolCall,
-            "a guardrail's tools are for on = \"tool_call\""
-        );
-        ensure!(
-            self.deny.is_some() || self.tools.is_some(),
-            "a guardrail needs a pattern to deny, or tools"
-        );
-        Ok(match self.on {
-            Subject::Input => {
-                agent.guard_input(move |text| ready(self.verdict(self.matches(&text))))
-            }
-            Subject::Output => {
-                agent.guard_output(move |text| ready(self.verdict(self.matches(&text))))
-            }
-            Subject::ToolCall => agent.guard_calls(move |call| {
-                let is_covered = self.tools.as_ref().is_none_or(|tools| tools.contains(&call.name));
-                let arguments = call.arguments.into();
-                ready(self.verdict(is_covered && self.matches_in(&arguments)))
-            }),
-        })
-    }
-
-    fn matches(&self, text: &str) -> bool {
-        self.deny.as_ref().is_none_or(|Pattern(pattern)| pattern.is_match(text))
-    }
-
-    /// Each value is matched as the tool will read it, so that no JSON escape hides anything.
-    fn matches_in(&self, arguments: &Value) -> bool {
-        match arguments {
-            _ if self.deny.is_none() => true,
-            Value::Object(members) => members.values().any(|value| self.matches_in(value)),
-            Value::Array(items) => items.iter().any(|item| self.matches_in(item)),
-            Value::String(text) => self.matches(text),
-            other => self.matches(&other.to_string()),
-        }
-    }
-
-    fn verdict(&self, is_denied: bool) -> Verdict {
-        if is_denied { Verdict::Deny(self.reason.clone()) } else { Verdict::Allow }
     }
 }

@@ -16,7 +16,8 @@ const THINKING_TYPES: [&str; 2] = ["thinking", "redacted_thinking"];
 pub(super) fn body(request: &Request, model: Model<'_>) -> Value {
     // Results are the user's, and all those of one reply must be in one message.
     let is_model = |message: &Message| message.role == Role::Assistant;
-    let messages = request.messages.chunk_by(|one, next| is_model(one) == is_model(next)).map(|turn| {
+    let turns = request.messages.chunk_by(|one, next| is_model(one) == is_model(next));
+    let messages = turns.map(|turn| {
         let content: Value = turn.iter().flat_map(|message| blocks(message, model)).collect();
         json!({"role": if is_model(&turn[0]) { "assistant" } else { "user" }, "content": content})
     });
@@ -47,7 +48,8 @@ fn blocks(message: &Message, model: Model<'_>) -> Vec<Value> {
             let said = (!said.trim().is_empty()).then(|| text_block(&said));
             let calls = message.calls().iter().map(|call| {
                 let input: Map = serde_json::from_str(&call.function.arguments).unwrap_or_default();
-                json!({"type": "tool_use", "id": plain_name(&call.id), "name": call.function.name, "input": input})
+                let (id, name) = (plain_name(&call.id), &call.function.name);
+                json!({"type": "tool_use", "id": id, "name": name, "input": input})
             });
             model.with_kept(message, said.into_iter().chain(calls).collect(), &THINKING_TYPES)
         }

@@ -45,7 +45,8 @@ fn message(message: &Message, model: Model<'_>) -> Value {
 }
 
 fn assistant(message: &Message, kept: &Value) -> Value {
-    let mut written = json!({"role": "assistant", "content": message.content.as_ref().map(|content| content.text())});
+    let said = message.content.as_ref().map(|content| content.text());
+    let mut written = json!({"role": "assistant", "content": said});
     let calls = message.calls().iter().enumerate().map(|(at, call)| {
         let function = json!({"name": call.function.name, "arguments": call.function.arguments});
         let mut call = json!({"id": call.id, "type": "function", "function": function});

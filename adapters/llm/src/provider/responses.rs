@@ -37,25 +37,25 @@ fn items(message: &Message, model: Model<'_>) -> Vec<Value> {
     let said = message.text();
     match message.role {
         Role::Tool => {
-            vec![
-                json!({"type": "function_call_output", "call_id": message.tool_call_id, "output": said}),
-            ]
+            let id = &message.tool_call_id;
+            vec![json!({"type": "function_call_output", "call_id": id, "output": said})]
         }
         Role::Assistant => {
             let said = (!said.is_empty())
                 .then(|| json!({"type": "message", "role": "assistant", "content": said}));
             let calls = message.calls().iter().map(|call| {
-                let (name, arguments) = (&call.function.name, &call.function.arguments);
-                json!({"type": "function_call", "call_id": call.id, "name": name, "arguments": arguments})
+                json!({
+                    "type": "function_call", "call_id": call.id,
+                    "name": call.function.name, "arguments": call.function.arguments,
+                })
             });
             model.with_kept(message, said.into_iter().chain(calls).collect(), &["reasoning"])
         }
         _ => {
             let text = |text: &str| json!({"type": "input_text", "text": text});
             let image = |url| json!({"type": "input_image", "image_url": url, "detail": "auto"});
-            vec![
-                json!({"type": "message", "role": "user", "content": wire::user_content(message, text, image)}),
-            ]
+            let content = wire::user_content(message, text, image);
+            vec![json!({"type": "message", "role": "user", "content": content})]
         }
     }
 }
