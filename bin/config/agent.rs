@@ -15,7 +15,7 @@ use serde::Deserialize;
 
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Kind {
+pub enum Kind {
     Upstream,
     Stdio,
     Webhook,

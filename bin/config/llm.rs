@@ -18,7 +18,7 @@ use toml::de::{DeTable, DeValue};
 
 use self::guardrail::Guardrail;
 use self::mcp::McpConfig;
-use super::agent::COMMON_KEYS;
+use super::agent::{COMMON_KEYS, Kind};
 
 /// A variable of an MCP server whose name has one of these holds a secret, however it is written.
 const SECRET_WORDS: [&str; 5] = ["KEY", "TOKEN", "SECRET", "PASS", "CREDENTIAL"];
@@ -71,7 +71,9 @@ pub fn gather_keys(file: &mut DeTable<'_>) {
     for (_, agent) in agents.iter_mut() {
         let span = agent.span();
         if let DeValue::Table(keys) = agent.get_mut()
-            && keys.get("kind").and_then(|kind| kind.get_ref().as_str()) == Some("llm")
+            && let Some(kind) = keys.get("kind").and_then(|kind| kind.get_ref().as_str())
+            // With a misspelt kind, the error must be about that and not about these keys.
+            && toml::Value::from(kind).try_into().ok().is_none_or(|kind: Kind| kind == Kind::Llm)
         {
             let mut own = DeTable::new();
             for (key, value) in std::mem::take(keys) {
