@@ -1,0 +1,110 @@
+"""The attached agents: an upstream, a program that relays it, and a worker for each node."""
+
+import asyncio
+import contextlib
+import json
+import time
+import uuid
+from collections.abc import AsyncIterator, Mapping
+
+from aiohttp import ClientError, ClientSession, ClientWebSocketResponse, WSMsgType, web
+
+from .node import Node
+from .script import Kind, Run
+from .waiting import RETRY_SECONDS
+
+
+def agent_of(run: Run) -> str:
+    return f"worker-{run.home.name}" if run.kind == Kind.WORKER else run.kind
+
+
+def configuration(url: str, node_names: list[str]) -> str:
+    relay = f"head -n 1 | curl --silent --no-buffer --data-binary @- {url}/stdio 2>&-"
+    return (
+        f'[agents.upstream]\nkind = "upstream"\nurl = "{url}/upstream"\n'
+        f'[agents.stdio]\nkind = "stdio"\ncommand = ["sh", "-c", "{relay}"]\n'
+    ) + "".join(f'[agents.worker-{name}]\nkind = "worker"\n' for name in node_names)
+
+
+@contextlib.asynccontextmanager
+async def serve_upstream(runs: Mapping[str, Run]) -> AsyncIterator[str]:
+    """Speaks for `runs`, as SSE at /upstream and as lines at /stdio. Gives its URL."""
+
+    async def speak(request: web.Request) -> web.StreamResponse:
+        run = runs.get((await request.json())["threadId"])
+        if run is None:
+            raise web.HTTPGone
+        frame = b"data: %b\n\n" if request.path == "/upstream" else b"%b\n"
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        with contextlib.suppress(ConnectionError):
+            await response.prepare(request)
+            async for batch in run.batches():
+                await response.write(b"".join(frame % line for line in run.offer(batch).lines))
+        return response
+
+    application = web.Application()
+    application.router.add_post("/{kind}", speak)
+    runner = web.AppRunner(application, handler_cancellation=True, shutdown_timeout=0.1)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, "127.0.0.1", 0).start()
+        yield f"http://127.0.0.1:{runner.addresses[0][1]}"
+    finally:
+        await runner.cleanup()
+
+
+async def work_for(node: Node, session: ClientSession, runs: Mapping[str, Run]) -> None:
+    """Keeps a worker connected to `node`. Each connection is a new worker, with no runs."""
+    while True:
+        await node.in_rotation.wait()
+        with contextlib.suppress(ClientError, ConnectionError):
+            url, since = f"{node.url}/v1/workers/worker-{node.name}", time.monotonic()
+            async with session.ws_connect(url) as socket:
+                abandoned = await _Worker(socket, runs).serve()
+                for run in abandoned if node.had_trouble_since(since) else []:
+                    run.ledger.excused.add("failed")
+        await asyncio.sleep(RETRY_SECONDS)
+
+
+class _Worker:
+    def __init__(self, socket: ClientWebSocketResponse, runs: Mapping[str, Run]) -> None:
+        self._socket, self._runs = socket, runs
+        self._jobs: dict[str, tuple[Run, asyncio.Task[None]]] = {}
+        self._has_ack = asyncio.Condition()
+
+    async def serve(self) -> list[Run]:
+        """Returns the runs that it held when the connection ended."""
+        hello = {"type": "hello", "worker": uuid.uuid4().hex, "capacity": 1000, "runs": {}}
+        await self._socket.send_json(hello)
+        try:
+            with contextlib.suppress(ClientError, ConnectionError):
+                async for message in self._socket:
+                    if message.type == WSMsgType.TEXT:
+                        await self._obey(message.data)
+        finally:
+            for _, speaking in self._jobs.values():
+                speaking.cancel()
+        return [run for run, _ in self._jobs.values()]
+
+    async def _obey(self, message: str) -> None:
+        match json.loads(message):
+            case {"type": "start", "run": key, "input": {"threadId": name}} if name in self._runs:
+                run = self._runs[name]
+                self._jobs[key] = run, asyncio.create_task(self._speak(key, run))
+            case {"type": "ack", "run": key, "offset": offset} if key in self._jobs:
+                self._jobs[key][0].ledger.acknowledge(offset)
+                async with self._has_ack:
+                    self._has_ack.notify_all()
+            case {"type": "stop", "run": key} if key in self._jobs:
+                self._jobs.pop(key)[1].cancel()
+
+    async def _speak(self, key: str, run: Run) -> None:
+        with contextlib.suppress(ClientError, ConnectionError):
+            async for batch in run.batches():
+                items = run.offer(batch)
+                head = {"type": "items", "run": key, "offset": items.offset, "end": batch.is_last}
+                lines = [json.dumps(head).encode(), *items.lines]
+                await self._socket.send_str(b"\n".join(lines).decode())
+                async with self._has_ack:
+                    while run.ledger.acknowledged < items.events:
+                        await self._has_ack.wait()

@@ -1,0 +1,80 @@
+"""A load balancer with no sticky routing, and requests that are retried through it."""
+
+import asyncio
+import itertools
+import json
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+from random import Random
+from typing import Any
+
+from aiohttp import ClientError, ClientSession, ClientTimeout
+
+from .judge import Damage, Violation
+from .node import Node
+from .waiting import RETRY_SECONDS
+
+# After this a request's outcome is unknown, and it is sent again. The first may still arrive.
+REQUEST_TIMEOUT = ClientTimeout(total=4)
+
+
+@dataclass(frozen=True)
+class Request:
+    method: str
+    path: str
+    body: bytes | AsyncIterator[bytes] | None = None
+    content_type: str = "application/json"
+
+
+@dataclass(frozen=True)
+class Answer:
+    status: int
+    body: dict[str, Any]
+
+    def expect(self, status: int, subject: str) -> dict[str, Any]:
+        if self.status != status:
+            raise refusal(self.status, json.dumps(self.body), subject)
+        return self.body
+
+
+class Fleet:
+    def __init__(self, nodes: list[Node], session: ClientSession, random: Random) -> None:
+        self.nodes, self.session, self._random = nodes, session, random
+
+    async def pick(self, preferred: Node | None = None) -> Node:
+        while not (serving := [node for node in self.nodes if node.in_rotation.is_set()]):
+            await self.nodes[0].in_rotation.wait()
+        return preferred if preferred in serving else self._random.choice(serving)
+
+    async def ask_once(self, node: Node, request: Request) -> Answer | None:
+        """Gives None if no answer came."""
+        try:
+            async with self.session.request(
+                request.method,
+                node.url + request.path,
+                data=request.body,
+                headers={"Content-Type": request.content_type},
+                timeout=REQUEST_TIMEOUT,
+            ) as response:
+                return Answer(response.status, json.loads(await response.read() or "{}"))
+        except (ClientError, TimeoutError):
+            return None
+
+    async def insist(self, attempt: Callable[[int], Request], first: Node | None = None) -> Answer:
+        """Makes attempts until the outcome is known."""
+        attempts = itertools.count()
+        while True:
+            node, first = await self.pick(first), None
+            answer = await self.ask_once(node, attempt(next(attempts)))
+            if answer and answer.status != 503:
+                return answer
+            await asyncio.sleep(RETRY_SECONDS)
+
+    async def ask(self, method: str, path: str) -> Answer:
+        return await self.insist(lambda _: Request(method, path))
+
+
+def refusal(status: int, body: str, subject: str) -> Violation:
+    """The harness asks only for what it knows to exist, so a hub that lacks it has lost it."""
+    is_missing = status == 404 or "offset_gap" in body or "past_end" in body
+    return Violation(Damage.LOSS if is_missing else Damage.SERVICE, f"{subject}: {status} {body}")

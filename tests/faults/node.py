@@ -1,0 +1,98 @@
+"""One hub, through all the processes that it is in turn."""
+
+import asyncio
+import contextlib
+import logging
+import math
+import os
+import re
+import signal
+import time
+from asyncio.subprocess import PIPE, STDOUT, Process
+from pathlib import Path
+
+from .judge import Damage, Violation
+
+LISTENING = re.compile(r"is listening on (http://\S+)")
+BANNER = re.compile(r"  \w|Try it:|$")
+
+
+class Node:
+    def __init__(
+        self, name: str, command: list[str | Path], token: str, log: logging.Logger, directory: Path
+    ) -> None:
+        self.name = name
+        self.url = ""
+        # Whether the load balancer sends it requests.
+        self.in_rotation = asyncio.Event()
+        self.has_met_disk_fault = False
+        self._command = [*command, "--listen", "127.0.0.1:0", "--until-stdin-closes"]
+        self._token, self._log, self._directory = token, log, directory
+        self._calm_since = math.inf
+        self._process: Process
+        self._output: asyncio.Task[None] | None = None
+
+    async def start(self, environment: dict[str, str] | None = None) -> None:
+        """Returns once there is a process, which comes into rotation when it listens."""
+        self.has_met_disk_fault = False
+        self._process = await asyncio.create_subprocess_exec(
+            *self._command,
+            env={"PATH": os.environ["PATH"], "RUNBUS_TOKEN": self._token, **(environment or {})},
+            cwd=self._directory,
+            stdin=PIPE,
+            stdout=PIPE,
+            stderr=STDOUT,
+            # Ctrl-C is for the harness, which would take a hub's exit for a violation.
+            process_group=0,
+        )
+        self._output = asyncio.create_task(self._read_output())
+
+    @property
+    def is_alive(self) -> bool:
+        return self._output is not None and not self._output.done()
+
+    def require_alive(self) -> None:
+        if not self.is_alive:
+            raise Violation(Damage.SERVICE, f"{self.name} exited with {self._process.returncode}")
+
+    def trouble(self) -> None:
+        """From now until `calm`, it may drop its viewers and its agents."""
+        self._calm_since = math.inf
+
+    def calm(self) -> None:
+        self._calm_since = time.monotonic()
+
+    def had_trouble_since(self, moment: float) -> bool:
+        return self._calm_since > moment
+
+    def signal(self, number: signal.Signals) -> None:
+        # Process.send_signal polls first, and so may reap the child behind asyncio's back.
+        if self._process.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self._process.pid, number)
+
+    async def kill(self) -> None:
+        if self._output:
+            self.trouble()
+            self.in_rotation.clear()
+            self.signal(signal.SIGKILL)
+            await asyncio.shield(self._output)
+
+    def shut_down(self) -> None:
+        """Asks for an orderly exit that waits for no run."""
+        assert self._process.stdin
+        self.trouble()
+        self._process.stdin.close()
+
+    async def _read_output(self) -> None:
+        assert self._process.stdout
+        async for raw in self._process.stdout:
+            line = raw.decode(errors="replace").rstrip()
+            if not BANNER.match(line):
+                self._log.info("%s: %s", self.name, line)
+            self.has_met_disk_fault |= "disk fault:" in line
+            if listening := LISTENING.search(line):
+                self.url = listening[1]
+                self.in_rotation.set()
+        self.in_rotation.clear()
+        await self._process.wait()

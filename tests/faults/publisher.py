@@ -1,0 +1,46 @@
+"""A producer that publishes over HTTP, and never sends again what was acknowledged."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+
+from .fleet import Fleet, Request
+from .judge import Damage
+from .script import Batch, Items, Run
+
+STREAMED_CHANCE = 0.2
+
+
+async def publish(fleet: Fleet, run: Run) -> None:
+    async for batch in run.batches():
+        items = await _deliver(fleet, run, batch)
+        run.ledger.acknowledge(items.events)
+        run.exists.set()
+
+
+async def _deliver(fleet: Fleet, run: Run, batch: Batch) -> Items:
+    items: Items
+
+    def attempt(number: int) -> Request:
+        nonlocal items
+        items = run.offer(batch, number)
+        path = f"{run.path}/events?offset={items.offset}"
+        if run.random.random() < STREAMED_CHANCE:
+            body = _in_two_parts(b"\n".join(items.lines) + b"\n", run.random.randrange)
+            return Request("POST", path, body, "application/x-ndjson")
+        return Request("POST", path, b"[%b]" % b",".join(items.lines))
+
+    answer = await fleet.insist(attempt, None if run.exists.is_set() else run.home)
+    taken = answer.expect(200, f"run {run.name}, publishing at {items.offset}")["nextOffset"]
+    sent = items.offset + len(items.lines)
+    if taken != sent:
+        damage = Damage.LOSS if taken < sent else Damage.DOUBLE
+        raise run.ledger.violation(damage, f"{sent} items were sent, and {taken} taken")
+    return items
+
+
+async def _in_two_parts(body: bytes, choose: Callable[[int, int], int]) -> AsyncIterator[bytes]:
+    """A fault between the parts leaves the request half taken, and a line half read."""
+    middle = choose(1, len(body))
+    yield body[:middle]
+    await asyncio.sleep(0.002)
+    yield body[middle:]

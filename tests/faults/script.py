@@ -1,0 +1,131 @@
+"""What a run says: one message, whose every piece names its run, its place and its attempt."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from enum import StrEnum
+from random import Random
+
+from .judge import Ledger
+from .node import Node
+
+# The odd spacing, order and escapes would not survive being parsed and written again.
+CONTENT = b'{"delta": "%b", "type":"TEXT_MESSAGE_CONTENT","messageId":"m"}'
+FILLERS = [b"", b"token", "é \\u00e9 🙂".encode(), b'\\n\\ndata: \\"\\/', b"word " * 12]
+# An event of many database pages.
+LARGE_FILLER, LARGE_CHANCE = b"large " * 20_000, 0.005
+
+
+class Kind(StrEnum):
+    EVENTS = "events"
+    HOOKS = "hooks"
+    UPSTREAM = "upstream"
+    STDIO = "stdio"
+    WORKER = "worker"
+
+    @property
+    def is_attached(self) -> bool:
+        return self not in (Kind.EVENTS, Kind.HOOKS)
+
+
+@dataclass(frozen=True)
+class Pace:
+    """Upper bounds for a run, within which each choice is random."""
+
+    batches: int
+    batch_events: int
+    pause_seconds: float
+
+
+@dataclass(frozen=True)
+class Batch:
+    pieces: range
+    filler: bytes
+    is_last: bool
+
+
+@dataclass(frozen=True)
+class Items:
+    """A batch as it is sent. Once it is durable, so are the run's first `events` events."""
+
+    offset: int
+    lines: list[bytes]
+    events: int
+
+
+class Run:
+    def __init__(self, name: str, kind: Kind, pace: Pace, random: Random, home: Node) -> None:
+        self.name, self.kind, self.random = name, kind, random
+        self.path = run_path(name)
+        self.ledger = Ledger(name, is_verbatim=kind != Kind.HOOKS)
+        # The node that its first request goes to, or that its worker is connected to.
+        self.home = home
+        self.will_be_cancelled = False
+        # While it is held, it goes on past its last batch.
+        self.is_held = False
+        self.exists = asyncio.Event()
+        self.awaits_cancel = asyncio.Event()
+        # Its producer has stopped, though viewers may still be reading.
+        self.is_quiet = asyncio.Event()
+        self.is_over = asyncio.Event()
+        self._pace = pace
+        # Apart from `random`, whose draws depend on timing.
+        self._words = Random(random.random())
+
+    async def batches(self) -> AsyncIterator[Batch]:
+        """A run that will be cancelled has no last batch, and falls silent until it is over."""
+        words, pace = self._words, self._pace
+        left, said = words.randint(1, pace.batches), 0
+        while (left > 0 or self.is_held) and not self.is_over.is_set():
+            left -= 1
+            size, filler = words.randint(1, pace.batch_events), words.choice(FILLERS)
+            if words.random() < LARGE_CHANCE:
+                size, filler = 1, LARGE_FILLER
+            is_last = left <= 0 and not self.is_held and not self.will_be_cancelled
+            yield Batch(range(said, said + size), filler, is_last)
+            if is_last:
+                return
+            said += size
+            await asyncio.sleep(words.uniform(0, pace.pause_seconds))
+        if self.will_be_cancelled:
+            self.awaits_cancel.set()
+            await self.is_over.wait()
+        else:
+            yield Batch(range(said, said + 1), b"", is_last=True)
+
+    def offer(self, batch: Batch, attempt: int = 0) -> Items:
+        """Words a batch, and enters it in the ledger."""
+        # Only an exact repeat of its last request is acknowledged by a run that has ended.
+        mark = f"{self.name} try {0 if batch.is_last else attempt} ".encode()
+        pieces = [b"%b#%d %b" % (mark, number, batch.filler) for number in batch.pieces]
+        is_first = batch.pieces.start == 0
+        opening, content, closing = self._wording()
+        events = opening * is_first + [content % piece for piece in pieces]
+        events += closing * batch.is_last
+        start = 0 if is_first else len(opening) + batch.pieces.start
+        self.ledger.offer(start, events)
+        if self.kind != Kind.HOOKS:
+            return Items(start, events, start + len(events))
+        hooks = [b'{"hook":"text","delta":"%b"}' % piece for piece in pieces]
+        hooks += [b'{"hook":"done"}'] * batch.is_last
+        return Items(batch.pieces.start, hooks, start + len(events))
+
+    def _wording(self) -> tuple[list[bytes], bytes, list[bytes]]:
+        ids = b'"threadId":"%b","runId":"r"' % self.name.encode()
+        started = b'{"type":"RUN_STARTED",%b}' % ids
+        if self.kind == Kind.HOOKS:
+            return (
+                [started, b'{"type":"TEXT_MESSAGE_START"}'],
+                b'{"type":"TEXT_MESSAGE_CONTENT","delta":"%b"}',
+                [b'{"type":"TEXT_MESSAGE_END"}', b'{"outcome":{"type":"success"}}'],
+            )
+        return (
+            [started, b'{"type":"TEXT_MESSAGE_START","messageId":"m","role":"assistant"}'],
+            CONTENT,
+            [b'{"type":"TEXT_MESSAGE_END","messageId":"m"}', b'{"type":"RUN_FINISHED",%b}' % ids],
+        )
+
+
+def run_path(name: str) -> str:
+    """Each run has a thread of its own, which bears its name."""
+    return f"/v1/threads/{name}/runs/r"
