@@ -1,0 +1,134 @@
+// Requests to the hub's documented API, as the signed-in caller.
+/** @import { Answer, Input, Run, Snapshot, StoredEvent } from "./types.js" */
+
+/** Where the hub's routes are, under whatever prefix. */
+export const HUB = new URL("../../", import.meta.url);
+
+/** The half of a session that only this origin can read. The other is an HttpOnly cookie. */
+const KEY = `runbus.session ${HUB.pathname}`;
+
+/** Fires `ended` when the hub no longer takes the session. */
+export const session = new EventTarget();
+
+/** A refusal, or a hub that cannot be reached, which has the status 0. */
+export class ApiError extends Error {
+  /** @param {number} status @param {string} code @param {string} message */
+  constructor(status, code, message) {
+    super(message);
+    this.status = status;
+    this.code = code;
+  }
+}
+
+/**
+ * @typedef {Record<string, string | number | null | undefined>} Query
+ * @typedef {{method?: string, query?: Query, json?: unknown, body?: BodyInit,
+ *   headers?: Record<string, string>, signal?: AbortSignal}} Options
+ */
+
+/** @param {Query} query */
+export function queryString(query) {
+  const given = Object.entries(query).filter(([, value]) => value !== undefined && value !== null);
+  return given.length ? `?${new URLSearchParams(given.map(([name, value]) => [name, String(value)]))}` : "";
+}
+
+/** @param {string} path @param {Options} [options] */
+export async function request(path, { method, query = {}, json, body, headers, signal } = {}) {
+  const sent = new Request(new URL(path + queryString(query), HUB), {
+    method,
+    signal,
+    body: json === undefined ? body : JSON.stringify(json),
+    cache: "no-store",
+    headers: { "X-Runbus-Session": localStorage.getItem(KEY) ?? "", ...headers },
+  });
+  const response = await fetch(sent).catch(() => {
+    signal?.throwIfAborted();
+    throw new ApiError(0, "unreachable", "the hub cannot be reached");
+  });
+  if (response.ok) return response;
+  if (response.status === 401 && !path.startsWith("v1/session")) session.dispatchEvent(new Event("ended"));
+  const { error } = await response.json().catch(() => ({}));
+  throw new ApiError(response.status, error?.code, error?.message ?? `the hub answered ${response.status}`);
+}
+
+/** @param {string} path @param {Options} [options] @returns {Promise<any>} */
+export const read = async (path, options) => (await request(path, options)).json();
+
+/** @param {{token: string} | {code: string}} proof */
+export async function signIn(proof) {
+  const { key } = await ("code" in proof
+    ? read("v1/session/link", { method: "POST", json: proof })
+    : read("v1/session", { method: "POST", headers: { Authorization: `Bearer ${proof.token}` } }));
+  localStorage.setItem(KEY, key);
+}
+
+export const hasSession = () => localStorage.getItem(KEY) !== null;
+
+export async function signOut() {
+  await request("v1/session", { method: "DELETE" }).catch(() => {});
+  localStorage.removeItem(KEY);
+  session.dispatchEvent(new Event("ended"));
+}
+
+/** @param {string} threadId */
+export const threadPath = (threadId) => `v1/threads/${encodeURIComponent(threadId)}`;
+
+/** @param {{threadId: string, id: string}} run */
+export const runPath = (run) => `${threadPath(run.threadId)}/runs/${encodeURIComponent(run.id)}`;
+
+/**
+ * Up to `count` entries of a list. A search's pages can be short, so it may take several, and stop early.
+ * @param {"threads" | "runs"} list @param {Query} query @param {number} count @param {AbortSignal} [signal]
+ * @returns {Promise<{entries: any[], hasMore: boolean}>}
+ */
+export async function readList(list, query, count, signal) {
+  const entries = [];
+  let [cursor, pagesLeft] = [undefined, Math.ceil(count / 5)];
+  do {
+    const page = await read(`v1/${list}`, { query: { ...query, cursor, limit: count - entries.length }, signal });
+    entries.push(...page[list]);
+    cursor = page.nextCursor;
+  } while (cursor && entries.length < count && --pagesLeft);
+  return { entries, hasMore: Boolean(cursor) };
+}
+
+/** A thread's newest thousand runs, oldest first. @param {string} threadId @param {AbortSignal} [signal] @returns {Promise<Run[]>} */
+export const runsOf = async (threadId, signal) =>
+  (await readList("runs", { threadId }, 1000, signal)).entries.reverse();
+
+/** @param {Run} run @param {number} after @param {number} limit @param {AbortSignal} [signal]
+ * @returns {Promise<{events: StoredEvent[], nextAfter: number | null}>} */
+export const readLog = (run, after, limit, signal) => read(`${runPath(run)}/log`, { query: { after, limit }, signal });
+
+/** @param {Run} run @param {{seq?: number, last?: number, messageId?: string}} query @param {AbortSignal} [signal]
+ * @returns {Promise<Snapshot>} */
+export const readSnapshot = (run, query, signal) => read(`${runPath(run)}/snapshot`, { query, signal });
+
+/** What a run was asked. A recorded run has that in its first event. @param {Run} run @param {AbortSignal} [signal]
+ * @returns {Promise<Input>} */
+export async function readInput(run, signal) {
+  const input = await read(`${runPath(run)}/input`, { signal });
+  return input ?? (await readLog(run, 0, 1, signal)).events[0]?.event.input ?? {};
+}
+
+/** The agent in the record of a run that the operator made against a URL. */
+export const URL_AGENT = "(url)";
+
+/**
+ * Starts a run. `target` is a configured agent, or any endpoint.
+ * @param {{agent: string} | {url: string, key: string}} target
+ * @param {Input & {threadId: string, resume?: Answer[]}} input
+ */
+export async function startRun(target, input) {
+  const messages = input.messages?.filter((message) => message.role !== "activity");
+  const json = { ...input, messages, protocolVersion: "1.0" };
+  const response = await ("agent" in target
+    ? request(`agents/${encodeURIComponent(target.agent)}`, { method: "POST", json })
+    : request("v1/relay", {
+        method: "POST",
+        json,
+        headers: { "X-Runbus-Upstream": target.url, "X-Runbus-Upstream-Key": target.key },
+      }));
+  // Pages show the run from its log. Its stream stays open, since an agent may stop when nobody watches.
+  response.body?.pipeTo(new WritableStream()).catch(() => {});
+}

@@ -1,0 +1,84 @@
+// Keys that work on every page, and the list of all keys.
+import { showDialog } from "../ui/dialog.js";
+import { h } from "../ui/dom.js";
+
+const PAGES = new Map([
+  ["o", "#/"],
+  ["t", "#/threads"],
+  ["r", "#/runs"],
+  ["a", "#/approvals"],
+  ["p", "#/playground"],
+]);
+
+const HELP = [
+  ["g o", "Overview"],
+  ["g t", "Threads"],
+  ["g r", "Runs"],
+  ["g a", "Approvals"],
+  ["g p", "Playground"],
+  ["/", "Search, filter or write"],
+  ["j k", "Next or previous row; also the arrow keys"],
+  ["[ ]", "Previous or next view of a run"],
+  [", .", "Previous or next run of the thread"],
+  ["Space", "Play or pause a replay"],
+  ["← →", "Step through a replay, a timeline or a chart"],
+  ["+ − 0", "Zoom the timeline in, out, or to fit"],
+  ["Esc", "Leave a field, or close a dialog"],
+];
+
+/**
+ * Has `act` take the keys that are not being typed into a field. It says whether it took one.
+ * @param {(key: string, event: KeyboardEvent) => unknown} act @param {AbortSignal} signal
+ */
+export function onKey(act, signal) {
+  const listener = (/** @type {KeyboardEvent} */ event) => {
+    const target = /** @type {Element} */ (event.target);
+    const isTyping = target.closest("textarea, select, dialog, input:not([type=range], [type=checkbox])");
+    // Some layouts need Alt or AltGr for brackets. Alt with an arrow is the browser's.
+    const isCommand = event.metaKey || (event.altKey ? event.key.length > 1 : event.ctrlKey);
+    if (!isTyping && !isCommand && !event.defaultPrevented && act(event.key, event)) event.preventDefault();
+  };
+  addEventListener("keydown", listener, { signal });
+}
+
+export function showKeys() {
+  const row = (/** @type {string[]} */ [keys, meaning]) => [
+    h(
+      "dt",
+      "",
+      keys.split(" ").map((key) => h("kbd", "", key)),
+    ),
+    h("dd", "", meaning),
+  ];
+  showDialog("Keyboard", h("dl", "keys", HELP.map(row)));
+}
+
+/** Moves through the page's rows. A long list has its own keys, once it has the focus. @param {number} step */
+function moveRow(step) {
+  const rows = /** @type {HTMLElement[]} */ ([...document.querySelectorAll("main [data-row]")]);
+  const at = rows.findIndex((row) => (row.closest("tr") ?? row).contains(document.activeElement));
+  rows[Math.max(0, Math.min(rows.length - 1, at + step))]?.focus();
+  return rows.length > 0;
+}
+
+/** @param {AbortSignal} signal */
+export function bindKeys(signal) {
+  let previous = "";
+  onKey((key, event) => {
+    const page = previous === "g" && PAGES.get(key);
+    const isInTable = /** @type {Element} */ (event.target).closest("tbody");
+    previous = key;
+    if (page) location.hash = page;
+    else if (key === "?") showKeys();
+    else if (key === "/") /** @type {HTMLElement | null} */ (document.querySelector("[data-search]"))?.focus();
+    else if (key === "j" || (key === "ArrowDown" && isInTable)) return moveRow(1);
+    else if (key === "k" || (key === "ArrowUp" && isInTable)) return moveRow(-1);
+    else return false;
+    return true;
+  }, signal);
+  const leaveField = (/** @type {KeyboardEvent} */ { key, target }) => {
+    const field = /** @type {HTMLElement} */ (target);
+    if (key === "Escape" && field.matches("main :is(input, textarea)")) field.blur();
+  };
+  addEventListener("keydown", leaveField, { signal });
+}

@@ -1,0 +1,129 @@
+// The console: signs in, then shows the page that the URL names.
+//
+// | Folder | Holds |
+// | --- | --- |
+// | `app` | The API, what makes pages live, URLs, keys, and the frame around every page |
+// | `model` | What is worked out from a run, with no DOM |
+// | `ui` | Parts that several views use |
+// | `pages`, `tabs` | A file for each page, and for each view of a run |
+//
+// Text becomes DOM only through `h`, as text nodes. The page's policy forbids every other way.
+/** @import { Identity } from "./types.js" */
+import { approvalsPage } from "../pages/approvals.js";
+import { overviewPage } from "../pages/overview.js";
+import { playgroundPage } from "../pages/playground.js";
+import { runPage } from "../pages/run.js";
+import { runsPage } from "../pages/runs.js";
+import { signInPage } from "../pages/sign-in.js";
+import { threadPage } from "../pages/thread.js";
+import { threadsPage } from "../pages/threads.js";
+import { h } from "../ui/dom.js";
+import { messageOf, toast } from "../ui/notices.js";
+import { empty } from "../ui/parts.js";
+import { ApiError, hasSession, read, session, signIn } from "./api.js";
+import { bindKeys } from "./keys.js";
+import { Feed, coalesced } from "./live.js";
+import { currentRoute } from "./routes.js";
+import { applyTheme, shell } from "./shell.js";
+
+/**
+ * What a page is given.
+ * @typedef {object} Context
+ * @property {Identity} identity
+ * @property {Feed} feed
+ * @property {string[]} segments
+ * @property {URLSearchParams} query
+ * @property {AbortSignal} signal Aborted when the page is left.
+ * @property {(title: string) => void} setTitle
+ * @property {(error: unknown) => void} fail Reports that something could not be read.
+ * @property {(load: () => Promise<void>, gap?: number) => () => void} live Runs `load` now, and when the hub has news.
+ */
+
+/** @param {string[]} segments @returns {((context: Context) => HTMLElement) | undefined} */
+function pageFor([first = "", threadId, , runId]) {
+  if (first === "threads" && threadId) return runId ? runPage : threadPage;
+  const pages = {
+    "": overviewPage,
+    threads: threadsPage,
+    runs: runsPage,
+    approvals: approvalsPage,
+    playground: playgroundPage,
+  };
+  return new Map(Object.entries(pages)).get(first);
+}
+
+/** @param {string} title @param {string} text */
+const notFound = (title, text) =>
+  empty("search", title, text, h("a", { class: "button primary", href: "#/threads" }, "Show all threads"));
+
+/** @param {Identity} identity @param {AbortSignal} signal */
+function showPages(identity, signal) {
+  const feed = new Feed(signal);
+  const main = h("main", { tabindex: "-1" });
+  document.body.replaceChildren(shell(main, identity, feed, signal));
+  bindKeys(signal);
+  let [leaving, shown] = [new AbortController(), ""];
+
+  function show() {
+    const { segments, query } = currentRoute();
+    const page = pageFor(segments);
+    // A run's page changes its own tabs, and keeps the events that it has read.
+    const name = page === runPage ? segments.slice(0, 4).join("/") : "";
+    if (name && name === shown) return;
+    leaving.abort();
+    [leaving, shown] = [new AbortController(), name];
+    const own = AbortSignal.any([signal, leaving.signal]);
+    const fail = (/** @type {unknown} */ error) => {
+      if (own.aborted) return;
+      if (!(error instanceof ApiError && error.status === 404)) return toast(error);
+      leaving.abort();
+      main.replaceChildren(notFound(messageOf(error), "It may have been deleted, or belong to another tenant."));
+    };
+    /** @type {Context["live"]} */
+    const live = (load, gap) => {
+      const refresh = coalesced(load, fail, gap);
+      feed.addEventListener("change", refresh, { signal: own });
+      refresh();
+      return refresh;
+    };
+    const setTitle = (/** @type {string} */ title) => void (document.title = `${title} · runbus`);
+    main.focus();
+    main.replaceChildren(
+      page?.({ identity, feed, segments, query, signal: own, setTitle, fail, live }) ??
+        notFound("There is no such page", "The link may be cut short."),
+    );
+    /** @type {HTMLElement | null} */ (main.querySelector("[data-first]"))?.focus();
+  }
+  addEventListener("hashchange", show, { signal });
+  show();
+}
+
+/** Signs in with the code in the URL, if there is one. Gives what was wrong with it. */
+async function useLink() {
+  const code = location.hash.match(/^#code=(.+)/)?.[1];
+  if (!code) return undefined;
+  history.replaceState(null, "", "#/");
+  return signIn({ code }).then(() => undefined, messageOf);
+}
+
+async function start() {
+  const problem = await useLink();
+  const visit = new AbortController();
+  const restart = () => {
+    visit.abort();
+    start();
+  };
+  // A link that is pasted into an open tab changes only the fragment.
+  addEventListener("hashchange", () => location.hash.startsWith("#code=") && restart(), { signal: visit.signal });
+  try {
+    const identity = await read("v1/session");
+    session.addEventListener("ended", restart, { signal: visit.signal });
+    showPages(identity, visit.signal);
+  } catch (error) {
+    const isFirstVisit = error instanceof ApiError && error.status === 401 && !hasSession();
+    signInPage(problem ?? (isFirstVisit ? "" : messageOf(error)), restart);
+  }
+}
+
+applyTheme();
+start();

@@ -1,0 +1,122 @@
+// The frame around every page: navigation, projects, and who is signed in.
+/** @import { Feed } from "./live.js" */
+/** @import { Identity } from "./types.js" */
+/** @import { IconName } from "../ui/icons.js" */
+import { h, keyed } from "../ui/dom.js";
+import { count } from "../ui/format.js";
+import { icon, logo } from "../ui/icons.js";
+import { iconButton } from "../ui/parts.js";
+import { hasSession, read, readList, signOut } from "./api.js";
+import { showKeys } from "./keys.js";
+import { coalesced } from "./live.js";
+import { currentRoute, link } from "./routes.js";
+
+const THEME = "runbus.theme";
+const MAX_PROJECTS = 200;
+
+/** @type {[string, IconName, string][]} */
+const PAGES = [
+  ["", "chart", "Overview"],
+  ["threads", "chat", "Threads"],
+  ["runs", "pulse", "Runs"],
+  ["approvals", "shield", "Approvals"],
+  ["playground", "flask", "Playground"],
+];
+
+/** Without a choice, the system's theme applies. */
+export function applyTheme() {
+  document.documentElement.dataset.theme = localStorage.getItem(THEME) ?? "";
+}
+
+function switchTheme() {
+  const ofSystem = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  const next = (localStorage.getItem(THEME) ?? ofSystem) === "dark" ? "light" : "dark";
+  if (next === ofSystem) localStorage.removeItem(THEME);
+  else localStorage.setItem(THEME, next);
+  applyTheme();
+}
+
+/** @param {HTMLElement} main @param {Identity} identity @param {Feed} feed @param {AbortSignal} signal */
+export function shell(main, identity, feed, signal) {
+  const [active, waiting] = [
+    h("span", { class: "count", title: "Active" }),
+    h("span", { class: "count urgent", title: "Pending" }),
+  ];
+  const badges = new Map([
+    ["runs", active],
+    ["approvals", waiting],
+  ]);
+  const links = PAGES.map(([page, picture, name]) =>
+    h("a", { href: `#/${page}`, title: name }, icon(picture), h("span", "name", name), badges.get(page)),
+  );
+  const projects = h("nav", { class: "projects", "aria-label": "Projects" });
+  const connection = h("span", { class: "connection", role: "status" });
+
+  function markPage() {
+    const [page = ""] = currentRoute().segments;
+    links.forEach((anchor, index) => (anchor.ariaCurrent = PAGES[index][0] === page ? "page" : null));
+  }
+  function showFigures() {
+    const state = feed.isConnected ? "Live" : "Reconnecting…";
+    if (connection.textContent !== state) connection.textContent = state;
+    connection.classList.toggle("lost", !feed.isConnected);
+    active.textContent = feed.figures?.activeRuns ? count(feed.figures.activeRuns) : "";
+  }
+  async function loadLists() {
+    const [all, interrupted] = await Promise.all([
+      read("v1/projects", { signal }),
+      readList("threads", { status: "interrupted" }, 99, signal),
+    ]);
+    waiting.textContent = `${interrupted.entries.length || ""}${interrupted.hasMore ? "+" : ""}`;
+    keyed(
+      projects,
+      all.projects.slice(0, MAX_PROJECTS),
+      ({ name, threads }) => [name, threads],
+      ({ name, threads }) =>
+        h(
+          "a",
+          { href: link(["threads"], { project: name }) },
+          icon("folder"),
+          h("span", "name", name),
+          h("span", "faint", count(threads)),
+        ),
+    );
+  }
+  addEventListener("hashchange", markPage, { signal });
+  feed.addEventListener("figures", showFigures, { signal });
+  // The page says what is wrong if the hub fails.
+  feed.addEventListener(
+    "change",
+    coalesced(loadLists, () => {}, 1000),
+    { signal },
+  );
+  markPage();
+
+  const who = identity.user ?? (identity.operator ? "Operator" : "Tenant");
+  return h(
+    "div",
+    "shell",
+    h("button", { class: "button skip", onclick: () => main.focus() }, "Skip to the page"),
+    h(
+      "aside",
+      "sidebar",
+      h("a", { class: "brand", href: "#/" }, logo(), h("span", "name", "runbus")),
+      h("nav", { "aria-label": "Pages" }, links),
+      projects,
+      h(
+        "footer",
+        "",
+        h("div", "who", h("strong", "", who), h("span", "faint", identity.tenant)),
+        h(
+          "div",
+          "row",
+          connection,
+          iconButton("keyboard", "Keyboard shortcuts", showKeys),
+          iconButton("moon", "Switch theme", switchTheme),
+          hasSession() && iconButton("exit", "Sign out", signOut),
+        ),
+      ),
+    ),
+    main,
+  );
+}

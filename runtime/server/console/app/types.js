@@ -1,0 +1,72 @@
+// The shapes that the hub's API gives. `/openapi.json` describes them in full.
+
+/**
+ * @typedef {"queued" | "running" | "finished" | "interrupted" | "cancelled" | "failed"} Status
+ * @typedef {{tenant: string, user: string | null, scopes: string[], operator: boolean}} Identity
+ * @typedef {{name: string, description: string, steerable: boolean}} Agent
+ * @typedef {{seq: number, code: string, message: string, action: string}} Finding
+ * @typedef {{inputTokens?: number, outputTokens?: number, model?: string}} Usage
+ */
+
+/**
+ * @typedef {object} Run
+ * @property {string} id
+ * @property {string} threadId
+ * @property {string} runId
+ * @property {string | null} agent
+ * @property {string | null} project
+ * @property {Status} status
+ * @property {{code: string | null, message: string} | null} error
+ * @property {boolean} skipped
+ * @property {Usage[]} usage
+ * @property {number} lastSeq
+ * @property {number} findingCount
+ * @property {string} createdAt
+ * @property {string | null} endedAt
+ */
+
+/**
+ * @typedef {object} Thread
+ * @property {string} threadId
+ * @property {string | null} name
+ * @property {string | null} agent
+ * @property {string | null} user
+ * @property {string | null} project
+ * @property {Status} status
+ * @property {boolean} archived
+ * @property {string} updatedAt
+ * @property {string} [excerpt]
+ */
+
+/**
+ * @typedef {{id: string, function: {name: string, arguments: string}}} ToolCall
+ * @typedef {{id: string, role: string, content?: unknown, toolCalls?: ToolCall[], toolCallId?: string,
+ *   activityType?: string, name?: string, subagentRunId?: string, error?: string}} Message
+ * @typedef {{id: string, reason: string, message?: string, toolCallId?: string, expiresAt?: string,
+ *   responseSchema?: Record<string, unknown>}} Interrupt
+ * @typedef {{interruptId: string, status: string, payload?: unknown}} Answer
+ * @typedef {{messages: Message[], state: unknown, interrupts: Interrupt[]}} Transcript
+ * @typedef {Transcript & {seq: number, messageCount: number}} Snapshot
+ * @typedef {{messages?: Message[], state?: unknown, tools?: {name: string}[], context?: unknown,
+ *   forwardedProps?: unknown, resume?: Answer[]}} Input
+ */
+
+/**
+ * The hub has checked the fields of the types that AG-UI defines, but for a `CUSTOM` event's value.
+ * @typedef {{type: string} & Record<string, any>} AgUiEvent
+ * @typedef {{seq: number, at: string, event: AgUiEvent}} StoredEvent
+ */
+
+/**
+ * @typedef {object} Figures
+ * @property {string} at
+ * @property {string} revision
+ * @property {number} activeRuns
+ * @property {number} maxConcurrentRuns
+ * @property {number | null} viewers
+ * @property {number | null} maxViewers
+ * @property {number | null} maxStoredBytes
+ * @property {{threads: number, runs: number, events: number, storedBytes: number} | null} totals
+ */
+
+export {};

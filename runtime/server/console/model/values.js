@@ -1,0 +1,60 @@
+// Reading values that may be anything.
+
+/** An object or an array. @param {unknown} value @returns {value is Record<string, any>} */
+export const isObject = (value) => typeof value === "object" && value !== null;
+
+/** `undefined` if `text` is not JSON. @param {string} text @returns {unknown} */
+export function parseJson(text) {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return undefined;
+  }
+}
+
+/** The most that can be read of JSON that is still arriving. @param {string} text */
+export function parsePartialJson(text) {
+  /** @type {string[]} */
+  const open = [];
+  const closed = (/** @type {string} */ start) => start + open.toReversed().join("");
+  let [isInString, wholeUntil] = [false, 0];
+  for (let at = 0; at < text.length; at++) {
+    const letter = text[at];
+    if (letter === "\\") at++;
+    else if (letter === '"') isInString = !isInString;
+    else if (!isInString && "{[}],".includes(letter)) {
+      if (letter === "{" || letter === "[") open.push(letter === "{" ? "}" : "]");
+      else if (letter !== ",") open.pop();
+      wholeUntil = letter === "," ? at : at + 1;
+    }
+  }
+  return parseJson(closed(text + (isInString ? '"' : ""))) ?? parseJson(closed(text.slice(0, wholeUntil)));
+}
+
+/** A message's text, whether it is in parts or not. @param {unknown} content @returns {string} */
+export function textOf(content) {
+  if (Array.isArray(content)) return content.map((part) => (typeof part?.text === "string" ? part.text : "")).join("");
+  return typeof content === "string" ? content : "";
+}
+
+/** `url`, if it holds a picture that can do nothing but be shown. @param {unknown} url */
+export const imageSource = (url) =>
+  typeof url === "string" && /^data:image\/(png|jpeg|gif|webp|avif);base64,/.test(url) ? url : undefined;
+
+/** The position of the last item for which `isReached` holds, or -1. It must hold for a prefix.
+ * @template Item @param {Item[]} items @param {(item: Item) => boolean} isReached */
+export function lastReached(items, isReached) {
+  let [low, high] = [0, items.length];
+  while (low < high) {
+    const middle = (low + high) >> 1;
+    if (isReached(items[middle])) low = middle + 1;
+    else high = middle;
+  }
+  return low - 1;
+}
+
+/** An id that no other has. `crypto.randomUUID` exists only over HTTPS and on localhost. */
+export const newId = () =>
+  "xxxxxxxx-xxxx-4xxx-8xxx-xxxxxxxxxxxx".replace(/x/g, () =>
+    (crypto.getRandomValues(new Uint8Array(1))[0] % 16).toString(16),
+  );

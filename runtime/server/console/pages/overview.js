@@ -1,0 +1,182 @@
+// The caller's runs over time, and how much of its limits it is using.
+/** @import { Context } from "../app/main.js" */
+/** @import { Feed } from "../app/live.js" */
+import { HUB, hasSession, read, readList } from "../app/api.js";
+import { link, remember } from "../app/routes.js";
+import { chart } from "../ui/chart.js";
+import { fill, h, keyed, showOnly } from "../ui/dom.js";
+import { bytes, compact, count, duration, plural } from "../ui/format.js";
+import { agentName, empty, linkButton, pageHeader, panel, segmented, snippet, table } from "../ui/parts.js";
+import { runTable } from "../ui/run-table.js";
+
+/**
+ * @typedef {{runs: number, errors: number, inputTokens: number, outputTokens: number}} Counts
+ * @typedef {Counts & {activeRuns: number, events: number}} Point
+ * @typedef {Counts & {agent: string | null, findings: number, medianMilliseconds: number | null}} AgentFigures
+ * @typedef {{since: string, stepSeconds: number, partial: boolean, points: Point[], agents: AgentFigures[]}} Overview
+ */
+
+/** @type {[string, string][]} */
+const PERIODS = [
+  ["15", "15 min"],
+  ["60", "1 hour"],
+  ["1440", "24 hours"],
+  ["10080", "7 days"],
+];
+const RECENT_RUNS = 6;
+/** Without news the charts still move on, and live runs add events. */
+const REDRAW_MS = 5000;
+
+function firstSteps() {
+  const authorization = hasSession() ? ' \\\n  -H "Authorization: Bearer $RUNBUS_TOKEN"' : "";
+  const items = '[{"hook":"text","delta":"Hello"},{"hook":"done"}]';
+  return empty(
+    "pulse",
+    "No runs yet",
+    "Every run that passes through this hub is recorded, and shows up here as it happens.",
+    linkButton("flask", "Chat with an agent", "#/playground", "primary"),
+    h("p", "", "Or publish a run from anywhere:"),
+    snippet(`curl ${HUB}v1/threads/hello/runs/1/events${authorization} \\\n  -d '${items}'`),
+  );
+}
+
+/** @param {string} name @param {number} used @param {number | null} limit @param {(number: number) => string} format */
+function gauge(name, used, limit, format) {
+  const share = limit === null ? 0 : Math.min(1, used / limit || 0);
+  return h(
+    "div",
+    `gauge ${share >= 0.9 ? "full" : ""}`,
+    h("span", "", name),
+    h(
+      "span",
+      "",
+      h("strong", "", format(used)),
+      h("span", "faint", limit === null ? " · no limit" : ` of ${format(limit)}`),
+    ),
+    h("div", "track", h("i", { style: { width: `${100 * share}%` } })),
+  );
+}
+
+/** @param {Feed} feed */
+const gauges = ({ figures }) =>
+  figures && [
+    gauge("Concurrent runs", figures.activeRuns, figures.maxConcurrentRuns, count),
+    figures.viewers !== null && gauge("Open streams", figures.viewers, figures.maxViewers, count),
+    figures.totals && gauge("Stored", figures.totals.storedBytes, figures.maxStoredBytes, bytes),
+  ];
+
+/** @param {AgentFigures} figures */
+function agentRow({ agent, runs, errors, findings, medianMilliseconds, inputTokens, outputTokens }) {
+  const cell = (/** @type {string | 0} */ text, tone = "") => h("td", `number ${text ? tone : "faint"}`, text || "–");
+  return h(
+    "tr",
+    "",
+    h(
+      "td",
+      "main",
+      agent ? h("a", { href: link(["runs"], { agent }), "data-row": true }, agentName(agent)) : agentName(agent),
+    ),
+    cell(count(runs)),
+    cell(errors && count(errors), "bad"),
+    cell(findings && count(findings), "warn"),
+    cell(medianMilliseconds === null ? "" : duration(medianMilliseconds)),
+    cell(inputTokens + outputTokens && compact(inputTokens + outputTokens)),
+  );
+}
+
+/** @param {Context} context */
+export function overviewPage({ feed, query, signal, live, setTitle }) {
+  setTitle("Overview");
+  let minutes = query.get("minutes") ?? "15";
+  /** @type {Overview | undefined} */
+  let overview;
+  const charts = {
+    active: chart("Active runs", "run", 5),
+    events: chart("Events a second", "step", 0.1),
+    errors: chart("Errors", "error", 5),
+    tokens: chart("Tokens", "reasoning", 100, ["in", "out"]),
+  };
+  const [limits, agents, recent, body] = [h("div", "gauges"), h("tbody"), runTable(), h("div", "page-body")];
+  const welcome = firstSteps();
+  const partial = h(
+    "p",
+    { class: "note", hidden: true },
+    "This period has more than 10,000 runs. Only the newest are counted.",
+  );
+  const board = h(
+    "div",
+    "board",
+    partial,
+    Object.values(charts).map(({ element }) => element),
+    panel("Agents", null, table(["Agent", "#Runs", "#Errors", "#Findings", "#Median", "#Tokens"], agents)),
+    panel("Limits in use", null, limits),
+    panel("Recent runs", h("a", { href: "#/runs" }, "All runs"), recent.element),
+  );
+
+  function draw() {
+    fill(limits, gauges(feed));
+    if (!overview) return;
+    const { points, since, stepSeconds } = overview;
+    const clock = new Intl.DateTimeFormat(undefined, {
+      weekday: stepSeconds > 600 ? "short" : undefined,
+      hour: "2-digit",
+      minute: "2-digit",
+    });
+    const times = points.map((_, index) => clock.format(Date.parse(since) + index * stepSeconds * 1000));
+    const sum = (/** @type {keyof Point} */ field) => points.reduce((total, point) => total + point[field], 0);
+    const peak = Math.max(...points.map((point) => point.activeRuns));
+    const [input, output] = [sum("inputTokens"), sum("outputTokens")];
+    charts.active.show({
+      times,
+      bars: points.map((point) => [point.activeRuns]),
+      figure: count(feed.figures?.activeRuns ?? 0),
+      note: `now · peak ${count(peak)}`,
+    });
+    charts.events.show({
+      times,
+      bars: points.map((point) => [point.events / stepSeconds]),
+      // A user is not told the tenant's totals, which the exact figure comes from.
+      figure: compact(feed.figures?.totals ? feed.eventsPerSecond : points[points.length - 2].events / stepSeconds),
+      note: `now · ${compact(Math.round(sum("events")))} in all`,
+    });
+    charts.errors.show({
+      times,
+      bars: points.map((point) => [point.errors]),
+      figure: count(sum("errors")),
+      note: `of ${plural(sum("runs"), "run")}`,
+    });
+    charts.tokens.show({
+      times,
+      bars: points.map((point) => [point.inputTokens, point.outputTokens]),
+      figure: compact(input + output),
+      note: `${compact(input)} in · ${compact(output)} out`,
+    });
+  }
+
+  const refresh = live(async () => {
+    const [figures, runs] = await Promise.all([
+      read("v1/overview", { query: { minutes }, signal }),
+      readList("runs", {}, RECENT_RUNS, signal),
+    ]);
+    await recent.show(runs.entries, signal);
+    overview = figures;
+    partial.hidden = !figures.partial;
+    keyed(
+      agents,
+      figures.agents.toSorted((/** @type {Counts} */ one, /** @type {Counts} */ other) => other.runs - one.runs),
+      (row) => row,
+      agentRow,
+    );
+    showOnly(body, runs.entries.length ? board : welcome);
+    draw();
+  }, 500);
+  const timer = setInterval(() => feed.isConnected && !document.hidden && refresh(), REDRAW_MS);
+  signal.addEventListener("abort", () => clearInterval(timer));
+  feed.addEventListener("figures", draw, { signal });
+
+  const choosePeriod = (/** @type {string} */ chosen) => {
+    remember({ minutes: (minutes = chosen) });
+    refresh();
+  };
+  return h("div", "page", pageHeader("Overview", segmented("Period", PERIODS, minutes, choosePeriod)), body);
+}

@@ -1,0 +1,89 @@
+// One thread: its conversation beside its runs.
+/** @import { Context } from "../app/main.js" */
+/** @import { Run } from "../app/types.js" */
+import { link, runLink } from "../app/routes.js";
+import { titleOf, watchThread } from "../model/thread.js";
+import { h, keyed, refill } from "../ui/dom.js";
+import { plural, runDuration } from "../ui/format.js";
+import { icon } from "../ui/icons.js";
+import { jsonTree } from "../ui/json.js";
+import { agentName, badge, facts, linkButton, pageHeader, section, when } from "../ui/parts.js";
+import { threadActions } from "../ui/thread-actions.js";
+import { threadChat } from "../ui/thread-chat.js";
+
+/** @param {{run: Run, number: number}} numbered */
+const runCard = ({ run, number }) =>
+  h(
+    "a",
+    { class: "run-card", href: runLink(run), "data-row": true },
+    h("strong", "", `Run ${number}`),
+    badge(run.status),
+    h(
+      "span",
+      "faint",
+      [plural(run.lastSeq, "event"), runDuration(run), run.findingCount && plural(run.findingCount, "finding")]
+        .filter(Boolean)
+        .join(" · "),
+    ),
+    h("span", "faint", when(run.createdAt)),
+  );
+
+/** @param {Context} context */
+export function threadPage(context) {
+  const [, threadId] = context.segments;
+  const [header, about, cards, state] = [h("div"), h("div"), h("div", "run-cards"), h("div")];
+  const choices = new Map();
+  const conversation = threadChat(({ thread, runs }) => {
+    const asking = thread.interrupts.length > 0 && runs.findLast(({ status }) => status === "interrupted");
+    return (
+      asking &&
+      h(
+        "p",
+        "banner warn",
+        icon("shield"),
+        h("span", "", "The agent is waiting for an answer."),
+        h("a", { href: runLink(asking, "approvals") }, "Answer"),
+      )
+    );
+  });
+
+  const refresh = watchThread(context, threadId, ({ thread, runs }) => {
+    const { agent, project, user, archived } = thread;
+    const title = titleOf(thread);
+    context.setTitle(title);
+    refill(header, [title, agent, archived], () =>
+      pageHeader(
+        [
+          h("a", { href: "#/threads" }, "Threads"),
+          icon("right"),
+          h("span", "", title),
+          archived && h("span", "tag", "archived"),
+        ],
+        threadActions(
+          thread,
+          () => refresh(),
+          () => (location.hash = "#/threads"),
+        ),
+        agent && linkButton("flask", "Continue", link(["playground"], { thread: threadId })),
+      ),
+    );
+    refill(about, [agent, project, user], () =>
+      facts({ Agent: agentName(agent), Project: project, User: user, Id: h("span", "mono", threadId) }),
+    );
+    keyed(cards, runs.map((run, index) => ({ run, number: index + 1 })).reverse(), (numbered) => numbered, runCard);
+    refill(state, thread.state, () => jsonTree(thread.state, choices));
+    conversation.show({ thread, runs });
+  });
+
+  return h(
+    "div",
+    "page",
+    header,
+    h(
+      "div",
+      "split narrow",
+      conversation.element,
+      h("aside", "detail", about, section("Runs", cards), section("State", state)),
+    ),
+  );
+}

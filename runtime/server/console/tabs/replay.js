@@ -1,0 +1,122 @@
+// The chat and the state as they were at any event: play, pause, step and scrub.
+/** @import { Tab, TabContext } from "../pages/run.js" */
+import { readSnapshot } from "../app/api.js";
+import { onKey } from "../app/keys.js";
+import { coalesced } from "../app/live.js";
+import { Player } from "../model/player.js";
+import { question } from "../ui/answer-form.js";
+import { screenshot } from "../ui/captures.js";
+import { SHOWN_MESSAGES, chat } from "../ui/chat.js";
+import { fill, h, refill } from "../ui/dom.js";
+import { eventType, findingNote, gist } from "../ui/events.js";
+import { count, duration } from "../ui/format.js";
+import { icon } from "../ui/icons.js";
+import { jsonTree } from "../ui/json.js";
+import { iconButton, section, select } from "../ui/parts.js";
+
+/** @type {[string, string][]} */
+const SPEEDS = [
+  ["0.25", "0.25×"],
+  ["0.5", "0.5×"],
+  ["1", "1×"],
+  ["2", "2×"],
+  ["8", "8×"],
+];
+
+/** @param {TabContext} context @returns {Tab} */
+export function replayTab({ recording, signal, fail }) {
+  const player = new Player(recording);
+  let [size, shown] = [SHOWN_MESSAGES, ""];
+  const conversation = chat(() => ((size *= 2), load()));
+  const [page, state, notes, choices] = [h("div", "contents"), h("div"), h("div", "contents"), new Map()];
+
+  const load = coalesced(async () => {
+    const query = { seq: recording.seq, last: size };
+    if (JSON.stringify(query) === shown) return;
+    const { messages, messageCount, interrupts, ...snapshot } = await readSnapshot(recording.run, query, signal);
+    const calls = messages.flatMap(({ toolCalls }) => toolCalls ?? []);
+    shown = JSON.stringify(query);
+    conversation.show(messages, messageCount, () =>
+      refill(conversation.foot, [interrupts, messageCount === 0], () => [
+        messageCount === 0 && h("p", "faint", "Nothing has been said at this event."),
+        interrupts.map((interrupt) => h("div", "panel padded approval pending", question(interrupt, calls))),
+      ]),
+    );
+    refill(state, snapshot.state, () => jsonTree(snapshot.state, choices));
+    conversation.element.dataset.seq = String(snapshot.seq);
+  }, fail);
+
+  /** @param {number} position */
+  function jump(position) {
+    player.pause();
+    player.seek(position);
+  }
+  function toggle() {
+    if (player.isPlaying) player.pause();
+    else player.play();
+    draw();
+  }
+  const play = h("button", { class: "button primary round", onclick: toggle });
+  const slider = h("input", {
+    type: "range",
+    min: 0,
+    "aria-label": "Event",
+    oninput: () => jump(slider.valueAsNumber),
+  });
+  const [now, clock] = [h("div", "now"), h("span", "clock")];
+
+  function draw() {
+    const { entries, outline, start, findings } = recording;
+    const { position, isPlaying } = player;
+    const entry = entries[position - 1];
+    const label = isPlaying ? "Pause" : "Play";
+    if (play.ariaLabel !== label) fill(play, icon(isPlaying ? "pause" : "play"));
+    [play.ariaLabel, slider.max] = [label, String(entries.length)];
+    slider.value = String(position);
+    slider.ariaValueText = `Event ${position} of ${entries.length}`;
+    clock.textContent = `${duration(entry ? entry.time - start : 0)} · ${count(position)} / ${count(entries.length)}`;
+    fill(
+      now,
+      entry
+        ? [eventType(entry.event), h("span", "gist mono", gist(entry.event))]
+        : h("span", "faint", "As the run began"),
+    );
+    const shot = outline.screenshots[recording.positionIn(outline.screenshots)];
+    refill(page, shot?.seq, () => shot && section("Page", screenshot(shot)));
+    refill(notes, findings.get(recording.seq), () => findings.get(recording.seq)?.map(findingNote));
+    load();
+  }
+
+  onKey((key, event) => {
+    const step = (Number(key === "ArrowRight") - Number(key === "ArrowLeft")) * (event.shiftKey ? 10 : 1);
+    const plays = key === " " && !(/** @type {Element} */ (event.target).closest("button, summary"));
+    if (step) jump(player.position + step);
+    if (plays) toggle();
+    return step || plays;
+  }, signal);
+  signal.addEventListener("abort", () => player.pause());
+
+  const element = h(
+    "div",
+    "contents",
+    h("div", "split narrow", conversation.element, h("aside", "detail", notes, page, section("State", state))),
+    h(
+      "div",
+      "player",
+      slider,
+      h(
+        "div",
+        "row",
+        iconButton("first", "To the start", () => jump(0)),
+        iconButton("left", "Step back", () => jump(player.position - 1)),
+        play,
+        iconButton("right", "Step forward", () => jump(player.position + 1)),
+        iconButton("last", "To the end", () => jump(Infinity)),
+        select("Speed", SPEEDS, "1", (speed) => (player.speed = Number(speed))),
+        now,
+        clock,
+      ),
+    ),
+  );
+  return { element, draw };
+}

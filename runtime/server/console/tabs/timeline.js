@@ -1,0 +1,199 @@
+// Messages, reasoning, tools and steps along a time axis, a lane for each kind.
+/** @import { Tab, TabContext } from "../pages/run.js" */
+/** @import { Kind, Span } from "../model/outline.js" */
+import { onKey } from "../app/keys.js";
+import { lastReached } from "../model/values.js";
+import { fill, h, showOnly } from "../ui/dom.js";
+import { duration } from "../ui/format.js";
+import { detailPane, empty, iconButton } from "../ui/parts.js";
+import { showSpan, spanDuration, spanLabel, spanTone, ticks } from "../ui/span.js";
+
+/** @type {[Kind, string][]} */
+const LANES = [
+  ["step", "Steps"],
+  ["subagent", "Subagents"],
+  ["reasoning", "Reasoning"],
+  ["message", "Messages"],
+  ["tool", "Tool calls"],
+  ["mcp", "MCP"],
+];
+/** Spans that overlap are stacked this deep. Those narrower than this share of the axis are drawn as one. */
+const MAX_ROWS = 4;
+const GRAIN = 1 / 200;
+const MIN_VIEW_MS = 5;
+
+/** @param {TabContext} context @returns {Tab} */
+export function timelineTab({ recording, signal }) {
+  const { outline } = recording;
+  /** The part of the axis in view, if not all of it. @type {{from: number, length: number} | undefined} */
+  let zoomed;
+  /** @type {Span | undefined} */
+  let selected;
+  const view = () => zoomed ?? { from: 0, length: Math.max(MIN_VIEW_MS, recording.length) };
+  const share = (/** @type {number} */ time) => (time - recording.start - view().from) / view().length;
+  const percent = (/** @type {number} */ part) => `${100 * Math.max(0, Math.min(1, part))}%`;
+
+  const [axis, lanes] = [h("div", "ticks"), h("div", "lanes")];
+  const board = h(
+    "div",
+    {
+      class: "timeline",
+      tabindex: "0",
+      role: "group",
+      "aria-label": "Timeline. The left and right arrows pick a span",
+    },
+    h(
+      "div",
+      "lane ruler",
+      h(
+        "div",
+        "row",
+        iconButton("minus", "Zoom out", () => zoom(2)),
+        iconButton("plus", "Zoom in", () => zoom(0.5)),
+        iconButton("fit", "Fit the run", () => zoom(Infinity)),
+      ),
+      axis,
+    ),
+    lanes,
+  );
+  const detail = detailPane();
+  const nothing = empty(
+    "lanes",
+    "Waiting for the first event",
+    "The run has been admitted. What its agent sends appears here at once.",
+  );
+  const [filled, element] = [h("div", "stacked", board, detail), h("div", "contents")];
+
+  /** @param {number} from @param {number} length */
+  function look(from, length) {
+    zoomed =
+      length < recording.length ? { from: Math.max(0, Math.min(recording.length - length, from)), length } : undefined;
+    draw();
+  }
+
+  /** Scales the view around a point of it, by default the selected span. @param {number} factor @param {number} [around] */
+  function zoom(factor, around = selected ? Math.max(0, Math.min(1, share(selected.start.time))) : 0.5) {
+    const { from, length } = view();
+    const next = Math.max(MIN_VIEW_MS, length * factor);
+    look(from + around * (length - next), next);
+  }
+
+  /** @param {Span} span */
+  function pick(span) {
+    const { length } = view();
+    recording.moveTo(span.start.seq);
+    if (share(span.start.time) > 1 || share(recording.endOf(span)) < 0)
+      look(span.start.time - recording.start - length / 2, length);
+  }
+
+  /** @param {Kind} kind */
+  function bars(kind) {
+    /** @type {number[]} */
+    const rowEnds = [];
+    const drawn = [];
+    for (const span of outline.spans) {
+      if (span.kind !== kind) continue;
+      const [left, right] = [share(span.start.time), share(recording.endOf(span))];
+      if (right < 0 || left > 1) continue;
+      const end = Math.max(right, left + GRAIN);
+      const free = rowEnds.findIndex((rowEnd) => rowEnd <= left + GRAIN);
+      const row = free < 0 ? Math.min(rowEnds.length, MAX_ROWS - 1) : free;
+      if (rowEnds[row] > end - GRAIN && span !== selected) continue;
+      rowEnds[row] = Math.max(rowEnds[row] ?? 0, end);
+      drawn.push(
+        h(
+          "div",
+          {
+            class: `bar ${spanTone(span)} ${span === selected ? "selected" : ""} ${span.end ? "" : "open"}`,
+            title: `${spanLabel(span)} · ${spanDuration(recording, span)}`,
+            style: {
+              left: percent(left),
+              width: `calc(${percent(Math.min(1, right) - Math.max(0, left))} - 2px)`,
+              "--row": row,
+            },
+            onpointerdown: () => pick(span),
+          },
+          right - left > 0.025 && h("span", "", spanLabel(span)),
+        ),
+      );
+    }
+    return h("div", { class: "track", style: { "--rows": Math.max(1, rowEnds.length) } }, drawn);
+  }
+
+  /** @param {{time: number}[]} entries @param {string} tone */
+  function marks(entries, tone) {
+    const places = new Set(
+      entries.map(({ time }) => Math.round(share(time) / GRAIN) * GRAIN).filter((place) => place >= 0 && place <= 1),
+    );
+    return h(
+      "div",
+      "track",
+      [...places].map((place) => h("i", { class: `mark ${tone}`, style: { left: percent(place) } })),
+    );
+  }
+
+  function waitForFirstToken() {
+    if (!outline.firstToken) return undefined;
+    const end = share(outline.firstToken.time);
+    const label = h(
+      "span",
+      { class: end > 0.8 ? "before" : "", style: { left: percent(end) } },
+      duration(outline.firstToken.time - recording.start),
+    );
+    return h("div", "track wait", end >= 0 && [h("i", { style: { width: percent(end) } }), label]);
+  }
+
+  function draw() {
+    const { spans, stateChanges } = outline;
+    showOnly(element, spans.length ? filled : nothing);
+    const { cursor, findings, entries } = recording;
+    const atCursor = cursor === undefined ? undefined : spans[lastReached(spans, ({ start }) => start.seq <= cursor)];
+    selected = atCursor ?? spans.findLast(({ kind }) => kind !== "run") ?? spans[0];
+    const kinds = new Set(spans.map(({ kind }) => kind));
+    const flagged = [...findings.keys()].flatMap(
+      (seq) => entries[lastReached(entries, (entry) => entry.seq <= seq)] ?? [],
+    );
+    const lane = (/** @type {string} */ name, /** @type {HTMLElement | false | undefined} */ track) =>
+      track && h("div", "lane", h("span", "", name), track);
+    fill(axis, ticks(view().from, view().length, axis.clientWidth));
+    fill(
+      lanes,
+      lane("First token", waitForFirstToken()),
+      LANES.map(([kind, name]) => lane(name, (kinds.has(kind) || kind === "message") && bars(kind))),
+      lane("State", stateChanges.length > 0 && marks(stateChanges, "state")),
+      lane("Findings", flagged.length > 0 && marks(flagged, "warn")),
+    );
+    showSpan(detail, recording, selected);
+  }
+
+  board.addEventListener(
+    "wheel",
+    (event) => {
+      const { left, width } = axis.getBoundingClientRect();
+      const sideways = event.shiftKey ? event.deltaX + event.deltaY : event.deltaX;
+      if (event.ctrlKey || event.metaKey) zoom(Math.exp(event.deltaY / 200), (event.clientX - left) / width);
+      else if (zoomed && sideways) look(zoomed.from + (sideways / width) * zoomed.length, zoomed.length);
+      else return;
+      event.preventDefault();
+    },
+    { passive: false },
+  );
+  board.addEventListener("pointermove", ({ buttons, movementX }) => {
+    if (zoomed && buttons === 1) look(zoomed.from - (movementX / axis.clientWidth) * zoomed.length, zoomed.length);
+  });
+  onKey((key) => {
+    const step = Number(key === "ArrowRight") - Number(key === "ArrowLeft");
+    const factor = new Map([
+      ["+", 0.5],
+      ["=", 0.5],
+      ["-", 2],
+      ["0", Infinity],
+    ]).get(key);
+    const next = step && selected && outline.spans[outline.spans.indexOf(selected) + step];
+    if (next) pick(next);
+    if (factor) zoom(factor);
+    return step || factor;
+  }, signal);
+
+  return { element, draw };
+}

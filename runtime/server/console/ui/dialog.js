@@ -1,0 +1,43 @@
+// Modal dialogs.
+/** @import { Child } from "./dom.js" */
+import { h } from "./dom.js";
+import { messageOf, problemLine } from "./notices.js";
+
+/**
+ * Shows a dialog. With an action, it stays open until that has succeeded, and says why if it fails.
+ * @param {string} title @param {Child} body
+ * @param {{label: string, isDangerous?: boolean, run: () => Promise<unknown>}} [action]
+ */
+export function showDialog(title, body, action) {
+  const problem = problemLine();
+  const confirm = action && h("button", `button ${action.isDangerous ? "danger" : "primary"}`, action.label);
+  async function submit(/** @type {Event} */ event) {
+    event.preventDefault();
+    if (!confirm || confirm.ariaDisabled) return;
+    confirm.ariaDisabled = "true";
+    await action.run().then(
+      () => dialog.close(),
+      (error) => (problem.textContent = messageOf(error)),
+    );
+    confirm.ariaDisabled = null;
+  }
+  const dialog = h(
+    "dialog",
+    { "aria-label": title, onclose: () => dialog.remove() },
+    h(
+      "form",
+      { class: "stack", onsubmit: submit },
+      h("h2", "", title),
+      body,
+      problem,
+      h(
+        "div",
+        "row end",
+        h("button", { class: "button", type: "button", onclick: () => dialog.close() }, action ? "Cancel" : "Close"),
+        confirm,
+      ),
+    ),
+  );
+  document.body.append(dialog);
+  dialog.showModal();
+}

@@ -1,0 +1,43 @@
+// A whole thread's conversation, with how its newest run stands at the foot.
+/** @import { Run } from "../app/types.js" */
+/** @import { ThreadState } from "../model/thread.js" */
+/** @import { Child } from "./dom.js" */
+import { runLink } from "../app/routes.js";
+import { SHOWN_MESSAGES, chat } from "./chat.js";
+import { h, refill } from "./dom.js";
+import { icon } from "./icons.js";
+
+/** @param {Run} run */
+function standing(run) {
+  if (run.status === "running" || run.status === "queued")
+    return h("div", { class: "typing", "aria-label": run.status }, h("i"), h("i"), h("i"));
+  if (run.status === "cancelled") return h("p", "faint", "This run was stopped.");
+  return (
+    run.error &&
+    h(
+      "p",
+      "banner bad",
+      icon("alert"),
+      h("span", "", run.error.message),
+      h("a", { href: runLink(run, "events") }, "See why"),
+    )
+  );
+}
+
+/** @param {(state: ThreadState) => Child} prompt What the thread is waiting for, once its run has ended. */
+export function threadChat(prompt) {
+  let size = SHOWN_MESSAGES;
+  /** @type {ThreadState} */
+  let current;
+  const view = chat(() => ((size *= 2), show(current)));
+
+  function show(/** @type {ThreadState} */ state) {
+    const [{ messages, interrupts }, run] = [state.thread, state.runs.at(-1)];
+    const hasEnded = run?.status !== "running" && run?.status !== "queued";
+    current = state;
+    view.show(messages.slice(-size), messages.length, () =>
+      refill(view.foot, [run?.id, run?.status, interrupts], () => [run && standing(run), hasEnded && prompt(state)]),
+    );
+  }
+  return { element: view.element, show };
+}
