@@ -4,11 +4,15 @@ import { existsSync } from "node:fs";
 import { delimiter, join } from "node:path";
 import { chromium } from "playwright-core";
 
-export function launchChromium() {
+export function chromiumPath() {
   const onPath = process.env.PATH.split(delimiter).map((directory) => join(directory, "chromium"));
   const executablePath = process.env.CHROMIUM ?? onPath.find(existsSync);
   assert.ok(executablePath, "put chromium on PATH, or set CHROMIUM to the browser's path");
-  return chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic"] });
+  return executablePath;
+}
+
+export function launchChromium() {
+  return chromium.launch({ executablePath: chromiumPath(), args: ["--disable-gpu", "--disable-quic"] });
 }
 
 export const button = (within, name) => within.getByRole("button", { name, exact: true });

@@ -39,7 +39,7 @@ export async function start(variable, args, env) {
     end();
     await closed;
   }
-  return { url, kill };
+  return { url, kill, banner: output };
 }
 
 /** Requests to the hub at `url`, as its operator. */
@@ -75,6 +75,7 @@ export async function startHub({ args = [], config = "" }) {
 
   return {
     ...requestsTo(url),
+    banner: running.banner,
     /** The hub stays down until `meanwhile` is done. */
     async crashAndRestart(meanwhile) {
       await running.kill();

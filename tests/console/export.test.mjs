@@ -1,0 +1,103 @@
+// What the console exports, run against an app that uses the official client.
+import assert from "node:assert/strict";
+import { execFile } from "node:child_process";
+import { mkdtemp, rm, symlink, writeFile } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { promisify } from "node:util";
+import { build } from "esbuild";
+import { button, chromiumPath } from "../interop/lib/chromium.mjs";
+import { startHub } from "../interop/lib/processes.mjs";
+import { TOKEN, expect, listen, stage } from "./lib/stage.mjs";
+
+const visit = stage();
+const here = (path) => fileURLToPath(new URL(path, import.meta.url));
+
+/** Whatever would end a string, a template, a comment or a line. */
+const QUOTES = `It's "so" \`\${process.exit(7)}\` \\ */ "); process.exit(7); (" \u2028 </script> end`;
+
+async function serveApp(t) {
+  const { outputFiles } = await build({
+    entryPoints: [here("app/chat.js")],
+    nodePaths: [here("../interop/node_modules")],
+    bundle: true,
+    write: false,
+  });
+  const app = await listen(({ url }, response) => {
+    response.setHeader(
+      "Content-Type",
+      url === "/chat.js" ? "text/javascript; charset=utf-8" : "text/html; charset=utf-8",
+    );
+    response.end(
+      url === "/chat.js"
+        ? outputFiles[0].text
+        : '<ul></ul><p hidden><button>Go ahead</button></p><input><script src="/chat.js"></script>',
+    );
+  });
+  t.after(app.stop);
+  return app;
+}
+
+visit(
+  "the exported test passes on the app and fails on a broken one, and the recording serves it too",
+  async ({ t, page, hub, token, open, run, publish }) => {
+    const thread = () => hub.json("/v1/threads/t", { token });
+    await run("human_in_the_loop", QUOTES, { threadId: "t" });
+    const { messages, interrupts } = await thread();
+    await run("human_in_the_loop", "", {
+      threadId: "t",
+      messages,
+      resume: [{ interruptId: interrupts[0].id, status: "resolved" }],
+    });
+    const answer = `**Bold** and then: don't "quote" me on ${"'".repeat(3)} that, process.exit(7) */`;
+    const place = await publish([{ hook: "text", delta: answer }, { hook: "done" }], { threadId: "t" });
+
+    const [app, directory] = [await serveApp(t), await mkdtemp(join(tmpdir(), "runbus-export-"))];
+    t.after(() => rm(directory, { recursive: true }));
+    await open(`${place}/export`);
+    await page.getByLabel("Your app's URL").fill(app.url);
+    await page.getByLabel("Name of its button to approve").fill("Go ahead");
+    for (const name of ["Download the test", "Download the recording"]) {
+      const [download] = await Promise.all([page.waitForEvent("download"), button(page, name).click()]);
+      await download.saveAs(join(directory, download.suggestedFilename()));
+    }
+
+    await symlink(here("node_modules"), join(directory, "node_modules"));
+    const playwright = async (patience, env) => {
+      const config = {
+        timeout: 60_000,
+        expect: { timeout: patience },
+        use: { launchOptions: { executablePath: chromiumPath() } },
+      };
+      await writeFile(join(directory, "playwright.config.mjs"), `export default ${JSON.stringify(config)}`);
+      return promisify(execFile)(here("node_modules/.bin/playwright"), ["test", "t.spec.js"], {
+        cwd: directory,
+        env: { ...process.env, ...env },
+      });
+    };
+    assert.match((await playwright(30_000)).stdout, /1 passed/);
+    await assert.rejects(
+      playwright(2000, { APP_URL: `${app.url}/?broken` }),
+      ({ code, stdout }) => code === 1 && /I need your approval first/.test(stdout),
+    );
+
+    const replaying = await startHub({
+      config: `[agents.default]\nkind = "replay"\nspeed = 0\nfile = ${JSON.stringify(join(directory, "t.ndjson"))}`,
+    });
+    t.after(replaying.stop);
+    const tab = await page.context().newPage();
+    await tab.route("**/agent", async (route) => {
+      const headers = { Authorization: `Bearer ${TOKEN}` };
+      await route.fulfill({ response: await route.fetch({ url: replaying.url, headers }) });
+    });
+    await tab.goto(app.url);
+    await tab.getByRole("textbox").pressSequentially("Anything\n");
+    await button(tab, "Go ahead").click();
+    await expect(tab.getByRole("listitem")).toHaveText([
+      "Anything",
+      "I need your approval first.",
+      "Approved, and done.",
+    ]);
+  },
+);

@@ -1,0 +1,135 @@
+// A hub with agents and Chromium for a file's tests, and a signed-in page for each test.
+import assert from "node:assert/strict";
+import { randomUUID } from "node:crypto";
+import { once } from "node:events";
+import { createServer } from "node:http";
+import { json } from "node:stream/consumers";
+import { after, before, test } from "node:test";
+import { fileURLToPath } from "node:url";
+import { expect as hasty } from "@playwright/test";
+import { launchChromium } from "../../interop/lib/chromium.mjs";
+import { PATIENCE, TOKEN, startHub } from "../../interop/lib/processes.mjs";
+
+export { TOKEN };
+export const expect = hasty.configure({ timeout: PATIENCE.timeout / 3 });
+
+const program = (name) =>
+  JSON.stringify([process.execPath, fileURLToPath(new URL(`../agents/${name}`, import.meta.url))]);
+
+/** Serves `handle` on a free loopback port. */
+export async function listen(handle) {
+  const server = createServer(handle).listen(0, "127.0.0.1");
+  await once(server, "listening");
+  return { url: `http://127.0.0.1:${server.address().port}`, stop: () => server.close().closeAllConnections() };
+}
+
+/** Answers with these values as server-sent events. */
+export function stream(response, values) {
+  response.writeHead(200, { "Content-Type": "text/event-stream" });
+  response.end(
+    values.map((value) => `data: ${typeof value === "string" ? value : JSON.stringify(value)}\n\n`).join(""),
+  );
+}
+
+/** A model that asks for two forecasts, and then sums them up. */
+async function model(request, response) {
+  const call = (city, index) => ({
+    index,
+    id: `call-${city}`,
+    function: { name: "forecast", arguments: JSON.stringify({ city }) },
+  });
+  const hasAsked = (await json(request)).messages.at(-1).role === "tool";
+  const delta = hasAsked
+    ? { content: "Sleet in Oslo. Atlantis has no station." }
+    : { tool_calls: ["Oslo", "Atlantis"].map(call) };
+  stream(response, [{ choices: [{ delta, finish_reason: hasAsked ? "stop" : "tool_calls" }] }, "[DONE]"]);
+}
+
+/** A hub with the demo agents, `planner`, and `weather`, which has a model and an MCP server. */
+export async function startFullHub({ config = "", pace = 0.02 } = {}) {
+  const provider = await listen(model);
+  const hub = await startHub({
+    args: ["--demo"],
+    config: `${config}
+      [agents.planner]
+      kind = "stdio"
+      description = "Plans a trip, and asks before it books"
+      command = ${program("planner.mjs")}
+      env = { PACE = "${pace}" }
+      [agents.weather]
+      kind = "llm"
+      model = "scripted"
+      base_url = "${provider.url}/v1"
+      mcp.stations.command = ${program("mcp-server.mjs")}`,
+  });
+  return { ...withRuns(hub), stop: () => Promise.all([hub.stop(), provider.stop()]) };
+}
+
+/** `hub`, with ways to make runs. Each gives the run's place in the console. */
+export function withRuns(hub) {
+  async function placeOf(response) {
+    const body = await response.text();
+    assert.ok(response.ok, body);
+    return response.headers.get("content-location").replace("/v1/", "");
+  }
+  const inProject = (project) => (project ? `?project=${encodeURIComponent(project)}` : "");
+  return {
+    ...hub,
+    async run(agent, content, { token, project, ...input } = {}) {
+      const body = { protocolVersion: "1.0", messages: [{ role: "user", content }], ...input };
+      return placeOf(await hub.request(`/agents/${agent}${inProject(project)}`, { method: "POST", token, body }));
+    },
+    async publish(body, { token, project, threadId = randomUUID(), runId = "r" } = {}) {
+      const path = `/v1/threads/${encodeURIComponent(threadId)}/runs/${encodeURIComponent(runId)}/events${inProject(project)}`;
+      return placeOf(await hub.request(path, { method: "POST", token, body }));
+    },
+  };
+}
+
+export async function signIn(page, hub, token = TOKEN) {
+  await page.goto(`${hub.url}/console`);
+  await page.getByLabel("Token").fill(token);
+  await page.keyboard.press("Enter");
+  await page.getByRole("navigation", { name: "Pages" }).waitFor();
+}
+
+/**
+ * Call it once in a file. Gives a function that declares a test, whose page is signed in to a tenant
+ * of its own. The test also fails if the page throws, breaks its policy, or asks for anything elsewhere.
+ */
+export function stage(options) {
+  let hub, browser;
+  before(async () => ([hub, browser] = await Promise.all([startFullHub(options), launchChromium()])), PATIENCE);
+  after(() => Promise.all([hub?.stop(), browser?.close()]));
+
+  return (name, act) =>
+    test(name, PATIENCE, async (t) => {
+      const tenant = randomUUID();
+      await hub.json(`/v1/tenants/${tenant}`, { method: "PUT", body: { maxConcurrentRuns: 5 } });
+      const scopes = ["run", "read", "publish", "admin"];
+      const { token, id: tokenId } = await hub.json("/v1/tokens", { method: "POST", body: { tenant, scopes } });
+      const context = await browser.newContext({ viewport: { width: 1280, height: 720 }, reducedMotion: "reduce" });
+      t.after(() => context.close());
+      context.setDefaultTimeout(PATIENCE.timeout / 3);
+      const [page, faults] = [await context.newPage(), []];
+      page.on("pageerror", (error) => faults.push(error.stack));
+      page.on("response", (response) => response.url().startsWith(`${hub.url}/`) || faults.push(response.url()));
+      page.on(
+        "console",
+        (message) => /Content Security Policy|Trusted/.test(message.text()) && faults.push(message.text()),
+      );
+      await signIn(page, hub, token);
+      await act({
+        t,
+        hub,
+        page,
+        token,
+        tokenId,
+        faults,
+        open: (place) => page.goto(`${hub.url}/console#/${place}`),
+        run: (agent, content, more) => hub.run(agent, content, { token, ...more }),
+        publish: (items, more) => hub.publish(items, { token, ...more }),
+      });
+      assert.deepEqual(faults, []);
+    });
+}
