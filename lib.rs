@@ -23,6 +23,7 @@
 //! | --- | --- |
 //! | none | [`protocol`], the [`Hub`], and thread and stdio agents |
 //! | `sqlite` | The embedded store |
+//! | `postgres` | The store that several nodes share |
 //! | `server` | The HTTP routes, alone or in your actix-web app |
 //! | `client` | A client for any AG-UI server, the agent that relays one, and webhooks |
 //! | `llm` | An agent made of a language model, tools and MCP servers |
@@ -38,5 +39,5 @@ pub use runbus_protocol as protocol;
 pub use runbus_protocol::{Event, History, Hook, Message, RunAgentInput, Validation};
 #[cfg(feature = "server")]
 pub use runbus_server as server;
-#[cfg(feature = "sqlite")]
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub use runbus_store::*;

@@ -56,6 +56,6 @@ pub fn find_or_create(data_dir: Option<&Path>) -> anyhow::Result<AdminToken> {
     Ok(AdminToken { value, source: Source::Generated(file) })
 }
 
-fn file_in(data_dir: &Path) -> PathBuf {
+pub fn file_in(data_dir: &Path) -> PathBuf {
     data_dir.join("token")
 }

@@ -27,6 +27,8 @@ enum Command {
     Check(commands::check::Args),
     Token(commands::token::Args),
     Health(commands::health::Args),
+    Backup(commands::backup::Args),
+    Migrate(commands::migrate::Args),
     Bench(commands::bench::Args),
 }
 
@@ -38,6 +40,8 @@ fn main() -> ExitCode {
         Command::Check(args) => commands::check::run(args),
         Command::Token(args) => commands::token::run(args),
         Command::Health(args) => commands::health::run(args),
+        Command::Backup(args) => commands::backup::run(args),
+        Command::Migrate(args) => commands::migrate::run(args),
         Command::Bench(args) => commands::bench::run(args),
     };
     result.unwrap_or_else(|error| {

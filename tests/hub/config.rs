@@ -102,6 +102,7 @@ fn a_mistake_is_named_with_its_line_and_no_secret() {
         ("[limits]\nretention = \"0s\"", "retention, in milliseconds, must be at least 1"),
         ("[limits]\nproducer_timeout = 600", "line 2"),
         ("cors_origins = [\"localhost:3000\"]", "must look like https://app.example.com"),
+        ("store = \"postgres://user:s3cr3t@127.0.0.1:1/db\"", "set RUNBUS_TOKEN"),
         ("store = \"mysql://user:s3cr3t@localhost\"", "the store must be"),
     ] {
         let complaint = complaint(config, &[]);

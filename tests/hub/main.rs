@@ -3,6 +3,7 @@
 mod access;
 mod bench;
 mod client;
+mod cluster;
 mod commands;
 mod config;
 mod console;

@@ -252,3 +252,24 @@ async fn a_hub_whose_log_has_lost_its_reader_serves_and_shuts_down() {
     hub.signal(Signal::TERM);
     assert!(hub.exit_status().await.success());
 }
+
+#[tokio::test]
+async fn a_backup_of_a_running_hub_can_be_served_from() {
+    let hub = HubProcess::start("");
+    hub.post("/", input("t", "r", "Kept")).await.ok();
+    let backup = || {
+        crate::support::runbus()
+            .args(["backup", "copy"])
+            .current_dir(&hub.directory)
+            .output()
+            .unwrap()
+    };
+    assert!(backup().status.success());
+    assert!(String::from_utf8_lossy(&backup().stderr).contains("exists already"));
+    let restored =
+        HubProcess::start(&format!("data_dir = {:?}", hub.directory.path().join("copy")));
+    assert_eq!(
+        restored.get("/v1/threads/t/export").await.text,
+        hub.get("/v1/threads/t/export").await.text
+    );
+}

@@ -1,69 +1,15 @@
-//! Workers, as one written from `docs/workers.md` would talk to the hub.
+//! Agents that workers serve.
 
-use futures::{SinkExt, StreamExt};
+use futures::StreamExt;
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use tokio_tungstenite::tungstenite::client::IntoClientRequest;
+use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::protocol::CloseFrame;
-use tokio_tungstenite::tungstenite::{Error, Message};
-use tokio_tungstenite::{MaybeTlsStream, WebSocketStream};
 
 use crate::support::events::*;
-use crate::support::{HubProcess, PATIENCE, TOKEN, Viewer, eventually};
+use crate::support::{HubProcess, TOKEN, Viewer, Worker, eventually};
 
 const CONFIG: &str = "[agents.default]\nkind = \"worker\"\n";
-
-struct Worker(WebSocketStream<MaybeTlsStream<tokio::net::TcpStream>>);
-
-impl Worker {
-    /// The status, if the hub refuses.
-    async fn open(hub: &HubProcess, token: &str, agent: &str) -> Result<Self, u16> {
-        let url = format!("{}/v1/workers/{agent}", hub.url.replace("http", "ws"));
-        let mut request = url.into_client_request().unwrap();
-        request.headers_mut().insert("authorization", format!("Bearer {token}").parse().unwrap());
-        match tokio_tungstenite::connect_async(request).await {
-            Ok((socket, _)) => Ok(Self(socket)),
-            Err(Error::Http(response)) => Err(response.status().as_u16()),
-            Err(other) => panic!("{other}"),
-        }
-    }
-
-    /// `hello` has what differs from a new worker `w` that takes ten runs.
-    async fn join(hub: &HubProcess, token: &str, hello: Value) -> Self {
-        let mut worker = Self::open(hub, token, "default").await.unwrap();
-        worker.say(with(json!({"type": "hello", "worker": "w", "capacity": 10}), hello)).await;
-        worker.expect("welcome").await;
-        worker
-    }
-
-    async fn say(&mut self, message: impl ToString) {
-        self.0.send(Message::text(message.to_string())).await.unwrap();
-    }
-
-    async fn text(&mut self, run: &Value, offset: usize, deltas: &[&str], end: bool) {
-        let head = json!({"type": "items", "run": run, "offset": offset, "end": end});
-        let hooks =
-            deltas.iter().map(|delta| format!("\r\n{}", json!({"hook": "text", "delta": delta})));
-        self.say(format!("{head}{}", hooks.collect::<String>())).await;
-    }
-
-    /// The next message, which must be of this type. Acknowledgements are skipped unless asked for.
-    async fn expect(&mut self, kind: &str) -> Value {
-        loop {
-            let next = tokio::time::timeout(PATIENCE, self.0.next()).await.expect(kind);
-            let Message::Text(text) = next.expect(kind).unwrap() else { continue };
-            let message: Value = serde_json::from_str(&text).unwrap();
-            if message["type"] != "ack" || kind == "ack" {
-                assert_eq!(message["type"], kind, "{message}");
-                return message;
-            }
-        }
-    }
-
-    async fn start(&mut self) -> Value {
-        self.expect("start").await["run"].clone()
-    }
-}
 
 async fn run_on(hub: &HubProcess, thread: &str) -> Viewer {
     hub.run("/", &input(thread, "r", "Hi")).await

@@ -24,9 +24,8 @@ struct Owned(Child);
 
 impl HubProcess {
     /// Starts a hub whose config file holds `config`. None of the caller's settings reaches it.
-    pub fn start(directory: TempDir, config: &str) -> anyhow::Result<Self> {
+    pub fn start(directory: TempDir, config: &str, token: &str) -> anyhow::Result<Self> {
         std::fs::write(directory.path().join(CONFIG_FILE), config)?;
-        let token = runbus::server::new_token();
         let mut command = Command::new(std::env::current_exe()?);
         for (name, _) in std::env::vars_os() {
             if name.as_encoded_bytes().starts_with(b"RUNBUS_") {
@@ -35,7 +34,7 @@ impl HubProcess {
         }
         command
             .args(["bench", "--serve-for", &std::process::id().to_string()])
-            .envs([("RUNBUS_TOKEN", &*token), ("RUNBUS_LOG", "warn"), ("NO_PROXY", "127.0.0.1")])
+            .envs([("RUNBUS_TOKEN", token), ("RUNBUS_LOG", "warn"), ("NO_PROXY", "127.0.0.1")])
             .current_dir(&directory)
             .stdin(Stdio::null())
             .stdout(Stdio::piped());

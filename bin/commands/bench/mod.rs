@@ -52,6 +52,9 @@ pub struct Args {
     /// Where the hub's data goes until the round is over. Its disk is the one measured
     #[arg(long, default_value = ".", value_name = "DIR")]
     directory: PathBuf,
+    /// A scratch database for the workload `cluster`, which leaves its runs there
+    #[arg(long, value_name = "URL")]
+    postgres: Option<String>,
     /// How long one round may take
     #[arg(long, default_value = "5m", value_name = "TIME", value_parser = humantime::parse_duration)]
     timeout: Duration,
@@ -102,10 +105,15 @@ impl Args {
     }
 
     async fn measure(&self) -> anyhow::Result<Vec<Row>> {
-        let setup = Setup { scale: self.scale, directory: self.directory.clone() };
-        let all = Workload::value_variants();
+        let setup = Setup {
+            scale: self.scale,
+            directory: self.directory.clone(),
+            postgres: self.postgres.clone(),
+        };
+        let mut all = Workload::value_variants().to_vec();
+        all.retain(|workload| !matches!(workload, Workload::Cluster) || self.postgres.is_some());
         let mut rows = Vec::new();
-        for workload in if self.workloads.is_empty() { all } else { &self.workloads } {
+        for workload in if self.workloads.is_empty() { &all } else { &self.workloads } {
             let mut rounds = Vec::new();
             for round in 1..=self.repeat {
                 eprintln!("{workload}: round {round} of {}", self.repeat);

@@ -13,12 +13,11 @@ use crate::admin_token::{AdminToken, Source};
 pub fn print(
     address: SocketAddr,
     hub: &Hub,
-    data_dir: Option<&Path>,
+    data: &super::store::Place,
     token: Option<&AdminToken>,
     console_link: &str,
 ) {
     let names: Vec<String> = hub.agents().into_iter().map(|(name, _)| name.to_string()).collect();
-    let data = data_dir.map_or("none is kept".into(), |data_dir| data_dir.display().to_string());
     let mut text =
         format!("runbus {} is listening on http://{address}\n", env!("CARGO_PKG_VERSION"));
     text += &format!("  agents: {}\n  data:   {data}\n", names.join(", "));

@@ -4,6 +4,7 @@ mod banner;
 mod console;
 mod jwks;
 mod lifeline;
+pub mod store;
 
 use std::collections::BTreeMap;
 use std::io::IsTerminal;
@@ -14,7 +15,7 @@ use std::process::ExitCode;
 use anyhow::{Context, anyhow, bail, ensure};
 use clap::builder::BoolishValueParser;
 use runbus::server::{Api, Directory, Server, ServerOptions};
-use runbus::{AgentSpec, Hub, HubError, Sqlite, StdioAgent, UpstreamAgent};
+use runbus::{AgentSpec, Hub, HubError, StdioAgent, UpstreamAgent};
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
@@ -46,7 +47,7 @@ pub struct Args {
     /// Where the database and the admin token are kept [default: runbus-data]
     #[arg(long, env = "RUNBUS_DATA_DIR", value_name = "DIR")]
     data_dir: Option<PathBuf>,
-    /// "sqlite" in the data directory, or "memory" to keep nothing [default: sqlite]
+    /// "sqlite" in the data directory, a postgres:// URL that several nodes share, or "memory" to keep nothing [default: sqlite]
     #[arg(long, env = "RUNBUS_STORE", value_name = "URL", hide_env_values = true)]
     store: Option<String>,
     /// Ask for no token. For loopback only; a foreign Host or Origin is refused
@@ -112,11 +113,13 @@ async fn serve(args: Args) -> anyhow::Result<ExitCode> {
     let hub_url = public_url.as_ref().map_or(&*local_url, reqwest::Url::as_str);
     let (agents, listeners) = (args.agents(&config, hub_url)?, config.listeners()?);
 
-    let (store, data_dir) = args.open_store(&config)?;
-    let token = admin_token::find_or_create(data_dir.as_deref().filter(|_| !args.no_auth))?;
+    let data_dir =
+        args.data_dir.clone().or(config.data_dir.clone()).unwrap_or(DEFAULT_DATA_DIR.into());
+    let (hub, data) =
+        store::open(args.store.as_deref().or(config.store.as_deref()), data_dir, !args.no_auth)?;
+    let token = admin_token::find_or_create(data.directory().filter(|_| !args.no_auth))?;
     // Runs that are recovered need their agents, and those that are ended need their listeners.
-    let hub =
-        agents.into_iter().fold(Hub::builder(store), |hub, (name, spec)| hub.agent(&name, spec));
+    let hub = agents.into_iter().fold(hub, |hub, (name, spec)| hub.agent(&name, spec));
     let hub = (listeners.into_iter())
         .fold(hub, |hub, (tenant, listener)| hub.listener(&tenant, listener))
         .limits(config.limits.clone())
@@ -142,7 +145,7 @@ async fn serve(args: Args) -> anyhow::Result<ExitCode> {
     let token = (!args.no_auth).then_some(&token);
     let is_local = server.address().ip().is_loopback() && public_url.is_none();
     let link = console::link(hub_url, is_local, &directory, token);
-    banner::print(server.address(), &hub, data_dir.as_deref(), token, &link);
+    banner::print(server.address(), &hub, &data, token, &link);
 
     let mut orphaned = std::pin::pin!(lifeline::cut(args.until_stdin_closes));
     loop {
@@ -196,23 +199,6 @@ impl Args {
             "--no-auth is for loopback only, and {address} can be reached from elsewhere"
         );
         Ok(address)
-    }
-
-    /// The store, and the data directory if it has one.
-    fn open_store(&self, config: &Config) -> anyhow::Result<(Sqlite, Option<PathBuf>)> {
-        let data_dir =
-            self.data_dir.clone().or(config.data_dir.clone()).unwrap_or(DEFAULT_DATA_DIR.into());
-        match self
-            .store
-            .as_deref()
-            .or(config.store.as_deref())
-            .map(str::to_ascii_lowercase)
-            .as_deref()
-        {
-            None | Some("sqlite") => Ok((Sqlite::open(&data_dir)?, Some(data_dir))),
-            Some("memory") => Ok((Sqlite::temporary()?, None)),
-            Some(_) => bail!("the store must be \"sqlite\" or \"memory\""),
-        }
     }
 
     fn agents(

@@ -1,9 +1,9 @@
 //! What all of a hub's actors and handles share.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::Instant;
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::{Duration, Instant};
 
 use actix::{Addr, ArbiterHandle};
 use hmac::{Hmac, KeyInit, Mac};
@@ -18,8 +18,10 @@ use uuid::Uuid;
 
 use crate::agent::AgentSpec;
 use crate::caller::Caller;
+use crate::cluster::Node;
 use crate::courier::Courier;
 use crate::error::HubError;
+use crate::hub::Running;
 use crate::limits::Limits;
 use crate::metrics::Metrics;
 use crate::record::RunRecord;
@@ -42,6 +44,9 @@ pub(crate) struct Core {
     pub supervisor: Addr<Supervisor>,
     pub registry: Arc<Registry>,
     pub tenants: Tenants,
+    pub node: Node,
+    /// What makes a [`crate::Hub`] of this again, for as long as anyone else has one.
+    pub running: OnceLock<Weak<Running>>,
     pub workers: Workers,
     pub courier: Courier,
     pub metrics: Metrics,
@@ -108,7 +113,17 @@ impl Core {
 
     /// Returns once `write` is durable. It is made even if the caller stops waiting.
     pub async fn write(&self, write: Write) -> Result<(), HubError> {
-        self.writer.write(write).await.map_err(|_| self.unavailable())
+        self.writer.write(write, None).await.map_err(|_| self.unavailable())
+    }
+
+    /// As [`Self::write`], for what only the holder of a thread's `turn` may do.
+    pub async fn write_in(&self, turn: &Turn, write: Write) -> Result<(), HubError> {
+        self.writer.write(write, Some(turn.term)).await.map_err(|_| self.unavailable())
+    }
+
+    /// Waits, on any executor.
+    pub async fn pause(&self, time: Duration) {
+        let _ = self.runtime.spawn(async move { tokio::time::sleep(time).await }).await;
     }
 
     /// Runs `work` to its end, even if the caller stops waiting.
@@ -121,17 +136,23 @@ impl Core {
 
     /// Waits for the right to start a run on `thread`. An import can hold it for long, and
     /// shutdown waits for starts, so the wait ends when shutdown begins.
-    pub async fn turn_to_start(&self, thread: &ThreadKey) -> Result<Turn, HubError> {
+    pub async fn turn_to_start(self: &Arc<Self>, thread: &ThreadKey) -> Result<Turn, HubError> {
         tokio::select! {
             biased;
-            turn = self.registry.turn(thread) => Ok(turn),
+            turn = self.turn(thread) => turn,
             () = self.draining.cancelled() => Err(HubError::ShuttingDown),
         }
     }
 
     /// Why a reply that waited for a commit will not come.
     pub fn unavailable(&self) -> HubError {
-        self.writer.failure().cloned().map_or(HubError::ShuttingDown, HubError::Store)
+        match self.writer.failure() {
+            Some(failure) => HubError::Store(failure.clone()),
+            None if self.store.cluster().is_none() || self.draining.is_cancelled() => {
+                HubError::ShuttingDown
+            }
+            None => StoreError::away("this node has lost its lease").into(),
+        }
     }
 
     /// Fails if the hub starts no more runs.

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use runbus_protocol::Violation;
+use serde::{Deserialize, Serialize};
 
 use crate::store::StoreError;
 
 /// What a [`crate::Hub`] answers when it cannot do as asked. Its text is fit to show a client.
-#[derive(Debug, Clone, thiserror::Error)]
+#[derive(Debug, Clone, thiserror::Error, Serialize, Deserialize)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's message says what it is")]
 pub enum HubError {
@@ -51,11 +52,19 @@ pub enum HubError {
     ShuttingDown,
     /// The cause is in the log and in [`std::error::Error::source`], and is not for clients.
     #[error("the hub's store has failed")]
-    Store(#[from] StoreError),
+    Store(#[source] StoreError),
+    #[error(
+        "the hub cannot reach its store just now; the request may or may not have taken effect"
+    )]
+    Unavailable(#[source] StoreError),
+    /// The thread's home is this other node. The hub follows it by itself.
+    #[doc(hidden)]
+    #[error("the run is moving to another node; try again")]
+    Elsewhere(i64),
 }
 
 /// Something of which there is only so much.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's message says what it is")]
 pub enum Quota {
@@ -114,6 +123,7 @@ impl HubError {
             Self::NoWorker(_) => "no_worker",
             Self::ShuttingDown => "shutting_down",
             Self::Store(_) => "store_failed",
+            Self::Unavailable(_) | Self::Elsewhere(_) => "store_unavailable",
         }
     }
 
@@ -127,5 +137,11 @@ impl HubError {
 impl From<Violation> for HubError {
     fn from(violation: Violation) -> Self {
         Self::InvalidInput(violation.message)
+    }
+}
+
+impl From<StoreError> for HubError {
+    fn from(error: StoreError) -> Self {
+        if error.passes() { Self::Unavailable(error) } else { Self::Store(error) }
     }
 }

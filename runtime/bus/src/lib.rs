@@ -16,6 +16,7 @@
 //! | `notice`, `courier` | Word that a run has ended, and its delivery |
 //! | `run` | The run actor, with its `inbox`, `outbox` and `feed`, and its recovery |
 //! | `writer`, [`store`] | Group commit, and the [`store::Store`] trait |
+//! | `cluster` | Being one of several nodes that share a store |
 //! | `subscription` | A viewer: a position in a run's log |
 //! | `waypoints` | What runs added up to at some events, for going back to any |
 //!
@@ -27,6 +28,7 @@ mod admission;
 mod agent;
 mod callback;
 mod caller;
+mod cluster;
 mod core;
 mod courier;
 mod deadline;

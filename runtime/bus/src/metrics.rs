@@ -24,6 +24,7 @@ pub(crate) struct Metrics {
     findings: ByLabel,
     refusals: ByLabel,
     notices: ByLabel,
+    mirrored: Counter,
     gauges: [Gauge; 4],
 }
 
@@ -74,6 +75,12 @@ impl Metrics {
                 "Webhook notices delivered or lost, and attempts that failed",
                 Family::default(),
             ),
+            mirrored: add(
+                all,
+                "mirrored_batches",
+                "Batches read to follow other nodes' runs",
+                Counter::default(),
+            ),
             gauges: [
                 add(all, "runs_active", "Runs whose log is open", Gauge::default()),
                 add(all, "viewers", "Open streams", Gauge::default()),
@@ -119,6 +126,10 @@ impl Metrics {
 
     pub fn recorded(&self, events: u64) {
         self.events.inc_by(events);
+    }
+
+    pub fn mirrored(&self, batches: usize) {
+        self.mirrored.inc_by(batches as u64);
     }
 
     pub fn refused(&self, code: &'static str) {

@@ -6,6 +6,7 @@ use dashmap::DashMap;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use uuid::Uuid;
 
+use crate::core::Core;
 use crate::run::Run;
 use crate::store::ThreadKey;
 
@@ -21,6 +22,10 @@ pub(crate) struct Turn {
     registry: Arc<Registry>,
     thread: ThreadKey,
     guard: Option<OwnedMutexGuard<()>>,
+    /// The log writer's term in which the right was given.
+    pub term: u64,
+    /// In a cluster: who is to let go of the thread afterwards, if it is idle.
+    pub releaser: Option<Arc<Core>>,
 }
 
 impl Registry {
@@ -63,8 +68,19 @@ impl Registry {
         self.runs.iter().for_each(|runs| runs.iter().for_each(&mut visit));
     }
 
+    pub fn is_turn_taken(&self, thread: &ThreadKey) -> bool {
+        self.turns.contains_key(thread)
+    }
+
+    /// The turn among this process's callers alone. See [`Core::turn`].
     pub async fn turn(self: &Arc<Self>, thread: &ThreadKey) -> Turn {
-        let mut turn = Turn { registry: self.clone(), thread: thread.clone(), guard: None };
+        let mut turn = Turn {
+            registry: self.clone(),
+            thread: thread.clone(),
+            guard: None,
+            term: 0,
+            releaser: None,
+        };
         let lock = self.turns.entry(thread.clone()).or_default().clone();
         turn.guard = Some(lock.lock_owned().await);
         turn
@@ -75,5 +91,6 @@ impl Drop for Turn {
     fn drop(&mut self) {
         self.guard = None;
         self.registry.turns.remove_if(&self.thread, |_, lock| Arc::strong_count(lock) == 1);
+        self.releaser.iter().for_each(|core| core.release_if_idle(&self.thread));
     }
 }

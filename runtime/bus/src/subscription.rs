@@ -13,14 +13,18 @@ use futures::{FutureExt, Stream, StreamExt};
 use runbus_protocol::sse::Frames;
 use runbus_protocol::{Event, EventView, Joiner, SurrogateJoiner};
 
+use crate::agent::{AgentSpec, OnDisconnect};
+use crate::cluster::Mirror;
 use crate::error::HubError;
 use crate::hub::Hub;
-use crate::run::{Next, Run};
+use crate::run::{Feed, Next, Run};
 use crate::store::{RunKey, StoreError};
 use crate::tenant::Seat;
 
 /// What one viewer holds of the store at a time.
 const READ_BYTES: usize = 256 << 10;
+/// How long a viewer waits before it asks a store that is away again.
+const RETRY_PAUSE: std::time::Duration = std::time::Duration::from_millis(500);
 
 /// A run's durable events from some position on, as SSE frames that are ready to send.
 ///
@@ -39,9 +43,34 @@ pub struct Subscription {
 }
 
 enum Source {
-    Live { run: Arc<Run>, cursor: usize },
+    Live { run: Followed, cursor: usize },
     Closed { run: RunKey, last_seq: u64 },
     Exhausted,
+}
+
+enum Followed {
+    Here(Arc<Run>),
+    Elsewhere(Arc<Mirror>),
+}
+
+impl Followed {
+    fn key(&self) -> &RunKey {
+        match self {
+            Self::Here(run) => &run.key,
+            Self::Elsewhere(mirror) => &mirror.key,
+        }
+    }
+
+    fn feed(&self) -> &Feed {
+        match self {
+            Self::Here(run) => &run.feed,
+            Self::Elsewhere(mirror) => &mirror.feed,
+        }
+    }
+
+    fn from(self, position: u64) -> Source {
+        Source::Live { cursor: self.feed().add_cursor(position), run: self }
+    }
 }
 
 impl Subscription {
@@ -65,25 +94,40 @@ impl Subscription {
         self
     }
 
-    pub(crate) fn following(mut self, run: &Arc<Run>, after: u64) -> Self {
+    pub(crate) fn following(self, run: &Arc<Run>, after: u64) -> Self {
+        let hides_raw_events = run.spec.as_ref().is_some_and(|spec| spec.hide_raw_events);
+        self.showing(Followed::Here(run.clone()).from(after), after, hides_raw_events)
+    }
+
+    /// Replays a run that is closed, or follows one that is live on another node.
+    pub(crate) fn of_stored(self, run: &crate::RunRecord, after: u64) -> Self {
+        let spec = run.agent.as_deref().and_then(|agent| self.hub.agent(agent).ok());
+        let source = match run.ended_at {
+            Some(_) => Source::Closed { run: run.into(), last_seq: run.last_seq },
+            None => self.mirror(run.into(), run.last_seq, spec.as_deref()).from(after),
+        };
+        self.showing(source, after, spec.is_some_and(|spec| spec.hide_raw_events))
+    }
+
+    pub(crate) fn position(&self) -> u64 {
+        self.position
+    }
+
+    fn showing(mut self, source: Source, after: u64, hides_raw_events: bool) -> Self {
         self.joiner = self.snapshot.is_some().then(Box::default);
-        self.hides_raw_events = run.spec.as_ref().is_some_and(|spec| spec.hide_raw_events);
-        (self.source, self.position) =
-            (Source::Live { run: run.clone(), cursor: run.feed.add_cursor(after) }, after);
+        (self.source, self.position, self.hides_raw_events) = (source, after, hides_raw_events);
         self
     }
 
-    pub(crate) fn replaying(mut self, run: &crate::RunRecord, after: u64) -> Self {
-        self.hides_raw_events = self.hub.hides_raw_events(run);
-        (self.source, self.position) =
-            (Source::Closed { run: run.into(), last_seq: run.last_seq }, after);
-        self
+    fn mirror(&self, run: RunKey, last_seq: u64, spec: Option<&AgentSpec>) -> Followed {
+        let needs_viewers = spec.is_some_and(|spec| spec.on_disconnect == OnDisconnect::Cancel);
+        Followed::Elsewhere(self.hub.core().node.mirrors.follow(run, last_seq, needs_viewers))
     }
 
     /// The hub's id for the live run that it follows, if it follows one.
     pub fn live_run(&self) -> Option<uuid::Uuid> {
         match &self.source {
-            Source::Live { run, .. } => Some(run.key.id),
+            Source::Live { run, .. } => Some(run.key().id),
             Source::Closed { .. } | Source::Exhausted => None,
         }
     }
@@ -126,7 +170,15 @@ impl Subscription {
                 batches.iter().map(|batch| &batch.frames.bytes()[..]).collect();
             Ok::<_, HubError>((Frames::from_written(frames.concat()).after(after), last_seq))
         };
-        self.reading = Some(async move { core.read(read).await }.boxed());
+        let reading = async move {
+            loop {
+                match core.read(read.clone()).await {
+                    Err(HubError::Unavailable(_)) => core.pause(RETRY_PAUSE).await,
+                    read => return read,
+                }
+            }
+        };
+        self.reading = Some(reading.boxed());
     }
 
     fn poll_log(
@@ -141,12 +193,20 @@ impl Subscription {
             }
             match &self.source {
                 Source::Live { run, cursor } => {
-                    match run.feed.next(*cursor, self.position, context.waker()) {
+                    match run.feed().next(*cursor, self.position, context.waker()) {
                         Next::Frames(frames, last_seq) => {
                             return Poll::Ready(Ok(Some((frames, last_seq))));
                         }
-                        Next::InStore => self.read_store(run.key.clone()),
+                        Next::InStore => self.read_store(run.key().clone()),
                         Next::Pending => return Poll::Pending,
+                        Next::End(Err(HubError::Elsewhere(_))) if let Followed::Here(run) = run => {
+                            let moved = self.mirror(
+                                run.key.clone(),
+                                run.feed.last_seq(),
+                                run.spec.as_deref(),
+                            );
+                            self.source = moved.from(self.position);
+                        }
                         Next::End(ending) => return Poll::Ready(ending.map(|()| None)),
                     }
                 }
@@ -178,7 +238,7 @@ impl Stream for Subscription {
 impl Drop for Source {
     fn drop(&mut self) {
         if let Self::Live { run, cursor } = self {
-            run.feed.remove_cursor(*cursor);
+            run.feed().remove_cursor(*cursor);
         }
     }
 }

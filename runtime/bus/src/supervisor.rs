@@ -54,8 +54,10 @@ impl Actor for Supervisor {
 impl Supervisor {
     fn end_overdue_runs(&self) {
         let Some(core) = self.core.upgrade() else { return };
-        let now = Instant::now();
+        let (now, term, mut stale) = (Instant::now(), core.writer.term(), Vec::new());
         core.registry.for_each(|run| {
+            // It was being recovered while the lease was lost.
+            stale.extend((run.term != term).then(|| run.clone()));
             let progress = *run.progress.lock();
             let overdue =
                 progress.overdue(now, core.limits.producer_timeout, run.spec.as_deref(), || {
@@ -65,6 +67,7 @@ impl Supervisor {
                 run.end(ending);
             }
         });
+        stale.iter().for_each(|run| core.shed(run));
     }
 
     fn grant(&mut self, claim: Claim, context: &Context<Self>) -> Slot {
@@ -145,6 +148,7 @@ impl Handler<RunLost> for Supervisor {
                 tracing::error!(run = %run.key.id, ?error, "the run stays open until a restart");
                 core.registry.remove(&run);
                 run.feed.abandon(error);
+                core.release_if_idle(&run.key.thread);
             }
         });
     }
@@ -165,5 +169,7 @@ impl Handler<StoreFailed> for Supervisor {
             run.tell(Detach);
             core.registry.remove(&run);
         }
+        // Other nodes can still end them.
+        actix::spawn(async move { core.store.cluster()?.leave().await.ok() });
     }
 }

@@ -58,6 +58,12 @@ impl Tenants {
         self.by_name.iter().map(|tenant| tenant.viewers()).sum()
     }
 
+    pub fn with_storage_limit(&self) -> Vec<Arc<str>> {
+        let limited =
+            self.by_name.iter().filter(|tenant| tenant.limits().max_stored_bytes.is_some());
+        limited.map(|tenant| tenant.key().clone()).collect()
+    }
+
     fn rules(&self, limits: TenantLimits) -> Rules {
         let starts_per_minute = limits.max_run_starts_per_minute.unwrap_or(self.default_starts);
         Rules {

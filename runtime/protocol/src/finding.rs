@@ -55,7 +55,7 @@ impl fmt::Display for Code {
 }
 
 /// Something that the official client would reject, or that lies past a limit.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 #[error("{message}")]
 #[non_exhaustive]
 pub struct Violation {

@@ -1,10 +1,12 @@
 //! What the tests share: a hub process, a scripted agent, a viewer, and event builders.
 
+pub mod database;
 pub mod events;
 mod gated;
 mod process;
 mod upstream;
 mod viewer;
+mod worker;
 
 use std::time::{Duration, Instant};
 
@@ -13,6 +15,7 @@ pub use process::{HubProcess, Reply, TOKEN, runbus};
 use serde_json::{Value, json};
 pub use upstream::Upstream;
 pub use viewer::{Seen, Viewer};
+pub use worker::Worker;
 
 /// How long a test waits for something that should happen. It bounds a failure, and times nothing.
 pub const PATIENCE: Duration = Duration::from_secs(60);

@@ -1,5 +1,6 @@
 //! The workloads, with their sizes. Each round gets a hub of its own.
 
+mod cluster;
 mod idle;
 mod in_process;
 mod join;
@@ -41,12 +42,15 @@ pub enum Workload {
     List,
     /// A quiet tenant's delay beside a flooding one, against alone
     Tenants,
+    /// `bulk` and `chat` on two nodes, against one on SQLite. It needs --postgres
+    Cluster,
 }
 
 /// What the command line says about every workload.
 pub struct Setup {
     pub scale: f64,
     pub directory: PathBuf,
+    pub postgres: Option<String>,
 }
 
 impl Workload {
@@ -58,16 +62,19 @@ impl Workload {
             requests: setup.scaled(requests),
             is_paced: false,
         };
+        let (bulk, chat) =
+            (unpaced(16, 1, 64, 2000), Streams { is_paced: true, ..unpaced(200, 1, 1, 250) });
         let streams = match self {
             Self::Batches => unpaced(1, 1, 64, 5000),
-            Self::Bulk => unpaced(16, 1, 64, 2000),
+            Self::Bulk => bulk,
             Self::Posts => unpaced(64, 1, 1, 1000),
             Self::Fanout => unpaced(1, 1000, 64, 250),
-            Self::Chat => Streams { is_paced: true, ..unpaced(200, 1, 1, 250) },
+            Self::Chat => chat,
             Self::InProcess => return in_process::measure(setup).await,
             Self::Idle => return idle::measure(setup).await,
             Self::Join => return join::measure(setup).await,
             Self::List => return list::measure(setup).await,
+            Self::Cluster => return cluster::measure(setup, bulk, chat).await,
             Self::Tenants => return tenants::measure(setup).await,
         };
         let hub = setup.start_hub("")?;
@@ -92,7 +99,7 @@ impl Setup {
     }
 
     fn start_hub(&self, config: &str) -> anyhow::Result<HubProcess> {
-        HubProcess::start(self.data_directory()?, config)
+        HubProcess::start(self.data_directory()?, config, &runbus::server::new_token())
     }
 }
 

@@ -33,14 +33,20 @@ type Place = Option<(Arc<Pace>, usize)>;
 impl Streams {
     /// `name` also sets these runs' threads apart from any others on the hub.
     pub async fn measure(self, target: &Target, name: &str) -> anyhow::Result<Row> {
+        self.measure_across(&[target], name).await
+    }
+
+    /// Runs are published to each of `nodes` in turn, and watched from the next.
+    pub async fn measure_across(self, nodes: &[&Target], name: &str) -> anyhow::Result<Row> {
         let mut runs = Vec::new();
         for run in 0..self.runs {
+            let (target, watched) = (nodes[run % nodes.len()], nodes[(run + 1) % nodes.len()]);
             let script = Script::of_tokens(format!("{name}-{run}"), self.requests * self.batch);
             let (script, mut publisher) = (Arc::new(script), Publisher::connect(target).await?);
             publisher.publish(&script, 0..OPENERS).await?;
             let mut viewers = Vec::new();
             for _ in 0..self.viewers {
-                let mut viewer = Viewer::watch(target, &script).await?;
+                let mut viewer = Viewer::watch(watched, &script).await?;
                 viewer.read_until(OPENERS).await?;
                 viewers.push(viewer);
             }

@@ -7,8 +7,11 @@ use std::time::Duration;
 use futures::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
 use runbus_protocol::Ending;
+use serde::{Deserialize, Serialize};
 
 use super::{Hub, start};
+use crate::caller::Caller;
+use crate::cluster::Errand;
 use crate::core::Core;
 use crate::error::HubError;
 use crate::record::{Filter, ThreadRecord};
@@ -22,9 +25,11 @@ impl Hub {
     pub async fn delete_thread(&self, thread_id: &str) -> Result<(), HubError> {
         let (core, key, caller) =
             (self.core().clone(), self.thread_key(thread_id), self.caller.clone());
+        self.thread_record(thread_id).await?;
         let deleting = async move {
             let was_there =
-                delete_if(&core, &key, |thread| caller.may_reach(thread.user.as_deref())).await?;
+                delete_if(&core, &key, |thread, _| caller.may_reach(thread.user.as_deref()))
+                    .await?;
             recount_storage(&core, &key.tenant).await?;
             if was_there { Ok(()) } else { Err(HubError::UnknownThread) }
         };
@@ -42,26 +47,65 @@ impl Hub {
     }
 }
 
-/// Deletes a thread if it exists and, with no run able to start on it, still `is_meant`.
+/// Deletes a thread if it exists and `is_meant`, which is told whether it has live runs.
 async fn delete_if(
     core: &Arc<Core>,
     key: &ThreadKey,
-    is_meant: impl Fn(&ThreadRecord) -> bool,
+    is_meant: impl Fn(&ThreadRecord, bool) -> bool,
 ) -> Result<bool, HubError> {
-    let (_turn, thread) = (core.registry.turn(key).await, key.clone());
-    if !core.read(move |store| store.thread(&thread)).await?.is_some_and(|thread| is_meant(&thread))
-    {
+    let thread = key.clone();
+    match delete_here(core, key, &is_meant).await {
+        Err(HubError::Elsewhere(home)) => {
+            let found = core.read(move |store| store.thread(&thread)).await?;
+            let Some(meant) = found.filter(|thread| is_meant(thread, true)) else {
+                return Ok(false);
+            };
+            let errand = DeleteThread { thread_id: meant.thread_id, created_at: meant.created_at };
+            core.hub(Caller::tenant(key.tenant.clone()))?.beginning_at(home, errand).await
+        }
+        deleted => deleted,
+    }
+}
+
+async fn delete_here(
+    core: &Arc<Core>,
+    key: &ThreadKey,
+    is_meant: impl Fn(&ThreadRecord, bool) -> bool,
+) -> Result<bool, HubError> {
+    let (turn, thread) = (core.turn(key).await?, key.clone());
+    let (found, live) =
+        (core.read(move |store| store.thread(&thread)).await?, core.registry.on_thread(key));
+    if !found.is_some_and(|thread| is_meant(&thread, !live.is_empty())) {
         return Ok(false);
     }
-    start::end_all(&core.registry.on_thread(key), &Ending::Cancelled).await?;
-    core.write(Write::DeleteThread(key.clone())).await.map(|()| true)
+    start::end_all(&live, &Ending::Cancelled).await?;
+    core.write_in(&turn, Write::DeleteThread(key.clone())).await.map(|()| true)
+}
+
+/// Deletes the thread that was begun at this time, and no later one of its name.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct DeleteThread {
+    thread_id: String,
+    created_at: Timestamp,
+}
+
+impl Errand for DeleteThread {
+    const NAME: &str = "delete_thread";
+    type Answer = bool;
+
+    async fn run(self, hub: Hub) -> Result<bool, HubError> {
+        delete_here(hub.core(), &hub.thread_key(&self.thread_id), |thread, _| {
+            thread.created_at == self.created_at
+        })
+        .await
+    }
 }
 
 async fn delete_matching(
     core: &Arc<Core>,
     tenant: Arc<str>,
     mut filter: Filter,
-    is_meant: impl Fn(&ThreadKey, &ThreadRecord) -> bool + Copy,
+    is_meant: impl Fn(&ThreadRecord, bool) -> bool + Copy,
 ) -> Result<u64, HubError> {
     let mut deleted = 0;
     filter.limit = Some(DELETE_BATCH);
@@ -73,9 +117,8 @@ async fn delete_matching(
             .iter()
             .map(|thread| ThreadKey::new(tenant.clone(), &*thread.thread_id))
             .collect();
-        let deletions = keys
-            .into_iter()
-            .map(|key| async move { delete_if(core, &key, |thread| is_meant(&key, thread)).await });
+        let deletions =
+            keys.into_iter().map(|key| async move { delete_if(core, &key, is_meant).await });
         let done: Vec<bool> =
             futures::stream::iter(deletions).buffer_unordered(DELETE_BATCH).try_collect().await?;
         deleted += done.into_iter().map(u64::from).sum::<u64>();
@@ -86,7 +129,7 @@ async fn delete_matching(
     }
 }
 
-pub(super) async fn recount_storage(core: &Arc<Core>, tenant: &Arc<str>) -> Result<(), HubError> {
+pub(crate) async fn recount_storage(core: &Arc<Core>, tenant: &Arc<str>) -> Result<(), HubError> {
     let name = tenant.clone();
     let totals = core.read(move |store| store.totals(&name)).await?;
     core.tenants.get(tenant).stored_bytes.store(totals.stored_bytes, Relaxed);
@@ -110,9 +153,7 @@ pub(super) async fn apply_retention(core: &Arc<Core>) {
 }
 
 async fn delete_older(core: &Arc<Core>, until: Timestamp) -> Result<(), HubError> {
-    let is_stale = |key: &ThreadKey, thread: &ThreadRecord| {
-        thread.updated_at < until && core.registry.on_thread(key).is_empty()
-    };
+    let is_stale = |thread: &ThreadRecord, is_busy: bool| thread.updated_at < until && !is_busy;
     for tenant in core.read(|store| store.tenants()).await? {
         let threads = delete_matching(
             core,

@@ -12,7 +12,7 @@ use serde_json::value::RawValue;
 use uuid::Uuid;
 
 use super::export::{FORMAT_VERSION, Line};
-use super::{Hub, delete};
+use super::{Hub, delete, start};
 use crate::core::Core;
 use crate::error::HubError;
 use crate::record::{RunRecord, RunStatus, ThreadChange, ThreadRecord};
@@ -31,17 +31,26 @@ fn mark(thread: &ThreadKey, is_unfinished: bool) -> Write {
     Write::Setting { kind: UNFINISHED, key, value: is_unfinished.then(|| "{}".into()) }
 }
 
-async fn discard(core: &Core, thread: &ThreadKey) -> Result<(), HubError> {
-    core.write(Write::DeleteThread(thread.clone())).await?;
-    core.write(mark(thread, false)).await
+async fn discard(core: &Core, thread: &ThreadKey, turn: &Turn) -> Result<(), HubError> {
+    start::end_all(&core.registry.on_thread(thread), &Ending::Cancelled).await?;
+    core.write_in(turn, Write::DeleteThread(thread.clone())).await?;
+    core.write_in(turn, mark(thread, false)).await
 }
 
-/// Deletes what the last process had half imported.
-pub(super) async fn discard_unfinished(core: &Core) -> Result<(), HubError> {
-    for (key, _) in core.store.settings(UNFINISHED)? {
+/// Deletes what a process that is gone had half imported.
+pub(crate) async fn discard_unfinished(core: &Arc<Core>) -> Result<(), HubError> {
+    let marks = || core.read(|store| store.settings(UNFINISHED));
+    for (key, _) in marks().await? {
         let (tenant, thread_id): (String, String) =
             serde_json::from_str(&key).map_err(StoreError::new)?;
-        discard(core, &ThreadKey::new(tenant, thread_id)).await?;
+        let thread = ThreadKey::new(tenant, thread_id);
+        // An import that is under way has the turn, here or on another node.
+        if !core.registry.is_turn_taken(&thread)
+            && let Ok(turn) = core.turn(&thread).await
+            && marks().await?.iter().any(|(marked, _)| *marked == key)
+        {
+            discard(core, &thread, &turn).await?;
+        }
     }
     Ok(())
 }
@@ -78,6 +87,7 @@ struct Target {
     key: ThreadKey,
     record: ThreadRecord,
     turn: Option<Turn>,
+    term: u64,
 }
 
 struct ImportedRun {
@@ -119,7 +129,9 @@ impl Importer {
                 other => other,
             },
         )?;
-        target.core.write(mark(&target.key, false)).await?;
+        if let Some(turn) = &target.turn {
+            target.core.write_in(turn, mark(&target.key, false)).await?;
+        }
         target.turn = None;
         Ok(record)
     }
@@ -166,13 +178,19 @@ impl Importer {
     async fn begin_thread(&mut self, record: ThreadRecord) -> Result<(), HubError> {
         let core = self.hub.core().clone();
         let key = self.hub.thread_key(self.thread_id.as_deref().unwrap_or(&record.thread_id));
-        let (turn, thread) = (core.registry.turn(&key).await, key.clone());
+        self.hub.check_id("a thread id", &key.thread_id)?;
+        let (turn, thread) = match core.turn(&key).await {
+            Err(HubError::Elsewhere(_)) if self.hub.thread_record(&key.thread_id).await.is_ok() => {
+                return Err(HubError::ThreadExists);
+            }
+            turn => (turn?, key.clone()),
+        };
         core.check_open()?;
         if core.read(move |store| store.thread(&thread)).await?.is_some() {
             return Err(HubError::ThreadExists);
         }
         self.writes.push(mark(&key, true));
-        self.thread = Some(Target { core, key, record, turn: Some(turn) });
+        self.thread = Some(Target { core, key, record, term: turn.term, turn: Some(turn) });
         Ok(())
     }
 
@@ -239,7 +257,7 @@ impl Importer {
     }
 
     async fn commit(&mut self) -> Result<(), HubError> {
-        let Some(Target { core, key, .. }) = &self.thread else { return Ok(()) };
+        let Some(Target { core, key, term, .. }) = &self.thread else { return Ok(()) };
         if let Some(run) = &mut self.run
             && let Some(&(_, at)) = run.recorder.as_ref()
         {
@@ -247,9 +265,11 @@ impl Importer {
         }
         core.check_open()?;
         core.tenants.get(&key.tenant).check_storage()?;
-        futures::future::try_join_all(self.writes.drain(..).map(|write| core.writer.write(write)))
-            .await
-            .map_err(|_| core.unavailable())?;
+        futures::future::try_join_all(
+            self.writes.drain(..).map(|write| core.writer.write(write, Some(*term))),
+        )
+        .await
+        .map_err(|_| core.unavailable())?;
         delete::recount_storage(core, &key.tenant).await
     }
 }
@@ -298,7 +318,7 @@ impl Drop for Target {
         let Some(turn) = self.turn.take() else { return };
         let (core, key) = (self.core.clone(), self.key.clone());
         self.core.runtime.spawn(async move {
-            if discard(&core, &key).await.is_ok() {
+            if discard(&core, &key, &turn).await.is_ok() {
                 let _ = delete::recount_storage(&core, &key.tenant).await;
             }
             drop(turn);

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
@@ -17,6 +16,7 @@ use super::{Hub, delete, import};
 use crate::admission::Admission;
 use crate::agent::AgentSpec;
 use crate::caller::Caller;
+use crate::cluster;
 use crate::core::{Core, Threads};
 use crate::courier::{self, Courier};
 use crate::error::HubError;
@@ -35,6 +35,11 @@ const READERS: usize = 8;
 /// How long shutdown waits for agents that have been told to stop.
 const AGENT_EXIT_WAIT: Duration = Duration::from_secs(5);
 
+/// How long past its runs' time a node waits for a store that is away, before it leaves all the same.
+const STORE_WAIT: Duration = Duration::from_secs(10);
+/// PostgreSQL refuses an index entry of more than 2,704 bytes, and escapes can double an id.
+const MAX_INDEXED_ID_BYTES: usize = 1024;
+
 /// A hub that has not been started.
 #[must_use]
 pub struct Builder {
@@ -46,7 +51,7 @@ pub struct Builder {
 }
 
 /// What keeps a hub's threads alive.
-pub(super) struct Running {
+pub(crate) struct Running {
     pub core: Arc<Core>,
     stop: CancellationToken,
     stopped: CancellationToken,
@@ -118,6 +123,11 @@ impl Builder {
     /// Starts the hub's threads, and returns once the runs left open by the last process are recovered.
     pub fn start(self) -> Result<Hub, HubError> {
         self.limits.check()?;
+        if self.store.cluster().is_some() && self.limits.max_id_bytes > MAX_INDEXED_ID_BYTES {
+            let problem =
+                format!("max_id_bytes can be {MAX_INDEXED_ID_BYTES} at most with this store");
+            return Err(HubError::InvalidInput(problem));
+        }
         let (stop, stopped) = (CancellationToken::new(), CancellationToken::new());
         let (started, has_started) = mpsc::sync_channel(1);
         let signals = (stop.clone(), stopped.clone().drop_guard());
@@ -128,7 +138,10 @@ impl Builder {
         };
         thread.spawn(serve).map_err(StoreError::new)?;
         let core = has_started.recv().unwrap_or(Err(HubError::ShuttingDown))?;
-        Ok(Hub { running: Arc::new(Running { core, stop, stopped }), caller: Caller::default() })
+        let running = Arc::new(Running { core, stop, stopped });
+        let _ = running.core.running.set(Arc::downgrade(&running));
+        cluster::start(&running.core);
+        Ok(Hub { running, caller: Caller::default() })
     }
 
     /// The supervisor's thread, from start to stop.
@@ -150,6 +163,8 @@ impl Builder {
             writer,
             supervisor: Supervisor { core: core.clone(), admission: Admission::default() }.start(),
             registry: Arc::default(),
+            node: cluster::Node::default(),
+            running: Default::default(),
             workers: Workers::default(),
             courier: self.courier,
             metrics: Metrics::new(),
@@ -197,19 +212,32 @@ impl Builder {
     }
 }
 
+/// Takes over what the last process left. A node of a cluster does that as it goes.
 async fn recover(core: &Arc<Core>) -> Result<(), HubError> {
+    if core.store.cluster().is_some() {
+        return Ok(());
+    }
     import::discard_unfinished(core).await?;
-    for tenant in core.store.tenants()? {
-        core.tenants
-            .get(&tenant)
-            .stored_bytes
-            .store(core.store.totals(&tenant)?.stored_bytes, Relaxed);
+    for tenant in core.read(|store| store.tenants()).await? {
+        delete::recount_storage(core, &tenant.into()).await?;
     }
     courier::resume(core).await?;
-    recovery::recover_all(core).await
+    recovery::recover(core, core.read(|store| store.open_runs()).await?, core.writer.term()).await
 }
 
 async fn drain(core: &Core, patience: Duration) {
+    let mut ending = std::pin::pin!(end_runs(core, patience));
+    let Some(cluster) = core.store.cluster() else { return ending.await };
+    let has_ended =
+        tokio::time::timeout(patience.saturating_add(STORE_WAIT), &mut ending).await.is_ok();
+    // Other nodes take its published runs over at once. If this fails, they do when the lease runs out.
+    let _ = cluster.leave().await;
+    if !has_ended {
+        ending.await;
+    }
+}
+
+async fn end_runs(core: &Core, patience: Duration) {
     core.draining.cancel();
     core.starts.close();
     core.starts.wait().await;

@@ -4,6 +4,7 @@
 //! | --- | --- |
 //! | `lifecycle` | Builds a hub and shuts it down |
 //! | `start`, `publish` | Starts a run that has an agent; feeds one that has none |
+//! | `place` | Starts it on the right node of a cluster |
 //! | `runs` | Watches, cancels, steers and reads a run |
 //! | `threads`, `delete` | Joins, lists and changes threads; deletes them |
 //! | `rewind`, `search`, `usage` | Reads a thread at any event; finds threads; reads what it has in use |
@@ -15,6 +16,7 @@ mod export;
 mod import;
 mod lifecycle;
 mod operate;
+mod place;
 mod publish;
 mod rewind;
 mod runs;
@@ -25,8 +27,11 @@ mod usage;
 
 use std::sync::Arc;
 
+pub(crate) use delete::recount_storage;
 pub use import::Importer;
+pub(crate) use import::discard_unfinished;
 pub use lifecycle::Builder;
+pub(crate) use lifecycle::Running;
 pub use operate::Health;
 pub use publish::{Publisher, Receipt};
 pub use runs::StoredEvent;
@@ -41,6 +46,15 @@ use crate::error::HubError;
 use crate::limits::Limits;
 use crate::store::ThreadKey;
 use crate::subscription::Subscription;
+
+/// What other nodes may ask of this one.
+pub(crate) mod errands {
+    pub(crate) use super::delete::DeleteThread;
+    pub(crate) use super::place::StartRun;
+    pub(crate) use super::publish::{CreateRun, Deliver};
+    pub(crate) use super::runs::{CancelRun, SteerRun};
+    pub(crate) use super::threads::{CancelThread, Look};
+}
 
 /// A running hub, as one [`Caller`] sees it. Clones are cheap.
 ///
@@ -96,6 +110,14 @@ impl Hub {
             )));
         }
         Ok(())
+    }
+}
+
+impl Core {
+    /// A handle for `caller`, unless the hub is stopping.
+    pub fn hub(&self, caller: Caller) -> Result<Hub, HubError> {
+        let running = self.running.get().and_then(std::sync::Weak::upgrade);
+        Ok(Hub { running: running.ok_or(HubError::ShuttingDown)?, caller })
     }
 }
 

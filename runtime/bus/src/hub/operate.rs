@@ -19,6 +19,8 @@ pub struct Health {
     pub uptime: Duration,
     /// Whether a write has failed. If so, nothing is acknowledged until a restart.
     pub has_store_failed: bool,
+    /// Whether a store that several nodes share cannot be reached. The hub waits for it.
+    pub is_store_away: bool,
     /// Whether it is shutting down.
     pub is_draining: bool,
 }
@@ -62,7 +64,7 @@ impl Hub {
         self.core().tenants.set_limits(tenant, limits);
     }
 
-    /// Cancels every active and queued run of a tenant, and returns once that is durable.
+    /// Cancels every active and queued run that a tenant has on this node, and returns once that is durable.
     pub async fn cancel_tenant(&self, tenant: &str) -> Result<(), HubError> {
         let mut runs = self.core().registry.all();
         runs.retain(|run| *run.key.thread.tenant == *tenant);
@@ -95,6 +97,7 @@ impl Hub {
         Health {
             uptime: core.started_at.elapsed(),
             has_store_failed: core.writer.failure().is_some(),
+            is_store_away: core.node.is_cut_off.load(std::sync::atomic::Ordering::Relaxed),
             is_draining: core.draining.is_cancelled(),
         }
     }

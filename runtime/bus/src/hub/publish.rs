@@ -1,15 +1,16 @@
 //! Feeding a run that has no agent, or one that calls back.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
 use runbus_protocol::Transcript;
+use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::runs::Found;
 use super::{Hub, start};
+use crate::cluster::{Blob, Errand};
+use crate::core::Core;
 use crate::error::HubError;
 use crate::record::RunRecord;
 use crate::run::{Delivery, Publish, Published, Run};
@@ -78,7 +79,7 @@ impl Hub {
     ) -> Result<Found, HubError> {
         let mut record = self.new_record(Uuid::now_v7(), &thread.thread_id, &run_id, project)?;
         let core = self.core().clone();
-        let _turn = core.turn_to_start(&thread).await?;
+        let turn = core.turn_to_start(&thread).await?;
         let has_thread = self.adopt_thread(&mut record).await?;
         if has_thread && let Some(found) = self.find_run(&thread, &run_id).await? {
             return Ok(found);
@@ -87,7 +88,7 @@ impl Hub {
         if !busy.iter().all(|run| run.agent.is_none()) {
             return Err(HubError::ThreadBusy);
         }
-        let slot = self.admit(None, &busy).await?;
+        let slot = self.admit(&RunKey::from(&record), None, &busy).await?;
         let shared = core.clone();
         let baseline = match has_thread {
             true => core.read(move |store| shared.transcript(store, &thread)).await?,
@@ -95,8 +96,15 @@ impl Hub {
         };
         let pipeline = core.pipeline(&record, None, baseline);
         Ok(Found::Live(
-            start::create(&core, NewRun { record, ..NewRun::default() }, None, pipeline, slot)
-                .await?,
+            start::create(
+                &core,
+                NewRun { record, ..NewRun::default() },
+                None,
+                pipeline,
+                slot,
+                turn.term,
+            )
+            .await?,
         ))
     }
 }
@@ -126,15 +134,20 @@ impl Publisher {
             self.check_is_meant(&target)?;
             self.target = Some(target);
         }
-        if let Some(Found::Live(run)) = &self.target {
-            let run = run.clone();
-            if let Some(answer) = self.deliver(&run, items, offset, is_last).await? {
+        if let Some(target) = self.target.as_ref().filter(|target| target.is_open()) {
+            let (run, items, digest) =
+                (target.key(), items.into_iter().map(Blob).collect(), self.digest);
+            let part = Deliver { run: run.clone(), items, offset, digest, is_last };
+            let answer = match target {
+                Found::Live(live) => part.to(self.hub.core(), live).await?,
+                Found::Stored(_) => self.hub.at_home_of(&run.thread, part).await?,
+            };
+            if let Some(answer) = answer {
                 (self.next_offset, self.awaits_finish) =
                     (Some(answer.next_offset), answer.awaits_finish);
                 return answer.verdict;
             }
-            run.feed.closed().await?;
-            self.target = self.hub.find_run(&self.thread, &run.key.id.to_string()).await?;
+            self.target = self.hub.find_run(&self.thread, &run.id.to_string()).await?;
         }
         // The run has ended. Whether this request repeats its last one shows only at the finish.
         match &self.target {
@@ -149,14 +162,11 @@ impl Publisher {
             self.send_part(Vec::new(), true).await?;
         }
         match &self.target {
-            Some(Found::Live(run)) => {
-                Ok(Receipt { id: run.key.id, next_offset: self.next_offset.unwrap_or(0) })
+            Some(open) if open.is_open() => {
+                Ok(Receipt { id: open.key().id, next_offset: self.next_offset.unwrap_or(0) })
             }
             Some(Found::Stored(run)) if run.last_request == Some(self.digest) => {
                 Ok(Receipt { id: run.id, next_offset: run.next_offset })
-            }
-            Some(Found::Stored(run)) if run.ended_at.is_none() => {
-                Err(self.hub.core().unavailable())
             }
             _ => Err(HubError::RunEnded),
         }
@@ -165,7 +175,7 @@ impl Publisher {
     /// How many items the run has durably taken, which is where a producer goes on after an error.
     pub async fn next_offset(&self) -> u64 {
         match (&self.target, self.next_offset) {
-            (Some(Found::Live(_)), Some(next_offset)) => next_offset,
+            (Some(target), Some(next_offset)) if target.is_open() => next_offset,
             _ => self
                 .hub
                 .run(&self.thread.thread_id, &self.run_id)
@@ -197,12 +207,10 @@ impl Publisher {
                 return Err(HubError::InvalidInput(format!("the item at offset 0: {bad}")));
             }
         }
-        let creating = self.hub.clone().find_or_create(
-            self.thread.clone(),
-            self.run_id.clone(),
-            self.project.take(),
-        );
-        self.hub.core().detached(self.hub.core().starts.track_future(Box::pin(creating))).await
+        let (thread_id, run_id) = (self.thread.thread_id.to_string(), self.run_id.clone());
+        let id =
+            self.hub.at_home(CreateRun { thread_id, run_id, project: self.project.take() }).await?;
+        self.hub.find_run(&self.thread, &id.to_string()).await?.ok_or(HubError::UnknownRun)
     }
 
     fn check_is_meant(&self, run: &Found) -> Result<(), HubError> {
@@ -217,19 +225,64 @@ impl Publisher {
             _ => Ok(()),
         }
     }
+}
 
-    /// Gives the run's answer, or `None` if it ended before it came to these items.
-    async fn deliver(
-        &self,
-        run: &Arc<Run>,
-        items: Vec<Bytes>,
-        offset: Option<u64>,
-        is_last: bool,
-    ) -> Result<Option<Published>, HubError> {
-        let (reply, answer) = oneshot::channel();
-        let publish = Publish { items, offset, digest: self.digest, is_last, reply };
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct CreateRun {
+    thread_id: String,
+    run_id: String,
+    project: Option<String>,
+}
+
+impl Errand for CreateRun {
+    const NAME: &str = "create_run";
+    type Answer = Uuid;
+
+    async fn run(self, hub: Hub) -> Result<Uuid, HubError> {
+        let creating =
+            hub.clone().find_or_create(hub.thread_key(&self.thread_id), self.run_id, self.project);
+        Ok(hub.core().detached(hub.core().starts.track_future(Box::pin(creating))).await?.key().id)
+    }
+}
+
+/// Part of a publisher's request, on its way to the run.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Deliver {
+    run: RunKey,
+    items: Vec<Blob>,
+    offset: Option<u64>,
+    digest: u64,
+    is_last: bool,
+}
+
+impl Deliver {
+    /// Gives the run's answer, or `None` if it was closed before it came to these items.
+    async fn to(self, core: &Core, run: &Run) -> Result<Option<Published>, HubError> {
+        let (Self { items, offset, digest, is_last, .. }, (reply, answer)) =
+            (self, oneshot::channel());
+        let items = items.into_iter().map(|Blob(item)| item).collect();
+        let publish = Publish { items, offset, digest, is_last, reply };
         // A refused delivery is dropped, and its reply with it.
         let _ = run.inbox.send(Delivery::Publish(Box::new(publish))).await;
-        Ok(answer.await.ok())
+        match answer.await {
+            Ok(answer) => Ok(Some(answer)),
+            Err(_) => match run.feed.closed().await {
+                // They may have been committed, so only their producer can send them again.
+                Err(HubError::Elsewhere(_)) => Err(core.unavailable()),
+                closed => closed.map(|()| None),
+            },
+        }
+    }
+}
+
+impl Errand for Deliver {
+    const NAME: &str = "deliver";
+    type Answer = Option<Published>;
+
+    async fn run(self, hub: Hub) -> Result<Self::Answer, HubError> {
+        match hub.find_at_home(&self.run.thread, &self.run.id.to_string()).await? {
+            Found::Live(run) if run.key == self.run => self.to(hub.core(), &run).await,
+            _ => Ok(None),
+        }
     }
 }

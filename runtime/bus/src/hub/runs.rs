@@ -6,12 +6,13 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use runbus_protocol::{Ending, EventView, Finding, Message};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
 use super::{Hub, start};
+use crate::cluster::Errand;
 use crate::error::HubError;
 use crate::record::{Filter, Page, RunRecord};
 use crate::run::{Run, Steer};
@@ -24,6 +25,62 @@ const PAGE_BYTES: usize = 4 << 20;
 pub(super) enum Found {
     Live(Arc<Run>),
     Stored(Box<RunRecord>),
+}
+
+impl Found {
+    pub fn key(&self) -> RunKey {
+        match self {
+            Self::Live(run) => run.key.clone(),
+            Self::Stored(run) => RunKey::from(&**run),
+        }
+    }
+
+    pub fn is_open(&self) -> bool {
+        !matches!(self, Self::Stored(run) if run.ended_at.is_some())
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct CancelRun {
+    thread_id: String,
+    run_id: String,
+}
+
+impl Errand for CancelRun {
+    const NAME: &str = "cancel_run";
+    type Answer = Uuid;
+
+    async fn run(self, hub: Hub) -> Result<Uuid, HubError> {
+        let found = hub.find_at_home(&hub.thread_key(&self.thread_id), &self.run_id).await?;
+        if let Found::Live(run) = &found {
+            let ending = if run.is_settled() { Ending::Complete } else { Ending::Cancelled };
+            start::end_all(std::slice::from_ref(run), &ending).await?;
+        }
+        Ok(found.key().id)
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct SteerRun {
+    thread_id: String,
+    run_id: String,
+    message: Message,
+}
+
+impl Errand for SteerRun {
+    const NAME: &str = "steer_run";
+    type Answer = ();
+
+    async fn run(self, hub: Hub) -> Result<(), HubError> {
+        let Found::Live(run) =
+            hub.find_at_home(&hub.thread_key(&self.thread_id), &self.run_id).await?
+        else {
+            return Err(HubError::RunEnded);
+        };
+        let (reply, answer) = oneshot::channel();
+        run.tell(Steer(self.message, reply));
+        answer.await.unwrap_or(Err(HubError::RunEnded))
+    }
 }
 
 /// An event as the log holds it.
@@ -51,19 +108,9 @@ impl Hub {
 
     /// Stops a run and its agent, and returns once that is durable. A run that has ended stays as it is.
     pub async fn cancel(&self, thread_id: &str, run_id: &str) -> Result<RunRecord, HubError> {
-        match self
-            .find_run(&self.thread_key(thread_id), run_id)
-            .await?
-            .ok_or(HubError::UnknownRun)?
-        {
-            Found::Stored(record) if record.ended_at.is_none() => Err(self.core().unavailable()),
-            Found::Stored(record) => Ok(*record),
-            Found::Live(run) => {
-                let ending = if run.is_settled() { Ending::Complete } else { Ending::Cancelled };
-                start::end_all(std::slice::from_ref(&run), &ending).await?;
-                self.run(thread_id, &run.key.id.to_string()).await
-            }
-        }
+        let id =
+            self.at_home(CancelRun { thread_id: thread_id.into(), run_id: run_id.into() }).await?;
+        self.run(thread_id, &id.to_string()).await
     }
 
     /// Hands a running agent a message from its user, which also becomes part of the thread.
@@ -73,13 +120,6 @@ impl Hub {
         run_id: &str,
         text: &str,
     ) -> Result<Message, HubError> {
-        let Found::Live(run) = self
-            .find_run(&self.thread_key(thread_id), run_id)
-            .await?
-            .ok_or(HubError::UnknownRun)?
-        else {
-            return Err(HubError::RunEnded);
-        };
         // JSON escapes can make text six times as long.
         let limit = self.limits().max_event_bytes / 8;
         if text.len() > limit {
@@ -87,10 +127,13 @@ impl Hub {
                 "a steering message is limited to {limit} bytes"
             )));
         }
-        let (message, (reply, answer)) =
-            (Message::user(Uuid::now_v7().to_string(), text), oneshot::channel());
-        run.tell(Steer(message.clone(), reply));
-        answer.await.unwrap_or(Err(HubError::RunEnded)).map(|()| message)
+        let message = Message::user(Uuid::now_v7().to_string(), text);
+        let errand = SteerRun {
+            thread_id: thread_id.into(),
+            run_id: run_id.into(),
+            message: message.clone(),
+        };
+        self.at_home(errand).await.map(|()| message)
     }
 
     /// A run's record.
@@ -162,14 +205,22 @@ impl Hub {
         run_id: &str,
         after: u64,
     ) -> Result<Subscription, HubError> {
-        let mut found = self.find_run(thread, run_id).await?;
-        // Whether anything follows the terminal event is known within seconds, and decides the answer.
-        if let Some(Found::Live(run)) = &found
-            && run.is_settled()
-            && after >= run.feed.last_seq()
-        {
-            run.feed.closed().await?;
-            found = self.find_run(thread, &run.key.id.to_string()).await?;
+        let (mut found, is_shared) =
+            (self.find_run(thread, run_id).await?, self.core().store.cluster().is_some());
+        match &found {
+            // Another node's viewer can see a commit before this node has heard that it is made.
+            Some(Found::Live(run))
+                if is_shared && (after > run.feed.last_seq() || run.is_settled()) =>
+            {
+                let stored = self.stored_run(thread, &run.key.id.to_string()).await?;
+                found = stored.map(|run| Found::Stored(Box::new(run)));
+            }
+            // Whether anything follows the terminal event is known within seconds, and decides the answer.
+            Some(Found::Live(run)) if run.is_settled() && after >= run.feed.last_seq() => {
+                run.feed.closed().await?;
+                found = self.find_run(thread, &run.key.id.to_string()).await?;
+            }
+            _ => {}
         }
         let check = |last_seq| {
             if after > last_seq { Err(HubError::PastEnd { after, last_seq }) } else { Ok(()) }
@@ -178,12 +229,26 @@ impl Hub {
             Found::Live(run) => {
                 check(run.feed.last_seq()).map(|()| subscription.following(&run, after))
             }
-            Found::Stored(run) if run.ended_at.is_none() => Err(self.core().unavailable()),
-            Found::Stored(run) => check(run.last_seq).map(|()| subscription.replaying(&run, after)),
+            Found::Stored(run) if run.ended_at.is_none() && !is_shared => {
+                Err(self.core().unavailable())
+            }
+            Found::Stored(run) => check(run.last_seq).map(|()| subscription.of_stored(&run, after)),
         }
     }
 
-    /// A run that is stored, open and not live is being imported, or could not be recovered.
+    /// A run that is live here, or closed. Fails with a redirect if it is live on another node.
+    pub(super) async fn find_at_home(
+        &self,
+        thread: &ThreadKey,
+        run_id: &str,
+    ) -> Result<Found, HubError> {
+        match self.find_run(thread, run_id).await?.ok_or(HubError::UnknownRun)? {
+            Found::Stored(run) if run.ended_at.is_none() => Err(self.core().redirect(thread).await),
+            found => Ok(found),
+        }
+    }
+
+    /// A run that is stored, open and not live is another node's, is being imported, or could not be recovered.
     pub(super) async fn find_run(
         &self,
         thread: &ThreadKey,
@@ -204,7 +269,9 @@ impl Hub {
             if let Some(run) = live() {
                 return Ok(Some(Found::Live(run)));
             }
-            stored = self.stored_run(thread, run_id).await?;
+            if self.core().store.cluster().is_none() {
+                stored = self.stored_run(thread, run_id).await?;
+            }
         }
         Ok(stored.map(|run| Found::Stored(Box::new(run))))
     }

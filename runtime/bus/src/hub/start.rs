@@ -20,6 +20,7 @@ use crate::core::Core;
 use crate::error::{HubError, Quota};
 use crate::record::{RunRecord, RunStatus, ThreadRecord};
 use crate::run::{Begin, Recorder, Run, RunActor, failure};
+use crate::store::cluster::SlotRequest;
 use crate::store::{MAX_DOCUMENT_BYTES, NewRun, RunKey, RunSelector, ThreadKey, Write};
 use crate::subscription::Subscription;
 use crate::supervisor::{Admit, Slot};
@@ -31,7 +32,7 @@ const MAX_QUEUED_RUNS: usize = 100;
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct RunRequest {
-    body: bytes::Bytes,
+    pub(super) body: bytes::Bytes,
     /// The project to put the thread in.
     pub project: Option<String>,
     /// Values for the agent's [`AgentSpec::forward_headers`].
@@ -100,15 +101,36 @@ impl Hub {
     pub async fn start_run_of(
         &self,
         agent: &str,
-        mut spec: Arc<AgentSpec>,
+        spec: Arc<AgentSpec>,
         request: impl Into<RunRequest>,
     ) -> Result<StartedRun, HubError> {
-        let RunRequest { body, project, headers, resume_after, history } = request.into();
-        let id = Uuid::now_v7();
+        let (request, id) = (request.into(), Uuid::now_v7());
+        match self.core().store.cluster() {
+            Some(cluster) => {
+                Box::pin(self.start_in_cluster(cluster, agent, spec, request, id)).await
+            }
+            None => self.start_here(agent, spec, request, id).await,
+        }
+    }
+
+    /// The input of the run `id`, completed.
+    pub(super) fn read_input(&self, request: &RunRequest, id: Uuid) -> Result<RunInput, HubError> {
+        let input = RunInput::parse(&request.body, &id.to_string(), &self.limits().of_stream())?;
+        self.check_id("a thread id", &input.thread_id()).map(|()| input)
+    }
+
+    pub(super) async fn start_here(
+        &self,
+        agent: &str,
+        mut spec: Arc<AgentSpec>,
+        request: RunRequest,
+        id: Uuid,
+    ) -> Result<StartedRun, HubError> {
+        let input = self.read_input(&request, id)?;
+        let RunRequest { body, project, headers, resume_after, history } = request;
         if let Some(history) = history {
             Arc::make_mut(&mut spec).history = history;
         }
-        let input = RunInput::parse(&body, &id.to_string(), &self.limits().of_stream())?;
         let asker = serde_json::json!([agent, self.caller.user]).to_string();
         let record = RunRecord {
             agent: Some(agent.to_owned()),
@@ -173,13 +195,14 @@ impl Hub {
     /// Gets a slot, and only then cancels the runs that the new one supersedes.
     pub(super) async fn admit(
         &self,
+        run: &RunKey,
         agent: Option<(Arc<str>, &AgentSpec)>,
         superseded: &[Arc<Run>],
     ) -> Result<Slot, HubError> {
         let (agent, spec) = agent.unzip();
         let of_agent =
             superseded.iter().filter(|run| run.agent.as_deref() == agent.as_deref()).count();
-        let claim = Claim { tenant: self.caller.tenant.clone(), agent };
+        let claim = Claim { tenant: self.caller.tenant.clone(), agent: agent.clone() };
         let admit = Admit {
             claim,
             agent_ceiling: spec.and_then(|spec| spec.max_concurrent_runs),
@@ -187,6 +210,24 @@ impl Hub {
         };
         let slot =
             self.core().supervisor.send(admit).await.map_err(|_| HubError::ShuttingDown)??;
+        if let Some(cluster) = self.core().store.cluster() {
+            let request = SlotRequest {
+                run,
+                agent: agent.as_deref(),
+                leaving: superseded.iter().map(|run| run.key.id).collect(),
+                of_tenant: self.core().tenants.get(&run.thread.tenant).limits().max_concurrent_runs,
+                of_agent: spec.and_then(|spec| spec.max_concurrent_runs),
+                of_hub: self.limits().max_concurrent_runs,
+            };
+            if let Some(quota) = cluster.take_slot(&request).await? {
+                let limit = match quota {
+                    Quota::TenantRuns => request.of_tenant,
+                    Quota::AgentRuns => request.of_agent,
+                    _ => None,
+                };
+                return Err(HubError::over(quota, limit.unwrap_or(request.of_hub)));
+            }
+        }
         end_all(superseded, &Ending::Cancelled).await?;
         Ok(slot)
     }
@@ -207,7 +248,7 @@ impl Start {
         resume_after: Option<u64>,
     ) -> Result<(Uuid, Subscription), HubError> {
         let (hub, key) = (self.hub.clone(), RunKey::from(&self.record));
-        let _turn = hub.core().turn_to_start(&key.thread).await?;
+        let turn = hub.core().turn_to_start(&key.thread).await?;
         let has_thread = hub.adopt_thread(&mut self.record).await?;
         if let Some(id) = self.earlier_attempt(&key.thread, resume_after.is_some()).await? {
             return Ok((
@@ -234,8 +275,8 @@ impl Start {
         let agent =
             ahead.is_empty().then(|| agent_for(hub.core(), &self.record, &self.spec, &superseded));
         let agent = agent.transpose()?;
-        let slot = hub.admit(Some((self.agent.clone(), &self.spec)), &superseded).await?;
-        Ok((key.id, self.launch(slot, agent, ahead, has_thread, subscription).await?))
+        let slot = hub.admit(&key, Some((self.agent.clone(), &self.spec)), &superseded).await?;
+        Ok((key.id, self.launch((slot, turn.term), agent, ahead, has_thread, subscription).await?))
     }
 
     async fn earlier_attempt(
@@ -276,7 +317,7 @@ impl Start {
     /// Makes the run durable, and starts `agent`, or else waits until the runs `ahead` have ended.
     async fn launch(
         self,
-        slot: Slot,
+        (slot, term): (Slot, u64),
         agent: Option<Arc<dyn Agent>>,
         ahead: Vec<Arc<Run>>,
         has_thread: bool,
@@ -299,7 +340,7 @@ impl Start {
             input: Some(input.to_json()),
             answers: input.answered_interrupts(),
         };
-        let run = create(&core, new, Some(spec.clone()), pipeline, slot).await?;
+        let run = create(&core, new, Some(spec.clone()), pipeline, slot, term).await?;
         let subscription = subscription.following(&run, 0);
 
         let caller = Caller { user: record.user.as_deref().map(Into::into), ..hub.caller.clone() };
@@ -394,15 +435,16 @@ async fn prepare(
     .await
 }
 
-/// Starts a run's actor and makes the run durable. The caller holds the thread's turn.
+/// Starts a run's actor and makes the run durable. The caller holds the thread's turn, from `term`.
 pub(super) async fn create(
     core: &Arc<Core>,
     new: NewRun,
     spec: Option<Arc<AgentSpec>>,
     pipeline: Pipeline,
     slot: Slot,
+    term: u64,
 ) -> Result<Arc<Run>, HubError> {
-    let (run, drain) = Run::new(core, &new.record, spec);
+    let (run, drain) = Run::new(core, &new.record, spec, term);
     let recorder =
         Recorder::new(pipeline, &new.record, new.answers.clone(), core.limits.max_findings);
     run.tenant
@@ -411,7 +453,7 @@ pub(super) async fn create(
     core.metrics.run_started(&run.key, new.record.agent.as_deref());
     RunActor::spawn(core, &run, drain, recorder, Some(slot));
     // Queued before anyone can find the run, so that no append can come ahead of it.
-    let durable = core.writer.write(Write::CreateRun(Box::new(new)));
+    let durable = core.writer.write(Write::CreateRun(Box::new(new)), Some(term));
     core.registry.add(&run);
     if durable.await.is_err() {
         core.registry.remove(&run);

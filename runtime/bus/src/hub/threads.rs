@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
+use runbus_protocol::sse::Frames;
 use runbus_protocol::types::{Outcome, RunError, RunFinished};
 use runbus_protocol::{Ending, Event, Pipeline, Transcript};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
+use uuid::Uuid;
 
 use super::{Hub, start};
+use crate::cluster::{Blob, Errand};
 use crate::error::HubError;
 use crate::record::{
     Filter, Page, Project, RunRecord, RunStatus, ThreadChange, ThreadRecord, Totals,
@@ -49,7 +52,11 @@ impl Hub {
             .await?
         {
             Some((_, transcript)) => transcript,
-            None => self.core().read(move |store| core.transcript(store, &key)).await?,
+            None => match self.look_elsewhere(&key, false).await? {
+                Some((.., Blob(json))) => Transcript::from_json(&String::from_utf8_lossy(&json))
+                    .map_err(StoreError::new)?,
+                None => self.core().read(move |store| core.transcript(store, &key)).await?,
+            },
         };
         Ok(ThreadView { record, transcript })
     }
@@ -69,6 +76,10 @@ impl Hub {
             self.inspect(&key, |pipeline| (pipeline.catch_up(), pipeline.last_seq())).await?
         {
             return Ok(subscription.with_snapshot(snapshot).following(&run, seq));
+        }
+        if let Some((run, seq, Blob(snapshot))) = self.look_elsewhere(&key, true).await? {
+            let subscription = subscription.with_snapshot(Frames::from_written(snapshot));
+            return self.attach(subscription, &key, &run.to_string(), seq).await;
         }
         let restate = move |store: &dyn Store| {
             let filter = Filter {
@@ -97,13 +108,8 @@ impl Hub {
         thread_id: &str,
         run_id: Option<&str>,
     ) -> Result<bool, HubError> {
-        let mut runs = self.core().registry.on_thread(&self.thread_key(thread_id));
-        runs.retain(|run| {
-            self.caller.may_reach(run.user.as_deref())
-                && !run.is_settled()
-                && run_id.is_none_or(|id| *run.run_id == *id)
-        });
-        start::end_all(&runs, &Ending::Cancelled).await.map(|()| !runs.is_empty())
+        self.at_home(CancelThread { thread_id: thread_id.into(), run_id: run_id.map(Into::into) })
+            .await
     }
 
     /// A page of threads, the most recently updated first.
@@ -159,7 +165,17 @@ impl Hub {
         self.core().read(move |store| list(store, &tenant, &filter)).await
     }
 
-    /// Asks the thread's live run, if it has one, and answers once what it saw is durable.
+    /// What [`Look`] gives, if the thread's live run is on another node.
+    async fn look_elsewhere(
+        &self,
+        thread: &ThreadKey,
+        as_frames: bool,
+    ) -> Result<Option<Sight>, HubError> {
+        let look = Look { thread_id: thread.thread_id.to_string(), as_frames };
+        if self.core().store.cluster().is_some() { self.at_home(look).await } else { Ok(None) }
+    }
+
+    /// Asks the thread's live run, if it has one here, and answers once what it saw is durable.
     async fn inspect<T: Send + 'static>(
         &self,
         thread: &ThreadKey,
@@ -176,10 +192,65 @@ impl Hub {
             })));
             match answer.await {
                 Ok(seen) => return Ok(Some((run, seen))),
-                Err(_) => run.feed.closed().await?,
+                Err(_) => match run.feed.closed().await {
+                    Err(HubError::Elsewhere(_)) => break,
+                    closed => closed?,
+                },
             }
         }
         Ok(None)
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct CancelThread {
+    thread_id: String,
+    run_id: Option<String>,
+}
+
+impl Errand for CancelThread {
+    const NAME: &str = "cancel_thread";
+    type Answer = bool;
+
+    async fn run(self, hub: Hub) -> Result<bool, HubError> {
+        let thread = hub.thread_key(&self.thread_id);
+        hub.core().check_none_elsewhere(&thread).await?;
+        let mut runs = hub.core().registry.on_thread(&thread);
+        runs.retain(|run| {
+            hub.caller.may_reach(run.user.as_deref())
+                && !run.is_settled()
+                && self.run_id.as_deref().is_none_or(|id| *run.run_id == *id)
+        });
+        start::end_all(&runs, &Ending::Cancelled).await.map(|()| !runs.is_empty())
+    }
+}
+
+/// A thread as its live run has it, if it has one: as snapshot frames, or else as a transcript.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Look {
+    thread_id: String,
+    as_frames: bool,
+}
+
+/// The run, its last event, and what was seen.
+type Sight = (Uuid, u64, Blob);
+
+impl Errand for Look {
+    const NAME: &str = "look";
+    type Answer = Option<Sight>;
+
+    async fn run(self, hub: Hub) -> Result<Option<Sight>, HubError> {
+        let look: fn(&Pipeline) -> (u64, Blob) = match self.as_frames {
+            true => |pipeline| (pipeline.last_seq(), Blob(pipeline.catch_up().bytes().clone())),
+            false => {
+                |pipeline| (pipeline.last_seq(), Blob(pipeline.conversation().to_json().into()))
+            }
+        };
+        let thread = hub.thread_key(&self.thread_id);
+        match hub.inspect(&thread, look).await? {
+            Some((run, (seq, seen))) => Ok(Some((run.key.id, seq, seen))),
+            None => hub.core().check_none_elsewhere(&thread).await.map(|()| None),
+        }
     }
 }
 

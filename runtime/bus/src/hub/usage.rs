@@ -16,7 +16,7 @@ pub struct Usage {
     pub active_runs: usize,
     /// The tenant's limit on them, or else the hub's.
     pub max_concurrent_runs: usize,
-    /// The tenant's open streams. A user is not told.
+    /// The tenant's open streams on this node. A user is not told.
     pub viewers: Option<usize>,
     /// The tenant's limit on them.
     pub max_viewers: Option<usize>,
@@ -40,7 +40,7 @@ impl Hub {
 
 impl UsageMeter {
     /// The usage now.
-    pub fn read(&self) -> Usage {
+    pub async fn read(&self) -> Result<Usage, HubError> {
         let (core, caller) = (self.hub.core(), &self.hub.caller);
         let mut active_runs = 0;
         core.registry.for_each(|run| {
@@ -48,14 +48,17 @@ impl UsageMeter {
                 run.key.thread.tenant == caller.tenant && caller.may_reach(run.user.as_deref());
             active_runs += usize::from(is_own && !run.is_settled());
         });
+        if let Some(cluster) = core.store.cluster() {
+            active_runs = cluster.active_runs(&caller.tenant, caller.user.as_deref()).await?;
+        }
         let tenant = core.tenants.get(&caller.tenant);
         let (limits, of_hub) = (tenant.limits(), core.limits.max_concurrent_runs);
-        Usage {
+        Ok(Usage {
             active_runs,
             max_concurrent_runs: limits.max_concurrent_runs.map_or(of_hub, |own| own.min(of_hub)),
             viewers: caller.user.is_none().then(|| tenant.viewers()),
             max_viewers: limits.max_viewers,
             max_stored_bytes: limits.max_stored_bytes,
-        }
+        })
     }
 }

@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 use std::task::Waker;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use runbus_protocol::sse::Frames;
@@ -16,6 +16,9 @@ use crate::error::HubError;
 
 /// Twice the default queue, so that a viewer who keeps up on average never needs the store.
 const MAX_TAIL_BYTES: usize = 2 << 20;
+
+/// Another node tells of its viewers twice a second.
+const REMOTE_VIEWER_LASTS: Duration = Duration::from_secs(2);
 
 pub(crate) struct Feed {
     state: Mutex<State>,
@@ -116,6 +119,10 @@ impl Feed {
         state.cursors.is_empty().then_some(state.alone_since)
     }
 
+    pub fn note_remote_viewer(&self) {
+        self.state.lock().alone_since = Instant::now() + REMOTE_VIEWER_LASTS;
+    }
+
     /// How many events the slowest viewer is behind.
     pub fn lag(&self) -> u64 {
         let state = self.state.lock();
@@ -134,7 +141,7 @@ impl Feed {
     pub fn remove_cursor(&self, cursor: usize) {
         let mut state = self.state.lock();
         state.waiting -= usize::from(state.cursors.remove(cursor).waker.is_some());
-        state.alone_since = Instant::now();
+        state.alone_since = state.alone_since.max(Instant::now());
         state.forget_if_all_seen();
     }
 

@@ -51,6 +51,7 @@ pub(crate) struct Publish {
     pub reply: oneshot::Sender<Published>,
 }
 
+#[derive(serde::Serialize, serde::Deserialize)]
 pub(crate) struct Published {
     pub next_offset: u64,
     pub verdict: Result<(), HubError>,

@@ -45,6 +45,8 @@ pub(crate) struct Run {
     /// Absent for a run with no agent, and for one whose agent was attached to an earlier process.
     pub spec: Option<Arc<AgentSpec>>,
     pub tenant: Arc<Tenant>,
+    /// The log writer's term in which this node had the right to it.
+    pub term: u64,
     pub max_event_bytes: usize,
     pub inbox: Inbox,
     pub outbox: Outbox,
@@ -61,6 +63,7 @@ impl Run {
         core: &Core,
         record: &RunRecord,
         spec: Option<Arc<AgentSpec>>,
+        term: u64,
     ) -> (Arc<Self>, Drain) {
         let (inbox, drain) = Inbox::new(core.limits.max_queue_bytes);
         let run = Self {
@@ -72,6 +75,7 @@ impl Run {
             fingerprint: record.fingerprint,
             agent: record.agent.as_deref().map(Into::into),
             spec,
+            term,
             tenant: core.tenants.get(&record.tenant),
             max_event_bytes: core.limits.max_event_bytes,
             inbox,

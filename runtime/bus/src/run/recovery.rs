@@ -26,21 +26,32 @@ struct Rebuilt {
     undelivered: Option<RunInput>,
 }
 
-/// Takes over every run that the last process left open. A published run carries on; one whose
+/// Takes over runs that another process left open. A published run carries on; one whose
 /// agent was attached to that process is ended.
-pub(crate) async fn recover_all(core: &Arc<Core>) -> Result<(), HubError> {
+pub(crate) async fn recover(
+    core: &Arc<Core>,
+    open: Vec<RunRecord>,
+    term: u64,
+) -> Result<(), HubError> {
     let mut ending = Vec::new();
-    for record in core.read(|store| store.open_runs()).await? {
+    for record in open {
         let spec = calling_back(core, &record);
-        // One damaged run must not keep all the others from being served. The cause has been logged.
-        let Ok(rebuilt) = rebuild(core, &record, spec.clone()).await else { continue };
-        let (run, drain) = Run::new(core, &record, spec);
+        let rebuilt = match rebuild(core, &record, spec.clone()).await {
+            // One damaged run must not keep all the others from being served. The cause has been logged.
+            Err(HubError::Store(_)) => continue,
+            rebuilt => rebuilt?,
+        };
+        let (run, drain) = Run::new(core, &record, spec, term);
         if record.agent.is_none() || run.spec.is_some() {
             carry_on(core, &record, &run, drain, rebuilt).await;
         } else {
             let restarted =
                 failure("hub_restarted", "the hub was restarted while the agent was running");
             close(core, &run, rebuilt.recorder, restarted);
+            // In a cluster these are one thread's, and a later failure must not leave an ending in flight.
+            if core.store.cluster().is_some() {
+                run.feed.closed().await?;
+            }
             ending.push(run);
         }
     }
@@ -119,8 +130,9 @@ async fn rebuild(
 ) -> Result<Rebuilt, HubError> {
     let (shared, record) = (core.clone(), record.clone());
     core.read(move |store| {
-        replay(&shared, store, &record, spec.as_deref()).map_err(|error| {
-            StoreError::new(format!("run {} cannot be recovered: {error:?}", record.id))
+        replay(&shared, store, &record, spec.as_deref()).map_err(|error| match error {
+            HubError::Unavailable(cause) => cause,
+            _ => StoreError::new(format!("run {} cannot be recovered: {error:?}", record.id)),
         })
     })
     .await

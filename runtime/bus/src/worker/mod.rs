@@ -1,10 +1,12 @@
 //! Workers: long-lived hosts that connect to the hub and serve an agent's runs.
 //!
 //! This file is the registry, which picks a worker for each run. `ledger` holds the rules for one
-//! worker, `link` is one of its connections, and `wire` their messages.
+//! worker, `link` is one of its connections, and `wire` their messages. In a cluster, `tunnel` carries
+//! a connection to the node that has the worker's runs.
 
 mod ledger;
 mod link;
+pub(crate) mod tunnel;
 mod wire;
 
 use std::collections::HashMap;
@@ -30,7 +32,10 @@ const MAX_WORKERS: usize = 1000;
 
 /// The workers of each agent. They outlast a change of the agent's settings.
 #[derive(Default)]
-pub(crate) struct Workers(Mutex<HashMap<Arc<str>, Vec<Arc<Worker>>>>);
+pub(crate) struct Workers {
+    by_agent: Mutex<HashMap<Arc<str>, Vec<Arc<Worker>>>>,
+    pub tunnels: tunnel::Tunnels,
+}
 
 struct Worker {
     identity: Identity,
@@ -71,7 +76,7 @@ impl Workers {
     pub fn check_present(&self, agent: &str, tenant: &str) -> Result<(), HubError> {
         let is_present =
             |workers: &Vec<Arc<Worker>>| workers.iter().any(|worker| worker.takes(tenant));
-        self.0
+        self.by_agent
             .lock()
             .get(agent)
             .is_some_and(is_present)
@@ -87,7 +92,7 @@ impl Workers {
         run: &RunKey,
         leaving: &[Arc<Run>],
     ) -> Result<Assignment, HubError> {
-        let (all, thread) = (self.0.lock(), xxh3_64(run.thread.thread_id.as_bytes()));
+        let (all, thread) = (self.by_agent.lock(), xxh3_64(run.thread.thread_id.as_bytes()));
         let willing = || {
             all.get(agent).into_iter().flatten().filter(|worker| worker.takes(&run.thread.tenant))
         };
@@ -109,9 +114,27 @@ impl Workers {
         Ok(Assignment { worker: worker.clone(), id: run.id })
     }
 
+    /// The agents that have workers here, or ones that may come back.
+    pub fn agents(&self) -> Vec<String> {
+        let all = self.by_agent.lock();
+        all.iter()
+            .filter(|(_, workers)| !workers.is_empty())
+            .map(|(agent, _)| agent.to_string())
+            .collect()
+    }
+
+    fn knows(&self, identity: &Identity) -> bool {
+        self.by_agent
+            .lock()
+            .get(&identity.agent)
+            .into_iter()
+            .flatten()
+            .any(|worker| worker.identity == *identity)
+    }
+
     /// The worker of this identity, made if it is new, and the number of its new connection.
     fn connect(&self, identity: Identity) -> Result<(Arc<Worker>, u64), HubError> {
-        let mut all = self.0.lock();
+        let mut all = self.by_agent.lock();
         let workers = all.entry(identity.agent.clone()).or_default();
         let fellows =
             workers.iter().filter(|worker| worker.identity.tenant == identity.tenant).count();
@@ -136,7 +159,7 @@ impl Workers {
 
     /// Forgets a worker and ends its runs, unless it has connected again since `connection`.
     fn dismiss(&self, worker: &Arc<Worker>, connection: u64) {
-        let (mut all, mut state) = (self.0.lock(), worker.state.lock());
+        let (mut all, mut state) = (self.by_agent.lock(), worker.state.lock());
         if state.connection == connection {
             all.entry(worker.identity.agent.clone())
                 .or_default()

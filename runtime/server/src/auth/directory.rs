@@ -1,6 +1,7 @@
 //! The tenants and tokens that exist: those of the config file, and those made through the API.
 //!
-//! Requests read a copy in memory. A change is made durable first, and changes take turns.
+//! Requests read a copy in memory. A change is made durable first, and changes take turns. In a
+//! cluster, each node reads its copy again when another has made a change.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -8,6 +9,7 @@ use std::sync::Arc;
 use actix_web::http::StatusCode;
 use jiff::Timestamp;
 use parking_lot::RwLock;
+use runbus_bus::store::StoreError;
 use runbus_bus::{Caller, Hub, HubError};
 
 use super::jwt::KeySource;
@@ -29,7 +31,8 @@ struct Shared {
     admin_token: Token,
     key_source: Option<Box<dyn KeySource>>,
     known: RwLock<Known>,
-    changing: tokio::sync::Mutex<()>,
+    /// It holds the config file's tenants.
+    changing: tokio::sync::Mutex<BTreeMap<String, TenantSettings>>,
 }
 
 #[derive(Default)]
@@ -66,24 +69,36 @@ impl Directory {
         admin_token: &str,
         key_source: Option<Box<dyn KeySource>>,
     ) -> Result<Self, DirectoryError> {
-        let mut known = Known::default();
-        for (digest, info) in hub.settings(TOKENS).await? {
-            let mut bytes = [0; 32];
-            hex::decode_to_slice(digest, &mut bytes).map_err(unreadable)?;
-            let token =
-                Token::new(serde_json::from_str(&info).map_err(unreadable)?, Digest(bytes), false);
-            known.tokens.insert(token.digest.id(), Arc::new(token));
-        }
         let admin_token = Token::configured(Caller::DEFAULT_TENANT, admin_token);
         let directory = Self(Arc::new(Shared {
             hub,
             admin_token,
             key_source,
-            known: known.into(),
+            known: Default::default(),
             changing: Default::default(),
         }));
-        directory.configure(BTreeMap::new()).await?;
+        directory.reload().await?;
+        let shared = Arc::downgrade(&directory.0);
+        directory.hub().on_settings_change(move || {
+            let directory = shared.upgrade().map(Self).ok_or(HubError::ShuttingDown);
+            async move { Ok(directory?.reload().await.map_err(StoreError::away)?) }
+        });
         Ok(directory)
+    }
+
+    /// Reads the stored tokens and tenants again.
+    async fn reload(&self) -> Result<(), DirectoryError> {
+        let configured = self.0.changing.lock().await;
+        let mut stored = HashMap::new();
+        for (digest, info) in self.hub().settings(TOKENS).await? {
+            let mut bytes = [0; 32];
+            hex::decode_to_slice(digest, &mut bytes).map_err(unreadable)?;
+            let token =
+                Token::new(serde_json::from_str(&info).map_err(unreadable)?, Digest(bytes), false);
+            stored.insert(token.digest.id(), token);
+        }
+        self.0.known.write().replace_tokens(false, stored);
+        self.apply(configured.clone()).await
     }
 
     /// Makes `tenants` the config file's tenants, in place of those that it had. On an error, nothing changes.
@@ -93,7 +108,13 @@ impl Directory {
         &self,
         tenants: BTreeMap<String, TenantSettings>,
     ) -> Result<(), DirectoryError> {
-        let _turn = self.0.changing.lock().await;
+        let mut configured = self.0.changing.lock().await;
+        self.apply(tenants.clone()).await?;
+        *configured = tenants;
+        Ok(())
+    }
+
+    async fn apply(&self, tenants: BTreeMap<String, TenantSettings>) -> Result<(), DirectoryError> {
         let admin = &self.0.admin_token;
         let mut tokens = HashMap::from([(
             admin.digest.id(),
@@ -345,20 +366,25 @@ impl Directory {
 }
 
 impl Known {
+    /// Replaces the config's tokens, or else the API's. One that has not changed keeps its open streams.
+    fn replace_tokens(&mut self, of_config: bool, new: HashMap<u64, Token>) {
+        let is_stale = |id: &u64, token: &mut Arc<Token>| {
+            token.is_configured == of_config && new.get(id).is_none_or(|new| new.info != token.info)
+        };
+        self.tokens.extract_if(is_stale).for_each(|(_, token)| token.revoke());
+        for (id, token) in new {
+            self.tokens.entry(id).or_insert_with(|| Arc::new(token));
+        }
+    }
+
     /// Drops the tenants that are not `named`, and gives their names. `configured` replaces the
-    /// config's tokens; one that has not changed keeps its open streams.
+    /// config's tokens.
     fn keep_only<T>(
         &mut self,
         named: &BTreeMap<String, T>,
         configured: HashMap<u64, Token>,
     ) -> Vec<String> {
-        let is_stale = |id: &u64, token: &mut Arc<Token>| {
-            token.is_configured && configured.get(id).is_none_or(|new| new.info != token.info)
-        };
-        self.tokens.extract_if(is_stale).for_each(|(_, token)| token.revoke());
-        for (id, token) in configured {
-            self.tokens.entry(id).or_insert_with(|| Arc::new(token));
-        }
+        self.replace_tokens(true, configured);
         let removed = self.tenants.extract_if(.., |name, _| !named.contains_key(name));
         removed.inspect(|(_, (tenant, _))| tenant.remove()).map(|(name, _)| name).collect()
     }

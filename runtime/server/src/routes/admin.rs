@@ -91,7 +91,7 @@ pub(super) async fn patch_tenant(mut call: Call) -> Answer {
 
 pub(super) async fn erase_tenant(call: Call) -> Answer {
     let (directory, name) = (call.api.gate.directory()?.clone(), call.path::<String>()?);
-    to_its_end(async move { directory.erase_tenant(&name).await }).await?;
+    to_its_end(&call, async move { directory.erase_tenant(&name).await }).await?;
     Ok(HttpResponse::NoContent().finish())
 }
 
@@ -148,7 +148,7 @@ pub(super) async fn create_token(mut call: Call) -> Answer {
         expires_at: new.expires_at.into_iter().chain(maker.expires_at).min(),
     };
     let directory = call.api.gate.directory()?.clone();
-    let created = to_its_end(async move {
+    let created = to_its_end(&call, async move {
         Ok(CreatedToken { token: directory.create_token(&mut info).await?, info })
     })
     .await?;
@@ -158,7 +158,7 @@ pub(super) async fn create_token(mut call: Call) -> Answer {
 pub(super) async fn revoke_token(call: Call) -> Answer {
     let (directory, id, tenant) =
         (call.api.gate.directory()?.clone(), call.path::<String>()?, reach(&call));
-    to_its_end(async move { directory.revoke_token(&id, tenant.as_deref()).await }).await?;
+    to_its_end(&call, async move { directory.revoke_token(&id, tenant.as_deref()).await }).await?;
     Ok(HttpResponse::NoContent().finish())
 }
 
@@ -167,15 +167,22 @@ async fn change_tenant(
     change: impl FnOnce(Option<&TenantSettings>) -> Result<TenantSettings, ApiError> + 'static,
 ) -> Answer {
     let (directory, name) = (call.api.gate.directory()?.clone(), call.path::<String>()?);
-    to_its_end(async move { directory.put_tenant(&name, change).await }).await?;
+    to_its_end(&call, async move { directory.put_tenant(&name, change).await }).await?;
     tenant(call).await
 }
 
-/// A change that has reached the store must reach memory too, even if its request is dropped.
+/// A change that has reached the store must reach memory too, on every node, even if its request is dropped.
 async fn to_its_end<T: 'static>(
+    call: &Call,
     change: impl Future<Output = Result<T, ApiError>> + 'static,
 ) -> Result<T, ApiError> {
-    actix_web::rt::spawn(change).await.map_err(|_| runbus_bus::HubError::ShuttingDown)?
+    let hub = call.hub.clone();
+    let changing = async move {
+        let changed = change.await?;
+        hub.share_settings().await;
+        Ok(changed)
+    };
+    actix_web::rt::spawn(changing).await.map_err(|_| runbus_bus::HubError::ShuttingDown)?
 }
 
 /// The one tenant whose tokens the caller manages, unless it manages everyone's.

@@ -71,7 +71,7 @@ impl Feed {
         serde_json::json!(hub.threads(Filter::default()).await?.entries).hash(&mut revision);
         totals.map(|totals| (totals.threads, totals.runs)).hash(&mut revision);
         let revision = format!("{:016x}", revision.finish());
-        let figures = Figures { at, usage: self.meter.read(), totals, revision };
+        let figures = Figures { at, usage: self.meter.read().await?, totals, revision };
         let mut frame = Vec::new();
         sse::write_frame(&mut frame, None, &serde_json::json!(figures).to_string());
         Ok(Some(frame.into()))

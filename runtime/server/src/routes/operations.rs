@@ -11,9 +11,9 @@ use crate::call::Call;
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Health {
-    /// `ok`, `draining` or `failed`.
+    /// `ok`, `draining`, or what `store` says.
     status: &'static str,
-    /// `ok`, or `failed` from the first failed write until a restart.
+    /// `ok`; `away` while PostgreSQL cannot be reached; or `failed` from the first failed write until a restart.
     store: &'static str,
     version: &'static str,
     uptime_seconds: u64,
@@ -23,7 +23,7 @@ pub(super) struct Health {
 
 pub(super) async fn health(call: Call) -> Answer {
     let health = measure(&call);
-    Ok(report(health.store == "ok", &health))
+    Ok(report(health.store != "failed", &health))
 }
 
 pub(super) async fn ready(call: Call) -> Answer {
@@ -39,7 +39,13 @@ pub(super) async fn metrics(call: Call) -> Answer {
 
 fn measure(call: &Call) -> Health {
     let health = call.hub.health();
-    let store = if health.has_store_failed { "failed" } else { "ok" };
+    let store = if health.has_store_failed {
+        "failed"
+    } else if health.is_store_away {
+        "away"
+    } else {
+        "ok"
+    };
     Health {
         status: if health.is_draining && !health.has_store_failed { "draining" } else { store },
         store,

@@ -37,7 +37,10 @@ enum Parting {
 
 impl<E: Into<ApiError>> From<E> for Parting {
     fn from(error: E) -> Self {
-        Self::Refused(error.into())
+        match error.into() {
+            error if error.status.is_server_error() => Self::Dropped,
+            error => Self::Refused(error),
+        }
     }
 }
 
@@ -82,7 +85,7 @@ impl Connection {
     ) -> Result<(WorkerLink, String), Parting> {
         let hello = tokio::time::timeout(MAX_SILENCE, self.next_message(messages)).await;
         let hello = hello.map_err(|_| Parting::Dropped)??;
-        Ok(self.hub.link_worker(&self.agent, self.principal.served_tenants(), &hello)?)
+        Ok(self.hub.link_worker(&self.agent, self.principal.served_tenants(), &hello).await?)
     }
 
     async fn listen(

@@ -20,17 +20,19 @@ use runbus_bus::store::{
 };
 use runbus_bus::{Filter, Page, Project, RunRecord, ThreadRecord, Totals};
 use runbus_protocol::Finding;
-use rusqlite::{Connection, OpenFlags};
+use rusqlite::hooks::Wal;
+use rusqlite::{Connection, ErrorCode, OpenFlags};
 use rusqlite_migration::{M, MigrationDefinitionError, Migrations};
 use write::Writer;
 
+use crate::OpenError;
+
+const FILE: &str = "runbus.db";
 const MIGRATIONS: &[M<'static>] = &[M::up(include_str!("migrations/1.sql"))];
 
 /// SQLite makes four system calls for each page that it logs and folds back, so pages are large.
-/// It folds the WAL back at 4 MB, which is 250 of them.
 const WRITER_SETTINGS: &str = "
     PRAGMA page_size = 16384;
-    PRAGMA wal_autocheckpoint = 250;
     PRAGMA auto_vacuum = INCREMENTAL;
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
@@ -39,6 +41,9 @@ const WRITER_SETTINGS: &str = "
     PRAGMA secure_delete = FAST;
     PRAGMA journal_size_limit = 16777216;
 ";
+
+/// The WAL is folded back at 4 MB.
+const CHECKPOINT_PAGES: i32 = 250;
 
 /// A store in one directory, which no other hub may use meanwhile.
 pub struct Sqlite {
@@ -52,21 +57,6 @@ pub struct Sqlite {
     lock: Mutex<Option<File>>,
 }
 
-/// Why a store could not be opened.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-#[allow(missing_docs, reason = "each variant's message says what it is")]
-pub enum OpenError {
-    #[error("another hub is using the data directory {}", .0.display())]
-    InUse(PathBuf),
-    #[error("the data was written by a newer runbus; upgrade to open it")]
-    TooNew,
-    #[error("cannot use the data directory {}: {}", .0.display(), .1)]
-    Directory(PathBuf, std::io::Error),
-    #[error("cannot open the database: {0}")]
-    Database(String),
-}
-
 impl From<rusqlite::Error> for OpenError {
     fn from(error: rusqlite::Error) -> Self {
         Self::Database(error.to_string())
@@ -78,17 +68,14 @@ impl Sqlite {
     pub fn open(directory: impl AsRef<Path>) -> Result<Self, OpenError> {
         let directory = directory.as_ref();
         let unusable = |error| OpenError::Directory(directory.to_owned(), error);
-        let mut builder = fs::DirBuilder::new();
-        #[cfg(unix)]
-        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-        builder.recursive(true).create(directory).map_err(unusable)?;
+        private_directory().recursive(true).create(directory).map_err(unusable)?;
         // The system releases the lock when its process dies, however it dies.
         let lock = File::create(directory.join("lock")).map_err(unusable)?;
         lock.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => OpenError::InUse(directory.to_owned()),
             TryLockError::Error(error) => unusable(error),
         })?;
-        let file = std::path::absolute(directory.join("runbus.db")).map_err(unusable)?;
+        let file = std::path::absolute(directory.join(FILE)).map_err(unusable)?;
         Self::with(Connection::open(&file)?, Some(file), Some(lock))
     }
 
@@ -98,12 +85,58 @@ impl Sqlite {
         Self::with(Connection::open("")?, None, None)
     }
 
+    /// Copies the store in `directory`, which a hub may be using, to the new directory `copy`. The copy
+    /// has every commit that was made before this was called, and none in part.
+    pub fn backup(directory: impl AsRef<Path>, copy: impl AsRef<Path>) -> Result<(), OpenError> {
+        let (directory, copy) = (directory.as_ref(), copy.as_ref());
+        let unusable = |place: &Path| {
+            let place = place.to_owned();
+            move |error| OpenError::Directory(place.clone(), error)
+        };
+        let source =
+            open_reader(&directory.join(FILE).canonicalize().map_err(unusable(directory))?)?;
+        private_directory().create(copy).map_err(unusable(copy))?;
+        // Under its own name only once it is whole, so that a copy that was cut short cannot be opened.
+        let partial = std::path::absolute(copy.join("partial")).map_err(unusable(copy))?;
+        source.execute("VACUUM INTO CAST(? AS TEXT)", [partial.as_os_str().as_encoded_bytes()])?;
+        File::open(&partial)
+            .and_then(|file| file.sync_all())
+            .and_then(|()| fs::rename(&partial, copy.join(FILE)))
+            .and_then(|()| File::open(copy)?.sync_all())
+            .map_err(unusable(copy))
+    }
+
+    /// Whether `directory` holds a store.
+    pub fn exists(directory: impl AsRef<Path>) -> bool {
+        directory.as_ref().join(FILE).exists()
+    }
+
+    /// The text columns that a query gives.
+    #[cfg(feature = "postgres")]
+    pub(crate) fn table<const COLUMNS: usize>(
+        &self,
+        sql: &str,
+        values: impl rusqlite::Params,
+    ) -> Result<Vec<[String; COLUMNS]>, StoreError> {
+        let texts = |row: &rusqlite::Row<'_>| {
+            let mut texts = [const { String::new() }; COLUMNS];
+            for (column, text) in texts.iter_mut().enumerate() {
+                *text = row.get(column)?;
+            }
+            Ok(texts)
+        };
+        self.reading(|connection| {
+            connection.prepare_cached(sql)?.query_map(values, texts)?.collect()
+        })
+    }
+
     fn with(
         mut connection: Connection,
         file: Option<PathBuf>,
         lock: Option<File>,
     ) -> Result<Self, OpenError> {
         connection.execute_batch(WRITER_SETTINGS)?;
+        connection.wal_hook(Some(checkpoint))?;
         connection.set_prepared_statement_cache_capacity(64);
         Migrations::from_slice(MIGRATIONS).to_latest(&mut connection).map_err(
             |error| match error {
@@ -152,6 +185,23 @@ impl Sqlite {
     }
 }
 
+/// SQLite's own checkpoints ignore a failed write or sync. This one fails the commit, so the hub stops.
+fn checkpoint(wal: &mut Wal, pages: i32) -> rusqlite::Result<()> {
+    match (pages >= CHECKPOINT_PAGES).then(|| wal.checkpoint()) {
+        Some(Err(error)) if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy) => {
+            Err(error)
+        }
+        _ => Ok(()),
+    }
+}
+
+fn private_directory() -> fs::DirBuilder {
+    let mut builder = fs::DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder
+}
+
 fn open_reader(file: &Path) -> rusqlite::Result<Connection> {
     let connection = Connection::open_with_flags(
         file,
@@ -167,7 +217,7 @@ fn closed() -> StoreError {
 
 impl Store for Sqlite {
     fn commit(&self, writes: &[Write]) -> Result<(), StoreError> {
-        self.writing(|writer| writer.commit(writes))
+        if writes.is_empty() { Ok(()) } else { self.writing(|writer| writer.commit(writes)) }
     }
 
     fn tidy(&self) -> Result<bool, StoreError> {
@@ -261,14 +311,5 @@ impl Store for Sqlite {
                 connection.prepare_cached("SELECT key, value FROM settings WHERE kind = ?")?;
             query.query_map([kind], |row| Ok((row.get(0)?, row.get(1)?)))?.collect()
         })
-    }
-}
-
-fn attachment_kind(which: Attachment) -> &'static str {
-    match which {
-        Attachment::Input => "input",
-        Attachment::Carry => "carry",
-        Attachment::Handover => "handover",
-        _ => "checkpoint",
     }
 }

@@ -9,8 +9,8 @@ use rusqlite::types::{FromSqlError, Type};
 use rusqlite::{Connection, OptionalExtension, Row, ToSql, params};
 use uuid::Uuid;
 
-use super::attachment_kind;
 use super::index::{self, Entry, Recent};
+use crate::columns::attachment_kind;
 
 const THREAD: &str = "(SELECT no FROM threads WHERE tenant = ?1 AND thread_id = ?2)";
 const RUN: &str = "(SELECT no FROM runs WHERE tenant = ?1 AND id = ?2)";

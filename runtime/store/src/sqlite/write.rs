@@ -8,8 +8,9 @@ use runbus_bus::{RunStatus, ThreadChange};
 use rusqlite::{Connection, params};
 use uuid::Uuid;
 
+use super::garbage;
 use super::index::{self, Entry, OpenRun, Recent};
-use super::{attachment_kind, garbage};
+use crate::columns::{attachment_kind, token_totals};
 
 /// How many batches a restart may have to read through, at most about twice this.
 const MAX_UNINDEXED_SPAN: i64 = 1 << 16;
@@ -282,18 +283,10 @@ impl Commit<'_> {
             "UPDATE threads SET status = ?2 WHERE no = (SELECT thread FROM runs WHERE no = ?1 AND (status != 'queued' OR ?3))",
             params![run, status.as_str(), *status == RunStatus::Running],
         )?;
-        // An agent may report any number, and totals must not overflow.
-        let total = |count: fn(&runbus_protocol::types::TokenUsage) -> Option<u64>| {
-            usage
-                .iter()
-                .filter_map(count)
-                .fold(0, u64::saturating_add)
-                .min(u32::MAX.into())
-                .cast_signed()
-        };
+        let (input_tokens, output_tokens) = token_totals(usage);
         self.execute(
             "UPDATE runs SET status = ?, error = ?, usage = ?, input_tokens = ?, output_tokens = ? WHERE no = ?",
-            params![status.as_str(), json(error)?, json(usage)?, total(|usage| usage.input_tokens), total(|usage| usage.output_tokens), run],
+            params![status.as_str(), json(error)?, json(usage)?, input_tokens, output_tokens, run],
         )
     }
 

@@ -1,5 +1,9 @@
 //! What every store must do, checked against a plain model, and what SQLite must do besides.
 
+#[path = "../../../../tests/hub/support/database.rs"]
+mod database;
+mod postgres;
+
 use jiff::Timestamp;
 use runbus_bus::RunRecord;
 use runbus_bus::store::*;
@@ -197,4 +201,20 @@ fn the_schema_has_a_version_and_a_newer_one_is_refused() {
     assert_eq!(raw.pragma_query_value(None, "user_version", |row| row.get(0)), Ok(1));
     raw.pragma_update(None, "user_version", 99).unwrap();
     assert!(matches!(Sqlite::open(&directory), Err(OpenError::TooNew)));
+}
+
+#[test]
+fn a_backup_of_a_store_in_use_has_every_commit_so_far() {
+    let directory = tempfile::tempdir().unwrap();
+    let (source, copy) = (directory.path().join("source"), directory.path().join("it's a copy"));
+    let (store, (mut run, create)) = (Sqlite::open(&source).unwrap(), Model::create("a", "t"));
+    store.commit(&[create]).unwrap();
+    (0..300).for_each(|_| store.commit(&[run.append(2, false)]).unwrap());
+    Sqlite::backup(&source, &copy).unwrap();
+    assert!(Sqlite::backup(&source, &copy).is_err());
+
+    let restored = Sqlite::open(&copy).unwrap();
+    assert_eq!(restored.secret(), store.secret());
+    restored.commit(&[run.append(1, true)]).unwrap();
+    run.check(&restored, 0, 1000);
 }

@@ -3,12 +3,16 @@
 //! Methods block. [`Store::commit`] and [`Store::tidy`] are called from one thread, the log
 //! writer's; the others from a few threads at once. Reads see every commit that has returned.
 
+#[doc(hidden)]
+pub mod cluster;
+
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use runbus_protocol::Finding;
 use runbus_protocol::sse::Frames;
 use runbus_protocol::types::TokenUsage;
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::record::{
@@ -22,7 +26,7 @@ pub(crate) const MAX_DOCUMENT_BYTES: usize = 512 << 20;
 /// Durable storage for a hub.
 pub trait Store: Send + Sync + 'static {
     /// Applies all of `writes`, in order, or none. Returns once they would survive power loss.
-    /// After an error the hub writes nothing more.
+    /// After an error the hub writes nothing more, unless it is one that passes. There may be no writes.
     fn commit(&self, writes: &[Write]) -> Result<(), StoreError>;
 
     /// Does one short step of housekeeping, such as giving back the space of what was deleted.
@@ -34,6 +38,12 @@ pub trait Store: Send + Sync + 'static {
 
     /// Random bytes that are the same for as long as the data lasts.
     fn secret(&self) -> [u8; 32];
+
+    /// Present if several nodes share the store.
+    #[doc(hidden)]
+    fn cluster(&self) -> Option<&dyn cluster::Cluster> {
+        None
+    }
 
     /// The batches that hold events after `after`, up to about `max_bytes`, and one at least.
     /// The first may begin earlier.
@@ -79,7 +89,7 @@ pub trait Store: Send + Sync + 'static {
     /// The tenants that have threads.
     fn tenants(&self) -> Result<Vec<String>, StoreError>;
 
-    /// The JSON of every notice that has not been forgotten, oldest first.
+    /// The JSON of every notice that has not been forgotten, and that no other node is delivering.
     fn notices(&self) -> Result<Vec<String>, StoreError>;
 
     /// The keys and values of one kind of [`Write::Setting`].
@@ -87,19 +97,33 @@ pub trait Store: Send + Sync + 'static {
 }
 
 /// A store's failure. Its text may name files and servers, so it goes to the log only.
-#[derive(Debug, Clone, thiserror::Error)]
-#[error("{0}")]
-pub struct StoreError(Arc<str>);
+#[derive(Debug, Clone, thiserror::Error, Serialize, Deserialize)]
+#[error("{cause}")]
+pub struct StoreError {
+    cause: Arc<str>,
+    passes: bool,
+}
 
 impl StoreError {
     /// An error with this text.
     pub fn new(cause: impl std::fmt::Display) -> Self {
-        Self(cause.to_string().into())
+        Self { cause: cause.to_string().into(), passes: false }
+    }
+
+    /// An error that passes: the store cannot be reached just now. From a commit, it means that this
+    /// node has lost its lease, and with it every run that it had.
+    pub fn away(cause: impl std::fmt::Display) -> Self {
+        Self { passes: true, ..Self::new(cause) }
+    }
+
+    /// Whether it was made by [`Self::away`].
+    pub fn passes(&self) -> bool {
+        self.passes
     }
 }
 
 /// A thread, which exists within one tenant.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the two parts of the key")]
 pub struct ThreadKey {
@@ -115,7 +139,7 @@ impl ThreadKey {
 }
 
 /// A run, by its thread and the hub's id for it.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the two parts of the key")]
 pub struct RunKey {
@@ -184,6 +208,8 @@ pub enum Write {
     ChangeThread(ThreadKey, ThreadChange),
     /// Removes a thread with its runs. Nothing is appended to them afterwards.
     DeleteThread(ThreadKey),
+    /// Gives up being the home of a thread that has no live run. Only a cluster's store gets this.
+    ReleaseThread(ThreadKey),
     /// Removes the one of [`Close::notices`] that has this id.
     ForgetNotice(String),
     /// Sets or removes a small document that belongs to no thread, such as a tenant or a token.

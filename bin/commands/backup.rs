@@ -1,0 +1,35 @@
+//! `runbus backup`: a copy of a SQLite hub's data, taken while it runs.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, ensure};
+use runbus::Sqlite;
+
+use super::serve::DEFAULT_DATA_DIR;
+use crate::admin_token;
+
+/// Copy the data of a hub that may be running
+///
+/// The copy is a data directory, with the admin token. To restore it, serve from it.
+#[derive(clap::Args)]
+pub struct Args {
+    /// The directory to make
+    #[arg(value_name = "NEW_DIR")]
+    copy: PathBuf,
+    /// The hub's data directory
+    #[arg(long, env = "RUNBUS_DATA_DIR", default_value = DEFAULT_DATA_DIR, value_name = "DIR")]
+    data_dir: PathBuf,
+}
+
+pub fn run(Args { copy, data_dir }: Args) -> anyhow::Result<ExitCode> {
+    super::migrate::check_has_data(&data_dir)?;
+    ensure!(!copy.exists(), "{} exists already; name a new directory", copy.display());
+    Sqlite::backup(&data_dir, &copy)?;
+    let token = admin_token::file_in(&data_dir);
+    if token.exists() {
+        std::fs::copy(token, admin_token::file_in(&copy)).context("cannot copy the admin token")?;
+    }
+    eprintln!("copied {} to {}", data_dir.display(), copy.display());
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,216 @@
+//! What nodes do through the database beside reading and committing.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use futures::FutureExt;
+use runbus_bus::store::cluster::{Census, Cluster, Hint, Member, NodeId, Reply, SlotRequest, Tail};
+use runbus_bus::store::{StoreError, ThreadKey};
+use runbus_bus::{Quota, RunRecord};
+use tokio_postgres::Row;
+use uuid::Uuid;
+
+use super::pool::{Pool, Statement, sql};
+use super::rows::{self, Columns, text};
+use super::{BEAT_PATIENCE, PATIENCE, Postgres, hints, read};
+
+/// What one look at remote runs reads: this much in all, and at least this much of each.
+const TAIL_BYTES: usize = 8 << 20;
+const MIN_TAIL_BYTES: usize = 32 << 10;
+
+impl Postgres {
+    fn ask<'a, T: 'a>(
+        &'a self,
+        pool: &'a Pool,
+        statement: Statement<'a>,
+        read: impl FnOnce(Vec<Row>) -> Result<T, StoreError> + Send + 'a,
+    ) -> Reply<'a, T> {
+        self.in_runtime(async move { read(pool.query(PATIENCE, statement).await?) }).boxed()
+    }
+}
+
+impl Cluster for Postgres {
+    fn node(&self) -> NodeId {
+        self.node.load(Relaxed)
+    }
+
+    fn rejoin(&self) -> Result<(), StoreError> {
+        self.block_on(self.join())
+    }
+
+    fn leave(&self) -> Reply<'_, ()> {
+        if self.has_left.is_cancelled() {
+            return async { Ok(()) }.boxed();
+        }
+        self.has_left.cancel();
+        let leaving = self.prompt.query(BEAT_PATIENCE, sql!("SELECT expel($1, NULL)", self.node()));
+        self.in_runtime(async { Ok(leaving.await.map(drop)?) }).boxed()
+    }
+
+    fn beat(&self, agents: Vec<String>) -> Reply<'_, ()> {
+        // A lease must not run out for want of a standby, so this waits for no disk.
+        let beat = sql!(
+            "UPDATE nodes SET beats = beats + 1, agents = $2
+             WHERE id = $1 AND set_config('synchronous_commit', 'off', true) = 'off'",
+            self.node(),
+            agents,
+        );
+        self.in_runtime(async { Ok(self.prompt.query(BEAT_PATIENCE, beat).await.map(drop)?) })
+            .boxed()
+    }
+
+    fn census(&self) -> Reply<'_, Census> {
+        let asking = sql!(
+            "SELECT id, beats, agents, settings_version FROM meta LEFT JOIN nodes ON true ORDER BY id"
+        );
+        let reading = async {
+            let rows = self.prompt.query(BEAT_PATIENCE, asking).await?;
+            let member = |row: &Row| {
+                Some(Member {
+                    node: row.get::<_, Option<i64>>("id")?,
+                    beats: row.get("beats"),
+                    agents: row.get("agents"),
+                })
+            };
+            let settings_version = rows.first().map_or(0, |row| row.count("settings_version"));
+            Ok(Census { members: rows.iter().filter_map(member).collect(), settings_version })
+        };
+        self.in_runtime(reading).boxed()
+    }
+
+    fn expel(&self, member: &Member) -> Reply<'_, ()> {
+        self.ask(&self.readers, sql!("SELECT expel($1, $2)", member.node, member.beats), |_| Ok(()))
+    }
+
+    fn orphans(&self) -> Reply<'_, Vec<ThreadKey>> {
+        let finding = sql!(
+            "WITH stale AS (DELETE FROM letters WHERE sent_at < now() - interval '2 minutes')
+             SELECT DISTINCT tenant, thread_id FROM runs WHERE ended_at IS NULL
+                 AND NOT EXISTS (SELECT FROM homes WHERE (tenant, thread_id) = (runs.tenant, runs.thread_id))"
+        );
+        self.ask(&self.readers, finding, |rows| {
+            Ok(rows
+                .iter()
+                .map(|row| ThreadKey::new(row.text("tenant"), row.text("thread_id")))
+                .collect())
+        })
+    }
+
+    fn claim<'a>(&'a self, thread: &'a ThreadKey) -> Reply<'a, Option<NodeId>> {
+        let claiming = sql!(
+            "WITH held AS (SELECT node FROM homes WHERE tenant = $1 AND thread_id = $2), taken AS (
+                 INSERT INTO homes SELECT $1, $2, $3 WHERE NOT EXISTS (SELECT FROM held) ON CONFLICT DO NOTHING RETURNING node
+             )
+             SELECT node FROM held UNION ALL SELECT node FROM taken",
+            text(&thread.tenant), text(&thread.thread_id), self.node(),
+        );
+        self.ask(&self.readers, claiming, |rows| Ok(rows.first().map(|row| row.get(0))))
+    }
+
+    fn open_runs_on<'a>(&'a self, thread: &'a ThreadKey) -> Reply<'a, Vec<RunRecord>> {
+        let finding = sql!(
+            "SELECT * FROM runs WHERE tenant = $1 AND thread_id = $2 AND ended_at IS NULL ORDER BY no",
+            text(&thread.tenant),
+            text(&thread.thread_id),
+        );
+        self.ask(&self.readers, finding, |rows| rows.iter().map(rows::run).collect())
+    }
+
+    fn take_slot<'a>(&'a self, request: &'a SlotRequest<'a>) -> Reply<'a, Option<Quota>> {
+        let SlotRequest { run, agent, leaving, of_tenant, of_agent, of_hub } = request;
+        let [of_tenant, of_agent, of_hub] = [*of_tenant, *of_agent, Some(*of_hub)]
+            .map(|limit| limit.map(|limit| i64::try_from(limit).unwrap_or(i64::MAX)));
+        let taking = sql!(
+            "SELECT take_slot(($1::uuid, $2::text, $3::text, $4::text, $5::bigint)::slots, $6, $7, $8, $9)",
+            run.id,
+            text(&run.thread.tenant),
+            text(&run.thread.thread_id),
+            agent.map(text),
+            self.node(),
+            leaving,
+            of_tenant,
+            of_agent,
+            of_hub,
+        );
+        self.ask(&self.readers, taking, |rows| {
+            Ok(rows[0].get::<_, Option<&str>>(0).map(|limit| match limit {
+                "tenant" => Quota::TenantRuns,
+                "agent" => Quota::AgentRuns,
+                _ => Quota::HubRuns,
+            }))
+        })
+    }
+
+    fn active_runs<'a>(&'a self, tenant: &'a str, user: Option<&'a str>) -> Reply<'a, usize> {
+        let counting = sql!(
+            "SELECT count(*) FROM slots WHERE tenant = $1
+                 AND ($2::text IS NULL OR EXISTS (SELECT FROM runs WHERE id = slots.run AND owner = $2))",
+            text(tenant), user.map(text),
+        );
+        self.ask(&self.readers, counting, |rows| Ok(rows[0].count("count") as usize))
+    }
+
+    fn tail(&self, positions: Vec<(Uuid, u64)>) -> Reply<'_, Vec<Tail>> {
+        let share = (TAIL_BYTES / positions.len().max(1)).max(MIN_TAIL_BYTES) as i64;
+        let (ids, afters): (Vec<Uuid>, Vec<i64>) =
+            positions.into_iter().map(|(id, after)| (id, after.cast_signed())).unzip();
+        let reading = sql!(
+            format!(
+                "SELECT watched.id, runs.last_seq AS stored, runs.id IS NULL OR ended_at IS NOT NULL AS is_closed, next.*
+                 FROM unnest($1::uuid[], $2::bigint[]) WITH ORDINALITY AS watched (id, after, place)
+                 LEFT JOIN runs USING (id) LEFT JOIN LATERAL ({}) AS next ON true
+                 WHERE runs.id IS NULL OR ended_at IS NOT NULL OR runs.last_seq > after ORDER BY place, next.last_seq",
+                read::batches_of("runs.id", "after", "$3"),
+            ),
+            ids, afters, share,
+        );
+        let tail = |rows: &[Row]| Tail {
+            run: rows[0].get("id"),
+            last_seq: rows[0].number("stored"),
+            is_closed: rows[0].get("is_closed"),
+            batches: rows
+                .iter()
+                .filter(|row| row.number("last_seq").is_some())
+                .map(rows::batch)
+                .collect(),
+        };
+        self.ask(&self.prompt, reading, move |rows| {
+            Ok(rows
+                .chunk_by(|one, next| one.get::<_, Uuid>("id") == next.get::<_, Uuid>("id"))
+                .map(tail)
+                .collect())
+        })
+    }
+
+    fn send(&self, to: NodeId, body: Vec<u8>) -> Reply<'_, i64> {
+        let sending = sql!(
+            "INSERT INTO letters (node, body) VALUES ($1, $2) RETURNING id, pg_notify('runbus_letters', node::text)",
+            to,
+            body,
+        );
+        self.ask(&self.readers, sending, |rows| Ok(rows[0].get("id")))
+    }
+
+    fn withdraw(&self, to: NodeId, letter: i64) -> Reply<'_, bool> {
+        let removing =
+            sql!("DELETE FROM letters WHERE node = $1 AND id = $2 RETURNING id", to, letter);
+        self.ask(&self.readers, removing, |rows| Ok(!rows.is_empty()))
+    }
+
+    fn collect(&self) -> Reply<'_, Vec<Vec<u8>>> {
+        // Only a node that still has its lease takes a letter, so the sender can take back the others.
+        let taking = sql!(
+            "DELETE FROM letters WHERE id IN (
+                 SELECT letters.id FROM letters JOIN nodes ON nodes.id = node WHERE node = $1 ORDER BY letters.id LIMIT 64
+             ) RETURNING body",
+            self.node(),
+        );
+        self.ask(&self.prompt, taking, |rows| Ok(rows.iter().map(|row| row.get(0)).collect()))
+    }
+
+    fn listen(&self, take: Box<dyn Fn(Hint) + Send + Sync>) {
+        let mut address = self.address.clone();
+        address.config.application_name(format!("{}-listener", self.name));
+        self.handle
+            .spawn(self.has_closed.clone().run_until_cancelled_owned(hints::listen(address, take)));
+    }
+}

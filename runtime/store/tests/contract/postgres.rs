@@ -1,0 +1,219 @@
+//! PostgreSQL under the contract, and against SQLite. These need `psql`, and `RUNBUS_TEST_POSTGRES`
+//! naming a server on which they may make databases.
+
+use jiff::Timestamp;
+use runbus_bus::store::*;
+use runbus_bus::{Filter, RunStatus, ThreadChange, block_on};
+use runbus_protocol::types::TokenUsage;
+use runbus_store::{OpenError, Postgres, Sqlite};
+use serde_json::json;
+
+use crate::database::{new_database, psql};
+use crate::{Model, commits_all_or_nothing, keeps_tenants_apart, matches_the_model};
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn postgres_keeps_the_contract() {
+    let url = new_database();
+    matches_the_model(0, Postgres::connect(&url).unwrap(), |_| Postgres::connect(&url).unwrap());
+    let store = Postgres::connect(&url).unwrap();
+    while store.tidy().unwrap() {}
+    assert_eq!(
+        psql(
+            &url,
+            "SELECT count(*) FROM runbus.batches WHERE run NOT IN (SELECT id FROM runbus.runs)"
+        ),
+        "0"
+    );
+    keeps_tenants_apart(&store);
+    commits_all_or_nothing(&store);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn nodes_that_start_together_migrate_once_and_a_newer_layout_is_refused() {
+    let url = new_database();
+    let secrets: Vec<_> = std::thread::scope(|scope| {
+        let starting: Vec<_> =
+            (0..6).map(|_| scope.spawn(|| Postgres::connect(&url).unwrap().secret())).collect();
+        starting.into_iter().map(|node| node.join().unwrap()).collect()
+    });
+    assert!(secrets.iter().all(|secret| *secret == secrets[0]));
+    assert_eq!(psql(&url, "SELECT number FROM runbus.version"), "1");
+    psql(&url, "UPDATE runbus.version SET number = 99");
+    assert!(matches!(Postgres::connect(&url), Err(OpenError::TooNew)));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn an_expelled_node_writes_nothing_and_a_commit_is_never_made_twice() {
+    let url = new_database();
+    let (store, other) = (Postgres::connect(&url).unwrap(), Postgres::connect(&url).unwrap());
+    let (node, (mut run, create)) = (store.cluster().unwrap(), Model::create("a", "t"));
+    store.commit(&[create, run.append(1, false)]).unwrap();
+
+    // As if this commit had been made, and its answer lost.
+    psql(
+        &url,
+        &format!("UPDATE runbus.commits SET count = count + 1 WHERE node = {}", node.node()),
+    );
+    store.commit(&[run.append(1, false)]).unwrap();
+    assert_eq!(run.record(&other).unwrap().last_seq, 1);
+
+    let member = block_on(node.census()).unwrap().members.remove(0);
+    block_on(node.beat(Vec::new())).unwrap();
+    block_on(other.cluster().unwrap().expel(&member)).unwrap();
+    store.commit(&[]).expect("it has had a beat since");
+    let member = block_on(node.census()).unwrap().members.remove(0);
+    block_on(other.cluster().unwrap().expel(&member)).unwrap();
+    assert!(store.commit(&[run.append(1, true)]).unwrap_err().passes());
+    assert!(block_on(node.claim(&run.key.thread)).is_err());
+    assert_eq!((run.record(&other).unwrap().last_seq, other.totals("a").unwrap().runs), (1, 1));
+}
+
+/// Text that PostgreSQL cannot hold as it is, and text that looks like its escape.
+const NAMES: [&str; 4] = ["plain", "nul\0", "nul\u{1}0", "'; -- é"];
+
+/// A write of any kind, with every field in use.
+fn any_write(rng: &mut fastrand::Rng, runs: &mut Vec<Model>, at: Timestamp) -> Write {
+    let name = |rng: &mut fastrand::Rng| NAMES[rng.usize(..NAMES.len())].to_owned();
+    let some = |rng: &mut fastrand::Rng| rng.bool().then(|| name(rng));
+    let thread = ThreadKey::new(["a", "b"][rng.usize(..2)], name(rng));
+    let open = rng.choice(runs.iter_mut().filter(|run| run.is_open).collect::<Vec<_>>());
+    match (rng.u8(..20), open) {
+        (0, _) => {
+            runs.retain(|run| run.key.thread != thread);
+            Write::DeleteThread(thread)
+        }
+        (1, _) => Write::Setting { kind: "k", key: name(rng), value: some(rng) },
+        (2, _) => {
+            let mut change = ThreadChange::default();
+            (change.name, change.archived) = (some(rng), rng.bool().then(|| rng.bool()));
+            Write::ChangeThread(thread, change)
+        }
+        (7.., Some(run)) => {
+            let Write::Append(mut append) = run.append(rng.u64(..3), rng.u8(..3) == 0) else {
+                unreachable!()
+            };
+            let changes = append.changes.get_or_insert_default();
+            let finding = json!({"seq": 1, "item": 1, "code": "invalid_json", "message": name(rng), "action": "flagged", "violation": true});
+            (changes.findings, changes.finding_count) =
+                (vec![serde_json::from_value(finding).unwrap()], 2);
+            changes.attachments = vec![(Attachment::Carry, json!(name(rng)).to_string())];
+            let standing = changes.standing.insert(Standing::default());
+            standing.usage =
+                vec![TokenUsage::new().with_input_tokens(rng.u64(..9)).with_model(name(rng))];
+            if let Some(close) = &mut changes.close {
+                standing.status = [RunStatus::Finished, RunStatus::Failed][rng.usize(..2)];
+                (close.at, close.last_request, close.unanswered) =
+                    (at, Some(rng.u64(..)), vec![name(rng)]);
+                close.transcript = some(rng).map(|text| json!(text).to_string());
+            }
+            Write::Append(append)
+        }
+        _ => {
+            let (run, Write::CreateRun(mut new)) = Model::create(&thread.tenant, &thread.thread_id)
+            else {
+                unreachable!()
+            };
+            let record = &mut new.record;
+            (record.agent, record.user, record.project, record.run_id) =
+                (some(rng), some(rng), some(rng), name(rng));
+            (record.created_at, record.fingerprint, record.calls_back) =
+                (at, Some(u64::MAX - rng.u64(..2)), rng.bool());
+            record.status = [RunStatus::Queued, RunStatus::Running][rng.usize(..2)];
+            (new.input, new.answers) =
+                (some(rng).map(|text| json!(text).to_string()), vec![name(rng)]);
+            runs.push(run);
+            Write::CreateRun(new)
+        }
+    }
+}
+
+/// The answer to every question that a store can be asked.
+fn everything(store: &dyn Store, runs: &[Model]) -> Vec<String> {
+    fn pages<T: std::fmt::Debug>(
+        mut filter: Filter,
+        list: impl Fn(&Filter) -> runbus_bus::Page<T>,
+    ) -> String {
+        let mut entries = Vec::new();
+        filter.limit = Some(3);
+        loop {
+            let page = list(&filter);
+            entries.extend(page.entries);
+            filter.cursor = page.next_cursor;
+            if filter.cursor.is_none() {
+                return format!("{entries:?}");
+            }
+        }
+    }
+    let (mut settings, mut tenants) = (store.settings("k").unwrap(), store.tenants().unwrap());
+    settings.sort();
+    tenants.sort();
+    let mut said = vec![format!("{settings:?} {tenants:?} {}", store.open_runs().unwrap().len())];
+    for (tenant, name) in ["a", "b"].into_iter().flat_map(|tenant| NAMES.map(|name| (tenant, name)))
+    {
+        let (thread, named) = (ThreadKey::new(tenant, name), Some(name.to_owned()));
+        let mut filters = [(); 8].map(|()| Filter::default());
+        (filters[1].agent, filters[2].user, filters[3].project) =
+            (named.clone(), named.clone(), named.clone());
+        (filters[4].thread_id, filters[5].status, filters[6].archived) =
+            (named, Some(RunStatus::Failed), Some(name == "plain"));
+        (filters[7].since, filters[7].until) =
+            (Timestamp::from_second(60).ok(), Timestamp::from_second(130).ok());
+        for filter in filters {
+            said.push(pages(filter.clone(), |filter| store.threads(tenant, filter).unwrap()));
+            said.push(pages(filter, |filter| store.runs(tenant, filter).unwrap()));
+        }
+        said.push(format!(
+            "{:?}",
+            (store.thread(&thread), store.transcript(&thread), store.totals(tenant))
+        ));
+        said.push(format!(
+            "{:?}",
+            (store.projects(tenant, None), store.projects(tenant, Some(name)))
+        ));
+        said.push(format!(
+            "{:?}",
+            NAMES.map(|id| (
+                store.is_answered(&thread, id),
+                store.run(&thread, RunSelector::Id(id))
+            ))
+        ));
+        said.push(format!("{:?}", store.run(&thread, RunSelector::Fingerprint(u64::MAX))));
+    }
+    for Model { key, .. } in runs {
+        let attachments =
+            [Attachment::Input, Attachment::Carry].map(|which| store.attachment(key, which));
+        said.push(format!("{:?}", (attachments, store.findings(key), store.read(key, 0, 1 << 20))));
+    }
+    said
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn both_stores_and_a_transferred_copy_answer_every_question_alike() {
+    for seed in 0..3 {
+        let (rng, mut runs) = (&mut fastrand::Rng::with_seed(seed), Vec::new());
+        let (sqlite, postgres) =
+            (Sqlite::temporary().unwrap(), Postgres::connect(&new_database()).unwrap());
+        for step in 0..40 {
+            let at = |nth: i64| Timestamp::from_second(4 * step + nth).unwrap();
+            let writes: Vec<Write> = (0..4).map(|nth| any_write(rng, &mut runs, at(nth))).collect();
+            sqlite.commit(&writes).and(postgres.commit(&writes)).unwrap();
+        }
+        let url = new_database();
+        let copied = Postgres::transfer(&sqlite, &url).unwrap();
+        assert_eq!(copied.runs, runs.len() as u64);
+        assert!(Postgres::transfer(&sqlite, &url).unwrap_err().to_string().contains("in use"));
+        let copy = Postgres::connect(&url).unwrap();
+        assert_eq!(copy.secret(), sqlite.secret());
+        let expected = everything(&sqlite, &runs);
+        assert!(!expected.concat().contains("Err("));
+        for store in [&postgres, &copy] {
+            for (said, expected) in everything(store, &runs).iter().zip(&expected) {
+                assert_eq!(said, expected, "seed {seed}");
+            }
+        }
+    }
+}
