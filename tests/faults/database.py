@@ -23,7 +23,8 @@ class Database:
     @contextlib.asynccontextmanager
     async def open(cls) -> AsyncIterator["Database"]:
         async with contextlib.AsyncExitStack() as stack:
-            primary = await _server(stack, "start")
+            # By default a standby takes up to 5 s to notice that the primary is back.
+            primary = await _server(stack, "start", "wal_retrieve_retry_interval=200ms")
             database = cls(primary, await _server(stack, "standby", primary))
             await database._sql(
                 "ALTER SYSTEM SET synchronous_standby_names = '*'", "SELECT pg_reload_conf()"
