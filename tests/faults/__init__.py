@@ -8,5 +8,7 @@ publisher, viewer, agents
 traffic    runs from their start to their verdict, and the closing audit
 one_node   faults of a hub on SQLite, made with `disk`
 cluster    faults of three hubs on PostgreSQL, made with `database`
+shift      one set of nodes and data, from its set-up to its removal
+waiting    deadlines
 tally      the figures
 """

@@ -37,30 +37,35 @@ class Lane:
 
 
 def plan(is_long: bool, library: Path) -> list[Lane]:
-    control = Lane("sync-off", 1, partial(expect_loss, library=library), None)
+    unsynced = partial(one_node.run_without_sync, library=library)
+    unreplicated = partial(cluster.run_shift, kinds=[cluster.UNSAFE_FAILOVER], producers=0)
+    controls = [
+        Lane("control-sync-off", 1, partial(expect_loss, unsynced), None),
+        Lane("control-asynchronous-standby", 1, partial(expect_loss, unreplicated), None),
+    ]
     if is_long:
         alone = partial(one_node.run_shift, library=library, faults=40, events=420_000)
         together = partial(cluster.run_shift, kinds=list(cluster.FAULTS))
         return [
-            control,
+            *controls,
             *(Lane(f"one-node-{letter}", 12, alone, ONE_NODE) for letter in "ab"),
-            *(Lane(f"cluster-{letter}", 9, together, THREE_NODES) for letter in "ab"),
+            *(Lane(f"cluster-{letter}", 8, together, THREE_NODES) for letter in "ab"),
         ]
     alone = partial(one_node.run_shift, library=library, faults=16, events=0)
     nodes = partial(cluster.run_shift, kinds=list(cluster.NODE_FAULTS))
     database = partial(cluster.run_shift, kinds=list(cluster.DATABASE_FAULTS))
     return [
-        control,
+        *controls,
         Lane("one-node", 1, alone, ONE_NODE),
         Lane("cluster-nodes", 1, nodes, THREE_NODES),
         Lane("cluster-database", 1, database, THREE_NODES),
     ]
 
 
-async def expect_loss(shift: Shift, library: Path) -> None:
-    """A harness that passes a hub that does not sync proves nothing."""
+async def expect_loss(work: Callable[[Shift], Awaitable[None]], shift: Shift) -> None:
+    """A harness that passes a set-up that is known to lose events proves nothing."""
     try:
-        await one_node.run_without_sync(shift, library)
+        await work(shift)
     except Exception as error:
         cause = first_cause(error)
         # An event that was shown, lost and sent again has changed.
@@ -68,7 +73,7 @@ async def expect_loss(shift: Shift, library: Path) -> None:
             raise
         print(f"{shift.name}: as it must, the judge found {cause}")
     else:
-        raise AssertionError("a power loss went unnoticed, although syncing was off")
+        raise AssertionError("a certain loss went unnoticed")
 
 
 def first_cause(error: BaseException) -> BaseException:

@@ -45,7 +45,7 @@ class _Cluster:
         self._witnesses = [await self._witness(run_kind, node) for run_kind in Kind]
         await asyncio.sleep(self._random.uniform(0, 0.5))
         self._shift.log.info("fault: %s; the witnesses are at %s", kind, node.name)
-        await FAULTS[kind](self, node)
+        await _MAKERS[kind](self, node)
         self._shift.log.info("the fault is over")
         for run in self._witnesses:
             run.is_held = False
@@ -92,8 +92,20 @@ class _Cluster:
         await self._stop_database_for(LEASE_SECONDS + self._random.uniform(2, 4))
 
     async def fail_over(self, _: Node) -> None:
-        await self._database.fail_over(self._random.uniform(0.2, 1))
+        """The standby goes first, so the primary dies with commits that only it has."""
+        await self._database.stop_standby()
+        await asyncio.sleep(self._random.uniform(0.2, 1))
+        await self._database.fail_over()
         await self._expect_resumption()
+
+    async def fail_over_unsafely(self, _: Node) -> None:
+        """Nodes that find their commits gone may drop their viewers; the loss is what must show."""
+        await self._database.stop_standby()
+        await self._database.set_synchronous(False)
+        await _progress(self._witnesses)
+        for node in self._fleet.nodes:
+            node.trouble()
+        await self._database.fail_over()
 
     async def _stop_database_for(self, seconds: float) -> None:
         await self._database.stop(self._random.choice(["fast", "immediate"]))
@@ -197,9 +209,12 @@ DATABASE_FAULTS: dict[str, Callable[[_Cluster, Node], Awaitable[None]]] = {
     "failover": _Cluster.fail_over,
 }
 FAULTS = NODE_FAULTS | DATABASE_FAULTS
+# The control, which loses acknowledged events.
+UNSAFE_FAILOVER = "failover to an asynchronous standby"
+_MAKERS = FAULTS | {UNSAFE_FAILOVER: _Cluster.fail_over_unsafely}
 
 
-async def run_shift(shift: Shift, kinds: list[str]) -> None:
+async def run_shift(shift: Shift, kinds: list[str], producers: int = PRODUCERS) -> None:
     """Makes each of these faults once, in a random order. There is one standby to fail over to."""
     async with (
         Database.open() as database,
@@ -207,7 +222,7 @@ async def run_shift(shift: Shift, kinds: list[str]) -> None:
     ):
         cluster = _Cluster(shift, database, traffic)
         await cluster.start()
-        traffic.flow(PRODUCERS, PACE)
+        traffic.flow(producers, PACE)
         for kind in shift.random("order").sample(kinds, len(kinds)):
             await cluster.suffer(kind)
         await traffic.settle()

@@ -26,9 +26,7 @@ class Database:
             # By default a standby takes up to 5 s to notice that the primary is back.
             primary = await _server(stack, "start", "wal_retrieve_retry_interval=200ms")
             database = cls(primary, await _server(stack, "standby", primary))
-            await database._sql(
-                "ALTER SYSTEM SET synchronous_standby_names = '*'", "SELECT pg_reload_conf()"
-            )
+            await database.set_synchronous(True)
             await database._await_standby()
             yield database
 
@@ -38,11 +36,18 @@ class Database:
     async def start(self) -> None:
         await _script("ctl", self._primary, "start")
 
-    async def fail_over(self, unreplicated_seconds: float) -> None:
-        """The standby goes first, so the primary dies with commits that only it has."""
+    async def set_synchronous(self, is_on: bool) -> None:
+        names = "*" if is_on else ""
+        await self._sql(
+            f"ALTER SYSTEM SET synchronous_standby_names = '{names}'", "SELECT pg_reload_conf()"
+        )
+
+    async def stop_standby(self) -> None:
         await self._await_standby()
         await _script("ctl", self._standby, "stop", "--mode", "immediate")
-        await asyncio.sleep(unreplicated_seconds)
+
+    async def fail_over(self) -> None:
+        """Crashes the primary for good, and promotes the standby, which has been stopped."""
         await self.stop("immediate")
         self._primary = self._standby
         await self.start()
