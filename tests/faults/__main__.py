@@ -163,9 +163,7 @@ def main() -> int:
     finally:
         if not round_.failed:
             shutil.rmtree(directory)
-    if round_.was_interrupted:
-        return 130
-    if not round_.passed + round_.failed:
+    if not (round_.passed or round_.failed or round_.was_interrupted):
         parser.error(f"no shift is named {options.only}")
     megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
     print(f"\n{table(round_.columns)}\n")
@@ -173,7 +171,9 @@ def main() -> int:
         f"Seed {options.seed}: {round_.passed} shifts passed and {round_.failed} failed, in"
         f" {time.monotonic() - started:.0f} s. The harness held {megabytes} MiB at most."
     )
-    return 1 if round_.failed else 0
+    if round_.was_interrupted:
+        print("The round was interrupted, and these are only the shifts that had ended.")
+    return 1 if round_.failed or round_.was_interrupted else 0
 
 
 sys.exit(main())

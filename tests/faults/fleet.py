@@ -16,6 +16,8 @@ from .waiting import RETRY_SECONDS
 
 # After this a request's outcome is unknown, and it is sent again. The first may still arrive.
 REQUEST_TIMEOUT = ClientTimeout(total=4)
+# A node that froze between accepting a connection and reading its request wakes to answer 408.
+TRY_AGAIN = (408, 503)
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ class Fleet:
         while True:
             node, first = await self.pick(first), None
             answer = await self.ask_once(node, attempt(next(attempts)))
-            if answer and answer.status != 503:
+            if answer and answer.status not in TRY_AGAIN:
                 return answer
             await asyncio.sleep(RETRY_SECONDS)
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from .judge import Damage, Violation
 
 LISTENING = re.compile(r"is listening on (http://\S+)")
-BANNER = re.compile(r"  \w|Try it:|$")
+BANNER = re.compile(r"  \w|[A-Z][a-z ]+:$|$")
 
 
 class Node:

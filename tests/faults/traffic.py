@@ -11,7 +11,7 @@ from urllib.parse import quote
 from aiohttp import ClientError
 
 from .agents import agent_of
-from .fleet import Fleet, refusal
+from .fleet import TRY_AGAIN, Fleet, refusal
 from .judge import Damage, Ledger, Verdict, Violation
 from .node import Node
 from .publisher import publish
@@ -133,7 +133,7 @@ class Traffic:
                 if response.status == 200:
                     run.exists.set()
                     await viewer.read(response, node, asked_at)
-                elif response.status != 503:
+                elif response.status not in TRY_AGAIN:
                     raise refusal(response.status, await response.text(), f"starting {run.name}")
         except ClientError:
             pass
@@ -146,10 +146,13 @@ class Traffic:
 
     async def _watch(self, run: Run) -> None:
         await run.exists.wait()
-        viewers = [Viewer(self.fleet, run.ledger), Viewer(self.fleet, run.ledger, run.random)]
+        viewers: dict[Viewer, Node | None] = {Viewer(self.fleet, run.ledger, run.random): None}
+        # Whichever node a fault strikes, a run that is held for it has viewers there and elsewhere.
+        for place in self.fleet.nodes if run.is_held else [await self.fleet.pick()]:
+            viewers[Viewer(self.fleet, run.ledger)] = place
         async with asyncio.TaskGroup() as tasks:
-            for viewer in viewers:
-                tasks.create_task(viewer.watch())
+            for viewer, first in viewers.items():
+                tasks.create_task(viewer.watch(first))
         self._tally.counts["Streams resumed"] += sum(viewer.resumptions for viewer in viewers)
 
     async def _cancel(self, run: Run) -> None:

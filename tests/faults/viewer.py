@@ -6,7 +6,7 @@ from random import Random
 
 from aiohttp import ClientError, ClientResponse
 
-from .fleet import Fleet, refusal
+from .fleet import TRY_AGAIN, Fleet, refusal
 from .judge import Damage, Ledger, View
 from .node import Node
 from .script import run_path
@@ -57,7 +57,7 @@ class Viewer:
             elif response.status == 204:
                 self.view.reconnect()
                 self._end()
-            elif response.status == 503:
+            elif response.status in TRY_AGAIN:
                 await asyncio.sleep(RETRY_SECONDS)
             else:
                 subject = f"run {name}, viewing after {after} at {node.name}"
