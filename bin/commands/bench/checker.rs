@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use memchr::memmem;
 
+use super::peer::Unwrapper;
 use super::script::Script;
 
 pub struct Checker {
@@ -14,6 +15,7 @@ pub struct Checker {
     matched: usize,
     /// The beginning of a frame that is not the next one, until it is whole.
     stray: Vec<u8>,
+    unwrapper: Option<Unwrapper>,
 }
 
 /// Events are counted from 1, as their ids are.
@@ -31,11 +33,18 @@ pub enum Fault {
 
 impl Checker {
     pub fn new(script: Arc<Script>) -> Self {
-        Self { script, matched: 0, stray: Vec::new() }
+        Self { unwrapper: Unwrapper::of(script.dialect), script, matched: 0, stray: Vec::new() }
     }
 
     /// Takes the next bytes of the stream, wherever they are cut.
     pub fn feed(&mut self, bytes: &[u8]) -> Result<(), Fault> {
+        if let Some(mut unwrapper) = self.unwrapper.take() {
+            let fed = unwrapper.feed(bytes, |events| {
+                self.take_if_due(events).then_some(()).ok_or_else(|| self.fault_of(events))
+            });
+            self.unwrapper = Some(unwrapper);
+            return fed;
+        }
         if self.stray.is_empty() && self.take_if_due(bytes) {
             return Ok(());
         }
@@ -58,6 +67,11 @@ impl Checker {
     /// The number of events that have come whole.
     pub fn seen(&self) -> usize {
         self.script.events_in(self.matched)
+    }
+
+    /// Whether the first `events` events have come.
+    pub fn has_seen(&self, events: usize) -> bool {
+        self.matched >= self.script.bytes_of(events)
     }
 
     /// Takes the end of the stream, and gives the number of its events.
@@ -94,10 +108,11 @@ fn is_comment(frame: &[u8]) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::commands::bench::peer::Dialect;
 
     /// The verdict on a stream of 8 events after `damage`, which must not depend on where it is cut.
     fn verdict(damage: impl FnOnce(&mut Vec<String>)) -> Result<usize, Fault> {
-        let script = Arc::new(Script::of_tokens("thread".into(), 4));
+        let script = Arc::new(Script::of_tokens(Dialect::Runbus, "thread".into(), 4));
         let stream = std::str::from_utf8(script.frames()).unwrap();
         let mut frames: Vec<String> = stream.split_inclusive("\n\n").map(Into::into).collect();
         damage(&mut frames);
@@ -166,6 +181,22 @@ mod tests {
             let changed = verdict(|frames| frames[3] = frames[3].replace(from, to));
             assert!(matches!(changed, Err(Fault::Changed { due: 4, .. })), "{changed:?}");
         }
+    }
+
+    #[test]
+    fn a_peers_stream_is_held_to_the_same_events() {
+        let script = Arc::new(Script::of_tokens(Dialect::DurableStreams, "thread".into(), 1));
+        let verdict = |events: &[usize]| {
+            let mut checker = Checker::new(script.clone());
+            for &event in events {
+                checker.feed(&[b"event: data\ndata:[", script.json(event), b"]\n\n"].concat())?;
+            }
+            checker.finish()
+        };
+        assert_eq!(verdict(&[0, 1, 2, 3, 4]), Ok(5));
+        assert_eq!(verdict(&[0, 1, 3, 4]), Err(Fault::Skipped { came: 4, due: 3 }));
+        assert_eq!(verdict(&[0, 1, 1, 2, 3, 4]), Err(Fault::Doubled { came: 2 }));
+        assert_eq!(verdict(&[0, 1, 2, 3]), Err(Fault::Truncated { due: 5 }));
     }
 
     #[test]

@@ -7,6 +7,7 @@ use anyhow::{Context, ensure};
 
 use super::checker::Checker;
 use super::connection::{Connection, Target};
+use super::peer::Dialect;
 use super::script::{RUN_ID, Script};
 
 /// Publishes, with one request under way at a time.
@@ -29,16 +30,27 @@ impl Publisher {
 
     /// Sends these events in one request, and returns once they are durable.
     pub async fn publish(&mut self, script: &Script, events: Range<usize>) -> anyhow::Result<()> {
-        let (thread, offset) = (&script.thread, events.start);
+        let offset = events.start;
+        if script.dialect == Dialect::Nchan {
+            for event in events {
+                self.connection
+                    .ask("POST", Events { script, offset: Some(event) }, script.json(event))
+                    .await?;
+            }
+            return Ok(());
+        }
         self.body.clear();
         for event in events {
             self.body.push(if event == offset { b'[' } else { b',' });
             self.body.extend_from_slice(script.json(event));
         }
         self.body.push(b']');
-        let path = Events { thread, offset: Some(offset) };
-        self.connection.send("POST", path, &self.body).await?;
-        self.connection.read_to_end().await.map(drop)
+        let creates = script.dialect == Dialect::DurableStreams && offset == 0;
+        let method = if creates { "PUT" } else { "POST" };
+        self.connection
+            .ask(method, Events { script, offset: Some(offset) }, &self.body)
+            .await
+            .map(drop)
     }
 
     /// Sends these events, `batch` to a request.
@@ -59,7 +71,7 @@ impl Viewer {
     /// Watches a run that exists, from its first event.
     pub async fn watch(target: &Target, script: &Arc<Script>) -> anyhow::Result<Self> {
         let mut connection = target.connect().await?;
-        connection.send("GET", Events { thread: &script.thread, offset: None }, b"").await?;
+        connection.send("GET", Events { script, offset: None }, b"").await?;
         Ok(Self::new(connection, script))
     }
 
@@ -76,7 +88,7 @@ impl Viewer {
 
     /// Returns once the first `events` events have come.
     pub async fn read_until(&mut self, events: usize) -> anyhow::Result<()> {
-        while self.checker.seen() < events {
+        while !self.checker.has_seen(events) {
             ensure!(self.read().await?, "the script has no event {events}");
         }
         Ok(())
@@ -84,8 +96,12 @@ impl Viewer {
 
     /// Reads the rest of the run, and gives the number of all its events.
     pub async fn finish(mut self) -> anyhow::Result<usize> {
-        while self.read().await? {}
-        Ok(self.checker.seen())
+        match self.script.dialect {
+            Dialect::Runbus | Dialect::AgUi => while self.read().await? {},
+            // These know nothing of runs, and their streams stay open.
+            Dialect::DurableStreams | Dialect::Nchan => self.read_until(self.script.len()).await?,
+        }
+        Ok(self.checker.finish()?)
     }
 
     /// Says whether there may be more.
@@ -109,15 +125,24 @@ pub fn input(thread: &str) -> String {
     .to_string()
 }
 
-/// The path of a run's events.
-struct Events<'t> {
-    thread: &'t str,
+/// The path at which a run's events are published from an offset on, or else watched.
+struct Events<'s> {
+    script: &'s Script,
     offset: Option<usize>,
 }
 
 impl std::fmt::Display for Events<'_> {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(formatter, "/v1/threads/{}/runs/{RUN_ID}/events", self.thread)?;
-        self.offset.map_or(Ok(()), |offset| write!(formatter, "?offset={offset}"))
+        let thread = &self.script.thread;
+        match (self.script.dialect, self.offset) {
+            (Dialect::DurableStreams, Some(_)) => write!(formatter, "/{thread}"),
+            (Dialect::DurableStreams, None) => write!(formatter, "/{thread}?offset=-1&live=sse"),
+            (Dialect::Nchan, Some(_)) => write!(formatter, "/pub/{thread}"),
+            (Dialect::Nchan, None) => write!(formatter, "/sub/{thread}"),
+            (Dialect::Runbus | Dialect::AgUi, offset) => {
+                write!(formatter, "/v1/threads/{thread}/runs/{RUN_ID}/events")?;
+                offset.map_or(Ok(()), |offset| write!(formatter, "?offset={offset}"))
+            }
+        }
     }
 }

@@ -12,15 +12,21 @@ use httparse::Status;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
+use super::peer::Dialect;
+use super::process::Process;
+
 /// The room that a read is given at first, and the most that it grows to while reads fill it.
 const MIN_READ_BYTES: usize = 4 << 10;
 const MAX_READ_BYTES: usize = 128 << 10;
 
-/// A hub, and who to be there.
+/// A server, and who to be there.
 #[derive(Clone)]
 pub struct Target {
     pub address: SocketAddr,
     pub token: Arc<str>,
+    pub dialect: Dialect,
+    /// Known if the bench started it.
+    pub process: Option<Process>,
 }
 
 pub struct Connection {
@@ -44,8 +50,8 @@ enum Body {
 
 impl Target {
     pub async fn connect(&self) -> anyhow::Result<Connection> {
-        let Self { address, token } = self;
-        let socket = TcpStream::connect(address).await.context("cannot connect to the hub")?;
+        let Self { address, token, .. } = self;
+        let socket = TcpStream::connect(address).await.context("cannot connect to the server")?;
         socket.set_nodelay(true)?;
         Ok(Connection {
             socket,
@@ -59,7 +65,7 @@ impl Target {
 }
 
 impl Connection {
-    /// Makes a request, and reads up to the body of its answer. Any status but 200 is an error.
+    /// Makes a request, and reads up to the body of its answer. Any status but 2xx is an error.
     pub async fn send(
         &mut self,
         method: &str,
@@ -81,19 +87,29 @@ impl Connection {
                 break status;
             }
         };
-        if status != 200 {
+        if !(200..300).contains(&status) {
             let answer = self.read_to_end().await?;
             bail!("{method} {path} was answered with {status} {}", answer.escape_ascii());
         }
         Ok(())
     }
 
+    /// Makes a request, and gives the whole body of its answer.
+    pub async fn ask(
+        &mut self,
+        method: &str,
+        path: impl std::fmt::Display,
+        json: &[u8],
+    ) -> anyhow::Result<BytesMut> {
+        self.send(method, path, json).await?;
+        self.read_to_end().await
+    }
+
     pub async fn get_json<T: serde::de::DeserializeOwned>(
         &mut self,
         path: &str,
     ) -> anyhow::Result<T> {
-        self.send("GET", path, b"").await?;
-        Ok(serde_json::from_slice(&self.read_to_end().await?)?)
+        Ok(serde_json::from_slice(&self.ask("GET", path, b"").await?)?)
     }
 
     /// The next piece of the body, or `None` at its end.
@@ -133,7 +149,7 @@ impl Connection {
     async fn fill(&mut self) -> anyhow::Result<()> {
         self.unread.reserve(self.read_bytes);
         let read = self.socket.read_buf(&mut self.unread).await?;
-        ensure!(read > 0, "the hub closed the connection");
+        ensure!(read > 0, "the server closed the connection");
         self.read_bytes = self.read_bytes.max(2 * read).min(MAX_READ_BYTES);
         Ok(())
     }

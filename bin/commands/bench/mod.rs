@@ -4,7 +4,8 @@
 //! | --- | --- |
 //! | `workloads` | What is done and measured; a file for each kind |
 //! | `script`, `checker` | The events of one run, and whether a viewer got exactly those |
-//! | `hub` | The `runbus serve` child |
+//! | `server`, `peer` | The child under test, and how other servers are spoken to |
+//! | `meter`, `process` | The time, CPU and memory that a load took |
 //! | `connection`, `client` | A lean HTTP client, and the publisher and viewer on top of it |
 //! | `pace` | When paced requests are due |
 //! | `report` | Figures, their medians, and the table |
@@ -14,10 +15,13 @@
 mod checker;
 mod client;
 mod connection;
-mod hub;
+mod meter;
 mod pace;
+mod peer;
+mod process;
 mod report;
 mod script;
+mod server;
 mod workloads;
 
 use std::path::PathBuf;
@@ -61,14 +65,20 @@ pub struct Args {
     /// Print a JSON array in place of the table
     #[arg(long)]
     json: bool,
-    /// Become the hub of the bench that has this process id
+    /// Become the server of the bench that has this process id
     #[arg(long, hide = true)]
     serve_for: Option<u32>,
+    /// The command of that server
+    #[arg(last = true, hide = true, requires = "serve_for")]
+    command: Vec<std::ffi::OsString>,
+    /// A file of other servers, which take turns with the hub. `benches/race` writes it
+    #[arg(long, hide = true)]
+    peers: Option<PathBuf>,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if let Some(bench) = args.serve_for {
-        return Err(hub::serve_for(bench));
+        return Err(server::serve_for(bench, &args.command));
     }
     super::serve::raise_file_limit();
     if cfg!(debug_assertions) {
@@ -105,25 +115,36 @@ impl Args {
     }
 
     async fn measure(&self) -> anyhow::Result<Vec<Row>> {
-        let setup = Setup {
-            scale: self.scale,
-            directory: self.directory.clone(),
-            postgres: self.postgres.clone(),
-        };
+        let peers = self.peers.as_deref().map(peer::read).transpose()?.unwrap_or_default();
         let mut all = Workload::value_variants().to_vec();
         all.retain(|workload| !matches!(workload, Workload::Cluster) || self.postgres.is_some());
         let mut rows = Vec::new();
         for workload in if self.workloads.is_empty() { &all } else { &self.workloads } {
-            let mut rounds = Vec::new();
-            for round in 1..=self.repeat {
-                eprintln!("{workload}: round {round} of {}", self.repeat);
-                let measured =
-                    tokio::time::timeout(self.timeout, workload.measure(&setup))
+            let rivals = peers.iter().filter(|peer| peer.workloads.contains(workload));
+            let mut entrants: Vec<_> =
+                [None].into_iter().chain(rivals.map(Some)).map(|peer| (peer, Vec::new())).collect();
+            for round in 0..self.repeat as usize {
+                // No server always goes first.
+                for turn in round..round + entrants.len() {
+                    let turn = turn % entrants.len();
+                    let (peer, rounds) = &mut entrants[turn];
+                    let setup = Setup {
+                        scale: self.scale,
+                        directory: self.directory.clone(),
+                        postgres: self.postgres.clone(),
+                        peer: *peer,
+                    };
+                    let server = peer.map_or("runbus", |peer| &peer.name);
+                    eprintln!("{workload} on {server}: round {} of {}", round + 1, self.repeat);
+                    let mut measured = tokio::time::timeout(self.timeout, workload.measure(&setup))
                         .await
-                        .with_context(|| format!("{workload} took longer than --timeout allows"))?;
-                rounds.push(measured.with_context(|| format!("{workload} failed"))?);
+                        .with_context(|| format!("{workload} took longer than --timeout allows"))?
+                        .with_context(|| format!("{workload} failed on {server}"))?;
+                    measured.iter_mut().for_each(|row| row.server = server.into());
+                    rounds.push(measured);
+                }
             }
-            rows.extend(report::medians(&rounds));
+            rows.extend(entrants.iter().flat_map(|(_, rounds)| report::medians(rounds)));
         }
         Ok(rows)
     }

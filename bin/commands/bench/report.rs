@@ -10,11 +10,19 @@ use serde::Serialize;
 pub struct Row {
     /// The workload, and after a slash its case if it has several.
     pub name: String,
+    pub server: String,
     /// What one round checked: events as viewers got them, or entries of lists.
     pub checked: usize,
     pub deliveries_per_second: Option<f64>,
     pub p50_ms: Option<f64>,
     pub p99_ms: Option<f64>,
+    pub p999_ms: Option<f64>,
+    /// The server's CPU time for each delivery, in microseconds.
+    pub server_cpu_us: Option<f64>,
+    /// The same for the bench itself.
+    pub load_cpu_us: Option<f64>,
+    /// The most that the server had resident.
+    pub memory_mib: Option<f64>,
     pub kib_per_run: Option<f64>,
     /// This case against the one in the row above, from the same round.
     pub ratio: Option<f64>,
@@ -31,7 +39,8 @@ impl Row {
 
     pub fn with_delays(self, delays: &[Duration]) -> Self {
         let millis = || delays.iter().map(|delay| delay.as_secs_f64() * 1e3);
-        Self { p50_ms: percentile(millis(), 50), p99_ms: percentile(millis(), 99), ..self }
+        let [p50_ms, p99_ms, p999_ms] = [500, 990, 999].map(|rank| permille(millis(), rank));
+        Self { p50_ms, p99_ms, p999_ms, ..self }
     }
 
     /// Sets the ratio of this row's `figure` to that of `base`.
@@ -44,12 +53,16 @@ impl Row {
 pub fn medians(rounds: &[Vec<Row>]) -> Vec<Row> {
     let median_row = |(index, row): (usize, &Row)| {
         let median = |figure: fn(&Row) -> Option<f64>| {
-            percentile(rounds.iter().filter_map(|rows| figure(&rows[index])), 50)
+            permille(rounds.iter().filter_map(|rows| figure(&rows[index])), 500)
         };
         Row {
             deliveries_per_second: median(|row| row.deliveries_per_second),
             p50_ms: median(|row| row.p50_ms),
             p99_ms: median(|row| row.p99_ms),
+            p999_ms: median(|row| row.p999_ms),
+            server_cpu_us: median(|row| row.server_cpu_us),
+            load_cpu_us: median(|row| row.load_cpu_us),
+            memory_mib: median(|row| row.memory_mib),
             kib_per_run: median(|row| row.kib_per_run),
             ratio: median(|row| row.ratio),
             ..row.clone()
@@ -59,7 +72,20 @@ pub fn medians(rounds: &[Vec<Row>]) -> Vec<Row> {
 }
 
 pub fn table(rows: &[Row]) -> String {
-    let heading = ["workload", "checked", "deliveries/s", "p50 ms", "p99 ms", "KiB/run", "ratio"];
+    let heading = [
+        "workload",
+        "checked",
+        "server",
+        "deliveries/s",
+        "p50 ms",
+        "p99 ms",
+        "p99.9 ms",
+        "server µs",
+        "load µs",
+        "MiB",
+        "KiB/run",
+        "ratio",
+    ];
     let cell = |figure: Option<f64>, decimals| {
         figure.map_or("-".into(), |figure| format!("{figure:.decimals$}"))
     };
@@ -67,25 +93,37 @@ pub fn table(rows: &[Row]) -> String {
         [
             row.name.clone(),
             row.checked.to_string(),
+            row.server.clone(),
             cell(row.deliveries_per_second, 0),
             cell(row.p50_ms, 2),
             cell(row.p99_ms, 2),
+            cell(row.p999_ms, 2),
+            cell(row.server_cpu_us, 3),
+            cell(row.load_cpu_us, 3),
+            cell(row.memory_mib, 0),
             cell(row.kib_per_run, 1),
             cell(row.ratio, 2),
         ]
     };
-    let width = rows.iter().map(|row| row.name.len()).fold(heading[0].len(), usize::max);
-    let line = |[name, checked, rate, p50, p99, memory, ratio]: [String; 7]| {
-        format!("{name:width$} {checked:>9} {rate:>13} {p50:>8} {p99:>8} {memory:>8} {ratio:>6}")
+    let lines: Vec<[String; 12]> =
+        std::iter::once(heading.map(Into::into)).chain(rows.iter().map(cells)).collect();
+    let width =
+        |column: usize| lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0);
+    let pad = |(column, cell): (usize, &String)| match column {
+        0 => format!("{cell:<0$}", width(column)),
+        _ => format!("  {cell:>0$}", width(column)),
     };
-    let lines = std::iter::once(heading.map(Into::into)).chain(rows.iter().map(cells)).map(line);
-    lines.collect::<Vec<_>>().join("\n")
+    lines
+        .iter()
+        .map(|line| line.iter().enumerate().map(pad).collect())
+        .collect::<Vec<String>>()
+        .join("\n")
 }
 
-/// The least value that `percent` in a hundred do not exceed.
-fn percentile(values: impl Iterator<Item = f64>, percent: usize) -> Option<f64> {
+/// The least value that `rank` in a thousand do not exceed.
+fn permille(values: impl Iterator<Item = f64>, rank: usize) -> Option<f64> {
     let mut values: Vec<f64> = values.collect();
-    let rank = (values.len() * percent).div_ceil(100).checked_sub(1)?;
+    let rank = (values.len() * rank).div_ceil(1000).checked_sub(1)?;
     Some(*values.select_nth_unstable_by(rank, f64::total_cmp).1)
 }
 

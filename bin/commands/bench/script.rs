@@ -3,6 +3,8 @@
 use std::io::Write;
 use std::ops::Range;
 
+use super::peer::Dialect;
+
 /// The client's id for every run. Each has a thread of its own.
 pub const RUN_ID: &str = "run";
 /// `RUN_STARTED` and `TEXT_MESSAGE_START` come before a script's text.
@@ -12,6 +14,7 @@ pub const CLOSERS: usize = 2;
 
 pub struct Script {
     pub thread: String,
+    pub dialect: Dialect,
     frames: Vec<u8>,
     /// Where each event's JSON lies in `frames`.
     events: Vec<Range<usize>>,
@@ -29,17 +32,18 @@ pub fn token(number: usize) -> String {
 
 impl Script {
     /// A run that says one message in `tokens` events.
-    pub fn of_tokens(thread: String, tokens: usize) -> Self {
-        Self::of_messages(thread, [(0..tokens).map(token)])
+    pub fn of_tokens(dialect: Dialect, thread: String, tokens: usize) -> Self {
+        Self::of_messages(dialect, thread, [(0..tokens).map(token)])
     }
 
     /// A run that says each message as its deltas, which must need no escaping.
     pub fn of_messages(
+        dialect: Dialect,
         thread: String,
         messages: impl IntoIterator<Item = impl Iterator<Item = impl std::fmt::Display>>,
     ) -> Self {
         let ids = format!(r#""threadId":"{thread}","runId":"{RUN_ID}""#);
-        let mut script = Self { thread, frames: Vec::new(), events: Vec::new() };
+        let mut script = Self { thread, dialect, frames: Vec::new(), events: Vec::new() };
         script.push(format_args!(r#"{{"type":"RUN_STARTED",{ids}}}"#));
         for (number, deltas) in messages.into_iter().enumerate() {
             let id = format!(r#""messageId":"{}""#, message_id(&script.thread, number));
@@ -71,20 +75,33 @@ impl Script {
 
     /// The number of bytes that the first `events` events take up in the stream.
     pub fn bytes_of(&self, events: usize) -> usize {
-        events.checked_sub(1).map_or(0, |last| self.events[last].end + 2)
+        events.checked_sub(1).map_or(0, |last| self.events[last].end + self.ending().len())
     }
 
     /// The number of whole events in the stream's first `bytes` bytes.
     pub fn events_in(&self, bytes: usize) -> usize {
-        self.events.partition_point(|json| json.end + 2 <= bytes)
+        self.events.partition_point(|json| json.end + self.ending().len() <= bytes)
+    }
+
+    /// What follows each event.
+    fn ending(&self) -> &'static str {
+        match self.dialect {
+            Dialect::Runbus | Dialect::AgUi => "\n\n",
+            Dialect::DurableStreams | Dialect::Nchan => ",",
+        }
     }
 
     fn push(&mut self, json: std::fmt::Arguments<'_>) {
-        let frames = &mut self.frames;
-        write!(frames, "id: {}\ndata: ", self.events.len() + 1).expect("a Vec takes any write");
+        let (ending, frames) = (self.ending(), &mut self.frames);
+        match self.dialect {
+            Dialect::Runbus => write!(frames, "id: {}\ndata: ", self.events.len() + 1),
+            Dialect::AgUi => write!(frames, "data: "),
+            Dialect::DurableStreams | Dialect::Nchan => Ok(()),
+        }
+        .expect("a Vec takes any write");
         let start = frames.len();
-        write!(frames, "{json}\n\n").expect("a Vec takes any write");
-        self.events.push(start..frames.len() - 2);
+        write!(frames, "{json}{ending}").expect("a Vec takes any write");
+        self.events.push(start..frames.len() - ending.len());
     }
 }
 
@@ -94,6 +111,9 @@ mod tests {
 
     #[test]
     fn a_token_is_an_event_of_82_bytes() {
-        assert_eq!(Script::of_tokens("fanout-0".into(), 1).json(OPENERS).len(), 82);
+        assert_eq!(
+            Script::of_tokens(Dialect::Runbus, "fanout-0".into(), 1).json(OPENERS).len(),
+            82
+        );
     }
 }

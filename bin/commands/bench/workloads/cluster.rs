@@ -6,16 +6,16 @@ use anyhow::Context;
 
 use super::Setup;
 use super::streams::Streams;
-use crate::commands::bench::hub::HubProcess;
 use crate::commands::bench::report::Row;
+use crate::commands::bench::server::Server;
 
-pub async fn measure(setup: &Setup, bulk: Streams, chat: Streams) -> anyhow::Result<Vec<Row>> {
+pub async fn measure(setup: &Setup<'_>, bulk: Streams, chat: Streams) -> anyhow::Result<Vec<Row>> {
     let url =
         setup.postgres.as_deref().context("give the URL of a scratch database with --postgres")?;
     let config = format!("store = {}", toml::Value::from(url.replace("${", "$${")));
     let token = runbus::server::new_token();
-    let node = || HubProcess::start(setup.data_directory()?, &config, &token);
-    let (single, one, other) = (setup.start_hub("")?, node()?, node()?);
+    let node = || Server::hub(setup.data_directory()?, &config, &token);
+    let (single, one, other) = (setup.start_hub("").await?, node()?, node()?);
 
     let mut rows = Vec::new();
     let figures: [fn(&Row) -> Option<f64>; 2] = [|row| row.deliveries_per_second, |row| row.p99_ms];

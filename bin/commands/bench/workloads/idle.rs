@@ -10,9 +10,9 @@ use tokio::net::{TcpListener, TcpStream};
 use super::Setup;
 use crate::commands::bench::client::{Publisher, Viewer};
 use crate::commands::bench::connection::Target;
-use crate::commands::bench::hub::HubProcess;
 use crate::commands::bench::report::Row;
 use crate::commands::bench::script::{OPENERS, Script};
+use crate::commands::bench::server::Server;
 
 const RUNS: usize = 5000;
 /// The events that a run has had when it falls silent.
@@ -32,7 +32,7 @@ struct IdleRun {
     agent: Option<TcpStream>,
 }
 
-pub async fn measure(setup: &Setup) -> anyhow::Result<Vec<Row>> {
+pub async fn measure(setup: &Setup<'_>) -> anyhow::Result<Vec<Row>> {
     let (runs, agent) = (setup.scaled(RUNS), TcpListener::bind("127.0.0.1:0").await?);
     let config = format!(
         "limits.max_concurrent_runs = {runs}
@@ -40,16 +40,16 @@ pub async fn measure(setup: &Setup) -> anyhow::Result<Vec<Row>> {
         agent.local_addr()?
     );
     let published = {
-        let hub = setup.start_hub(&config)?;
+        let hub = setup.start_hub(&config).await?;
         let producer = Producer::Publisher(Publisher::connect(&hub.target).await?);
         producer.measure("idle/published", &hub, runs).await?
     };
-    let hub = setup.start_hub(&config)?;
+    let hub = setup.start_hub(&config).await?;
     Ok(vec![published, Producer::Upstream(agent).measure("idle/upstream", &hub, runs).await?])
 }
 
 impl Producer {
-    async fn measure(mut self, name: &str, hub: &HubProcess, count: usize) -> anyhow::Result<Row> {
+    async fn measure(mut self, name: &str, hub: &Server, count: usize) -> anyhow::Result<Row> {
         // The first run pages the hub's code in, which is no run's own cost.
         let first = self.begin(&hub.target, "first".into()).await?;
         self.finish(first).await?;
@@ -69,7 +69,7 @@ impl Producer {
 
     async fn begin(&mut self, target: &Target, thread: String) -> anyhow::Result<IdleRun> {
         const HEAD: &[u8] = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n";
-        let script = Arc::new(Script::of_tokens(thread, 2));
+        let script = Arc::new(Script::of_tokens(target.dialect, thread, 2));
         let (mut viewer, agent) = match self {
             Self::Publisher(publisher) => {
                 publisher.publish(&script, 0..SAID).await?;

@@ -10,13 +10,14 @@ use runbus::{Hub, RunRequest, Sqlite, ThreadAgent};
 use super::Setup;
 use crate::commands::bench::checker::Checker;
 use crate::commands::bench::client;
+use crate::commands::bench::peer::Dialect;
 use crate::commands::bench::report::Row;
 use crate::commands::bench::script::{self, Script};
 
 const NAME: &str = "in-process";
 const TOKENS: usize = 2_000_000;
 
-pub async fn measure(setup: &Setup) -> anyhow::Result<Vec<Row>> {
+pub async fn measure(setup: &Setup<'_>) -> anyhow::Result<Vec<Row>> {
     let (tokens, directory) = (setup.scaled(TOKENS), setup.data_directory()?);
     let agent = ThreadAgent::blocking(move |input, out| {
         let id = script::message_id(&input.thread_id, 0);
@@ -29,7 +30,8 @@ pub async fn measure(setup: &Setup) -> anyhow::Result<Vec<Row>> {
         Ok(out.run_finished(&input.thread_id, &input.run_id).blocking()?)
     });
     let hub = Hub::builder(Sqlite::open(directory.path())?).agent(NAME, agent).start()?;
-    let mut checker = Checker::new(Arc::new(Script::of_tokens(NAME.into(), tokens)));
+    let mut checker =
+        Checker::new(Arc::new(Script::of_tokens(Dialect::Runbus, NAME.into(), tokens)));
 
     let started = Instant::now();
     let mut run = hub.start_run(NAME, RunRequest::from_json(client::input(NAME))).await?;

@@ -14,6 +14,7 @@ use serde_json::json;
 use super::Setup;
 use crate::commands::bench::client::{Publisher, Viewer};
 use crate::commands::bench::connection::Target;
+use crate::commands::bench::peer::Dialect;
 use crate::commands::bench::report::Row;
 use crate::commands::bench::script::{CLOSERS, OPENERS, Script};
 
@@ -24,8 +25,8 @@ const JOINS: usize = 100;
 /// Events in a request, while the threads are written.
 const BATCH: usize = 1000;
 
-pub async fn measure(setup: &Setup) -> anyhow::Result<Vec<Row>> {
-    let hub = setup.start_hub("")?;
+pub async fn measure(setup: &Setup<'_>) -> anyhow::Result<Vec<Row>> {
+    let hub = setup.start_hub("").await?;
     let letters = 10 * setup.scaled(TENS_OF_LETTERS);
     let text = |message| ('a'..='z').cycle().skip(message).take(letters).collect();
     let texts: Vec<String> = (0..MESSAGES).map(text).collect();
@@ -53,7 +54,7 @@ fn script(thread: &str, texts: &[String], delta_letters: usize) -> Arc<Script> {
     let messages = texts
         .iter()
         .map(|text| (0..text.len()).step_by(delta_letters).map(|at| &text[at..at + delta_letters]));
-    Arc::new(Script::of_messages(thread.into(), messages))
+    Arc::new(Script::of_messages(Dialect::Runbus, thread.into(), messages))
 }
 
 struct Joins<'j> {

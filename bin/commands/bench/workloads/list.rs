@@ -13,9 +13,9 @@ use tokio::task::JoinSet;
 
 use super::{Setup, gather};
 use crate::commands::bench::connection::{Connection, Target};
-use crate::commands::bench::hub::HubProcess;
 use crate::commands::bench::report::Row;
 use crate::commands::bench::script::RUN_ID;
+use crate::commands::bench::server::Server;
 
 const FEW_THREADS: usize = 10_000;
 const PROJECTS: usize = 10;
@@ -35,7 +35,7 @@ struct Stock {
     threads: Vec<Thread>,
     /// A cursor nine tenths down the list, and the number of threads ahead of it.
     deep: (String, usize),
-    _hub: HubProcess,
+    _hub: Server,
 }
 
 #[derive(Deserialize)]
@@ -60,7 +60,7 @@ struct Query {
     is_deep: bool,
 }
 
-pub async fn measure(setup: &Setup) -> anyhow::Result<Vec<Row>> {
+pub async fn measure(setup: &Setup<'_>) -> anyhow::Result<Vec<Row>> {
     let (few, failed) = (setup.scaled(FEW_THREADS), setup.scaled(FAILED_THREADS));
     let mut stocks =
         [Stock::fill(setup, few, failed).await?, Stock::fill(setup, 10 * few, failed).await?];
@@ -112,8 +112,8 @@ impl Thread {
 
 impl Stock {
     /// Creates the threads, and checks that paging gives each of them once.
-    async fn fill(setup: &Setup, count: usize, failed: usize) -> anyhow::Result<Self> {
-        let hub = setup.start_hub(CONFIG)?;
+    async fn fill(setup: &Setup<'_>, count: usize, failed: usize) -> anyhow::Result<Self> {
+        let hub = setup.start_hub(CONFIG).await?;
         let create = |target: Target, first| async move {
             let mut connection = target.connect().await?;
             for number in (first..count).step_by(CREATORS) {

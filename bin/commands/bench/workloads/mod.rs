@@ -17,10 +17,12 @@ use streams::Streams;
 use tempfile::TempDir;
 use tokio::task::JoinSet;
 
-use super::hub::HubProcess;
+use super::peer::Peer;
 use super::report::Row;
+use super::server::Server;
 
-#[derive(Debug, Clone, Copy, ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, ValueEnum, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Workload {
     /// 1 run, 64 events a request
     Batches,
@@ -47,14 +49,16 @@ pub enum Workload {
 }
 
 /// What the command line says about every workload.
-pub struct Setup {
+pub struct Setup<'s> {
     pub scale: f64,
     pub directory: PathBuf,
     pub postgres: Option<String>,
+    /// What stands in for the hub.
+    pub peer: Option<&'s Peer>,
 }
 
 impl Workload {
-    pub async fn measure(self, setup: &Setup) -> anyhow::Result<Vec<Row>> {
+    pub async fn measure(self, setup: &Setup<'_>) -> anyhow::Result<Vec<Row>> {
         let unpaced = |runs, viewers, batch, requests| Streams {
             runs,
             viewers,
@@ -77,7 +81,7 @@ impl Workload {
             Self::Cluster => return cluster::measure(setup, bulk, chat).await,
             Self::Tenants => return tenants::measure(setup).await,
         };
-        let hub = setup.start_hub("")?;
+        let hub = setup.start_hub("").await?;
         Ok(vec![streams.measure(&hub.target, &self.to_string()).await?])
     }
 }
@@ -88,7 +92,7 @@ impl fmt::Display for Workload {
     }
 }
 
-impl Setup {
+impl Setup<'_> {
     fn scaled(&self, count: usize) -> usize {
         ((count as f64 * self.scale).round() as usize).max(1)
     }
@@ -98,8 +102,12 @@ impl Setup {
             .context("cannot make a data directory; --directory picks another place")
     }
 
-    fn start_hub(&self, config: &str) -> anyhow::Result<HubProcess> {
-        HubProcess::start(self.data_directory()?, config, &runbus::server::new_token())
+    async fn start_hub(&self, config: &str) -> anyhow::Result<Server> {
+        let (directory, token) = (self.data_directory()?, runbus::server::new_token());
+        match self.peer {
+            Some(peer) => Server::peer(peer, directory, config, &token).await,
+            None => Server::hub(directory, config, &token),
+        }
     }
 }
 

@@ -10,6 +10,7 @@ use tokio::task::JoinSet;
 use super::gather;
 use crate::commands::bench::client::{Publisher, Viewer};
 use crate::commands::bench::connection::Target;
+use crate::commands::bench::meter::Meter;
 use crate::commands::bench::pace::Pace;
 use crate::commands::bench::report::Row;
 use crate::commands::bench::script::{CLOSERS, OPENERS, Script};
@@ -27,8 +28,8 @@ pub struct Streams {
     pub is_paced: bool,
 }
 
-/// A run's place in the pace, if there is one.
-type Place = Option<(Arc<Pace>, usize)>;
+/// A run's number, and a time for each of its requests.
+type Times = (usize, Vec<Instant>);
 
 impl Streams {
     /// `name` also sets these runs' threads apart from any others on the hub.
@@ -41,7 +42,11 @@ impl Streams {
         let mut runs = Vec::new();
         for run in 0..self.runs {
             let (target, watched) = (nodes[run % nodes.len()], nodes[(run + 1) % nodes.len()]);
-            let script = Script::of_tokens(format!("{name}-{run}"), self.requests * self.batch);
+            let script = Script::of_tokens(
+                target.dialect,
+                format!("{name}-{run}"),
+                self.requests * self.batch,
+            );
             let (script, mut publisher) = (Arc::new(script), Publisher::connect(target).await?);
             publisher.publish(&script, 0..OPENERS).await?;
             let mut viewers = Vec::new();
@@ -53,23 +58,23 @@ impl Streams {
             runs.push((script, publisher, viewers));
         }
 
-        let started = Instant::now();
+        let meter = Meter::start(nodes).await;
         let pace = self.is_paced.then(|| Pace::start(self.runs, self.requests));
         let (mut publishing, mut viewing) = (JoinSet::new(), JoinSet::new());
         for (run, (script, publisher, viewers)) in runs.into_iter().enumerate() {
-            let place = pace.clone().map(|pace| (pace, run));
             for viewer in viewers {
-                viewing.spawn(self.view(viewer, place.clone()));
+                viewing.spawn(self.view(viewer, run));
             }
-            publishing.spawn(self.publish(publisher, script, place));
+            publishing.spawn(self.publish(publisher, script, run, pace.clone()));
         }
-        let (_, viewed) = tokio::try_join!(gather(publishing), gather(viewing))?;
-        let elapsed = started.elapsed();
+        let (mut due, came) = tokio::try_join!(gather(publishing), gather(viewing))?;
+        let (viewers, timed) = (came.len(), self.requests * self.batch + CLOSERS);
+        let row = meter.stop(name, viewers * timed).await;
 
-        let (counts, delays): (Vec<usize>, Vec<Vec<Duration>>) = viewed.into_iter().unzip();
-        let checked: usize = counts.iter().sum();
-        let row = Row::new(name, checked).with_rate(checked - OPENERS * counts.len(), elapsed);
-        Ok(row.with_delays(&delays.concat()))
+        due.sort_by_key(|(run, _)| *run);
+        let pairs = came.iter().flat_map(|(run, came)| came.iter().zip(&due[*run].1));
+        let delays: Vec<Duration> = pairs.map(|(came, due)| *came - *due).collect();
+        Ok(Row { checked: viewers * (OPENERS + timed), ..row.with_delays(&delays) })
     }
 
     /// The number of events that come before those of `request`.
@@ -77,34 +82,34 @@ impl Streams {
         OPENERS + request * self.batch
     }
 
+    /// Gives when each request was due. With no pace, that is when it was sent.
     async fn publish(
         self,
         mut publisher: Publisher,
         script: Arc<Script>,
-        place: Place,
-    ) -> anyhow::Result<()> {
+        run: usize,
+        pace: Option<Arc<Pace>>,
+    ) -> anyhow::Result<Times> {
+        let mut due = Vec::with_capacity(self.requests);
         for request in 0..self.requests {
-            if let Some((pace, run)) = &place {
-                pace.turn(*run).await;
+            if let Some(pace) = &pace {
+                pace.turn(run).await;
             }
+            due.push(pace.as_ref().map_or_else(Instant::now, |pace| pace.due(run, request)));
             publisher.publish(&script, self.before(request)..self.before(request + 1)).await?;
         }
-        publisher.publish(&script, script.len() - CLOSERS..script.len()).await
+        publisher.publish(&script, script.len() - CLOSERS..script.len()).await?;
+        Ok((run, due))
     }
 
-    /// Gives the number of events, and how long after it was due each paced request had come.
-    async fn view(
-        self,
-        mut viewer: Viewer,
-        place: Place,
-    ) -> anyhow::Result<(usize, Vec<Duration>)> {
-        let mut delays = Vec::new();
-        if let Some((pace, run)) = place {
-            for request in 0..self.requests {
-                viewer.read_until(self.before(request + 1)).await?;
-                delays.push(pace.due(run, request).elapsed());
-            }
+    /// Gives when each request's events had come.
+    async fn view(self, mut viewer: Viewer, run: usize) -> anyhow::Result<Times> {
+        let mut came = Vec::with_capacity(self.requests);
+        for request in 0..self.requests {
+            viewer.read_until(self.before(request + 1)).await?;
+            came.push(Instant::now());
         }
-        Ok((viewer.finish().await?, delays))
+        viewer.finish().await?;
+        Ok((run, came))
     }
 }

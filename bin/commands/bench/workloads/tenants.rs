@@ -24,10 +24,10 @@ const FLOOD_RUNS: usize = 64;
 const FLOOD_REQUESTS: usize = 100;
 const FLOOD_BATCH: usize = 64;
 
-pub async fn measure(setup: &Setup) -> anyhow::Result<Vec<Row>> {
+pub async fn measure(setup: &Setup<'_>) -> anyhow::Result<Vec<Row>> {
     let [quiet, loud] = [(); 2].map(|()| runbus::server::new_token());
     let config = format!("tenants.quiet.token = '{quiet}'\ntenants.loud.token = '{loud}'");
-    let hub = setup.start_hub(&config)?;
+    let hub = setup.start_hub(&config).await?;
     let [quiet, loud] =
         [quiet, loud].map(|token| Target { token: token.into(), ..hub.target.clone() });
     let requests = setup.scaled(QUIET_REQUESTS);
@@ -57,7 +57,8 @@ async fn flood(target: Target, tokens: usize, stop: CancellationToken) -> anyhow
         async move {
             let (mut publisher, mut checked) = (Publisher::connect(&target).await?, 0);
             for run in 0_usize.. {
-                let script = Arc::new(Script::of_tokens(format!("{lane}-{run}"), tokens));
+                let script =
+                    Arc::new(Script::of_tokens(target.dialect, format!("{lane}-{run}"), tokens));
                 publisher.publish(&script, 0..OPENERS).await?;
                 let viewer = Viewer::watch(&target, &script).await?;
                 let rest =

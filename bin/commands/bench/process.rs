@@ -1,0 +1,43 @@
+//! What a process on this machine uses. It is read from `/proc`, so only Linux has the figures.
+
+use std::time::Duration;
+
+#[derive(Clone, Copy)]
+pub struct Process(pub u32);
+
+impl Process {
+    /// The bench itself.
+    pub fn this() -> Self {
+        Self(std::process::id())
+    }
+
+    /// User and system time of all its threads, without its children's.
+    pub fn cpu(self) -> Option<Duration> {
+        let ticks = self.stat(14)? + self.stat(15)?;
+        Some(Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64))
+    }
+
+    pub fn resident_bytes(self) -> Option<f64> {
+        self.status_bytes("VmRSS:")
+    }
+
+    /// The most that has been resident.
+    pub fn peak_bytes(self) -> Option<f64> {
+        self.status_bytes("VmHWM:")
+    }
+
+    /// A field of `stat`, by its number in proc(5). The second is a name, which may hold anything.
+    fn stat(self, field: usize) -> Option<u64> {
+        self.read("stat")?.rsplit_once(") ")?.1.split(' ').nth(field - 3)?.parse().ok()
+    }
+
+    fn status_bytes(self, key: &str) -> Option<f64> {
+        let status = self.read("status")?;
+        let kib: f64 = status.split_once(key)?.1.split_whitespace().next()?.parse().ok()?;
+        Some(kib * 1024.0)
+    }
+
+    fn read(self, file: &str) -> Option<String> {
+        std::fs::read_to_string(format!("/proc/{}/{file}", self.0)).ok()
+    }
+}
