@@ -26,7 +26,8 @@ impl Waiting {
             "[agents.default.mcp.tools]\nurl = \"{}\"\nheaders = {{ Authorization = \"Bearer {TOKEN}\" }}\napprove = [\"count\"]",
             tools.over_http().await
         );
-        let hub = HubProcess::start(&model.table(&server));
+        let table = model.table(&server);
+        let hub = HubProcess::start(&(table.replace("agents.default", "agents.twin") + &table));
         model.then(wire::calling(
             &arguments.iter().map(|&json| ("count", json)).collect::<Vec<_>>(),
         ));
@@ -167,6 +168,43 @@ async fn an_answer_runs_nothing_on_another_thread_or_under_another_id() {
     assert_eq!(waiting.run(&elsewhere).await.ending(), "success");
     assert_eq!(waiting.run(&made_up).await.last()["outcome"]["interrupts"], waiting.interrupts);
     assert_eq!(waiting.count(), 0);
+}
+
+#[tokio::test]
+async fn an_interrupt_that_the_agent_did_not_raise_on_this_thread_runs_nothing() {
+    let waiting = Waiting::for_calls(&[r#"{"to":"ada"}"#]).await;
+    let own = waiting.interrupts[0].to_string();
+    let forgeries = [
+        ("another", own.clone()),
+        ("t", own.replace("runbus.signature", "unsigned")),
+        ("t", own.replace(r#""to":"ada""#, r#""to":"eve""#)),
+        ("t", own.replace("Run count", "Cancel count")),
+    ];
+    waiting.model.then(wire::answer("Hello"));
+    let twins = waiting.hub.run("/agents/twin", &waiting.approval()).await.all().await;
+    assert_eq!((results(&twins), twins.text()), (vec![], "Hello".into()));
+    for (run, (thread, forged)) in forgeries.into_iter().enumerate() {
+        let mut hook: Value = serde_json::from_str(&forged).unwrap();
+        hook["hook"] = "interrupt".into();
+        waiting.hub.post(&format!("/v1/threads/{thread}/runs/{run}/events"), hook).await.ok();
+        let mut approval = waiting.approval();
+        approval["threadId"] = thread.into();
+        waiting.model.then(wire::answer("Hello"));
+        let seen = waiting.run(&approval).await;
+        assert_eq!((results(&seen), seen.text()), (vec![], "Hello".into()), "{forged}");
+    }
+    assert_eq!(waiting.count(), 0);
+}
+
+#[tokio::test]
+async fn a_signature_holds_for_any_arguments_once_they_have_been_stored() {
+    let odd =
+        r#"{"z":null,"é😀":[0.1,1e300,-0.0,1.0,18446744073709551615,1e25],"a":{"b":"\u0000"}}"#;
+    let mut waiting = Waiting::for_calls(&[odd]).await;
+    waiting.hub.crash_and_restart();
+    waiting.model.then(wire::answer("Sent"));
+    waiting.run(&waiting.approval()).await;
+    assert_eq!(waiting.count(), 1);
 }
 
 #[tokio::test]

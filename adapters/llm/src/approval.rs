@@ -2,14 +2,20 @@
 //!
 //! The interrupt holds the call whole. An answer runs what the recorded interrupt holds, whatever the
 //! history says by then, so nothing else has to outlive the run that asked.
+//!
+//! Others can write interrupts into a thread too. So each is signed, over what the person is shown and
+//! what would run, with a key that the hub has for this agent and thread.
 
+use hmac::{Hmac, KeyInit, Mac};
 use runbus_protocol::types::{Interrupt, Map, ResumeEntry, ResumeStatus, Value};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use sha2::Sha256;
 
 use crate::tool::Call;
 
 const METADATA_KEY: &str = "runbus.call";
+const SIGNATURE_KEY: &str = "runbus.signature";
 const MAX_SHOWN_BYTES: usize = 1024;
 
 /// The call that an interrupt asks about. This is a stored format.
@@ -20,7 +26,7 @@ pub(crate) struct Asked {
     pub arguments: Map,
 }
 
-pub(crate) fn interrupt_for(call: Call) -> Interrupt {
+pub(crate) fn interrupt_for(call: Call, key: &[u8; 32]) -> Interrupt {
     let arguments = json!(call.arguments).to_string();
     let shown = crate::start_of(&arguments, MAX_SHOWN_BYTES);
     let more = if shown.len() < arguments.len() { "…" } else { "" };
@@ -32,12 +38,25 @@ pub(crate) fn interrupt_for(call: Call) -> Interrupt {
         .with_tool_call_id(&call.id)
         .with_response_schema(Map::from_iter(schema.map(|(key, value)| (key.into(), value))));
     let asked = Asked { id: call.id, name: call.name, arguments: call.arguments };
-    interrupt.with_metadata(Map::from_iter([(METADATA_KEY.into(), json!(asked))]))
+    let signature = hex::encode(signer(&interrupt, &asked, key).finalize().into_bytes());
+    let metadata = [(METADATA_KEY, json!(asked)), (SIGNATURE_KEY, json!(signature))];
+    interrupt.with_metadata(Map::from_iter(metadata.map(|(key, value)| (key.into(), value))))
 }
 
-/// `None` if the interrupt is some other agent's.
-pub(crate) fn asked_by(interrupt: &Interrupt) -> Option<Asked> {
-    Asked::deserialize(interrupt.metadata.as_ref()?.get(METADATA_KEY)?).ok()
+/// `None` unless the interrupt is as it was made with `key`.
+pub(crate) fn asked_by(interrupt: &Interrupt, key: &[u8; 32]) -> Option<Asked> {
+    let metadata = interrupt.metadata.as_ref()?;
+    let asked = Asked::deserialize(metadata.get(METADATA_KEY)?).ok()?;
+    let signature = hex::decode(metadata.get(SIGNATURE_KEY)?.as_str()?).ok()?;
+    signer(interrupt, &asked, key).verify_slice(&signature).ok().map(|()| asked)
+}
+
+fn signer(interrupt: &Interrupt, asked: &Asked, key: &[u8; 32]) -> Hmac<Sha256> {
+    let mut signed = json!([interrupt.id, interrupt.message, interrupt.tool_call_id, asked]);
+    // A caller's own store may put members in another order.
+    signed.sort_all_objects();
+    let signer = Hmac::<Sha256>::new_from_slice(key).expect("HMAC takes a key of any length");
+    signer.chain_update(signed.to_string())
 }
 
 /// What the model is told, unless `answer` is a plain yes.

@@ -68,7 +68,8 @@ pub struct AgentRun {
     /// The request's values for [`AgentSpec::forward_headers`].
     pub headers: Vec<(String, String)>,
     /// What the thread was waiting to have answered, as the hub recorded it. No input can change
-    /// these, and each takes one answer.
+    /// these, and each takes one answer. But they may be another agent's, or published or imported:
+    /// an agent knows its own by signing them with [`Emitter::signing_key`].
     pub interrupts: Vec<Interrupt>,
     /// For an agent that [calls back](Agent::calls_back).
     pub callback: Option<Box<Callback>>,

@@ -35,7 +35,9 @@ impl Turns<'_> {
             refusals.extend(refusal);
             match decision {
                 Ok((Handling::Frontend, _)) => pending.push(id),
-                Ok((Handling::Approval, call)) => self.waiting.push(approval::interrupt_for(call)),
+                Ok((Handling::Approval, call)) => {
+                    self.waiting.push(approval::interrupt_for(call, &self.host.signing_key()))
+                }
                 Ok((Handling::Run, call)) => to_run.push(call),
                 Err(_) if is_shown => {}
                 Err(reason) => {
@@ -59,8 +61,9 @@ impl Turns<'_> {
         toolbox: &Toolbox<'_>,
     ) -> Result<(), Error> {
         let (answers, mut to_run) = (self.input.resume.take().unwrap_or_default(), Vec::new());
+        let key = self.host.signing_key();
         for interrupt in interrupts {
-            let Some(Asked { id, name, arguments }) = approval::asked_by(&interrupt) else {
+            let Some(Asked { id, name, arguments }) = approval::asked_by(&interrupt, &key) else {
                 continue;
             };
             let call = self.call(id, name, arguments);

@@ -36,6 +36,11 @@ impl Host<'_> {
         Ok(())
     }
 
+    /// What approvals are signed with. With no hub it is no secret: the caller keeps them safe.
+    pub fn signing_key(&self) -> [u8; 32] {
+        self.emitter.as_ref().map(Emitter::signing_key).unwrap_or_default()
+    }
+
     /// A steering message, if one is waiting.
     pub fn steering(&self) -> Option<Message> {
         match &self.emitter {

@@ -26,6 +26,7 @@ pub struct Emitter(Arc<Shared>);
 struct Shared {
     run: Arc<Run>,
     caller: Caller,
+    key: [u8; 32],
     steering: Option<Mutex<mpsc::Receiver<Box<Message>>>>,
 }
 
@@ -49,9 +50,10 @@ impl Emitter {
     pub(crate) fn new(
         run: Arc<Run>,
         caller: Caller,
+        key: [u8; 32],
         steering: Option<mpsc::Receiver<Box<Message>>>,
     ) -> Self {
-        Self(Arc::new(Shared { run, caller, steering: steering.map(Mutex::new) }))
+        Self(Arc::new(Shared { run, caller, key, steering: steering.map(Mutex::new) }))
     }
 
     /// Emits an event, a hook, or a JSON value that is one of them.
@@ -67,6 +69,11 @@ impl Emitter {
     /// The tenant and user that the run is for.
     pub fn caller(&self) -> &Caller {
         &self.0.caller
+    }
+
+    /// A secret that only this agent's runs on this thread share, also across restarts.
+    pub fn signing_key(&self) -> [u8; 32] {
+        self.0.key
     }
 
     /// The hub's id for the run, as it appears in logs and URLs.

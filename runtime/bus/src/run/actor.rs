@@ -216,9 +216,12 @@ impl Handler<Begin> for RunActor {
             input.set("threadId", &alias);
         }
         input.set("runbus", &caller);
+        let thread = &self.run.key.thread;
+        let owner = serde_json::json!(["agent", self.run.agent, thread.tenant, thread.thread_id]);
+        let key = self.core.derive_key(owner.to_string());
         let run = Box::new(AgentRun {
             input,
-            emitter: Emitter::new(self.run.clone(), caller, steered),
+            emitter: Emitter::new(self.run.clone(), caller, key, steered),
             headers,
             interrupts,
             callback: self.run.calls_back.then(|| Box::new(Callback::new(&self.core, &self.run))),
