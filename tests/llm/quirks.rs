@@ -115,6 +115,44 @@ async fn the_connection_stays_open_after_the_reply() {
 }
 
 #[tokio::test]
+async fn a_finish_reason_that_says_nothing_makes_no_success_of_a_broken_stream() {
+    for reason in ["stop", "null"] {
+        let piece = |text| chat_end(reason, json!({"content": text}));
+        let whole = run(Api::OpenAi, vec![piece("Hel"), piece("lo"), done()]).await;
+        assert_eq!(whole.answer().text, "Hello");
+
+        let (mut wire, body) = futures::channel::mpsc::channel(2);
+        wire.try_send(Ok(format!("data: {}\n\n", piece("Hel")))).unwrap();
+        let reply = Reply::raw(200, &[], axum::body::Body::from_stream(body));
+        let agent = Model::start().await.then(reply).agent(Api::OpenAi);
+        let broken = agent.ask("Hi").on_event(|event| {
+            if let runbus::Event::TextMessageContent(_) = event {
+                wire.try_send(Err("the connection breaks")).unwrap();
+            }
+        });
+        assert_eq!(broken.await.unwrap_err().code(), "model_failed", "{reason}");
+    }
+}
+
+#[tokio::test]
+async fn a_character_is_cut_in_two() {
+    let halved = |chunk: Value| {
+        chunk.to_string().replace("HIGH", r"\ud83d").replace("LOW", r"\ude00").into()
+    };
+    let chunks = [
+        chat_text("a HIGH"),
+        chat_text("LOWHIGH"),
+        chat_text(""),
+        chat_text("LOW LOW HIGHLOW"),
+        call(0, "c", "a", r#"{"n":"HIGH"#),
+        call(0, (), (), r#"LOW"}"#),
+    ];
+    let watched = run(Api::OpenAi, [chunks.map(halved).to_vec(), vec![done()]].concat()).await;
+    assert_eq!(watched.seen.text(), "a 😀😀 \u{fffd} 😀");
+    assert_eq!(watched.calls(), [("a".into(), r#"{"n":"😀"}"#.into())]);
+}
+
+#[tokio::test]
 async fn lines_end_in_crlf_and_the_last_has_no_end() {
     let body = format!("\u{feff}: ping\r\n\r\ndata:{}\r\n\r\ndata: [DONE]", chat_text("Hello"));
     assert_eq!(run(Api::OpenAi, Reply::raw(200, &[], body)).await.answer().text, "Hello");

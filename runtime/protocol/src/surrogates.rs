@@ -21,6 +21,7 @@ const ESCAPE_LEN: usize = r"\ud83d".len();
 #[derive(Debug, Clone, Default)]
 pub struct SurrogateJoiner {
     held: HashMap<String, Option<u16>>,
+    held_of_chunk: Option<u16>,
 }
 
 impl SurrogateJoiner {
@@ -44,6 +45,29 @@ impl SurrogateJoiner {
             Cow::Borrowed(_) => unchanged,
             Cow::Owned(delta) => event.edit().with("delta", delta).to_json().into(),
         }
+    }
+
+    /// The same for a stream of JSON in any other shape, such as a model's: a half that ends a string
+    /// joins the one that begins a string of a later chunk. Any other half becomes U+FFFD.
+    pub fn join_chunk<'a>(&mut self, json: &'a str) -> Cow<'a, str> {
+        if !may_hold_halves(json) {
+            return json.into();
+        }
+        let (held, mut whole, mut copied) = (self.held_of_chunk.take(), String::new(), 0);
+        for (at, half) in lone_halves(json) {
+            whole += &json[copied..at];
+            copied = at + ESCAPE_LEN;
+            match held {
+                _ if HIGH.contains(&half) && json[copied..].starts_with('"') => {
+                    self.held_of_chunk = Some(half)
+                }
+                Some(high) if LOW.contains(&half) && json[..at].ends_with('"') => {
+                    whole += &format!("\\u{high:04x}\\u{half:04x}")
+                }
+                _ => whole += r"\ufffd",
+            }
+        }
+        (whole + &json[copied..]).into()
     }
 }
 

@@ -75,6 +75,8 @@ pub(super) struct Reader {
     details: Vec<Value>,
     calls: Calls,
     is_finished: bool,
+    /// Whether content came ahead of any `finish_reason`. Some servers put one on every chunk.
+    is_finish_telling: bool,
 }
 
 /// Text that a last chunk may say again.
@@ -157,18 +159,24 @@ impl Decoder for Reader {
         let choice = &chunk["choices"][0];
         // Beyond these cases the reason is often wrong, so the calls alone say whether tools run.
         let reason = text(&choice["finish_reason"]).to_ascii_lowercase();
-        self.is_finished |=
-            !reason.is_empty() || chunk["object"] == "chat.completion" && choice["delta"].is_null();
+        self.is_finished |= !matches!(&*reason, "" | "null")
+            || chunk["object"] == "chat.completion" && choice["delta"].is_null();
         let standing = if self.is_finished { Standing::MayRepeat } else { Standing::Continues };
+        let earlier = out.len();
         self.take_content(&choice["delta"], standing, out);
         self.take_content(&choice["message"], Standing::Restates, out);
+        self.is_finish_telling |= !self.is_finished && out.len() > earlier;
         out.extend(wire::openai_usage(&chunk["usage"], "prompt_tokens", "completion_tokens"));
         match &*reason {
             "length" | "max_tokens" | "model_length" => out.push(Delta::CutOff),
             "content_filter" => return Err(wire::refused()),
             _ => {}
         }
-        Ok(if self.is_finished { Progress::Finished } else { Progress::Going })
+        Ok(match (self.is_finished, self.is_finish_telling) {
+            (false, _) => Progress::Going,
+            (true, false) => Progress::MayBeWhole,
+            (true, true) => Progress::Finished,
+        })
     }
 
     fn kept(&mut self) -> Option<Value> {

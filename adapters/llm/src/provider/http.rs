@@ -6,8 +6,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue, RETRY_AFTER};
 use reqwest::{Client, Response};
 use runbus_adapters::shared::Secrets;
-use runbus_protocol::sse;
 use runbus_protocol::types::{Map, Value};
+use runbus_protocol::{SurrogateJoiner, sse};
 use tokio::time::timeout;
 
 use super::endpoint::{Api, Endpoint};
@@ -116,6 +116,7 @@ impl HttpProvider {
             provider: self,
             response,
             frames: sse::Decoder::new(MAX_CHUNK_BYTES),
+            halves: SurrogateJoiner::default(),
             decoder,
             unframed: Some(Vec::new()),
             bytes: 0,
@@ -199,6 +200,7 @@ struct Reading<'a> {
     provider: &'a HttpProvider,
     response: Response,
     frames: sse::Decoder,
+    halves: SurrogateJoiner,
     decoder: Box<dyn Decoder>,
     /// The body until its first frame. Some servers answer with plain JSON, above all for an error.
     unframed: Option<Vec<u8>>,
@@ -270,7 +272,7 @@ impl Reading<'_> {
                 self.progress = Progress::Closed;
                 return Ok(());
             }
-            text => serde_json::from_str(text)
+            text => serde_json::from_str(&self.halves.join_chunk(text))
                 .map_err(|_| self.provider.failure("the model's reply could not be read", text))?,
         };
         if let Some(said) = wire::error_in(&chunk) {

@@ -29,6 +29,8 @@ pub(super) trait Decoder: Send {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Progress {
     Going,
+    /// The reply is whole if the server ends it here.
+    MayBeWhole,
     /// The reply is whole. Its usage may follow.
     Finished,
     /// Nothing follows.
