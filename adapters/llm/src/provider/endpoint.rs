@@ -47,11 +47,11 @@ impl Endpoint {
             .find_map(|format| Some((path.strip_suffix(format.path())?, Some(format))))
             .unwrap_or((&path, None));
         let format = match api {
-            Api::OpenAi => Format::Chat,
+            Api::OpenAi if !is_azure => Format::Chat,
             Api::OpenAiResponses => Format::Responses,
             Api::Anthropic => Format::Anthropic,
-            Api::Azure if base.trim_end_matches("/v1").ends_with("/anthropic") => Format::Anthropic,
-            Api::Azure => named.unwrap_or(Format::Chat),
+            _ if base.trim_end_matches("/v1").ends_with("/anthropic") => Format::Anthropic,
+            _ => named.unwrap_or(Format::Chat),
         };
         let base = match format {
             _ if is_azure => azure_base(base, format, &mut url, model),
@@ -162,6 +162,8 @@ mod tests {
             (Azure, "/anthropic", "/anthropic/v1/messages"),
             (Azure, "/anthropic/v1/messages", "/anthropic/v1/messages"),
             (Anthropic, "", "/anthropic/v1/messages"),
+            (OpenAi, "/anthropic/v1/messages", "/anthropic/v1/messages"),
+            (OpenAi, "/openai/responses?api-version=1", "/openai/responses?api-version=1"),
         ] {
             let header = if path.ends_with("messages") { "x-api-key" } else { "api-key" };
             for host in ["r.openai.azure.com", "r.services.ai.azure.com"] {
