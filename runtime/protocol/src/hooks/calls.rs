@@ -37,14 +37,14 @@ impl Expansion<'_, '_> {
 
     pub(super) fn end_meant_call(&mut self) {
         if let Some(id) = self.meant_open_call() {
-            self.end_call(&id);
+            self.end_call(&id, true);
         }
     }
 
-    /// Ends the calls that the current scope has left open.
+    /// Ends the calls that the current scope has left open. One with no arguments was cut off.
     pub(super) fn end_open_calls(&mut self) {
         while let Some(id) = self.scope().open_calls.first().cloned() {
-            self.end_call(&id);
+            self.end_call(&id, false);
         }
     }
 
@@ -57,7 +57,7 @@ impl Expansion<'_, '_> {
         let Some(call) = self.call_to_answer() else {
             return self.emit_stray("runbus.tool_result", &content);
         };
-        self.end_call(&call);
+        self.end_call(&call, true);
         let result = of_call(EventType::ToolCallResult, &call)
             .with_text("messageId", &self.run.ids.fresh())
             .with("content", content);
@@ -102,7 +102,7 @@ impl Expansion<'_, '_> {
             && !conversation.messages().any(|message| message.tool_call_id.as_deref() == Some(id))
     }
 
-    fn end_call(&mut self, id: &str) {
+    fn end_call(&mut self, id: &str, may_be_empty: bool) {
         let Some((subagent, calls, at)) = self.hooks.scopes().find_map(|scope| {
             let at = scope.open_calls.iter().position(|open| open == id)?;
             Some((scope.subagent.clone(), &mut scope.open_calls, at))
@@ -116,7 +116,7 @@ impl Expansion<'_, '_> {
         let Some((_, call)) = held.filter(|_| self.run.verifier.is_open(Item::ToolCall, id)) else {
             return;
         };
-        if call.function.arguments.is_empty() {
+        if may_be_empty && call.function.arguments.is_empty() {
             self.push(event(EventType::ToolCallArgs).with_text("delta", "{}"));
         } else if !json::is_whole(&call.function.arguments) {
             let name = excerpt(&call.function.name);

@@ -90,7 +90,7 @@ fn streamed_calls_may_overlap_and_need_no_end() {
     let served = hooks(
         json!([start("a"), start("b"), {"hook": "tool_args", "delta": "{\"n\":", "id": "a"},
         {"hook": "tool_args", "delta": "[2]"}, {"hook": "tool_call_end"}, {"hook": "tool_args", "delta": "1}"},
-        {"hook": "tool_result", "content": "one"}, start("c")]),
+        {"hook": "tool_result", "content": "one"}, start("c"), {"hook": "tool_call_end"}]),
     );
     assert_eq!(served.said(), [r#"assistant: f({"n":1}) f([2])"#, "tool: one", "assistant: f({})"]);
     assert_eq!(served.last()["outcome"]["pendingToolCallIds"], json!(["b", "c"]));
@@ -104,6 +104,18 @@ fn a_call_that_is_cut_off_fails_the_run_and_gets_no_end() {
         assert_eq!(served.kinds()[1..], ["TOOL_CALL_START", "TOOL_CALL_ARGS", "RUN_ERROR"]);
         assert_eq!(served.last()["code"], "incomplete_arguments");
     }
+}
+
+#[test]
+fn a_call_that_is_cut_off_before_its_arguments_is_not_given_empty_ones() {
+    let start = json!({"hook": "tool_call_start", "name": "f"});
+    for sequence in [json!([start]), json!([start, {"hook": "done"}])] {
+        let served = hooks(sequence);
+        assert_eq!(served.kinds()[1..], ["TOOL_CALL_START", "RUN_ERROR"]);
+        assert_eq!(served.last()["code"], "incomplete_arguments");
+    }
+    let answered = hooks(json!([start, {"hook": "tool_result", "content": "ran"}]));
+    assert_eq!(answered.said(), ["assistant: f({})", "tool: ran"]);
 }
 
 #[test]
