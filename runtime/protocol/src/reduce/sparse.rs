@@ -14,12 +14,16 @@ pub(super) fn restore(
     awaiting_approval: &HashSet<String>,
 ) -> Vec<Message> {
     let known: HashSet<String> = held.iter().map(|message| message.id.clone()).collect();
+    // Each call, and how many results it has that the client can send again.
     let mut calls: HashMap<String, (ToolCall, usize)> = HashMap::default();
+    let answered: HashSet<String> =
+        held.iter().filter_map(|message| message.tool_call_id.clone()).collect();
     for message in &held {
         for call in message.calls() {
             calls.entry(call.id.clone()).or_insert_with(|| (call.clone(), 0));
         }
-        if let Some((_, results)) = message.tool_call_id.as_ref().and_then(|id| calls.get_mut(id)) {
+        let call_id = message.tool_call_id.as_ref().filter(|id| message.id != not_run_id(id));
+        if let Some((_, results)) = call_id.and_then(|id| calls.get_mut(id)) {
             *results += 1;
         }
     }
@@ -33,7 +37,7 @@ pub(super) fn restore(
         };
         let Some((call, results)) = calls.get(&call_id) else { continue };
         let nth = times_sent.entry(call_id.clone()).and_modify(|nth| *nth += 1).or_insert(1);
-        if *nth > *results && *nth == 1 {
+        if *nth == 1 && !answered.contains(&call_id) {
             first_results.insert(call_id, message);
         } else if *nth > *results {
             // The agent has used the id again, and the thread holds both calls as one.
@@ -48,13 +52,17 @@ pub(super) fn restore(
         if message.role != Role::Tool {
             whole.append(&mut owed);
         }
-        let unanswered = message.calls().iter().filter(|call| calls[&call.id].1 == 0);
+        let unanswered = message.calls().iter().filter(|call| !answered.contains(&call.id));
         owed.extend(unanswered.filter_map(|call| {
-            let not_run = || Message::tool(format!("{}-not-run", call.id), &call.id, NOT_RUN);
+            let not_run = || Message::tool(not_run_id(&call.id), &call.id, NOT_RUN);
             (first_results.remove(&call.id))
                 .or_else(|| (!awaiting_approval.contains(&call.id)).then(not_run))
         }));
         whole.push(message);
     }
     [whole, owed, added].into_iter().flatten().collect()
+}
+
+fn not_run_id(call_id: &str) -> String {
+    format!("{call_id}-not-run")
 }

@@ -171,6 +171,20 @@ fn a_second_result_for_one_id_answers_a_second_call() {
 }
 
 #[test]
+fn a_call_that_was_not_run_does_not_swallow_the_result_of_a_later_one_under_its_id() {
+    let mut sent = vec![user("On"), user("Again")];
+    let (mut thread, _) =
+        restored(json!([user("On"), caller("a", &["c"])]), json!([]), json!(sent));
+    sent.push(result("c", "done"));
+    // It sends its results again with every request.
+    for _ in 0..2 {
+        (thread, _) = restored(json!(thread.messages), json!([]), json!(sent));
+        let not_run = "tool: Error: this call was not run";
+        assert_eq!(said(&thread)[2..], [not_run, "user: Again", "assistant: c({})", "tool: done"]);
+    }
+}
+
+#[test]
 fn what_the_client_passed_over_blocks_no_later_turn() {
     let asks = json!([{"id": "i", "reason": "tool_call", "toolCallId": "asked"}]);
     let (thread, input) = restored(
