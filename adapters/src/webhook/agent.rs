@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{StatusCode, Url};
 use runbus_bus::{Agent, AgentError, AgentRun, Callback, Listener};
 use serde_json::json;
@@ -14,6 +15,7 @@ use super::{Miss, Webhook, WebhookError};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(8);
+const ENCODED_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 /// Posts `{input, callbackUrl, callbackToken}` for each run, and notice of a run that ends without it.
 #[derive(Clone)]
@@ -62,17 +64,8 @@ impl WebhookAgent {
     }
 
     fn body(&self, callback: &Callback, input: &str) -> Bytes {
-        let (mut url, id) = (self.hub_url.clone(), callback.run.id.to_string());
-        if let Ok(mut path) = url.path_segments_mut() {
-            path.pop_if_empty().extend([
-                "v1",
-                "threads",
-                &callback.run.thread.thread_id,
-                "runs",
-                &id,
-                "events",
-            ]);
-        }
+        let id = callback.run.id.to_string();
+        let url = callback_url(&self.hub_url, &callback.run.thread.thread_id, &id);
         let head = json!({
             "type": "run.start", "id": id, "deadline": callback.deadline,
             "callbackUrl": url.as_str(), "callbackToken": callback.token,
@@ -101,6 +94,14 @@ impl Agent for WebhookAgent {
     }
 }
 
+/// The id is encoded here, since `Url` would drop a tab or a line end from it.
+fn callback_url(hub_url: &Url, thread_id: &str, run_id: &str) -> Url {
+    let (mut url, root) = (hub_url.clone(), hub_url.path().trim_end_matches('/'));
+    let thread = utf8_percent_encode(thread_id, ENCODED_IN_PATHS);
+    url.set_path(&format!("{root}/v1/threads/{thread}/runs/{run_id}/events"));
+    url
+}
+
 /// Whether the same request could fare better later.
 fn may_pass(miss: &Miss) -> bool {
     match miss {
@@ -116,4 +117,19 @@ fn unavailable(miss: Miss) -> AgentError {
         Miss::Answered(status, _) => format!("the agent answered with HTTP {status}"),
     };
     AgentError::unavailable(message).caused_by(miss)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_callback_names_its_thread_whatever_the_id_holds() {
+        let url = callback_url(&"https://example.com/hub/".parse().unwrap(), "a-\t\n/é%", "r");
+        let thread = "a-%09%0A%2F%C3%A9%25";
+        assert_eq!(
+            url.as_str(),
+            format!("https://example.com/hub/v1/threads/{thread}/runs/r/events")
+        );
+    }
 }
