@@ -18,6 +18,8 @@ PRODUCERS, PACE = 10, Pace(batches=30, batch_events=250, pause_seconds=0.002)
 LIFE_EVENTS, LIFE_WRITES, LIFE_SYNCS = 30_000, 3_000, 150
 # The share of faults that come in the first hundredth of a life, which is mostly recovery.
 EARLY_CHANCE = 0.15
+# About as many as it takes to end the orphaned runs and make the first checkpoint.
+RECOVERY_WRITES = 100
 
 
 async def run_shift(shift: Shift, library: Path, faults: int, events: int) -> None:
@@ -135,7 +137,7 @@ class _OneNode:
                     if health and health.status == 503:
                         break
                 await asyncio.sleep(RETRY_SECONDS)
-        ending = self.random.choice(["shut down", "kill", "power loss"])
+        ending = self.random.choice(["shut down", "kill", "power loss", "power loss in recovery"])
         self._shift.log.info("then: %s", ending)
         if ending == "shut down":
             node.shut_down()
@@ -143,6 +145,11 @@ class _OneNode:
         await node.kill()
         if ending == "power loss":
             await self.lose_power(survival=0)
+        elif ending == "power loss in recovery":
+            # The next process reads what the failed sync left in the cache, and may build on it.
+            await self._meet(DiskFault("kill", self.random.randint(0, RECOVERY_WRITES)))
+            await node.kill()
+            await self.lose_power(survival=0.5)
 
     def _moment(self, life: int) -> int:
         is_early = self.random.random() < EARLY_CHANCE
