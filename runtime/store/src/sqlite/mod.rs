@@ -20,6 +20,7 @@ use runbus_bus::store::{
 };
 use runbus_bus::{Filter, Page, Project, RunRecord, ThreadRecord, Totals};
 use runbus_protocol::Finding;
+use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 use rusqlite::hooks::Wal;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 use rusqlite_migration::{M, MigrationDefinitionError, Migrations};
@@ -34,7 +35,6 @@ const MIGRATIONS: &[M<'static>] = &[M::up(include_str!("migrations/1.sql"))];
 const WRITER_SETTINGS: &str = "
     PRAGMA page_size = 16384;
     PRAGMA auto_vacuum = INCREMENTAL;
-    PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
     PRAGMA fullfsync = ON;
     PRAGMA foreign_keys = ON;
@@ -76,6 +76,8 @@ impl Sqlite {
             TryLockError::Error(error) => unusable(error),
         })?;
         let file = std::path::absolute(directory.join(FILE)).map_err(unusable)?;
+        #[cfg(unix)]
+        make_durable(&file.with_extension("db-wal")).map_err(unusable)?;
         Self::with(Connection::open(&file)?, Some(file), Some(lock))
     }
 
@@ -135,7 +137,15 @@ impl Sqlite {
         file: Option<PathBuf>,
         lock: Option<File>,
     ) -> Result<Self, OpenError> {
+        // Until all that follows has succeeded. `writing` says why.
+        connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
         connection.execute_batch(WRITER_SETTINGS)?;
+        // This commits after it has given its row, which is where `execute_batch` stops looking.
+        let mode: String =
+            connection.query_one("PRAGMA journal_mode = WAL", [], |row| row.get(0))?;
+        if file.is_some() && mode != "wal" {
+            return Err(OpenError::Database(format!("its journal is in {mode} mode, not WAL")));
+        }
         connection.wal_hook(Some(checkpoint))?;
         connection.set_prepared_statement_cache_capacity(64);
         Migrations::from_slice(MIGRATIONS).to_latest(&mut connection).map_err(
@@ -148,6 +158,7 @@ impl Sqlite {
         )?;
         let secret = connection.query_one("SELECT secret FROM meta", [], |row| row.get(0))?;
         let writer = Writer::new(connection)?;
+        writer.connection().set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
         Ok(Self {
             recent: writer.recent(),
             writer: Mutex::new(Some(writer)),
@@ -162,7 +173,14 @@ impl Sqlite {
         &self,
         write: impl FnOnce(&mut Writer) -> rusqlite::Result<T>,
     ) -> Result<T, StoreError> {
-        write(self.writer.lock().as_mut().ok_or_else(closed)?).map_err(StoreError::new)
+        let mut writer = self.writer.lock();
+        let writer = writer.as_mut().ok_or_else(closed)?;
+        write(writer).map_err(|error| {
+            // A sync that follows a failed one can succeed and save nothing. So closing must not
+            // trust one, and delete the WAL.
+            let _ = writer.connection().set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
+            StoreError::new(error)
+        })
     }
 
     /// The hub bounds how many reads run at once, and so the number of connections.
@@ -193,6 +211,24 @@ fn checkpoint(wal: &mut Wal, pages: i32) -> rusqlite::Result<()> {
         }
         _ => Ok(()),
     }
+}
+
+/// Writes what can be read of `wal` again, and syncs it. After a failed sync, Linux keeps the bytes
+/// readable and never writes them, and SQLite would build on them.
+#[cfg(unix)]
+fn make_durable(wal: &Path) -> std::io::Result<()> {
+    use std::os::unix::fs::FileExt;
+
+    let wal = match File::options().read(true).write(true).open(wal) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(()),
+        opened => opened?,
+    };
+    let (mut piece, mut offset) = (vec![0; 1 << 20], 0);
+    while let length @ 1.. = wal.read_at(&mut piece, offset)? {
+        wal.write_all_at(&piece[..length], offset)?;
+        offset += length as u64;
+    }
+    wal.sync_data()
 }
 
 fn private_directory() -> fs::DirBuilder {

@@ -204,6 +204,23 @@ fn the_schema_has_a_version_and_a_newer_one_is_refused() {
 }
 
 #[test]
+fn the_wal_outlasts_closing_only_after_a_failed_commit() {
+    let directory = tempfile::tempdir().unwrap();
+    let wal = directory.path().join("runbus.db-wal");
+    let store = Sqlite::open(&directory).unwrap();
+    let (mut run, create) = Model::create("a", "kept");
+    store.commit(&[create, run.append(3, false)]).unwrap();
+    commits_all_or_nothing(&store);
+    store.close();
+    assert!(wal.exists());
+
+    let store = Sqlite::open(&directory).unwrap();
+    run.check(&store, 0, usize::MAX);
+    store.close();
+    assert!(!wal.exists());
+}
+
+#[test]
 fn a_backup_of_a_store_in_use_has_every_commit_so_far() {
     let directory = tempfile::tempdir().unwrap();
     let (source, copy) = (directory.path().join("source"), directory.path().join("it's a copy"));
