@@ -115,6 +115,19 @@ async fn the_connection_stays_open_after_the_reply() {
 }
 
 #[tokio::test]
+async fn the_server_goes_on_pinging_after_the_reply() {
+    let (reply, more) = Reply::held(vec![chat_text("Hello"), chat_end("stop", json!({}))]);
+    tokio::spawn(async move {
+        let mut pace = tokio::time::interval(std::time::Duration::from_millis(100));
+        while more.send(vec![json!({"choices": []})]).await.is_ok() {
+            pace.tick().await;
+        }
+    });
+    let watched = tokio::time::timeout(crate::support::PATIENCE, run(Api::OpenAi, reply)).await;
+    assert_eq!(watched.unwrap().answer().text, "Hello");
+}
+
+#[tokio::test]
 async fn a_finish_reason_that_says_nothing_makes_no_success_of_a_broken_stream() {
     for reason in ["stop", "null"] {
         let piece = |text| chat_end(reason, json!({"content": text}));

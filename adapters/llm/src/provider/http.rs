@@ -8,7 +8,7 @@ use reqwest::{Client, Response};
 use runbus_adapters::shared::Secrets;
 use runbus_protocol::types::{Map, Value};
 use runbus_protocol::{SurrogateJoiner, sse};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::endpoint::{Api, Endpoint};
 use super::wire::{self, Decoder, Format, Model, Progress};
@@ -120,6 +120,7 @@ impl HttpProvider {
             decoder,
             unframed: Some(Vec::new()),
             bytes: 0,
+            last_news: Instant::now(),
             progress: Progress::Going,
         })
     }
@@ -206,18 +207,30 @@ struct Reading<'a> {
     unframed: Option<Vec<u8>>,
     bytes: usize,
     progress: Progress,
+    /// When the reply last grew or came nearer its end.
+    last_news: Instant,
 }
 
 impl Reading<'_> {
     /// Takes one read from the network.
     async fn read(&mut self, out: &mut Vec<Delta>) -> Result<(), Error> {
-        let limit = if self.progress == Progress::Finished { USAGE_WAIT } else { MAX_SILENCE };
+        // Pings show that a model is at work, until it has said that it is done.
+        let limit = match self.progress {
+            Progress::Going => MAX_SILENCE,
+            Progress::MayBeWhole => MAX_SILENCE.saturating_sub(self.last_news.elapsed()),
+            _ => USAGE_WAIT.saturating_sub(self.last_news.elapsed()),
+        };
+        let before = self.progress;
         let taken = match self.provider.within(limit, self.response.chunk()).await {
-            Ok(Some(bytes)) => self.take_bytes(&bytes, out),
+            Ok(Some(bytes)) if !limit.is_zero() => self.take_bytes(&bytes, out),
             _ if self.progress == Progress::Finished => self.take_end(out),
-            Ok(None) => self.take_end(out),
+            Ok(_) => self.take_end(out),
             Err(error) => Err(error),
         };
+        let is_content = |delta: &Delta| !matches!(delta, Delta::Usage(_) | Delta::CutOff);
+        if self.progress != before || out.iter().any(is_content) {
+            self.last_news = Instant::now();
+        }
         for delta in out.iter_mut() {
             if let Delta::Usage(usage) = delta {
                 usage.provider = Some(self.provider.endpoint.provider_name().into());
