@@ -33,6 +33,7 @@ pub(crate) struct Recorder {
     /// Steering that came before the run's stream could show it.
     unshown: Vec<Message>,
     has_begun: bool,
+    has_agent: bool,
     /// The digest of the publisher's request that ended the run.
     last_request: Option<u64>,
 }
@@ -59,6 +60,7 @@ impl Recorder {
             answers,
             unshown: Vec::new(),
             has_begun: record.status != RunStatus::Queued,
+            has_agent: record.agent.is_some(),
             last_request: None,
         }
     }
@@ -177,8 +179,9 @@ impl Recorder {
 
     fn close(&mut self, now: Timestamp) -> Close {
         let conversation = self.pipeline.conversation();
-        let mut unanswered: Vec<String> =
-            conversation.interrupts().iter().map(|interrupt| interrupt.id.clone()).collect();
+        // Only an agent may ask again. A publisher's copy would let an approved call run twice.
+        let raised = conversation.interrupts().iter().filter(|_| self.has_agent);
+        let mut unanswered: Vec<String> = raised.map(|interrupt| interrupt.id.clone()).collect();
         // An answer that never reached the agent is not used up, and the thread stays as it was.
         let code = self.standing.error.as_ref().and_then(|error| error.code.as_deref());
         let is_wasted =

@@ -74,7 +74,7 @@ pub trait Store: Send + Sync + 'static {
     /// The thread as its newest closed run left it, as JSON.
     fn transcript(&self, thread: &ThreadKey) -> Result<Option<String>, StoreError>;
 
-    /// Whether a run has answered this interrupt, and none has raised it since.
+    /// Whether a run has answered this interrupt, and no agent has raised it since.
     fn is_answered(&self, thread: &ThreadKey, interrupt_id: &str) -> Result<bool, StoreError>;
 
     /// A page of a tenant's threads.
