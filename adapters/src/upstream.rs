@@ -43,7 +43,7 @@ pub enum UpstreamError {
 impl UpstreamAgent {
     /// An agent for the endpoint at `url`.
     pub fn new(url: &str) -> Result<Self, UpstreamError> {
-        let url = http_url(url).ok_or(UpstreamError::Url)?;
+        let url = runbus_client::http_url(url).ok_or(UpstreamError::Url)?;
         // uvicorn and Node close an idle connection after 5 s, and a run cannot be posted twice.
         let client = runbus_client::http_client().pool_idle_timeout(Duration::from_secs(2)).build();
         let client = client.map_err(|error| UpstreamError::Client(error.to_string()))?;
@@ -93,10 +93,6 @@ impl Agent for UpstreamAgent {
     fn speaks_ag_ui(&self) -> bool {
         true
     }
-}
-
-pub(crate) fn http_url(text: &str) -> Option<Url> {
-    Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
 }
 
 fn insert(headers: &mut HeaderMap, secrets: &mut Secrets, name: &str, value: &str) -> Option<()> {

@@ -141,7 +141,7 @@ pub fn fresh_id() -> String {
 
 /// A URL, or an address on this machine as people type it, without `http://`.
 pub fn parse_url(text: &str) -> anyhow::Result<Url> {
-    let whole = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let whole = runbus::client::http_url(text);
     whole.or_else(|| Url::parse(&format!("http://{text}")).ok().filter(is_loopback)).with_context(
         || format!("the URL must begin with http:// or https://, as in {DEFAULT_HUB}"),
     )

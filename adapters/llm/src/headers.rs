@@ -10,10 +10,7 @@ use crate::error::SetupError;
 
 /// Reads an HTTP URL. Its password and its query's values become secrets.
 pub(crate) fn parse_url(url: &str, secrets: &mut Secrets) -> Result<Url, SetupError> {
-    let url = Url::parse(url).map_err(|_| SetupError::Url)?;
-    if !matches!(url.scheme(), "http" | "https") {
-        return Err(SetupError::Url);
-    }
+    let url = runbus_client::http_url(url).ok_or(SetupError::Url)?;
     secrets.add(url.password().unwrap_or_default());
     url.query_pairs().for_each(|(_, value)| secrets.add(&value));
     Ok(url)

@@ -28,7 +28,7 @@ pub struct WebhookAgent {
 impl WebhookAgent {
     /// An agent behind `webhook`, which reaches the hub's routes under `hub_url`.
     pub fn new(webhook: Webhook, hub_url: &str) -> Result<Self, WebhookError> {
-        let hub_url = crate::upstream::http_url(hub_url).ok_or(WebhookError::Url)?;
+        let hub_url = runbus_client::http_url(hub_url).ok_or(WebhookError::Url)?;
         Ok(Self { webhook, hub_url, retry_for: Duration::from_mins(1) })
     }
 

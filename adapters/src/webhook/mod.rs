@@ -13,7 +13,7 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryFutureExt};
 use hmac::{Hmac, KeyInit, Mac};
-use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
+use reqwest::header::CONTENT_TYPE;
 use reqwest::{Client, StatusCode, Url};
 use runbus_bus::{Listener, Notice, Undelivered};
 use sha2::Sha256;
@@ -62,7 +62,7 @@ impl Webhook {
         let key = key.ok().filter(|key| key.len() >= MIN_KEY_BYTES).ok_or(WebhookError::Secret)?;
         let client = runbus_client::http_client().timeout(ANSWER_TIMEOUT).build();
         Ok(Self {
-            url: crate::upstream::http_url(url).ok_or(WebhookError::Url)?,
+            url: runbus_client::http_url(url).ok_or(WebhookError::Url)?,
             key: Hmac::new_from_slice(&key).map_err(|_| WebhookError::Secret)?,
             client: client.map_err(|error| WebhookError::Client(error.to_string()))?,
         })
@@ -82,13 +82,11 @@ impl Webhook {
         async move {
             let sent = request.body(body).send().await;
             let response = sent.map_err(|error| Miss::NoAnswer(error.without_url()))?;
-            let seconds = response
-                .headers()
-                .get(RETRY_AFTER)
-                .and_then(|value| value.to_str().ok()?.parse().ok());
             match response.status() {
                 status if status.is_success() => Ok(()),
-                status => Err(Miss::Answered(status, seconds.map(Duration::from_secs))),
+                status => {
+                    Err(Miss::Answered(status, runbus_client::retry_after(response.headers())))
+                }
             }
         }
     }

@@ -3,7 +3,6 @@
 use std::fmt;
 use std::time::Duration;
 
-use reqwest::header::RETRY_AFTER;
 use reqwest::{Response, StatusCode};
 use runbus_protocol::{Code, Violation};
 
@@ -154,7 +153,7 @@ pub struct Rejection {
     pub code: Option<String>,
     /// The body's `error.message`, or else the body's first 2 KiB.
     pub message: String,
-    /// The `Retry-After` header, if it is in seconds.
+    /// What its headers ask for, as [`retry_after`](crate::retry_after) reads them.
     pub retry_after: Option<Duration>,
 }
 
@@ -168,8 +167,7 @@ impl Rejection {
         if status.is_success() {
             return Ok(response);
         }
-        let seconds = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok());
-        let retry_after = seconds.and_then(|text| text.parse().ok()).map(Duration::from_secs);
+        let retry_after = crate::retry_after(response.headers());
         // The status says enough if the body is slow or broken.
         let mut body = Vec::new();
         let read = crate::http::read_body(&mut response, &mut body, Self::MAX_BODY_BYTES);

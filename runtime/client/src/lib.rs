@@ -17,7 +17,7 @@
 //! | Read one run as a `Stream` of [`Event`]s | [`HttpAgent`], by way of [`Agent::run`] |
 //! | Put another transport, or a fake, under a runner | [`Agent`] |
 //! | Decide whether to try again | [`Error`] |
-//! | Relay frames without reading them | [`http_client`], [`items`] |
+//! | Relay frames without reading them | [`http_client`], [`http_url`], [`retry_after`], [`items`] |
 //!
 //! A stream that stops before its run has ended is an error, never a success. Against a runbus hub
 //! a broken connection is resumed, with no event lost or repeated.
@@ -37,16 +37,16 @@ pub use reqwest;
 pub use runbus_protocol::types::{self, Event, Message, RunAgentInput};
 pub use runbus_protocol::{Code, Conversation, Limits, Skipped, Transcript, Violation};
 pub use runner::{AbortHandle, Next, RunResult, Runner, Subscriber, ToolError};
-pub use transport::http_client;
+pub use transport::{http_client, http_url, retry_after};
 pub use wire::{ItemsError, items};
 
 fn fresh_id() -> String {
     uuid::Uuid::new_v4().to_string()
 }
 
-/// The hub's limits, except that an id may have any length, as it may for the official client.
+/// The hub's limits, except on ids and interrupts, where the official client has none.
 fn default_limits() -> Limits {
     let mut limits = Limits::default();
-    limits.max_id_bytes = limits.max_event_bytes;
+    (limits.max_id_bytes, limits.max_interrupts) = (limits.max_event_bytes, usize::MAX);
     limits
 }

@@ -1,14 +1,35 @@
-//! The HTTP client that runbus uses wherever it calls out.
+//! The HTTP client that runbus uses wherever it calls out, and what all its callers read.
 
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use reqwest::{ClientBuilder, NoProxy, Proxy, redirect};
+use jiff::Timestamp;
+use jiff::fmt::rfc2822::DateTimeParser;
+use reqwest::header::HeaderMap;
+use reqwest::{ClientBuilder, NoProxy, Proxy, Url, redirect};
 use rustls::{ClientConfig, RootCertStore};
 use rustls_platform_verifier::BuilderVerifierExt;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const LOOPBACK: &str = "localhost,127.0.0.0/8,::1";
+
+/// `text` as a URL, if it is a whole one of HTTP or HTTPS.
+pub fn http_url(text: &str) -> Option<Url> {
+    Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
+}
+
+/// How long a response asks its caller to wait: by `Retry-After`, in seconds or as a date, or by the
+/// finer `retry-after-ms` that some servers send beside it.
+pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let text = |name: &str| headers.get(name)?.to_str().ok();
+    let seconds = |name, scale: f64| {
+        Duration::try_from_secs_f64(text(name)?.parse::<f64>().ok()? * scale).ok()
+    };
+    let until = || DateTimeParser::new().parse_timestamp(text("retry-after")?).ok();
+    seconds("retry-after-ms", 0.001)
+        .or_else(|| seconds("retry-after", 1.0))
+        .or_else(|| until()?.duration_since(Timestamp::now()).try_into().ok())
+}
 
 /// A `reqwest` builder that is ready for event streams.
 ///

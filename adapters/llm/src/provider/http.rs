@@ -1,9 +1,9 @@
 //! A model behind HTTP. Nothing of its address, its key or its errors' text reaches a viewer.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue, RETRY_AFTER};
+use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::{Client, Response};
 use runbus_adapters::shared::Secrets;
 use runbus_protocol::types::{Map, Value};
@@ -147,7 +147,7 @@ impl HttpProvider {
 
     async fn refusal(&self, mut response: Response) -> Error {
         let (status, wait, mut body) =
-            (response.status(), asked_wait(response.headers()), Vec::new());
+            (response.status(), runbus_client::retry_after(response.headers()), Vec::new());
         let reading = async {
             while body.len() < MAX_ERROR_BYTES
                 && let Ok(Some(chunk)) = response.chunk().await
@@ -182,18 +182,6 @@ impl Provider for HttpProvider {
             .try_flatten()
             .boxed()
     }
-}
-
-/// `Retry-After` in seconds or as a date, or the finer header that OpenAI and Azure send beside it.
-fn asked_wait(headers: &HeaderMap) -> Option<Duration> {
-    let text = |name: &str| headers.get(name)?.to_str().ok();
-    let seconds = |name, scale: f64| {
-        Duration::try_from_secs_f64(text(name)?.parse::<f64>().ok()? * scale).ok()
-    };
-    let until = || httpdate::parse_http_date(text(RETRY_AFTER.as_str())?).ok();
-    seconds("retry-after-ms", 0.001)
-        .or_else(|| seconds("retry-after", 1.0))
-        .or_else(|| until()?.duration_since(SystemTime::now()).ok())
 }
 
 /// A response on its way to being deltas.

@@ -69,9 +69,8 @@ impl HttpAgent {
 
     /// The agent at `url`, through your own client, whose redirect policy and timeouts apply.
     pub fn with_client(url: &str, client: Client) -> Result<Self, Error> {
-        let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         Ok(Self {
-            url: url.ok_or_else(|| {
+            url: crate::http_url(url).ok_or_else(|| {
                 Error::Config("the agent's URL must be whole, as in http://127.0.0.1:8401/".into())
             })?,
             client,
