@@ -14,6 +14,8 @@ pub struct Limits {
     pub max_nesting: usize,
     /// A thread, run, message, tool call or subagent id.
     pub max_id_bytes: usize,
+    /// The interrupts that one run raises, or that one input answers.
+    pub max_interrupts: usize,
 }
 
 impl Limits {
@@ -28,6 +30,7 @@ impl Limits {
         max_thread_bytes: usize::MAX,
         max_nesting: Self::NESTING_CEILING,
         max_id_bytes: usize::MAX,
+        max_interrupts: usize::MAX,
     };
 
     pub(crate) fn nesting(&self) -> usize {
@@ -43,6 +46,7 @@ impl Default for Limits {
             max_thread_bytes: 256 << 20,
             max_nesting: 128,
             max_id_bytes: 256,
+            max_interrupts: 1000,
         }
     }
 }

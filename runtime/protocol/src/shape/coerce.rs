@@ -33,7 +33,7 @@ pub(super) fn to_shape(value: &str, shape: Shape) -> Option<String> {
         Shape::List(Shape::Union("op", _)) if let Some(patch) = patch_that_sets(value) => {
             Some(patch)
         }
-        Shape::List(_) | Shape::NonEmptyList(_) => {
+        Shape::List(_) | Shape::PerInterrupt(..) => {
             unwrapped('[').or_else(|| value.starts_with('{').then(|| json::array([value])))
         }
         Shape::Map | Shape::Record(_) => unwrapped('{'),

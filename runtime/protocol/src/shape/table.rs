@@ -23,7 +23,8 @@ pub(super) enum Shape {
     /// Text or parts, in a tool's result.
     ResultContent,
     List(&'static Shape),
-    NonEmptyList(&'static Shape),
+    /// A list with an entry for each interrupt, and so of limited length, from this minimum.
+    PerInterrupt(usize, &'static Shape),
     Record(Fields),
     /// Records told apart by a tag. Clients remove one with an unknown tag and carry on.
     Union(&'static str, &'static [(&'static str, Fields)]),
@@ -98,7 +99,7 @@ impl Field {
 
 use Fill::{ActivityType, FreshId, Neutral, OpenItem, RunId, ThreadId, UnansweredCall};
 use Shape::{
-    Any, Bool, Id, Int, JsonText, List, Map, MessageContent, NonEmptyList, Pointer, Record,
+    Any, Bool, Id, Int, JsonText, List, Map, MessageContent, PerInterrupt, Pointer, Record,
     ResultContent, Text, Union, Word,
 };
 
@@ -223,12 +224,15 @@ pub(super) const INPUT: Fields = &[&[
     optional("forwardedProps", Any).nullable(),
     optional(
         "resume",
-        List(&Record(&[&[
-            required("interruptId", Id),
-            required("status", Word(&["resolved", "cancelled"])),
-            optional("payload", Any).nullable(),
-            METADATA,
-        ]])),
+        PerInterrupt(
+            0,
+            &Record(&[&[
+                required("interruptId", Id),
+                required("status", Word(&["resolved", "cancelled"])),
+                optional("payload", Any).nullable(),
+                METADATA,
+            ]]),
+        ),
     ),
 ]];
 
@@ -262,7 +266,10 @@ const OUTCOME: Shape = Union(
     "type",
     &[
         ("success", &[&[optional("pendingToolCallIds", List(&Id)).nullable()]]),
-        ("interrupt", &[&[required("interrupts", NonEmptyList(&INTERRUPT)).aka(&["interrupt"])]]),
+        (
+            "interrupt",
+            &[&[required("interrupts", PerInterrupt(1, &INTERRUPT)).aka(&["interrupt"])]],
+        ),
         ("cancelled", &[]),
     ],
 );

@@ -66,6 +66,7 @@ enum Edit {
 pub(super) struct Walk<'w> {
     mode: Mode,
     max_id_bytes: usize,
+    max_interrupts: usize,
     entries: usize,
     fill: Filler<'w>,
     pub mends: Vec<String>,
@@ -73,7 +74,8 @@ pub(super) struct Walk<'w> {
 
 impl<'w> Walk<'w> {
     pub fn new(mode: Mode, limits: &Limits, fill: Filler<'w>) -> Self {
-        Self { mode, max_id_bytes: limits.max_id_bytes, entries: 0, fill, mends: Vec::new() }
+        let &Limits { max_id_bytes, max_interrupts, .. } = limits;
+        Self { mode, max_id_bytes, max_interrupts, entries: 0, fill, mends: Vec::new() }
     }
 
     /// Walks a whole event or input, and gives its new text if it changed.
@@ -296,7 +298,13 @@ impl<'w> Walk<'w> {
             },
             Shape::ResultContent => self.list(json, table::RESULT_PART, 0),
             Shape::List(element) => self.list(json, *element, 0),
-            Shape::NonEmptyList(element) => self.list(json, *element, 1),
+            Shape::PerInterrupt(min_len, element) => {
+                let max_len = self.max_interrupts;
+                if json::elements(json).is_some_and(|elements| elements.len() > max_len) {
+                    return Err(Misfit::past_limit(format!("has more than {max_len} entries")));
+                }
+                self.list(json, *element, min_len)
+            }
             Shape::Record(fields) => self.record(&object()?, fields, None),
             Shape::Union(tag, members) => self.union(object()?, tag, members),
         }

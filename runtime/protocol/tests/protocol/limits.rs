@@ -151,3 +151,24 @@ fn a_thread_cannot_grow_without_end() {
         );
     }
 }
+
+#[test]
+fn interrupts_and_their_answers_are_taken_up_to_their_limit() {
+    let raise = |count: usize| {
+        let each = (0..count).map(|id| json!({"id": id.to_string(), "reason": "input"}));
+        let outcome = json!({"type": "interrupt", "interrupts": each.collect::<Vec<_>>()});
+        let finished =
+            json!({"type": "RUN_FINISHED", "threadId": "t1", "runId": "r1", "outcome": outcome});
+        repair(&script(&format!("RUN_STARTED r1\n{finished}")))
+    };
+    assert_eq!(raise(1000).findings, []);
+    assert_refused(&raise(1001), "interrupts has more than 1000 entries");
+
+    let answer = |count: usize| {
+        let resume = vec![json!({"interruptId": "i", "status": "cancelled"}); count];
+        let input = json!({"messages": [], "resume": resume}).to_string();
+        RunInput::parse(input.as_bytes(), "seed", &Limits::default())
+    };
+    assert_eq!(answer(1000).unwrap().answered_interrupts().len(), 1000);
+    assert!(answer(1001).unwrap_err().message.contains("resume has more than 1000 entries"));
+}
