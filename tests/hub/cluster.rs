@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::support::database::{new_database, psql};
 use crate::support::events::*;
-use crate::support::{HubProcess, TOKEN, Upstream, Viewer, Worker, eventually, runbus};
+use crate::support::{HubProcess, Reply, TOKEN, Upstream, Viewer, Worker, eventually, runbus};
 
 const RUN: &str = "/v1/threads/t/runs/r";
 
@@ -172,9 +172,96 @@ async fn a_worker_serves_any_nodes_runs_and_may_come_back_through_another() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
+async fn a_worker_finds_its_runs_from_a_node_that_only_remembers_it() {
+    let (a, b, _) = nodes("[agents.default]\nkind = \"worker\"\nreconnect_grace = \"5m\"");
+    drop(Worker::join(&a, TOKEN, json!({"capacity": 0})).await);
+    let mut worker = Worker::join(&b, TOKEN, json!({})).await;
+    let viewer = b.run("/", &input("t", "r", "Hi")).await;
+    let run = worker.start().await;
+    drop(worker);
+
+    let mut worker = Worker::join(&a, TOKEN, json!({"runs": {run.as_str().unwrap(): 0}})).await;
+    worker.text(&run, 0, &["Back"], true).await;
+    let seen = viewer.all().await;
+    assert_eq!((&*seen.text(), &*seen.ending()), ("Back", "success"));
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_start_that_is_refused_cancels_nothing_at_a_home_that_has_no_worker() {
+    let (a, b, _) = nodes("[agents.default]\nkind = \"worker\"\nmax_concurrent_runs = 1");
+    b.post(&format!("{RUN}/events"), text("Live")).await.ok();
+    let is_refused = async |refusal| {
+        for node in [&a, &b] {
+            assert_eq!(node.post("/", input("t", "next", "Hi")).await.refusal(), refusal);
+            assert_eq!(node.get(RUN).await.ok()["status"], "running");
+        }
+    };
+    is_refused((503, "no_worker")).await;
+    let mut worker = Worker::join(&a, TOKEN, json!({"capacity": 1})).await;
+    let _other = a.run("/", &input("u", "r", "Hi")).await;
+    worker.start().await;
+    is_refused((429, "too_many_runs")).await;
+    // There is a worker with room, and the agent's own limit is in the way.
+    let _second = Worker::join(&a, TOKEN, json!({"worker": "second"})).await;
+    is_refused((429, "too_many_runs")).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_run_that_cannot_be_recovered_ends_and_frees_its_thread() {
+    let (a, b, url) = nodes("");
+    a.post("/", input("t", "earlier", "Hi")).await.ok();
+    let before = a.get("/v1/threads/t").await.ok()["messages"].clone();
+    a.post(&format!("{RUN}/events"), text("One")).await.ok();
+    let viewer = b.watch(&format!("{RUN}/events")).await;
+    psql(
+        &url,
+        "INSERT INTO runbus.attachments SELECT id, 'input', 'damage' FROM runbus.runs WHERE run_id = 'r'",
+    );
+    a.signal(Signal::TERM);
+
+    let seen = viewer.all().await;
+    assert_eq!((&*seen.text(), &*seen.ending()), ("One", "internal_error"));
+    let run = b.get(RUN).await.ok();
+    assert_eq!((&run["status"], &run["nextOffset"]), (&json!("failed"), &json!(1)));
+    assert_eq!(b.get("/v1/threads/t").await.ok()["messages"], before);
+    assert_eq!(b.run("/", &input("t", "later", "Hi")).await.all().await.ending(), "success");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_console_link_that_reaches_two_nodes_at_once_signs_in_one_browser_at_most() {
+    let (a, b, url) = nodes("");
+    let code = a.banner.split("/console#code=").nth(1).unwrap().lines().next().unwrap();
+    let redeem = |node: &HubProcess| {
+        Reply::of(node.bare("POST", "/v1/session/link").body(json!({"code": code}).to_string()))
+    };
+    // Neither node's commit is made until both have found the link unused.
+    let waiting = "FROM pg_locks WHERE NOT granted AND relation = 'runbus.commits'::regclass";
+    let gate = format!(
+        "LOCK runbus.commits; DO $$ BEGIN FOR turn IN 1..6000 LOOP
+             EXIT WHEN (SELECT count(*) {waiting}) = 2; PERFORM pg_sleep(0.01);
+         END LOOP; END $$"
+    );
+    let database = url.clone();
+    let gate = tokio::task::spawn_blocking(move || psql(&database, &gate));
+    let held = "SELECT count(*) FROM pg_locks WHERE mode = 'AccessExclusiveLock' AND relation = 'runbus.commits'::regclass
+        AND database = (SELECT oid FROM pg_database WHERE datname = current_database())";
+    eventually("commits are held up", async || psql(&url, held) == "1").await;
+    let (one, other) = tokio::join!(redeem(&a), redeem(&b));
+    gate.await.unwrap();
+    assert!(
+        [&one, &other].iter().any(|reply| reply.refusal() == (401, "expired")),
+        "{one:?} {other:?}"
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
 async fn a_viewer_on_another_node_keeps_a_run_from_being_cancelled() {
     let mut upstream = Upstream::start().await;
-    let (a, b, _) =
+    let (a, b, url) =
         nodes(&upstream.table("default", "on_disconnect = \"cancel\"\ndisconnect_grace = \"2s\""));
     let starter = a.run("/", &input("t", "r", "Hi")).await;
     let (call, remote) =
@@ -182,6 +269,10 @@ async fn a_viewer_on_another_node_keeps_a_run_from_being_cancelled() {
     drop(starter);
     // Twice the grace: nothing is waited for, and what must not happen is given its time.
     tokio::time::sleep(Duration::from_secs(4)).await;
+    assert_eq!(a.get(RUN).await.ok()["status"], "running");
+    // For as long again and more, no node hears of another.
+    let outage = move || psql(&url, "LOCK runbus.nodes; SELECT pg_sleep(5)");
+    tokio::task::spawn_blocking(outage).await.unwrap();
     assert_eq!(a.get(RUN).await.ok()["status"], "running");
     drop(remote);
     call.dropped().await;

@@ -6,6 +6,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 
+use crate::support::database::new_database;
 use crate::support::events::*;
 use crate::support::{HubProcess, PATIENCE, Reply, Viewer, eventually};
 
@@ -140,6 +141,46 @@ async fn a_run_is_offered_again_under_one_id_and_its_token_opens_nothing_else() 
         "{}",
         hub.log()
     );
+}
+
+#[tokio::test]
+async fn a_queued_run_that_is_named_after_the_live_one_takes_none_of_its_callbacks() {
+    let mut agent = Receiver::start().await;
+    let hub = HubProcess::start(&agent.as_agent("on_busy_thread = \"enqueue\""));
+    let first = hub.run("/", &input("t", "r", "Hi")).await;
+    let (start, location) = (agent.accept().await, first.location().to_owned());
+    let _queued = hub.run("/", &input("t", location.rsplit('/').next().unwrap(), "More")).await;
+    call_back(&hub, &start, json!([text("Mine"), {"hook": "done"}])).await.ok();
+    assert_eq!(first.all().await.text(), "Mine");
+
+    agent.accept().await;
+    assert_eq!(call_back(&hub, &start, text("Late")).await.refusal(), (409, "run_ended"));
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_viewer_still_counts_once_its_node_has_taken_the_run_over() {
+    let mut agent = Receiver::start().await;
+    let table = agent.as_agent("on_disconnect = \"cancel\"\ndisconnect_grace = \"3s\"");
+    let config = format!("store = \"{}\"\n{table}", new_database());
+    let (a, b) = (HubProcess::start(&config), HubProcess::start(&config));
+    let _starter = a.run("/", &input("t", "r", "Hi")).await;
+    let start = agent.accept().await;
+    call_back(&a, &start, text("One")).await.ok();
+    let viewer = b.watch("/v1/threads/t/runs/r/events").await;
+    a.signal(Signal::TERM);
+    eventually("the other node has the run", async || b.metric("runbus_active_runs").await == 1.0)
+        .await;
+
+    // These take their grace twice over, and the watched run's would have ended before.
+    for unwatched in ["u", "v"] {
+        drop(b.run("/", &input(unwatched, "r", "Hi")).await);
+        let run = format!("/v1/threads/{unwatched}/runs/r");
+        eventually("it is cancelled", async || b.get(&run).await.ok()["status"] == "cancelled")
+            .await;
+    }
+    call_back(&b, &start, json!({"hook": "done"})).await.ok();
+    assert_eq!(viewer.all().await.ending(), "success");
 }
 
 #[tokio::test]

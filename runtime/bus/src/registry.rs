@@ -36,21 +36,19 @@ impl Registry {
             .push(run.clone());
     }
 
+    /// A run that has been taken up again has the same id, and stays.
     pub fn remove(&self, run: &Run) {
         self.runs.remove_if_mut(&run.key.thread, |_, runs| {
-            runs.retain(|other| other.key.id != run.key.id);
+            runs.retain(|other| !std::ptr::eq(&**other, run));
             runs.is_empty()
         });
     }
 
-    /// The run with the hub's id `run_id`, or the newest with that client's id.
+    /// The run with the hub's id `run_id`, or else the newest with that client's id.
     pub fn find(&self, thread: &ThreadKey, run_id: &str) -> Option<Arc<Run>> {
-        let id = Uuid::try_parse(run_id).ok();
-        self.runs
-            .get(thread)?
-            .iter()
-            .rfind(|run| Some(run.key.id) == id || *run.run_id == *run_id)
-            .cloned()
+        let (id, runs) = (Uuid::try_parse(run_id).ok(), self.runs.get(thread)?);
+        let by_hub_id = runs.iter().find(|run| Some(run.key.id) == id);
+        by_hub_id.or_else(|| runs.iter().rfind(|run| *run.run_id == *run_id)).cloned()
     }
 
     pub fn on_thread(&self, thread: &ThreadKey) -> Vec<Arc<Run>> {

@@ -61,6 +61,9 @@ impl Supervisor {
             let progress = *run.progress.lock();
             let overdue =
                 progress.overdue(now, core.limits.producer_timeout, run.spec.as_deref(), || {
+                    if core.node.is_out_of_touch(now) {
+                        run.feed.note_remote_viewer();
+                    }
                     run.feed.alone_since()
                 });
             if let Some(ending) = overdue {

@@ -122,6 +122,8 @@ pub(super) async fn serve(
     use errands::*;
     one_of![
         StartRun,
+        FindWorker,
+        MakeWay,
         CreateRun,
         Deliver,
         CancelRun,

@@ -20,12 +20,13 @@ mod upkeep;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::time::Instant;
 
 use dashmap::DashMap;
 pub(crate) use errand::{Blob, Errand, HERE, MAX_HOPS};
 use futures::future::BoxFuture;
 pub(crate) use mirror::Mirror;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 pub(crate) use upkeep::{beat, start};
 
 use crate::error::HubError;
@@ -44,6 +45,14 @@ pub(crate) struct Node {
     beating: tokio::sync::Mutex<()>,
     /// Whether the last heartbeat failed.
     pub is_cut_off: AtomicBool,
+    last_census: Mutex<Option<Instant>>,
     /// Reads the settings again, after another node has changed them.
     pub reload_settings: RwLock<Option<Reload>>,
+}
+
+impl Node {
+    /// Whether word from other nodes may be failing to arrive. A heartbeat that hangs has not failed yet.
+    pub fn is_out_of_touch(&self, now: Instant) -> bool {
+        self.last_census.lock().is_some_and(|then| now > then + 2 * lease::BEAT_INTERVAL)
+    }
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use super::lease::{BEAT_INTERVAL, Leases};
-use super::{Errand, mirror, post};
+use super::{Errand, HERE, mirror, post};
 use crate::caller::Caller;
 use crate::core::Core;
 use crate::courier;
@@ -75,6 +75,7 @@ async fn heartbeat(core: Arc<Core>, view: watch::Sender<View>) {
                     tracing::info!("the database is back");
                 }
                 core.node.is_cut_off.store(false, Relaxed);
+                *core.node.last_census.lock() = Some(Instant::now());
                 if !members.contains(&cluster.node()) && !core.drained.is_cancelled() {
                     core.writer.check_lease();
                 }
@@ -104,7 +105,12 @@ async fn heartbeat(core: Arc<Core>, view: watch::Sender<View>) {
 fn tell_of_viewers(core: &Arc<Core>) {
     let runs = core.node.mirrors.needing_viewers();
     if let (false, Ok(hub)) = (runs.is_empty(), core.hub(Caller::default())) {
-        tokio::spawn(async move { hub.everywhere_else(mirror::Watching(runs)).await });
+        let watching = mirror::Watching(runs);
+        tokio::spawn(async move {
+            // A viewer goes on through its mirror when this node takes the run over.
+            let _ = hub.at(HERE, &watching).await;
+            hub.everywhere_else(watching).await;
+        });
     }
 }
 

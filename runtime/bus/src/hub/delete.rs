@@ -25,13 +25,15 @@ impl Hub {
     pub async fn delete_thread(&self, thread_id: &str) -> Result<(), HubError> {
         let (core, key, caller) =
             (self.core().clone(), self.thread_key(thread_id), self.caller.clone());
-        self.thread_record(thread_id).await?;
         let deleting = async move {
             let was_there =
                 delete_if(&core, &key, |thread, _| caller.may_reach(thread.user.as_deref()))
                     .await?;
-            recount_storage(&core, &key.tenant).await?;
-            if was_there { Ok(()) } else { Err(HubError::UnknownThread) }
+            if was_there {
+                recount_storage(&core, &key.tenant).await
+            } else {
+                Err(HubError::UnknownThread)
+            }
         };
         self.core().detached(deleting).await
     }

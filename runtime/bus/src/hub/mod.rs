@@ -50,7 +50,7 @@ use crate::subscription::Subscription;
 /// What other nodes may ask of this one.
 pub(crate) mod errands {
     pub(crate) use super::delete::DeleteThread;
-    pub(crate) use super::place::StartRun;
+    pub(crate) use super::place::{FindWorker, MakeWay, StartRun};
     pub(crate) use super::publish::{CreateRun, Deliver};
     pub(crate) use super::runs::{CancelRun, SteerRun};
     pub(crate) use super::threads::{CancelThread, Look};
@@ -102,6 +102,12 @@ impl Hub {
         if matches!(id, "." | "..") {
             return Err(HubError::InvalidInput(format!(
                 "{what} must not be {id:?}, which a URL cannot hold"
+            )));
+        }
+        // URL builders drop tabs and line ends, and so would name something else.
+        if id.contains(char::is_control) {
+            return Err(HubError::InvalidInput(format!(
+                "{what} must not have a control character"
             )));
         }
         if id.is_empty() || id.len() > limit {

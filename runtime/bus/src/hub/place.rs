@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use runbus_protocol::RunInput;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
@@ -13,7 +14,7 @@ use crate::agent::{AgentSpec, OnBusyThread};
 use crate::cluster::{Blob, Errand, HERE, MAX_HOPS};
 use crate::error::{HubError, Quota};
 use crate::store::cluster::{Cluster, NodeId};
-use crate::store::{StoreError, ThreadKey};
+use crate::store::{RunKey, StoreError, ThreadKey};
 
 /// For the home of a thread that has fallen idle to let go of it.
 const RELEASE_PAUSE: Duration = Duration::from_millis(25);
@@ -54,30 +55,35 @@ impl Hub {
         request: RunRequest,
         id: Uuid,
     ) -> Result<StartedRun, HubError> {
-        let thread = self.thread_key(&self.read_input(&request, id)?.thread_id());
+        let input = self.read_input(&request, id)?;
+        let thread = self.thread_key(&input.thread_id());
         // An agent that only this node has cannot go to the thread, so the thread must come to it.
         let is_everywhere = self.agent(agent).is_ok_and(|known| Arc::ptr_eq(&known, &spec));
         let mut refusal = None;
         for wanted in candidates(cluster, agent, &spec, &thread).await? {
             let mut node = wanted;
             for _ in 0..MAX_HOPS {
-                let started = match self.is_here(node) {
+                let mut started = match self.is_here(node) {
                     true => self.start_here(agent, spec.clone(), request.clone(), id).await,
                     false if is_everywhere => self.start_at(node, agent, &request, id).await,
                     false => Err(HubError::NoWorker(agent.into())),
                 };
+                if matches!(started, Err(HubError::NoWorker(_)))
+                    && node != wanted
+                    && !(self.is_here(node) && self.is_here(wanted))
+                {
+                    let home = std::mem::replace(&mut node, wanted);
+                    match self.make_way(home, wanted, agent, &spec, &input).await {
+                        Ok(()) => continue,
+                        Err(error) => started = Err(error),
+                    }
+                }
                 match started {
                     // The node that was asked has gone.
                     Err(HubError::Elsewhere(HERE)) if node == wanted && !self.is_here(node) => {
                         break;
                     }
                     Err(HubError::Elsewhere(home)) => node = home,
-                    Err(HubError::NoWorker(_))
-                        if node != wanted && !(self.is_here(node) && self.is_here(wanted)) =>
-                    {
-                        self.make_way(cluster, &thread, &spec).await?;
-                        node = wanted;
-                    }
                     Err(full @ HubError::OverQuota { quota: Quota::WorkerRuns, .. }) => {
                         refusal = Some(full);
                         break;
@@ -118,21 +124,83 @@ impl Hub {
         Ok(StartedRun { id, thread_id, input, subscription })
     }
 
-    /// Frees a thread whose home cannot serve the agent. A run cannot wait in a queue there.
+    /// Frees a thread whose `home` cannot serve the agent, unless the start at `wanted` would be refused.
     async fn make_way(
         &self,
-        cluster: &dyn Cluster,
-        thread: &ThreadKey,
+        home: NodeId,
+        wanted: NodeId,
+        agent: &str,
         spec: &AgentSpec,
+        input: &RunInput,
     ) -> Result<(), HubError> {
-        for run in cluster.open_runs_on(thread).await?.iter().rev() {
-            if !run.status.has_ended() && spec.on_busy_thread != OnBusyThread::Supersede {
-                return Err(HubError::ThreadBusy);
-            }
-            self.cancel(&thread.thread_id, &run.id.to_string()).await?;
+        if spec.is_worker {
+            self.at(wanted, &FindWorker { agent: agent.into() }).await?;
         }
+        let errand = MakeWay {
+            agent: agent.into(),
+            thread_id: input.thread_id().into(),
+            answers: input.answered_interrupts(),
+            supersedes: spec.on_busy_thread == OnBusyThread::Supersede,
+            max_concurrent_runs: spec.max_concurrent_runs,
+        };
+        self.beginning_at(home, errand).await?;
         self.core().pause(RELEASE_PAUSE).await;
         Ok(())
+    }
+}
+
+/// Fails as a start would, unless a worker of this node has room for a run.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct FindWorker {
+    agent: String,
+}
+
+impl Errand for FindWorker {
+    const NAME: &str = "find_worker";
+    type Answer = ();
+
+    async fn run(self, hub: Hub) -> Result<(), HubError> {
+        hub.core().check_open()?;
+        let trial = RunKey { thread: hub.thread_key(""), id: Uuid::now_v7() };
+        hub.core().workers.assign(&self.agent, &trial, &[]).map(drop)
+    }
+}
+
+/// Does what a start does to the thread's runs, after the same checks, and starts nothing. A run cannot
+/// wait in a queue where it cannot be served.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct MakeWay {
+    agent: String,
+    thread_id: String,
+    answers: Vec<String>,
+    supersedes: bool,
+    max_concurrent_runs: Option<usize>,
+}
+
+impl Errand for MakeWay {
+    const NAME: &str = "make_way";
+    type Answer = ();
+
+    async fn run(self, hub: Hub) -> Result<(), HubError> {
+        let core = hub.core().clone();
+        let clearing = async move {
+            let trial = RunKey { thread: hub.thread_key(&self.thread_id), id: Uuid::now_v7() };
+            let _turn = hub.core().turn_to_start(&trial.thread).await?;
+            let busy = hub.busy_runs(&trial.thread).await?;
+            if busy.is_empty() {
+                return Ok(());
+            }
+            hub.thread_record(&self.thread_id).await?;
+            hub.check_unanswered(&trial.thread, self.answers).await?;
+            if !self.supersedes {
+                return Err(HubError::ThreadBusy);
+            }
+            // The slot is given back with the thread.
+            hub.admit(&trial, Some(self.agent.into()), self.max_concurrent_runs, &busy)
+                .await
+                .map(drop)
+        };
+        core.detached(clearing).await
     }
 }
 

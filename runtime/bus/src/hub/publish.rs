@@ -88,7 +88,7 @@ impl Hub {
         if !busy.iter().all(|run| run.agent.is_none()) {
             return Err(HubError::ThreadBusy);
         }
-        let slot = self.admit(&RunKey::from(&record), None, &busy).await?;
+        let slot = self.admit(&RunKey::from(&record), None, None, &busy).await?;
         let shared = core.clone();
         let baseline = match has_thread {
             true => core.read(move |store| shared.transcript(store, &thread)).await?,
@@ -151,6 +151,9 @@ impl Publisher {
         }
         // The run has ended. Whether this request repeats its last one shows only at the finish.
         match &self.target {
+            Some(Found::Stored(run)) if run.ended_at.is_none() => {
+                Err(self.hub.core().unavailable())
+            }
             Some(Found::Stored(run)) if self.items_sent <= run.next_offset => Ok(()),
             _ => Err(HubError::RunEnded),
         }
@@ -219,7 +222,7 @@ impl Publisher {
             Found::Stored(run) => (run.id, run.agent.is_some()),
         };
         match self.only {
-            // A client may have given another run this one's id as its own.
+            // It has ended, and a client has given a live run its id.
             Some(only) if only != id => Err(HubError::RunEnded),
             None if has_agent => Err(HubError::RunHasAgent),
             _ => Ok(()),

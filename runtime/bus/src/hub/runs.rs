@@ -248,7 +248,7 @@ impl Hub {
         }
     }
 
-    /// A run that is stored, open and not live is another node's, is being imported, or could not be recovered.
+    /// A run that is stored, open and not live is another node's or being imported, or the store has failed.
     pub(super) async fn find_run(
         &self,
         thread: &ThreadKey,

@@ -196,18 +196,15 @@ impl Hub {
     pub(super) async fn admit(
         &self,
         run: &RunKey,
-        agent: Option<(Arc<str>, &AgentSpec)>,
+        agent: Option<Arc<str>>,
+        agent_ceiling: Option<usize>,
         superseded: &[Arc<Run>],
     ) -> Result<Slot, HubError> {
-        let (agent, spec) = agent.unzip();
         let of_agent =
             superseded.iter().filter(|run| run.agent.as_deref() == agent.as_deref()).count();
         let claim = Claim { tenant: self.caller.tenant.clone(), agent: agent.clone() };
-        let admit = Admit {
-            claim,
-            agent_ceiling: spec.and_then(|spec| spec.max_concurrent_runs),
-            leaving: Leaving { all: superseded.len(), of_agent },
-        };
+        let admit =
+            Admit { claim, agent_ceiling, leaving: Leaving { all: superseded.len(), of_agent } };
         let slot =
             self.core().supervisor.send(admit).await.map_err(|_| HubError::ShuttingDown)??;
         if let Some(cluster) = self.core().store.cluster() {
@@ -216,7 +213,7 @@ impl Hub {
                 agent: agent.as_deref(),
                 leaving: superseded.iter().map(|run| run.key.id).collect(),
                 of_tenant: self.core().tenants.get(&run.thread.tenant).limits().max_concurrent_runs,
-                of_agent: spec.and_then(|spec| spec.max_concurrent_runs),
+                of_agent: agent_ceiling,
                 of_hub: self.limits().max_concurrent_runs,
             };
             if let Some(quota) = cluster.take_slot(&request).await? {
@@ -239,6 +236,24 @@ impl Hub {
         end_all(&settled, &Ending::Complete).await?;
         Ok(busy)
     }
+
+    pub(super) async fn check_unanswered(
+        &self,
+        thread: &ThreadKey,
+        answers: Vec<String>,
+    ) -> Result<(), HubError> {
+        if answers.is_empty() {
+            return Ok(());
+        }
+        let thread = thread.clone();
+        let check = move |store: &dyn crate::store::Store| {
+            answers.into_iter().try_for_each(|id| match store.is_answered(&thread, &id)? {
+                true => Err(HubError::AlreadyAnswered(id)),
+                false => Ok(()),
+            })
+        };
+        self.core().read(check).await
+    }
 }
 
 impl Start {
@@ -259,7 +274,7 @@ impl Start {
         }
 
         let busy = hub.busy_runs(&key.thread).await?;
-        self.check_unanswered(&key.thread).await?;
+        hub.check_unanswered(&key.thread, self.input.answered_interrupts()).await?;
         let (superseded, ahead) = match self.spec.on_busy_thread {
             OnBusyThread::Reject if !busy.is_empty() => return Err(HubError::ThreadBusy),
             OnBusyThread::Enqueue if busy.len() > MAX_QUEUED_RUNS => {
@@ -275,7 +290,9 @@ impl Start {
         let agent =
             ahead.is_empty().then(|| agent_for(hub.core(), &self.record, &self.spec, &superseded));
         let agent = agent.transpose()?;
-        let slot = hub.admit(&key, Some((self.agent.clone(), &self.spec)), &superseded).await?;
+        let slot = hub
+            .admit(&key, Some(self.agent.clone()), self.spec.max_concurrent_runs, &superseded)
+            .await?;
         Ok((key.id, self.launch((slot, turn.term), agent, ahead, has_thread, subscription).await?))
     }
 
@@ -298,20 +315,6 @@ impl Start {
             .read(move |store| store.run(&thread, RunSelector::Fingerprint(fingerprint)))
             .await?
             .map(|run| run.id))
-    }
-
-    async fn check_unanswered(&self, thread: &ThreadKey) -> Result<(), HubError> {
-        let (thread, answers) = (thread.clone(), self.input.answered_interrupts());
-        if answers.is_empty() {
-            return Ok(());
-        }
-        let check = move |store: &dyn crate::store::Store| {
-            answers.into_iter().try_for_each(|id| match store.is_answered(&thread, &id)? {
-                true => Err(HubError::AlreadyAnswered(id)),
-                false => Ok(()),
-            })
-        };
-        self.hub.core().read(check).await
     }
 
     /// Makes the run durable, and starts `agent`, or else waits until the runs `ahead` have ended.

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use runbus_protocol::{Ending, History, Pipeline, RunInput};
+use runbus_protocol::sse::{self, Frames};
+use runbus_protocol::{Ending, History, Pipeline, RunInput, Transcript};
 use tokio::sync::oneshot;
 
 use super::{Begin, Drain, Pending, Recorder, Run, RunActor, failure};
@@ -27,36 +28,38 @@ struct Rebuilt {
 }
 
 /// Takes over runs that another process left open. A published run carries on; one whose
-/// agent was attached to that process is ended.
+/// agent was attached to that process is ended, and so is one that is damaged.
 pub(crate) async fn recover(
     core: &Arc<Core>,
     open: Vec<RunRecord>,
     term: u64,
 ) -> Result<(), HubError> {
     let mut ending = Vec::new();
-    for record in open {
-        let spec = calling_back(core, &record);
-        let rebuilt = match rebuild(core, &record, spec.clone()).await {
-            // One damaged run must not keep all the others from being served. The cause has been logged.
-            Err(HubError::Store(_)) => continue,
-            rebuilt => rebuilt?,
-        };
-        let (run, drain) = Run::new(core, &record, spec, term);
-        if record.agent.is_none() || run.spec.is_some() {
-            carry_on(core, &record, &run, drain, rebuilt).await;
-        } else {
-            let restarted =
-                failure("hub_restarted", "the hub was restarted while the agent was running");
-            close(core, &run, rebuilt.recorder, restarted);
-            // In a cluster these are one thread's, and a later failure must not leave an ending in flight.
-            if core.store.cluster().is_some() {
-                run.feed.closed().await?;
+    let taking_over = async {
+        for record in open {
+            let spec = calling_back(core, &record);
+            let rebuilt = rebuild(core, &record, spec.clone()).await?;
+            let (run, drain) = Run::new(core, &record, spec, term);
+            match rebuilt {
+                Some(rebuilt) if record.agent.is_none() || run.spec.is_some() => {
+                    carry_on(core, &record, &run, drain, rebuilt).await;
+                }
+                rebuilt => {
+                    let restarted = failure(
+                        "hub_restarted",
+                        "the hub was restarted while the agent was running",
+                    );
+                    close(core, &record, &run, rebuilt, restarted);
+                    ending.push(run);
+                }
             }
-            ending.push(run);
         }
-    }
-    futures::future::try_join_all(ending.iter().map(|run| run.feed.closed())).await?;
-    Ok(())
+        Ok(())
+    };
+    // A failure must not leave an ending in flight, since the next attempt would write another.
+    let taken_over = taking_over.await;
+    let ended = futures::future::join_all(ending.iter().map(|run| run.feed.closed())).await;
+    ended.into_iter().chain([taken_over]).collect()
 }
 
 /// The settings of the run's agent, if that has begun the run and still calls back.
@@ -78,6 +81,10 @@ async fn carry_on(
     let slot = core.supervisor.send(Readmit(claim)).await.ok();
     let taken = Timestamp::now().duration_since(record.created_at);
     run.progress.lock().taken_before = taken.try_into().unwrap_or_default();
+    if core.store.cluster().is_some() {
+        // Its viewers have yet to be heard of.
+        run.feed.note_remote_viewer();
+    }
     RunActor::spawn(core, run, drain, rebuilt.recorder, slot);
     core.registry.add(run);
     if let Some((input, spec)) = rebuilt.undelivered.zip(run.spec.as_ref()) {
@@ -105,37 +112,72 @@ pub(crate) async fn end_lost(core: &Arc<Core>, run: &Arc<Run>) -> Result<(), Hub
         .read(move |store| store.run(&key.thread, RunSelector::Id(&key.id.to_string())))
         .await?;
     if let Some(record) = record.filter(|record| record.ended_at.is_none()) {
-        close(
-            core,
-            run,
-            rebuild(core, &record, run.spec.clone()).await?.recorder,
-            failure("internal_error", "the hub failed while handling this run"),
-        );
+        let rebuilt = rebuild(core, &record, run.spec.clone()).await?;
+        let lost = failure("internal_error", "the hub failed while handling this run");
+        close(core, &record, run, rebuilt, lost);
     }
     Ok(())
 }
 
-fn close(core: &Arc<Core>, run: &Arc<Run>, mut recorder: Recorder, ending: Ending) {
-    recorder.pipeline.end(ending);
-    let mut pending = Box::default();
-    recorder.flush(&mut pending, Timestamp::now());
+fn close(
+    core: &Arc<Core>,
+    record: &RunRecord,
+    run: &Arc<Run>,
+    rebuilt: Option<Rebuilt>,
+    ending: Ending,
+) {
+    let Some(Rebuilt { recorder, .. }) = rebuilt else { return close_damaged(core, record, run) };
+    let (recorder, mut pending) = last_words(recorder, ending);
     courier::announce(core, run, &recorder, &mut pending);
     core.writer.append(run, pending);
 }
 
+/// Ends a run of which only the record can be trusted. Its thread stays as it was before the run.
+fn close_damaged(core: &Arc<Core>, record: &RunRecord, run: &Arc<Run>) {
+    let blank =
+        Recorder::new(core.pipeline(record, None, Transcript::default()), record, Vec::new(), 0);
+    let (blank, mut pending) =
+        last_words(blank, failure("internal_error", "the run's stored data could not be read"));
+    // Of `RUN_STARTED` and `RUN_ERROR`, what the log does not have yet.
+    let had = if record.status.has_ended() { 2 } else { usize::from(record.last_seq > 0) };
+    let frames = Frames::from_written(std::mem::take(&mut pending.frames));
+    (pending.last_seq, pending.next_offset) = (record.last_seq, record.next_offset);
+    for frame in frames.iter().skip(had) {
+        pending.last_seq += 1;
+        sse::write_frame(&mut pending.frames, Some(pending.last_seq), frame.json);
+    }
+    pending.changes().close.iter_mut().for_each(|close| close.transcript = None);
+    match record.status.has_ended() {
+        true => pending.changes().standing = None,
+        false => courier::announce(core, run, &blank, &mut pending),
+    }
+    core.writer.append(run, pending);
+}
+
+fn last_words(mut recorder: Recorder, ending: Ending) -> (Recorder, Box<Pending>) {
+    recorder.pipeline.end(ending);
+    let mut pending = Box::default();
+    recorder.flush(&mut pending, Timestamp::now());
+    (recorder, pending)
+}
+
+/// `None` if the run is damaged. The cause has then been logged.
 async fn rebuild(
     core: &Arc<Core>,
     record: &RunRecord,
     spec: Option<Arc<AgentSpec>>,
-) -> Result<Rebuilt, HubError> {
+) -> Result<Option<Rebuilt>, HubError> {
     let (shared, record) = (core.clone(), record.clone());
-    core.read(move |store| {
+    let reading = core.read(move |store| {
         replay(&shared, store, &record, spec.as_deref()).map_err(|error| match error {
             HubError::Unavailable(cause) => cause,
             _ => StoreError::new(format!("run {} cannot be recovered: {error:?}", record.id)),
         })
-    })
-    .await
+    });
+    match reading.await {
+        Err(HubError::Store(_)) => Ok(None),
+        rebuilt => rebuilt.map(Some),
+    }
 }
 
 fn replay(
@@ -154,11 +196,12 @@ fn replay(
         if record.status == RunStatus::Queued {
             answers = input.answered_interrupts();
         }
-        let is_delivered =
-            record.next_offset > 0 || store.attachment(&key, Attachment::Handover)?.is_some();
-        undelivered = Some(input).filter(|_| !is_delivered);
+        let may_be_undelivered = record.calls_back && record.next_offset == 0;
+        if may_be_undelivered && store.attachment(&key, Attachment::Handover)?.is_none() {
+            undelivered = Some(input);
+        }
     }
-    let thread = store.thread(&key.thread)?.filter(|_| record.agent.is_some());
+    let thread = if record.agent.is_some() { store.thread(&key.thread)? } else { None };
     let mut settings = core.settings(record, spec);
     settings.agent_thread_id =
         thread.and_then(|thread| core.thread_alias(record, thread.created_at));

@@ -22,7 +22,7 @@ pub trait Cluster: Send + Sync {
     /// Takes a new lease, after a commit has found the old one gone. For the log writer's thread.
     fn rejoin(&self) -> Result<(), StoreError>;
 
-    /// Gives the lease up. A commit that is waiting for the database fails.
+    /// Gives the lease up, and beats no more. A commit that is waiting for the database fails.
     fn leave(&self) -> Reply<'_, ()>;
 
     /// Shows that this node is alive, and says which agents it has workers for.

@@ -52,6 +52,10 @@ impl Ledger {
             || self.load() - self.jobs.values().filter(is_over).count() < self.capacity
     }
 
+    pub fn has(&self, run: &Uuid) -> bool {
+        self.jobs.contains_key(run)
+    }
+
     pub fn reserve(&mut self, id: Uuid) {
         self.reserved.insert(id);
     }

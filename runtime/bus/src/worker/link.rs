@@ -40,7 +40,7 @@ pub(super) struct Attached {
 pub(super) struct Hello {
     pub identity: Identity,
     capacity: usize,
-    runs: HashMap<Uuid, usize>,
+    pub runs: HashMap<Uuid, usize>,
     grace: Duration,
 }
 
@@ -55,8 +55,7 @@ impl Hub {
     ) -> Result<(WorkerLink, String), HubError> {
         let open = Open { agent: agent.into(), serves, hello: Blob(hello.clone()) };
         let hello = self.read_hello(&open)?;
-        let may_be_elsewhere =
-            !hello.runs.is_empty() && !self.core().workers.knows(&hello.identity);
+        let may_be_elsewhere = !hello.runs.is_empty() && !self.core().workers.has_runs_of(&hello);
         let end = match if may_be_elsewhere { Tunnel::open(self, open).await? } else { None } {
             Some(tunnel) => End::Tunnel(tunnel),
             None => End::Attached(self.attach_worker(hello)?),

@@ -15,6 +15,7 @@ use std::sync::Arc;
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use ledger::Ledger;
+use link::Hello;
 pub use link::WorkerLink;
 use parking_lot::Mutex;
 use serde_json::value::RawValue;
@@ -123,13 +124,15 @@ impl Workers {
             .collect()
     }
 
-    fn knows(&self, identity: &Identity) -> bool {
-        self.by_agent
-            .lock()
+    /// Whether the worker has one of these runs on this node. It may be remembered here without.
+    fn has_runs_of(&self, Hello { identity, runs, .. }: &Hello) -> bool {
+        let all = self.by_agent.lock();
+        let known = all
             .get(&identity.agent)
             .into_iter()
             .flatten()
-            .any(|worker| worker.identity == *identity)
+            .find(|worker| worker.identity == *identity);
+        known.is_some_and(|worker| runs.keys().any(|run| worker.state.lock().ledger.has(run)))
     }
 
     /// The worker of this identity, made if it is new, and the number of its new connection.

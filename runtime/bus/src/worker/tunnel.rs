@@ -51,7 +51,7 @@ impl Tunnels {
 }
 
 impl Tunnel {
-    /// A tunnel to the node that knows the worker, if one does.
+    /// A tunnel to the node that has the worker's runs, if one does.
     pub async fn open(hub: &Hub, open: Open) -> Result<Option<Self>, HubError> {
         let Some(cluster) = hub.core().store.cluster() else { return Ok(None) };
         for member in cluster.census().await?.members {
@@ -95,7 +95,7 @@ impl Drop for Tunnel {
     }
 }
 
-/// A worker's hello. The answer is a tunnel's id, if the node knows that worker.
+/// A worker's hello. The answer is a tunnel's id, if the node has one of the runs that it names.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Open {
     pub agent: String,
@@ -109,7 +109,7 @@ impl Errand for Open {
 
     async fn run(self, hub: Hub) -> Result<Option<Uuid>, HubError> {
         let hello = hub.read_hello(&self)?;
-        if !hub.core().workers.knows(&hello.identity) {
+        if !hub.core().workers.has_runs_of(&hello) {
             return Ok(None);
         }
         let id = Uuid::new_v4();

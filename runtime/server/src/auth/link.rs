@@ -5,6 +5,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use subtle::ConstantTimeEq;
+use uuid::Uuid;
 
 use super::directory::Directory;
 use super::principal::Principal;
@@ -34,17 +35,26 @@ impl Directory {
             .ok_or_else(|| ApiError::unauthorized("expired", "the link has expired"))?;
         let principal = self.by_token_id(token, |_| true)?;
 
-        let _turn = TURN.lock().await;
-        for (used, _) in self.hub().settings(USED).await? {
-            if used == claims {
+        // Two nodes may both find no mark. But each leaves its own before it looks again, so at
+        // most one finds only that.
+        let (_turn, mark) = (TURN.lock().await, format!("{claims}/{}", Uuid::new_v4()));
+        self.check_unused(claims, &mark).await?;
+        self.hub().put_setting(USED, &mark, Some("{}".into())).await?;
+        self.check_unused(claims, &mark).await.map(|()| principal)
+    }
+
+    /// Fails if `claims` have any mark but `own`. Removes marks that have expired.
+    async fn check_unused(&self, claims: &str, own: &str) -> Result<(), ApiError> {
+        for (mark, _) in self.hub().settings(USED).await? {
+            let (used, _) = mark.split_once('/').unwrap_or_default();
+            if used == claims && mark != own {
                 return Err(ApiError::unauthorized("expired", "the link has been used"));
             }
-            if token_of(&used).is_none() {
-                self.hub().put_setting(USED, &used, None).await?;
+            if token_of(used).is_none() {
+                self.hub().put_setting(USED, &mark, None).await?;
             }
         }
-        self.hub().put_setting(USED, claims, Some("{}".into())).await?;
-        Ok(principal)
+        Ok(())
     }
 
     fn signature(&self, claims: &str) -> String {

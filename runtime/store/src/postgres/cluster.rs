@@ -47,6 +47,10 @@ impl Cluster for Postgres {
     }
 
     fn beat(&self, agents: Vec<String>) -> Reply<'_, ()> {
+        // If leaving has failed, the lease must run out.
+        if self.has_left.is_cancelled() {
+            return async { Ok(()) }.boxed();
+        }
         // A lease must not run out for want of a standby, so this waits for no disk.
         let beat = sql!(
             "UPDATE nodes SET beats = beats + 1, agents = $2

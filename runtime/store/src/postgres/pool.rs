@@ -13,14 +13,19 @@ use tokio_postgres::types::ToSql;
 use super::address::Address;
 use super::explained;
 
-/// Every query looks up a few rows by an index. A plan that was made while the tables were small
-/// would read them whole, and go on doing so as they grow.
+/// Every query looks up a few rows by an index, which takes less time than planning it. So plans are
+/// kept, and none may read a table whole because it was small.
 const SESSION: &str = "
     SET search_path = runbus;
     SET default_transaction_isolation = 'read committed';
     SET idle_in_transaction_session_timeout = '20s';
+    SET plan_cache_mode = force_generic_plan;
     SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET jit = off;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') <> 'remote_apply'";
+
+/// A connection plans anew after this many uses. For a small table any of its indexes seems as good as
+/// the right one, and the server keeps that choice as the table grows, until it has analysed it.
+const USES_PER_PLAN: usize = 256;
 
 pub(super) type Value<'v> = Box<dyn ToSql + Send + Sync + 'v>;
 
@@ -59,6 +64,15 @@ impl Pool {
         let prepare = Hook::async_fn(|client: &mut deadpool_postgres::ClientWrapper, _| {
             Box::pin(async { client.batch_execute(SESSION).await.map_err(HookError::Backend) })
         });
+        let replan = Hook::async_fn(|client: &mut deadpool_postgres::ClientWrapper, metrics| {
+            let is_due = (metrics.recycle_count + 1).is_multiple_of(USES_PER_PLAN);
+            Box::pin(async move {
+                match is_due {
+                    true => client.batch_execute("DISCARD PLANS").await.map_err(HookError::Backend),
+                    false => Ok(()),
+                }
+            })
+        });
         let builder = deadpool_postgres::Pool::builder(Manager::new(
             address.config.clone(),
             address.tls.clone(),
@@ -67,6 +81,7 @@ impl Pool {
             builder
                 .max_size(size)
                 .post_create(prepare)
+                .post_recycle(replan)
                 .build()
                 .expect("only a timeout needs a runtime"),
         )
@@ -103,11 +118,13 @@ impl Connection {
         Ok(rows)
     }
 
-    /// Runs `statements` as one transaction. Its commit is sent only once all the rest has succeeded.
+    /// Runs `statements` as one transaction. If one fails, the server takes the commit as a rollback.
     pub async fn transact(&mut self, statements: &[Statement<'_>]) -> Result<(), Fault> {
-        self.send_all(std::iter::once(&sql!("BEGIN")).chain(statements).collect::<Vec<_>>())
+        let (begin, commit) = (sql!("BEGIN"), sql!("COMMIT"));
+        self.send_all([&begin].into_iter().chain(statements).chain([&commit]).collect::<Vec<_>>())
             .await?;
-        self.query(sql!("COMMIT")).await.map(drop)
+        self.is_idle = true;
+        Ok(())
     }
 
     /// Sends `statements` in order and in one round trip. Gives the first error, or the last one's rows.
@@ -126,9 +143,13 @@ impl Connection {
             .iter()
             .map(|(statement, values)| Box::pin(maybe_done(client.query(statement, values))))
             .collect();
-        // A query is sent when it is first polled.
-        for query in &mut queries {
-            let _ = futures::poll!(query);
+        // A query is sent when it is first polled. Nothing may follow one that could not be sent.
+        for at in 0..queries.len() {
+            let _ = futures::poll!(&mut queries[at]);
+            if let Some(Err(_)) = queries[at].as_mut().output_mut() {
+                queries.truncate(at + 1);
+                break;
+            }
         }
         join_all(&mut queries).await;
         let mut results =

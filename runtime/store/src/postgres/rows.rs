@@ -20,6 +20,10 @@ pub(super) fn some_text(given: &Option<String>) -> Option<Cow<'_, str>> {
     given.as_deref().map(text)
 }
 
+pub(super) fn texts(given: &[String]) -> Vec<Cow<'_, str>> {
+    given.iter().map(|one| text(one)).collect()
+}
+
 pub(super) fn json_text(value: &impl serde::Serialize) -> String {
     serde_json::json!(value).to_string()
 }

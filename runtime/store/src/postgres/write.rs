@@ -7,7 +7,7 @@ use runbus_bus::store::{Append, Changes, Close, NewRun, RunKey, Standing, Write}
 use uuid::Uuid;
 
 use super::pool::{Statement, sql};
-use super::rows::{json_text, some_text, text};
+use super::rows::{json_text, some_text, text, texts};
 use crate::columns::{attachment_kind, token_totals};
 
 const THREAD: &str = "(SELECT thread FROM runs WHERE id = $1)";
@@ -89,13 +89,15 @@ fn create_run<'w>(
         run.calls_back, run.fingerprint.map(u64::cast_signed),
     ));
     statements.extend(input.iter().map(|input| attach(run.id, "input", input)));
-    statements.extend(answers.iter().map(|id| {
-        sql!(
-            format!("INSERT INTO answers VALUES ({THREAD}, $2) ON CONFLICT DO NOTHING"),
+    if !answers.is_empty() {
+        statements.push(sql!(
+            format!(
+                "INSERT INTO answers SELECT {THREAD}, unnest($2::text[]) ON CONFLICT DO NOTHING"
+            ),
             run.id,
-            text(id)
-        )
-    }));
+            texts(answers),
+        ));
+    }
 }
 
 fn append_all<'w>(appends: impl Iterator<Item = &'w Append> + Clone) -> Statement<'w> {
@@ -118,14 +120,16 @@ fn append_all<'w>(appends: impl Iterator<Item = &'w Append> + Clone) -> Statemen
             )
         })
         .collect();
+    // With `ended_at` in its condition, the update would go through all open runs for each append.
     sql!(
         "WITH moved AS (
              UPDATE runs SET last_seq = next.last_seq, next_offset = next.next_offset, bytes = runs.bytes + next.bytes
              FROM unnest($1::uuid[], $2::bigint[], $3::bigint[], $4::bigint[]) AS next (id, last_seq, next_offset, bytes)
-             WHERE runs.id = next.id AND ended_at IS NULL AND runs.last_seq <= next.last_seq
-             RETURNING 1
+             WHERE runs.id = next.id AND runs.last_seq <= next.last_seq
+             RETURNING ended_at
          ), added AS (INSERT INTO batches SELECT * FROM unnest($5::uuid[], $6::bigint[], $7::bigint[], $8::bytea[]))
-         SELECT require(count(*) = cardinality($1), 'an append is for a run that is not open') FROM moved",
+         SELECT require(count(*) = cardinality($1), 'an append is for a run that is not open')
+         FROM moved WHERE ended_at IS NULL",
         ids, last_seqs, offsets, bytes, runs, seqs, times, frames,
     )
 }
@@ -188,15 +192,16 @@ fn close_run<'w>(id: Uuid, close: &'w Close, statements: &mut Vec<Statement<'w>>
             id, at, transcript.as_bytes(),
         )
     }));
-    statements.extend(close.unanswered.iter().map(|interrupt| {
-        sql!(
+    if !close.unanswered.is_empty() {
+        statements.push(sql!(
             format!(
-                "DELETE FROM answers WHERE thread = {THREAD} AND md5(interrupt_id) = md5($2::text)"
+                "DELETE FROM answers WHERE thread = {THREAD}
+                     AND md5(interrupt_id) = ANY (ARRAY(SELECT md5(unnest($2::text[]))))"
             ),
             id,
-            text(interrupt)
-        )
-    }));
+            texts(&close.unanswered),
+        ));
+    }
     statements.extend(close.notices.iter().map(|(id, json)| {
         sql!(
             "INSERT INTO notices VALUES ($1, this_node(), $2) ON CONFLICT DO NOTHING",

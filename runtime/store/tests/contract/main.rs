@@ -139,6 +139,11 @@ fn commits_all_or_nothing(store: &impl Store) {
     assert!(store.commit(&[run.append(2, false), never_created.append(1, false)]).is_err());
     assert_eq!(run.record(store).unwrap().last_seq, 0);
     assert!(store.read(&run.key, 0, 1000).unwrap().is_empty());
+
+    let (mut closed, create) = Model::create("a", "closed");
+    store.commit(&[create, closed.append(1, true)]).unwrap();
+    assert!(store.commit(&[closed.append(1, false)]).is_err());
+    assert_eq!(closed.record(store).unwrap().last_seq, 1);
 }
 
 fn reopened(store: Sqlite, directory: &tempfile::TempDir) -> Sqlite {

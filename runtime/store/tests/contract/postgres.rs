@@ -71,6 +71,19 @@ fn an_expelled_node_writes_nothing_and_a_commit_is_never_made_twice() {
     assert_eq!((run.record(&other).unwrap().last_seq, other.totals("a").unwrap().runs), (1, 1));
 }
 
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_node_that_has_failed_to_leave_lets_its_lease_run_out() {
+    let url = new_database();
+    let store = Postgres::connect(&url).unwrap();
+    let node = store.cluster().unwrap();
+    psql(&url, "DROP FUNCTION runbus.expel");
+    block_on(node.beat(Vec::new())).unwrap();
+    assert!(block_on(node.leave()).is_err());
+    block_on(node.beat(Vec::new())).unwrap();
+    assert_eq!(psql(&url, "SELECT beats FROM runbus.nodes"), "1");
+}
+
 /// Text that PostgreSQL cannot hold as it is, and text that looks like its escape.
 const NAMES: [&str; 4] = ["plain", "nul\0", "nul\u{1}0", "'; -- é"];
 
@@ -106,7 +119,7 @@ fn any_write(rng: &mut fastrand::Rng, runs: &mut Vec<Model>, at: Timestamp) -> W
             if let Some(close) = &mut changes.close {
                 standing.status = [RunStatus::Finished, RunStatus::Failed][rng.usize(..2)];
                 (close.at, close.last_request, close.unanswered) =
-                    (at, Some(rng.u64(..)), vec![name(rng)]);
+                    (at, Some(rng.u64(..)), vec![name(rng), name(rng)]);
                 close.transcript = some(rng).map(|text| json!(text).to_string());
             }
             Write::Append(append)
@@ -123,7 +136,7 @@ fn any_write(rng: &mut fastrand::Rng, runs: &mut Vec<Model>, at: Timestamp) -> W
                 (at, Some(u64::MAX - rng.u64(..2)), rng.bool());
             record.status = [RunStatus::Queued, RunStatus::Running][rng.usize(..2)];
             (new.input, new.answers) =
-                (some(rng).map(|text| json!(text).to_string()), vec![name(rng)]);
+                (some(rng).map(|text| json!(text).to_string()), vec![name(rng), name(rng)]);
             runs.push(run);
             Write::CreateRun(new)
         }
