@@ -25,6 +25,10 @@ pub struct Args {
 pub fn run(Args { copy, data_dir }: Args) -> anyhow::Result<ExitCode> {
     super::migrate::check_has_data(&data_dir)?;
     ensure!(!copy.exists(), "{} exists already; name a new directory", copy.display());
+    if let Some(parent) = copy.parent() {
+        std::fs::create_dir_all(parent)
+            .with_context(|| format!("cannot make the directory {}", parent.display()))?;
+    }
     Sqlite::backup(&data_dir, &copy)?;
     let token = admin_token::file_in(&data_dir);
     if token.exists() {

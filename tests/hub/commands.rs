@@ -239,6 +239,7 @@ fn check_names_the_cause_when_it_cannot_read() {
         (b"\xff\xfe{\0", "UTF-16"),
         (b"{}\n{\"caf\xe9\":1}", "line 2 is not UTF-8"),
         (b"[\n{},\n]", "line 3"),
+        (br#"{"thread":{"version":1,"record":{}}}"#, "a thread's export"),
     ] {
         let ended = check(&[], bytes);
         assert!(ended.status == 2 && ended.err.contains(cause), "{ended:?}");

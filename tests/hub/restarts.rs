@@ -259,7 +259,7 @@ async fn a_backup_of_a_running_hub_can_be_served_from() {
     hub.post("/", input("t", "r", "Kept")).await.ok();
     let backup = || {
         crate::support::runbus()
-            .args(["backup", "copy"])
+            .args(["backup", "backups/monday"])
             .current_dir(&hub.directory)
             .output()
             .unwrap()
@@ -267,7 +267,7 @@ async fn a_backup_of_a_running_hub_can_be_served_from() {
     assert!(backup().status.success());
     assert!(String::from_utf8_lossy(&backup().stderr).contains("exists already"));
     let restored =
-        HubProcess::start(&format!("data_dir = {:?}", hub.directory.path().join("copy")));
+        HubProcess::start(&format!("data_dir = {:?}", hub.directory.path().join("backups/monday")));
     assert_eq!(
         restored.get("/v1/threads/t/export").await.text,
         hub.get("/v1/threads/t/export").await.text

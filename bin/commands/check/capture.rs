@@ -1,6 +1,6 @@
 //! A saved stream, cut into items that know their lines.
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use bytes::Bytes;
 use runbus_protocol::{Violation, items, protobuf, sse};
 use serde::Deserialize;
@@ -54,6 +54,10 @@ impl Capture {
         };
         let text = text.trim_start_matches('\u{feff}');
         let first = lines(text).map(str::trim).find(|line| !line.is_empty()).unwrap_or_default();
+        ensure!(
+            !first.starts_with(r#"{"thread":{"version":"#),
+            "it is a thread's export, and not a stream; check a run's .../events URL instead"
+        );
         let slices = if lines(text).any(|line| line.starts_with("data:")) {
             return Ok(Self::sse(text));
         } else if first.starts_with('[') {
