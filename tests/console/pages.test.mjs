@@ -41,6 +41,18 @@ visit(
   },
 );
 
+visit("a thread with no messages says so, and one that is missing is titled so", async ({ page, open, publish }) => {
+  await publish([{ hook: "done" }], { threadId: "silent" });
+  await open("threads/silent");
+  await expect(page.getByRole("log")).toHaveText(/Nothing has been said in this thread/);
+  await publish([{ hook: "text", delta: "At last" }, { hook: "done" }], { threadId: "silent", runId: "next" });
+  await expect(page.getByRole("log")).toContainText("At last");
+  await expect(page.getByRole("log")).not.toContainText("Nothing has been said");
+
+  await open("threads/missing");
+  await expect(page).toHaveTitle("Not found · runbus");
+});
+
 visit(
   "threads are searched, filtered, renamed, archived, exported, imported and deleted",
   async ({ page, open, run }) => {

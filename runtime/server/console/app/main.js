@@ -52,9 +52,14 @@ function pageFor([first = "", threadId, , runId]) {
   return new Map(Object.entries(pages)).get(first);
 }
 
+/** @param {string} title */
+const setTitle = (title) => void (document.title = `${title} · runbus`);
+
 /** @param {string} title @param {string} text */
-const notFound = (title, text) =>
-  empty("search", title, text, h("a", { class: "button primary", href: "#/threads" }, "Show all threads"));
+function notFound(title, text) {
+  setTitle("Not found");
+  return empty("search", title, text, h("a", { class: "button primary", href: "#/threads" }, "Show all threads"));
+}
 
 /** @param {Identity} identity @param {AbortSignal} signal */
 function showPages(identity, signal) {
@@ -86,7 +91,6 @@ function showPages(identity, signal) {
       refresh();
       return refresh;
     };
-    const setTitle = (/** @type {string} */ title) => void (document.title = `${title} · runbus`);
     main.focus();
     main.replaceChildren(
       page?.({ identity, feed, segments, query, signal: own, setTitle, fail, live }) ??

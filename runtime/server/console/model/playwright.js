@@ -101,7 +101,8 @@ function steps({ said, decision, shown }, index, settings) {
 export function playwrightTest(turns, settings) {
   const field = settings.field ? `page.locator(${literal(settings.field)})` : 'page.getByRole("textbox").last()';
   const runs = turns.map(({ events }) => `  [\n${events.map((event) => `    ${literal(event)},\n`).join("")}  ],\n`);
-  return `// Exported from runbus. It serves a recording to the app, so it needs no agent and no model.
+  return `// Exported from runbus. It serves the app a recording,
+// so it needs no agent and no model.
 import { expect, test } from "@playwright/test";
 
 test(${literal(settings.title)}, async ({ page }) => {

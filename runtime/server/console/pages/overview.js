@@ -35,7 +35,13 @@ function firstSteps() {
     "No runs yet",
     "Every run that passes through this hub is recorded, and shows up here as it happens.",
     linkButton("flask", "Chat with an agent", "#/playground", "primary"),
-    h("p", "", "Or publish a run from anywhere:"),
+    h(
+      "p",
+      "",
+      "Or publish a run from anywhere",
+      hasSession() && [", with a token in ", h("code", "", "RUNBUS_TOKEN")],
+      ":",
+    ),
     snippet(`curl ${HUB}v1/threads/hello/runs/1/events${authorization} \\\n  -d '${items}'`),
   );
 }
@@ -103,12 +109,13 @@ export function overviewPage({ feed, query, signal, live, setTitle }) {
     { class: "note", hidden: true },
     "This period has more than 10,000 runs. Only the newest are counted.",
   );
+  const quiet = h("p", "faint nothing", "No run began in this period.");
   const board = h(
     "div",
     "board",
     partial,
     Object.values(charts).map(({ element }) => element),
-    panel("Agents", null, table(["Agent", "#Runs", "#Errors", "#Findings", "#Median", "#Tokens"], agents)),
+    panel("Agents", null, table(["Agent", "#Runs", "#Errors", "#Findings", "#Median", "#Tokens"], agents), quiet),
     panel("Limits in use", null, limits),
     panel("Recent runs", h("a", { href: "#/runs" }, "All runs"), recent.element),
   );
@@ -161,6 +168,7 @@ export function overviewPage({ feed, query, signal, live, setTitle }) {
     await recent.show(runs.entries, signal);
     overview = figures;
     partial.hidden = !figures.partial;
+    quiet.hidden = figures.agents.length > 0;
     keyed(
       agents,
       figures.agents.toSorted((/** @type {Counts} */ one, /** @type {Counts} */ other) => other.runs - one.runs),

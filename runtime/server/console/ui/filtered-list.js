@@ -28,7 +28,7 @@ export function filteredList({ signal, live, fail, query }, { list, filters, alw
   const noMatch = empty(
     "search",
     `No ${list} match`,
-    "Try other words, or fewer filters.",
+    filters.includes("search") ? "Try other words, or fewer filters." : "Try fewer filters.",
     h("a", { class: "button", href: link([list]) }, "Clear the filters"),
   );
 

@@ -36,7 +36,11 @@ export function threadChat(prompt) {
     const hasEnded = run?.status !== "running" && run?.status !== "queued";
     current = state;
     view.show(messages.slice(-size), messages.length, () =>
-      refill(view.foot, [run?.id, run?.status, interrupts], () => [run && standing(run), hasEnded && prompt(state)]),
+      refill(view.foot, [run?.id, run?.status, interrupts, messages.length === 0], () => [
+        hasEnded && messages.length === 0 && h("p", "faint", "Nothing has been said in this thread."),
+        run && standing(run),
+        hasEnded && prompt(state),
+      ]),
     );
   }
   return { element: view.element, show };
