@@ -88,3 +88,34 @@ async fn viewers_who_come_at_any_moment_all_see_the_same() {
         assert_eq!(viewer.await.unwrap().frames, whole.frames[after..]);
     }
 }
+
+#[tokio::test]
+async fn a_viewer_with_a_window_gets_fewer_deltas_and_the_same_thread() {
+    let hub = HubProcess::start("");
+    hub.post(EVENTS, json!([started("t", "r"), open("m")])).await.ok();
+    let (plain, mut merging) =
+        (hub.watch(EVENTS).await, hub.watch(&format!("{EVENTS}?mergeMs=1000")).await);
+    merging.until(|seen| seen.frames.len() == 2).await;
+    for n in 0..40 {
+        hub.post(EVENTS, say("m", &format!("{n} "))).await.ok();
+    }
+    let before = merging.until_text("39 ").await.clone();
+    hub.post(EVENTS, json!([close("m"), finished("t", "r")])).await.ok();
+
+    let (plain, merged) = (plain.all().await, merging.all().await);
+    assert_eq!((plain.frames.len(), before.frames.last().unwrap().0), (44, Some(42)));
+    assert!(merged.frames.len() < 44, "{merged:?}");
+    assert_eq!(merged.transcript(), plain.transcript());
+    let replayed = hub.watch(&format!("{EVENTS}?mergeMs=5000")).await.all().await;
+    assert_eq!((replayed.frames.len(), replayed.transcript()), (5, plain.transcript()));
+}
+
+#[tokio::test]
+async fn a_window_that_is_no_number_or_too_long_is_refused_before_a_run_starts() {
+    let hub = HubProcess::start("");
+    for window in ["5001", "50ms", "-1"] {
+        let refused = hub.post(&format!("/?mergeMs={window}"), json!({"messages": []})).await;
+        assert_eq!(refused.refusal(), (400, "invalid_input"));
+    }
+    assert_eq!(hub.get("/v1/runs").await.ok()["runs"], json!([]));
+}

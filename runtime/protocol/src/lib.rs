@@ -16,6 +16,7 @@
 //! | `joiner` | Keeping a live stream valid behind a snapshot |
 //! | `pipeline` | All of the above in order: whatever an agent sends, to a valid stream |
 //! | `reader` | The same stages for a consumer, which mends nothing |
+//! | `merge` | A valid stream, to one with fewer deltas |
 //! | `downgrade` | A valid stream, to what a 0.x client can read |
 //! | `home_assistant` | A valid stream, to what Home Assistant may speak and execute |
 
@@ -33,6 +34,7 @@ mod json;
 mod kind;
 mod legacy;
 mod limits;
+mod merge;
 mod pipeline;
 pub mod protobuf;
 mod reader;
@@ -54,6 +56,7 @@ pub use input::RunInput;
 pub use joiner::Joiner;
 pub use kind::EventType;
 pub use limits::Limits;
+pub use merge::merge_deltas;
 pub use pipeline::{
     Ending, Output, Pipeline, Refusal, Settings, StoredCarry, Terminal, Validation,
 };

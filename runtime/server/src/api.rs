@@ -97,7 +97,7 @@ impl Api {
             let is_meant = |route: &&Route| is_check || route.method == request.method().as_str();
             let route = routes.iter().find(is_meant).ok_or_else(|| wrong_method(routes))?;
             let principal = self.gate.admit(&request, route.access).await?;
-            (route.handler)(Call::new(self.clone(), route, principal, request, payload)).await
+            (route.handler)(Call::new(self.clone(), route, principal, request, payload)?).await
         };
         let mut response = answer.await.unwrap_or_else(|error| {
             self.hub.count_refusal(error.code);

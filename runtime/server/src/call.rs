@@ -18,6 +18,7 @@ use crate::api::Api;
 use crate::auth::Principal;
 use crate::error::ApiError;
 use crate::routes::Route;
+use crate::session::StreamQuery;
 
 /// How long a body that is not a stream may stall.
 pub(crate) const BODY_TIMEOUT: Duration = Duration::from_secs(60);
@@ -34,6 +35,8 @@ pub(crate) struct Call {
     pub request: HttpRequest,
     route: &'static Route,
     pub payload: web::Payload,
+    /// How long the caller wants deltas gathered for.
+    pub merge_window: Option<Duration>,
 }
 
 /// An NDJSON body that is being read.
@@ -51,15 +54,20 @@ impl Call {
         principal: Principal,
         request: HttpRequest,
         payload: web::Payload,
-    ) -> Self {
-        Self {
+    ) -> Result<Self, ApiError> {
+        let merge_window = match route.streams_events() {
+            true => parse_query::<StreamQuery>(request.query_string())?.window()?,
+            false => None,
+        };
+        Ok(Self {
             hub: api.hub.for_caller(principal.caller.clone()),
             api,
             principal,
             request,
             route,
             payload,
-        }
+            merge_window,
+        })
     }
 
     /// The path's parameters, decoded.

@@ -43,6 +43,12 @@ pub(crate) struct Route {
     reply: Payload,
 }
 
+impl Route {
+    pub fn streams_events(&self) -> bool {
+        matches!(self.reply, Events)
+    }
+}
+
 const RUN: Access = Scoped(&[Scope::Run]);
 const READ: Access = Scoped(&[Scope::Read]);
 const PUBLISH: Access = Scoped(&[Scope::Publish]);

@@ -11,6 +11,7 @@ use serde_json::{Map, Value, json};
 use super::{Answer, ROUTES, Route};
 use crate::auth::Access;
 use crate::call::Call;
+use crate::session::StreamQuery;
 
 pub(super) type Describe = fn(&mut SchemaGenerator) -> Schema;
 
@@ -76,11 +77,13 @@ fn operation(route: &Route, generator: &mut SchemaGenerator) -> Value {
     let in_path =
         route.path.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}'));
     let mut parameters: Vec<Value> = in_path.map(|name| json!({"name": name, "in": "path", "required": true, "schema": {"type": "string"}})).collect();
-    let query = route.query.map(|describe| describe(generator).to_value()).unwrap_or_default();
-    let in_query = query["properties"].as_object().into_iter().flatten();
-    parameters.extend(
-        in_query.map(|(name, schema)| json!({"name": name, "in": "query", "schema": schema})),
-    );
+    let of_streams = route.streams_events().then_some(of::<StreamQuery> as Describe);
+    for query in route.query.into_iter().chain(of_streams).map(|describe| describe(generator)) {
+        let in_query = query.as_value()["properties"].as_object().into_iter().flatten();
+        parameters.extend(
+            in_query.map(|(name, schema)| json!({"name": name, "in": "query", "schema": schema})),
+        );
+    }
 
     let security: Vec<Value> = match route.access {
         Access::Anyone => vec![],

@@ -6,6 +6,7 @@
 
 mod profile;
 mod pulse;
+mod window;
 
 use std::cell::RefCell;
 use std::pin::Pin;
@@ -23,6 +24,8 @@ pub(crate) use profile::{Profile, unnumbered};
 use pulse::{Pulse, Verdict};
 use runbus_bus::Subscription;
 use runbus_protocol::sse;
+pub(crate) use window::StreamQuery;
+use window::Window;
 
 use crate::auth::Standing;
 use crate::call::Call;
@@ -35,6 +38,7 @@ struct Session {
     /// `None` once the viewer has been evicted.
     subscription: Option<Subscription>,
     profile: Profile,
+    window: Option<Box<Window>>,
     /// Read from the subscription and not yet handed to the socket.
     unsent: Bytes,
     /// Set while the body waits for events, and not for the socket.
@@ -64,7 +68,9 @@ pub(crate) fn respond(
     profile: Profile,
 ) -> HttpResponse {
     let limits = call.hub.limits();
-    let profile = profile.hiding_raw_events(subscription.hides_raw_events());
+    let window = call.merge_window.map(|length| Box::new(Window::new(length)));
+    let profile =
+        profile.hiding_raw_events(subscription.hides_raw_events()).merging(window.is_some());
     response.insert_header((header::CONTENT_TYPE, profile.media_type()));
     response
         .insert_header((header::CACHE_CONTROL, "no-cache, no-transform"))
@@ -73,6 +79,7 @@ pub(crate) fn respond(
     let session = Session {
         subscription: Some(subscription),
         profile,
+        window,
         unsent: Bytes::new(),
         waiting: None,
         has_sent: false,
@@ -141,8 +148,12 @@ impl MessageBody for SessionBody {
         let session = &mut *self.session.borrow_mut();
         let subscription = session.subscription.as_mut().ok_or("the viewer was evicted")?;
         while session.unsent.is_empty() {
-            match subscription.poll_next_unpin(context)? {
-                Poll::Ready(Some(frames)) => session.unsent = session.profile.render(&frames),
+            let next = match &mut session.window {
+                Some(window) => window.poll_gathered(subscription, context),
+                None => subscription.poll_next_unpin(context),
+            };
+            match next? {
+                Poll::Ready(Some(frames)) => session.unsent = session.profile.render(frames),
                 Poll::Ready(None) if let Some(last) = session.profile.finish() => {
                     session.unsent = last
                 }

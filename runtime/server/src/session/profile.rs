@@ -5,13 +5,14 @@ use std::borrow::Cow;
 use actix_web::http::header::{Accept, Header, Quality};
 use bytes::Bytes;
 use runbus_protocol::sse::{self, Frames};
-use runbus_protocol::{Downgrade, EventView, HomeAssistant, RunInput, protobuf};
+use runbus_protocol::{Downgrade, EventView, HomeAssistant, RunInput, merge_deltas, protobuf};
 
 use crate::call::Call;
 
 #[derive(Default)]
 pub(crate) struct Profile {
     hides_raw_events: bool,
+    merges: bool,
     downgrade: Option<Box<Downgrade>>,
     protobuf: Option<Box<protobuf::Encoder>>,
     /// Takes every event, and has its say at the end.
@@ -29,6 +30,7 @@ impl Profile {
         };
         Self {
             hides_raw_events: false,
+            merges: false,
             downgrade: input
                 .filter(|input| input.is_from_old_client())
                 .map(|input| Box::new(Downgrade::new(input))),
@@ -48,17 +50,28 @@ impl Profile {
         self
     }
 
+    pub(super) fn merging(mut self, merges: bool) -> Self {
+        self.merges = merges;
+        self
+    }
+
     pub(super) fn media_type(&self) -> &'static str {
         if self.protobuf.is_some() { protobuf::MEDIA_TYPE } else { sse::MEDIA_TYPE }
     }
 
-    pub(super) fn render(&mut self, frames: &Frames) -> Bytes {
+    pub(super) fn render(&mut self, mut frames: Frames) -> Bytes {
         if let Some(home_assistant) = &mut self.home_assistant {
             let events = frames.iter().filter_map(|frame| EventView::parse(frame.json).ok());
             events.for_each(|event| home_assistant.take(&event));
             return Bytes::new();
         }
-        if !self.hides_raw_events && self.downgrade.is_none() && self.protobuf.is_none() {
+        if self.hides_raw_events {
+            frames = self.without_raw(&frames);
+        }
+        if self.merges {
+            frames = merge_deltas(&frames);
+        }
+        if self.downgrade.is_none() && self.protobuf.is_none() {
             return frames.bytes().clone();
         }
         let mut out = Vec::with_capacity(frames.bytes().len());
@@ -73,20 +86,24 @@ impl Profile {
         Some(unnumbered(&self.home_assistant.take()?.finish()))
     }
 
+    fn without_raw(&self, frames: &Frames) -> Frames {
+        // A client that counts protobuf frames to resume needs one for each event.
+        let stand_in = self.protobuf.is_some().then_some(r#"{"type":"RAW","event":null}"#);
+        let mut out = Vec::new();
+        for frame in frames.iter() {
+            let spared = EventView::parse(frame.json).ok().and_then(|event| event.without_raw());
+            if let Some(json) = spared.as_deref().or(stand_in) {
+                sse::write_frame(&mut out, frame.seq, json);
+            }
+        }
+        Frames::from_written(out)
+    }
+
     /// `None` where the viewer does not get the event.
     fn write(&mut self, seq: Option<u64>, json: &str, out: &mut Vec<u8>) -> Option<()> {
-        let spared = match self.hides_raw_events {
-            // A client that counts protobuf frames to resume needs one for each event.
-            true if self.protobuf.is_some() => EventView::parse(json)
-                .ok()?
-                .without_raw()
-                .unwrap_or(r#"{"type":"RAW","event":null}"#.into()),
-            true => EventView::parse(json).ok()?.without_raw()?,
-            false => json.into(),
-        };
         let translated = match &mut self.downgrade {
-            Some(downgrade) => downgrade.translate(&EventView::parse(&spared).ok()?)?,
-            None => Cow::Borrowed(&*spared),
+            Some(downgrade) => downgrade.translate(&EventView::parse(json).ok()?)?,
+            None => Cow::Borrowed(json),
         };
         match &mut self.protobuf {
             Some(encoder) => encoder.write_frame(&EventView::parse(&translated).ok()?, out),
