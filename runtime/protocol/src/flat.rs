@@ -3,18 +3,33 @@
 //! It gives up on anything else, valid or not, and leaves the verdict to `serde_json`.
 
 /// Hands each key and each value's text to `member`. After `None`, forget what was handed over.
-pub(crate) fn read_object<'a>(
-    text: &'a str,
-    mut member: impl FnMut(&'a str, &'a str),
-) -> Option<()> {
+pub(crate) fn read_object<'a>(text: &'a str, member: impl FnMut(&'a str, &'a str)) -> Option<()> {
+    after_object(text, member)?.is_empty().then_some(())
+}
+
+/// Hands the text of each object in an array to `element`. After `None`, forget what was handed over.
+pub(crate) fn read_array<'a>(text: &'a str, mut element: impl FnMut(&'a str)) -> Option<()> {
+    let mut rest = text.strip_prefix('[')?;
+    loop {
+        let after = after_object(rest, |_, _| ())?;
+        element(&rest[..rest.len() - after.len()]);
+        if after == "]" {
+            return Some(());
+        }
+        rest = after.strip_prefix(',')?.trim_start_matches(' ');
+    }
+}
+
+/// Reads the object that `text` begins with, and gives what follows it.
+fn after_object<'a>(text: &'a str, mut member: impl FnMut(&'a str, &'a str)) -> Option<&'a str> {
     let mut rest = text.strip_prefix('{')?;
     loop {
         let (key, after_key) = plain_key(rest)?;
-        let after_colon = after_key.strip_prefix(':')?.trim_start_matches(' ');
-        let (value, after_value) = after_colon.split_at(value_len(after_colon.as_bytes())?);
+        let (value, after_value) =
+            split_value(after_key.strip_prefix(':')?.trim_start_matches(' '))?;
         member(key, value);
-        if after_value == "}" {
-            return Some(());
+        if let Some(after) = after_value.strip_prefix('}') {
+            return Some(after);
         }
         rest = after_value.strip_prefix(',')?.trim_start_matches(' ');
     }
@@ -28,15 +43,19 @@ fn plain_key(text: &str) -> Option<(&str, &str)> {
     Some((key, rest.strip_prefix('"')?))
 }
 
+/// The value that `text` begins with, and what follows it.
 #[inline]
-fn value_len(bytes: &[u8]) -> Option<usize> {
-    match bytes.first()? {
+pub(crate) fn split_value(text: &str) -> Option<(&str, &str)> {
+    let bytes = text.as_bytes();
+    let length = match bytes.first()? {
         b'"' => string_len(bytes),
         b'1'..=b'9' => bytes.iter().position(|byte| !byte.is_ascii_digit()),
         _ => None,
-    }
+    };
+    text.split_at_checked(length?)
 }
 
+#[inline]
 fn string_len(bytes: &[u8]) -> Option<usize> {
     let mut at = 1;
     loop {

@@ -5,7 +5,7 @@ use serde_json::value::RawValue;
 
 use crate::finding::{Code, Violation};
 use crate::json::Object;
-use crate::syntax;
+use crate::{flat, syntax};
 
 /// Splits a byte stream into lines, however it is cut. Blank lines and a BOM are left out.
 #[derive(Debug)]
@@ -69,6 +69,10 @@ pub fn split_json(body: &Bytes) -> Result<Vec<Bytes>, Violation> {
         Violation::new(Code::InvalidJson, format!("the body is not JSON: {error}"))
     };
     let text = str::from_utf8(without_bom(body)).map_err(|error| invalid(&error))?;
+    let mut items = Vec::new();
+    if flat::read_array(text, |item| items.push(body.slice_ref(item.as_bytes()))).is_some() {
+        return Ok(items);
+    }
     // `readable` has the length of `text`, so a position in one is a position in the other.
     let split = |readable: &str| -> serde_json::Result<Vec<Bytes>> {
         let values: Vec<&RawValue> = match readable.trim_start().starts_with('[') {

@@ -17,18 +17,29 @@ pub const KEEP_ALIVE: &[u8] = b": keep-alive\n\n";
 /// Appends one frame: an `id:` line if `seq` is given, a `data:` line and a blank line.
 pub fn write_frame(out: &mut Vec<u8>, seq: Option<u64>, json: &str) {
     out.reserve(json.len() + 32);
+    write_frame_with(out, seq, |out| {
+        let start = out.len();
+        out.extend_from_slice(json.as_bytes());
+        // In valid JSON a raw line end can only be white space.
+        for at in memchr::memchr2_iter(b'\n', b'\r', json.as_bytes()) {
+            out[start + at] = b' ';
+        }
+    });
+}
+
+/// The same around JSON that `write` appends, which must be on one line.
+pub(crate) fn write_frame_with(
+    out: &mut Vec<u8>,
+    seq: Option<u64>,
+    write: impl FnOnce(&mut Vec<u8>),
+) {
     if let Some(seq) = seq {
         out.extend_from_slice(b"id: ");
         out.extend_from_slice(itoa::Buffer::new().format(seq).as_bytes());
         out.push(b'\n');
     }
     out.extend_from_slice(b"data: ");
-    let start = out.len();
-    out.extend_from_slice(json.as_bytes());
-    // In valid JSON a raw line end can only be white space.
-    for at in memchr::memchr2_iter(b'\n', b'\r', json.as_bytes()) {
-        out[start + at] = b' ';
-    }
+    write(out);
     out.extend_from_slice(b"\n\n");
 }
 

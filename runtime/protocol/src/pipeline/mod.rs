@@ -13,7 +13,8 @@
 //! late viewer, and `resume` rebuilds a pipeline from what was stored.
 //!
 //! Whatever a stage adds or changes enters stage 2 like any other event. So nothing is recorded
-//! that the verifier has not passed, and a clean stream meets no repair code at all.
+//! that the verifier has not passed, and a clean stream meets no repair code at all. `streak` spares
+//! a token the stages that the token before it has passed.
 
 mod calls;
 mod catch_up;
@@ -27,11 +28,13 @@ mod renames;
 mod restate;
 mod resume;
 mod runs;
+mod streak;
 
 pub use ending::{Ending, Terminal};
 use resume::Carry;
 pub use resume::StoredCarry;
 use serde::{Deserialize, Serialize};
+use streak::Streak;
 
 use crate::finding::{Action, Code, Finding, Violation};
 use crate::limits::Limits;
@@ -125,6 +128,7 @@ pub struct Pipeline {
     carry: Carry,
     verifier: Verifier,
     conversation: Conversation,
+    streak: Option<Box<Streak>>,
     output: Output,
     last_seq: u64,
     items_taken: u64,
@@ -150,6 +154,7 @@ impl Pipeline {
             verifier: Verifier::default(),
             conversation: Conversation::new(baseline, settings.limits),
             settings,
+            streak: None,
             output: Output::default(),
             last_seq: 0,
             items_taken: 0,
@@ -173,8 +178,19 @@ impl Pipeline {
         self.excess_bytes = self.excess_bytes.saturating_sub(MAX_GROWTH * item.len());
         // Checking is several times faster than converting.
         let text = str::from_utf8(item).map_or_else(|_| String::from_utf8_lossy(item), Into::into);
+        if self.follows_streak(&text) {
+            return Ok(());
+        }
+        self.streak = None;
+        let frame_at = self.output.frames.len();
         let taken = match self.intake(&text) {
-            Ok(()) => Ok(()),
+            Ok(()) => {
+                if self.last_seq == seq_before + 1 && self.output.findings.len() == findings_before
+                {
+                    self.begin_streak(&text, frame_at);
+                }
+                Ok(())
+            }
             Err(violation)
                 if self.settings.returns_bad_items
                     && is_unreadable(&violation)
@@ -250,6 +266,7 @@ impl Pipeline {
 
     /// Makes `event` part of the stream. It has passed the verifier and the reducer.
     fn record(&mut self, event: &EventView<'_>) {
+        self.streak = None;
         self.last_seq += 1;
         self.excess_bytes += event.json().len();
         sse::write_frame(&mut self.output.frames, Some(self.last_seq), event.json());

@@ -151,8 +151,8 @@ impl Conversation {
     pub fn apply(&mut self, event: &EventView<'_>) -> Result<(), Skipped> {
         use EventType::*;
         match event.item() {
-            Some((verb, Item::Text | Item::Reasoning, id)) => {
-                self.apply_to_message(event, verb, &id)
+            Some((verb, item @ (Item::Text | Item::Reasoning), id)) => {
+                self.apply_to_message(event, verb, item, &id)
             }
             Some((verb, Item::ToolCall, id)) => self.apply_to_call(event, verb, &id),
             Some(_) => Ok(()),
@@ -213,6 +213,7 @@ impl Conversation {
         &mut self,
         event: &EventView<'_>,
         verb: Verb,
+        item: Item,
         id: &str,
     ) -> Result<(), Skipped> {
         let slot = match self.messages.find(id) {
@@ -232,13 +233,7 @@ impl Conversation {
             None => return Err(Skipped::NoTarget),
         };
         if verb == Verb::Continue {
-            let delta = self.run.whole_characters(id, event);
-            let delta = json::unquote(&delta).unwrap_or_default();
-            match &mut self.messages.get_mut(slot).content {
-                Some(Content::Text(text)) => text.push_str(&delta),
-                other => *other = Some(Content::from(&*delta)),
-            }
-            self.messages.resized(0, delta.len());
+            self.append(item, id, event.field("delta").unwrap_or_default());
         }
         self.merge_into_message(slot, metadata_of(event));
         Ok(())
@@ -258,14 +253,30 @@ impl Conversation {
         if verb != Verb::Open && self.run.restating.remove(id) && verb == Verb::Continue {
             call.function.arguments.clear();
         }
-        if verb == Verb::Continue {
-            let delta = self.run.whole_characters(id, event);
-            call.function.arguments.push_str(&json::unquote(&delta).unwrap_or_default());
-        }
         let (replaced, merged) = merge(&mut call.metadata, metadata_of(event));
         let after = call.function.arguments.len();
         self.messages.resized(before + replaced, after + merged);
+        if verb == Verb::Continue {
+            self.append(Item::ToolCall, id, event.field("delta").unwrap_or_default());
+        }
         Ok(())
+    }
+
+    /// Adds the JSON string `delta` to a message or a call that is held.
+    pub(crate) fn append(&mut self, item: Item, id: &str, delta: &str) {
+        let delta = self.run.whole_characters(id, delta);
+        let delta = json::unquote(&delta).unwrap_or_default();
+        if item == Item::ToolCall {
+            let Some(call) = self.messages.call_mut(id) else { return };
+            call.function.arguments.push_str(&delta);
+        } else {
+            let Some(slot) = self.messages.find(id) else { return };
+            match &mut self.messages.get_mut(slot).content {
+                Some(Content::Text(text)) => text.push_str(&delta),
+                other => *other = Some(Content::from(&*delta)),
+            }
+        }
+        self.messages.resized(0, delta.len());
     }
 
     fn start_call(&mut self, event: &EventView<'_>, id: &str) {
@@ -435,14 +446,10 @@ impl Conversation {
 }
 
 impl RunMemory {
-    /// The event's delta as JSON, with no character cut in two.
-    fn whole_characters<'e>(
-        &mut self,
-        id: &str,
-        event: &'e EventView<'_>,
-    ) -> std::borrow::Cow<'e, str> {
+    /// The JSON string `delta`, with no character cut in two.
+    fn whole_characters<'d>(&mut self, id: &str, delta: &'d str) -> std::borrow::Cow<'d, str> {
         let mut half = if self.halves.is_empty() { None } else { self.halves.remove(id) };
-        let delta = surrogates::rejoin(event.field("delta").unwrap_or_default(), &mut half);
+        let delta = surrogates::rejoin(delta, &mut half);
         if let Some(half) = half {
             self.halves.insert(id.to_owned(), half);
         }

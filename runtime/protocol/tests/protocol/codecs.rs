@@ -83,6 +83,20 @@ fn an_event_is_read_just_as_serde_json_reads_it() {
 }
 
 #[test]
+fn an_array_is_split_just_as_serde_json_splits_it() {
+    let array = r#"[{"a":"}\"]","b":12},{"c":"é"}, {"d":3}]"#;
+    for (at, replaced) in array.char_indices().skip(1) {
+        for other in ["", " ", "\"", "\\", ",", ":", "}", "]", "{", "0"] {
+            let text = [&array[..at], other, &array[at + replaced.len_utf8()..]].concat();
+            let theirs = serde_json::from_str::<Vec<&RawValue>>(&text).ok();
+            let theirs =
+                theirs.map(|items| items.iter().map(|item| item.get().to_owned().into()).collect());
+            assert_eq!(items::split_json(&text.clone().into()).ok(), theirs, "{text}");
+        }
+    }
+}
+
+#[test]
 fn a_json_body_is_one_item_or_an_array_of_them() {
     let split = |body: &'static str| items::split_json(&Bytes::from(body));
     assert_eq!(split("\u{feff} {\"a\": 1}\r\n").unwrap(), [r#"{"a": 1}"#]);

@@ -13,4 +13,5 @@ mod properties;
 mod repair;
 mod resume;
 mod served;
+mod tokens;
 mod types;
