@@ -109,7 +109,9 @@ pub(super) fn load(
         by_number.insert(run.no, (Uuid::from_bytes(row.get(0)?), run, row.get(5)?));
     }
 
-    let mut log_end = connection.prepare("SELECT run, last_seq, no, next_offset, length(frames) FROM batches WHERE no > ? ORDER BY no")?;
+    let mut log_end = connection.prepare(
+        "SELECT run, last_seq, no, next_offset, bytes FROM batches WHERE no > ? ORDER BY no",
+    )?;
     let mut rows = log_end.query([indexed_through])?;
     while let Some(row) = rows.next()? {
         let entry = Entry { last_seq: row.get(1)?, batch: row.get(2)? };

@@ -7,6 +7,7 @@
 mod garbage;
 mod index;
 mod list;
+mod packing;
 mod read;
 mod write;
 
@@ -33,7 +34,7 @@ const MIGRATIONS: &[M<'static>] = &[M::up(include_str!("migrations/1.sql"))];
 
 /// SQLite makes four system calls for each page that it logs and folds back, so pages are large.
 const WRITER_SETTINGS: &str = "
-    PRAGMA page_size = 16384;
+    PRAGMA page_size = 4096;
     PRAGMA auto_vacuum = INCREMENTAL;
     PRAGMA synchronous = FULL;
     PRAGMA fullfsync = ON;
@@ -43,7 +44,7 @@ const WRITER_SETTINGS: &str = "
 ";
 
 /// The WAL is folded back at 4 MB.
-const CHECKPOINT_PAGES: i32 = 250;
+const CHECKPOINT_PAGES: i32 = 1000;
 
 /// A store in one directory, which no other hub may use meanwhile.
 pub struct Sqlite {

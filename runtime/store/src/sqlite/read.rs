@@ -4,12 +4,12 @@ use jiff::Timestamp;
 use runbus_bus::store::{Attachment, Batch, RunKey, RunSelector, ThreadKey};
 use runbus_bus::{RunRecord, RunStatus, ThreadRecord, Totals};
 use runbus_protocol::Finding;
-use runbus_protocol::sse::Frames;
 use rusqlite::types::{FromSqlError, Type};
 use rusqlite::{Connection, OptionalExtension, Row, ToSql, params};
 use uuid::Uuid;
 
 use super::index::{self, Entry, Recent};
+use super::packing::unpack;
 use crate::columns::attachment_kind;
 
 const THREAD: &str = "(SELECT no FROM threads WHERE tenant = ?1 AND thread_id = ?2)";
@@ -35,7 +35,8 @@ pub(super) fn batches(
         .query_map(params![run.thread.tenant, run.id.as_bytes(), reached], |row| {
             Ok(index::decode(row.get_ref(0)?.as_blob()?).collect::<Vec<Entry>>())
         })?;
-    let mut select = snapshot.prepare_cached("SELECT at, frames FROM batches WHERE no = ?")?;
+    let mut select =
+        snapshot.prepare_cached("SELECT at, frames, bytes FROM batches WHERE no = ?")?;
     let (mut batches, mut bytes) = (Vec::new(), 0);
     for entries in extents.chain(in_memory.map(Ok)) {
         // What was in memory may be in an extent by now, and a batch may hold no event.
@@ -43,12 +44,14 @@ pub(super) fn batches(
             if last_seq <= reached {
                 continue;
             }
-            let read = |row: &Row<'_>| Ok((time(row.get(0)?)?, row.get::<_, Vec<u8>>(1)?));
+            let read = |row: &Row<'_>| {
+                Ok((time(row.get(0)?)?, unpack(row.get_ref(1)?.as_blob()?, row.get(2)?)?))
+            };
             let Some((at, frames)) = select.query_row([batch], read).optional()? else {
                 return Ok(batches);
             };
-            (reached, bytes) = (last_seq, bytes + frames.len());
-            batches.push(Batch::new(Frames::from_written(frames), last_seq.cast_unsigned(), at));
+            (reached, bytes) = (last_seq, bytes + frames.bytes().len());
+            batches.push(Batch::new(frames, last_seq.cast_unsigned(), at));
             if bytes >= max_bytes {
                 return Ok(batches);
             }

@@ -8,8 +8,8 @@ use runbus_bus::{RunStatus, ThreadChange};
 use rusqlite::{Connection, params};
 use uuid::Uuid;
 
-use super::garbage;
 use super::index::{self, Entry, OpenRun, Recent};
+use super::{garbage, packing};
 use crate::columns::{attachment_kind, token_totals};
 
 /// How many batches a restart may have to read through, at most about twice this.
@@ -230,9 +230,10 @@ impl Commit<'_> {
             entry.last_seq,
             next_offset,
             batch.at.as_millisecond(),
-            frames
+            frames.len() as i64,
+            packing::pack(frames),
         ];
-        self.execute("INSERT INTO batches VALUES (?, ?, ?, ?, ?, ?)", values)?;
+        self.execute("INSERT INTO batches VALUES (?, ?, ?, ?, ?, ?, ?)", values)?;
         match self.replaced.get_mut(&run.id) {
             Some(Some(run)) => run.add(entry, next_offset, frames.len() as u64),
             _ => drop(self.added.insert(run.id, (entry, next_offset, frames.len() as u64))),

@@ -109,7 +109,8 @@ CREATE TABLE batches (
     last_seq INTEGER NOT NULL,
     next_offset INTEGER NOT NULL,
     at INTEGER NOT NULL,
-    -- SSE frames, exactly as viewers get them.
+    bytes INTEGER NOT NULL,
+    -- SSE frames, exactly as viewers get them. If it is shorter than `bytes`, it is an LZ4 block of them.
     frames BLOB NOT NULL
 ) STRICT;
 
