@@ -66,6 +66,10 @@ impl Remote {
         &self.url
     }
 
+    pub fn headers(&self) -> &HeaderMap {
+        &self.headers
+    }
+
     pub fn agent(&self) -> Result<HttpAgent, Error> {
         Ok(HttpAgent::with_client(self.url.as_str(), self.client.clone())?
             .with_headers(self.headers.clone()))

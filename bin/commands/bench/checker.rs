@@ -9,6 +9,9 @@ use memchr::memmem;
 use super::peer::Unwrapper;
 use super::script::Script;
 
+/// No scripted event and no keep-alive comes near this.
+const MAX_STRAY_BYTES: usize = 64 << 10;
+
 pub struct Checker {
     script: Arc<Script>,
     /// How much of the script's stream has come.
@@ -59,6 +62,9 @@ impl Checker {
             if !is_comment(frame) && !self.take_if_due(frame) {
                 return Err(self.fault_of(frame));
             }
+        }
+        if rest.len() > MAX_STRAY_BYTES {
+            return Err(self.fault_of(rest));
         }
         self.stray = rest.to_vec();
         Ok(())

@@ -6,13 +6,16 @@ use std::sync::Arc;
 use anyhow::{Context, ensure};
 
 use super::checker::Checker;
-use super::connection::{Connection, Target};
+use super::connection::Connection;
 use super::peer::Dialect;
-use super::script::{RUN_ID, Script};
+use super::progress;
+use super::script::{CLOSERS, OPENERS, RUN_ID, Script};
+use super::target::Target;
 
 /// Publishes, with one request under way at a time.
 pub struct Publisher {
     connection: Connection,
+    project: Option<Arc<str>>,
     body: Vec<u8>,
 }
 
@@ -21,11 +24,17 @@ pub struct Viewer {
     connection: Connection,
     script: Arc<Script>,
     checker: Checker,
+    /// The events that the progress has been told of.
+    counted: usize,
 }
 
 impl Publisher {
     pub async fn connect(target: &Target) -> anyhow::Result<Self> {
-        Ok(Self { connection: target.connect().await?, body: Vec::new() })
+        Ok(Self {
+            connection: target.connect().await?,
+            project: target.project.clone(),
+            body: Vec::new(),
+        })
     }
 
     /// Sends these events in one request, and returns once they are durable.
@@ -34,7 +43,11 @@ impl Publisher {
         if script.dialect == Dialect::Nchan {
             for event in events {
                 self.connection
-                    .ask("POST", Events { script, offset: Some(event) }, script.json(event))
+                    .ask(
+                        "POST",
+                        Events { script, offset: Some(event), project: None },
+                        script.json(event),
+                    )
                     .await?;
             }
             return Ok(());
@@ -47,10 +60,9 @@ impl Publisher {
         self.body.push(b']');
         let creates = script.dialect == Dialect::DurableStreams && offset == 0;
         let method = if creates { "PUT" } else { "POST" };
-        self.connection
-            .ask(method, Events { script, offset: Some(offset) }, &self.body)
-            .await
-            .map(drop)
+        let project = self.project.as_deref().filter(|_| offset == 0);
+        let path = Events { script, offset: Some(offset), project };
+        self.connection.ask(method, path, &self.body).await.map(drop)
     }
 
     /// Sends these events, `batch` to a request.
@@ -70,20 +82,31 @@ impl Publisher {
 impl Viewer {
     /// Watches a run that exists, from its first event.
     pub async fn watch(target: &Target, script: &Arc<Script>) -> anyhow::Result<Self> {
-        let mut connection = target.connect().await?;
-        connection.send("GET", Events { script, offset: None }, b"").await?;
+        Self::watch_over(target.connect().await?, script).await
+    }
+
+    pub async fn watch_over(
+        mut connection: Connection,
+        script: &Arc<Script>,
+    ) -> anyhow::Result<Self> {
+        connection.stream("GET", Events { script, offset: None, project: None }, b"").await?;
         Ok(Self::new(connection, script))
     }
 
-    /// Starts a run of the agent `default`, which is to play `script`.
-    pub async fn start(target: &Target, script: &Arc<Script>) -> anyhow::Result<Self> {
+    /// Starts a run of the agent at `path`, which is to play `script`.
+    pub async fn start(target: &Target, path: &str, script: &Arc<Script>) -> anyhow::Result<Self> {
         let mut connection = target.connect().await?;
-        connection.send("POST", "/", input(&script.thread).as_bytes()).await?;
+        connection.stream("POST", path, input(script).as_bytes()).await?;
         Ok(Self::new(connection, script))
     }
 
     fn new(connection: Connection, script: &Arc<Script>) -> Self {
-        Self { connection, script: script.clone(), checker: Checker::new(script.clone()) }
+        Self {
+            connection,
+            script: script.clone(),
+            checker: Checker::new(script.clone()),
+            counted: 0,
+        }
     }
 
     /// Returns once the first `events` events have come.
@@ -91,17 +114,28 @@ impl Viewer {
         while !self.checker.has_seen(events) {
             ensure!(self.read().await?, "the script has no event {events}");
         }
+        self.count(events);
         Ok(())
     }
 
     /// Reads the rest of the run, and gives the number of all its events.
-    pub async fn finish(mut self) -> anyhow::Result<usize> {
+    pub async fn finish(&mut self) -> anyhow::Result<usize> {
         match self.script.dialect {
             Dialect::Runbus | Dialect::AgUi => while self.read().await? {},
             // These know nothing of runs, and their streams stay open.
             Dialect::DurableStreams | Dialect::Nchan => self.read_until(self.script.len()).await?,
         }
+        self.count(self.script.len());
         Ok(self.checker.finish()?)
+    }
+
+    pub fn into_connection(self) -> Connection {
+        self.connection
+    }
+
+    fn count(&mut self, events: usize) {
+        progress::count(events.saturating_sub(self.counted));
+        self.counted = self.counted.max(events);
     }
 
     /// Says whether there may be more.
@@ -117,10 +151,12 @@ impl Viewer {
 }
 
 /// What starts a script's run on an agent.
-pub fn input(thread: &str) -> String {
+pub fn input(script: &Script) -> String {
     let messages = serde_json::json!([{"id": "question", "role": "user", "content": "Go on."}]);
     serde_json::json!({
-        "threadId": thread, "runId": RUN_ID, "protocolVersion": "1.0", "messages": messages
+        "threadId": script.thread, "runId": RUN_ID, "protocolVersion": "1.0", "messages": messages,
+        "tools": [], "context": [], "state": {},
+        "forwardedProps": {"tokens": script.len() - OPENERS - CLOSERS},
     })
     .to_string()
 }
@@ -129,6 +165,7 @@ pub fn input(thread: &str) -> String {
 struct Events<'s> {
     script: &'s Script,
     offset: Option<usize>,
+    project: Option<&'s str>,
 }
 
 impl std::fmt::Display for Events<'_> {
@@ -141,7 +178,8 @@ impl std::fmt::Display for Events<'_> {
             (Dialect::Nchan, None) => write!(formatter, "/sub/{thread}"),
             (Dialect::Runbus | Dialect::AgUi, offset) => {
                 write!(formatter, "/v1/threads/{thread}/runs/{RUN_ID}/events")?;
-                offset.map_or(Ok(()), |offset| write!(formatter, "?offset={offset}"))
+                offset.map_or(Ok(()), |offset| write!(formatter, "?offset={offset}"))?;
+                self.project.map_or(Ok(()), |project| write!(formatter, "&project={project}"))
             }
         }
     }

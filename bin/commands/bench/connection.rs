@@ -2,37 +2,38 @@
 //!
 //! The load shares its cores with the hub, so what a general client spent would be taken from the result.
 
+use std::fmt::Display;
 use std::io::Write;
-use std::net::SocketAddr;
 use std::sync::Arc;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, anyhow, ensure};
 use bytes::{Buf, BytesMut};
 use httparse::Status;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::peer::Dialect;
-use super::process::Process;
+use super::target::Target;
+use crate::commands::terminal::printable;
 
 /// The room that a read is given at first, and the most that it grows to while reads fill it.
 const MIN_READ_BYTES: usize = 4 << 10;
 const MAX_READ_BYTES: usize = 128 << 10;
 
-/// A server, and who to be there.
-#[derive(Clone)]
-pub struct Target {
-    pub address: SocketAddr,
-    pub token: Arc<str>,
-    pub dialect: Dialect,
-    /// Known if the bench started it.
-    pub process: Option<Process>,
+/// The most that an answer which is not a stream may hold.
+const MAX_ANSWER_BYTES: usize = 16 << 20;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{request} was answered with {status} {answer:.300}")]
+pub struct Refused {
+    request: String,
+    pub status: u16,
+    answer: String,
 }
 
 pub struct Connection {
     socket: TcpStream,
-    /// The headers that every request has.
-    headers: String,
+    prefix: Arc<str>,
+    headers: Arc<str>,
     request: Vec<u8>,
     unread: BytesMut,
     read_bytes: usize,
@@ -48,32 +49,52 @@ enum Body {
     ChunkEnd { is_last: bool },
 }
 
-impl Target {
-    pub async fn connect(&self) -> anyhow::Result<Connection> {
-        let Self { address, token, .. } = self;
-        let socket = TcpStream::connect(address).await.context("cannot connect to the server")?;
+impl Connection {
+    pub async fn open(target: &Target) -> anyhow::Result<Self> {
+        let socket = TcpStream::connect(&*target.addresses).await;
+        let socket =
+            socket.with_context(|| format!("cannot connect to {}", target.addresses[0]))?;
         socket.set_nodelay(true)?;
-        Ok(Connection {
+        Ok(Self {
             socket,
-            headers: format!("host: {address}\r\nauthorization: Bearer {token}\r\n"),
+            prefix: target.prefix.clone(),
+            headers: target.headers.clone(),
             request: Vec::new(),
             unread: BytesMut::new(),
             read_bytes: MIN_READ_BYTES,
             body: Body::Bytes(0),
         })
     }
-}
 
-impl Connection {
-    /// Makes a request, and reads up to the body of its answer. Any status but 2xx is an error.
-    pub async fn send(
+    /// Goes without a goodbye, as a client does whose network has dropped it.
+    pub fn reset(self) -> std::io::Result<()> {
+        self.socket.set_zero_linger()
+    }
+
+    /// Asks for an event stream, which [`Self::read`] then gives.
+    pub async fn stream(
         &mut self,
         method: &str,
-        path: impl std::fmt::Display,
+        path: impl Display,
+        json: &[u8],
+    ) -> anyhow::Result<()> {
+        self.send(method, path, "accept: text/event-stream\r\n", json).await
+    }
+
+    /// Makes a request, and reads up to the body of its answer. Any status but 2xx is an error.
+    async fn send(
+        &mut self,
+        method: &str,
+        path: impl Display,
+        accept: &str,
         json: &[u8],
     ) -> anyhow::Result<()> {
         self.request.clear();
-        write!(self.request, "{method} {path} HTTP/1.1\r\n{}", self.headers)?;
+        write!(
+            self.request,
+            "{method} {}{path} HTTP/1.1\r\n{}{accept}",
+            self.prefix, self.headers
+        )?;
         if !json.is_empty() {
             let length = json.len();
             write!(self.request, "content-type: application/json\r\ncontent-length: {length}\r\n")?;
@@ -88,8 +109,8 @@ impl Connection {
             }
         };
         if !(200..300).contains(&status) {
-            let answer = self.read_to_end().await?;
-            bail!("{method} {path} was answered with {status} {}", answer.escape_ascii());
+            let answer = printable(&String::from_utf8_lossy(&self.read_to_end().await?));
+            return Err(Refused { request: format!("{method} {path}"), status, answer }.into());
         }
         Ok(())
     }
@@ -98,10 +119,10 @@ impl Connection {
     pub async fn ask(
         &mut self,
         method: &str,
-        path: impl std::fmt::Display,
+        path: impl Display,
         json: &[u8],
     ) -> anyhow::Result<BytesMut> {
-        self.send(method, path, json).await?;
+        self.send(method, path, "", json).await?;
         self.read_to_end().await
     }
 
@@ -138,10 +159,11 @@ impl Connection {
         }
     }
 
-    pub async fn read_to_end(&mut self) -> anyhow::Result<BytesMut> {
+    async fn read_to_end(&mut self) -> anyhow::Result<BytesMut> {
         let mut body = BytesMut::new();
         while let Some(piece) = self.read().await? {
             body.unsplit(piece);
+            ensure!(body.len() <= MAX_ANSWER_BYTES, "an answer has more than 16 MiB");
         }
         Ok(body)
     }
@@ -156,10 +178,12 @@ impl Connection {
 
     /// Gives the status, if the whole head has come.
     fn take_head(&mut self) -> anyhow::Result<Option<u16>> {
-        let mut headers = [httparse::EMPTY_HEADER; 32];
+        let mut headers = [httparse::EMPTY_HEADER; 64];
         let mut head = httparse::Response::new(&mut headers);
-        let Status::Complete(length) = head.parse(&self.unread)? else { return Ok(None) };
-        self.body = Body::Bytes(0);
+        let parsed = head.parse(&self.unread).context("the answer is not HTTP/1.1")?;
+        let Status::Complete(length) = parsed else { return Ok(None) };
+        // With neither header, a body lasts as long as the connection.
+        self.body = Body::Bytes(if head.code == Some(204) { 0 } else { usize::MAX });
         for header in head.headers.iter() {
             if header.name.eq_ignore_ascii_case("content-length") {
                 self.body = Body::Bytes(std::str::from_utf8(header.value)?.parse()?);

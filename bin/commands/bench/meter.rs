@@ -2,42 +2,52 @@
 
 use std::time::{Duration, Instant};
 
-use super::connection::Target;
 use super::process::Process;
-use super::report::Row;
+use super::report::{Figure, MIB, Row};
+use super::target::Target;
 
-const MIB: f64 = (1 << 20) as f64;
-
-pub struct Meter {
-    servers: Vec<Target>,
+pub struct Meter<'m> {
+    servers: &'m [&'m Target],
     server_cpu: Option<Duration>,
     load_cpu: Option<Duration>,
     started: Instant,
 }
 
-impl Meter {
-    pub async fn start(servers: &[&Target]) -> Self {
-        let servers: Vec<Target> = servers.iter().copied().cloned().collect();
-        let server_cpu = cpu_of(&servers).await;
-        Self { servers, server_cpu, load_cpu: Process::this().cpu(), started: Instant::now() }
+impl<'m> Meter<'m> {
+    pub fn start(servers: &'m [&'m Target]) -> Self {
+        let (server_cpu, load_cpu) = (cpu_of(servers), Process::this().cpu());
+        Self { servers, server_cpu, load_cpu, started: Instant::now() }
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        self.started.elapsed()
     }
 
     /// The rate and the cost of the `deliveries` that were made since the start.
     pub async fn stop(self, name: &str, deliveries: usize) -> Row {
-        let elapsed = self.started.elapsed();
         let micros_each = |before: Option<Duration>, after: Option<Duration>| {
             Some(after?.checked_sub(before?)?.as_secs_f64() * 1e6 / deliveries as f64)
         };
-        let peaks = self.servers.iter().map(|server| Some(server.process?.peak_bytes()? / MIB));
-        Row {
-            load_cpu_us: micros_each(self.load_cpu, Process::this().cpu()),
-            server_cpu_us: micros_each(self.server_cpu, cpu_of(&self.servers).await),
-            memory_mib: peaks.sum(),
-            ..Row::new(name, deliveries).with_rate(deliveries, elapsed)
-        }
+        Row::new(name, deliveries)
+            .with_rate(Figure::DeliveriesPerSecond, deliveries, self.elapsed())
+            .with(Figure::ServerCpuUs, micros_each(self.server_cpu, cpu_of(self.servers)))
+            .with(Figure::LoadCpuUs, micros_each(self.load_cpu, Process::this().cpu()))
+            .with(Figure::MemoryMib, peak_mib(self.servers).await)
     }
 }
 
-async fn cpu_of(servers: &[Target]) -> Option<Duration> {
+/// The most that the servers have had resident. Where that cannot be seen, what they have now.
+pub async fn peak_mib(servers: &[&Target]) -> Option<f64> {
+    let mut bytes = 0.0;
+    for server in servers {
+        bytes += match server.process.and_then(Process::peak_bytes) {
+            Some(peak) => peak,
+            None => server.resident_bytes().await?,
+        };
+    }
+    Some(bytes / MIB)
+}
+
+fn cpu_of(servers: &[&Target]) -> Option<Duration> {
     servers.iter().map(|server| server.process?.cpu()).sum()
 }

@@ -26,6 +26,21 @@ impl Process {
         self.status_bytes("VmHWM:")
     }
 
+    pub fn descriptors(self) -> Option<usize> {
+        Some(std::fs::read_dir(format!("/proc/{}/fd", self.0)).ok()?.count())
+    }
+
+    /// Its children, and whatever else is in its directory, as orphans of theirs would be.
+    pub fn offspring(self) -> Option<usize> {
+        let directory = |process: Self| std::fs::read_link(format!("/proc/{}/cwd", process.0)).ok();
+        let (own, entries) = (directory(self)?, std::fs::read_dir("/proc").ok()?);
+        let ids = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+        let is_offspring = |other: &Self| {
+            other.stat(4) == Some(self.0.into()) || directory(*other).as_ref() == Some(&own)
+        };
+        Some(ids.filter(|id| *id != self.0).map(Self).filter(is_offspring).count())
+    }
+
     /// A field of `stat`, by its number in proc(5). The second is a name, which may hold anything.
     fn stat(self, field: usize) -> Option<u64> {
         self.read("stat")?.rsplit_once(") ")?.1.split(' ').nth(field - 3)?.parse().ok()

@@ -22,7 +22,7 @@ pub struct Script {
 
 /// The id of a thread's message. With [`token`], it makes an event of 82 bytes.
 pub fn message_id(thread: &str, message: usize) -> String {
-    format!("{thread:_<12}-{message:03}")
+    format!("{thread:_<12.12}-{message:03}")
 }
 
 /// A delta that no other event of its message has.
@@ -57,6 +57,21 @@ impl Script {
         }
         script.push(format_args!(r#"{{"type":"RUN_FINISHED",{ids}}}"#));
         script
+    }
+
+    /// The same run as the hub ends it, if it is cancelled before its closers.
+    pub fn cancelled(mut self) -> Self {
+        let finished = String::from_utf8_lossy(self.json(self.len() - 1)).into_owned();
+        self.events.pop();
+        self.frames.truncate(self.bytes_of(self.len()));
+        let fields = finished.trim_end_matches('}');
+        self.push(format_args!(r#"{fields},"outcome":{{"type":"cancelled"}}}}"#));
+        self
+    }
+
+    /// These events as NDJSON.
+    pub fn lines(&self, events: Range<usize>) -> Vec<u8> {
+        events.flat_map(|event| [self.json(event), b"\n"]).collect::<Vec<_>>().concat()
     }
 
     /// The number of its events.

@@ -8,32 +8,49 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
-use serde_json::Value;
 use tempfile::TempDir;
 
-use super::connection::Target;
 use super::peer::{Dialect, Peer};
 use super::process::Process;
+use super::target::Target;
 
 const CONFIG_FILE: &str = "runbus.toml";
 /// How often a peer is tried until it listens.
 const KNOCK_INTERVAL: Duration = Duration::from_millis(10);
 
-/// Dropping it ends the process, and then removes its data.
 pub struct Server {
     /// The server, with its admin token.
     pub target: Target,
-    _child: Owned,
-    _directory: TempDir,
+    /// If the bench started it. Dropping these ends the process, and then removes its data.
+    owned: Option<(Owned, TempDir)>,
 }
 
 struct Owned(Child);
 
 impl Server {
+    /// One that is there already, and is left running.
+    pub fn running(target: Target) -> Self {
+        Self { target, owned: None }
+    }
+
     /// Starts a hub whose config file holds `config`.
     pub fn hub(directory: TempDir, config: &str, token: &str) -> anyhow::Result<Self> {
+        Self::runbus(["serve", "--listen"], directory, config, token)
+    }
+
+    /// Starts a hub with the bench's thread agent.
+    pub fn talker(directory: TempDir, token: &str) -> anyhow::Result<Self> {
+        Self::runbus(["bench", "--talk-at"], directory, "", token)
+    }
+
+    fn runbus(
+        arguments: [&str; 2],
+        directory: TempDir,
+        config: &str,
+        token: &str,
+    ) -> anyhow::Result<Self> {
         let mut command = tethered(&directory, config, token)?;
-        command.arg(std::env::current_exe()?).args(["serve", "--listen", "127.0.0.1:0"]);
+        command.arg(std::env::current_exe()?).args(arguments).arg("127.0.0.1:0");
         let mut child =
             Owned(command.stdout(Stdio::piped()).spawn().context("cannot start a hub")?);
         let banner = child.0.stdout.take().and_then(|out| BufReader::new(out).lines().next());
@@ -69,18 +86,14 @@ impl Server {
         child: Owned,
         directory: TempDir,
     ) -> Self {
-        let process = Some(Process(child.0.id()));
-        let target = Target { address, token: token.into(), dialect, process };
-        Self { target, _child: child, _directory: directory }
+        let target = Target::child(address, Process(child.0.id()), dialect, token);
+        Self { target, owned: Some((child, directory)) }
     }
 
-    /// The process's resident memory. Where the system does not tell, a hub does.
-    pub async fn resident_bytes(&self) -> anyhow::Result<f64> {
-        if let Some(bytes) = self.target.process.and_then(Process::resident_bytes) {
-            return Ok(bytes);
-        }
-        let health: Value = self.target.connect().await?.get_json("/health").await?;
-        health["memoryBytes"].as_f64().context("the hub cannot see its memory on this system")
+    /// Puts a file where the server's agents run.
+    pub fn write(&self, name: &str, contents: &[u8]) -> std::io::Result<()> {
+        let (_, directory) = self.owned.as_ref().ok_or(std::io::ErrorKind::Unsupported)?;
+        std::fs::write(directory.path().join(name), contents)
     }
 }
 

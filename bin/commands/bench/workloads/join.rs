@@ -13,10 +13,10 @@ use serde_json::json;
 
 use super::Setup;
 use crate::commands::bench::client::{Publisher, Viewer};
-use crate::commands::bench::connection::Target;
 use crate::commands::bench::peer::Dialect;
-use crate::commands::bench::report::Row;
+use crate::commands::bench::report::{Figure, Row};
 use crate::commands::bench::script::{CLOSERS, OPENERS, Script};
+use crate::commands::bench::target::Target;
 
 const MESSAGES: usize = 200;
 /// A message's letters, in tens. The long thread has an event for each letter: 1M in all.
@@ -43,7 +43,7 @@ pub async fn measure(setup: &Setup<'_>) -> anyhow::Result<Vec<Row>> {
         viewers.push(viewer);
     }
     let live = joins.compare("live", &scripts).await?;
-    for (script, viewer) in scripts.iter().zip(viewers) {
+    for (script, mut viewer) in scripts.iter().zip(viewers) {
         publisher.publish(script, script.len() - CLOSERS..script.len()).await?;
         viewer.finish().await?;
     }
@@ -81,7 +81,7 @@ impl Joins<'_> {
         let [short, long] = [&threads[0], &threads[1]].map(|(script, _, delays)| {
             Row::new(format!("join/{state}/{}", script.thread), script.len()).with_delays(delays)
         });
-        let long = long.against(&short, |row| row.p50_ms);
+        let long = long.against(&short, Figure::P50Ms);
         Ok([short, long])
     }
 
@@ -92,7 +92,7 @@ impl Joins<'_> {
     ) -> anyhow::Result<(BytesMut, Duration)> {
         let (mut connection, mut stream) = (self.target.connect().await?, BytesMut::new());
         let started = Instant::now();
-        connection.send("GET", format!("/v1/threads/{}/events", script.thread), b"").await?;
+        connection.stream("GET", format!("/v1/threads/{}/events", script.thread), b"").await?;
         while !is_whole(&stream)? {
             let piece = connection.read().await?.context("a join ended without all the text")?;
             stream.extend_from_slice(&piece);

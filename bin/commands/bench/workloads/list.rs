@@ -11,11 +11,12 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::task::JoinSet;
 
-use super::{Setup, gather};
-use crate::commands::bench::connection::{Connection, Target};
-use crate::commands::bench::report::Row;
+use super::{MANY_STARTS, Setup, gather};
+use crate::commands::bench::connection::Connection;
+use crate::commands::bench::report::{Figure, Row};
 use crate::commands::bench::script::RUN_ID;
 use crate::commands::bench::server::Server;
+use crate::commands::bench::target::Target;
 
 const FEW_THREADS: usize = 10_000;
 const PROJECTS: usize = 10;
@@ -25,8 +26,6 @@ const PAGE: usize = 50;
 const REQUESTS: usize = 200;
 /// Connections that create threads.
 const CREATORS: usize = 64;
-/// The default would stretch 100k starts over more than a minute.
-const CONFIG: &str = "limits.max_run_starts_per_minute = 100_000_000";
 
 /// A hub that has been filled.
 struct Stock {
@@ -82,7 +81,7 @@ pub async fn measure(setup: &Setup<'_>) -> anyhow::Result<Vec<Row>> {
             }
         }
         let few = cases[0].row(format!("list/{name}/few"));
-        let many = cases[1].row(format!("list/{name}/many")).against(&few, |row| row.p50_ms);
+        let many = cases[1].row(format!("list/{name}/many")).against(&few, Figure::P50Ms);
         rows.extend([few, many]);
     }
     Ok(rows)
@@ -105,15 +104,14 @@ impl Thread {
         };
         let run = json!([{"type": "RUN_STARTED", "threadId": thread_id, "runId": RUN_ID}, ending]);
         let path = format!("/v1/threads/{thread_id}/runs/{RUN_ID}/events?project={project}");
-        connection.send("POST", path, run.to_string().as_bytes()).await?;
-        connection.read_to_end().await.map(drop)
+        connection.ask("POST", path, run.to_string().as_bytes()).await.map(drop)
     }
 }
 
 impl Stock {
     /// Creates the threads, and checks that paging gives each of them once.
     async fn fill(setup: &Setup<'_>, count: usize, failed: usize) -> anyhow::Result<Self> {
-        let hub = setup.start_hub(CONFIG).await?;
+        let hub = setup.start_hub(MANY_STARTS).await?;
         let create = |target: Target, first| async move {
             let mut connection = target.connect().await?;
             for number in (first..count).step_by(CREATORS) {
@@ -174,8 +172,7 @@ struct Case<'s> {
 impl Case<'_> {
     async fn request(&mut self) -> anyhow::Result<()> {
         let started = Instant::now();
-        self.connection.send("GET", &self.path, b"").await?;
-        let body = self.connection.read_to_end().await?;
+        let body = self.connection.ask("GET", &self.path, b"").await?;
         self.delays.push(started.elapsed());
         let page: Page = serde_json::from_slice(&body)?;
         let is_right = page.threads.iter().eq(self.expected.iter().copied());

@@ -1,4 +1,4 @@
-//! Published runs with live viewers: `batches`, `bulk`, `posts`, `fanout` and `chat`.
+//! Published runs with live viewers: `batches`, `bulk`, `posts`, `fanout`, `chat` and `slow`.
 //!
 //! The clock starts once every viewer is connected, and stops when the last has seen its run end.
 
@@ -7,19 +7,21 @@ use std::time::{Duration, Instant};
 
 use tokio::task::JoinSet;
 
-use super::gather;
+use super::{Setup, gather};
 use crate::commands::bench::client::{Publisher, Viewer};
-use crate::commands::bench::connection::Target;
-use crate::commands::bench::meter::Meter;
+use crate::commands::bench::meter::{Meter, peak_mib};
 use crate::commands::bench::pace::Pace;
-use crate::commands::bench::report::Row;
+use crate::commands::bench::report::{Figure, Row};
 use crate::commands::bench::script::{CLOSERS, OPENERS, Script};
+use crate::commands::bench::target::Target;
 
 #[derive(Clone, Copy)]
 pub struct Streams {
     pub runs: usize,
     /// For each run.
     pub viewers: usize,
+    /// Further viewers of each run, who read nothing until the clock has stopped, and then all of it.
+    pub stalled: usize,
     /// Events in a request.
     pub batch: usize,
     /// For each run.
@@ -32,6 +34,14 @@ pub struct Streams {
 type Times = (usize, Vec<Instant>);
 
 impl Streams {
+    pub fn unpaced(runs: usize, viewers: usize, batch: usize, requests: usize) -> Self {
+        Self { runs, viewers, stalled: 0, batch, requests, is_paced: false }
+    }
+
+    pub async fn on_a_hub(self, setup: &Setup<'_>, name: &str) -> anyhow::Result<Row> {
+        self.measure(&setup.start_hub("").await?.target, name).await
+    }
+
     /// `name` also sets these runs' threads apart from any others on the hub.
     pub async fn measure(self, target: &Target, name: &str) -> anyhow::Result<Row> {
         self.measure_across(&[target], name).await
@@ -39,26 +49,25 @@ impl Streams {
 
     /// Runs are published to each of `nodes` in turn, and watched from the next.
     pub async fn measure_across(self, nodes: &[&Target], name: &str) -> anyhow::Result<Row> {
-        let mut runs = Vec::new();
-        for run in 0..self.runs {
+        // Writing scripts takes a while, in which a server may close connections that are idle.
+        let script = |run| nodes[0].script(format!("{name}-{run}"), self.requests * self.batch);
+        let scripts: Vec<Arc<Script>> = (0..self.runs).map(script).collect();
+        let (mut runs, mut stalled) = (Vec::new(), Vec::new());
+        for (run, script) in scripts.into_iter().enumerate() {
             let (target, watched) = (nodes[run % nodes.len()], nodes[(run + 1) % nodes.len()]);
-            let script = Script::of_tokens(
-                target.dialect,
-                format!("{name}-{run}"),
-                self.requests * self.batch,
-            );
-            let (script, mut publisher) = (Arc::new(script), Publisher::connect(target).await?);
+            let mut publisher = Publisher::connect(target).await?;
             publisher.publish(&script, 0..OPENERS).await?;
             let mut viewers = Vec::new();
-            for _ in 0..self.viewers {
+            for _ in 0..self.viewers + self.stalled {
                 let mut viewer = Viewer::watch(watched, &script).await?;
                 viewer.read_until(OPENERS).await?;
                 viewers.push(viewer);
             }
+            stalled.extend(viewers.drain(self.viewers..));
             runs.push((script, publisher, viewers));
         }
 
-        let meter = Meter::start(nodes).await;
+        let meter = Meter::start(nodes);
         let pace = self.is_paced.then(|| Pace::start(self.runs, self.requests));
         let (mut publishing, mut viewing) = (JoinSet::new(), JoinSet::new());
         for (run, (script, publisher, viewers)) in runs.into_iter().enumerate() {
@@ -70,11 +79,14 @@ impl Streams {
         let (mut due, came) = tokio::try_join!(gather(publishing), gather(viewing))?;
         let (viewers, timed) = (came.len(), self.requests * self.batch + CLOSERS);
         let row = meter.stop(name, viewers * timed).await;
+        let catch_up = |mut viewer: Viewer| async move { viewer.finish().await };
+        let late: usize = gather(stalled.into_iter().map(catch_up).collect()).await?.iter().sum();
+        let row = row.with(Figure::MemoryMib, peak_mib(nodes).await);
 
         due.sort_by_key(|(run, _)| *run);
         let pairs = came.iter().flat_map(|(run, came)| came.iter().zip(&due[*run].1));
         let delays: Vec<Duration> = pairs.map(|(came, due)| *came - *due).collect();
-        Ok(Row { checked: viewers * (OPENERS + timed), ..row.with_delays(&delays) })
+        Ok(Row { checked: viewers * (OPENERS + timed) + late, ..row.with_delays(&delays) })
     }
 
     /// The number of events that come before those of `request`.

@@ -3,7 +3,6 @@
 //! No limit is set on either. The flood has a thread of its own, so that the quiet tenant does not
 //! wait for it inside the bench.
 
-use std::sync::Arc;
 use std::time::Instant;
 
 use tokio::sync::oneshot;
@@ -12,10 +11,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Setup, Streams, gather};
 use crate::commands::bench::client::{Publisher, Viewer};
-use crate::commands::bench::connection::Target;
-use crate::commands::bench::report::Row;
-use crate::commands::bench::runtime;
-use crate::commands::bench::script::{OPENERS, Script};
+use crate::commands::bench::report::{Figure, Row};
+use crate::commands::bench::script::OPENERS;
+use crate::commands::bench::target::Target;
+use crate::commands::remote::block_on;
 
 const QUIET_RUNS: usize = 20;
 const QUIET_REQUESTS: usize = 150;
@@ -28,24 +27,24 @@ pub async fn measure(setup: &Setup<'_>) -> anyhow::Result<Vec<Row>> {
     let [quiet, loud] = [(); 2].map(|()| runbus::server::new_token());
     let config = format!("tenants.quiet.token = '{quiet}'\ntenants.loud.token = '{loud}'");
     let hub = setup.start_hub(&config).await?;
-    let [quiet, loud] =
-        [quiet, loud].map(|token| Target { token: token.into(), ..hub.target.clone() });
+    let [quiet, loud] = [quiet, loud].map(|token| hub.target.with_token(&token));
     let requests = setup.scaled(QUIET_REQUESTS);
-    let chat = Streams { runs: QUIET_RUNS, viewers: 1, batch: 1, requests, is_paced: true };
+    let chat = Streams { is_paced: true, ..Streams::unpaced(QUIET_RUNS, 1, 1, requests) };
 
     let alone = chat.measure(&quiet, "alone").await?;
 
     let (stop, (report, flooded)) = (CancellationToken::new(), oneshot::channel());
     let flood = flood(loud, FLOOD_BATCH * setup.scaled(FLOOD_REQUESTS), stop.clone());
-    let runtime = runtime()?;
-    std::thread::spawn(move || report.send(runtime.block_on(flood)));
+    std::thread::spawn(move || report.send(block_on(flood)));
     let chatting = async {
         let _stop = stop.drop_guard();
         chat.measure(&quiet, "beside").await
     };
     let (beside, flood) = tokio::try_join!(chatting, async { flooded.await? })?;
 
-    let beside = beside.against(&alone, |row| row.p99_ms);
+    let mut beside = beside.against(&alone, Figure::P99Ms);
+    // That time is mostly the flood's.
+    beside.figures.retain(|figure, _| !matches!(figure, Figure::ServerCpuUs | Figure::LoadCpuUs));
     let rows =
         [alone, beside, flood].map(|row| Row { name: format!("tenants/{}", row.name), ..row });
     Ok(rows.into())
@@ -57,10 +56,9 @@ async fn flood(target: Target, tokens: usize, stop: CancellationToken) -> anyhow
         async move {
             let (mut publisher, mut checked) = (Publisher::connect(&target).await?, 0);
             for run in 0_usize.. {
-                let script =
-                    Arc::new(Script::of_tokens(target.dialect, format!("{lane}-{run}"), tokens));
+                let script = target.script(format!("{lane}-{run}"), tokens);
                 publisher.publish(&script, 0..OPENERS).await?;
-                let viewer = Viewer::watch(&target, &script).await?;
+                let mut viewer = Viewer::watch(&target, &script).await?;
                 let rest =
                     publisher.publish_in_batches(&script, OPENERS..script.len(), FLOOD_BATCH);
                 checked += tokio::try_join!(rest, viewer.finish())?.1;
@@ -73,5 +71,9 @@ async fn flood(target: Target, tokens: usize, stop: CancellationToken) -> anyhow
     };
     let started = Instant::now();
     let checked = gather(JoinSet::from_iter((0..FLOOD_RUNS).map(lane))).await?.into_iter().sum();
-    Ok(Row::new("flood", checked).with_rate(checked, started.elapsed()))
+    Ok(Row::new("flood", checked).with_rate(
+        Figure::DeliveriesPerSecond,
+        checked,
+        started.elapsed(),
+    ))
 }

@@ -1,0 +1,59 @@
+//! The rows as a table, with a column for each figure that any of them has.
+
+use std::collections::BTreeSet;
+
+use super::{Figure, Row};
+
+/// The headings, and then a line for each row.
+pub fn cells(rows: &[Row]) -> Vec<Vec<String>> {
+    let figures: BTreeSet<Figure> =
+        rows.iter().flat_map(|row| row.figures.keys().copied()).collect();
+    let line = |name: String, checked: String, cell: &dyn Fn(Figure) -> String| {
+        [name, checked].into_iter().chain(figures.iter().copied().map(cell)).collect()
+    };
+    let headings = line("workload".into(), "checked".into(), &|figure| column(figure).0.into());
+    let lines = rows.iter().map(|row| {
+        line(label(row, rows), row.checked.to_string(), &|figure| {
+            row.get(figure).map_or("-".into(), |value| format!("{value:.0$}", column(figure).1))
+        })
+    });
+    std::iter::once(headings).chain(lines).collect()
+}
+
+pub fn text(rows: &[Row]) -> String {
+    let lines = cells(rows);
+    let width = |column: usize| lines.iter().map(|line| line[column].chars().count()).max();
+    let pad = |(column, cell): (usize, &String)| match (column, width(column).unwrap_or(0)) {
+        (0, width) => format!("{cell:<width$}"),
+        (_, width) => format!("  {cell:>width$}"),
+    };
+    lines.iter().flat_map(|line| line.iter().enumerate().map(pad).chain(["\n".into()])).collect()
+}
+
+/// The row's name, with its server's if `rows` have more than one.
+pub(super) fn label(row: &Row, rows: &[Row]) -> String {
+    match rows.iter().all(|other| other.server == row.server) {
+        true => row.name.clone(),
+        false => format!("{}, {}", row.name, row.server),
+    }
+}
+
+/// A figure's heading, and its decimals.
+fn column(figure: Figure) -> (&'static str, usize) {
+    match figure {
+        Figure::DeliveriesPerSecond => ("deliveries/s", 0),
+        Figure::RunsPerSecond => ("runs/s", 1),
+        Figure::P50Ms => ("p50 ms", 2),
+        Figure::P99Ms => ("p99 ms", 2),
+        Figure::P999Ms => ("p99.9 ms", 2),
+        Figure::ServerCpuUs => ("server µs", 3),
+        Figure::LoadCpuUs => ("load µs", 3),
+        Figure::MemoryMib => ("MiB", 1),
+        Figure::KibEach => ("KiB each", 1),
+        Figure::Descriptors => ("descriptors", 0),
+        Figure::Children => ("children", 0),
+        Figure::Ratio => ("ratio", 2),
+        Figure::Lead => ("lead", 2),
+        Figure::Seconds => ("seconds", 0),
+    }
+}
