@@ -1,13 +1,13 @@
 //! `runbus bench` at a tiny scale: what it counts and what it leaves behind, never how fast it is.
 
 use std::io::Read;
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Map, Value, json};
 use tempfile::TempDir;
 
-use crate::support::{eventually, runbus};
+use crate::support::{HubProcess, TOKEN, Upstream, eventually, events, runbus};
 
 fn bench(directory: &TempDir, arguments: &str) -> Command {
     let mut command = runbus();
@@ -17,6 +17,15 @@ fn bench(directory: &TempDir, arguments: &str) -> Command {
 
 fn entries(directory: &TempDir) -> Vec<std::path::PathBuf> {
     directory.path().read_dir().unwrap().map(|entry| entry.unwrap().path()).collect()
+}
+
+async fn output_of(arguments: String) -> Output {
+    let run = move || bench(&TempDir::new().unwrap(), &arguments).output().unwrap();
+    tokio::task::spawn_blocking(run).await.unwrap()
+}
+
+fn rows_of(output: &Output) -> Value {
+    serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"))
 }
 
 #[test]
@@ -39,7 +48,12 @@ fn every_workload_checks_all_its_events_and_leaves_no_data() {
         "posts": 64 * (2 + 4),
         "fanout": 1000 * (64 + 4),
         "chat": 200 * (1 + 4),
+        "runs": 20 * (20 + 4),
+        "replay": 8 * (1000 + 4),
+        "slow/alone": 4 * (8 * 64 + 4), "slow/beside": 20 * (8 * 64 + 4),
+        "viewers": (10 + 18) * (2 + 4),
         "in-process": 4000 + 4,
+        "thread": 2000 + 4, "stdio": 2000 + 4, "upstream": 2000 + 4,
         "idle/published": 10 * (2 + 4), "idle/upstream": 10 * (2 + 4),
         "join/live/short": 200 * (1 + 2) + 2, "join/live/long": 200 * (10 + 2) + 2,
         "join/ended/short": 200 * (1 + 2) + 2, "join/ended/long": 200 * (10 + 2) + 2,
@@ -49,6 +63,10 @@ fn every_workload_checks_all_its_events_and_leaves_no_data() {
         "list/both/few": 1, "list/both/many": 1,
         "list/deep/few": 2, "list/deep/many": 20,
         "tenants/alone": 20 * (1 + 4), "tenants/beside": 20 * (1 + 4),
+        "growth/runs/1x": 1600 + 4, "growth/runs/10x": 10 * (1600 + 4),
+        "growth/viewers/1x": 16_000 + 4, "growth/viewers/10x": 10 * (16_000 + 4),
+        "growth/length/1x": 4 * (2 * 64 + 4), "growth/length/10x": 4 * (20 * 64 + 4),
+        "growth/history/1x": 4 * (200 + 4), "growth/history/10x": 4 * (200 + 4),
     });
     assert_eq!(Value::Object(checked), expected);
     assert!(entries(&directory).is_empty());
@@ -67,9 +85,12 @@ fn the_table_has_a_line_for_each_workload_however_many_rounds() {
 #[test]
 fn a_round_that_cannot_be_done_fails_with_its_cause_and_no_figures() {
     for (arguments, cause) in [
-        ("chat --timeout 1ms", "chat took longer than --timeout allows"),
+        ("chat --timeout 1ms", "chat on runbus failed: it took longer than --timeout allows"),
         ("chat --directory missing", "--directory picks another place"),
         ("chat --scale 0", "from 0.001 to 10"),
+        ("chat --html .", "--html takes the name of a file"),
+        ("cluster", "give its URL with --postgres"),
+        ("idle --hub http://127.0.0.1:1", "cannot go with --hub"),
     ] {
         let directory = TempDir::new().unwrap();
         let output = bench(&directory, arguments).output().unwrap();
@@ -77,6 +98,85 @@ fn a_round_that_cannot_be_done_fails_with_its_cause_and_no_figures() {
         assert!(String::from_utf8_lossy(&output.stderr).contains(cause), "{output:?}");
         assert!(entries(&directory).is_empty());
     }
+}
+
+#[test]
+fn the_report_is_one_file_with_the_table_and_the_plots() {
+    let directory = TempDir::new().unwrap();
+    let arguments = "batches --scale 0.001 --html out/report.html --svg plots";
+    assert!(bench(&directory, arguments).output().unwrap().status.success());
+    let read = |file| std::fs::read_to_string(directory.path().join(file)).unwrap();
+    let page = read("out/report.html");
+    assert!(page.contains("<td>batches</td><td>324</td>"), "{page}");
+    assert!(page.contains(&read("plots/throughput.svg")) && page.contains(&read("plots/delay.svg")));
+}
+
+#[tokio::test]
+async fn a_named_hub_is_loaded_and_keeps_only_its_own_threads() {
+    let hub = HubProcess::start("");
+    let own = events::whole_run("batches-0", "run", "Mine.");
+    hub.post("/v1/threads/batches-0/runs/run/events", own.into()).await.ok();
+
+    let load = |token| format!("batches runs --scale 0.001 --json --hub {} --token {token}", hub.url);
+    let rows = rows_of(&output_of(load(TOKEN)).await);
+    assert_eq!(events::column(&rows, "checked"), json!([324, 10 * (20 + 4)]));
+    let threads = hub.get("/v1/threads").await.ok();
+    assert_eq!(events::column(&threads["threads"], "threadId"), json!(["batches-0"]));
+
+    let refused = output_of(load("not-the-token")).await;
+    let said = String::from_utf8_lossy(&refused.stderr);
+    assert!(!refused.status.success() && said.contains("401"), "{said}");
+    assert!(!said.contains("not-the-token"), "{said}");
+}
+
+#[tokio::test]
+async fn an_endpoints_failed_runs_are_counted_by_their_cause() {
+    let mut agent = Upstream::start().await;
+    let load = format!("--endpoint {} --runs 4 --concurrency 1 --json", agent.url);
+    let output = tokio::spawn(output_of(load));
+    for _ in 0..3 {
+        agent.next().await.answer("Hello.");
+    }
+    drop(agent.next().await.begin("Cut"));
+    let call = agent.next().await;
+    call.send([call.started(), json!({"type": "RUN_ERROR", "message": "no"})]);
+    drop(call);
+
+    let output = output.await.unwrap();
+    let rows = rows_of(&output);
+    assert_eq!(events::column(&rows, "checked"), json!([2, 2, 2 * 5]));
+    let failures =
+        ["1 of 4 runs failed: RUN_ERROR", "1 of 4 runs failed: a stream that stopped early"];
+    assert_eq!((&rows[2]["failures"], output.status.code()), (&json!(failures), Some(1)));
+}
+
+#[tokio::test]
+async fn a_peer_gets_the_same_work_and_its_row_says_what_it_guarantees() {
+    let directory = TempDir::new().unwrap();
+    let file = directory.path().join("peers.json");
+    let peer = json!({
+        "name": "twin", "guarantee": "Keeps nothing", "dialect": "runbus", "workloads": ["batches"],
+        "command": [env!("CARGO_BIN_EXE_runbus"), "serve", "--store", "memory", "--listen", "127.0.0.1:$PORT"],
+    });
+    std::fs::write(&file, json!([peer]).to_string()).unwrap();
+    let race = format!("batches --scale 0.001 --json --peers {}", file.display());
+    let rows = rows_of(&output_of(race).await);
+    assert_eq!(events::column(&rows, "server"), json!(["runbus", "twin"]));
+    assert_eq!(events::column(&rows, "checked"), json!([324, 324]));
+    assert_eq!(rows[1]["guarantee"], "Keeps nothing");
+    let figure = |row: usize, name: &str| rows[row][name].as_f64().unwrap();
+    let lead = figure(0, "deliveriesPerSecond") / figure(1, "deliveriesPerSecond");
+    assert_eq!(figure(1, "lead"), lead);
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_short_soak_ends_with_no_children() {
+    let rows = rows_of(&output_of("soak --duration 2s --json".into()).await);
+    assert_eq!(events::column(&rows, "name"), json!(["soak/start", "soak/end"]));
+    assert_eq!(events::column(&rows, "children"), json!([0.0, 0.0]));
+    let samples = rows[1]["timeline"].as_array().unwrap();
+    assert!(samples.iter().any(|sample| sample["children"].as_f64() > Some(0.0)), "{rows}");
 }
 
 /// Sends the signal to the bench alone, and returns once its hub has gone too.

@@ -90,7 +90,7 @@ pub struct Args {
     /// Also write each plot into this directory
     #[arg(long, value_name = "DIR")]
     svg: Option<PathBuf>,
-    /// A file of other servers, which take turns with the hub. `benches/race` writes it
+    /// A file of other servers, which take turns with the hub, as `benches/race` gives it
     #[arg(long, hide = true)]
     peers: Option<PathBuf>,
     /// Serve the bench's thread agent at this address

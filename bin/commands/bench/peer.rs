@@ -24,6 +24,8 @@ pub enum Dialect {
 #[serde(deny_unknown_fields)]
 pub struct Peer {
     pub name: String,
+    /// What it promises for an event, which its figures have to be read with.
+    pub guarantee: String,
     pub dialect: Dialect,
     /// It runs in a new directory, as one process, and listens on loopback at the port `$PORT`.
     pub command: Vec<String>,

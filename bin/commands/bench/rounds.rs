@@ -12,6 +12,9 @@ use super::target::Target;
 use super::workloads::{Settings, Setup, Subject, Workload};
 use crate::commands::terminal::aside;
 
+/// What a hub that the bench starts promises, to set beside what its peers do.
+const GUARANTEE: &str = "Synced before it answers or shows; resumes; verifies and repairs AG-UI; auth";
+
 pub struct Rounds {
     repeat: usize,
     timeout: Duration,
@@ -36,16 +39,17 @@ impl Rounds {
         named: Option<&Target>,
         peers: &[Peer],
     ) -> anyhow::Result<Vec<Row>> {
+        let own = (!peers.is_empty()).then_some(GUARANTEE);
         let peers = peers.iter().filter(|peer| peer.workloads.contains(&workload));
         let entrants: Vec<Option<&Peer>> = [None].into_iter().chain(peers.map(Some)).collect();
         let mut results = vec![Vec::new(); entrants.len()];
         for round in 0..self.repeat {
             // No server always goes first.
             for entrant in (round..round + entrants.len()).map(|turn| turn % entrants.len()) {
-                let (server, subject) = match (entrants[entrant], named) {
-                    (Some(peer), _) => (&*peer.name, Subject::Peer(peer)),
-                    (None, Some(hub)) => ("runbus", Subject::Named(hub.in_new_project())),
-                    (None, None) => ("runbus", Subject::Own),
+                let (server, guarantee, subject) = match (entrants[entrant], named) {
+                    (Some(peer), _) => (&*peer.name, Some(&*peer.guarantee), Subject::Peer(peer)),
+                    (None, Some(hub)) => ("runbus", None, Subject::Named(hub.in_new_project())),
+                    (None, None) => ("runbus", own, Subject::Own),
                 };
                 let (name, setup) =
                     (format!("{workload} on {server}"), Setup { settings, subject });
@@ -55,7 +59,7 @@ impl Rounds {
                 if let Subject::Named(hub) = &setup.subject {
                     self.tidy(hub).await;
                 }
-                let rows = rows?.into_iter().map(|row| Row { server: server.into(), ..row });
+                let rows = rows?.into_iter().map(|row| Row { server: server.into(), guarantee: guarantee.map(Into::into), ..row });
                 results[entrant].push(rows.collect());
             }
         }

@@ -46,6 +46,9 @@ pub struct Row {
     /// The workload, and after a slash its case if it has several.
     pub name: String,
     pub server: String,
+    /// What the server promises for an event, in a race.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub guarantee: Option<String>,
     /// What one round checked: events as viewers got them, or entries of lists.
     pub checked: usize,
     #[serde(flatten)]

@@ -4,18 +4,25 @@ use std::collections::BTreeSet;
 
 use super::{Figure, Row};
 
+const GUARANTEE: &str = "guarantee";
+
 /// The headings, and then a line for each row.
 pub fn cells(rows: &[Row]) -> Vec<Vec<String>> {
     let figures: BTreeSet<Figure> =
         rows.iter().flat_map(|row| row.figures.keys().copied()).collect();
-    let line = |name: String, checked: String, cell: &dyn Fn(Figure) -> String| {
-        [name, checked].into_iter().chain(figures.iter().copied().map(cell)).collect()
+    let is_race = rows.iter().any(|row| row.guarantee.is_some());
+    let line = |front: [String; 2], cell: &dyn Fn(Figure) -> String, guarantee: &str| {
+        let figures = figures.iter().copied().map(cell);
+        front.into_iter().chain(figures).chain(is_race.then(|| guarantee.into())).collect()
     };
-    let headings = line("workload".into(), "checked".into(), &|figure| column(figure).0.into());
+    let headings = ["workload".into(), "checked".into()];
+    let headings = line(headings, &|figure| column(figure).0.into(), GUARANTEE);
     let lines = rows.iter().map(|row| {
-        line(label(row, rows), row.checked.to_string(), &|figure| {
+        let cell = |figure| {
             row.get(figure).map_or("-".into(), |value| format!("{value:.0$}", column(figure).1))
-        })
+        };
+        let guarantee = row.guarantee.as_deref().unwrap_or_default();
+        line([label(row, rows), row.checked.to_string()], &cell, guarantee)
     });
     std::iter::once(headings).chain(lines).collect()
 }
@@ -25,6 +32,7 @@ pub fn text(rows: &[Row]) -> String {
     let width = |column: usize| lines.iter().map(|line| line[column].chars().count()).max();
     let pad = |(column, cell): (usize, &String)| match (column, width(column).unwrap_or(0)) {
         (0, width) => format!("{cell:<width$}"),
+        _ if lines[0][column] == GUARANTEE => format!("  {cell}"),
         (_, width) => format!("  {cell:>width$}"),
     };
     lines.iter().flat_map(|line| line.iter().enumerate().map(pad).chain(["\n".into()])).collect()

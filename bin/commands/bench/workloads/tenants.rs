@@ -35,7 +35,7 @@ pub async fn measure(setup: &Setup<'_>) -> anyhow::Result<Vec<Row>> {
 
     let (stop, (report, flooded)) = (CancellationToken::new(), oneshot::channel());
     let flood = flood(loud, FLOOD_BATCH * setup.scaled(FLOOD_REQUESTS), stop.clone());
-    std::thread::spawn(move || report.send(block_on(flood)));
+    std::thread::spawn(move || drop(report.send(block_on(flood))));
     let chatting = async {
         let _stop = stop.drop_guard();
         chat.measure(&quiet, "beside").await

@@ -25,3 +25,27 @@ pub(super) fn unpack(stored: &[u8], bytes: u32) -> Result<Frames, FromSqlError> 
         .map(Frames::from_written)
         .map_err(|error| FromSqlError::Other(error.into()))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn frames_come_back_whole_and_never_take_more_room() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let noise: Vec<u8> = std::iter::repeat_with(|| random.u8(..)).take(4096).collect();
+        let deltas = "id: 1\ndata: {\"delta\":\"word\"}\n\n".repeat(64);
+        for (frames, shrinks) in [(&[][..], false), (&noise, false), (deltas.as_bytes(), true)] {
+            let stored = pack(frames);
+            assert!(stored.len() <= frames.len() && (stored.len() < frames.len()) == shrinks);
+            assert_eq!(unpack(&stored, frames.len() as u32).unwrap().bytes(), frames);
+        }
+    }
+
+    #[test]
+    fn a_block_that_was_cut_short_is_an_error() {
+        let frames = "data: {}\n\n".repeat(64);
+        let stored = pack(frames.as_bytes());
+        assert!(unpack(&stored[..stored.len() - 1], frames.len() as u32).is_err());
+    }
+}
