@@ -7,7 +7,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Map, Value, json};
 use tempfile::TempDir;
 
-use crate::support::{HubProcess, TOKEN, Upstream, eventually, events, runbus};
+use crate::support::{HubProcess, TOKEN, Upstream, events, eventually, runbus};
 
 fn bench(directory: &TempDir, arguments: &str) -> Command {
     let mut command = runbus();
@@ -108,7 +108,9 @@ fn the_report_is_one_file_with_the_table_and_the_plots() {
     let read = |file| std::fs::read_to_string(directory.path().join(file)).unwrap();
     let page = read("out/report.html");
     assert!(page.contains("<td>batches</td><td>324</td>"), "{page}");
-    assert!(page.contains(&read("plots/throughput.svg")) && page.contains(&read("plots/delay.svg")));
+    assert!(
+        page.contains(&read("plots/throughput.svg")) && page.contains(&read("plots/delay.svg"))
+    );
 }
 
 #[tokio::test]
@@ -117,7 +119,8 @@ async fn a_named_hub_is_loaded_and_keeps_only_its_own_threads() {
     let own = events::whole_run("batches-0", "run", "Mine.");
     hub.post("/v1/threads/batches-0/runs/run/events", own.into()).await.ok();
 
-    let load = |token| format!("batches runs --scale 0.001 --json --hub {} --token {token}", hub.url);
+    let load =
+        |token| format!("batches runs --scale 0.001 --json --hub {} --token {token}", hub.url);
     let rows = rows_of(&output_of(load(TOKEN)).await);
     assert_eq!(events::column(&rows, "checked"), json!([324, 10 * (20 + 4)]));
     let threads = hub.get("/v1/threads").await.ok();

@@ -13,7 +13,8 @@ use super::workloads::{Settings, Setup, Subject, Workload};
 use crate::commands::terminal::aside;
 
 /// What a hub that the bench starts promises, to set beside what its peers do.
-const GUARANTEE: &str = "Synced before it answers or shows; resumes; verifies and repairs AG-UI; auth";
+const GUARANTEE: &str =
+    "Synced before it answers or shows; resumes; verifies and repairs AG-UI; auth";
 
 pub struct Rounds {
     repeat: usize,
@@ -59,7 +60,11 @@ impl Rounds {
                 if let Subject::Named(hub) = &setup.subject {
                     self.tidy(hub).await;
                 }
-                let rows = rows?.into_iter().map(|row| Row { server: server.into(), guarantee: guarantee.map(Into::into), ..row });
+                let rows = rows?.into_iter().map(|row| Row {
+                    server: server.into(),
+                    guarantee: guarantee.map(Into::into),
+                    ..row
+                });
                 results[entrant].push(rows.collect());
             }
         }

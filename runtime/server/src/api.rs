@@ -21,6 +21,8 @@ pub struct Api {
     /// What a proxy takes off the front of every path.
     pub(crate) public_prefix: Arc<str>,
     pub(crate) connect: Option<Arc<Connect>>,
+    /// Whether its threads are a [`crate::Server`]'s, which outlast the runs. A host's may not.
+    pub(crate) owns_threads: bool,
 }
 
 impl Api {
@@ -80,6 +82,7 @@ impl Api {
             hub,
             public_prefix: "".into(),
             connect: None,
+            owns_threads: false,
         }
     }
 

@@ -41,6 +41,7 @@ pub struct Server {
 impl Server {
     /// Serves `api` on `listener`. It needs no runtime.
     pub fn start(api: Api, listener: TcpListener, options: ServerOptions) -> io::Result<Self> {
+        let api = Api { owns_threads: true, ..api };
         let (address, hub) = (listener.local_addr()?, api.hub.clone());
         // The standard library asks for 128, and a burst of viewers would have to try again.
         SockRef::from(&listener).listen(BACKLOG)?;

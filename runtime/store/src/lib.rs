@@ -7,6 +7,8 @@
 
 mod columns;
 mod error;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod packing;
 #[cfg(feature = "postgres")]
 mod postgres;
 #[cfg(feature = "sqlite")]

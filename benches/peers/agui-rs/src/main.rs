@@ -2,9 +2,7 @@
 //!
 //! The events are a plain stream, which that crate serves faster than it does its channel.
 
-use agui_rs_core::{
-    BaseEventFields, Event, Result, RunAgentInput, RunFinishedEvent, factory,
-};
+use agui_rs_core::{BaseEventFields, Event, Result, RunAgentInput, RunFinishedEvent, factory};
 use agui_rs_server::{EventSink, RunHandler, agui_router, serve};
 use futures::StreamExt;
 
@@ -23,8 +21,8 @@ impl RunHandler for Talker {
         let base = BaseEventFields::default();
         let finished = RunFinishedEvent { thread_id, run_id, result: None, outcome: None, base };
         let closers = [factory::text_message_end(&id), Event::RunFinished(finished)];
-        let text =
-            (0..tokens).map(move |token| factory::text_message_content(&id, format!("{token:08} ")));
+        let text = (0..tokens)
+            .map(move |token| factory::text_message_content(&id, format!("{token:08} ")));
         Ok(futures::stream::iter(openers.into_iter().chain(text).chain(closers).map(Ok)).boxed())
     }
 }

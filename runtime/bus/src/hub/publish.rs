@@ -1,5 +1,6 @@
 //! Feeding a run that has no agent, or one that calls back.
 
+use actix::{Arbiter, ArbiterHandle};
 use bytes::Bytes;
 use runbus_protocol::Transcript;
 use serde::{Deserialize, Serialize};
@@ -23,6 +24,7 @@ pub struct Publisher {
     thread: ThreadKey,
     run_id: String,
     project: Option<String>,
+    lends_thread: bool,
     /// The one run that it may feed, if it is that run's agent.
     only: Option<Uuid>,
     /// Where the next part belongs, if the producer counts.
@@ -54,6 +56,7 @@ impl Hub {
             thread: self.thread_key(thread_id),
             run_id: run_id.to_owned(),
             project: None,
+            lends_thread: false,
             only: None,
             offset,
             digest: offset.unwrap_or(u64::MAX),
@@ -71,13 +74,10 @@ impl Hub {
     }
 
     /// The run that a publisher means. A new one supersedes a published run, and never an agent's.
-    async fn find_or_create(
-        self,
-        thread: ThreadKey,
-        run_id: String,
-        project: Option<String>,
-    ) -> Result<Found, HubError> {
-        let mut record = self.new_record(Uuid::now_v7(), &thread.thread_id, &run_id, project)?;
+    async fn find_or_create(self, request: CreateRun) -> Result<Found, HubError> {
+        let CreateRun { thread_id, run_id, project, arbiter } = request;
+        let thread = self.thread_key(&thread_id);
+        let mut record = self.new_record(Uuid::now_v7(), &thread_id, &run_id, project)?;
         let core = self.core().clone();
         let turn = core.turn_to_start(&thread).await?;
         let has_thread = self.adopt_thread(&mut record).await?;
@@ -95,17 +95,10 @@ impl Hub {
             false => Transcript::default(),
         };
         let pipeline = core.pipeline(&record, None, baseline);
-        Ok(Found::Live(
-            start::create(
-                &core,
-                NewRun { record, ..NewRun::default() },
-                None,
-                pipeline,
-                slot,
-                turn.term,
-            )
-            .await?,
-        ))
+        let new = NewRun { record, ..NewRun::default() };
+        let arbiter = arbiter.as_ref().unwrap_or_else(|| core.run_threads.next());
+        let created = start::create(&core, arbiter, new, None, pipeline, slot, turn.term);
+        created.await.map(Found::Live)
     }
 }
 
@@ -114,6 +107,14 @@ impl Publisher {
     #[must_use]
     pub fn in_project(self, project: Option<String>) -> Self {
         Self { project, ..self }
+    }
+
+    /// Puts the actor of a run that this request creates on the caller's arbiter, which saves each of
+    /// the connection's requests a hand-off. That arbiter must last until the hub has been drained.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn lending_thread(self, lends_thread: bool) -> Self {
+        Self { lends_thread, ..self }
     }
 
     /// Sends the JSON of some events or hooks, and returns once they are durable.
@@ -210,9 +211,13 @@ impl Publisher {
                 return Err(HubError::InvalidInput(format!("the item at offset 0: {bad}")));
             }
         }
-        let (thread_id, run_id) = (self.thread.thread_id.to_string(), self.run_id.clone());
-        let id =
-            self.hub.at_home(CreateRun { thread_id, run_id, project: self.project.take() }).await?;
+        let request = CreateRun {
+            thread_id: self.thread.thread_id.to_string(),
+            run_id: self.run_id.clone(),
+            project: self.project.take(),
+            arbiter: Arbiter::try_current().filter(|_| self.lends_thread),
+        };
+        let id = self.hub.at_home(request).await?;
         self.hub.find_run(&self.thread, &id.to_string()).await?.ok_or(HubError::UnknownRun)
     }
 
@@ -235,6 +240,8 @@ pub(crate) struct CreateRun {
     thread_id: String,
     run_id: String,
     project: Option<String>,
+    #[serde(skip)]
+    arbiter: Option<ArbiterHandle>,
 }
 
 impl Errand for CreateRun {
@@ -242,8 +249,7 @@ impl Errand for CreateRun {
     type Answer = Uuid;
 
     async fn run(self, hub: Hub) -> Result<Uuid, HubError> {
-        let creating =
-            hub.clone().find_or_create(hub.thread_key(&self.thread_id), self.run_id, self.project);
+        let creating = hub.clone().find_or_create(self);
         Ok(hub.core().detached(hub.core().starts.track_future(Box::pin(creating))).await?.key().id)
     }
 }

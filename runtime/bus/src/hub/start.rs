@@ -343,7 +343,8 @@ impl Start {
             input: Some(input.to_json()),
             answers: input.answered_interrupts(),
         };
-        let run = create(&core, new, Some(spec.clone()), pipeline, slot, term).await?;
+        let arbiter = core.run_threads.next();
+        let run = create(&core, arbiter, new, Some(spec.clone()), pipeline, slot, term).await?;
         let subscription = subscription.following(&run, 0);
 
         let caller = Caller { user: record.user.as_deref().map(Into::into), ..hub.caller.clone() };
@@ -441,6 +442,7 @@ async fn prepare(
 /// Starts a run's actor and makes the run durable. The caller holds the thread's turn, from `term`.
 pub(super) async fn create(
     core: &Arc<Core>,
+    arbiter: &actix::ArbiterHandle,
     new: NewRun,
     spec: Option<Arc<AgentSpec>>,
     pipeline: Pipeline,
@@ -454,7 +456,7 @@ pub(super) async fn create(
         .stored_bytes
         .fetch_add(new.input.as_ref().map_or(0, |input| input.len() as u64), Relaxed);
     core.metrics.run_started(&run.key, new.record.agent.as_deref());
-    RunActor::spawn(core, &run, drain, recorder, Some(slot));
+    RunActor::spawn(core, arbiter, &run, drain, recorder, Some(slot));
     // Queued before anyone can find the run, so that no append can come ahead of it.
     let durable = core.writer.write(Write::CreateRun(Box::new(new)), Some(term));
     core.registry.add(&run);

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use actix::{Actor, ActorContext, AsyncContext, Context, Handler, StreamHandler};
+use actix::{Actor, ActorContext, ArbiterHandle, AsyncContext, Context, Handler, StreamHandler};
 use jiff::Timestamp;
 use runbus_protocol::types::Interrupt;
 use runbus_protocol::{Ending, Message, Pipeline, RunInput};
@@ -80,6 +80,7 @@ impl RunActor {
     /// Starts the actor for `run`, which nobody else has been given yet.
     pub fn spawn(
         core: &Arc<Core>,
+        arbiter: &ArbiterHandle,
         run: &Arc<Run>,
         drain: Drain,
         recorder: Recorder,
@@ -90,11 +91,9 @@ impl RunActor {
             progress.begin(Instant::now());
             progress.update(Instant::now(), false, &recorder.pipeline);
         }
-        let (core, run) = (core.clone(), run.clone());
-        let (arbiter, handle) = (core.run_threads.next().clone(), run.clone());
         let actor = Self {
-            core,
-            run,
+            core: core.clone(),
+            run: run.clone(),
             drain,
             recorder: Box::new(recorder),
             slot,
@@ -102,7 +101,7 @@ impl RunActor {
             inspections: Vec::new(),
             is_done: false,
         };
-        let _ = handle.actor.set(Self::start_in_arbiter(&arbiter, |_| actor));
+        let _ = run.actor.set(Self::start_in_arbiter(arbiter, |_| actor));
     }
 
     /// Takes deliveries until the inbox is empty, the stream has ended, or `max_bytes` are taken.
@@ -122,7 +121,7 @@ impl RunActor {
                 (_, Some(error)) => {
                     self.recorder.pipeline.end(failure(error.code(), &error.to_string()))
                 }
-                (Delivery::One(item), None) => self.recorder.take(&item),
+                (Delivery::Lines(items), None) => self.recorder.take_lines(&items),
                 (Delivery::Counted(counted), None) => {
                     let Counted { items, offset, ending, on_durable } = *counted;
                     self.recorder.take_counted(&items, offset, ending);

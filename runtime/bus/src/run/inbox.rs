@@ -19,9 +19,12 @@ use crate::error::HubError;
 
 /// What an item costs beyond its text: its slot in the queue, and its frame's `id:` and `data:`.
 const ITEM_OVERHEAD: usize = 40;
+/// Single items that wait are joined up to this much, so that the actor takes the lock once for many.
+const JOINED_BYTES: u32 = 16 << 10;
 
 pub(crate) enum Delivery {
-    One(Vec<u8>),
+    /// Items with a line end between them. Compact JSON has none of its own.
+    Lines(Vec<u8>),
     Many(Vec<Bytes>),
     Counted(Box<Counted>),
     Publish(Box<Publish>),
@@ -134,7 +137,16 @@ impl Inbox {
         // With the actor gone, dropping the delivery is what tells a publisher so.
         let Some(queue) = self.queue.upgrade() else { return };
         let mut queue = queue.lock();
-        queue.deliveries.push_back((delivery, permits));
+        match (queue.deliveries.back_mut(), &delivery) {
+            (Some((Delivery::Lines(waiting), held)), Delivery::Lines(item))
+                if held.saturating_add(permits) <= JOINED_BYTES =>
+            {
+                waiting.push(b'\n');
+                waiting.extend_from_slice(item);
+                *held += permits;
+            }
+            _ => queue.deliveries.push_back((delivery, permits)),
+        }
         let waker = queue.waker.take();
         drop(queue);
         waker.into_iter().for_each(Waker::wake);
@@ -146,7 +158,7 @@ impl Inbox {
             items.iter().map(|item| item.len() + ITEM_OVERHEAD).sum::<usize>().max(ITEM_OVERHEAD)
         };
         let bytes = match delivery {
-            Delivery::One(item) => item.len() + ITEM_OVERHEAD,
+            Delivery::Lines(item) => item.len() + ITEM_OVERHEAD,
             Delivery::Many(items) => weigh(items),
             Delivery::Counted(counted) => weigh(&counted.items),
             Delivery::Publish(publish) => weigh(&publish.items),

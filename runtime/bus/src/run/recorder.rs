@@ -80,6 +80,15 @@ impl Recorder {
         self.show_steering();
     }
 
+    /// Takes an agent's items, which have a line end between them.
+    pub fn take_lines(&mut self, items: &[u8]) {
+        let mut start = 0;
+        for end in memchr::memchr_iter(b'\n', items).chain([items.len()]) {
+            self.take(&items[start..end]);
+            start = end + 1;
+        }
+    }
+
     /// Takes those of a worker's items that are new. A gap ends the run.
     pub fn take_counted(&mut self, items: &[Bytes], offset: u64, ending: Option<Ending>) {
         match self.untaken(items, offset) {

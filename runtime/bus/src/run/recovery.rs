@@ -85,7 +85,7 @@ async fn carry_on(
         // Its viewers have yet to be heard of.
         run.feed.note_remote_viewer();
     }
-    RunActor::spawn(core, run, drain, rebuilt.recorder, slot);
+    RunActor::spawn(core, core.run_threads.next(), run, drain, rebuilt.recorder, slot);
     core.registry.add(run);
     if let Some((input, spec)) = rebuilt.undelivered.zip(run.spec.as_ref()) {
         let caller = Caller { tenant, user: record.user.as_deref().map(Into::into) };

@@ -34,7 +34,8 @@ pub(super) async fn publish(mut call: Call) -> Answer {
     let mut publisher = match &call.principal.run {
         Some(run) => call.hub.callback_publisher(run, query.offset),
         None => (call.hub.publisher(&thread_id, &run_id, query.offset))
-            .in_project(agents::project(&call, query.project)),
+            .in_project(agents::project(&call, query.project))
+            .lending_thread(call.api.owns_threads),
     };
     let sent = if is_ndjson(&call) {
         send_lines(&mut call, &mut publisher).await

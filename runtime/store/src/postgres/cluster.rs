@@ -167,21 +167,19 @@ impl Cluster for Postgres {
             ),
             ids, afters, share,
         );
-        let tail = |rows: &[Row]| Tail {
-            run: rows[0].get("id"),
-            last_seq: rows[0].number("stored"),
-            is_closed: rows[0].get("is_closed"),
-            batches: rows
-                .iter()
-                .filter(|row| row.number("last_seq").is_some())
-                .map(rows::batch)
-                .collect(),
+        let tail = |rows: &[Row]| {
+            let batches = rows.iter().filter(|row| row.number("last_seq").is_some());
+            Ok(Tail {
+                run: rows[0].get("id"),
+                last_seq: rows[0].number("stored"),
+                is_closed: rows[0].get("is_closed"),
+                batches: batches.map(rows::batch).collect::<Result<_, _>>()?,
+            })
         };
         self.ask(&self.prompt, reading, move |rows| {
-            Ok(rows
-                .chunk_by(|one, next| one.get::<_, Uuid>("id") == next.get::<_, Uuid>("id"))
-                .map(tail)
-                .collect())
+            let is_one_run =
+                |one: &Row, next: &Row| one.get::<_, Uuid>("id") == next.get::<_, Uuid>("id");
+            rows.chunk_by(is_one_run).map(tail).collect()
         })
     }
 

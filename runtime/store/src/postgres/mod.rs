@@ -206,7 +206,7 @@ impl Store for Postgres {
     }
 
     fn read(&self, run: &RunKey, after: u64, max_bytes: usize) -> Result<Vec<Batch>, StoreError> {
-        self.all(read::batches(run, after, max_bytes), |row| Ok(rows::batch(row)))
+        self.all(read::batches(run, after, max_bytes), rows::batch)
     }
 
     fn run(

@@ -14,8 +14,8 @@ pub(super) const RUN: &str = "(SELECT id FROM runs WHERE tenant = $1 AND id = $2
 /// known without reading them.
 pub(super) fn batches_of(run: &str, after: &str, bytes: &str) -> String {
     format!(
-        "SELECT last_seq, at, frames FROM (
-             SELECT *, sum(octet_length(frames)) OVER (ORDER BY last_seq) - octet_length(frames) AS before
+        "SELECT last_seq, at, bytes, frames FROM (
+             SELECT *, sum(bytes) OVER (ORDER BY last_seq) - bytes AS before
              FROM batches WHERE run = {run} AND last_seq > {after} ORDER BY last_seq LIMIT 512
          ) AS next WHERE before < {bytes} ORDER BY last_seq"
     )

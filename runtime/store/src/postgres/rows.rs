@@ -5,8 +5,9 @@ use std::borrow::Cow;
 use jiff::Timestamp;
 use runbus_bus::store::{Batch, StoreError};
 use runbus_bus::{RunRecord, RunStatus, ThreadRecord};
-use runbus_protocol::sse::Frames;
 use tokio_postgres::Row;
+
+use crate::packing::unpack;
 
 /// Anyone's text, as a `text` column can hold it. A NUL would fail the commit of every run that shares it.
 pub(super) fn text(text: &str) -> Cow<'_, str> {
@@ -65,9 +66,9 @@ pub(super) fn document(row: &Row) -> Result<String, StoreError> {
     String::from_utf8(row.get("json")).map_err(StoreError::new)
 }
 
-pub(super) fn batch(row: &Row) -> Batch {
-    let frames = Frames::from_written(row.get::<_, Vec<u8>>("frames"));
-    Batch::new(frames, row.count("last_seq"), row.time("at").unwrap_or_default())
+pub(super) fn batch(row: &Row) -> Result<Batch, StoreError> {
+    let frames = unpack(row.get("frames"), row.count("bytes") as u32).map_err(StoreError::new)?;
+    Ok(Batch::new(frames, row.count("last_seq"), row.time("at").unwrap_or_default()))
 }
 
 pub(super) fn run(row: &Row) -> Result<RunRecord, StoreError> {

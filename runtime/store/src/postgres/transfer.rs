@@ -154,12 +154,15 @@ impl Transfer<'_> {
             bytes += batches.iter().map(|batch| batch.frames.bytes().len() as u64).sum::<u64>();
             self.send(batches.iter().map(|batch| {
                 let (last_seq, at) = (batch.last_seq.cast_signed(), batch.at.as_millisecond());
+                let (frames, insert) =
+                    (batch.frames.bytes(), "INSERT INTO batches VALUES ($1, $2, $3, $4, $5)");
                 sql!(
-                    "INSERT INTO batches VALUES ($1, $2, $3, $4)",
+                    insert,
                     run.id,
                     last_seq,
                     at,
-                    &batch.frames.bytes()[..]
+                    frames.len() as i64,
+                    crate::packing::pack(frames)
                 )
             }))
             .await?;

@@ -9,6 +9,7 @@ use uuid::Uuid;
 use super::pool::{Statement, sql};
 use super::rows::{json_text, some_text, text, texts};
 use crate::columns::{attachment_kind, token_totals};
+use crate::packing::pack;
 
 const THREAD: &str = "(SELECT thread FROM runs WHERE id = $1)";
 
@@ -109,15 +110,11 @@ fn append_all<'w>(appends: impl Iterator<Item = &'w Append> + Clone) -> Statemen
     }
     let (ids, (bytes, (last_seqs, offsets))): (Vec<_>, (Vec<_>, (Vec<_>, Vec<_>))) =
         reached.into_iter().unzip();
-    let (runs, seqs, times, frames): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) = appends
+    let (runs, seqs, times, lengths, packed): (Vec<_>, Vec<_>, Vec<_>, Vec<_>, Vec<_>) = appends
         .filter(|append| !append.batch.frames.bytes().is_empty())
         .map(|Append { run, batch, .. }| {
-            (
-                run.id,
-                batch.last_seq.cast_signed(),
-                batch.at.as_millisecond(),
-                &batch.frames.bytes()[..],
-            )
+            let (frames, at) = (batch.frames.bytes(), batch.at.as_millisecond());
+            (run.id, batch.last_seq.cast_signed(), at, frames.len() as i64, pack(frames))
         })
         .collect();
     // With `ended_at` in its condition, the update would go through all open runs for each append.
@@ -127,10 +124,10 @@ fn append_all<'w>(appends: impl Iterator<Item = &'w Append> + Clone) -> Statemen
              FROM unnest($1::uuid[], $2::bigint[], $3::bigint[], $4::bigint[]) AS next (id, last_seq, next_offset, bytes)
              WHERE runs.id = next.id AND runs.last_seq <= next.last_seq
              RETURNING ended_at
-         ), added AS (INSERT INTO batches SELECT * FROM unnest($5::uuid[], $6::bigint[], $7::bigint[], $8::bytea[]))
+         ), added AS (INSERT INTO batches SELECT * FROM unnest($5::uuid[], $6::bigint[], $7::bigint[], $8::bigint[], $9::bytea[]))
          SELECT require(count(*) = cardinality($1), 'an append is for a run that is not open')
          FROM moved WHERE ended_at IS NULL",
-        ids, last_seqs, offsets, bytes, runs, seqs, times, frames,
+        ids, last_seqs, offsets, bytes, runs, seqs, times, lengths, packed,
     )
 }
 

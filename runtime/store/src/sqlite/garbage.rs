@@ -6,7 +6,7 @@ use super::index;
 
 /// One step removes whole extents until it has removed this many rows, or frees this many pages.
 const STEP_ROWS: usize = 16;
-const STEP_PAGES: u32 = 64;
+const STEP_PAGES: u32 = 256;
 
 /// Removes some batches of deleted runs, and gives some free pages back. Says whether more is due.
 pub(super) fn collect(connection: &Connection) -> rusqlite::Result<bool> {

@@ -7,14 +7,14 @@
 //! A batch leaves memory only after its extent is committed. A reader who looks in memory first
 //! and in the database second therefore misses none.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use rusqlite::{Connection, params};
 use uuid::Uuid;
 
-/// An extent is written at this many batches, or this many bytes of them.
+/// An extent is written at up to this many batches, or this many bytes of them.
 const EXTENT_BATCHES: usize = 240;
 const EXTENT_BYTES: u64 = 4 << 20;
 
@@ -60,7 +60,9 @@ impl OpenRun {
     }
 
     pub fn is_full(&self) -> bool {
-        self.entries.len() >= EXTENT_BATCHES || self.bytes >= EXTENT_BYTES
+        // Runs that keep step would otherwise all write their extents in the same few commits.
+        let head_start = self.no as usize % (EXTENT_BATCHES / 4);
+        self.entries.len() + head_start >= EXTENT_BATCHES || self.bytes >= EXTENT_BYTES
     }
 
     /// Writes the extent and brings the run's row up to date. Gives the run as it will be once
@@ -102,7 +104,7 @@ pub(super) fn load(
         "SELECT id, no, tenant, last_seq, next_offset, (SELECT coalesce(max(last_batch), 0) FROM extents WHERE run = runs.no)
          FROM runs WHERE ended_at IS NULL",
     )?;
-    let mut by_number: HashMap<i64, (Uuid, OpenRun, i64)> = HashMap::new();
+    let mut by_number: HashMap<i64, (Uuid, OpenRun, i64)> = HashMap::default();
     let mut rows = open.query([])?;
     while let Some(row) = rows.next()? {
         let run = OpenRun::new(row.get(1)?, row.get(2)?, row.get(3)?, row.get(4)?);

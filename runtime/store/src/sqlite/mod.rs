@@ -7,7 +7,6 @@
 mod garbage;
 mod index;
 mod list;
-mod packing;
 mod read;
 mod write;
 
@@ -32,7 +31,7 @@ use crate::OpenError;
 const FILE: &str = "runbus.db";
 const MIGRATIONS: &[M<'static>] = &[M::up(include_str!("migrations/1.sql"))];
 
-/// SQLite makes four system calls for each page that it logs and folds back, so pages are large.
+/// A commit waits for every page that it touches to reach the disk, so pages are small.
 const WRITER_SETTINGS: &str = "
     PRAGMA page_size = 4096;
     PRAGMA auto_vacuum = INCREMENTAL;

@@ -9,8 +9,8 @@ use rusqlite::{Connection, OptionalExtension, Row, ToSql, params};
 use uuid::Uuid;
 
 use super::index::{self, Entry, Recent};
-use super::packing::unpack;
 use crate::columns::attachment_kind;
+use crate::packing::unpack;
 
 const THREAD: &str = "(SELECT no FROM threads WHERE tenant = ?1 AND thread_id = ?2)";
 const RUN: &str = "(SELECT no FROM runs WHERE tenant = ?1 AND id = ?2)";
@@ -45,7 +45,8 @@ pub(super) fn batches(
                 continue;
             }
             let read = |row: &Row<'_>| {
-                Ok((time(row.get(0)?)?, unpack(row.get_ref(1)?.as_blob()?, row.get(2)?)?))
+                let frames = unpack(row.get_ref(1)?.as_blob()?, row.get(2)?);
+                Ok((time(row.get(0)?)?, frames.map_err(|error| FromSqlError::Other(error.into()))?))
             };
             let Some((at, frames)) = select.query_row([batch], read).optional()? else {
                 return Ok(batches);

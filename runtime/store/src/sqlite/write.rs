@@ -1,16 +1,17 @@
 //! The one connection that writes.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use runbus_bus::store::{Append, Changes, Close, NewRun, Standing, ThreadKey, Write};
 use runbus_bus::{RunStatus, ThreadChange};
 use rusqlite::{Connection, params};
 use uuid::Uuid;
 
+use super::garbage;
 use super::index::{self, Entry, OpenRun, Recent};
-use super::{garbage, packing};
 use crate::columns::{attachment_kind, token_totals};
+use crate::packing;
 
 /// How many batches a restart may have to read through, at most about twice this.
 const MAX_UNINDEXED_SPAN: i64 = 1 << 16;
@@ -90,8 +91,8 @@ impl Writer {
             connection: &transaction,
             recent,
             last_batch,
-            replaced: HashMap::new(),
-            added: HashMap::new(),
+            replaced: HashMap::default(),
+            added: HashMap::default(),
         };
         let result = work(&mut commit)?;
         let Commit { replaced, added, .. } = commit;

@@ -150,10 +150,12 @@ CREATE TABLE batches (
     run uuid NOT NULL,
     last_seq bigint NOT NULL,
     at bigint NOT NULL,
-    -- SSE frames, exactly as viewers get them.
-    frames bytea COMPRESSION lz4 NOT NULL,
+    bytes bigint NOT NULL,
+    -- SSE frames, exactly as viewers get them. If it is shorter than `bytes`, it is an LZ4 block of them.
+    frames bytea NOT NULL,
     PRIMARY KEY (run, last_seq)
 );
+ALTER TABLE batches ALTER frames SET STORAGE EXTERNAL;
 
 -- Runs whose batches are still to be removed, a few at a time.
 CREATE TABLE deleted_runs (run uuid PRIMARY KEY);

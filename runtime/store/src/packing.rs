@@ -5,25 +5,23 @@
 
 use std::borrow::Cow;
 
+use lz4_flex::block::DecompressError;
 use runbus_protocol::sse::Frames;
-use rusqlite::types::FromSqlError;
 
 /// Less than this is one or two events, with little to repeat.
 const MIN_PACKED_BYTES: usize = 256;
 
-pub(super) fn pack(frames: &[u8]) -> Cow<'_, [u8]> {
+pub(crate) fn pack(frames: &[u8]) -> Cow<'_, [u8]> {
     let packed = (frames.len() >= MIN_PACKED_BYTES).then(|| lz4_flex::compress(frames));
     packed.filter(|packed| packed.len() < frames.len()).map_or(frames.into(), Cow::Owned)
 }
 
 /// `bytes` is the length that the frames had.
-pub(super) fn unpack(stored: &[u8], bytes: u32) -> Result<Frames, FromSqlError> {
+pub(crate) fn unpack(stored: &[u8], bytes: u32) -> Result<Frames, DecompressError> {
     if stored.len() == bytes as usize {
         return Ok(Frames::from_written(stored.to_vec()));
     }
-    lz4_flex::decompress(stored, bytes as usize)
-        .map(Frames::from_written)
-        .map_err(|error| FromSqlError::Other(error.into()))
+    lz4_flex::decompress(stored, bytes as usize).map(Frames::from_written)
 }
 
 #[cfg(test)]
