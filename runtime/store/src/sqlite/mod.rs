@@ -1,19 +1,24 @@
-//! The embedded store: one SQLite file in WAL mode, synced at every commit.
+//! The embedded store: one SQLite file in WAL mode and a small journal, synced at every commit.
 //!
-//! - `migrations/1.sql` is the layout. `PRAGMA user_version` is its version.
-//! - Events are appended to one table with no index. `index` is how a run's batches are found.
-//! - `write` is the one writing connection, and `garbage` its housekeeping; `read` and `list` are the queries of the others.
+//! - `migrations/1.sql` is the layout. `PRAGMA user_version` is its version, and the journal's too.
+//! - Events are appended to one table with no index, by way of the `journal`. `index` is how a run's are found.
+//! - `writer` is the one writing connection, `write` its statements and `garbage` its housekeeping.
+//! - `read` and `list` are the queries of the other connections.
 
 mod garbage;
 mod index;
+mod journal;
 mod list;
 mod read;
 mod write;
+mod writer;
 
 use std::fs::{self, File, TryLockError};
+use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
 
 use index::Recent;
+use journal::{Journal, Waiting};
 use parking_lot::Mutex;
 use runbus_bus::store::{
     Attachment, Batch, RunKey, RunSelector, Store, StoreError, ThreadKey, Write,
@@ -24,7 +29,7 @@ use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 use rusqlite::hooks::Wal;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 use rusqlite_migration::{M, MigrationDefinitionError, Migrations};
-use write::Writer;
+use writer::Writer;
 
 use crate::OpenError;
 
@@ -42,8 +47,11 @@ const WRITER_SETTINGS: &str = "
     PRAGMA journal_size_limit = 16777216;
 ";
 
-/// The WAL is folded back at 4 MB.
-const CHECKPOINT_PAGES: i32 = 1000;
+/// The WAL is copied back at 1 MB. Every run waits for that.
+const CHECKPOINT_PAGES: i32 = 250;
+
+/// An error of SQLite's, or of the journal's file.
+type Fault = Box<dyn std::error::Error + Send + Sync>;
 
 /// A store in one directory, which no other hub may use meanwhile.
 pub struct Sqlite {
@@ -53,6 +61,7 @@ pub struct Sqlite {
     file: Option<PathBuf>,
     idle_readers: Mutex<Vec<Connection>>,
     recent: Recent,
+    waiting: Waiting,
     secret: [u8; 32],
     lock: Mutex<Option<File>>,
 }
@@ -76,7 +85,6 @@ impl Sqlite {
             TryLockError::Error(error) => unusable(error),
         })?;
         let file = std::path::absolute(directory.join(FILE)).map_err(unusable)?;
-        #[cfg(unix)]
         make_durable(&file.with_extension("db-wal")).map_err(unusable)?;
         Self::with(Connection::open(&file)?, Some(file), Some(lock))
     }
@@ -100,9 +108,12 @@ impl Sqlite {
         private_directory().create(copy).map_err(unusable(copy))?;
         // Under its own name only once it is whole, so that a copy that was cut short cannot be opened.
         let partial = std::path::absolute(copy.join("partial")).map_err(unusable(copy))?;
+        // Ahead of the database, which then has whatever is folded meanwhile.
+        let journal = fs::read(directory.join(journal::FILE)).map_err(unusable(directory))?;
         source.execute("VACUUM INTO CAST(? AS TEXT)", [partial.as_os_str().as_encoded_bytes()])?;
-        File::open(&partial)
-            .and_then(|file| file.sync_all())
+        fs::write(copy.join(journal::FILE), journal)
+            .and_then(|()| File::open(copy.join(journal::FILE))?.sync_all())
+            .and_then(|()| File::open(&partial)?.sync_all())
             .and_then(|()| fs::rename(&partial, copy.join(FILE)))
             .and_then(|()| File::open(copy)?.sync_all())
             .map_err(unusable(copy))
@@ -157,10 +168,16 @@ impl Sqlite {
             },
         )?;
         let secret = connection.query_one("SELECT secret FROM meta", [], |row| row.get(0))?;
-        let writer = Writer::new(connection)?;
-        writer.connection().set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
+        let directory = file.as_deref().and_then(Path::parent);
+        let journal = directory.map(|directory| Journal::open(directory, &mut connection));
+        let journal = journal
+            .transpose()
+            .map_err(|fault| OpenError::Database(format!("its journal: {fault}")))?;
+        let writer = Writer::new(connection, journal)?;
+        writer.connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
         Ok(Self {
-            recent: writer.recent(),
+            recent: writer.recent.clone(),
+            waiting: writer.waiting.clone(),
             writer: Mutex::new(Some(writer)),
             file,
             idle_readers: Mutex::default(),
@@ -171,14 +188,14 @@ impl Sqlite {
 
     fn writing<T>(
         &self,
-        write: impl FnOnce(&mut Writer) -> rusqlite::Result<T>,
+        write: impl FnOnce(&mut Writer) -> Result<T, Fault>,
     ) -> Result<T, StoreError> {
         let mut writer = self.writer.lock();
         let writer = writer.as_mut().ok_or_else(closed)?;
         write(writer).map_err(|error| {
             // A sync that follows a failed one can succeed and save nothing. So closing must not
             // trust one, and delete the WAL.
-            let _ = writer.connection().set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
+            let _ = writer.connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
             StoreError::new(error)
         })
     }
@@ -189,7 +206,7 @@ impl Sqlite {
         read: impl FnOnce(&Connection) -> rusqlite::Result<T>,
     ) -> Result<T, StoreError> {
         let Some(file) = &self.file else {
-            return self.writing(|writer| read(writer.connection()));
+            return self.writing(|writer| Ok(read(&writer.connection)?));
         };
         let idle = self.idle_readers.lock().pop();
         let connection = match idle {
@@ -215,10 +232,7 @@ fn checkpoint(wal: &mut Wal, pages: i32) -> rusqlite::Result<()> {
 
 /// Writes what can be read of `wal` again, and syncs it. After a failed sync, Linux keeps the bytes
 /// readable and never writes them, and SQLite would build on them.
-#[cfg(unix)]
 fn make_durable(wal: &Path) -> std::io::Result<()> {
-    use std::os::unix::fs::FileExt;
-
     let wal = match File::options().read(true).write(true).open(wal) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(()),
         opened => opened?,
@@ -233,8 +247,7 @@ fn make_durable(wal: &Path) -> std::io::Result<()> {
 
 fn private_directory() -> fs::DirBuilder {
     let mut builder = fs::DirBuilder::new();
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.mode(0o700);
     builder
 }
 
@@ -261,7 +274,12 @@ impl Store for Sqlite {
     }
 
     fn close(&self) {
-        // The last connection to close folds the WAL into the database, and only a writing one can.
+        // If this cannot be done, or a write has failed before, the next to open the store does it.
+        let _ = self.writing(|writer| {
+            let has_failed = writer.connection.db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE)?;
+            Ok(if has_failed { Ok(()) } else { writer.fold() }?)
+        });
+        // The last connection to close copies the WAL into the database, and only a writing one can.
         self.idle_readers.lock().clear();
         self.writer.lock().take();
         self.lock.lock().take();
@@ -272,7 +290,9 @@ impl Store for Sqlite {
     }
 
     fn read(&self, run: &RunKey, after: u64, max_bytes: usize) -> Result<Vec<Batch>, StoreError> {
-        self.reading(|connection| read::batches(connection, &self.recent, run, after, max_bytes))
+        self.reading(|connection| {
+            read::batches(connection, &self.recent, &self.waiting, run, after, max_bytes)
+        })
     }
 
     fn run(

@@ -4,11 +4,13 @@ use jiff::Timestamp;
 use runbus_bus::store::{Attachment, Batch, RunKey, RunSelector, ThreadKey};
 use runbus_bus::{RunRecord, RunStatus, ThreadRecord, Totals};
 use runbus_protocol::Finding;
+use runbus_protocol::sse::Frames;
 use rusqlite::types::{FromSqlError, Type};
 use rusqlite::{Connection, OptionalExtension, Row, ToSql, params};
 use uuid::Uuid;
 
 use super::index::{self, Entry, Recent};
+use super::journal::{self, Waiting};
 use crate::columns::attachment_kind;
 use crate::packing::unpack;
 
@@ -18,6 +20,7 @@ const RUN: &str = "(SELECT no FROM runs WHERE tenant = ?1 AND id = ?2)";
 pub(super) fn batches(
     connection: &Connection,
     recent: &Recent,
+    waiting: &Waiting,
     run: &RunKey,
     after: u64,
     max_bytes: usize,
@@ -28,6 +31,10 @@ pub(super) fn batches(
         .get(&run.id)
         .filter(|open| open.tenant == run.thread.tenant)
         .map(|open| open.entries.clone());
+    // Ahead of the snapshot, which then has whatever has been folded meanwhile.
+    let is_wanted = |(id, row): &&(Uuid, journal::Row)| *id == run.id && row.last_seq > reached;
+    let waiting: Vec<_> =
+        waiting.lock().iter().filter(is_wanted).map(|(_, row)| row.clone()).collect();
 
     let snapshot = connection.unchecked_transaction()?;
     let mut extents = snapshot.prepare_cached(&format!("SELECT entries FROM extents WHERE run = {RUN} AND last_seq > ?3 ORDER BY last_seq, last_batch"))?;
@@ -44,13 +51,13 @@ pub(super) fn batches(
             if last_seq <= reached {
                 continue;
             }
-            let read = |row: &Row<'_>| {
-                let frames = unpack(row.get_ref(1)?.as_blob()?, row.get(2)?);
-                Ok((time(row.get(0)?)?, frames.map_err(|error| FromSqlError::Other(error.into()))?))
+            let read =
+                |row: &Row<'_>| unpacked(row.get(0)?, row.get_ref(1)?.as_blob()?, row.get(2)?);
+            let found = match waiting.binary_search_by_key(&batch, |row| row.no) {
+                Ok(at) => unpacked(waiting[at].at, &waiting[at].frames, waiting[at].bytes),
+                Err(_) => select.query_row([batch], read),
             };
-            let Some((at, frames)) = select.query_row([batch], read).optional()? else {
-                return Ok(batches);
-            };
+            let Some((at, frames)) = found.optional()? else { return Ok(batches) };
             (reached, bytes) = (last_seq, bytes + frames.bytes().len());
             batches.push(Batch::new(frames, last_seq.cast_unsigned(), at));
             if bytes >= max_bytes {
@@ -59,6 +66,11 @@ pub(super) fn batches(
         }
     }
     Ok(batches)
+}
+
+fn unpacked(at: i64, stored: &[u8], bytes: i64) -> rusqlite::Result<(Timestamp, Frames)> {
+    let frames = unpack(stored, bytes as u32).map_err(|error| FromSqlError::Other(error.into()))?;
+    Ok((time(at)?, frames))
 }
 
 pub(super) fn run(

@@ -1,150 +1,72 @@
-//! The one connection that writes.
+//! One transaction: each kind of write as its statements.
 
-use std::sync::Arc;
-
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use runbus_bus::store::{Append, Changes, Close, NewRun, Standing, ThreadKey, Write};
 use runbus_bus::{RunStatus, ThreadChange};
 use rusqlite::{Connection, params};
 use uuid::Uuid;
 
-use super::garbage;
-use super::index::{self, Entry, OpenRun, Recent};
+use super::index::{Entry, OpenRun, Recent};
+use super::journal::{self, Row};
 use crate::columns::{attachment_kind, token_totals};
-use crate::packing;
 
-/// How many batches a restart may have to read through, at most about twice this.
-const MAX_UNINDEXED_SPAN: i64 = 1 << 16;
-/// One step of housekeeping writes the extents of this many runs.
-const TIDY_RUNS: usize = 256;
-
-pub(super) struct Writer {
-    connection: Connection,
-    recent: Recent,
-    last_batch: i64,
-    indexed_through: i64,
-    has_garbage: bool,
-}
-
-/// A transaction, with what it will change in memory once it has been committed.
-struct Commit<'c> {
-    connection: &'c Connection,
+pub(super) struct Commit<'c> {
+    pub connection: &'c Connection,
     recent: &'c Recent,
     last_batch: &'c mut i64,
+    touched: Touched,
+}
+
+/// What a transaction changes in memory, once it has been committed.
+#[derive(Default)]
+pub(super) struct Touched {
     /// Runs that were created, indexed or (as `None`) closed.
     replaced: HashMap<Uuid, Option<OpenRun>>,
     /// One batch for each other run, which is the common case and copies nothing.
     added: HashMap<Uuid, (Entry, i64, u64)>,
 }
 
-impl Writer {
-    pub fn new(connection: Connection) -> rusqlite::Result<Self> {
-        let indexed_through: i64 =
-            connection.query_one("SELECT indexed_through FROM meta", [], |row| row.get(0))?;
-        let newest: i64 =
-            connection
-                .query_one("SELECT coalesce(max(no), 0) FROM batches", [], |row| row.get(0))?;
-        let recent = Arc::new(index::load(&connection, indexed_through)?.into());
-        Ok(Self {
-            connection,
-            recent,
-            last_batch: newest.max(indexed_through),
-            indexed_through,
-            has_garbage: true,
-        })
-    }
-
-    pub fn recent(&self) -> Recent {
-        self.recent.clone()
-    }
-
-    pub fn connection(&self) -> &Connection {
-        &self.connection
-    }
-
-    pub fn commit(&mut self, writes: &[Write]) -> rusqlite::Result<()> {
-        self.has_garbage |= writes.iter().any(|write| matches!(write, Write::DeleteThread(_)));
-        self.transaction(|commit| writes.iter().try_for_each(|write| commit.apply(write)))
-    }
-
-    pub fn tidy(&mut self) -> rusqlite::Result<bool> {
-        if self.last_batch - self.indexed_through > 2 * MAX_UNINDEXED_SPAN {
-            return self.index_old_batches().map(|()| true);
-        }
-        if self.has_garbage {
-            self.has_garbage = self.transaction(|commit| garbage::collect(commit.connection))?;
-            if !self.has_garbage {
-                // The file shrinks only at a checkpoint. With a reader in the way, a later one does it.
-                self.connection.execute_batch("PRAGMA busy_timeout = 20; PRAGMA wal_checkpoint(TRUNCATE); PRAGMA busy_timeout = 5000")?;
-            }
-        }
-        Ok(self.has_garbage)
-    }
-
-    fn transaction<T>(
-        &mut self,
-        work: impl FnOnce(&mut Commit<'_>) -> rusqlite::Result<T>,
-    ) -> rusqlite::Result<T> {
-        let transaction = self.connection.transaction()?;
-        let (recent, last_batch) = (&self.recent, &mut self.last_batch);
-        let mut commit = Commit {
-            connection: &transaction,
-            recent,
-            last_batch,
-            replaced: HashMap::default(),
-            added: HashMap::default(),
-        };
-        let result = work(&mut commit)?;
-        let Commit { replaced, added, .. } = commit;
-        transaction.commit()?;
-
-        let mut recent = self.recent.lock();
-        for (id, (entry, next_offset, bytes)) in added {
+impl Touched {
+    pub fn apply_to(self, recent: &Recent) {
+        let mut recent = recent.lock();
+        for (id, (entry, next_offset, bytes)) in self.added {
             recent.entry(id).and_modify(|run| run.add(entry, next_offset, bytes));
         }
-        for (id, run) in replaced {
+        for (id, run) in self.replaced {
             match run {
                 Some(run) => recent.insert(id, run),
                 None => recent.remove(&id),
             };
         }
-        Ok(result)
-    }
-
-    /// Writes extents for a few of the runs that hold `indexed_through` back, or moves it on.
-    fn index_old_batches(&mut self) -> rusqlite::Result<()> {
-        let horizon = self.last_batch - MAX_UNINDEXED_SPAN;
-        let is_old =
-            |run: &OpenRun| run.entries.first().is_some_and(|entry| entry.batch <= horizon);
-        let old: Vec<Uuid> = self
-            .recent
-            .lock()
-            .iter()
-            .filter(|(_, run)| is_old(run))
-            .map(|(id, _)| *id)
-            .take(TIDY_RUNS)
-            .collect();
-        let is_last_step = old.len() < TIDY_RUNS;
-        self.transaction(|commit| {
-            old.into_iter().try_for_each(|id| commit.index(id, true))?;
-            if is_last_step {
-                commit.execute("UPDATE meta SET indexed_through = ?", [horizon])?;
-            }
-            Ok(())
-        })?;
-        if is_last_step {
-            self.indexed_through = horizon;
-        }
-        Ok(())
     }
 }
 
-impl Commit<'_> {
-    fn execute(&self, sql: &str, values: impl rusqlite::Params) -> rusqlite::Result<()> {
+impl<'c> Commit<'c> {
+    pub fn new(connection: &'c Connection, recent: &'c Recent, last_batch: &'c mut i64) -> Self {
+        Self { connection, recent, last_batch, touched: Touched::default() }
+    }
+
+    pub fn into_touched(self) -> Touched {
+        self.touched
+    }
+
+    /// Takes in the journal's rows, if it has any, and gives its next epoch.
+    pub fn fold(&mut self, rows: &[(Uuid, Row)]) -> rusqlite::Result<Option<i64>> {
+        if rows.is_empty() {
+            return Ok(None);
+        }
+        let epoch = journal::fold(self.connection, rows.iter().map(|(_, row)| row))?;
+        let is_full = |id: &Uuid| self.recent.lock().get(id).is_some_and(OpenRun::is_full);
+        let full: HashSet<Uuid> = rows.iter().map(|(id, _)| *id).filter(is_full).collect();
+        full.into_iter().try_for_each(|id| self.index(id, true))?;
+        Ok(Some(epoch))
+    }
+
+    pub fn execute(&self, sql: &str, values: impl rusqlite::Params) -> rusqlite::Result<()> {
         self.connection.prepare_cached(sql)?.execute(values).map(drop)
     }
 
-    fn apply(&mut self, write: &Write) -> rusqlite::Result<()> {
+    pub fn apply(&mut self, write: &Write) -> rusqlite::Result<()> {
         match write {
             Write::CreateRun(new) => self.create_run(new),
             Write::Append(append) => self.append(append),
@@ -186,7 +108,9 @@ impl Commit<'_> {
             ],
         )?;
         let no = self.connection.last_insert_rowid();
-        self.replaced.insert(run.id, Some(OpenRun::new(no, run.tenant.as_str().into(), 0, 0)));
+        self.touched
+            .replaced
+            .insert(run.id, Some(OpenRun::new(no, run.tenant.as_str().into(), 0, 0)));
         if let Some(input) = input {
             self.execute("INSERT INTO attachments VALUES (?, 'input', ?)", params![no, input])?;
         }
@@ -197,7 +121,7 @@ impl Commit<'_> {
 
     /// The run as this transaction has it, to be changed.
     fn open_run(&mut self, id: Uuid) -> Option<&mut OpenRun> {
-        let (recent, added) = (self.recent, &mut self.added);
+        let (recent, added) = (self.recent, &mut self.touched.added);
         let as_committed = || {
             let mut run = recent.lock().get(&id)?.clone();
             added
@@ -206,15 +130,13 @@ impl Commit<'_> {
                 .for_each(|(entry, next_offset, bytes)| run.add(entry, next_offset, bytes));
             Some(run)
         };
-        self.replaced.entry(id).or_insert_with(as_committed).as_mut()
+        self.touched.replaced.entry(id).or_insert_with(as_committed).as_mut()
     }
 
-    fn append(
-        &mut self,
-        Append { run, batch, next_offset, changes, .. }: &Append,
-    ) -> rusqlite::Result<()> {
-        let is_first_touch =
-            !self.replaced.contains_key(&run.id) && !self.added.contains_key(&run.id);
+    fn append(&mut self, append: &Append) -> rusqlite::Result<()> {
+        let Append { run, changes, .. } = append;
+        let is_first_touch = !self.touched.replaced.contains_key(&run.id)
+            && !self.touched.added.contains_key(&run.id);
         let standing = |run: &OpenRun| (run.no, run.is_full());
         let found = match is_first_touch {
             true => self.recent.lock().get(&run.id).map(standing),
@@ -223,21 +145,16 @@ impl Commit<'_> {
         let (no, is_full) = found.ok_or(rusqlite::Error::QueryReturnedNoRows)?;
 
         *self.last_batch += 1;
-        let entry = Entry { last_seq: batch.last_seq.cast_signed(), batch: *self.last_batch };
-        let (frames, next_offset) = (&batch.frames.bytes()[..], next_offset.cast_signed());
-        let values = params![
-            entry.batch,
-            no,
-            entry.last_seq,
-            next_offset,
-            batch.at.as_millisecond(),
-            frames.len() as i64,
-            packing::pack(frames),
-        ];
-        self.execute("INSERT INTO batches VALUES (?, ?, ?, ?, ?, ?, ?)", values)?;
-        match self.replaced.get_mut(&run.id) {
-            Some(Some(run)) => run.add(entry, next_offset, frames.len() as u64),
-            _ => drop(self.added.insert(run.id, (entry, next_offset, frames.len() as u64))),
+        let row = Row::of(append, *self.last_batch, no);
+        row.insert(self.connection)?;
+        let entry = Entry { last_seq: row.last_seq, batch: row.no };
+        match self.touched.replaced.get_mut(&run.id) {
+            Some(Some(run)) => run.add(entry, row.next_offset, row.bytes.cast_unsigned()),
+            _ => drop(
+                self.touched
+                    .added
+                    .insert(run.id, (entry, row.next_offset, row.bytes.cast_unsigned())),
+            ),
         }
 
         if let Some(changes) = changes {
@@ -247,10 +164,10 @@ impl Commit<'_> {
         if closes || is_full { self.index(run.id, !closes) } else { Ok(()) }
     }
 
-    fn index(&mut self, id: Uuid, stays_open: bool) -> rusqlite::Result<()> {
+    pub fn index(&mut self, id: Uuid, stays_open: bool) -> rusqlite::Result<()> {
         let connection = self.connection;
         let indexed = self.open_run(id).map(|run| run.write_extent(connection)).transpose()?;
-        self.replaced.insert(id, indexed.filter(|_| stays_open));
+        self.touched.replaced.insert(id, indexed.filter(|_| stays_open));
         Ok(())
     }
 

@@ -226,6 +226,54 @@ fn the_wal_outlasts_closing_only_after_a_failed_commit() {
 }
 
 #[test]
+fn after_closing_the_database_needs_no_journal() {
+    let directory = tempfile::tempdir().unwrap();
+    let (store, (mut run, create)) = (Sqlite::open(&directory).unwrap(), Model::create("a", "t"));
+    store.commit(&[create]).unwrap();
+    store.commit(&[run.append(3, false)]).unwrap();
+    store.close();
+    std::fs::remove_file(directory.path().join("runbus.journal")).unwrap();
+    run.check(&Sqlite::open(&directory).unwrap(), 0, usize::MAX);
+}
+
+#[test]
+fn a_deleted_runs_events_leave_the_journal() {
+    let directory = tempfile::tempdir().unwrap();
+    let (store, (mut run, create)) = (Sqlite::open(&directory).unwrap(), Model::create("a", "t"));
+    store.commit(&[create]).unwrap();
+    store.commit(&[run.append(1, false)]).unwrap();
+    let is_in_journal = || {
+        let journal = std::fs::read(directory.path().join("runbus.journal")).unwrap();
+        String::from_utf8_lossy(&journal).contains(&run.event(1))
+    };
+    assert!(is_in_journal());
+    store.commit(&[Write::DeleteThread(run.key.thread.clone())]).unwrap();
+    while store.tidy().unwrap() {}
+    assert!(!is_in_journal());
+}
+
+#[test]
+fn a_reader_misses_nothing_while_the_journal_is_folded() {
+    let directory = tempfile::tempdir().unwrap();
+    let (store, (mut run, create)) = (Sqlite::open(&directory).unwrap(), Model::create("a", "t"));
+    store.commit(&[create]).unwrap();
+    let (key, (committed, commits)) = (run.key.clone(), std::sync::mpsc::sync_channel(0));
+    std::thread::scope(|scope| {
+        let store = &store;
+        scope.spawn(move || {
+            for number in 0..300 {
+                store.commit(&[run.append(1, false)]).unwrap();
+                committed.send(run.events).unwrap();
+                store.commit(&[Model::create("a", &format!("other-{number}")).1]).unwrap();
+            }
+        });
+        for seq in commits {
+            assert_eq!(store.read(&key, seq - 1, 1).unwrap()[0].last_seq, seq);
+        }
+    });
+}
+
+#[test]
 fn a_backup_of_a_store_in_use_has_every_commit_so_far() {
     let directory = tempfile::tempdir().unwrap();
     let (source, copy) = (directory.path().join("source"), directory.path().join("it's a copy"));

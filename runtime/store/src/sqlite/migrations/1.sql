@@ -3,9 +3,11 @@
 CREATE TABLE meta (
     secret BLOB NOT NULL,
     -- Every batch up to this one is listed in an extent.
-    indexed_through INTEGER NOT NULL
+    indexed_through INTEGER NOT NULL,
+    -- What the records of the journal are hashed with, until they are folded into `batches`.
+    epoch INTEGER NOT NULL
 ) STRICT;
-INSERT INTO meta VALUES (randomblob(32), 0);
+INSERT INTO meta VALUES (randomblob(32), 0, random());
 
 CREATE TABLE settings (
     kind TEXT NOT NULL,
