@@ -225,7 +225,10 @@ async fn a_damaged_export_is_refused_and_leaves_nothing() {
 #[tokio::test]
 async fn old_threads_are_deleted_and_their_disk_space_comes_back() {
     let mut hub = HubProcess::start("");
-    let filler = json!({"type": "CUSTOM", "name": "test.fill", "value": "x".repeat(1_000_000)});
+    // The store would pack anything that repeats.
+    let mut random = fastrand::Rng::with_seed(1);
+    let noise: String = std::iter::repeat_with(|| random.alphanumeric()).take(1_100_000).collect();
+    let filler = json!({"type": "CUSTOM", "name": "test.fill", "value": noise});
     for thread in 0..8 {
         hub.post(
             &format!("/v1/threads/t{thread}/runs/r/events"),
@@ -244,7 +247,7 @@ async fn old_threads_are_deleted_and_their_disk_space_comes_back() {
     std::fs::write(hub.directory.path().join("runbus.toml"), "[limits]\nretention = \"1s\"")
         .unwrap();
     hub.crash_and_restart();
-    // An empty database has about 560 kB, so this leaves no room for one filler.
+    // An empty store has about 700 kB, so this leaves no room for one filler.
     eventually("the space is back", async || on_disk() < 1_000_000).await;
     assert_eq!(listed(&hub, "/v1/threads").await, json!(["live"]));
 }

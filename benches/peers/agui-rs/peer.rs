@@ -1,4 +1,4 @@
-//! The `in-process` workload's agent on `agui-rs-server`, with the hub's allocator.
+//! The `thread` workload's agent on `agui-rs-server`, with the hub's allocator.
 //!
 //! The events are a plain stream, which that crate serves faster than it does its channel.
 
