@@ -17,7 +17,7 @@ pub(super) fn batches_of(run: &str, after: &str, bytes: &str) -> String {
         "SELECT last_seq, at, bytes, frames FROM (
              SELECT *, sum(bytes) OVER (ORDER BY last_seq) - bytes AS before
              FROM batches WHERE run = {run} AND last_seq > {after} ORDER BY last_seq LIMIT 512
-         ) AS next WHERE before < {bytes} ORDER BY last_seq"
+         ) AS next WHERE before < {bytes}::bigint ORDER BY last_seq"
     )
 }
 
