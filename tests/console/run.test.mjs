@@ -112,6 +112,26 @@ visit("the timeline goes by the events' own times, and zooms", async ({ page, op
   await expect(page.locator(".ticks span").first()).toHaveText("1 s");
 });
 
+visit("calls that took no time each have a bar on the timeline", async ({ page, open, publish }) => {
+  const [start, names] = [Date.now() - 3_600_000, ["first", "second", "third"]];
+  const call = (name) => [
+    { type: "TOOL_CALL_START", toolCallId: name, toolCallName: name },
+    { type: "TOOL_CALL_ARGS", toolCallId: name, delta: "{}" },
+    { type: "TOOL_CALL_END", toolCallId: name },
+    { type: "TOOL_CALL_RESULT", toolCallId: name, messageId: `${name}-result`, content: "Done" },
+  ];
+  const events = [
+    { type: "RUN_STARTED", threadId: "t", runId: "r", timestamp: start },
+    ...names.flatMap(call).map((event) => ({ ...event, timestamp: start + 3000 })),
+    { type: "RUN_FINISHED", threadId: "t", runId: "r", timestamp: start + 6000 },
+  ];
+  await open(await publish(events, { threadId: "t" }));
+  for (const name of names) {
+    await page.getByTitle(new RegExp(`^${name} `)).click();
+    await expect(details(page).getByRole("heading", { level: 2 })).toHaveText(name);
+  }
+});
+
 visit("events are filtered and inspected, with each finding beside its event", async ({ page, open, publish }) => {
   const words = Array.from({ length: 12_000 }, (_, index) => ({
     type: "TEXT_MESSAGE_CONTENT",

@@ -9,7 +9,7 @@ color:light-dark(#1f2328,#e6edf3);background:light-dark(#fff,#0d1117)}\
 h1{font-size:1.5rem}.wide{overflow-x:auto;margin:1.5rem 0}svg{display:block}\
 table{border-collapse:collapse;font-size:13px;font-variant-numeric:tabular-nums}\
 th,td{padding:.25rem .6rem;text-align:right;white-space:nowrap;\
-border-bottom:1px solid light-dark(#d8dee4,#30363d)}tr>:first-child{text-align:left}\
+border-bottom:1px solid light-dark(#d8dee4,#30363d)}tr>:first-child,.race tr>:last-child{text-align:left}\
 .failure{color:light-dark(#cf222e,#ff7b72);font-weight:600}";
 
 const LEGEND: &str = "A delivery is one event at one viewer. The µs are CPU time for each \
@@ -28,6 +28,7 @@ pub fn html(about: &str, rows: &[Row]) -> String {
         format!("<tr>{}</tr>\n", cells.collect::<String>())
     };
     let lines: String = table::cells(rows).into_iter().enumerate().map(line).collect();
+    let class = if rows.iter().any(|row| row.guarantee.is_some()) { " class=\"race\"" } else { "" };
     let plot = |(_, svg)| format!("<div class=\"wide\">{svg}</div>\n");
     let (about, plots) = (escape(about), plot::all(rows).into_iter().map(plot).collect::<String>());
     format!(
@@ -39,7 +40,7 @@ pub fn html(about: &str, rows: &[Row]) -> String {
 <style>{STYLE}</style>
 <h1>runbus bench</h1>
 <p>{about}</p>
-{failures}<div class="wide"><table>
+{failures}<div class="wide"><table{class}>
 {lines}</table></div>
 <p>{LEGEND}</p>
 {plots}</html>

@@ -17,8 +17,10 @@ const LANES = [
   ["tool", "Tool calls"],
   ["mcp", "MCP"],
 ];
-/** Spans that overlap are stacked this deep. Those narrower than this share of the axis are drawn as one. */
+/** Spans that overlap are stacked this deep. */
 const MAX_ROWS = 4;
+/** In a lane of more spans than this, those narrower than this share of the axis are drawn as one. */
+const CROWD = 50;
 const GRAIN = 1 / 200;
 const MIN_VIEW_MS = 5;
 
@@ -91,14 +93,17 @@ export function timelineTab({ recording, signal }) {
     /** @type {number[]} */
     const rowEnds = [];
     const drawn = [];
-    for (const span of outline.spans) {
-      if (span.kind !== kind) continue;
-      const [left, right] = [share(span.start.time), share(recording.endOf(span))];
-      if (right < 0 || left > 1) continue;
-      const end = Math.max(right, left + GRAIN);
-      const free = rowEnds.findIndex((rowEnd) => rowEnd <= left + GRAIN);
+    const spans = outline.spans.filter((span) => span.kind === kind);
+    const isCrowded = spans.length > CROWD;
+    for (const span of spans) {
+      const [start, right] = [share(span.start.time), share(recording.endOf(span))];
+      if (right < 0 || start > 1) continue;
+      const free = rowEnds.findIndex((rowEnd) => rowEnd <= start + GRAIN);
       const row = free < 0 ? Math.min(rowEnds.length, MAX_ROWS - 1) : free;
-      if (rowEnds[row] > end - GRAIN && span !== selected) continue;
+      // Events of one commit share a time, so a span may have no length. It still gets a place of its own.
+      const left = isCrowded || free < 0 ? start : Math.max(start, rowEnds[row]);
+      const end = Math.max(right, left + GRAIN);
+      if (isCrowded && rowEnds[row] > end - GRAIN && span !== selected) continue;
       rowEnds[row] = Math.max(rowEnds[row] ?? 0, end);
       drawn.push(
         h(
