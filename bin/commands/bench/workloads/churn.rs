@@ -116,15 +116,16 @@ impl Lane {
         drop(leaver);
         vanisher.into_connection().reset()?;
 
-        let mut control = hub.connect().await?;
+        // Each request connects when it is due: a hub closes a connection that asks nothing for 5 s.
         if is_cancelled {
-            control.ask("POST", format!("{thread}/runs/{RUN_ID}/cancel"), b"{}").await?;
+            let cancel = format!("{thread}/runs/{RUN_ID}/cancel");
+            hub.connect().await?.ask("POST", cancel, b"{}").await?;
         } else {
             voice.say(&script, said..script.len()).await?;
         }
         let whole = stayer.finish().await? + Viewer::watch(hub, &script).await?.finish().await?;
         if is_deleted {
-            control.ask("DELETE", thread, b"").await?;
+            hub.connect().await?.ask("DELETE", thread, b"").await?;
         }
         Ok(whole + 2 * said)
     }
