@@ -4,25 +4,33 @@
 
 /// Hands each key and each value's text to `member`. After `None`, forget what was handed over.
 pub(crate) fn read_object<'a>(text: &'a str, member: impl FnMut(&'a str, &'a str)) -> Option<()> {
-    after_object(text, member)?.is_empty().then_some(())
+    after_members(text.strip_prefix('{')?, member)?.is_empty().then_some(())
 }
 
 /// Hands the text of each object in an array to `element`. After `None`, forget what was handed over.
+///
+/// Tokens differ only in their last member. So what an object has ahead of that is not read again
+/// in the next, if that begins with the same text.
 pub(crate) fn read_array<'a>(text: &'a str, mut element: impl FnMut(&'a str)) -> Option<()> {
-    let mut rest = text.strip_prefix('[')?;
+    let (mut rest, mut known) = (text.strip_prefix('[')?, "{");
     loop {
-        let after = after_object(rest, |_, _| ())?;
+        let members = rest.strip_prefix(known).or_else(|| rest.strip_prefix('{'))?;
+        let mut last_key = members;
+        let after = after_members(members, |key, _| last_key = key)?;
         element(&rest[..rest.len() - after.len()]);
         if after == "]" {
             return Some(());
         }
+        known = &rest[..last_key.as_ptr().addr() - rest.as_ptr().addr() - "\"".len()];
         rest = after.strip_prefix(',')?.trim_start_matches(' ');
     }
 }
 
-/// Reads the object that `text` begins with, and gives what follows it.
-fn after_object<'a>(text: &'a str, mut member: impl FnMut(&'a str, &'a str)) -> Option<&'a str> {
-    let mut rest = text.strip_prefix('{')?;
+/// Reads the members that `rest` begins with and the end of their object, and gives what follows.
+fn after_members<'a>(
+    mut rest: &'a str,
+    mut member: impl FnMut(&'a str, &'a str),
+) -> Option<&'a str> {
     loop {
         let (key, after_key) = plain_key(rest)?;
         let (value, after_value) =

@@ -84,7 +84,7 @@ fn an_event_is_read_just_as_serde_json_reads_it() {
 
 #[test]
 fn an_array_is_split_just_as_serde_json_splits_it() {
-    let array = r#"[{"a":"}\"]","b":12},{"c":"é"}, {"d":3}]"#;
+    let array = r#"[{"a":"}\"]","b":12},{"a":"}\"]","b":1,"c":"é"},{"c":"é"}, {"d":3},{"d":3}]"#;
     for (at, replaced) in array.char_indices().skip(1) {
         for other in ["", " ", "\"", "\\", ",", ":", "}", "]", "{", "0"] {
             let text = [&array[..at], other, &array[at + replaced.len_utf8()..]].concat();
