@@ -103,7 +103,7 @@ impl Connection {
         self.request.extend_from_slice(json);
         self.socket.write_all(&self.request).await?;
         let status = loop {
-            self.fill().await?;
+            self.fill().await.with_context(|| format!("{method} {path} got no answer"))?;
             if let Some(status) = self.take_head()? {
                 break status;
             }

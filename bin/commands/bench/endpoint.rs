@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, ensure};
 use futures::{StreamExt, TryStreamExt};
-use runbus_client::{Error, HttpAgent, ItemsError, items};
-use runbus_protocol::{EventType, EventView, Limits, Message, Reader, RunAgentInput, Violation};
+use runbus_client::{Error, HttpAgent, ItemsError, default_limits, items};
+use runbus_protocol::{EventType, EventView, Message, Reader, RunAgentInput, Violation};
 
 use super::progress;
 use super::report::{Figure, Row};
@@ -118,8 +118,7 @@ impl Load {
         let question = Message::user(fresh_id(), &*self.message);
         let input = RunAgentInput::new(fresh_id(), fresh_id(), [question]);
         let response = agent.post(input).await.map_err(Failure::Request)?;
-        let mut limits = Limits::default();
-        limits.max_id_bytes = limits.max_event_bytes;
+        let limits = default_limits();
         let mut reads = std::pin::pin!(items(response, limits.max_event_bytes));
         let (mut reader, mut timing, mut error) =
             (Reader::new(limits, ""), Timing::default(), None);

@@ -250,8 +250,8 @@ fn with_cause(error: HubError) -> anyhow::Error {
 fn start_logging(as_json: bool) -> anyhow::Result<()> {
     let level = std::env::var("RUNBUS_LOG").unwrap_or_else(|_| "info".into());
     // actix logs every viewer who leaves early as an error, and rmcp logs URLs and messages unmasked.
-    let filter = EnvFilter::try_new(format!("actix_server=warn,actix_http=off,rmcp=off,{level}"))
-        .context("RUNBUS_LOG")?;
+    let libraries = "actix_server=warn,rusqlite_migration=warn,actix_http=off,rmcp=off";
+    let filter = EnvFilter::try_new(format!("{libraries},{level}")).context("RUNBUS_LOG")?;
     let logger = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(std::io::stderr)

@@ -44,8 +44,9 @@ fn fresh_id() -> String {
     uuid::Uuid::new_v4().to_string()
 }
 
-/// The hub's limits, except on ids and interrupts, where the official client has none.
-fn default_limits() -> Limits {
+/// The limits that a client begins with: the hub's, except on ids and interrupts, where the
+/// official client has none.
+pub fn default_limits() -> Limits {
     let mut limits = Limits::default();
     (limits.max_id_bytes, limits.max_interrupts) = (limits.max_event_bytes, usize::MAX);
     limits
