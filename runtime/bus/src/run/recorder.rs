@@ -11,9 +11,9 @@ use crate::record::{RunFailure, RunRecord, RunStatus};
 use crate::store::{Attachment, Close, MAX_DOCUMENT_BYTES, Standing};
 
 /// Frames between checkpoints: at least this many bytes, and at least this many times the last
-/// checkpoint's, so that checkpoints add a bounded share to what is written.
+/// checkpoint's. Tokens pack to a ninth, so checkpoints add about a seventh to what is written.
 const MIN_CHECKPOINT_GAP: usize = 1 << 20;
-const CHECKPOINT_GAP_FACTOR: usize = 16;
+const CHECKPOINT_GAP_FACTOR: usize = 64;
 
 /// What a record, which lists repeat, keeps of a terminal event. The log has all of it.
 const MAX_RECORD_TEXT_BYTES: usize = 2048;
