@@ -247,7 +247,7 @@ async fn old_threads_are_deleted_and_their_disk_space_comes_back() {
     std::fs::write(hub.directory.path().join("runbus.toml"), "[limits]\nretention = \"1s\"")
         .unwrap();
     hub.crash_and_restart();
-    // An empty store has about 700 kB, so this leaves no room for one filler.
-    eventually("the space is back", async || on_disk() < 1_000_000).await;
+    // An empty store has about 1.2 MB, so this leaves no room for one filler.
+    eventually("the space is back", async || on_disk() < 1_500_000).await;
     assert_eq!(listed(&hub, "/v1/threads").await, json!(["live"]));
 }

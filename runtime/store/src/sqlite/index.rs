@@ -27,6 +27,14 @@ pub(super) struct Entry {
     pub batch: i64,
 }
 
+/// What one more batch changes about its run.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Added {
+    pub entry: Entry,
+    pub next_offset: i64,
+    pub bytes: u64,
+}
+
 #[derive(Debug, Clone)]
 pub(super) struct OpenRun {
     pub no: i64,
@@ -53,7 +61,7 @@ impl OpenRun {
         }
     }
 
-    pub fn add(&mut self, entry: Entry, next_offset: i64, bytes: u64) {
+    pub fn add(&mut self, Added { entry, next_offset, bytes }: Added) {
         self.entries.push(entry);
         (self.last_seq, self.next_offset) = (entry.last_seq, next_offset);
         self.bytes += bytes;
@@ -65,9 +73,8 @@ impl OpenRun {
         self.entries.len() + head_start >= EXTENT_BATCHES || self.bytes >= EXTENT_BYTES
     }
 
-    /// Writes the extent and brings the run's row up to date. Gives the run as it will be once
-    /// that is committed.
-    pub fn write_extent(&self, connection: &Connection) -> rusqlite::Result<Self> {
+    /// Writes the extent and brings the run's row up to date.
+    pub fn write_extent(&self, connection: &Connection) -> rusqlite::Result<()> {
         if let Some(last) = self.entries.last() {
             let entries: Vec<u8> = self
                 .entries
@@ -83,7 +90,18 @@ impl OpenRun {
             )?;
             update.execute([self.last_seq, self.next_offset, self.bytes.cast_signed(), self.no])?;
         }
-        Ok(Self::new(self.no, self.tenant.clone(), self.last_seq, self.next_offset))
+        Ok(())
+    }
+
+    /// The run as it is once its extent has been committed.
+    pub fn indexed(&self) -> Self {
+        Self::new(self.no, self.tenant.clone(), self.last_seq, self.next_offset)
+    }
+
+    /// Keeps only what has been added since it was `written`, whose extent has been committed.
+    pub fn forget(&mut self, written: &Self) {
+        self.entries.drain(..written.entries.len());
+        (self.bytes, self.indexed_seq) = (self.bytes - written.bytes, written.last_seq);
     }
 }
 
@@ -120,7 +138,8 @@ pub(super) fn load(
         if let Some((_, run, _)) =
             by_number.get_mut(&row.get(0)?).filter(|(.., last_indexed)| entry.batch > *last_indexed)
         {
-            run.add(entry, row.get(3)?, row.get::<_, i64>(4)?.cast_unsigned());
+            let bytes = row.get::<_, i64>(4)?.cast_unsigned();
+            run.add(Added { entry, next_offset: row.get(3)?, bytes });
         }
     }
     Ok(by_number.into_values().map(|(id, run, _)| (id, run)).collect())

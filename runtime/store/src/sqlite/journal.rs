@@ -1,17 +1,19 @@
 //! The journal: where a commit of nothing but events is made durable, with one write and one sync.
 //!
 //! SQLite would write about five pages for it, in twice as many system calls. So such rows wait here,
-//! on disk and in memory, and the next transaction *folds* them into the table `batches`.
+//! on disk and in memory, until they are *folded* into the table `batches`.
 //!
-//! The file is a series of records, one for each commit, and all numbers are little-endian and 64 bits:
+//! The time between two folds is an *epoch*. The file has a half for the even ones and a half for the
+//! odd, so that one can fill while the other is folded. A half is a series of records, one for each
+//! commit, and all numbers are little-endian and 64 bits:
 //!
 //! ```text
-//! record = XXH3(body, seed = meta.epoch)  length of body  body
+//! record = XXH3(body, seed = epoch)  length of body  body
 //! body   = for each row: no  run  last_seq  next_offset  at  bytes  length of frames  frames
 //! ```
 //!
-//! It ends at the first record whose hash is wrong. A fold draws a new epoch in its transaction, so the
-//! records count for exactly as long as the table lacks their rows.
+//! It ends at the first record whose hash is wrong. `meta.epoch` is the oldest epoch that has not been
+//! folded, so records count for exactly as long as the table lacks their rows.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -25,19 +27,20 @@ use rusqlite::{Connection, params};
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::index::{Added, Entry};
 use crate::packing::pack;
 
 pub(super) const FILE: &str = "runbus.journal";
-/// It never grows, so that a sync has only the new bytes to write.
-const FILE_BYTES: usize = 512 << 10;
-/// A fold is due at this much. Every run waits for one, so it is kept to a few milliseconds.
+/// The file never grows, so that a sync has only the new bytes to write.
+const HALF_BYTES: usize = 512 << 10;
+/// A fold is due at this much. Any other write waits for one, so it is kept to a few milliseconds.
 const FOLD_BYTES: usize = 128 << 10;
 const FOLD_ROWS: usize = 512;
 const RECORD_HEAD_BYTES: usize = 2 * 8;
 const ROW_HEAD_BYTES: usize = 7 * 8;
 
 /// The rows that wait, each with its run's id. One leaves only after its fold is committed.
-pub(super) type Waiting = Arc<Mutex<Vec<(Uuid, Row)>>>;
+pub(super) type Waiting = Arc<Mutex<Vec<(Uuid, Arc<Row>)>>>;
 
 /// A row of the table `batches`.
 #[derive(Debug, Clone, PartialEq)]
@@ -54,9 +57,11 @@ pub(super) struct Row {
 pub(super) struct Journal {
     file: File,
     epoch: i64,
-    used: usize,
-    /// Whether it may hold records of earlier epochs.
-    has_old_records: bool,
+    /// What this epoch has added.
+    bytes: usize,
+    rows: usize,
+    /// How far each half may hold records.
+    written: [usize; 2],
 }
 
 impl Row {
@@ -71,6 +76,11 @@ impl Row {
             bytes: frames.len() as i64,
             frames: pack(frames).into_owned(),
         }
+    }
+
+    pub fn added(&self) -> Added {
+        let entry = Entry { last_seq: self.last_seq, batch: self.no };
+        Added { entry, next_offset: self.next_offset, bytes: self.bytes.cast_unsigned() }
     }
 
     pub fn insert(&self, connection: &Connection) -> rusqlite::Result<()> {
@@ -90,57 +100,84 @@ impl Journal {
         let mut epoch = connection.query_one("SELECT epoch FROM meta", [], |row| row.get(0))?;
         let mut records = Vec::new();
         file.read_to_end(&mut records)?;
-        let rows = decode(&records, epoch);
+        let rows = unfolded(&records, epoch);
         if !rows.is_empty() {
+            epoch = epoch.wrapping_add(2);
             let transaction = connection.transaction()?;
-            epoch = fold(&transaction, &rows)?;
+            fold(&transaction, &rows, epoch)?;
             transaction.commit()?;
         }
-        let mut journal = Self { file, epoch, used: 0, has_old_records: true };
+        let mut journal = Self { file, epoch, bytes: 0, rows: 0, written: [HALF_BYTES; 2] };
         journal.wipe()?;
         File::open(directory)?.sync_all()?;
         Ok(journal)
     }
 
-    /// Whether `appends` may join the `waiting` rows, however little they pack.
-    pub fn has_room(&self, waiting: usize, appends: &[&Append]) -> bool {
+    /// Whether this epoch can take `appends`, however little they pack.
+    pub fn has_room(&self, appends: &[&Append]) -> bool {
         let size = |append: &&Append| ROW_HEAD_BYTES + append.batch.frames.bytes().len();
-        let most = RECORD_HEAD_BYTES + appends.iter().map(size).sum::<usize>();
-        self.used < FOLD_BYTES && waiting < FOLD_ROWS && self.used + most <= FILE_BYTES
+        self.bytes + RECORD_HEAD_BYTES + appends.iter().map(size).sum::<usize>() <= HALF_BYTES
+    }
+
+    pub fn is_due(&self) -> bool {
+        self.bytes >= FOLD_BYTES || self.rows >= FOLD_ROWS
     }
 
     /// Returns once all of `rows` are durable.
-    pub fn add<'r>(&mut self, rows: impl IntoIterator<Item = &'r Row>) -> io::Result<()> {
+    pub fn add<'r>(&mut self, rows: impl ExactSizeIterator<Item = &'r Row>) -> io::Result<()> {
+        let (count, half) = (rows.len(), half(self.epoch));
         let record = encode(rows, self.epoch);
-        self.file.write_all_at(&record, self.used as u64)?;
+        self.file.write_all_at(&record, (half * HALF_BYTES + self.bytes) as u64)?;
         self.file.sync_data()?;
-        self.used += record.len();
+        (self.bytes, self.rows) = (self.bytes + record.len(), self.rows + count);
+        self.written[half] = self.written[half].max(self.bytes);
         Ok(())
     }
 
-    /// Starts over, once the fold that drew `epoch` has been committed.
-    pub fn restart(&mut self, epoch: i64) {
-        (self.epoch, self.used, self.has_old_records) = (epoch, 0, true);
+    pub fn next_epoch(&self) -> i64 {
+        self.epoch.wrapping_add(1)
     }
 
-    /// Overwrites the records of earlier epochs, which may hold what has been deleted since.
+    /// Goes on in the other half, whose fold must have been committed.
+    pub fn turn(&mut self) {
+        (self.epoch, self.bytes, self.rows) = (self.next_epoch(), 0, 0);
+    }
+
+    /// Overwrites every record, since they may hold what has been deleted. All must have been folded.
     pub fn wipe(&mut self) -> io::Result<()> {
-        if std::mem::take(&mut self.has_old_records) {
-            self.file.write_all_at(&vec![0; FILE_BYTES - self.used], self.used as u64)?;
-            self.file.sync_data()?;
+        if self.written == [0; 2] {
+            return Ok(());
         }
-        Ok(())
+        for (half, bytes) in std::mem::take(&mut self.written).into_iter().enumerate() {
+            self.file.write_all_at(&vec![0; bytes], (half * HALF_BYTES) as u64)?;
+        }
+        self.file.sync_data()
     }
 }
 
-/// Puts `rows` into their table, and gives the epoch that begins when that is committed.
+/// Puts `rows`, which are all that came before `next_epoch`, into their table.
 pub(super) fn fold<'r>(
-    connection: &Connection,
+    transaction: &Connection,
     rows: impl IntoIterator<Item = &'r Row>,
-) -> rusqlite::Result<i64> {
-    rows.into_iter().try_for_each(|row| row.insert(connection))?;
-    let mut draw = connection.prepare_cached("UPDATE meta SET epoch = random() RETURNING epoch")?;
-    draw.query_one([], |row| row.get(0))
+    next_epoch: i64,
+) -> rusqlite::Result<()> {
+    rows.into_iter().try_for_each(|row| row.insert(transaction))?;
+    transaction.prepare_cached("UPDATE meta SET epoch = ?")?.execute([next_epoch]).map(drop)
+}
+
+fn half(epoch: i64) -> usize {
+    usize::from(epoch % 2 != 0)
+}
+
+/// The rows in `file` of `epoch`, and of the one that began while that was being folded.
+fn unfolded(file: &[u8], epoch: i64) -> Vec<Row> {
+    let of = |epoch| decode(file.chunks(HALF_BYTES).nth(half(epoch)).unwrap_or_default(), epoch);
+    let (mut rows, later) = (of(epoch), of(epoch.wrapping_add(1)));
+    // A backup reads the halves at two moments, and may lack the end of the older.
+    if rows.last().map(|row| row.no + 1) == later.first().map(|row| row.no) {
+        rows.extend(later);
+    }
+    rows
 }
 
 fn encode<'r>(rows: impl IntoIterator<Item = &'r Row>, epoch: i64) -> Vec<u8> {
@@ -200,6 +237,22 @@ mod tests {
             damaged[at] ^= 0x80;
             assert_eq!(decode(&damaged, 5), [row(0), row(1)], "damaged at {at}");
             assert_eq!(decode(&whole[..at], 5), [row(0), row(1)], "cut at {at}");
+        }
+    }
+
+    #[test]
+    fn the_next_epoch_counts_only_if_it_follows_without_a_gap() {
+        for epoch in [4, -3, i64::MAX] {
+            let file = |older: &[Row]| {
+                let mut halves = [encode(older, epoch), encode(&[row(3)], epoch.wrapping_add(1))];
+                halves.iter_mut().for_each(|records| records.resize(HALF_BYTES, 0));
+                halves.rotate_left(half(epoch));
+                halves.concat()
+            };
+            assert_eq!(unfolded(&file(&[row(1), row(2)]), epoch), [row(1), row(2), row(3)]);
+            assert_eq!(unfolded(&file(&[row(1), row(2)]), epoch.wrapping_add(1)), [row(3)]);
+            assert_eq!(unfolded(&file(&[row(1)]), epoch), [row(1)]);
+            assert_eq!(unfolded(&file(&[]), epoch), []);
         }
     }
 

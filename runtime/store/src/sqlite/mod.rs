@@ -1,10 +1,12 @@
 //! The embedded store: one SQLite file in WAL mode and a small journal, synced at every commit.
 //!
 //! - `migrations/1.sql` is the layout. `PRAGMA user_version` is its version, and the journal's too.
-//! - Events are appended to one table with no index, by way of the `journal`. `index` is how a run's are found.
+//! - Events are appended to one table with no index, by way of the `journal` and a `fold`.
+//!   `index` is how a run's are found.
 //! - `writer` is the one writing connection, `write` its statements and `garbage` its housekeeping.
 //! - `read` and `list` are the queries of the other connections.
 
+mod fold;
 mod garbage;
 mod index;
 mod journal;
@@ -47,7 +49,7 @@ const WRITER_SETTINGS: &str = "
     PRAGMA journal_size_limit = 16777216;
 ";
 
-/// The WAL is copied back at 1 MB. Every run waits for that.
+/// The WAL is copied back at 1 MB, by the transaction that takes it there.
 const CHECKPOINT_PAGES: i32 = 250;
 
 /// An error of SQLite's, or of the journal's file.
@@ -173,8 +175,9 @@ impl Sqlite {
         let journal = journal
             .transpose()
             .map_err(|fault| OpenError::Database(format!("its journal: {fault}")))?;
-        let writer = Writer::new(connection, journal)?;
-        writer.connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
+        let writer = Writer::new(connection, journal)
+            .map_err(|fault| OpenError::Database(fault.to_string()))?;
+        writer.connection.lock().set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
         Ok(Self {
             recent: writer.recent.clone(),
             waiting: writer.waiting.clone(),
@@ -195,7 +198,7 @@ impl Sqlite {
         write(writer).map_err(|error| {
             // A sync that follows a failed one can succeed and save nothing. So closing must not
             // trust one, and delete the WAL.
-            let _ = writer.connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
+            let _ = writer.connection.lock().set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
             StoreError::new(error)
         })
     }
@@ -206,7 +209,7 @@ impl Sqlite {
         read: impl FnOnce(&Connection) -> rusqlite::Result<T>,
     ) -> Result<T, StoreError> {
         let Some(file) = &self.file else {
-            return self.writing(|writer| Ok(read(&writer.connection)?));
+            return self.writing(|writer| Ok(read(&writer.connection.lock())?));
         };
         let idle = self.idle_readers.lock().pop();
         let connection = match idle {
@@ -276,8 +279,9 @@ impl Store for Sqlite {
     fn close(&self) {
         // If this cannot be done, or a write has failed before, the next to open the store does it.
         let _ = self.writing(|writer| {
-            let has_failed = writer.connection.db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE)?;
-            Ok(if has_failed { Ok(()) } else { writer.fold() }?)
+            let has_failed =
+                writer.connection.lock().db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE)?;
+            if has_failed { Ok(()) } else { writer.fold() }
         });
         // The last connection to close copies the WAL into the database, and only a writing one can.
         self.idle_readers.lock().clear();

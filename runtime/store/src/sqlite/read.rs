@@ -10,7 +10,7 @@ use rusqlite::{Connection, OptionalExtension, Row, ToSql, params};
 use uuid::Uuid;
 
 use super::index::{self, Entry, Recent};
-use super::journal::{self, Waiting};
+use super::journal::Waiting;
 use crate::columns::attachment_kind;
 use crate::packing::unpack;
 
@@ -32,9 +32,10 @@ pub(super) fn batches(
         .filter(|open| open.tenant == run.thread.tenant)
         .map(|open| open.entries.clone());
     // Ahead of the snapshot, which then has whatever has been folded meanwhile.
-    let is_wanted = |(id, row): &&(Uuid, journal::Row)| *id == run.id && row.last_seq > reached;
-    let waiting: Vec<_> =
-        waiting.lock().iter().filter(is_wanted).map(|(_, row)| row.clone()).collect();
+    let waiting: Vec<_> = (waiting.lock().iter())
+        .filter(|(id, row)| *id == run.id && row.last_seq > reached)
+        .map(|(_, row)| row.clone())
+        .collect();
 
     let snapshot = connection.unchecked_transaction()?;
     let mut extents = snapshot.prepare_cached(&format!("SELECT entries FROM extents WHERE run = {RUN} AND last_seq > ?3 ORDER BY last_seq, last_batch"))?;

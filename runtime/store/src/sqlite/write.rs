@@ -1,13 +1,14 @@
 //! One transaction: each kind of write as its statements.
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use runbus_bus::store::{Append, Changes, Close, NewRun, Standing, ThreadKey, Write};
 use runbus_bus::{RunStatus, ThreadChange};
 use rusqlite::{Connection, params};
 use uuid::Uuid;
 
-use super::index::{Entry, OpenRun, Recent};
-use super::journal::{self, Row};
+use super::fold::Fold;
+use super::index::{Added, OpenRun, Recent};
+use super::journal::Row;
 use crate::columns::{attachment_kind, token_totals};
 
 pub(super) struct Commit<'c> {
@@ -23,14 +24,14 @@ pub(super) struct Touched {
     /// Runs that were created, indexed or (as `None`) closed.
     replaced: HashMap<Uuid, Option<OpenRun>>,
     /// One batch for each other run, which is the common case and copies nothing.
-    added: HashMap<Uuid, (Entry, i64, u64)>,
+    added: HashMap<Uuid, Added>,
 }
 
 impl Touched {
     pub fn apply_to(self, recent: &Recent) {
         let mut recent = recent.lock();
-        for (id, (entry, next_offset, bytes)) in self.added {
-            recent.entry(id).and_modify(|run| run.add(entry, next_offset, bytes));
+        for (id, added) in self.added {
+            recent.entry(id).and_modify(|run| run.add(added));
         }
         for (id, run) in self.replaced {
             match run {
@@ -50,16 +51,11 @@ impl<'c> Commit<'c> {
         self.touched
     }
 
-    /// Takes in the journal's rows, if it has any, and gives its next epoch.
-    pub fn fold(&mut self, rows: &[(Uuid, Row)]) -> rusqlite::Result<Option<i64>> {
-        if rows.is_empty() {
-            return Ok(None);
-        }
-        let epoch = journal::fold(self.connection, rows.iter().map(|(_, row)| row))?;
-        let is_full = |id: &Uuid| self.recent.lock().get(id).is_some_and(OpenRun::is_full);
-        let full: HashSet<Uuid> = rows.iter().map(|(id, _)| *id).filter(is_full).collect();
-        full.into_iter().try_for_each(|id| self.index(id, true))?;
-        Ok(Some(epoch))
+    /// Comes before anything else in the transaction.
+    pub fn fold(&mut self, fold: &Fold) -> rusqlite::Result<()> {
+        let indexed = fold.full.iter().map(|(id, run)| (*id, Some(run.indexed())));
+        self.touched.replaced.extend(indexed);
+        fold.write(self.connection)
     }
 
     pub fn execute(&self, sql: &str, values: impl rusqlite::Params) -> rusqlite::Result<()> {
@@ -124,10 +120,7 @@ impl<'c> Commit<'c> {
         let (recent, added) = (self.recent, &mut self.touched.added);
         let as_committed = || {
             let mut run = recent.lock().get(&id)?.clone();
-            added
-                .remove(&id)
-                .into_iter()
-                .for_each(|(entry, next_offset, bytes)| run.add(entry, next_offset, bytes));
+            added.remove(&id).into_iter().for_each(|added| run.add(added));
             Some(run)
         };
         self.touched.replaced.entry(id).or_insert_with(as_committed).as_mut()
@@ -147,14 +140,9 @@ impl<'c> Commit<'c> {
         *self.last_batch += 1;
         let row = Row::of(append, *self.last_batch, no);
         row.insert(self.connection)?;
-        let entry = Entry { last_seq: row.last_seq, batch: row.no };
         match self.touched.replaced.get_mut(&run.id) {
-            Some(Some(run)) => run.add(entry, row.next_offset, row.bytes.cast_unsigned()),
-            _ => drop(
-                self.touched
-                    .added
-                    .insert(run.id, (entry, row.next_offset, row.bytes.cast_unsigned())),
-            ),
+            Some(Some(run)) => run.add(row.added()),
+            _ => drop(self.touched.added.insert(run.id, row.added())),
         }
 
         if let Some(changes) = changes {
@@ -166,7 +154,8 @@ impl<'c> Commit<'c> {
 
     pub fn index(&mut self, id: Uuid, stays_open: bool) -> rusqlite::Result<()> {
         let connection = self.connection;
-        let indexed = self.open_run(id).map(|run| run.write_extent(connection)).transpose()?;
+        let write = |run: &mut OpenRun| run.write_extent(connection).map(|()| run.indexed());
+        let indexed = self.open_run(id).map(write).transpose()?;
         self.touched.replaced.insert(id, indexed.filter(|_| stays_open));
         Ok(())
     }

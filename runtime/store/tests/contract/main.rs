@@ -274,6 +274,65 @@ fn a_reader_misses_nothing_while_the_journal_is_folded() {
 }
 
 #[test]
+fn reads_backups_and_totals_are_whole_while_folds_go_on_beside_the_commits() {
+    let directory = tempfile::tempdir().unwrap();
+    let source = directory.path().join("source");
+    let store = Sqlite::open(&source).unwrap();
+    let (mut runs, creates): (Vec<_>, Vec<_>) =
+        ["t1", "t2", "t3"].map(|thread| Model::create("a", thread)).into_iter().unzip();
+    store.commit(&creates).unwrap();
+    for commit in 0..200 {
+        store.commit(&(0..20).map(|at| runs[at % 3].append(2, false)).collect::<Vec<_>>()).unwrap();
+        runs.iter().for_each(|run| run.check(&store, run.events.saturating_sub(600), 5000));
+        if commit % 26 < 2 {
+            let copy = directory.path().join(commit.to_string());
+            Sqlite::backup(&source, &copy).unwrap();
+            runs[0].check(&Sqlite::open(&copy).unwrap(), 0, usize::MAX);
+        }
+    }
+    store.commit(&[runs[0].append(1, true)]).unwrap();
+    let totals = store.totals("a").unwrap();
+    let sum = |of: fn(&Model) -> u64| runs.iter().map(of).sum();
+    assert_eq!((totals.events, totals.stored_bytes), (sum(|run| run.events), sum(|run| run.bytes)));
+}
+
+#[test]
+fn commits_go_on_while_a_fold_is_held_up_and_a_crash_then_loses_neither_half() {
+    let directory = tempfile::tempdir().unwrap();
+    let [source, crashed] = ["source", "crashed"].map(|name| directory.path().join(name));
+    let (store, (mut run, create)) = (Sqlite::open(&source).unwrap(), Model::create("a", "t"));
+    store.commit(&[create]).unwrap();
+    let other_writer = rusqlite::Connection::open(source.join("runbus.db")).unwrap();
+    other_writer.execute_batch("BEGIN IMMEDIATE").unwrap();
+    for _ in 0..4 {
+        store.commit(&(0..600).map(|_| run.append(1, false)).collect::<Vec<_>>()).unwrap();
+    }
+    Sqlite::backup(&source, &crashed).unwrap();
+    drop(other_writer);
+    run.check(&Sqlite::open(&crashed).unwrap(), 0, usize::MAX);
+    run.check(&store, 0, usize::MAX);
+}
+
+#[test]
+fn a_fold_that_fails_beside_the_commits_fails_all_later_ones_and_loses_nothing() {
+    let directory = tempfile::tempdir().unwrap();
+    let (store, (mut run, create)) = (Sqlite::open(&directory).unwrap(), Model::create("a", "t"));
+    store.commit(&[create]).unwrap();
+    let raw = rusqlite::Connection::open(directory.path().join("runbus.db")).unwrap();
+    let refuse =
+        "CREATE TRIGGER refuse BEFORE INSERT ON batches BEGIN SELECT raise(ABORT, 'full'); END";
+    raw.execute_batch(refuse).unwrap();
+    for _ in 0..2 {
+        store.commit(&(0..600).map(|_| run.append(1, false)).collect::<Vec<_>>()).unwrap();
+    }
+    let error = store.commit(&[Model::create("a", "later").1]).unwrap_err();
+    assert!(error.to_string().contains("full"), "{error}");
+    raw.execute_batch("DROP TRIGGER refuse").unwrap();
+    assert!(store.commit(&[Model::create("a", "later").1]).is_err());
+    run.check(&reopened(store, &directory), 0, usize::MAX);
+}
+
+#[test]
 fn a_backup_of_a_store_in_use_has_every_commit_so_far() {
     let directory = tempfile::tempdir().unwrap();
     let (source, copy) = (directory.path().join("source"), directory.path().join("it's a copy"));

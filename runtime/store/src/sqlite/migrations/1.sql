@@ -4,7 +4,7 @@ CREATE TABLE meta (
     secret BLOB NOT NULL,
     -- Every batch up to this one is listed in an extent.
     indexed_through INTEGER NOT NULL,
-    -- What the records of the journal are hashed with, until they are folded into `batches`.
+    -- The journal's oldest epoch that is not in `batches`. It begins at random, so that no event can pass for a record.
     epoch INTEGER NOT NULL
 ) STRICT;
 INSERT INTO meta VALUES (randomblob(32), 0, random());
