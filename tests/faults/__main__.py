@@ -43,20 +43,21 @@ def plan(is_long: bool, library: Path) -> list[Lane]:
         Lane("control-sync-off", 1, partial(expect_loss, unsynced), None),
         Lane("control-asynchronous-standby", 1, partial(expect_loss, unreplicated), None),
     ]
+    shifts, faults, events = (12, 40, 420_000) if is_long else (1, 12, 0)
+    shift = partial(one_node.run_shift, library=library, faults=faults, events=events)
+    alone = [
+        Lane("one-node-short-runs", shifts, partial(shift, pace=one_node.SHORT_RUNS), ONE_NODE),
+        Lane("one-node-long-runs", shifts, partial(shift, pace=one_node.LONG_RUNS), ONE_NODE),
+    ]
     if is_long:
-        alone = partial(one_node.run_shift, library=library, faults=40, events=420_000)
         together = partial(cluster.run_shift, kinds=list(cluster.FAULTS))
-        return [
-            *controls,
-            *(Lane(f"one-node-{letter}", 12, alone, ONE_NODE) for letter in "ab"),
-            *(Lane(f"cluster-{letter}", 8, together, THREE_NODES) for letter in "ab"),
-        ]
-    alone = partial(one_node.run_shift, library=library, faults=16, events=0)
+        clusters = [Lane(f"cluster-{letter}", 8, together, THREE_NODES) for letter in "ab"]
+        return [*controls, *alone, *clusters]
     nodes = partial(cluster.run_shift, kinds=list(cluster.NODE_FAULTS))
     database = partial(cluster.run_shift, kinds=list(cluster.DATABASE_FAULTS))
     return [
         *controls,
-        Lane("one-node", 1, alone, ONE_NODE),
+        *alone,
         Lane("cluster-nodes", 1, nodes, THREE_NODES),
         Lane("cluster-database", 1, database, THREE_NODES),
     ]

@@ -13,7 +13,10 @@ from .shift import Shift
 from .traffic import Traffic
 from .waiting import RETRY_SECONDS, patience, until
 
-PRODUCERS, PACE = 10, Pace(batches=30, batch_events=250, pause_seconds=0.002)
+PRODUCERS = 10
+SHORT_RUNS = Pace(batches=30, batch_events=250, pause_seconds=0.002)
+# Few begin or end, so the journal fills, and is folded beside the commits.
+LONG_RUNS = Pace(batches=600, batch_events=100, pause_seconds=0.002)
 # How long a process may live, in three measures. Each spans a few checkpoints of the WAL.
 LIFE_EVENTS, LIFE_WRITES, LIFE_SYNCS = 30_000, 3_000, 150
 # The share of faults that come in the first hundredth of a life, which is mostly recovery.
@@ -22,9 +25,9 @@ EARLY_CHANCE = 0.15
 RECOVERY_WRITES = 100
 
 
-async def run_shift(shift: Shift, library: Path, faults: int, events: int) -> None:
+async def run_shift(shift: Shift, library: Path, pace: Pace, faults: int, events: int) -> None:
     """Goes on until it has made that many faults, and that many events were acknowledged."""
-    async with _OneNode.open(shift, library) as hub:
+    async with _OneNode.open(shift, library, pace) as hub:
         kinds = {
             "kill -9": hub.kill,
             "full disk": hub.fill_disk,
@@ -45,7 +48,7 @@ async def run_shift(shift: Shift, library: Path, faults: int, events: int) -> No
 
 async def run_without_sync(shift: Shift, library: Path) -> None:
     """Cuts the power of a hub whose syncs do nothing, which the judge must find out."""
-    async with _OneNode.open(shift, library) as hub:
+    async with _OneNode.open(shift, library, SHORT_RUNS) as hub:
         await hub.live(LIFE_EVENTS // 10)
         await hub.live(LIFE_EVENTS // 10, DiskFault("nosync", after=0))
         await hub.lose_power(survival=0)
@@ -60,10 +63,10 @@ class _OneNode:
 
     @classmethod
     @contextlib.asynccontextmanager
-    async def open(cls, shift: Shift, library: Path) -> AsyncIterator["_OneNode"]:
+    async def open(cls, shift: Shift, library: Path, pace: Pace) -> AsyncIterator["_OneNode"]:
         disk = Disk(shift.directory, library)
         async with shift.traffic(1, "--data-dir", disk.cache) as traffic:
-            traffic.flow(PRODUCERS, PACE)
+            traffic.flow(PRODUCERS, pace)
             yield cls(shift, disk, traffic)
 
     async def kill(self) -> None:
