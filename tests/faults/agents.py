@@ -31,7 +31,9 @@ async def serve_upstream(runs: Mapping[str, Run]) -> AsyncIterator[str]:
     """Speaks for `runs`, as SSE at /upstream and as lines at /stdio. Gives its URL."""
 
     async def speak(request: web.Request) -> web.StreamResponse:
-        run = runs.get((await request.json())["threadId"])
+        # A relay posts nothing if its hub died before writing the input.
+        body = await request.read()
+        run = runs.get(json.loads(body)["threadId"]) if body else None
         if run is None:
             raise web.HTTPGone
         frame = b"data: %b\n\n" if request.path == "/upstream" else b"%b\n"

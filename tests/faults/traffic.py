@@ -117,7 +117,8 @@ class Traffic:
                     cancelling.cancel()
             run.is_over.set()
             verdict = await self._judge(run)
-            if run.random.random() < DELETE_CHANCE:
+            # The fault that holds a run has yet to ask how it ended.
+            if not run.is_held and run.random.random() < DELETE_CHANCE:
                 await self._delete(run.name)
             return verdict
 
