@@ -37,7 +37,7 @@ services:
       - 127.0.0.1:8401:8401
     configs:
       - source: balancer
-        target: /etc/nginx/conf.d/default.conf
+        target: /etc/nginx/nginx.conf
     depends_on:
       - hub
     restart: unless-stopped
@@ -45,25 +45,33 @@ services:
 configs:
   balancer:
     content: |
-      resolver 127.0.0.11 valid=5s;
-      upstream hub {
-          zone hub 64k;
-          server hub:8401 resolve;
+      worker_processes auto;
+      worker_rlimit_nofile 65536;
+      events {
+          worker_connections 32768;  # a viewer holds two
       }
-      server {
-          listen 8401;
-          location / {
-              proxy_pass http://hub;
-              proxy_http_version 1.1;
-              proxy_set_header Host $$http_host;
-              proxy_set_header X-Forwarded-For $$proxy_add_x_forwarded_for;
-              proxy_set_header Upgrade $$http_upgrade;
-              proxy_set_header Connection $$http_connection;
-              proxy_buffering off;
-              proxy_request_buffering off;
-              proxy_connect_timeout 2s;
-              proxy_read_timeout 1h;
-              client_max_body_size 0;
+      http {
+          access_log off;  # an EventSource has its ticket in the URL
+          resolver 127.0.0.11 valid=5s;
+          upstream hub {
+              zone hub 64k;
+              server hub:8401 resolve;
+          }
+          server {
+              listen 8401;
+              location / {
+                  proxy_pass http://hub;
+                  proxy_http_version 1.1;
+                  proxy_set_header Host $$http_host;
+                  proxy_set_header X-Forwarded-For $$proxy_add_x_forwarded_for;
+                  proxy_set_header Upgrade $$http_upgrade;
+                  proxy_set_header Connection $$http_connection;
+                  proxy_buffering off;
+                  proxy_request_buffering off;
+                  proxy_connect_timeout 2s;
+                  proxy_read_timeout 1h;
+                  client_max_body_size 0;
+              }
           }
       }
 
