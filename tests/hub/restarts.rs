@@ -89,6 +89,7 @@ async fn after_a_crash_each_orphan_gets_one_error_and_a_finished_run_none() {
     lingering.until(|seen| seen.frames.len() == 5).await;
 
     hub.crash_and_restart();
+    assert_eq!(hub.metric(r#"runbus_runs_ended_total{status="failed"}"#).await, 2.0);
     hub.crash_and_restart();
     let whole = before.resumed_by(hub.watch(&format!("{EVENTS}?after=3")).await.all().await);
     assert_eq!((whole.frames.len(), whole.ending()), (4, "hub_restarted".into()));

@@ -128,7 +128,7 @@ fn close(
 ) {
     let Some(Rebuilt { recorder, .. }) = rebuilt else { return close_damaged(core, record, run) };
     let (recorder, mut pending) = last_words(recorder, ending);
-    courier::announce(core, run, &recorder, &mut pending);
+    make_known(core, run, &recorder, &mut pending);
     core.writer.append(run, pending);
 }
 
@@ -149,9 +149,15 @@ fn close_damaged(core: &Arc<Core>, record: &RunRecord, run: &Arc<Run>) {
     pending.changes().close.iter_mut().for_each(|close| close.transcript = None);
     match record.status.has_ended() {
         true => pending.changes().standing = None,
-        false => courier::announce(core, run, &blank, &mut pending),
+        false => make_known(core, run, &blank, &mut pending),
     }
     core.writer.append(run, pending);
+}
+
+/// Gives a run's end the notices, the count and the log line that its actor would have.
+fn make_known(core: &Arc<Core>, run: &Arc<Run>, recorder: &Recorder, pending: &mut Pending) {
+    courier::announce(core, run, recorder, pending);
+    core.metrics.run_changed(&run.key, pending.changes(), &recorder.pipeline);
 }
 
 fn last_words(mut recorder: Recorder, ending: Ending) -> (Recorder, Box<Pending>) {
