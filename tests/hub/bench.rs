@@ -133,6 +133,14 @@ async fn a_named_hub_is_loaded_and_keeps_only_its_own_threads() {
 }
 
 #[tokio::test]
+async fn the_load_connects_again_when_an_answer_closes_its_connection() {
+    let hub = HubProcess::start("");
+    let load = "batches --scale 0.001 --json --header Connection:close";
+    let output = output_of(format!("{load} --hub {} --token {TOKEN}", hub.url)).await;
+    assert_eq!(events::column(&rows_of(&output), "checked"), json!([324]));
+}
+
+#[tokio::test]
 async fn an_endpoints_failed_runs_are_counted_by_their_cause() {
     let mut agent = Upstream::start().await;
     let load = format!("--endpoint {} --runs 4 --concurrency 1 --json", agent.url);

@@ -4,6 +4,7 @@
 
 use std::fmt::Display;
 use std::io::Write;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow, ensure};
@@ -32,6 +33,9 @@ pub struct Refused {
 
 pub struct Connection {
     socket: TcpStream,
+    /// Whether the last answer said that it was this socket's last, as a proxy's does now and then.
+    is_spent: bool,
+    addresses: Arc<[SocketAddr]>,
     prefix: Arc<str>,
     headers: Arc<str>,
     request: Vec<u8>,
@@ -49,14 +53,19 @@ enum Body {
     ChunkEnd { is_last: bool },
 }
 
+async fn connect(addresses: &[SocketAddr]) -> anyhow::Result<TcpStream> {
+    let socket = TcpStream::connect(addresses).await;
+    let socket = socket.with_context(|| format!("cannot connect to {}", addresses[0]))?;
+    socket.set_nodelay(true)?;
+    Ok(socket)
+}
+
 impl Connection {
     pub async fn open(target: &Target) -> anyhow::Result<Self> {
-        let socket = TcpStream::connect(&*target.addresses).await;
-        let socket =
-            socket.with_context(|| format!("cannot connect to {}", target.addresses[0]))?;
-        socket.set_nodelay(true)?;
         Ok(Self {
-            socket,
+            socket: connect(&target.addresses).await?,
+            is_spent: false,
+            addresses: target.addresses.clone(),
             prefix: target.prefix.clone(),
             headers: target.headers.clone(),
             request: Vec::new(),
@@ -89,6 +98,9 @@ impl Connection {
         accept: &str,
         json: &[u8],
     ) -> anyhow::Result<()> {
+        if std::mem::take(&mut self.is_spent) {
+            self.socket = connect(&self.addresses).await?;
+        }
         self.request.clear();
         write!(
             self.request,
@@ -189,6 +201,8 @@ impl Connection {
                 self.body = Body::Bytes(std::str::from_utf8(header.value)?.parse()?);
             } else if header.name.eq_ignore_ascii_case("transfer-encoding") {
                 self.body = Body::ChunkSize;
+            } else if header.name.eq_ignore_ascii_case("connection") {
+                self.is_spent = header.value.eq_ignore_ascii_case(b"close");
             }
         }
         let status = head.code;
