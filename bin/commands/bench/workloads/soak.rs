@@ -20,8 +20,8 @@ const STILLNESS: Duration = Duration::from_secs(1);
 /// How many such spans it is given for that.
 const PATIENCE: usize = 15;
 
-/// What may be left over. The allocator keeps some pages and caches fill; the store opens its
-/// readers as they are needed. A leak of 300 bytes or one descriptor a run passes these in 15 minutes.
+/// What may be left over. The allocator keeps some pages, caches fill, and connections to an upstream
+/// are kept. A leak of 300 bytes or one descriptor a run passes these in 15 minutes.
 const SPARE_MIB: f64 = 10.0;
 const SPARE_DESCRIPTORS: f64 = 8.0;
 

@@ -23,6 +23,9 @@ use crate::record::{
 /// commit of every run that shares it, and SQLite and PostgreSQL both stop at about 1 GB.
 pub(crate) const MAX_DOCUMENT_BYTES: usize = 512 << 20;
 
+/// The most reads that a hub has under way at once.
+pub const READERS: usize = 8;
+
 /// Durable storage for a hub.
 pub trait Store: Send + Sync + 'static {
     /// Applies all of `writes`, in order, or none. Returns once they would survive power loss.

@@ -30,7 +30,7 @@ use read::{RUN, THREAD};
 use rows::{Columns, text};
 use runbus_bus::store::cluster::Cluster;
 use runbus_bus::store::{
-    Attachment, Batch, RunKey, RunSelector, Store, StoreError, ThreadKey, Write,
+    Attachment, Batch, READERS, RunKey, RunSelector, Store, StoreError, ThreadKey, Write,
 };
 use runbus_bus::{Filter, Page, Project, RunRecord, ThreadRecord, Totals};
 use runbus_protocol::Finding;
@@ -45,9 +45,8 @@ use crate::columns::attachment_kind;
 /// How long a query may take, with its wait for a connection.
 const PATIENCE: Duration = Duration::from_secs(20);
 const BEAT_PATIENCE: Duration = Duration::from_secs(3);
-/// With one for commits and one for notifications, a node has 14 connections at most.
-const READERS: usize = 8;
 /// One each for the heartbeat, hints, letters and remote runs, so that none waits behind requests.
+/// With the readers, one for commits and one for notifications, a node has 14 connections at most.
 const PROMPT: usize = 4;
 /// One step of housekeeping removes this many batches.
 const TIDY_BATCHES: i64 = 500;

@@ -23,7 +23,7 @@ use index::Recent;
 use journal::{Journal, Waiting};
 use parking_lot::Mutex;
 use runbus_bus::store::{
-    Attachment, Batch, RunKey, RunSelector, Store, StoreError, ThreadKey, Write,
+    Attachment, Batch, READERS, RunKey, RunSelector, Store, StoreError, ThreadKey, Write,
 };
 use runbus_bus::{Filter, Page, Project, RunRecord, ThreadRecord, Totals};
 use runbus_protocol::Finding;
@@ -177,13 +177,16 @@ impl Sqlite {
             .map_err(|fault| OpenError::Database(format!("its journal: {fault}")))?;
         let writer = Writer::new(connection, journal)
             .map_err(|fault| OpenError::Database(fault.to_string()))?;
+        // Now, since connections may have taken every descriptor by the time that one is needed.
+        let readers = file.iter().flat_map(|file| (0..READERS).map(|_| open_reader(file)));
+        let idle_readers = Mutex::new(readers.collect::<Result<_, _>>()?);
         writer.connection.lock().set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
         Ok(Self {
             recent: writer.recent.clone(),
             waiting: writer.waiting.clone(),
             writer: Mutex::new(Some(writer)),
             file,
-            idle_readers: Mutex::default(),
+            idle_readers,
             secret,
             lock: Mutex::new(lock),
         })
@@ -260,6 +263,8 @@ fn open_reader(file: &Path) -> rusqlite::Result<Connection> {
         OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX,
     )?;
     connection.set_prepared_statement_cache_capacity(64);
+    // The first read is what opens the WAL.
+    connection.query_one("PRAGMA user_version", [], |_| Ok(()))?;
     Ok(connection)
 }
 

@@ -237,6 +237,16 @@ fn after_closing_the_database_needs_no_journal() {
 }
 
 #[test]
+fn a_read_opens_no_file() {
+    let directory = tempfile::tempdir().unwrap();
+    let (before, after) = (directory.path().join("before"), directory.path().join("after"));
+    let (store, (mut run, create)) = (Sqlite::open(&before).unwrap(), Model::create("a", "t"));
+    store.commit(&[create, run.append(3, false)]).unwrap();
+    std::fs::rename(before, after).unwrap();
+    run.check(&store, 0, usize::MAX);
+}
+
+#[test]
 fn a_deleted_runs_events_leave_the_journal() {
     let directory = tempfile::tempdir().unwrap();
     let (store, (mut run, create)) = (Sqlite::open(&directory).unwrap(), Model::create("a", "t"));
