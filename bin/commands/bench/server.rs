@@ -8,6 +8,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 use super::peer::{Dialect, Peer};
@@ -15,7 +16,7 @@ use super::process::Process;
 use super::target::Target;
 
 const CONFIG_FILE: &str = "runbus.toml";
-/// How often a peer is tried until it listens.
+/// How often a server is tried until it listens, or has stopped.
 const KNOCK_INTERVAL: Duration = Duration::from_millis(10);
 
 pub struct Server {
@@ -90,6 +91,16 @@ impl Server {
         Self { target, owned: Some((child, directory)) }
     }
 
+    /// Asks a hub to stop, and waits until it has.
+    pub async fn shut_down(mut self) -> std::io::Result<()> {
+        let Some((Owned(child), _)) = &mut self.owned else { return Ok(()) };
+        kill_process(Pid::from_child(child), Signal::TERM)?;
+        while child.try_wait()?.is_none() {
+            tokio::time::sleep(KNOCK_INTERVAL).await;
+        }
+        Ok(())
+    }
+
     /// Puts a file where the server's agents run.
     pub fn write(&self, name: &str, contents: &[u8]) -> std::io::Result<()> {
         let (_, directory) = self.owned.as_ref().ok_or(std::io::ErrorKind::Unsupported)?;
@@ -126,9 +137,7 @@ fn tethered(directory: &TempDir, config: &str, token: &str) -> anyhow::Result<Co
 /// A process can ask for that only on its own behalf, and the request outlasts `exec`.
 pub fn serve_for(bench: u32, command: &[OsString]) -> anyhow::Error {
     #[cfg(target_os = "linux")]
-    if let Err(error) =
-        rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))
-    {
+    if let Err(error) = rustix::process::set_parent_process_death_signal(Some(Signal::KILL)) {
         return error.into();
     }
     if std::os::unix::process::parent_id() != bench {

@@ -24,5 +24,7 @@ pub async fn measure(setup: &Setup<'_>, bulk: Streams, chat: Streams) -> anyhow:
         rows.push(alone.named(format!("cluster/{name}-sqlite")));
         rows.push(shared.named(format!("cluster/{name}-two-nodes")));
     }
+    // Nodes that were killed would be expelled in the middle of the next round.
+    tokio::try_join!(one.shut_down(), other.shut_down())?;
     Ok(rows)
 }
