@@ -19,8 +19,7 @@ impl Postgres {
         let mut writes = writes;
         loop {
             let (node, number) = (self.node.load(Relaxed), self.commits.load(Relaxed) + 1);
-            let mut statements = vec![sql!("SELECT begin_commit($1, $2)", node, number)];
-            statements.extend(write::statements(writes));
+            let statements = write::statements(node, number, writes);
             let Err(fault) = self.persist(&statements).await else {
                 self.commits.store(number, Relaxed);
                 return Ok(());

@@ -18,8 +18,9 @@ use super::pool::{Fault, Pool, sql};
 
 /// A payload has fewer than 8,000 bytes, and an id takes 33.
 const IDS_PER_HINT: usize = 240;
-/// What is committed meanwhile shares the next hint.
-const MIN_GAP: Duration = Duration::from_millis(1);
+/// What is committed meanwhile shares the next hint. With the reads that it causes, a hint costs the
+/// database about as much as a commit.
+const MIN_GAP: Duration = Duration::from_millis(4);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
 
 /// The runs that have grown since the last hint went out.

@@ -120,9 +120,10 @@ impl Connection {
 
     /// Runs `statements` as one transaction. If one fails, the server takes the commit as a rollback.
     pub async fn transact(&mut self, statements: &[Statement<'_>]) -> Result<(), Fault> {
-        let (begin, commit) = (sql!("BEGIN"), sql!("COMMIT"));
-        self.send_all([&begin].into_iter().chain(statements).chain([&commit]).collect::<Vec<_>>())
-            .await?;
+        // One statement is a transaction by itself, and its rows end only once that has committed.
+        let [begin, commit] =
+            ["BEGIN", "COMMIT"].map(|word| (statements.len() > 1).then(|| sql!(word)));
+        self.send_all(begin.iter().chain(statements).chain(&commit).collect::<Vec<_>>()).await?;
         self.is_idle = true;
         Ok(())
     }

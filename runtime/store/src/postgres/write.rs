@@ -13,9 +13,9 @@ use crate::packing::pack;
 
 const THREAD: &str = "(SELECT thread FROM runs WHERE id = $1)";
 
-/// The statements for `writes`. Appends that stand together share one.
-pub(super) fn statements(writes: &[Write]) -> Vec<Statement<'_>> {
-    let mut statements = Vec::new();
+/// The statements of a node's commit `number`, its fence first. Appends that stand together share one.
+pub(super) fn statements(node: i64, number: i64, writes: &[Write]) -> Vec<Statement<'_>> {
+    let mut statements = vec![sql!("SELECT begin_commit($1, $2)", node, number)];
     let are_appends =
         |one: &Write, next: &Write| matches!((one, next), (Write::Append(_), Write::Append(_)));
     for group in writes.chunk_by(are_appends) {
@@ -32,6 +32,12 @@ pub(super) fn statements(writes: &[Write]) -> Vec<Statement<'_>> {
             Write::CreateRun(new) => create_run(new, &mut statements),
             other => statements.push(single(other)),
         }
+    }
+    // Most commits are these two alone. As one statement they need no `BEGIN` and `COMMIT` either.
+    if let ([Write::Append(_), ..], [fence, appends]) = (writes, &mut statements[..]) {
+        appends.sql = format!("{} FROM begin_commit($10, $11)", appends.sql).into();
+        appends.values.append(&mut fence.values);
+        statements.remove(0);
     }
     statements
 }
@@ -117,17 +123,17 @@ fn append_all<'w>(appends: impl Iterator<Item = &'w Append> + Clone) -> Statemen
             (run.id, batch.last_seq.cast_signed(), at, frames.len() as i64, pack(frames))
         })
         .collect();
-    // With `ended_at` in its condition, the update would go through all open runs for each append.
     sql!(
-        "WITH moved AS (
-             UPDATE runs SET last_seq = next.last_seq, next_offset = next.next_offset, bytes = runs.bytes + next.bytes
-             FROM unnest($1::uuid[], $2::bigint[], $3::bigint[], $4::bigint[]) AS next (id, last_seq, next_offset, bytes)
-             WHERE runs.id = next.id AND runs.last_seq <= next.last_seq
-             RETURNING ended_at
-         ), added AS (INSERT INTO batches SELECT * FROM unnest($5::uuid[], $6::bigint[], $7::bigint[], $8::bigint[], $9::bytea[]))
-         SELECT require(count(*) = cardinality($1), 'an append is for a run that is not open')
-         FROM moved WHERE ended_at IS NULL",
-        ids, last_seqs, offsets, bytes, runs, seqs, times, lengths, packed,
+        "SELECT append($1, $2, $3, $4, $5, $6, $7, $8, $9)",
+        ids,
+        last_seqs,
+        offsets,
+        bytes,
+        runs,
+        seqs,
+        times,
+        lengths,
+        packed,
     )
 }
 

@@ -239,6 +239,25 @@ CREATE FUNCTION require(is_so boolean, problem text) RETURNS void LANGUAGE plpgs
     END IF;
 END $$;
 
+-- The first four arrays say how far each run has come, and the others are columns of `batches`.
+CREATE FUNCTION append(uuid[], bigint[], bigint[], bigint[], uuid[], bigint[], bigint[], bigint[], bytea[])
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    are_open boolean;
+BEGIN
+    -- With `ended_at` in its condition, the update would go through all open runs for each append.
+    WITH moved AS (
+        UPDATE runs SET last_seq = next.last_seq, next_offset = next.next_offset, bytes = runs.bytes + next.bytes
+        FROM unnest($1, $2, $3, $4) AS next (id, last_seq, next_offset, bytes)
+        WHERE runs.id = next.id AND runs.last_seq <= next.last_seq
+        RETURNING ended_at
+    ), added AS (INSERT INTO batches SELECT * FROM unnest($5, $6, $7, $8, $9))
+    SELECT count(*) = cardinality($1) INTO are_open FROM moved WHERE ended_at IS NULL;
+    IF NOT are_open THEN
+        RAISE 'an append is for a run that is not open';
+    END IF;
+END $$;
+
 -- Gives the slot, or else the limit that is in the way. `leaving` are about to be cancelled for it.
 CREATE FUNCTION take_slot(wanted slots, leaving uuid[], of_tenant bigint, of_agent bigint, of_hub bigint)
 RETURNS text LANGUAGE plpgsql AS $$ BEGIN
