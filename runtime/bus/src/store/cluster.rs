@@ -91,7 +91,7 @@ pub struct SlotRequest<'r> {
     pub of_hub: usize,
 }
 
-/// A run's next batches, which may stop short of its `last_seq`. A deleted run has none.
+/// A run's next batches. `last_seq` is past them if the store has more, and a deleted run has none.
 #[derive(Debug)]
 pub struct Tail {
     pub run: Uuid,

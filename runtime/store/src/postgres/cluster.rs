@@ -112,7 +112,7 @@ impl Cluster for Postgres {
 
     fn open_runs_on<'a>(&'a self, thread: &'a ThreadKey) -> Reply<'a, Vec<RunRecord>> {
         let finding = sql!(
-            "SELECT * FROM runs WHERE tenant = $1 AND thread_id = $2 AND ended_at IS NULL ORDER BY no",
+            "SELECT * FROM records WHERE tenant = $1 AND thread_id = $2 AND ended_at IS NULL ORDER BY no",
             text(&thread.tenant),
             text(&thread.thread_id),
         );
@@ -157,12 +157,14 @@ impl Cluster for Postgres {
         let share = (TAIL_BYTES / positions.len().max(1)).max(MIN_TAIL_BYTES) as i64;
         let (ids, afters): (Vec<Uuid>, Vec<i64>) =
             positions.into_iter().map(|(id, after)| (id, after.cast_signed())).unzip();
+        // `records` would double the cost of this, and the batches say as much.
         let reading = sql!(
             format!(
-                "SELECT watched.id, runs.last_seq AS stored, runs.id IS NULL OR ended_at IS NOT NULL AS is_closed, next.*
+                "SELECT watched.id, greatest(runs.last_seq, next.last_seq, ahead) AS stored,
+                     runs.id IS NULL OR ended_at IS NOT NULL AS is_closed, next.*
                  FROM unnest($1::uuid[], $2::bigint[]) WITH ORDINALITY AS watched (id, after, place)
                  LEFT JOIN runs USING (id) LEFT JOIN LATERAL ({}) AS next ON true
-                 WHERE runs.id IS NULL OR ended_at IS NOT NULL OR runs.last_seq > after ORDER BY place, next.last_seq",
+                 WHERE runs.id IS NULL OR ended_at IS NOT NULL OR next.last_seq IS NOT NULL ORDER BY place, next.last_seq",
                 read::batches_of("runs.id", "after", "$3"),
             ),
             ids, afters, share,
@@ -171,7 +173,7 @@ impl Cluster for Postgres {
             let batches = rows.iter().filter(|row| row.number("last_seq").is_some());
             Ok(Tail {
                 run: rows[0].get("id"),
-                last_seq: rows[0].number("stored"),
+                last_seq: rows[rows.len() - 1].number("stored"),
                 is_closed: rows[0].get("is_closed"),
                 batches: batches.map(rows::batch).collect::<Result<_, _>>()?,
             })

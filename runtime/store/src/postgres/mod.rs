@@ -230,7 +230,7 @@ impl Store for Postgres {
     }
 
     fn open_runs(&self) -> Result<Vec<RunRecord>, StoreError> {
-        self.all(sql!("SELECT * FROM runs WHERE ended_at IS NULL ORDER BY no"), rows::run)
+        self.all(sql!("SELECT * FROM records WHERE ended_at IS NULL ORDER BY no"), rows::run)
     }
 
     fn runs(&self, tenant: &str, filter: &Filter) -> Result<Page<RunRecord>, StoreError> {

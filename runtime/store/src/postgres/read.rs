@@ -11,12 +11,13 @@ pub(super) const THREAD: &str = "(SELECT no FROM threads WHERE tenant = $1 AND t
 pub(super) const RUN: &str = "(SELECT id FROM runs WHERE tenant = $1 AND id = $2)";
 
 /// The batches of the run `run` after `after`, up to the one that reaches `bytes`. Their sizes are
-/// known without reading them.
+/// known without reading them. Each has the next one's `last_seq` as `ahead`.
 pub(super) fn batches_of(run: &str, after: &str, bytes: &str) -> String {
     format!(
-        "SELECT last_seq, at, bytes, frames FROM (
-             SELECT *, sum(bytes) OVER (ORDER BY last_seq) - bytes AS before
-             FROM batches WHERE run = {run} AND last_seq > {after} ORDER BY last_seq LIMIT 512
+        "SELECT last_seq, at, bytes, frames, ahead FROM (
+             SELECT *, sum(bytes) OVER seqs - bytes AS before, lead(last_seq) OVER seqs AS ahead
+             FROM batches WHERE run = {run} AND last_seq > {after}
+             WINDOW seqs AS (ORDER BY last_seq) ORDER BY last_seq LIMIT 512
          ) AS next WHERE before < {bytes}::bigint ORDER BY last_seq"
     )
 }
@@ -32,13 +33,13 @@ pub(super) fn run<'q>(thread: &'q ThreadKey, selector: RunSelector<'q>) -> State
     match selector {
         RunSelector::Id(id) => sql!(
             format!(
-                "(SELECT * FROM runs WHERE id = $3 AND thread = {THREAD})
-                 UNION ALL (SELECT * FROM runs WHERE thread = {THREAD} AND run_id = $4 ORDER BY no DESC LIMIT 1) LIMIT 1"
+                "(SELECT * FROM records WHERE id = $3 AND thread = {THREAD})
+                 UNION ALL (SELECT * FROM records WHERE thread = {THREAD} AND run_id = $4 ORDER BY no DESC LIMIT 1) LIMIT 1"
             ),
             tenant, thread_id, Uuid::try_parse(id).ok(), text(id),
         ),
         RunSelector::Fingerprint(digest) => sql!(
-            format!("SELECT * FROM runs WHERE thread = {THREAD} AND fingerprint = $3 ORDER BY created_at DESC, no DESC LIMIT 1"),
+            format!("SELECT * FROM records WHERE thread = {THREAD} AND fingerprint = $3 ORDER BY created_at DESC, no DESC LIMIT 1"),
             tenant, thread_id, digest.cast_signed(),
         ),
         _ => sql!("SELECT require(false, 'a selector of an unknown kind')"),
@@ -52,7 +53,7 @@ pub(super) fn totals(tenant: &str) -> Statement<'_> {
          FROM (
              SELECT threads, runs, events, bytes, input_tokens, output_tokens FROM totals WHERE tenant = $1
              UNION ALL
-             SELECT 0, 0, last_seq, bytes, input_tokens, output_tokens FROM runs WHERE tenant = $1 AND ended_at IS NULL
+             SELECT 0, 0, last_seq, bytes, input_tokens, output_tokens FROM records WHERE tenant = $1 AND ended_at IS NULL
          ) AS parts",
         text(tenant),
     )
@@ -84,7 +85,7 @@ pub(super) fn runs<'q>(tenant: &'q str, filter: &'q Filter) -> Statement<'q> {
         query.conditions = vec![format!("thread = {THREAD}")];
         query.values.push(Box::new(text(thread_id)));
     }
-    query.page("runs", "created_at", filter)
+    query.page("records", "created_at", filter)
 }
 
 /// A `WHERE` clause. Its text is ours, and the caller's values are bound.

@@ -110,8 +110,7 @@ impl Transfer<'_> {
             attachments.extend(self.source.attachment(&key, which)?.map(|json| (which, json)));
         }
         let input = attachments.iter().find(|(which, _)| *which == Attachment::Input);
-        let bytes =
-            self.events(&key, run.last_seq).await? + input.map_or(0, |(_, json)| json.len() as u64);
+        let bytes = self.events(run, input.map_or(0, |(_, json)| json.len() as u64)).await?;
         let (input_tokens, output_tokens) = token_totals(&run.usage);
         let mut statements = vec![sql!(
             "WITH slot AS (INSERT INTO slots SELECT $1, $2, $3, $5, 0 WHERE $8 IN ('queued', 'running'))
@@ -142,27 +141,27 @@ impl Transfer<'_> {
         self.send(statements).await
     }
 
-    /// Copies a run's log, and gives its size.
-    async fn events(&mut self, run: &RunKey, last_seq: u64) -> Result<u64, StoreError> {
-        let (mut reached, mut bytes) = (0, 0);
-        while reached < last_seq {
-            let batches = self.source.read(run, reached, READ_BYTES)?;
+    /// Copies a run's log, and gives `bytes` with its size added.
+    async fn events(&mut self, run: &RunRecord, mut bytes: u64) -> Result<u64, StoreError> {
+        let (key, mut reached) = (RunKey::from(run), 0);
+        while reached < run.last_seq {
+            let batches = self.source.read(&key, reached, READ_BYTES)?;
             let missing = || {
                 StoreError::new(format!("the events of run {} after {reached} are missing", run.id))
             };
             reached = batches.last().ok_or_else(missing)?.last_seq;
-            bytes += batches.iter().map(|batch| batch.frames.bytes().len() as u64).sum::<u64>();
             self.send(batches.iter().map(|batch| {
-                let (last_seq, at) = (batch.last_seq.cast_signed(), batch.at.as_millisecond());
-                let (frames, insert) =
-                    (batch.frames.bytes(), "INSERT INTO batches VALUES ($1, $2, $3, $4, $5)");
+                let frames = batch.frames.bytes();
+                bytes += frames.len() as u64;
+                // Only the newest batch's offset is ever read, and the run's own row has that.
                 sql!(
-                    insert,
+                    "INSERT INTO batches VALUES ($1, $2, $3, $4, 0, $5, $6)",
                     run.id,
-                    last_seq,
-                    at,
+                    batch.last_seq.cast_signed(),
+                    batch.at.as_millisecond(),
                     frames.len() as i64,
-                    crate::packing::pack(frames)
+                    bytes.cast_signed(),
+                    crate::packing::pack(frames),
                 )
             }))
             .await?;

@@ -25,7 +25,8 @@ pub(super) fn statements(node: i64, number: i64, writes: &[Write]) -> Vec<Statem
                     if let Write::Append(append) = write { Some(append) } else { None }
                 });
                 statements.push(append_all(appends.clone()));
-                for Append { run, changes, .. } in appends {
+                for append @ Append { run, batch, changes, .. } in appends {
+                    statements.extend(batch.frames.bytes().is_empty().then(|| move_on(append)));
                     changes.iter().for_each(|changes| change_run(run, changes, &mut statements));
                 }
             }
@@ -35,7 +36,7 @@ pub(super) fn statements(node: i64, number: i64, writes: &[Write]) -> Vec<Statem
     }
     // Most commits are these two alone. As one statement they need no `BEGIN` and `COMMIT` either.
     if let ([Write::Append(_), ..], [fence, appends]) = (writes, &mut statements[..]) {
-        appends.sql = format!("{} FROM begin_commit($10, $11)", appends.sql).into();
+        appends.sql = format!("{} FROM begin_commit($8, $9)", appends.sql).into();
         appends.values.append(&mut fence.values);
         statements.remove(0);
     }
@@ -107,33 +108,36 @@ fn create_run<'w>(
     }
 }
 
-fn append_all<'w>(appends: impl Iterator<Item = &'w Append> + Clone) -> Statement<'w> {
-    let mut reached: HashMap<Uuid, (i64, (i64, i64))> = HashMap::new();
-    for Append { run, batch, next_offset, .. } in appends.clone() {
-        let (bytes, position) = reached.entry(run.id).or_default();
-        *bytes += batch.frames.bytes().len() as i64;
-        *position = (batch.last_seq.cast_signed(), next_offset.cast_signed());
-    }
-    let (ids, (bytes, (last_seqs, offsets))): (Vec<_>, (Vec<_>, (Vec<_>, Vec<_>))) =
-        reached.into_iter().unzip();
-    let (runs, seqs, times, lengths, packed): (Vec<_>, Vec<_>, Vec<_>, Vec<_>, Vec<_>) = appends
-        .filter(|append| !append.batch.frames.bytes().is_empty())
-        .map(|Append { run, batch, .. }| {
+fn append_all<'w>(appends: impl Iterator<Item = &'w Append>) -> Statement<'w> {
+    let mut grown: HashMap<Uuid, i64> = HashMap::new();
+    let (runs, seqs, times, lengths, offsets, growths, packed): (
+        Vec<_>,
+        Vec<_>,
+        Vec<_>,
+        Vec<_>,
+        Vec<_>,
+        Vec<_>,
+        Vec<_>,
+    ) = appends
+        .map(|Append { run, batch, next_offset, .. }| {
             let (frames, at) = (batch.frames.bytes(), batch.at.as_millisecond());
-            (run.id, batch.last_seq.cast_signed(), at, frames.len() as i64, pack(frames))
+            let (length, growth) = (frames.len() as i64, grown.entry(run.id).or_default());
+            *growth += length;
+            let (seq, offset) = (batch.last_seq.cast_signed(), next_offset.cast_signed());
+            (run.id, seq, at, length, offset, *growth, pack(frames))
         })
         .collect();
+    let call = "SELECT append($1, $2, $3, $4, $5, $6, $7)";
+    sql!(call, runs, seqs, times, lengths, offsets, growths, packed)
+}
+
+/// An append with no events leaves no batch to say how far its run has come.
+fn move_on(Append { run, batch, next_offset, .. }: &Append) -> Statement<'_> {
     sql!(
-        "SELECT append($1, $2, $3, $4, $5, $6, $7, $8, $9)",
-        ids,
-        last_seqs,
-        offsets,
-        bytes,
-        runs,
-        seqs,
-        times,
-        lengths,
-        packed,
+        "UPDATE runs SET last_seq = $2, next_offset = $3 WHERE id = $1",
+        run.id,
+        batch.last_seq.cast_signed(),
+        next_offset.cast_signed(),
     )
 }
 
@@ -182,7 +186,9 @@ fn close_run<'w>(id: Uuid, close: &'w Close, statements: &mut Vec<Statement<'w>>
     let at = close.at.as_millisecond();
     statements.push(sql!(
         "WITH freed AS (DELETE FROM slots WHERE run = $1), dropped AS (DELETE FROM attachments WHERE run = $1 AND kind <> 'input')
-         UPDATE runs SET ended_at = $2, last_request = $3, skipped = $4 WHERE id = $1",
+         UPDATE runs SET ended_at = $2, last_request = $3, skipped = $4,
+             (last_seq, next_offset, bytes) = (SELECT last_seq, next_offset, bytes FROM records WHERE id = $1)
+         WHERE id = $1",
         id, at, close.last_request.map(u64::cast_signed), close.transcript.is_none(),
     ));
     statements.extend(close.transcript.iter().map(|transcript| {

@@ -29,6 +29,38 @@ fn postgres_keeps_the_contract() {
     commits_all_or_nothing(&store);
 }
 
+/// While a backup runs, old versions stay, and each append and read would have to pass them all.
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn appending_events_makes_no_new_version_of_the_runs_row() {
+    let url = new_database();
+    let (store, (mut run, create)) = (Postgres::connect(&url).unwrap(), Model::create("a", "t"));
+    let version = || psql(&url, "SELECT xmin FROM runbus.runs");
+    store.commit(&[create]).unwrap();
+    let first = version();
+    store.commit(&[run.append(2, false)]).unwrap();
+    store.commit(&[run.append(1, false), run.append(3, false)]).unwrap();
+    assert_eq!((version(), run.record(&store).unwrap().last_seq), (first, 6));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_tail_that_stops_short_says_that_there_is_more() {
+    let store = Postgres::connect(&new_database()).unwrap();
+    let (mut run, create) = Model::create("a", "t");
+    store.commit(&[create]).unwrap();
+    store.commit(&(0..600).map(|_| run.append(1, false)).collect::<Vec<_>>()).unwrap();
+    let id = run.key.id;
+    let tail = |after| {
+        let tail = block_on(store.cluster().unwrap().tail(vec![(id, after)])).unwrap().pop()?;
+        Some((tail.batches.len(), tail.last_seq, tail.is_closed))
+    };
+    assert_eq!(tail(0), Some((512, Some(513), false)));
+    assert_eq!((tail(512), tail(600)), (Some((88, Some(600), false)), None));
+    store.commit(&[run.append(0, true)]).unwrap();
+    assert_eq!(tail(600), Some((0, Some(600), true)));
+}
+
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn nodes_that_start_together_migrate_once_and_a_newer_layout_is_refused() {

@@ -21,10 +21,13 @@ CREATE TABLE nodes (
 );
 
 -- Each commit of a node raises its count. That is the fence, and it tells a retry if it is one too many.
+-- A node has one row. The count is in the key so that a commit finds it without passing the row's old
+-- versions, which stay for as long as a backup or any other long transaction does.
 CREATE TABLE commits (
-    node bigint PRIMARY KEY REFERENCES nodes ON DELETE CASCADE,
-    count bigint NOT NULL DEFAULT 0
-) WITH (fillfactor = 10);
+    node bigint NOT NULL REFERENCES nodes ON DELETE CASCADE,
+    count bigint NOT NULL DEFAULT 0,
+    PRIMARY KEY (node, count)
+) WITH (vacuum_truncate = false);
 
 -- The one node that may start, feed or end runs on a thread. An idle thread has none.
 CREATE TABLE homes (
@@ -95,7 +98,7 @@ CREATE TABLE answers (
 );
 CREATE UNIQUE INDEX ON answers (thread, md5(interrupt_id));
 
--- An append changes no indexed column, and the spare room lets it stay within the row's page.
+-- Appending events leaves this row alone, so read an open run's position and size from `records`.
 CREATE TABLE runs (
     id uuid PRIMARY KEY,
     no bigint GENERATED ALWAYS AS IDENTITY,
@@ -121,7 +124,7 @@ CREATE TABLE runs (
     skipped boolean NOT NULL DEFAULT false,
     usage text NOT NULL DEFAULT '[]',
     error text NOT NULL DEFAULT 'null'
-) WITH (fillfactor = 60);
+);
 CREATE INDEX ON runs (thread, created_at, no);
 CREATE INDEX ON runs (thread, run_id, no);
 CREATE INDEX ON runs (tenant, created_at, no);
@@ -151,11 +154,25 @@ CREATE TABLE batches (
     last_seq bigint NOT NULL,
     at bigint NOT NULL,
     bytes bigint NOT NULL,
+    -- The run's `next_offset` and `bytes` after this batch.
+    next_offset bigint NOT NULL,
+    run_bytes bigint NOT NULL,
     -- SSE frames, exactly as viewers get them. If it is shorter than `bytes`, it is an LZ4 block of them.
     frames bytea NOT NULL,
     PRIMARY KEY (run, last_seq)
 );
 ALTER TABLE batches ALTER frames SET STORAGE EXTERNAL;
+
+-- Runs as they stand. An open run's newest batch says how far it has come; closing it copies that to `runs`.
+CREATE VIEW records AS SELECT
+    id, no, thread, tenant, thread_id, run_id, agent, owner, project, status, finding_count, input_tokens, output_tokens,
+    calls_back, fingerprint, last_request, created_at, ended_at, skipped, usage, error,
+    greatest(newest.last_seq, runs.last_seq) AS last_seq,
+    greatest(newest.next_offset, runs.next_offset) AS next_offset,
+    coalesce(newest.run_bytes, runs.bytes) AS bytes
+FROM runs LEFT JOIN LATERAL (
+    SELECT last_seq, next_offset, run_bytes FROM batches WHERE run = id AND ended_at IS NULL ORDER BY last_seq DESC LIMIT 1
+) AS newest ON true;
 
 -- Runs whose batches are still to be removed, a few at a time.
 CREATE TABLE deleted_runs (run uuid PRIMARY KEY);
@@ -239,20 +256,20 @@ CREATE FUNCTION require(is_so boolean, problem text) RETURNS void LANGUAGE plpgs
     END IF;
 END $$;
 
--- The first four arrays say how far each run has come, and the others are columns of `batches`.
-CREATE FUNCTION append(uuid[], bigint[], bigint[], bigint[], uuid[], bigint[], bigint[], bigint[], bytea[])
+-- The arrays are the columns of `batches`, but that the sixth is by how much the run has grown in this call.
+CREATE FUNCTION append(uuid[], bigint[], bigint[], bigint[], bigint[], bigint[], bytea[])
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     are_open boolean;
 BEGIN
-    -- With `ended_at` in its condition, the update would go through all open runs for each append.
-    WITH moved AS (
-        UPDATE runs SET last_seq = next.last_seq, next_offset = next.next_offset, bytes = runs.bytes + next.bytes
-        FROM unnest($1, $2, $3, $4) AS next (id, last_seq, next_offset, bytes)
-        WHERE runs.id = next.id AND runs.last_seq <= next.last_seq
-        RETURNING ended_at
-    ), added AS (INSERT INTO batches SELECT * FROM unnest($5, $6, $7, $8, $9))
-    SELECT count(*) = cardinality($1) INTO are_open FROM moved WHERE ended_at IS NULL;
+    -- The limit keeps the planner from going through all open runs instead.
+    WITH fitting AS (
+        SELECT run, next.last_seq, at, next.bytes, next.next_offset, held.bytes + growth, frames
+        FROM unnest($1, $2, $3, $4, $5, $6, $7) AS next (run, last_seq, at, bytes, next_offset, growth, frames),
+            LATERAL (SELECT last_seq, bytes, ended_at FROM records WHERE id = run LIMIT 1) AS held
+        WHERE ended_at IS NULL AND held.last_seq <= next.last_seq
+    ), added AS (INSERT INTO batches SELECT * FROM fitting WHERE bytes > 0)
+    SELECT count(*) = cardinality($1) INTO are_open FROM fitting;
     IF NOT are_open THEN
         RAISE 'an append is for a run that is not open';
     END IF;
