@@ -15,7 +15,13 @@ pub async fn measure(setup: &Setup<'_>, bulk: Streams, chat: Streams) -> anyhow:
     let (single, one, other) = (setup.start_hub("").await?, node()?, node()?);
 
     let mut rows = Vec::new();
-    let cases = [("bulk", bulk, Figure::DeliveriesPerSecond), ("chat", chat, Figure::P99Ms)];
+    // On a small machine `chat` leaves the database no CPU, and its delay is then that of a backlog.
+    let light = Streams { runs: chat.runs / 4, ..chat };
+    let cases = [
+        ("bulk", bulk, Figure::DeliveriesPerSecond),
+        ("chat", chat, Figure::P99Ms),
+        ("light", light, Figure::P99Ms),
+    ];
     for (name, streams, figure) in cases {
         // The database may hold an earlier round's threads.
         let [single, one, other] = [&single, &one, &other].map(|node| node.target.in_new_project());

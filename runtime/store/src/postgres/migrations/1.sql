@@ -161,7 +161,7 @@ CREATE TABLE batches (
     frames bytea NOT NULL,
     PRIMARY KEY (run, last_seq)
 );
-ALTER TABLE batches ALTER frames SET STORAGE EXTERNAL;
+ALTER TABLE batches ALTER frames SET STORAGE EXTERNAL, ALTER frames SET STATISTICS 0;
 
 -- Runs as they stand. An open run's newest batch says how far it has come; closing it copies that to `runs`.
 CREATE VIEW records AS SELECT
