@@ -4,6 +4,7 @@
 //! backpressure. A body that has stalled is not polled at all, so the session actor watches it from
 //! outside, and sends it keep-alives or evicts it.
 
+mod line;
 mod profile;
 mod pulse;
 mod window;
@@ -20,6 +21,7 @@ use actix_web::http::header;
 use actix_web::{HttpResponse, HttpResponseBuilder};
 use bytes::Bytes;
 use futures::StreamExt;
+use line::Place;
 pub(crate) use profile::{Profile, unnumbered};
 use pulse::{Pulse, Verdict};
 use runbus_bus::Subscription;
@@ -55,6 +57,7 @@ struct SessionActor {
 struct SessionBody {
     session: Rc<RefCell<Session>>,
     actor: Addr<SessionActor>,
+    place: Place,
 }
 
 /// The body has been dropped.
@@ -89,7 +92,7 @@ pub(crate) fn respond(
     let actor =
         SessionActor { session: session.clone(), pulse, standing: call.principal.standing.clone() }
             .start();
-    response.body(SessionBody { session, actor })
+    response.body(SessionBody { session, actor, place: Place::new() })
 }
 
 impl Actor for SessionActor {
@@ -148,10 +151,10 @@ impl MessageBody for SessionBody {
         let session = &mut *self.session.borrow_mut();
         let subscription = session.subscription.as_mut().ok_or("the viewer was evicted")?;
         while session.unsent.is_empty() {
-            let next = match &mut session.window {
+            let next = self.place.poll(context, |context| match &mut session.window {
                 Some(window) => window.poll_gathered(subscription, context),
                 None => subscription.poll_next_unpin(context),
-            };
+            });
             match next? {
                 Poll::Ready(Some(frames)) => session.unsent = session.profile.render(frames),
                 Poll::Ready(None) if let Some(last) = session.profile.finish() => {
