@@ -9,21 +9,22 @@ use std::sync::Arc;
 use std::task::{Context, Waker};
 
 use futures::task::{ArcWake, AtomicWaker, waker_ref};
-use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use tokio::sync::mpsc::{self, Receiver, Sender};
 
 /// How many viewers go ahead of the thread's other work.
 const TURN: usize = 32;
+/// How many viewers the line holds. One who finds it full is woken at once.
+const LENGTH: usize = 65_536;
 
 thread_local! {
-    /// It holds one entry for each [`Place`] at most.
-    static LINE: RefCell<Option<UnboundedSender<Waker>>> = const { RefCell::new(None) };
+    static LINE: RefCell<Option<Sender<Waker>>> = const { RefCell::new(None) };
 }
 
 /// One viewer's way into the line of the thread that made it.
 pub(super) struct Place(Arc<Waiter>);
 
 struct Waiter {
-    line: UnboundedSender<Waker>,
+    line: Sender<Waker>,
     task: AtomicWaker,
 }
 
@@ -46,20 +47,20 @@ impl Place {
 
 impl ArcWake for Waiter {
     fn wake_by_ref(waiter: &Arc<Self>) {
-        if let Some(task) = waiter.task.take() {
-            // If the line has gone, so has the runtime that the task was on.
-            let _ = waiter.line.send(task);
+        let Some(task) = waiter.task.take() else { return };
+        if let Err(refused) = waiter.line.try_send(task) {
+            refused.into_inner().wake();
         }
     }
 }
 
-fn open() -> UnboundedSender<Waker> {
-    let (line, waiting) = mpsc::unbounded_channel();
+fn open() -> Sender<Waker> {
+    let (line, waiting) = mpsc::channel(LENGTH);
     actix::spawn(serve(waiting));
     line
 }
 
-async fn serve(mut waiting: UnboundedReceiver<Waker>) {
+async fn serve(mut waiting: Receiver<Waker>) {
     let mut turn = Vec::with_capacity(TURN);
     while waiting.recv_many(&mut turn, TURN).await > 0 {
         turn.drain(..).for_each(Waker::wake);
@@ -109,6 +110,13 @@ mod tests {
         let (ahead, served) = actix::System::new().block_on(serve_a_crowd(1000));
         assert!(ahead <= TURN, "{ahead} viewers went first");
         assert_eq!(served, 1000);
+    }
+
+    #[test]
+    fn viewers_who_find_the_line_full_are_served_at_once() {
+        let (ahead, served) = actix::System::new().block_on(serve_a_crowd(LENGTH + 100));
+        assert!((100..=100 + TURN).contains(&ahead), "{ahead} viewers went first");
+        assert_eq!(served, LENGTH + 100);
     }
 
     #[test]
