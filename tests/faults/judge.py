@@ -61,6 +61,10 @@ class Ledger:
     def offered(self) -> int:
         return len(self._offered)
 
+    def progress(self) -> int:
+        """Events that were never offered do not count, so a hub cannot make it grow for ever."""
+        return self.acknowledged + min(len(self.shown), self.offered)
+
     def violation(self, damage: Damage, evidence: str) -> Violation:
         return Violation(damage, f"run {self.name}: {evidence}")
 

@@ -100,7 +100,9 @@ class Traffic:
             await run.is_quiet.wait()
 
     async def _play(self, run: Run) -> Verdict | None:
-        async with patience(f"run {run.name} to end", Damage.ENDING, 2 * PATIENCE_SECONDS):
+        # A long run lives through many faults, so only the time that it stands still counts.
+        expected, seconds = f"run {run.name} to go on or end", 2 * PATIENCE_SECONDS
+        async with patience(expected, Damage.ENDING, seconds, run.ledger.progress):
             async with asyncio.TaskGroup() as tasks:
                 watching = tasks.create_task(self._watch(run))
                 cancelling = tasks.create_task(self._cancel(run))
