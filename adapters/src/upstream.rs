@@ -17,8 +17,9 @@ use crate::secrets::Secrets;
 /// With other bytes outside ASCII, these are percent-encoded in the headers that name the caller.
 const ENCODED_IN_HEADERS: &AsciiSet = &CONTROLS.add(b'%').add(b' ');
 
-/// Posts each run's input to a URL, and relays the events that come back. It follows no redirect.
+/// Posts each run's input to a URL, and relays the events that come back.
 ///
+/// It follows only a 307 or 308 to its own origin.
 /// The headers `X-Runbus-Tenant` and `X-Runbus-User` say who the run is for.
 pub struct UpstreamAgent {
     client: Client,
@@ -128,6 +129,11 @@ async fn relay(
             Ok(items) => emitter.emit_json(items).await?,
             Err(ItemsError::Transport(error)) => return Err(lost(error)),
             Err(ItemsError::Violation(violation)) => return Err(AgentError::unreadable(violation)),
+            Err(ItemsError::NotAgUi(content)) => {
+                let message = format!("the agent answered with {content}, not with AG-UI events");
+                let cause = format!("its reply: {:?}", secrets.loggable(&content.start));
+                return Err(AgentError::unavailable(message).caused_by(cause));
+            }
             Err(other) => return Err(other.into()),
         }
     }
@@ -139,7 +145,7 @@ async fn refusal(mut response: Response, secrets: &Secrets) -> AgentError {
     let start = tokio::time::timeout(Duration::from_secs(1), response.chunk()).await;
     let said = secrets.loggable(&start.ok().and_then(Result::ok).flatten().unwrap_or_default());
     let hint = if status.is_redirection() {
-        "; redirects are not followed, so check the URL's trailing slash"
+        "; only a 307 or 308 to the same origin is followed, so check the URL's scheme, host and last slash"
     } else {
         ""
     };

@@ -19,6 +19,7 @@ mod stdio;
 mod support;
 mod tenants;
 mod threads;
+mod upstream_replies;
 mod users;
 mod viewers;
 mod webhooks;

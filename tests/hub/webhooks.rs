@@ -38,8 +38,11 @@ impl Receiver {
             StatusCode::from_u16(answer.await.unwrap_or(202)).unwrap()
         };
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let url = format!("http://{}/?key=private", listener.local_addr().unwrap());
-        let routes = axum::Router::new().route("/", axum::routing::post(take));
+        // Every post is redirected first, as FastAPI does for a slash too many.
+        let url = format!("http://{}/hook/?key=private", listener.local_addr().unwrap());
+        let routes = axum::Router::new()
+            .route("/hook/", axum::routing::post(axum::response::Redirect::temporary("/hook")))
+            .route("/hook", axum::routing::post(take));
         tokio::spawn(axum::serve(listener, routes).into_future());
         Self { url, posts }
     }

@@ -208,9 +208,19 @@ async fn a_request_is_retried_until_its_first_token() {
 }
 
 #[tokio::test]
+async fn a_307_to_the_same_origin_is_followed_with_the_key() {
+    let model = Model::start().await;
+    model.then(Reply::raw(307, &[("location", "/moved")], "")).then(wire::answer("Hello"));
+    assert_eq!(watch(model.agent(Api::OpenAi).ask("Hi")).await.seen.text(), "Hello");
+    let moved = &model.requests()[1];
+    assert_eq!(moved.path, "/moved");
+    assert_eq!(moved.headers["authorization"], format!("Bearer {}", Model::KEY));
+}
+
+#[tokio::test]
 async fn retries_end() {
     let too_late = Reply::raw(429, &[("retry-after", "3600")], "");
-    let redirect = Reply::raw(307, &[("location", "/elsewhere")], "");
+    let redirect = Reply::raw(302, &[("location", "/elsewhere")], "");
     for (first, attempts) in
         [(Reply::raw(401, &[], ""), 1), (too_late, 1), (redirect, 1), (Reply::raw(500, &[], ""), 2)]
     {

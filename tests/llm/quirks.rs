@@ -338,7 +338,9 @@ async fn a_stream_just_stops() {
         assert_eq!(run(api, up_to_first_text(api)).await.seen.text(), "He");
     }
     let page = Reply::raw(200, &[("content-type", "text/html")], "<html>Sign in</html>");
-    assert_eq!(run(Api::OpenAi, page).await.seen.ending(), "model_failed");
+    let seen = run(Api::OpenAi, page).await.seen;
+    assert_eq!(seen.ending(), "model_failed");
+    assert!(seen.last()["message"].as_str().unwrap().contains("HTML"));
 }
 
 #[tokio::test]

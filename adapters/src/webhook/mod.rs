@@ -55,7 +55,7 @@ enum Miss {
 }
 
 impl Webhook {
-    /// Posts to `url`, signed with `secret`. It follows no redirect.
+    /// Posts to `url`, signed with `secret`. It follows only a 307 or 308 to its own origin.
     pub fn new(url: &str, secret: &str) -> Result<Self, WebhookError> {
         let secret = secret.trim();
         let key = STANDARD_PAD_INDIFFERENT.decode(secret.strip_prefix("whsec_").unwrap_or(secret));

@@ -24,7 +24,7 @@ pub enum Error {
     /// The server answered with a status other than success.
     #[error(transparent)]
     Rejected(Box<Rejection>),
-    /// The server answered with success and with this media type, but not in AG-UI.
+    /// The server answered with success but not in AG-UI. This is its media type, or what it looks like.
     #[error("the server answered with {0}, not AG-UI; check the URL")]
     NotAgUi(String),
     /// The stream breaks the protocol, or passes a limit.
@@ -127,6 +127,7 @@ impl From<ItemsError> for Error {
         match error {
             ItemsError::Transport(error) => error.into(),
             ItemsError::Violation(violation) => violation.into(),
+            ItemsError::NotAgUi(content) => Self::NotAgUi(content.name),
         }
     }
 }
@@ -185,10 +186,7 @@ impl fmt::Display for Rejection {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "the server answered {}", self.status)?;
         if self.status.is_redirection() {
-            write!(
-                formatter,
-                " (redirects are not followed: check the URL's scheme and last slash)"
-            )
+            write!(formatter, " (only a 307 or 308 to the same origin is followed: check the URL)")
         } else if self.message.is_empty() {
             Ok(())
         } else {

@@ -25,6 +25,7 @@
 mod agent;
 mod error;
 mod http;
+mod other_content;
 mod runner;
 mod transport;
 mod wire;
@@ -32,6 +33,7 @@ mod wire;
 pub use agent::{Agent, EventStream};
 pub use error::{Error, Rejection, ResumeError};
 pub use http::HttpAgent;
+pub use other_content::OtherContent;
 /// The version of `reqwest` whose types appear in this crate.
 pub use reqwest;
 pub use runbus_protocol::types::{self, Event, Message, RunAgentInput};

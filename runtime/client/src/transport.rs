@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
-use reqwest::header::HeaderMap;
-use reqwest::{ClientBuilder, NoProxy, Proxy, Url, redirect};
+use reqwest::header::{ACCEPT_ENCODING, HeaderMap, HeaderValue};
+use reqwest::{ClientBuilder, NoProxy, Proxy, StatusCode, Url, redirect};
 use rustls::{ClientConfig, RootCertStore};
 use rustls_platform_verifier::BuilderVerifierExt;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_REDIRECTS: usize = 5;
 const LOOPBACK: &str = "localhost,127.0.0.0/8,::1";
 
 /// `text` as a URL, if it is a whole one of HTTP or HTTPS.
@@ -36,18 +37,37 @@ pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
 /// - TLS is rustls on `ring`, and no process-wide provider is installed or needed. It trusts the
 ///   system's certificates; on Linux `SSL_CERT_FILE` and `SSL_CERT_DIR` name others. The builder's
 ///   own certificate settings have no effect on it.
-/// - No redirect is followed, so headers and messages go only where they were sent.
+/// - Only a 307 or 308 to the same origin is followed, five times at most. So a request keeps its
+///   method, and its headers and messages go only to the server that they were meant for.
+/// - A gzip response is unpacked. None is asked for, since a server that compresses a stream tends
+///   to hold its events back.
 /// - `HTTP_PROXY`, `HTTPS_PROXY`, `ALL_PROXY` and `NO_PROXY` apply, but never to loopback.
 /// - Connecting may take 10 seconds. A response may take any time.
 pub fn http_client() -> ClientBuilder {
     static TLS: LazyLock<ClientConfig> = LazyLock::new(tls);
     let builder = reqwest::Client::builder()
         .tls_backend_preconfigured(TLS.clone())
-        .redirect(redirect::Policy::none())
+        .redirect(redirect::Policy::custom(follow_within_origin))
+        .referer(false)
+        .default_headers(HeaderMap::from_iter([(
+            ACCEPT_ENCODING,
+            HeaderValue::from_static("identity"),
+        )]))
         .connect_timeout(CONNECT_TIMEOUT)
         .user_agent(concat!("runbus/", env!("CARGO_PKG_VERSION")))
         .no_proxy();
     proxies().fold(builder, ClientBuilder::proxy)
+}
+
+fn follow_within_origin(attempt: redirect::Attempt<'_>) -> redirect::Action {
+    let keeps_method =
+        matches!(attempt.status(), StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT);
+    let keeps_origin = attempt.previous().iter().all(|url| url.origin() == attempt.url().origin());
+    if keeps_method && keeps_origin && attempt.previous().len() <= MAX_REDIRECTS {
+        attempt.follow()
+    } else {
+        attempt.stop()
+    }
 }
 
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds in seconds")]

@@ -8,6 +8,8 @@ use reqwest::Response;
 use reqwest::header::CONTENT_TYPE;
 use runbus_protocol::{Violation, protobuf, sse};
 
+use crate::other_content::{OtherContent, Unframed};
+
 /// Why a response's frames could not be read.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -18,6 +20,9 @@ pub enum ItemsError {
     /// A frame is too large, or is not protobuf, or the body ends inside a protobuf frame.
     #[error(transparent)]
     Violation(#[from] Violation),
+    /// The body has no frame, and is something other than an event stream.
+    #[error("the server answered with {0}, not AG-UI")]
+    NotAgUi(OtherContent),
 }
 
 /// The raw, unverified JSON of each frame of `response`: a `Vec` for each network read that
@@ -32,7 +37,10 @@ pub fn items(
     futures::stream::try_unfold(Body::new(response, max_event_bytes), async |mut body| {
         let texts =
             |frames: Vec<Frame>| frames.into_iter().map(|frame| frame.json.into()).collect();
-        Ok(body.next().await?.map(|frames| (texts(frames), body)))
+        match body.next().await? {
+            Some(frames) => Ok(Some((texts(frames), body))),
+            None => body.other_content().map(ItemsError::NotAgUi).map_or(Ok(None), Err),
+        }
     })
 }
 
@@ -53,6 +61,8 @@ pub(crate) struct Frame {
 pub(crate) struct Body {
     response: Response,
     decoder: Decoder,
+    /// `None` from the first frame on.
+    unframed: Option<Unframed>,
     /// How the body ended, held until the frames ahead of that are handed over.
     end: Option<Result<(), Violation>>,
 }
@@ -70,11 +80,16 @@ impl Body {
             }
             _ => Decoder::Sse(Box::new(sse::Decoder::new(max_event_bytes))),
         };
-        Self { response, decoder, end: None }
+        Self { response, decoder, unframed: Some(Unframed::default()), end: None }
     }
 
     pub fn is_protobuf(&self) -> bool {
         matches!(self.decoder, Decoder::Protobuf(_))
+    }
+
+    /// What a body that has ended with no frame is, if it is not an event stream.
+    pub fn other_content(&self) -> Option<OtherContent> {
+        self.unframed.as_ref()?.identify(&self.response)
     }
 
     /// One or more frames, or `None` at the body's end.
@@ -84,12 +99,18 @@ impl Body {
             if let Some(end) = &self.end {
                 return Ok(end.clone().map(|()| None)?);
             }
+            // One read from the network may unpack to thousands of chunks.
+            tokio::task::coop::consume_budget().await;
             let chunk = self.response.chunk().await;
             self.end = match chunk.map_err(|error| ItemsError::Transport(error.without_url()))? {
-                Some(chunk) => self.decoder.push(&chunk, &mut frames).err().map(Err),
+                Some(chunk) => {
+                    self.unframed.iter_mut().for_each(|unframed| unframed.push(&chunk));
+                    self.decoder.push(&chunk, &mut frames).err().map(Err)
+                }
                 None => Some(self.decoder.finish(&mut frames)),
             };
         }
+        self.unframed = None;
         Ok(Some(frames))
     }
 }

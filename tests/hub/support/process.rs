@@ -92,6 +92,7 @@ impl HubProcess {
         let directory = TempDir::new().unwrap();
         fs::write(directory.path().join("runbus.toml"), config).unwrap();
         let client = runbus::client::http_client()
+            .redirect(reqwest::redirect::Policy::none())
             .read_timeout(PATIENCE)
             .pool_max_idle_per_host(0)
             .build()

@@ -27,7 +27,9 @@ const MAX_STREAM_BYTES: usize = 256 << 20;
 const MAX_ERROR_BYTES: usize = 64 << 10;
 const ERROR_BODY_WAIT: Duration = Duration::from_secs(2);
 
-/// A model that is served in OpenAI's or Anthropic's way. It follows no redirect.
+/// A model that is served in OpenAI's or Anthropic's way.
+///
+/// It follows only a 307 or 308 to its own origin.
 #[derive(Clone)]
 #[must_use]
 pub struct HttpProvider {
@@ -252,6 +254,10 @@ impl Reading<'_> {
         // What does not parse here is a chunk that was cut short, or a page of another server.
         if last.trim() == "[DONE]" || serde_json::from_str::<Map>(&last).is_ok() {
             self.take_chunk(&last, out)?;
+        }
+        if self.progress == Progress::Going && last.trim_start().starts_with('<') {
+            let message = "the model's server answered with HTML, not with a reply";
+            return Err(self.provider.failure(message, &last));
         }
         if self.progress == Progress::Going {
             let said = format!("the stream ended with {last:?}");

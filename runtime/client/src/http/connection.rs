@@ -9,11 +9,11 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
-use runbus_protocol::{Code, EventType, Reader, protobuf, sse};
+use runbus_protocol::{Code, EventType, Reader};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
-use super::{HttpAgent, not_ag_ui, routes};
-use crate::wire::{self, Body, Frame};
+use super::{HttpAgent, routes};
+use crate::wire::{Body, Frame};
 use crate::{Error, Event, EventStream, Rejection};
 
 /// How long a body may stay silent after the run's terminal event. A late `RUN_ERROR` may yet come.
@@ -39,8 +39,6 @@ pub(super) struct Connection {
     /// The run that was asked for, and whether it is the stream's newest.
     asked: Option<String>,
     is_in_asked_run: bool,
-    /// What to report if the body holds no frame, when it did not claim to be a stream.
-    if_empty: Option<Error>,
     outage: Option<Outage>,
 }
 
@@ -75,11 +73,7 @@ impl Connection {
         let response = Rejection::check(request.send().await?).await?;
         let named = routes::run_of(&agent.url, &response);
         run_url.send_modify(|known| *known = Some(named.or(known.take().flatten())));
-        let media_type = wire::media_type(&response);
-        let is_stream =
-            matches!(media_type.as_deref(), Some(sse::MEDIA_TYPE | protobuf::MEDIA_TYPE));
         Ok(Self {
-            if_empty: (!is_stream).then(|| not_ag_ui(&response)),
             body: Body::new(response, agent.limits.max_event_bytes),
             opened: Instant::now(),
             frames: VecDeque::new(),
@@ -134,7 +128,7 @@ impl Connection {
         }
         self.frames_taken += 1;
         self.last_id = frame.id.or(self.last_id.take());
-        (self.if_empty, self.outage) = (None, None);
+        self.outage = None;
         Ok(())
     }
 
@@ -155,7 +149,11 @@ impl Connection {
                 return Ok(true);
             }
             Ok(None) if self.reader.is_complete() => return Ok(false),
-            Ok(None) => self.if_empty.take().unwrap_or(Error::Truncated),
+            Ok(None) => match self.body.other_content() {
+                // In the middle of a run, such a page is a proxy's, and the hub may yet come back.
+                Some(content) if self.frames_taken == 0 => Error::NotAgUi(content.name),
+                _ => Error::Truncated,
+            },
             Err(error) => error,
         };
         match cause.is_retryable() {

@@ -119,11 +119,20 @@ async fn a_refusal_says_whether_to_retry_and_whose_fault_it_is() {
 }
 
 #[tokio::test]
-async fn a_redirect_is_not_followed() {
-    let server = Server::start([Reply::new(307, "text/plain", "").header("location", "/b")]).await;
-    let (_, end) = read_text(HttpAgent::new(&server.url).unwrap().run(input())).await;
-    assert_eq!(end.unwrap_err().status().unwrap(), 307);
-    assert_eq!(server.lines(), ["POST /"]);
+async fn a_redirect_is_followed_only_with_its_method_and_to_its_own_origin() {
+    let redirect = |status, to: &str| Reply::new(status, "text/plain", "").header("location", to);
+    let run = || Reply::sse(&[started(), text("m", "Hi"), finished()]);
+    let server = Server::start([redirect(307, "/b"), run()]).await;
+    let (said, end) = read_text(HttpAgent::new(&server.url).unwrap().run(input())).await;
+    assert_eq!((&*said, end.is_ok()), ("Hi", true));
+    assert_eq!(server.lines(), ["POST /", "POST /b"]);
+
+    let other = Server::start([run()]).await;
+    for (status, to) in [(303, "/b"), (307, &*other.url)] {
+        let (_, end) = outcome_of(redirect(status, to)).await;
+        assert_eq!(end.unwrap_err().status().unwrap(), status);
+    }
+    assert!(other.lines().is_empty());
 }
 
 #[tokio::test]
