@@ -13,6 +13,8 @@ use runbus::{
 };
 use serde::Deserialize;
 
+use super::{any_case, secrets};
+
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
@@ -44,16 +46,17 @@ pub const COMMON_KEYS: [&str; 11] = [
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct AgentConfig {
+    #[serde(with = "any_case")]
     kind: Kind,
     description: Option<String>,
     capabilities: Option<AgentCapabilities>,
-    #[serde(default)]
+    #[serde(default, with = "any_case")]
     validation: Validation,
-    #[serde(default)]
+    #[serde(default, with = "any_case")]
     history: History,
-    #[serde(default)]
+    #[serde(default, with = "any_case")]
     on_busy_thread: OnBusyThread,
-    #[serde(default)]
+    #[serde(default, with = "any_case")]
     on_disconnect: OnDisconnect,
     #[serde(default, with = "humantime_serde")]
     disconnect_grace: Option<Duration>,
@@ -71,7 +74,7 @@ pub struct AgentConfig {
     env: Option<BTreeMap<String, String>>,
     directory: Option<PathBuf>,
 
-    pub secret: Option<Secret>,
+    secret: Option<Secret>,
     #[serde(default, with = "humantime_serde")]
     retry_for: Option<Duration>,
 
@@ -82,7 +85,7 @@ pub struct AgentConfig {
     speed: Option<f64>,
 
     /// Made by [`super::llm::gather_keys`].
-    pub llm: Option<super::llm::LlmConfig>,
+    llm: Option<super::llm::LlmConfig>,
 }
 
 impl AgentConfig {
@@ -119,6 +122,15 @@ impl AgentConfig {
             (self.validation, self.history, self.hide_raw_events);
         (spec.on_busy_thread, spec.on_disconnect) = (self.on_busy_thread, self.on_disconnect);
         Ok(spec)
+    }
+
+    /// The secrets that its keys hold or name.
+    pub fn secrets(&self) -> impl Iterator<Item = String> {
+        (self.secret.iter().map(|secret| secret.expose().to_owned()))
+            .chain(self.url.iter().flat_map(|url| secrets::of_url(url)))
+            .chain(self.headers.iter().flat_map(secrets::of_headers))
+            .chain(self.env.iter().flat_map(secrets::of_variables))
+            .chain(self.llm.iter().flat_map(super::llm::LlmConfig::secrets))
     }
 
     fn check_keys(&self) -> anyhow::Result<()> {

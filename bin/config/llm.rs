@@ -19,16 +19,12 @@ use toml::de::{DeTable, DeValue};
 use self::guardrail::Guardrail;
 use self::mcp::McpConfig;
 use super::agent::{COMMON_KEYS, Kind};
-
-/// A variable of an MCP server whose name has one of these holds a secret, however it is written.
-const SECRET_WORDS: [&str; 5] = ["KEY", "TOKEN", "SECRET", "PASS", "CREDENTIAL"];
-/// A shorter header value is no secret, and an unrelated variable may well hold the same.
-const MIN_SECRET_BYTES: usize = 6;
+use super::{any_case, secrets};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct LlmConfig {
-    #[serde(default)]
+    #[serde(default, with = "any_case")]
     provider: ProviderName,
     model: String,
     base_url: Option<String>,
@@ -73,7 +69,7 @@ pub fn gather_keys(file: &mut DeTable<'_>) {
         if let DeValue::Table(keys) = agent.get_mut()
             && let Some(kind) = keys.get("kind").and_then(|kind| kind.get_ref().as_str())
             // With a misspelt kind, the error must be about that and not about these keys.
-            && toml::Value::from(kind).try_into().ok().is_none_or(|kind: Kind| kind == Kind::Llm)
+            && any_case::parse::<_, toml::de::Error>(kind).ok().is_none_or(|kind: Kind| kind == Kind::Llm)
         {
             let mut own = DeTable::new();
             for (key, value) in std::mem::take(keys) {
@@ -88,20 +84,13 @@ pub fn gather_keys(file: &mut DeTable<'_>) {
 }
 
 impl LlmConfig {
-    /// The key, the headers' values, and the MCP servers' secrets.
-    pub fn secrets(&self) -> Vec<String> {
-        let headers = self.mcp.values().map(|server| &server.headers).chain([&self.headers]);
-        let is_secret =
-            |name: &str| SECRET_WORDS.iter().any(|word| name.to_uppercase().contains(word));
-        let variables =
-            self.mcp.values().flat_map(|server| &server.env).filter(|(name, _)| is_secret(name));
-        let values = headers
-            .flatten()
-            .chain(variables)
-            .flat_map(|(_, value)| [value.as_str(), value.trim_start_matches("Bearer ").trim()]);
-        let key = self.key_variable().and_then(|name| std::env::var(name).ok());
-        let values = values.filter(|value| value.len() >= MIN_SECRET_BYTES).map(str::to_owned);
-        values.chain(key.into_iter().flat_map(|key| [key.trim().to_owned(), key])).collect()
+    /// The key, and the secrets of the URL, the headers and the MCP servers.
+    pub fn secrets(&self) -> impl Iterator<Item = String> {
+        (self.key_variable().and_then(|name| std::env::var(name).ok()).into_iter())
+            .flat_map(|key| [key.trim().to_owned(), key])
+            .chain(self.base_url.iter().flat_map(|url| secrets::of_url(url)))
+            .chain(secrets::of_headers(&self.headers))
+            .chain(self.mcp.values().flat_map(McpConfig::secrets))
     }
 
     pub fn build(&self, base: Option<&Path>, secrets: &[&str]) -> anyhow::Result<AgentSpec> {

@@ -1,8 +1,10 @@
 //! The config file. An unknown key is an error that names its line.
 
 mod agent;
+mod any_case;
 mod llm;
 mod replay;
+pub mod secrets;
 mod variables;
 
 use std::collections::BTreeMap;
@@ -12,7 +14,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail};
 use ipnet::IpNet;
-use runbus::server::{TenantSettings, WebhookSettings};
+use runbus::server::{Secret, TenantSettings, WebhookSettings};
 use runbus::{AgentSpec, Limits, Listener, Validation, Webhook};
 use serde::Deserialize;
 use toml::Spanned;
@@ -38,6 +40,7 @@ pub struct Config {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Publish {
+    #[serde(with = "any_case")]
     pub validation: Validation,
 }
 
@@ -107,8 +110,10 @@ impl Config {
             .map_err(|error| located(&source, error))?;
         // A relative path means the same wherever the hub is started from.
         config.data_dir = config.data_dir.map(|data_dir| path.with_file_name("").join(data_dir));
-        let llms = config.agents.values().flat_map(|agent| &agent.get_ref().llm);
-        source.secrets.extend(llms.flat_map(llm::LlmConfig::secrets));
+        source.secrets.extend(config.agents.values().flat_map(|agent| agent.get_ref().secrets()));
+        let webhooks = config.tenants.values().flat_map(|tenant| &tenant.webhook);
+        let urls = webhooks.map(|webhook| webhook.url.expose()).chain(config.store.as_deref());
+        source.secrets.extend(urls.flat_map(secrets::of_url));
         config.source = source;
         Ok(config)
     }
@@ -148,15 +153,10 @@ impl Config {
     /// Every secret that the file holds or names.
     pub fn secrets(&self) -> impl Iterator<Item = &str> {
         let of_tenants = self.tenants.values().flat_map(|tenant| {
-            let webhook = tenant.webhook.iter().map(|webhook| &webhook.secret);
+            let webhook = tenant.webhook.iter().flat_map(|webhook| [&webhook.url, &webhook.secret]);
             tenant.token.iter().chain(tenant.jwt.iter().flat_map(|jwt| &jwt.secret)).chain(webhook)
         });
-        let of_agents = self.agents.values().flat_map(|agent| &agent.get_ref().secret);
-        self.source
-            .secrets
-            .iter()
-            .map(String::as_str)
-            .chain(of_tenants.chain(of_agents).map(|secret| secret.expose()))
+        self.source.secrets.iter().map(String::as_str).chain(of_tenants.map(Secret::expose))
     }
 
     /// The allowed origins, as browsers spell them.

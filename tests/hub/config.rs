@@ -79,9 +79,10 @@ fn a_mistake_is_named_with_its_line_and_no_secret() {
             "tenant b: its token is also another tenant's",
         ),
         (
-            "[agents.a]\nkind = \"Upstream\"",
-            "line 2: unknown variant `Upstream`, expected one of `upstream`",
+            "[agents.a]\nkind = \"Upsteam\"",
+            "line 2: unknown variant `Upsteam`, expected one of `upstream`",
         ),
+        ("[agents.a]\nkind = \"echo\"\nhistory = \"${SECRET}\"", "line 3: unknown variant"),
         (
             "\n[agents.a]\nkind = \"upstream\"\nurl = \"localhost:8000/s3cr3t\"",
             "line 2: agent a: the URL must begin with http://",
@@ -109,6 +110,38 @@ fn a_mistake_is_named_with_its_line_and_no_secret() {
         assert!(complaint.contains(said) && !complaint.contains("s3cr3t"), "{config}\n{complaint}");
     }
     assert!(complaint("", &["--no-auth", "--listen", "0.0.0.0:0"]).contains("loopback only"));
+}
+
+#[tokio::test]
+async fn a_word_means_the_same_in_any_letter_case() {
+    let config = r#"
+        store = "Memory"
+        publish.validation = "STRICT"
+        [agents.default]
+        kind = "Echo"
+        validation = "Strict"
+        history = "Merge"
+        on_busy_thread = "Reject"
+        on_disconnect = "CANCEL"
+        [agents.chat]
+        kind = "LLM"
+        provider = "OpenAI-Responses"
+        model = "m"
+        base_url = "http://127.0.0.1:1/"
+        guardrails = [{ on = "Input", deny = "hi", reason = "No greetings" }]
+    "#;
+    let hub = HubProcess::start_with(config, |command| {
+        command.envs([
+            ("RUNBUS_LOG", "Info"),
+            ("RUNBUS_DEMO", "False"),
+            ("RUNBUS_LOG_JSON", "TRUE"),
+        ]);
+    });
+    assert_eq!(hub.run("/", &input("t", "r", "hi")).await.all().await.ending(), "success");
+    let guarded = hub.run("/agents/chat", &input("t2", "r", "hi")).await.all().await;
+    assert!(format!("{guarded:?}").contains("No greetings"));
+    let unopened = hub.post("/v1/threads/t3/runs/r/events", say("m", "hi")).await;
+    assert_eq!(unopened.refusal(), (400, "protocol_violation"));
 }
 
 #[tokio::test]

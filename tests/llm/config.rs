@@ -76,7 +76,7 @@ fn a_mistake_is_named_with_its_line() {
         ("temprature = 1", "line 5: unknown field `temprature`, expected one of `provider`"),
         ("url = \"x\"", "line 5: unknown field `url`"),
         ("provider = \"ollama\"", "line 5: unknown variant `ollama`, expected one of `openai`"),
-        ("[agents.b]\nkind = \"LLM\"\nbase_url = \"x\"", "line 6: unknown variant `LLM`"),
+        ("[agents.b]\nkind = \"model\"\nbase_url = \"x\"", "line 6: unknown variant `model`"),
         ("max_turns = 0", "line 5: invalid value"),
         ("\n[agents.a.mcp.files]\naprove = true", "line 7: unknown field `aprove`"),
         (

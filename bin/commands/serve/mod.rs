@@ -6,10 +6,10 @@ mod jwks;
 mod lifeline;
 pub mod store;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::IsTerminal;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, ToSocketAddrs};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, anyhow, bail, ensure};
@@ -21,7 +21,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
 use crate::admin_token;
-use crate::config::Config;
+use crate::config::{Config, secrets};
 
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:8401";
 pub const DEFAULT_DATA_DIR: &str = "runbus-data";
@@ -111,10 +111,11 @@ async fn serve(args: Args) -> anyhow::Result<ExitCode> {
         .with_context(|| format!("cannot listen on {address}; --listen picks another address"))?;
     let local_url = format!("http://{}", reachable(listener.local_addr()?));
     let hub_url = public_url.as_ref().map_or(&*local_url, reqwest::Url::as_str);
-    let (agents, listeners) = (args.agents(&config, hub_url)?, config.listeners()?);
-
     let data_dir =
         args.data_dir.clone().or(config.data_dir.clone()).unwrap_or(DEFAULT_DATA_DIR.into());
+    let mut secrets = args.secrets(&config, &data_dir)?;
+    let (agents, listeners) = (args.agents(&config, &secrets, hub_url)?, config.listeners()?);
+
     let (hub, data) =
         store::open(args.store.as_deref().or(config.store.as_deref()), data_dir, !args.no_auth)?;
     let token = admin_token::find_or_create(data.directory().filter(|_| !args.no_auth))?;
@@ -151,7 +152,7 @@ async fn serve(args: Args) -> anyhow::Result<ExitCode> {
     loop {
         tokio::select! {
             () = &mut orphaned => break hub.drain_within(std::time::Duration::ZERO).await,
-            _ = hangup.recv() => match args.reload(&hub, &directory, hub_url).await {
+            _ = hangup.recv() => match args.reload(&hub, &directory, &mut secrets, hub_url).await {
                 Ok(()) => tracing::info!("reloaded agents and tenants"),
                 Err(error) => tracing::error!("the config was not reloaded, and the old one stays: {error:#}"),
             },
@@ -174,9 +175,29 @@ impl Args {
         self.config.as_deref().map_or_else(|| Ok(Config::default()), Config::load)
     }
 
-    async fn reload(&self, hub: &Hub, directory: &Directory, hub_url: &str) -> anyhow::Result<()> {
+    /// What no program may inherit: the secrets of the file, the flags and the variables.
+    fn secrets(&self, config: &Config, data_dir: &Path) -> anyhow::Result<BTreeSet<String>> {
+        let mut all: BTreeSet<String> = config.secrets().map(str::to_owned).collect();
+        let admin_token = admin_token::find((!self.no_auth).then_some(data_dir))?;
+        all.extend(admin_token.map(|token| token.value));
+        all.extend(self.store.iter().chain(&self.upstream).flat_map(|url| secrets::of_url(url)));
+        if self.store.as_deref().or(config.store.as_deref()).is_some_and(store::is_postgres) {
+            all.extend(std::env::var("PGPASSWORD"));
+        }
+        Ok(all)
+    }
+
+    /// `secrets` only grows: what the file no longer names is still in the hub's environment.
+    async fn reload(
+        &self,
+        hub: &Hub,
+        directory: &Directory,
+        secrets: &mut BTreeSet<String>,
+        hub_url: &str,
+    ) -> anyhow::Result<()> {
         let config = self.load_config()?;
-        let (agents, listeners) = (self.agents(&config, hub_url)?, config.listeners()?);
+        secrets.extend(config.secrets().map(str::to_owned));
+        let (agents, listeners) = (self.agents(&config, secrets, hub_url)?, config.listeners()?);
         directory.configure(config.tenants).await?;
         hub.set_agents(agents);
         hub.set_listeners(listeners);
@@ -204,11 +225,10 @@ impl Args {
     fn agents(
         &self,
         config: &Config,
+        secrets: &BTreeSet<String>,
         hub_url: &str,
     ) -> anyhow::Result<BTreeMap<String, AgentSpec>> {
-        let admin_token = admin_token::find(None)?;
-        let secrets: Vec<&str> =
-            config.secrets().chain(admin_token.as_ref().map(|token| &*token.value)).collect();
+        let secrets: Vec<&str> = secrets.iter().map(String::as_str).collect();
         let demos = self.demo.then(runbus::demo::all).unwrap_or_default();
         let mut agents: BTreeMap<String, AgentSpec> =
             demos.into_iter().map(|(name, spec)| (name.to_owned(), spec)).collect();

@@ -25,7 +25,7 @@ pub fn open(
     data_dir: PathBuf,
     needs_token: bool,
 ) -> anyhow::Result<(Builder, Place)> {
-    match store.unwrap_or("sqlite") {
+    match store.unwrap_or("sqlite").trim() {
         store if store.eq_ignore_ascii_case("sqlite") => {
             Ok((Hub::builder(Sqlite::open(&data_dir)?), Place::Directory(data_dir)))
         }

@@ -8,9 +8,12 @@ use runbus::llm::{LlmAgent, Verdict};
 use runbus::protocol::types::Value;
 use serde::Deserialize;
 
+use crate::config::any_case;
+
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Guardrail {
+    #[serde(with = "any_case")]
     on: Subject,
     deny: Option<Pattern>,
     tools: Option<Vec<String>>,

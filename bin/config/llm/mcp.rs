@@ -8,16 +8,18 @@ use runbus::Program;
 use runbus::llm::McpServer;
 use serde::Deserialize;
 
+use crate::config::secrets;
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct McpConfig {
     command: Option<Vec<String>>,
     #[serde(default)]
-    pub env: BTreeMap<String, String>,
+    env: BTreeMap<String, String>,
     directory: Option<PathBuf>,
     url: Option<String>,
     #[serde(default)]
-    pub headers: BTreeMap<String, String>,
+    headers: BTreeMap<String, String>,
     tools: Option<Vec<String>>,
     approve: Option<Approve>,
 }
@@ -30,6 +32,12 @@ enum Approve {
 }
 
 impl McpConfig {
+    pub fn secrets(&self) -> impl Iterator<Item = String> {
+        (self.url.iter().flat_map(|url| secrets::of_url(url)))
+            .chain(secrets::of_headers(&self.headers))
+            .chain(secrets::of_variables(&self.env))
+    }
+
     pub fn build(
         &self,
         name: &str,

@@ -1,0 +1,47 @@
+//! The secrets within settings that are not secrets as a whole.
+
+use std::collections::BTreeMap;
+
+use percent_encoding::percent_decode_str;
+
+/// A variable or a query parameter whose name has one of these holds a secret, however it is written.
+const SECRET_WORDS: [&str; 5] = ["KEY", "TOKEN", "SECRET", "PASS", "CREDENTIAL"];
+/// A shorter value is no secret, and an unrelated variable may well hold the same.
+const MIN_SECRET_BYTES: usize = 6;
+
+/// Each header's value, with and without a scheme such as `Bearer`.
+pub fn of_headers(headers: &BTreeMap<String, String>) -> impl Iterator<Item = String> {
+    headers.values().flat_map(|value| with_and_without_scheme(value))
+}
+
+/// The values of those of a program's variables whose names say that they are secret.
+pub fn of_variables(variables: &BTreeMap<String, String>) -> impl Iterator<Item = String> {
+    let secret = variables.iter().filter(|(name, _)| names_secret(name));
+    secret.flat_map(|(_, value)| with_and_without_scheme(value))
+}
+
+/// A URL's password and secret parameters, as written and decoded.
+///
+/// No URL parser is used, since PostgreSQL's URLs may name several hosts.
+pub fn of_url(url: &str) -> impl Iterator<Item = String> {
+    let (address, query) = url.trim().split_once('?').unwrap_or((url.trim(), ""));
+    let credentials = address.split_once("://").and_then(|(_, rest)| rest.rsplit_once('@'));
+    let password = credentials.and_then(|(credentials, _)| credentials.split_once(':'));
+    let parameters = query.split('&').filter_map(|pair| pair.split_once('='));
+    let parameters = parameters.filter(|(name, _)| names_secret(name));
+    password.into_iter().chain(parameters).flat_map(|(_, value)| {
+        [value.to_owned(), percent_decode_str(value).decode_utf8_lossy().into_owned()]
+    })
+}
+
+fn names_secret(name: &str) -> bool {
+    SECRET_WORDS.iter().any(|word| name.to_uppercase().contains(word))
+}
+
+fn with_and_without_scheme(value: &str) -> impl Iterator<Item = String> {
+    let is_scheme =
+        |word: &str| ["bearer", "basic", "token"].contains(&&*word.to_ascii_lowercase());
+    let credentials = value.split_once(' ').filter(|(word, _)| is_scheme(word));
+    let forms = [value].into_iter().chain(credentials.map(|(_, rest)| rest.trim()));
+    forms.filter(|form| form.len() >= MIN_SECRET_BYTES).map(str::to_owned)
+}
