@@ -36,5 +36,7 @@ pub use webhook::{Webhook, WebhookAgent, WebhookError};
 /// For the crates of other kinds of agent. It may change in any release.
 #[doc(hidden)]
 pub mod shared {
+    #[cfg(unix)]
+    pub use crate::program::{Pipe, Speaker};
     pub use crate::secrets::Secrets;
 }

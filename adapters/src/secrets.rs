@@ -3,7 +3,7 @@
 /// Anything shorter is too likely to occur by chance, and masking it would give it away.
 const MIN_SECRET_BYTES: usize = 6;
 /// What is logged of one line or one reply.
-const MAX_LOGGED_BYTES: usize = 4096;
+pub(crate) const MAX_LOGGED_BYTES: usize = 4096;
 
 /// Texts that must not be repeated.
 #[derive(Clone, Default)]

@@ -2,36 +2,37 @@
 //!
 //! Each process leads a process group, and however its run ends, the whole group ends with it.
 
+use std::cell::RefCell;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
+use futures::FutureExt;
 use futures::future::LocalBoxFuture;
-use futures::{FutureExt, StreamExt};
 use runbus_bus::{Agent, AgentError, AgentRun, Emitter};
-use runbus_protocol::items::{self, Lines};
+use runbus_protocol::printed::{Piece, Printed};
 use rustix::process::Signal;
 use tokio::io::AsyncWriteExt;
 use tokio::process::{ChildStdin, ChildStdout};
 use tokio::sync::Semaphore;
-use tokio::time::{sleep, timeout};
-use tokio_util::io::ReaderStream;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use crate::program::{Group, LogLines, Program};
+use crate::program::{Group, Log, Pipe, Program, Speaker};
 
 const DEFAULT_MAX_PROCESSES: usize = 32;
 /// From SIGTERM to SIGKILL.
 const TERMINATION_WAIT: Duration = Duration::from_secs(2);
-/// How long a pipe that an exited process's children hold open may be silent before it is given up.
-const STRAGGLER_WAIT: Duration = Duration::from_secs(1);
+/// For the last of a process's output to be read, once it has been killed.
+const OUTPUT_WAIT: Duration = Duration::from_secs(1);
 
 /// Runs a command for each run, with no shell.
 ///
-/// Its first line on stdin is the input, and each further one a steering message. Each line on stdout
-/// is an event or a hook; other lines, and stderr, go to the log.
+/// Its first line on stdin is the input, and each further one a steering message. Events and hooks are
+/// read from stdout; other text, and stderr, go to the log at a bounded rate.
 #[derive(Clone)]
 pub struct StdioAgent {
     program: Program,
@@ -92,65 +93,27 @@ impl StdioAgent {
         })?;
 
         let has_exited = CancellationToken::new();
+        let printed = RefCell::new(Printed::new(emitter.max_event_bytes()));
+        let log = |speaker: fn(String) -> Speaker| {
+            self.program.log(speaker(emitter.id().to_string()), self.program.secrets())
+        };
         let exiting = wait(&mut group, &emitter).inspect(|_| has_exited.cancel());
-        let reading = self
-            .read_items(stdout, &emitter, &has_exited)
+        let stdout = Pipe::new(stdout, has_exited.clone());
+        let reading = read_output(stdout, &printed, log(Speaker::Stdout), &emitter)
             .map(|read| read.unwrap_or_else(|error| emitter.fail(error)));
-        let working = futures::future::join3(
-            exiting,
-            reading,
-            self.log_stderr(stderr, &emitter, &has_exited),
-        );
+        let logging = Pipe::new(stderr, has_exited.clone()).copy_to(log(Speaker::Stderr));
+        let working = futures::future::join3(exiting, reading, logging);
         let status = tokio::select! {
+            // The input is noted before any output is read.
+            biased;
+            never = write_input(stdin, input.to_json(), &printed, &emitter) => match never {},
             (status, ..) = working => status?,
-            never = write_input(stdin, input.to_json(), &emitter) => match never {},
         };
         if status.success() {
             return Ok(());
         }
         Err(AgentError::new("agent_exited", "the agent exited before it had finished")
             .caused_by(status.to_string()))
-    }
-
-    async fn read_items(
-        &self,
-        stdout: ChildStdout,
-        emitter: &Emitter,
-        has_exited: &CancellationToken,
-    ) -> Result<(), AgentError> {
-        let (mut chunks, mut splitter) =
-            (ReaderStream::with_capacity(stdout, 32 << 10), Lines::new(emitter.max_event_bytes()));
-        loop {
-            let chunk = unless_abandoned(chunks.next(), has_exited).await.flatten().transpose()?;
-            let mut lines = Vec::new();
-            let split = chunk.as_ref().map(|chunk| splitter.push(chunk, &mut lines));
-            if split.is_none() {
-                lines.extend(splitter.finish());
-            }
-            for other in lines.extract_if(.., |line| !items::is_item(line)) {
-                tracing::info!(run = %emitter.id(), stdout = self.program.secrets().loggable(&other));
-            }
-            // Once the run has ended, reading on lets the process finish what it is writing and exit.
-            if !lines.is_empty() {
-                let _ = emitter.emit_json(lines).await;
-            }
-            match split {
-                Some(split) => split.map_err(AgentError::unreadable)?,
-                None => return Ok(()),
-            }
-        }
-    }
-
-    async fn log_stderr(
-        &self,
-        mut stderr: LogLines,
-        emitter: &Emitter,
-        has_exited: &CancellationToken,
-    ) {
-        let secrets = self.program.secrets();
-        while let Some(Some(line)) = unless_abandoned(stderr.next(secrets), has_exited).await {
-            tracing::info!(run = %emitter.id(), stderr = line);
-        }
     }
 }
 
@@ -164,7 +127,7 @@ impl Agent for StdioAgent {
     }
 
     fn grace(&self) -> Duration {
-        TERMINATION_WAIT + STRAGGLER_WAIT
+        TERMINATION_WAIT + OUTPUT_WAIT
     }
 
     fn max_concurrent_runs(&self) -> Option<usize> {
@@ -176,29 +139,60 @@ impl Agent for StdioAgent {
 async fn write_input(
     mut stdin: ChildStdin,
     input: String,
+    printed: &RefCell<Printed>,
     emitter: &Emitter,
 ) -> std::convert::Infallible {
     let mut line = Some(input);
-    // A process need not read its input at all.
-    while let Some(text) = line
-        && stdin.write_all((text + "\n").as_bytes()).await.is_ok()
-    {
+    while let Some(text) = line {
+        printed.borrow_mut().note_input(&text);
+        // A process need not read its input at all.
+        if stdin.write_all((text + "\n").as_bytes()).await.is_err() {
+            break;
+        }
         line = emitter.steering().await.map(|message| serde_json::json!(message).to_string());
     }
     drop(stdin);
     std::future::pending().await
 }
 
-/// `reading`, unless the process has exited and it then takes too long.
-async fn unless_abandoned<T>(
-    reading: impl Future<Output = T>,
-    has_exited: &CancellationToken,
-) -> Option<T> {
-    tokio::select! {
-        biased;
-        read = reading => Some(read),
-        () = has_exited.cancelled().then(|()| sleep(STRAGGLER_WAIT)) => None,
+async fn read_output(
+    mut stdout: Pipe<ChildStdout>,
+    printed: &RefCell<Printed>,
+    mut log: Log,
+    emitter: &Emitter,
+) -> Result<(), AgentError> {
+    let mut pieces = Vec::new();
+    // Once the run has ended, reading on lets the process finish what it is writing and exit.
+    while let Some(chunk) = stdout.next().await? {
+        let sorted = printed.borrow_mut().push(&chunk, &mut pieces);
+        hand_on(&mut pieces, &mut log, emitter).await;
+        sorted.map_err(AgentError::unreadable)?;
+        stdout.pace(&mut log).await;
     }
+    printed.borrow_mut().finish(&mut pieces);
+    hand_on(&mut pieces, &mut log, emitter).await;
+    Ok(())
+}
+
+/// Sends text to the log, and the rest to the run in its order. A run that has ended refuses it.
+async fn hand_on(pieces: &mut Vec<Piece>, log: &mut Log, emitter: &Emitter) {
+    let mut items = Vec::new();
+    let emit = async |items: Vec<Bytes>| {
+        if !items.is_empty() {
+            let _ = emitter.emit_json(items).await;
+        }
+    };
+    for piece in pieces.drain(..) {
+        match piece {
+            Piece::Item(item) => items.push(item),
+            Piece::Text(text) => log.push(&text),
+            Piece::Stray(stray) => {
+                emit(std::mem::take(&mut items)).await;
+                let _ = emitter.report(stray).await;
+            }
+        }
+    }
+    emit(items).await;
 }
 
 /// Waits for the group's leader to exit, and makes it do so once the run has ended.

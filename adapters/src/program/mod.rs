@@ -1,17 +1,31 @@
 //! A command that the hub starts: what it inherits, where its words go, and how it ends.
+//!
+//! | File | Job |
+//! | --- | --- |
+//! | `group` | Ending the process and its children, also when the hub is killed |
+//! | `pipe` | Reading its output up to its exit |
+//! | `log` | Logging its words at a bounded rate |
+
+mod group;
+mod log;
+mod pipe;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::Stdio;
 
-use rustix::process::{Pid, Signal, kill_process_group};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
-use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
+pub use group::Group;
+use log::SharedBudget;
+pub use log::{Log, Speaker};
+pub use pipe::Pipe;
+use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
 
 use crate::secrets::Secrets;
 
-/// A longer line on stderr is logged in pieces.
-const MAX_LOG_LINE_BYTES: u64 = 64 << 10;
+/// A process needs these, even if a password happens to be the user's name.
+const NEEDED_VARIABLES: [&str; 5] = ["HOME", "PATH", "PWD", "TMPDIR", "USER"];
+/// A secret this long is not part of another value by chance.
+const DISTINCT_SECRET_BYTES: usize = 16;
 
 /// A command that is run with no shell, as the leader of a process group.
 #[derive(Clone)]
@@ -23,6 +37,7 @@ pub struct Program {
     /// `None` removes the variable.
     environment: Vec<(OsString, Option<OsString>)>,
     secrets: Secrets,
+    log_budget: SharedBudget,
 }
 
 impl Program {
@@ -42,6 +57,7 @@ impl Program {
             directory: None,
             environment,
             secrets: Secrets::default(),
+            log_budget: SharedBudget::new(),
         }
     }
 
@@ -54,10 +70,12 @@ impl Program {
     /// Masks `secret` in the log, and keeps every inherited variable that holds it from the process.
     /// A later [`Self::env`] can still hand it over.
     pub fn secret(mut self, secret: &str) -> Self {
-        let holders =
-            std::env::vars_os().filter(|(_, value)| !secret.is_empty() && value == secret);
+        let holders = std::env::vars_os().filter(|(name, value)| {
+            holds(&value.to_string_lossy(), secret.trim())
+                && !NEEDED_VARIABLES.iter().any(|needed| name == needed)
+        });
         self.environment.extend(holders.map(|(name, _)| (name, None)));
-        self.secrets.add(secret);
+        self.secrets.add(secret.trim());
         self
     }
 
@@ -71,9 +89,15 @@ impl Program {
         &self.secrets
     }
 
+    /// A log for one pipe of one of its processes, in which `secrets` are masked.
+    #[doc(hidden)]
+    pub fn log(&self, speaker: Speaker, secrets: &Secrets) -> Log {
+        Log::new(speaker, secrets.clone(), self.log_budget.clone())
+    }
+
     /// Starts the process. The error is for the log.
     #[doc(hidden)]
-    pub fn spawn(&self) -> Result<(Group, ChildStdin, ChildStdout, LogLines), String> {
+    pub fn spawn(&self) -> Result<(Group, ChildStdin, ChildStdout, ChildStderr), String> {
         let mut command = Command::new(&self.path);
         command
             .args(&self.arguments)
@@ -93,42 +117,37 @@ impl Program {
         let mut leader =
             command.spawn().map_err(|error| format!("{}: {error}", self.path.display()))?;
         let pipes = (leader.stdin.take(), leader.stdout.take(), leader.stderr.take());
-        let group =
-            Group { id: leader.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)), leader };
+        let group = Group::of(leader);
         let (Some(stdin), Some(stdout), Some(stderr)) = pipes else {
             return Err("the process has no pipes".into());
         };
-        Ok((group, stdin, stdout, LogLines(BufReader::with_capacity(1024, stderr))))
+        Ok((group, stdin, stdout, stderr))
     }
 }
 
-/// A process and all that it has started. Dropping this kills them.
-pub struct Group {
-    pub(crate) leader: Child,
-    id: Option<Pid>,
+/// Whether a variable's `value` gives `secret` away: as the whole, in a URL, or behind `Bearer`.
+///
+/// A short secret or a path may be a plain setting too, which other values hold for good reason.
+fn holds(value: &str, secret: &str) -> bool {
+    let is_distinct = secret.len() >= DISTINCT_SECRET_BYTES && !secret.starts_with('/');
+    !secret.is_empty()
+        && (value.trim().trim_start_matches("Bearer ") == secret
+            || value.contains(&format!(":{secret}@"))
+            || (is_distinct && value.contains(secret)))
 }
 
-impl Group {
-    pub(crate) fn signal(&self, signal: Signal) {
-        // It fails only if the group is empty already.
-        let _ = self.id.map(|id| kill_process_group(id, signal));
-    }
-}
+#[cfg(test)]
+mod tests {
+    use super::holds;
 
-impl Drop for Group {
-    fn drop(&mut self) {
-        self.signal(Signal::KILL);
-    }
-}
-
-/// A process's stderr.
-pub struct LogLines(BufReader<ChildStderr>);
-
-impl LogLines {
-    /// The next line as it may be logged, or `None` at the end.
-    pub async fn next(&mut self, secrets: &Secrets) -> Option<String> {
-        let mut line = Vec::new();
-        let read = (&mut self.0).take(MAX_LOG_LINE_BYTES).read_until(b'\n', &mut line).await;
-        matches!(read, Ok(1..)).then(|| secrets.loggable(line.trim_ascii_end()))
+    #[test]
+    fn a_variable_holds_a_secret_unless_that_could_be_chance() {
+        assert!(holds("hunter2\n", "hunter2"));
+        assert!(holds("Bearer hunter2", "hunter2"));
+        assert!(holds("postgres://app:hunter2@db/app", "hunter2"));
+        assert!(holds(r#"{"key":"sk-0123456789abcdef"}"#, "sk-0123456789abcdef"));
+        assert!(!holds("config/production.toml", "production"));
+        assert!(!holds("/srv/agents/support/lib", "/srv/agents/support"));
+        assert!(!holds("", ""));
     }
 }

@@ -4,7 +4,6 @@ use bytes::{Bytes, BytesMut};
 use serde_json::value::RawValue;
 
 use crate::finding::{Code, Violation};
-use crate::json::Object;
 use crate::{flat, syntax};
 
 /// Splits a byte stream into lines, however it is cut. Blank lines and a BOM are left out.
@@ -88,25 +87,4 @@ pub fn split_json(body: &Bytes) -> Result<Vec<Bytes>, Violation> {
     split(text)
         .or_else(|_| split(&syntax::replace_non_finite(text, |length| "1".repeat(length))))
         .map_err(|error| invalid(&error))
-}
-
-/// Whether a line is meant as an event or a hook, and is not a program's other output.
-///
-/// It is if it is a JSON object with a `hook`, or with a `type` that is an event's in any spelling
-/// or is written in capitals as event types are.
-pub fn is_item(line: &[u8]) -> bool {
-    let text = String::from_utf8_lossy(line);
-    let names_one = |fields: Object<'_>| {
-        let is_event_type = |name: &str| {
-            crate::shape::event_type_spelled(name).is_some()
-                || (name.contains('_') && !name.contains(char::is_lowercase))
-        };
-        fields.text("hook").is_some()
-            || fields.text("type").is_some_and(|name| is_event_type(&name))
-    };
-    text.starts_with('{')
-        && Object::parse(&text).map(names_one).unwrap_or_else(|_| {
-            Object::parse(&syntax::replace_non_finite(&text, |_| "null".into()))
-                .is_ok_and(names_one)
-        })
 }

@@ -7,6 +7,7 @@
 //! | --- | --- |
 //! | [`types`] | Owned events, messages, input and capabilities, for application code |
 //! | [`sse`], [`items`] | Bytes to events and back: SSE, NDJSON and JSON arrays |
+//! | [`printed`] | A program's output, to its events and its other text |
 //! | [`protobuf`] | The same for the binary wire |
 //! | `json`, `flat`, `view`, `surrogates` | Reading and editing JSON text without building a tree |
 //! | `shape` | Which fields each event has; checking, mending and stripping them |
@@ -36,6 +37,7 @@ mod legacy;
 mod limits;
 mod merge;
 mod pipeline;
+pub mod printed;
 pub mod protobuf;
 mod reader;
 mod reduce;

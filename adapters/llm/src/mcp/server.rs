@@ -164,19 +164,21 @@ impl McpServer {
         program: &Program,
     ) -> Result<((tokio::process::ChildStdout, tokio::process::ChildStdin), DropGuard), Failure>
     {
+        use runbus_adapters::shared::{Pipe, Speaker};
+        use tokio_util::sync::CancellationToken;
+
         /// For a server to exit by itself once its stdin has closed.
         const EXIT_WAIT: Duration = Duration::from_secs(2);
 
-        let (group, stdin, stdout, mut stderr) = program.spawn().map_err(Failure::Lost)?;
-        let (name, secrets) = (self.name.clone(), self.secrets.clone());
-        let closed = tokio_util::sync::CancellationToken::new();
+        let (group, stdin, stdout, stderr) = program.spawn().map_err(Failure::Lost)?;
+        let log = program.log(Speaker::Mcp(self.name.clone()), &self.secrets);
+        let closed = CancellationToken::new();
         let guard = closed.clone().drop_guard();
         tokio::spawn(async move {
             let _group = group;
             let logging = async {
-                while let Some(line) = stderr.next(&secrets).await {
-                    tracing::info!(mcp = name, stderr = line);
-                }
+                // The pipe is read to its end, since nothing here waits for the exit.
+                Pipe::new(stderr, CancellationToken::new()).copy_to(log).await;
                 closed.cancelled().await;
             };
             let overstaying = async {

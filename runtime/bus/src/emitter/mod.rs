@@ -9,6 +9,7 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
+use runbus_protocol::printed::Stray;
 use runbus_protocol::{Ending, Message};
 use tokio::sync::{Mutex, mpsc};
 
@@ -64,6 +65,11 @@ impl Emitter {
     /// Emits items that are JSON text already, as one unit.
     pub fn emit_json(&self, items: Vec<Bytes>) -> Emit<'_> {
         self.deliver(Delivery::Many(items))
+    }
+
+    /// Reports output that looks like an event and was not emitted. It becomes a finding of the run.
+    pub fn report(&self, stray: Stray) -> Emit<'_> {
+        self.deliver(Delivery::Stray(stray))
     }
 
     /// The tenant and user that the run is for.

@@ -122,6 +122,7 @@ impl RunActor {
                     self.recorder.pipeline.end(failure(error.code(), &error.to_string()))
                 }
                 (Delivery::Lines(items), None) => self.recorder.take_lines(&items),
+                (Delivery::Stray(stray), None) => self.recorder.pipeline.note_stray(stray),
                 (Delivery::Counted(counted), None) => {
                     let Counted { items, offset, ending, on_durable } = *counted;
                     self.recorder.take_counted(&items, offset, ending);

@@ -12,6 +12,7 @@ use bytes::Bytes;
 use futures::Stream;
 use parking_lot::Mutex;
 use runbus_protocol::Ending;
+use runbus_protocol::printed::Stray;
 use tokio::sync::{Semaphore, TryAcquireError, oneshot};
 
 use crate::emitter::EmitError;
@@ -19,6 +20,8 @@ use crate::error::HubError;
 
 /// What an item costs beyond its text: its slot in the queue, and its frame's `id:` and `data:`.
 const ITEM_OVERHEAD: usize = 40;
+/// About what a finding weighs when it is stored.
+const FINDING_BYTES: usize = 256;
 /// Single items that wait are joined up to this much, so that the actor takes the lock once for many.
 const JOINED_BYTES: u32 = 16 << 10;
 
@@ -26,6 +29,7 @@ pub(crate) enum Delivery {
     /// Items with a line end between them. Compact JSON has none of its own.
     Lines(Vec<u8>),
     Many(Vec<Bytes>),
+    Stray(Stray),
     Counted(Box<Counted>),
     Publish(Box<Publish>),
     End(Box<Ending>),
@@ -160,6 +164,7 @@ impl Inbox {
         let bytes = match delivery {
             Delivery::Lines(item) => item.len() + ITEM_OVERHEAD,
             Delivery::Many(items) => weigh(items),
+            Delivery::Stray(_) => FINDING_BYTES,
             Delivery::Counted(counted) => weigh(&counted.items),
             Delivery::Publish(publish) => weigh(&publish.items),
             Delivery::End(_) => 0,

@@ -25,6 +25,17 @@ const MAX_DEPTH: usize = 64;
 /// How many calls one agent may be streaming at once.
 const MAX_OPEN_CALLS: usize = 1024;
 
+/// Whether a hook has this name, in any letter case.
+pub(crate) fn is_known(name: &str) -> bool {
+    #[rustfmt::skip]
+    const NAMES: [&str; 18] = [
+        "text", "reasoning", "text_end", "tool_call", "tool_call_start", "tool_args", "tool_call_end",
+        "tool_result", "step", "step_end", "state", "activity", "custom", "subagent", "subagent_end",
+        "done", "interrupt", "error",
+    ];
+    NAMES.iter().any(|known| known.eq_ignore_ascii_case(name))
+}
+
 /// What hooks have opened, innermost scope last.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -90,6 +101,8 @@ struct Expansion<'e, 'r> {
 impl<'e> Expansion<'e, '_> {
     fn expand(&mut self, name: &str) -> Result<(), String> {
         match name {
+            // A hook that is missing from the list must fail everywhere, and not only for programs.
+            _ if !is_known(name) => return Err("is not known".into()),
             "text" => self.say(Item::Text, self.string("delta")?),
             "reasoning" => self.say(Item::Reasoning, self.string("delta")?),
             "text_end" if self.hook.present("text").is_some() => {

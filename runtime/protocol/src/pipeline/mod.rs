@@ -28,6 +28,7 @@ mod renames;
 mod restate;
 mod resume;
 mod runs;
+mod stray;
 mod streak;
 
 pub use ending::{Ending, Terminal};

@@ -108,20 +108,6 @@ fn a_json_body_is_one_item_or_an_array_of_them() {
 }
 
 #[test]
-fn a_programs_other_output_is_no_item() {
-    for line in [
-        r#"{"hook":"text"}"#,
-        r#"{"type":"run_started"}"#,
-        r#"{"type":"OF_A_LATER_VERSION","a":NaN}"#,
-    ] {
-        assert!(items::is_item(line.as_bytes()), "{line}");
-    }
-    for line in ["loading", r#"{"type":"info"}"#, r#"{"level":"warn"}"#, "[1]"] {
-        assert!(!items::is_item(line.as_bytes()), "{line}");
-    }
-}
-
-#[test]
 fn a_frame_keeps_pretty_json_on_one_line_and_is_found_by_its_number() {
     let mut written = Vec::new();
     sse::write_frame(&mut written, Some(1), "{\r\n\"a\": 1}");

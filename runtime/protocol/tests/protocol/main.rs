@@ -9,6 +9,7 @@ mod home_assistant;
 mod hooks;
 mod input;
 mod limits;
+mod printed;
 mod properties;
 mod repair;
 mod resume;

@@ -1,0 +1,29 @@
+//! A program's output that looks like an item, and was not taken as one.
+
+use super::Pipeline;
+use crate::finding::{Action, Code, Violation};
+use crate::printed::{Flaw, Stray};
+
+impl Pipeline {
+    /// Records a finding. In strict mode, an item that cannot be read ends the run.
+    pub fn note_stray(&mut self, Stray { line, flaw }: Stray) {
+        if self.is_ended {
+            return;
+        }
+        let (code, problem) = match flaw {
+            Flaw::NotJson => (Code::InvalidJson, "begins as an event or a hook, but is not JSON"),
+            Flaw::UnknownHook => (Code::InvalidHook, "has a hook that is not known"),
+            Flaw::InLogText => (Code::NotAnEvent, "has an event or a hook within log text"),
+        };
+        let violation = Violation::new(code, format!("line {line} of the output {problem}"));
+        let findings_before = self.output.findings.len();
+        if flaw == Flaw::InLogText {
+            self.note(Action::Flagged, false, code, format!("{violation}; only logged it"));
+        } else if self.repairs() {
+            self.note_mended(&violation, "only logged it");
+        } else {
+            self.refuse(&violation);
+        }
+        self.anchor_findings(findings_before);
+    }
+}
