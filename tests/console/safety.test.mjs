@@ -48,6 +48,63 @@ visit("another port of the host is sent the cookie, and can do nothing with it",
   assert.equal((await answered).status(), 401);
 });
 
+/** The headers with which whoever has copied both halves of the page's session would use it. */
+async function copiedSession(page) {
+  const { cookies, origins } = await page.context().storageState();
+  const key = origins.flatMap(({ localStorage }) => localStorage).find(({ name }) => name.startsWith("runbus.session"));
+  return { cookie: cookies.map(({ name, value }) => `${name}=${value}`).join("; "), "x-runbus-session": key.value };
+}
+
+visit("signing out ends the session, also for whoever has a copy of it", async ({ page, hub }) => {
+  await expect(page.getByText("Live", { exact: true })).toBeVisible();
+  const headers = await copiedSession(page);
+  const feed = await fetch(`${hub.url}/v1/feed`, { headers });
+  assert.equal(feed.status, 200);
+  await button(page, "Sign out").click();
+  await page.getByLabel("Token").waitFor();
+  await expect(page.locator(".problem")).toHaveText("");
+  assert.equal((await fetch(`${hub.url}/v1/threads`, { headers })).status, 401);
+  await feed.text();
+});
+
+visit("a sign-out that does not reach the hub says so", async ({ page }) => {
+  await expect(page.getByText("Live", { exact: true })).toBeVisible();
+  await page.route("**/v1/session", (route) =>
+    route.request().method() === "DELETE" ? route.abort() : route.fallback(),
+  );
+  await button(page, "Sign out").click();
+  await expect(page.getByRole("alert")).toContainText("the hub has not ended the session");
+});
+
+visit("a named origin sends the cookie, and can neither use nor replace the console's session", async ({ t, page }) => {
+  const app = await listen((request, response) => response.end());
+  t.after(app.stop);
+  const hub = await startHub({ config: `cors_origins = ["${new URL(app.url).origin}"]` });
+  t.after(hub.stop);
+  const context = await page.context().browser().newContext();
+  t.after(() => context.close());
+  const operator = await context.newPage();
+  await operator.goto(hub.banner.match(/http:\S+#code=\S+/)[0]);
+  await expect(operator.getByText("Operator")).toBeVisible();
+  const { token } = await hub.json("/v1/tokens", { method: "POST", body: { scopes: ["read"] } });
+
+  const tab = await context.newPage();
+  await tab.goto(app.url);
+  const call = (method, path, headers) =>
+    tab.evaluate(
+      async ([url, init]) => (await fetch(url, init)).status,
+      [hub.url + path, { method, headers, credentials: "include" }],
+    );
+  const sent = tab.waitForRequest(`${hub.url}/v1/threads`);
+  assert.equal(await call("GET", "/v1/threads", {}), 401);
+  assert.match((await (await sent).allHeaders()).cookie, /runbus_session/);
+  assert.equal(await call("POST", "/v1/session", { "X-Runbus-Session": "" }), 401);
+  const own = { Authorization: `Bearer ${token}` };
+  assert.deepEqual([await call("POST", "/v1/session", own), await call("DELETE", "/v1/session", own)], [200, 204]);
+  await operator.reload();
+  await expect(operator.getByText("Operator")).toBeVisible();
+});
+
 visit("revoking the token signs its open console out", async ({ page, hub, tokenId }) => {
   await expect(page.getByText("Live", { exact: true })).toBeVisible();
   await hub.request(`/v1/tokens/${tokenId}`, { method: "DELETE" });

@@ -103,7 +103,9 @@ impl Victim {
             "POST /v1/threads/{threadId}/runs/{runId}/events" => json!(whole_run("t", "r", "intrusion")).to_string(),
             "POST /v1/tokens" => json!({"tenant": "acme"}).to_string(),
             "POST /copilotkit" => json!({"method": "resource/request", "params": {"path": "/threads/t", "httpMethod": "DELETE"}}).to_string(),
-            _ if method == "GET" => String::new(),
+            "PATCH /v1/threads/{threadId}" => json!({"name": "intrusion"}).to_string(),
+            "POST /v1/threads/{threadId}/runs/{runId}/steer" => json!({"content": "intrusion"}).to_string(),
+            _ if method == "GET" || pattern.starts_with("/v1/") => String::new(),
             _ => with(input("t", "r", "intrusion"), json!({"name": "intrusion", "content": "intrusion"})).to_string(),
         };
         let request = credential

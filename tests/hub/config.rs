@@ -10,7 +10,7 @@ use crate::support::events::*;
 use crate::support::{HubProcess, Reply, TOKEN, Upstream, eventually, runbus};
 
 /// What `runbus serve` says when it refuses to start.
-fn complaint(config: &str, flags: &[&str]) -> String {
+pub fn complaint(config: &str, flags: &[&str]) -> String {
     let directory = tempfile::tempdir().unwrap();
     std::fs::write(directory.path().join("runbus.toml"), config).unwrap();
     let mut command = runbus();

@@ -5,106 +5,10 @@ use serde_json::{Value, json};
 use crate::support::events::*;
 use crate::support::{HubProcess, JWT_SECRET, Reply, TOKEN, Upstream, Viewer, jwt};
 
-/// What a browser holds once it has signed in.
-struct Session {
-    cookie: String,
-    key: String,
-}
-
-impl Session {
-    fn of(reply: Reply) -> Self {
-        let cookie =
-            reply.headers["set-cookie"].to_str().unwrap().split(';').next().unwrap().into();
-        Self { cookie, key: reply.ok()["key"].as_str().unwrap().into() }
-    }
-
-    async fn with(hub: &HubProcess, credential: &str) -> Self {
-        Self::of(hub.send(credential, "POST", "/v1/session", Value::Null).await)
-    }
-
-    fn request(&self, hub: &HubProcess, path: &str) -> reqwest::RequestBuilder {
-        let cookies = format!("other=1; runbus_session_1=stale; {}", self.cookie);
-        hub.bare("GET", path).header("cookie", cookies).header("x-runbus-session", &self.key)
-    }
-
-    async fn get(&self, hub: &HubProcess, path: &str) -> Reply {
-        Reply::of(self.request(hub, path)).await
-    }
-}
-
-fn hub_with_users() -> HubProcess {
+pub fn hub_with_users() -> HubProcess {
     HubProcess::start(&format!(
         "[tenants.acme]\ntoken = \"acme\"\nmax_concurrent_runs = 7\njwt = {{ secret = \"{JWT_SECRET}\" }}"
     ))
-}
-
-#[tokio::test]
-async fn a_session_needs_both_its_halves_survives_a_restart_and_ends_with_its_token() {
-    let mut hub = hub_with_users();
-    let token = hub.token(json!({"tenant": "acme", "scopes": ["read"]})).await;
-    let request = hub.request(&token, "POST", "/v1/session", &Value::Null);
-    let reply = Reply::of(request.header("origin", "https://hub.example:8443")).await;
-    let set_cookie = reply.headers["set-cookie"].to_str().unwrap();
-    assert!(set_cookie.starts_with("runbus_session_8443=") && !set_cookie.contains(&token));
-    assert!(set_cookie.ends_with("; Max-Age=28800; Path=/; HttpOnly; SameSite=Strict; Secure"));
-    let session = Session::of(reply);
-
-    hub.crash_and_restart();
-    let identity = session.get(&hub, "/v1/session").await.ok();
-    assert_eq!((&identity["tenant"], &identity["scopes"]), (&json!("acme"), &json!(["read"])));
-    let another_key = Session::with(&hub, &token).await.key;
-    for halves in [
-        vec![("cookie", &session.cookie)],
-        vec![("x-runbus-session", &session.key)],
-        vec![("cookie", &session.cookie), ("x-runbus-session", &another_key)],
-    ] {
-        let bare = hub.bare("GET", "/v1/threads");
-        let request =
-            halves.iter().fold(bare, |request, (name, value)| request.header(*name, *value));
-        assert_eq!(Reply::of(request).await.status, 401, "{halves:?}");
-    }
-
-    let mut feed = Viewer::of(session.request(&hub, "/v1/feed")).await;
-    feed.until(|seen| !seen.frames.is_empty()).await;
-    let id = hub.get("/v1/tokens").await.ok()["tokens"][0]["id"].as_str().unwrap().to_owned();
-    hub.send(TOKEN, "DELETE", &format!("/v1/tokens/{id}"), Value::Null).await.ok();
-    assert!(!feed.all().await.is_cut);
-    assert_eq!(session.get(&hub, "/v1/threads").await.refusal(), (401, "expired"));
-}
-
-#[tokio::test]
-async fn a_users_session_is_no_more_than_their_jwt() {
-    let hub = hub_with_users();
-    hub.send("acme", "POST", "/", input("not-hers", "r", "private")).await.ok();
-    let expiry = crate::support::in_seconds(600);
-    let session = Session::with(&hub, &jwt(json!({"agents": ["none"], "exp": expiry}))).await;
-    let identity = session.get(&hub, "/v1/session").await.ok();
-    let expires_at = jiff::Timestamp::from_second(expiry).unwrap();
-    let expected = json!({"tenant": "acme", "user": "ada", "scopes": ["run", "read"], "operator": false, "expiresAt": expires_at});
-    assert_eq!(identity, expected);
-    assert_eq!(session.get(&hub, "/v1/agents").await.ok()["agents"], json!([]));
-    assert_eq!(session.get(&hub, "/v1/threads?search=").await.ok()["threads"], json!([]));
-    assert_eq!(session.get(&hub, "/v1/overview").await.ok()["agents"], json!([]));
-}
-
-#[tokio::test]
-async fn the_printed_link_signs_in_once_and_a_public_hub_logs_none() {
-    let mut hub = HubProcess::start("");
-    let code =
-        hub.banner.split("/console#code=").nth(1).unwrap().lines().next().unwrap().to_owned();
-    let redeem = async |hub: &HubProcess, code: &str| {
-        Reply::of(hub.bare("POST", "/v1/session/link").body(json!({"code": code}).to_string()))
-            .await
-    };
-    let prolonged = code.replacen('-', "-f", 1);
-    assert_eq!(redeem(&hub, &prolonged).await.refusal(), (401, "unauthorized"));
-    let session = Session::of(redeem(&hub, &code).await);
-    assert_eq!(session.get(&hub, "/v1/session").await.ok()["operator"], true);
-    hub.crash_and_restart();
-    assert_eq!(redeem(&hub, &code).await.refusal(), (401, "expired"));
-
-    let public = HubProcess::start("public_url = \"https://hub.example/ai/\"");
-    assert!(public.banner.contains("  https://hub.example/ai/console\n"), "{}", public.banner);
 }
 
 #[tokio::test]

@@ -16,7 +16,7 @@ fn acme(more: &str) -> String {
 }
 
 /// A P-256 key as PKCS#8, whose private scalar is `seed` 32 times over.
-fn signing_key(seed: u8) -> EncodingKey {
+pub fn signing_key(seed: u8) -> EncodingKey {
     let algorithm =
         b"\x30\x13\x06\x07\x2a\x86\x48\xce\x3d\x02\x01\x06\x08\x2a\x86\x48\xce\x3d\x03\x01\x07";
     let der = [
@@ -107,7 +107,7 @@ async fn public_keys_are_fetched_once_and_again_when_they_rotate() {
     };
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let hub = HubProcess::start(&format!(
-        "[limits]\nmax_failed_logins_per_minute = 9999\n[tenants.acme]\njwt = {{ jwks_url = \"http://{}/\" }}",
+        "[limits]\nmax_failed_logins_per_minute = 9999\n[tenants.acme]\njwt = {{ jwks_url = \"http://{}/\", issuer = \"id\" }}",
         listener.local_addr().unwrap()
     ));
     tokio::spawn(
@@ -120,7 +120,7 @@ async fn public_keys_are_fetched_once_and_again_when_they_rotate() {
         header.kid = Some(id.to_string());
         let jwt = jsonwebtoken::encode(
             &header,
-            &json!({"tenant": "acme", "sub": "ada", "exp": in_seconds(600)}),
+            &json!({"iss": "id", "sub": "ada", "exp": in_seconds(600)}),
             &key,
         )
         .unwrap();

@@ -50,7 +50,7 @@ pub struct Args {
     /// "sqlite" in the data directory, a postgres:// URL that several nodes share, or "memory" to keep nothing [default: sqlite]
     #[arg(long, env = "RUNBUS_STORE", value_name = "URL", hide_env_values = true)]
     store: Option<String>,
-    /// Ask for no token. For loopback only; a foreign Host or Origin is refused
+    /// Ask for no token. For loopback only; a proxy, or a foreign Host or Origin, is refused
     #[arg(long, env = "RUNBUS_NO_AUTH", value_parser = BoolishValueParser::new())]
     no_auth: bool,
     /// Let pages of this origin call the hub, or of any with "*". May be repeated
@@ -250,6 +250,10 @@ impl Args {
         };
         agents
             .extend(configured.into_iter().chain(default.map(|spec| ("default".to_owned(), spec))));
+        for (name, tenant) in &config.tenants {
+            let checked = tenant.check_agents(|agent| agents.contains_key(agent));
+            checked.map_err(|problem| anyhow!("tenant {name}: {problem}"))?;
+        }
         Ok(agents)
     }
 }

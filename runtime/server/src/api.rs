@@ -31,8 +31,9 @@ impl Api {
         Self::with(directory.hub().clone(), Mode::Credentials(directory))
     }
 
-    /// Routes that take any local request as the operator's. A foreign `Host` is refused, and so is
-    /// an `Origin` that is neither the hub's own nor one of `origins`. For loopback only.
+    /// Routes that take any local request as the operator's. One that shows signs of a proxy or of
+    /// another machine is refused, as is a foreign `Host`, and an `Origin` that is neither the hub's
+    /// own nor one of `origins`.
     pub fn without_auth(directory: Directory, origins: Vec<String>) -> Self {
         Self::with(directory.hub().clone(), Mode::Local { directory, origins })
     }
@@ -100,7 +101,12 @@ impl Api {
             let is_meant = |route: &&Route| is_check || route.method == request.method().as_str();
             let route = routes.iter().find(is_meant).ok_or_else(|| wrong_method(routes))?;
             let principal = self.gate.admit(&request, route.access).await?;
-            (route.handler)(Call::new(self.clone(), route, principal, request, payload)?).await
+            let mut call = Call::new(self.clone(), route, principal, request, payload)?;
+            if call.has_unwanted_body() {
+                // Boxed, so that other requests do not carry the room that reading it needs.
+                Box::pin(call.check_body_is_empty()).await?;
+            }
+            (route.handler)(call).await
         };
         let mut response = answer.await.unwrap_or_else(|error| {
             self.hub.count_refusal(error.code);

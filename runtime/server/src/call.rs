@@ -3,22 +3,25 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use actix_web::http::StatusCode;
 use actix_web::http::header::{self, AsHeaderName};
+use actix_web::http::{Method, StatusCode};
 use actix_web::{HttpRequest, web};
 use bytes::{Bytes, BytesMut};
-use futures::{FutureExt, StreamExt};
+use futures::FutureExt;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use runbus_bus::Hub;
 use runbus_protocol::items::Lines;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use crate::api::Api;
 use crate::auth::Principal;
+use crate::body::Body;
 use crate::error::ApiError;
 use crate::routes::Route;
 use crate::session::StreamQuery;
+use crate::strict;
 
 /// How long a body that is not a stream may stall.
 pub(crate) const BODY_TIMEOUT: Duration = Duration::from_secs(60);
@@ -34,7 +37,7 @@ pub(crate) struct Call {
     pub principal: Principal,
     pub request: HttpRequest,
     route: &'static Route,
-    pub payload: web::Payload,
+    pub body: Body,
     /// How long the caller wants deltas gathered for.
     pub merge_window: Option<Duration>,
 }
@@ -55,6 +58,9 @@ impl Call {
         request: HttpRequest,
         payload: web::Payload,
     ) -> Result<Self, ApiError> {
+        if route.is_own() {
+            strict::check_query(request.query_string(), route.query_names())?;
+        }
         let merge_window = match route.streams_events() {
             true => parse_query::<StreamQuery>(request.query_string())?.window()?,
             false => None,
@@ -63,9 +69,9 @@ impl Call {
             hub: api.hub.for_caller(principal.caller.clone()),
             api,
             principal,
+            body: Body::new(&request, payload),
             request,
             route,
-            payload,
             merge_window,
         })
     }
@@ -117,12 +123,12 @@ impl Call {
         )
     }
 
-    /// The whole body, within the limit.
+    /// The whole body, decoded and within the limit.
     pub async fn body(&mut self) -> Result<Bytes, ApiError> {
         let limit = self.hub.limits().max_body_bytes;
         let too_large =
             || ApiError::too_large(format!("the body is larger than the limit of {limit} bytes"));
-        let expected = self.content_length();
+        let expected = self.content_length().filter(|_| self.body.is_plain());
         if expected.is_some_and(|length| length > limit) {
             return Err(too_large());
         }
@@ -141,7 +147,24 @@ impl Call {
 
     /// The body as JSON. No body reads as `{}`.
     pub async fn json<T: DeserializeOwned>(&mut self) -> Result<T, ApiError> {
-        parse_json(&self.body().await?)
+        let body = self.body().await?;
+        if self.route.is_own() { strict::parse_json(&body) } else { parse_json(&body) }
+    }
+
+    /// Whether a body may have been sent to one of runbus's own routes that reads none.
+    pub fn has_unwanted_body(&self) -> bool {
+        // What follows a GET of no stated length is a WebSocket.
+        let may_have_body =
+            || self.request.method() != Method::GET || self.content_length() > Some(0);
+        self.route.is_own() && !self.route.takes_body() && may_have_body()
+    }
+
+    /// Lets `{}` and `null` pass, which some clients send with every request.
+    pub async fn check_body_is_empty(&mut self) -> Result<(), ApiError> {
+        #[derive(Deserialize)]
+        #[serde(expecting = "no body")]
+        struct NoFields {}
+        self.json::<Option<NoFields>>().await.map(drop)
     }
 
     /// The lines that have arrived, at least one, or `None` at the body's end.
@@ -149,15 +172,12 @@ impl Call {
     /// A short body of known length comes as one piece, however the network cut it.
     pub async fn lines(&mut self, reader: &mut LineReader) -> Result<Option<Vec<Bytes>>, ApiError> {
         let is_short = self.content_length().is_some_and(|length| length <= LINES_BYTES);
-        let (mut lines, mut bytes) = (Vec::new(), 0);
-        while reader.end.is_none() && (lines.is_empty() || is_short || bytes < LINES_BYTES) {
+        let mut lines = Vec::new();
+        let mut bytes = 0;
+        while reader.end.is_none() && (lines.is_empty() || bytes <= LINES_BYTES) {
             let next = match lines.is_empty() || is_short {
                 true => Some(self.chunk(reader.idle_timeout).await),
-                false => self
-                    .payload
-                    .next()
-                    .now_or_never()
-                    .map(|chunk| chunk.transpose().map_err(cut_off)),
+                false => self.body.next().now_or_never(),
             };
             match next {
                 None => break,
@@ -178,6 +198,8 @@ impl Call {
         }
         if lines.is_empty() {
             reader.end.replace(Ok(())).transpose().map(|_| None)
+        } else if self.principal.standing.is_revoked() {
+            Err(ApiError::revoked())
         } else {
             Ok(Some(lines))
         }
@@ -191,11 +213,11 @@ impl Call {
                 format!("the body stalled for {timeout:?}"),
             )
         };
-        tokio::time::timeout(timeout, self.payload.next())
-            .await
-            .map_err(stalled)?
-            .transpose()
-            .map_err(cut_off)
+        if !self.body.is_plain() {
+            // One chunk can decode to thousands of pieces, and the thread has other connections.
+            tokio::task::yield_now().await;
+        }
+        tokio::time::timeout(timeout, self.body.next()).await.map_err(stalled)?
     }
 }
 
@@ -219,11 +241,15 @@ pub(crate) fn parse_query<T: DeserializeOwned>(query: &str) -> Result<T, ApiErro
 }
 
 pub(crate) fn parse_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
-    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).trim_ascii();
-    serde_json::from_slice(if body.is_empty() { b"{}" } else { body })
-        .map_err(|error| ApiError::invalid(format!("the body: {error}")))
+    serde_json::from_slice(as_json(body)).map_err(unreadable_body)
 }
 
-fn cut_off(error: actix_web::error::PayloadError) -> ApiError {
-    ApiError::invalid(format!("the body was cut off: {error}"))
+/// `body` with no byte order mark, or `{}` if it is empty.
+pub(crate) fn as_json(body: &[u8]) -> &[u8] {
+    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).trim_ascii();
+    if body.is_empty() { b"{}" } else { body }
+}
+
+pub(crate) fn unreadable_body(error: serde_json::Error) -> ApiError {
+    ApiError::invalid(format!("the body: {error}"))
 }

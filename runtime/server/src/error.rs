@@ -38,6 +38,10 @@ impl ApiError {
         Self::new(StatusCode::UNAUTHORIZED, code, message)
     }
 
+    pub fn revoked() -> Self {
+        Self::unauthorized("revoked", "the credential has been revoked")
+    }
+
     pub fn forbidden(message: impl Into<String>) -> Self {
         Self::new(StatusCode::FORBIDDEN, "forbidden", message)
     }
@@ -77,6 +81,9 @@ impl ApiError {
         if self.status == StatusCode::UNAUTHORIZED {
             response.insert_header((header::WWW_AUTHENTICATE, "Bearer"));
         }
+        if self.status == StatusCode::UNSUPPORTED_MEDIA_TYPE {
+            response.insert_header((header::ACCEPT_ENCODING, "gzip"));
+        }
         let mut body = json!({"error": {"code": self.code, "message": self.message}});
         if let Some(next_offset) = self.next_offset {
             body["nextOffset"] = next_offset.into();
@@ -86,6 +93,11 @@ impl ApiError {
         }
         response.json(body)
     }
+}
+
+/// A name that the caller sent, in quotes and cut to a length that suits a message.
+pub(crate) fn quoted(name: &str) -> String {
+    format!("{:?}", &name[..name.floor_char_boundary(64)])
 }
 
 impl From<HubError> for ApiError {

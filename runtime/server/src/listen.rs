@@ -5,16 +5,15 @@ use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::time::Duration;
 
-use actix_cors::Cors;
 use actix_web::dev::ServerHandle;
-use actix_web::http::header;
-use actix_web::middleware::Condition;
+use actix_web::middleware::{Condition, from_fn};
 use actix_web::{App, HttpServer, web};
 use runbus_bus::Hub;
 use socket2::SockRef;
 use tokio::sync::oneshot;
 
 use crate::api::Api;
+use crate::cors;
 use crate::error::ApiError;
 
 /// How long viewers get to read what is left once all runs have ended.
@@ -25,7 +24,8 @@ const BACKLOG: i32 = 4096;
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct ServerOptions {
-    /// The origins whose pages may call the hub, in lower case. `"*"` means any.
+    /// The origins whose pages may call the hub, in lower case. `"*"` means any. Only one that
+    /// is named may send credentials.
     pub cors_origins: Vec<String>,
 }
 
@@ -47,10 +47,13 @@ impl Server {
         SockRef::from(&listener).listen(BACKLOG)?;
         let viewer_timeout = hub.limits().viewer_timeout;
         let app = move || {
+            let origins = options.cors_origins.clone();
+            let has_origins = !origins.is_empty();
             App::new()
+                .wrap(Condition::new(has_origins, cors::allowing(origins.clone())))
                 .wrap(Condition::new(
-                    !options.cors_origins.is_empty(),
-                    cors(options.cors_origins.clone()),
+                    has_origins,
+                    from_fn(move |request, next| cors::grant_credentials(&origins, request, next)),
                 ))
                 .configure(|config| api.mount(config))
                 .default_service(web::to(async || {
@@ -93,15 +96,6 @@ impl Server {
         let _ = self.stopped.await;
         self.hub.shutdown().await;
     }
-}
-
-fn cors(origins: Vec<String>) -> Cors {
-    let cors = Cors::default().allow_any_method().allow_any_header().max_age(3600);
-    let cors = cors.expose_headers([header::CONTENT_LOCATION, header::RETRY_AFTER]);
-    if origins.iter().any(|origin| origin == "*") {
-        return cors.allow_any_origin().send_wildcard();
-    }
-    cors.allowed_origin_fn(move |origin, _| origins.iter().any(|allowed| origin == allowed))
 }
 
 /// actix has no write timeout, and only the kernel can close a socket that accepts nothing.

@@ -23,8 +23,15 @@ fn hub_above(agent: &Url) -> Option<Url> {
     Some(hub)
 }
 
+/// Where `/v1` is. The agent's query stays behind, since those routes refuse what they do not apply.
+fn root(agent: &Url) -> Url {
+    let mut root = hub_above(agent).unwrap_or_else(|| agent.clone());
+    root.set_query(None);
+    root
+}
+
 pub(super) fn thread(agent: &Url, thread_id: &str) -> Url {
-    below(hub_above(agent).as_ref().unwrap_or(agent), &["v1", "threads", thread_id])
+    below(&root(agent), &["v1", "threads", thread_id])
 }
 
 pub(super) fn capabilities(agent: &Url) -> Url {
@@ -39,7 +46,7 @@ pub(super) fn run_of(agent: &Url, response: &Response) -> Option<Url> {
     let location = agent.join(response.headers().get(CONTENT_LOCATION)?.to_str().ok()?).ok()?;
     let segments: Vec<&str> = location.path_segments()?.collect();
     let [.., "v1", "threads", thread, "runs", run] = segments[..] else { return None };
-    let mut url = hub_above(agent).unwrap_or_else(|| agent.clone());
+    let mut url = root(agent);
     let root = url.path().trim_end_matches('/');
     url.set_path(&format!("{root}/v1/threads/{thread}/runs/{run}"));
     Some(url)

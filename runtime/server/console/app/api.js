@@ -64,10 +64,15 @@ export async function signIn(proof) {
 
 export const hasSession = () => localStorage.getItem(KEY) !== null;
 
+/** The browser forgets the session whatever the hub answers. If that has not ended it, `ended` says so. */
 export async function signOut() {
-  await request("v1/session", { method: "DELETE" }).catch(() => {});
+  const problem = await request("v1/session", { method: "DELETE" }).then(
+    () => undefined,
+    (error) =>
+      error.status === 401 ? undefined : `Signed out here, but the hub has not ended the session: ${error.message}`,
+  );
   localStorage.removeItem(KEY);
-  session.dispatchEvent(new Event("ended"));
+  session.dispatchEvent(new CustomEvent("ended", { detail: problem }));
 }
 
 /** @param {string} threadId */

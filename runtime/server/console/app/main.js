@@ -110,12 +110,13 @@ async function useLink() {
   return signIn({ code }).then(() => undefined, messageOf);
 }
 
-async function start() {
-  const problem = await useLink();
+/** @param {string} [notice] What went wrong as the visit before ended. */
+async function start(notice) {
+  const problem = (await useLink()) ?? notice;
   const visit = new AbortController();
-  const restart = () => {
+  const restart = (/** @type {Event | void} */ cause) => {
     visit.abort();
-    start();
+    start(cause instanceof CustomEvent ? cause.detail : undefined);
   };
   // A link that is pasted into an open tab changes only the fragment.
   addEventListener("hashchange", () => location.hash.startsWith("#code=") && restart(), { signal: visit.signal });

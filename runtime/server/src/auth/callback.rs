@@ -1,4 +1,7 @@
 //! A webhook agent's callback token, which publishes to its own run and does nothing else.
+//!
+//! It names the run by the hub's own id, which no other run ever gets. So it opens nothing in a
+//! later tenant of the same name.
 
 use std::sync::Arc;
 
@@ -22,8 +25,10 @@ pub(super) fn admit(
         return Err(ApiError::forbidden("a callback token only publishes to its own run"));
     }
     let mut principal = Principal::new(Caller::tenant(run.thread.tenant.clone()), []);
-    principal.standing.tenant =
-        directory.and_then(|directory| directory.tenant(&run.thread.tenant));
+    if let Some(directory) = directory {
+        let tenant = directory.tenant(&run.thread.tenant).ok_or_else(ApiError::revoked)?;
+        principal.standing.tenant = Some(tenant);
+    }
     principal.run = Some(Arc::new(run));
     principal.standing.count_request().map(|()| principal)
 }

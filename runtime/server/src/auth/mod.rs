@@ -5,17 +5,24 @@
 //! | `principal` | What a credential grants, and what a route demands |
 //! | `directory`, `tenant`, `token` | The tenants and tokens that exist |
 //! | `jwt`, `ticket`, `cookie`, `link` | Short-lived credentials for browsers |
+//! | `keys` | What a tenant's JWTs are checked with |
+//! | `basis`, `sessions` | What a ticket or a session was traded for; the sessions that are open |
 //! | `signed` | Claims that the hub signs for itself |
 //! | `callback` | A webhook agent's credential for one run |
+//! | `local` | Who gets into a hub that asks for no credential |
 //! | `address` | Where a request comes from, and how many may |
 
 mod address;
+mod basis;
 mod callback;
 pub(crate) mod cookie;
 mod directory;
 mod jwt;
+mod keys;
 mod link;
+mod local;
 mod principal;
+mod sessions;
 mod signed;
 mod tenant;
 pub(crate) mod ticket;
@@ -27,12 +34,11 @@ use std::time::Instant;
 
 use actix_web::HttpRequest;
 use actix_web::http::header::{self, HeaderName};
-use actix_web::http::uri::Authority;
 use address::MinuteCounter;
 pub(crate) use directory::unknown_tenant;
 pub use directory::{Directory, DirectoryError};
 use ipnet::IpNet;
-pub use jwt::KeySource;
+pub use keys::KeySource;
 pub(crate) use principal::{Access, Principal, Scope, Standing};
 use runbus_bus::{Caller, Hub};
 pub use tenant::{JwtSettings, Secret, TenantSettings, WebhookSettings};
@@ -93,7 +99,7 @@ impl Gate {
         access: Access,
     ) -> Result<Principal, ApiError> {
         if let Mode::Local { origins, .. } = &self.mode {
-            check_local(request, origins)?;
+            local::check(request, origins)?;
         }
         if access == Access::Anyone {
             return Ok(Principal::nobody());
@@ -140,10 +146,10 @@ impl Gate {
                 }
             }
             (None, Access::Watch) if let Some(ticket) = ticket::in_query(request) => {
-                ticket::redeem(directory, &ticket, request)
+                Box::pin(ticket::redeem(directory, &ticket, request)).await
             }
             (None, _) if let Some(key) = cookie::key_in(request) => {
-                cookie::redeem(directory, key, request)
+                Box::pin(cookie::redeem(directory, key, request)).await
             }
             (None, _) => {
                 return Err(ApiError::unauthorized(
@@ -174,30 +180,4 @@ fn text<'r>(request: &'r HttpRequest, name: &HeaderName) -> Option<&'r str> {
 fn bearer(request: &HttpRequest) -> Option<&str> {
     let (scheme, credential) = text(request, &header::AUTHORIZATION)?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| credential.trim())
-}
-
-/// Keeps web pages out of a hub that has no token, whether they call it directly or by DNS rebinding.
-fn check_local(request: &HttpRequest, origins: &[String]) -> Result<(), ApiError> {
-    let host = text(request, &header::HOST).unwrap_or_default();
-    let is_loopback = |authority: Authority| {
-        let name = authority.host().trim_matches(['[', ']']);
-        name.eq_ignore_ascii_case("localhost")
-            || name.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
-    };
-    if !host.parse().is_ok_and(is_loopback) {
-        return Err(ApiError::forbidden(
-            "without authentication, the hub answers only to a loopback Host",
-        ));
-    }
-    match text(request, &header::ORIGIN) {
-        Some(origin)
-            if origin.strip_prefix("http://") != Some(host)
-                && !origins.iter().any(|allowed| allowed == origin) =>
-        {
-            Err(ApiError::forbidden(
-                "without authentication, the hub answers only to the origins that cors_origins names",
-            ))
-        }
-        _ => Ok(()),
-    }
 }

@@ -1,6 +1,6 @@
 //! What a credential grants, and what a route demands.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use actix_web::http::header::HeaderValue;
 use jiff::Timestamp;
@@ -8,14 +8,16 @@ use percent_encoding::percent_decode;
 use runbus_bus::Caller;
 use runbus_bus::store::RunKey;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
+use super::keys::Key;
+use super::sessions::Session;
 use super::tenant::Tenant;
 use super::token::Token;
-use crate::error::ApiError;
+use crate::error::{ApiError, quoted};
 
 /// One kind of thing that a credential may do. None implies another.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Scope {
     /// Start, cancel and steer runs; rename, archive and delete threads.
@@ -43,6 +45,25 @@ impl Scope {
             Self::Worker => "worker",
             Self::Admin => "admin",
         }
+    }
+
+    /// The scope with this name, in any letter case.
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|scope| scope.as_str().eq_ignore_ascii_case(name))
+    }
+}
+
+impl<'de> Deserialize<'de> for Scope {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let name = String::deserialize(deserializer)?;
+        Self::named(&name).ok_or_else(|| {
+            let known: Vec<&str> = Self::ALL.iter().map(|scope| scope.as_str()).collect();
+            de::Error::custom(format!(
+                "the scope {} is none of {}",
+                quoted(&name),
+                known.join(", ")
+            ))
+        })
     }
 }
 
@@ -77,6 +98,9 @@ pub(crate) struct Principal {
 pub(crate) struct Standing {
     pub(super) tenant: Option<Arc<Tenant>>,
     pub(super) token: Option<Arc<Token>>,
+    /// The key that its JWT was signed with.
+    pub(super) key: Option<Weak<Key>>,
+    pub(super) session: Option<Arc<Session>>,
 }
 
 impl Principal {
@@ -171,10 +195,13 @@ impl Principal {
 }
 
 impl Standing {
-    /// Whether the token has been revoked, or the tenant suspended or erased. Expiry does not count:
-    /// a stream that was opened in time goes on to the end of its run.
+    /// Whether the token has been revoked, the JWT's key withdrawn, the session ended, or the tenant
+    /// suspended or erased. Expiry does not count: a stream that was opened in time goes on to the
+    /// end of its run.
     pub fn is_revoked(&self) -> bool {
         self.token.as_ref().is_some_and(|token| token.is_revoked())
+            || self.key.as_ref().is_some_and(|key| key.strong_count() == 0)
+            || self.session.as_ref().is_some_and(|session| session.is_revoked())
             || self.tenant.as_ref().is_some_and(|tenant| !tenant.is_active())
     }
 

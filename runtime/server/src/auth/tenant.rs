@@ -12,8 +12,8 @@ use runbus_bus::TenantLimits;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::jwt::KeyCache;
-use crate::error::ApiError;
+use super::keys::Keys;
+use crate::error::{ApiError, quoted};
 
 /// RFC 7518 asks for a key as long as the hash.
 const MIN_JWT_SECRET_BYTES: usize = 32;
@@ -75,9 +75,9 @@ pub struct JwtSettings {
     /// Where its public keys are.
     #[serde(alias = "jwks_url")]
     pub jwks_url: Option<String>,
-    /// What `iss` must be.
+    /// What `iss` must be. A JWKS URL needs it.
     pub issuer: Option<String>,
-    /// What `aud` must include.
+    /// What `aud` must include. With a JWKS URL and without this, a JWT that has an `aud` is refused.
     pub audience: Option<String>,
 }
 
@@ -105,28 +105,48 @@ impl fmt::Debug for Secret {
     }
 }
 
-impl TenantSettings {
-    pub(super) fn check(&self, name: &str) -> Result<(), String> {
-        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
-        if name.is_empty() || name.len() > 64 || !name.bytes().all(is_plain) {
-            return Err(
-                "a tenant's name has 1 to 64 letters, digits, dots, hyphens and underscores".into(),
-            );
-        }
-        match self.jwt.as_ref().map(|jwt| (&jwt.secret, &jwt.jwks_url)) {
-            Some((Some(secret), None)) if secret.0.len() < MIN_JWT_SECRET_BYTES => {
+pub(super) fn check_name(name: &str) -> Result<(), String> {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+    if name.is_empty() || name.len() > 64 || !name.bytes().all(is_plain) {
+        return Err(
+            "a tenant's name has 1 to 64 letters, digits, dots, hyphens and underscores".into()
+        );
+    }
+    Ok(())
+}
+
+impl JwtSettings {
+    pub(super) fn check(&self) -> Result<(), String> {
+        let has_issuer = self.issuer.as_ref().is_some_and(|issuer| !issuer.trim().is_empty());
+        match (&self.secret, &self.jwks_url) {
+            (Some(secret), None) if secret.0.len() < MIN_JWT_SECRET_BYTES => {
                 Err(format!("a JWT secret must have at least {MIN_JWT_SECRET_BYTES} bytes"))
             }
-            Some((None, Some(url)))
-                if !url.starts_with("https://") && !url.starts_with("http://") =>
-            {
+            (None, Some(url)) if !url.starts_with("https://") && !url.starts_with("http://") => {
                 Err("a JWKS URL must begin with https:// or http://".into())
             }
-            Some((Some(_), Some(_)) | (None, None)) => {
+            (None, Some(_)) if !has_issuer => Err(
+                "a JWKS URL needs an issuer, since a provider may sign other people's JWTs with the same keys".into(),
+            ),
+            (Some(_), Some(_)) | (None, None) => {
                 Err("jwt needs either a secret or a JWKS URL".into())
             }
             _ => Ok(()),
         }
+    }
+}
+
+impl TenantSettings {
+    /// Says what is wrong if [`Self::agents`] has a name that `is_known` does not take.
+    pub fn check_agents(&self, is_known: impl Fn(&str) -> bool) -> Result<(), String> {
+        match self.agents.iter().flatten().find(|agent| !is_known(agent)) {
+            Some(agent) => Err(format!("agents: there is no agent {}", quoted(agent))),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn has_agent(&self, agent: &str) -> bool {
+        self.agents.as_ref().is_none_or(|agents| agents.iter().any(|allowed| allowed == agent))
     }
 
     pub(super) fn limits(&self) -> TenantLimits {
@@ -149,7 +169,9 @@ struct Current {
     settings: Arc<TenantSettings>,
     is_removed: bool,
     requests: Option<DefaultDirectRateLimiter>,
-    keys: Arc<KeyCache>,
+    /// The generation of its JWT settings.
+    generation: Option<String>,
+    keys: Option<Arc<Keys>>,
 }
 
 impl Tenant {
@@ -158,7 +180,8 @@ impl Tenant {
             settings: Arc::default(),
             is_removed: false,
             requests: None,
-            keys: Arc::default(),
+            generation: None,
+            keys: None,
         };
         Self { name: name.into(), current: RwLock::new(current) }
     }
@@ -167,24 +190,43 @@ impl Tenant {
         self.current.read().settings.clone()
     }
 
-    pub fn set(&self, settings: TenantSettings) {
+    /// Other JWT settings, or the same in another generation, withdraw the keys that it had.
+    pub fn set(&self, settings: TenantSettings, generation: Option<String>) {
         let mut current = self.current.write();
         if current.settings.max_requests_per_minute != settings.max_requests_per_minute {
             current.requests = settings
                 .max_requests_per_minute
                 .map(|limit| RateLimiter::direct(Quota::per_minute(limit)));
         }
-        if current.settings.jwt != settings.jwt {
-            current.keys = Arc::default();
+        if current.settings.jwt != settings.jwt || current.generation != generation {
+            let jwt = settings.jwt.clone().filter(|jwt| self.can_trust(jwt));
+            current.keys = jwt.map(|jwt| Arc::new(Keys::new(jwt, generation.clone())));
+            current.generation = generation;
         }
         current.settings = Arc::new(settings);
+    }
+
+    /// Settings that are refused today may still be in the store.
+    fn can_trust(&self, jwt: &JwtSettings) -> bool {
+        let Err(problem) = jwt.check() else { return true };
+        tracing::error!(
+            tenant = &*self.name,
+            "this tenant admits no JWT until PATCH /v1/tenants/{} mends its jwt settings: {problem}",
+            self.name
+        );
+        false
+    }
+
+    pub fn generation(&self) -> Option<String> {
+        self.current.read().generation.clone()
     }
 
     pub fn remove(&self) {
         self.current.write().is_removed = true;
     }
 
-    pub fn keys(&self) -> Arc<KeyCache> {
+    /// `None` if it admits no JWT.
+    pub fn keys(&self) -> Option<Arc<Keys>> {
         self.current.read().keys.clone()
     }
 
@@ -194,12 +236,7 @@ impl Tenant {
     }
 
     pub fn has_agent(&self, agent: &str) -> bool {
-        self.current
-            .read()
-            .settings
-            .agents
-            .as_ref()
-            .is_none_or(|agents| agents.iter().any(|allowed| allowed == agent))
+        self.current.read().settings.has_agent(agent)
     }
 
     pub fn count_request(&self) -> Result<(), ApiError> {

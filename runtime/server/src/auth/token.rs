@@ -92,7 +92,11 @@ impl Token {
 
     pub fn principal(self: &Arc<Self>, tenant: Arc<Tenant>) -> Principal {
         Principal {
-            standing: Standing { tenant: Some(tenant), token: Some(self.clone()) },
+            standing: Standing {
+                tenant: Some(tenant),
+                token: Some(self.clone()),
+                ..Standing::default()
+            },
             ..self.principal.clone()
         }
     }

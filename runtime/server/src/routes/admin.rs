@@ -5,12 +5,12 @@ use jiff::Timestamp;
 use runbus_bus::{Caller, Totals};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::Answer;
 use crate::auth::{Access, Scope, TenantSettings, TokenInfo, unknown_tenant};
 use crate::call::Call;
-use crate::error::ApiError;
+use crate::error::{ApiError, quoted};
+use crate::strict;
 
 /// A token's name and its lists, together.
 const MAX_TOKEN_BYTES: usize = 16 << 10;
@@ -33,7 +33,7 @@ pub(super) struct Tenants {
 }
 
 #[derive(Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[serde(rename_all = "camelCase")]
 pub(super) struct NewToken {
     /// By default the caller's own. Only the operator can name another.
     tenant: Option<String>,
@@ -74,19 +74,20 @@ pub(super) async fn tenant(call: Call) -> Answer {
 }
 
 pub(super) async fn put_tenant(mut call: Call) -> Answer {
-    let settings: TenantSettings = call.json().await?;
-    change_tenant(call, |_| Ok(settings)).await
+    let settings = call.json().await?;
+    let directory = call.api.gate.directory()?.clone();
+    let name = call.path::<String>()?;
+    to_its_end(&call, async move { directory.put_tenant(&name, settings).await }).await?;
+    tenant(call).await
 }
 
 pub(super) async fn patch_tenant(mut call: Call) -> Answer {
-    let patch: Value = call.json().await?;
-    change_tenant(call, move |held| {
-        let mut settings = serde_json::json!(held.ok_or_else(unknown_tenant)?);
-        json_patch::merge(&mut settings, &patch);
-        serde_json::from_value(settings)
-            .map_err(|error| ApiError::invalid(format!("the body: {error}")))
-    })
-    .await
+    let patch = call.json().await?;
+    let directory = call.api.gate.directory()?.clone();
+    let name = call.path::<String>()?;
+    let change = |held: &TenantSettings| strict::merge(held, patch);
+    to_its_end(&call, async move { directory.change_tenant(&name, change).await }).await?;
+    tenant(call).await
 }
 
 pub(super) async fn erase_tenant(call: Call) -> Answer {
@@ -136,6 +137,7 @@ pub(super) async fn create_token(mut call: Call) -> Answer {
             "a token's name and lists are limited to {MAX_TOKEN_BYTES} bytes"
         )));
     }
+    check_names(&call, &new)?;
     let asked = new.scopes.as_deref().unwrap_or(Scope::EVERYDAY);
     let mut info = TokenInfo {
         id: String::new(),
@@ -162,17 +164,28 @@ pub(super) async fn revoke_token(call: Call) -> Answer {
     Ok(HttpResponse::NoContent().finish())
 }
 
-async fn change_tenant(
-    call: Call,
-    change: impl FnOnce(Option<&TenantSettings>) -> Result<TenantSettings, ApiError> + 'static,
-) -> Answer {
-    let (directory, name) = (call.api.gate.directory()?.clone(), call.path::<String>()?);
-    to_its_end(&call, async move { directory.put_tenant(&name, change).await }).await?;
-    tenant(call).await
+/// Refuses an agent or a tenant that does not exist for the new token.
+fn check_names(call: &Call, new: &NewToken) -> Result<(), ApiError> {
+    let directory = call.api.gate.directory()?;
+    let own = directory.settings_of(new.tenant.as_deref().unwrap_or(&call.principal.caller.tenant));
+    // An agent that is kept from the tenant is refused as one that the hub lacks, so that names cannot be probed.
+    let is_known = |agent: &str| {
+        call.hub.agent(agent).is_ok() && own.as_ref().is_none_or(|own| own.has_agent(agent))
+    };
+    if let Some(agent) = new.agents.iter().flatten().find(|agent| !is_known(agent)) {
+        return Err(ApiError::invalid(format!("agents: there is no agent {}", quoted(agent))));
+    }
+    let is_known = |name: &str| name == "*" || directory.settings_of(name).is_some();
+    match new.serves.iter().flatten().find(|name| !is_known(name)) {
+        Some(name) => {
+            Err(ApiError::invalid(format!("serves: there is no tenant {}", quoted(name))))
+        }
+        None => Ok(()),
+    }
 }
 
 /// A change that has reached the store must reach memory too, on every node, even if its request is dropped.
-async fn to_its_end<T: 'static>(
+pub(super) async fn to_its_end<T: 'static>(
     call: &Call,
     change: impl Future<Output = Result<T, ApiError>> + 'static,
 ) -> Result<T, ApiError> {

@@ -6,6 +6,7 @@ mod agents;
 mod console;
 mod copilotkit;
 mod feed;
+mod filter;
 mod home_assistant;
 mod openapi;
 mod operations;
@@ -18,6 +19,8 @@ mod snapshot;
 mod threads;
 mod workers;
 
+use std::sync::OnceLock;
+
 use actix_web::HttpResponse;
 use futures::future::LocalBoxFuture;
 use openapi::Payload::{self, Events, File, Json, Lines, Nothing, Samples, Text};
@@ -26,9 +29,10 @@ pub(crate) use relay::Connect;
 use runbus_bus::{RunRecord, ThreadChange, ThreadRecord, Totals};
 
 use crate::auth::Access::{self, Anyone, Feed, Operator, Scoped, Watch};
-use crate::auth::{Scope, TenantSettings};
+use crate::auth::{Scope, TenantSettings, ticket};
 use crate::call::Call;
 use crate::error::ApiError;
+use crate::session::StreamQuery;
 
 type Answer = Result<HttpResponse, ApiError>;
 
@@ -38,7 +42,9 @@ pub(crate) struct Route {
     pub access: Access,
     pub handler: fn(Call) -> LocalBoxFuture<'static, Answer>,
     summary: &'static str,
-    query: Option<Describe>,
+    queries: &'static [Describe],
+    /// Where the names of its query parameters are kept, once they have been worked out.
+    query_names: fn() -> &'static OnceLock<Vec<String>>,
     body: Payload,
     reply: Payload,
 }
@@ -46,6 +52,28 @@ pub(crate) struct Route {
 impl Route {
     pub fn streams_events(&self) -> bool {
         matches!(self.reply, Events)
+    }
+
+    pub fn takes_body(&self) -> bool {
+        !matches!(self.body, Nothing)
+    }
+
+    /// Whether it is part of runbus's own API, which is [strict](crate::strict). Every other route
+    /// speaks a protocol of other people's, or is a file.
+    pub fn is_own(&self) -> bool {
+        self.path.starts_with("/v1/")
+    }
+
+    /// The query parameters that it applies, which are those that its description gives.
+    pub fn query_names(&self) -> &'static [String] {
+        (self.query_names)().get_or_init(|| openapi::query_names(self))
+    }
+
+    /// What its handler reads of the query, and what the stream and the gate read.
+    fn queries(&self) -> impl Iterator<Item = Describe> {
+        let of_stream = self.streams_events().then_some(of::<StreamQuery> as Describe);
+        let of_gate = (self.access == Watch).then_some(of::<ticket::Query> as Describe);
+        self.queries.iter().copied().chain(of_stream).chain(of_gate)
     }
 }
 
@@ -59,7 +87,7 @@ const RUN_OR_PUBLISH: Access = Scoped(&[Scope::Run, Scope::Publish]);
 const RUN_OR_ADMIN: Access = Scoped(&[Scope::Run, Scope::Admin]);
 
 macro_rules! routes {
-    ($($method:ident $path:literal $access:ident $handler:path, $summary:literal, $(?$query:ty,)? $body:expr => $reply:expr;)*) => {
+    ($($method:ident $path:literal $access:ident $handler:path, $summary:literal, $(?$query:ty,)* $body:expr => $reply:expr;)*) => {
         /// Routes with one path stand together. Paths are tried in order, so the busiest come first.
         pub(crate) static ROUTES: &[Route] = &[$(Route {
             method: stringify!($method),
@@ -67,13 +95,15 @@ macro_rules! routes {
             access: $access,
             handler: |call| Box::pin($handler(call)),
             summary: $summary,
-            query: routes!(@query $($query)?),
+            queries: &[$(of::<$query>),*],
+            query_names: || {
+                static NAMES: OnceLock<Vec<String>> = OnceLock::new();
+                &NAMES
+            },
             body: $body,
             reply: $reply,
         },)*];
     };
-    (@query) => { None };
-    (@query $query:ty) => { Some(of::<$query>) };
 }
 
 routes! {
@@ -122,11 +152,11 @@ routes! {
         Json(of::<runs::Steering>) => Json(of::<AgUi>);
     GET "/v1/runs" READ runs::list,
         "Lists runs, newest first",
-        ?threads::ListQuery, Nothing => Json(of::<runs::List>);
+        ?filter::Query, ?runs::ListQuery, Nothing => Json(of::<runs::List>);
 
     GET "/v1/threads" READ threads::list,
         "Lists threads, the most recently updated first",
-        ?threads::ListQuery, Nothing => Json(of::<threads::List>);
+        ?filter::Query, ?threads::ListQuery, Nothing => Json(of::<threads::List>);
     POST "/v1/threads" PUBLISH threads::import,
         "Imports an exported thread",
         ?threads::ImportQuery, Lines => Json(of::<ThreadRecord>);
@@ -141,7 +171,7 @@ routes! {
         Nothing => Nothing;
     GET "/v1/threads/{threadId}/events" Watch threads::join,
         "Streams a thread as snapshots, then its live run",
-        ?threads::JoinQuery, Nothing => Events;
+        Nothing => Events;
     GET "/v1/threads/{threadId}/export" READ threads::export,
         "Exports a thread's ended runs",
         Nothing => Lines;
@@ -215,7 +245,7 @@ routes! {
         "Trades the caller's credential for a short-lived cookie and its key",
         Nothing => Json(of::<sign_in::Session>);
     DELETE "/v1/session" READ sign_in::sign_out,
-        "Removes the cookie",
+        "Ends the session, and removes its cookie",
         Nothing => Nothing;
     POST "/v1/session/link" Anyone sign_in::with_link,
         "Trades a link's code for a cookie and its key, once",

@@ -11,7 +11,6 @@ use serde_json::{Map, Value, json};
 use super::{Answer, ROUTES, Route};
 use crate::auth::Access;
 use crate::call::Call;
-use crate::session::StreamQuery;
 
 pub(super) type Describe = fn(&mut SchemaGenerator) -> Schema;
 
@@ -77,12 +76,8 @@ fn operation(route: &Route, generator: &mut SchemaGenerator) -> Value {
     let in_path =
         route.path.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}'));
     let mut parameters: Vec<Value> = in_path.map(|name| json!({"name": name, "in": "path", "required": true, "schema": {"type": "string"}})).collect();
-    let of_streams = route.streams_events().then_some(of::<StreamQuery> as Describe);
-    for query in route.query.into_iter().chain(of_streams).map(|describe| describe(generator)) {
-        let in_query = query.as_value()["properties"].as_object().into_iter().flatten();
-        parameters.extend(
-            in_query.map(|(name, schema)| json!({"name": name, "in": "query", "schema": schema})),
-        );
+    for (name, schema) in query_parameters(route, generator) {
+        parameters.push(json!({"name": name, "in": "query", "schema": schema}));
     }
 
     let security: Vec<Value> = match route.access {
@@ -101,10 +96,23 @@ fn operation(route: &Route, generator: &mut SchemaGenerator) -> Value {
             "default": {"$ref": "#/components/responses/Refusal"},
         },
     });
-    if !matches!(route.body, Payload::Nothing) {
+    if route.takes_body() {
         operation["requestBody"] = json!({"content": content(route.body, generator)});
     }
     operation
+}
+
+pub(super) fn query_names(route: &Route) -> Vec<String> {
+    query_parameters(route, &mut SchemaGenerator::default()).keys().cloned().collect()
+}
+
+/// The schema of each of a route's query parameters, by name.
+fn query_parameters(route: &Route, generator: &mut SchemaGenerator) -> Map<String, Value> {
+    let schemas = route.queries().map(|describe| describe(generator));
+    schemas
+        .filter_map(|schema| schema.as_value()["properties"].as_object().cloned())
+        .flatten()
+        .collect()
 }
 
 fn content(payload: Payload, generator: &mut SchemaGenerator) -> Map<String, Value> {

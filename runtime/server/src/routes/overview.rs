@@ -19,7 +19,6 @@ const MAX_MINUTES: i64 = 366 * 24 * 60;
 const MAX_RUNS: usize = 10_000;
 
 #[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
 pub(super) struct Query {
     /// How far back to look: 60 by default, a year at most.
     minutes: Option<i64>,

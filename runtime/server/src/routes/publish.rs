@@ -87,9 +87,6 @@ async fn send_lines(call: &mut Call, publisher: &mut Publisher) -> Result<(), Ap
     let mut reader =
         LineReader::new(limits.max_event_bytes.min(limits.max_body_bytes), limits.producer_timeout);
     while let Some(lines) = call.lines(&mut reader).await? {
-        if call.principal.standing.is_revoked() {
-            return Err(ApiError::unauthorized("revoked", "the credential has been revoked"));
-        }
         publisher.send(lines).await?;
     }
     Ok(())

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Answer, threads};
+use super::{Answer, filter};
 use crate::auth::Scope;
 use crate::call::Call;
 use crate::error::ApiError;
@@ -18,6 +18,13 @@ use crate::session::{self, Profile};
 pub(super) struct WatchQuery {
     /// The id of the last event seen. The header `Last-Event-ID` comes first.
     after: Option<u64>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct ListQuery {
+    /// Only the runs on this thread.
+    thread_id: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -94,11 +101,9 @@ pub(super) async fn log(call: Call) -> Answer {
 }
 
 pub(super) async fn list(call: Call) -> Answer {
-    let query = call.query::<threads::ListQuery>()?;
-    if query.search.is_some() {
-        return Err(ApiError::invalid("search is for threads, not for runs"));
-    }
-    let page = call.hub.runs(query.into_filter()?).await?;
+    let mut filter = call.query::<filter::Query>()?.into_filter()?;
+    filter.thread_id = call.query::<ListQuery>()?.thread_id;
+    let page = call.hub.runs(filter).await?;
     Ok(HttpResponse::Ok().json(List { runs: page.entries, next_cursor: page.next_cursor }))
 }
 

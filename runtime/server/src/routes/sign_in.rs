@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Answer;
+use super::admin::to_its_end;
 use crate::auth::{Principal, Scope, cookie};
 use crate::call::Call;
 
@@ -48,21 +49,28 @@ pub(super) async fn identity(call: Call) -> Answer {
 }
 
 pub(super) async fn with_credential(call: Call) -> Answer {
-    begin(&call, &call.principal)
+    begin(&call, call.principal.clone()).await
 }
 
 pub(super) async fn with_link(mut call: Call) -> Answer {
     let Link { code } = call.json().await?;
-    begin(&call, &call.api.gate.directory()?.redeem_code(code.trim()).await?)
+    begin(&call, call.api.gate.directory()?.redeem_code(code.trim()).await?).await
 }
 
 pub(super) async fn sign_out(call: Call) -> Answer {
+    if let Ok(directory) = call.api.gate.directory().cloned() {
+        let request = call.request.clone();
+        to_its_end(&call, async move { cookie::end(&directory, &request).await }).await?;
+    }
     let removal = (header::SET_COOKIE, cookie::removal(&call.request));
     Ok(HttpResponse::NoContent().insert_header(removal).finish())
 }
 
-fn begin(call: &Call, principal: &Principal) -> Answer {
-    let issued = cookie::issue(call.api.gate.directory()?, principal, &call.request)?;
+async fn begin(call: &Call, principal: Principal) -> Answer {
+    let directory = call.api.gate.directory()?.clone();
+    let request = call.request.clone();
+    let issuing = async move { cookie::issue(&directory, &principal, &request).await };
+    let issued = to_its_end(call, issuing).await?;
     Ok(HttpResponse::Ok()
         .insert_header((header::SET_COOKIE, issued.set_cookie))
         .insert_header((header::CACHE_CONTROL, "no-store"))

@@ -9,7 +9,7 @@ use super::{Answer, runs};
 use crate::call::Call;
 
 #[derive(Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[serde(rename_all = "camelCase")]
 pub(super) struct Query {
     /// The last event to apply: by default the newest, and 0 for what the run began with.
     seq: Option<u64>,

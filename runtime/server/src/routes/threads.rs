@@ -1,39 +1,24 @@
 //! Threads, projects and totals.
 
 use actix_web::HttpResponse;
+use futures::StreamExt;
 use jiff::Timestamp;
-use runbus_bus::{Filter, FoundThread, HubError, Project, RunStatus};
+use runbus_bus::{FoundThread, HubError, Project};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Answer;
+use super::{Answer, filter};
 use crate::auth::ticket;
 use crate::call::{BODY_TIMEOUT, Call, LineReader};
 use crate::error::ApiError;
 use crate::session::{self, Profile};
 
-/// A filter that is misspelled would otherwise list everything.
 #[derive(Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(super) struct ListQuery {
-    agent: Option<String>,
-    project: Option<String>,
-    user: Option<String>,
-    status: Option<RunStatus>,
-    /// For runs: only those on this thread.
-    thread_id: Option<String>,
-    /// For threads: `false` (the default), `true` or `all`.
+    /// `false` (the default), `true` or `all`.
     archived: Option<String>,
-    /// For threads: text in the id, the name, a message or a tool call. Each then has an `excerpt`.
-    pub search: Option<String>,
-    /// Threads updated, or runs created, at or after this RFC 3339 time or date.
-    since: Option<String>,
-    /// Threads updated, or runs created, before this RFC 3339 time or date.
-    until: Option<String>,
-    /// The `nextCursor` of the page before.
-    cursor: Option<String>,
-    /// 50 by default, 1,000 at most.
-    limit: Option<usize>,
+    /// Text in the id, the name, a message or a tool call. Each thread then has an `excerpt`.
+    search: Option<String>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -41,13 +26,6 @@ pub(super) struct ListQuery {
 pub(super) struct List {
     threads: Vec<FoundThread>,
     next_cursor: Option<String>,
-}
-
-#[derive(Deserialize, JsonSchema)]
-pub(super) struct JoinQuery {
-    /// From `POST /v1/threads/{threadId}/ticket`, in place of the header.
-    #[expect(dead_code, reason = "the gate reads it; it is here to be described")]
-    ticket: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -70,41 +48,21 @@ pub(super) struct Projects {
     projects: Vec<Project>,
 }
 
-impl ListQuery {
-    pub fn into_filter(self) -> Result<Filter, ApiError> {
-        let mut filter = Filter::default();
-        (filter.agent, filter.project, filter.user, filter.status) =
-            (self.agent, self.project, self.user, self.status);
-        (filter.thread_id, filter.cursor, filter.limit) = (self.thread_id, self.cursor, self.limit);
-        (filter.since, filter.until) =
-            (self.since.map(time).transpose()?, self.until.map(time).transpose()?);
-        filter.archived = match self.archived.map(|word| word.to_ascii_lowercase()).as_deref() {
-            None | Some("false") => Some(false),
-            Some("true") => Some(true),
-            Some("all") => None,
-            Some(_) => return Err(ApiError::invalid("archived must be false, true or all")),
-        };
-        Ok(filter)
-    }
-}
-
-/// A time, or the start of a day in UTC. In a query, an offset's `+` arrives as a space.
-fn time(text: String) -> Result<Timestamp, ApiError> {
-    let readings = [text.clone(), text.replace(' ', "+"), format!("{text}T00:00Z")];
-    let time = readings.iter().find_map(|reading| reading.parse().ok());
-    time.ok_or_else(|| {
-        ApiError::invalid("a time must look like 2030-01-31 or 2030-01-31T12:00:00Z")
-    })
-}
-
 pub(super) async fn list(call: Call) -> Answer {
-    let mut query = call.query::<ListQuery>()?;
-    let (threads, next_cursor) = match (query.search.take(), query.into_filter()?) {
-        (Some(text), filter) => {
+    let query = call.query::<ListQuery>()?;
+    let mut filter = call.query::<filter::Query>()?.into_filter()?;
+    filter.archived = match query.archived.map(|word| word.to_ascii_lowercase()).as_deref() {
+        None | Some("false") => Some(false),
+        Some("true") => Some(true),
+        Some("all") => None,
+        Some(_) => return Err(ApiError::invalid("archived must be false, true or all")),
+    };
+    let (threads, next_cursor) = match query.search {
+        Some(text) => {
             let page = call.hub.search_threads(filter, &text).await?;
             (page.entries, page.next_cursor)
         }
-        (None, filter) => {
+        None => {
             let page = call.hub.threads(filter).await?;
             (page.entries.into_iter().map(Into::into).collect(), page.next_cursor)
         }
@@ -145,6 +103,11 @@ pub(super) async fn export(call: Call) -> Answer {
         .hub
         .export_thread(&call.path::<String>()?, call.principal.sees_hidden_events())
         .await?;
+    let standing = call.principal.standing;
+    let lines = lines.map(move |line| match standing.is_revoked() {
+        true => Err("the credential has been revoked".into()),
+        false => line.map_err(Box::<dyn std::error::Error>::from),
+    });
     Ok(HttpResponse::Ok().content_type("application/x-ndjson").streaming(lines))
 }
 

@@ -48,8 +48,8 @@ pub(super) async fn connect(call: Call) -> Answer {
     let agent = call.path::<String>()?;
     agents::usable(&call, &agent)?;
     call.hub.worker_agent(&agent)?;
-    let Call { hub, principal, request, payload, .. } = call;
-    let (response, session, messages) = actix_ws::handle(&request, payload)
+    let Call { hub, principal, request, body, .. } = call;
+    let (response, session, messages) = actix_ws::handle(&request, body.payload)
         .map_err(|error| ApiError::invalid(format!("this route takes a WebSocket: {error}")))?;
     let limits = hub.limits();
     let largest = limits.max_event_bytes.max(limits.max_queue_bytes as usize) + HEADER_BYTES;
@@ -113,7 +113,7 @@ impl Connection {
         loop {
             tokio::time::sleep(PING_INTERVAL / 10).await;
             if self.principal.standing.is_revoked() {
-                return ApiError::unauthorized("revoked", "the credential has been revoked").into();
+                return ApiError::revoked().into();
             }
             if self.principal.expires_at.is_some_and(|at| at <= Timestamp::now()) {
                 return ApiError::unauthorized("expired", "the token has expired").into();

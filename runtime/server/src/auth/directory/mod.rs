@@ -1,26 +1,30 @@
 //! The tenants and tokens that exist: those of the config file, and those made through the API.
 //!
-//! Requests read a copy in memory. A change is made durable first, and changes take turns. In a
-//! cluster, each node reads its copy again when another has made a change.
+//! Requests read a copy in memory. In a cluster, each node reads its copy again when another has
+//! made one of the `changes`.
+
+mod changes;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use actix_web::http::StatusCode;
 use jiff::Timestamp;
 use parking_lot::RwLock;
 use runbus_bus::store::StoreError;
 use runbus_bus::{Caller, Hub, HubError};
 
-use super::jwt::KeySource;
+use super::keys::KeySource;
 use super::principal::Principal;
-use super::tenant::{Tenant, TenantSettings};
-use super::token::{Digest, Token, TokenInfo, new_token};
+use super::sessions::Sessions;
+use super::tenant::{JwtSettings, Tenant, TenantSettings, check_name};
+use super::token::{Digest, Token, TokenInfo};
 use crate::error::ApiError;
 
 const TENANTS: &str = "tenant";
+/// A random value for each tenant that the API has given JWT settings, made anew whenever they
+/// change. What was traded for a JWT is tied to it, and so does not come back with an old key.
+const GENERATIONS: &str = "jwt_generation";
 const TOKENS: &str = "token";
-const MAX_TOKENS_PER_TENANT: usize = 10_000;
 
 /// Who may call a hub. Clones share one directory.
 #[derive(Clone)]
@@ -31,6 +35,7 @@ struct Shared {
     admin_token: Token,
     key_source: Option<Box<dyn KeySource>>,
     known: RwLock<Known>,
+    sessions: Sessions,
     /// It holds the config file's tenants.
     changing: tokio::sync::Mutex<BTreeMap<String, TenantSettings>>,
 }
@@ -71,6 +76,7 @@ impl Directory {
     ) -> Result<Self, DirectoryError> {
         let admin_token = Token::configured(Caller::DEFAULT_TENANT, admin_token);
         let directory = Self(Arc::new(Shared {
+            sessions: Sessions::new(hub.clone()),
             hub,
             admin_token,
             key_source,
@@ -86,8 +92,9 @@ impl Directory {
         Ok(directory)
     }
 
-    /// Reads the stored tokens and tenants again.
+    /// Reads the stored sessions, tokens and tenants again.
     async fn reload(&self) -> Result<(), DirectoryError> {
+        self.sessions().reload().await?;
         let configured = self.0.changing.lock().await;
         let mut stored = HashMap::new();
         for (digest, info) in self.hub().settings(TOKENS).await? {
@@ -122,7 +129,9 @@ impl Directory {
         )]);
         for (name, settings) in &tenants {
             let refuse = |problem: &str| DirectoryError(format!("tenant {name}: {problem}"));
-            settings.check(name).map_err(|problem| refuse(&problem))?;
+            check_name(name)
+                .and_then(|()| settings.jwt.iter().try_for_each(JwtSettings::check))
+                .map_err(|problem| refuse(&problem))?;
             match settings.token.as_ref().map(|token| token.expose().trim()) {
                 _ if settings.suspended && name == Caller::DEFAULT_TENANT => {
                     return Err(refuse("the operator's tenant cannot be suspended"));
@@ -146,11 +155,13 @@ impl Directory {
             all.insert(name, (serde_json::from_str(&settings).map_err(unreadable)?, false));
         }
         all.extend(tenants.into_iter().map(|(name, settings)| (name, (settings, true))));
+        let mut generations: HashMap<String, String> =
+            self.hub().settings(GENERATIONS).await?.into_iter().collect();
 
         let mut stopped = self.0.known.write().keep_only(&all, tokens);
         for (name, (settings, is_configured)) in all {
             stopped.extend(settings.suspended.then(|| name.clone()));
-            self.set_tenant(&name, settings, is_configured);
+            self.set_tenant(&name, settings, generations.remove(&name), is_configured);
         }
         for tenant in stopped {
             self.hub().cancel_tenant(&tenant).await?;
@@ -160,6 +171,10 @@ impl Directory {
 
     pub(crate) fn hub(&self) -> &Hub {
         &self.0.hub
+    }
+
+    pub(super) fn sessions(&self) -> &Sessions {
+        &self.0.sessions
     }
 
     pub(super) fn key_source(&self) -> Option<&dyn KeySource> {
@@ -191,6 +206,10 @@ impl Directory {
         self.0.known.read().tenants.get(name).map(|(tenant, _)| tenant.clone())
     }
 
+    pub(crate) fn settings_of(&self, name: &str) -> Option<Arc<TenantSettings>> {
+        self.tenant(name).map(|tenant| tenant.settings())
+    }
+
     pub(super) fn tenants_where(
         &self,
         is_wanted: impl Fn(&TenantSettings) -> bool,
@@ -219,64 +238,6 @@ impl Directory {
             .collect()
     }
 
-    /// Creates or changes a tenant. `change` is given its settings, if it exists.
-    pub(crate) async fn put_tenant(
-        &self,
-        name: &str,
-        change: impl FnOnce(Option<&TenantSettings>) -> Result<TenantSettings, ApiError>,
-    ) -> Result<(), ApiError> {
-        let _turn = self.0.changing.lock().await;
-        let settings = change(self.changeable(name)?.map(|tenant| tenant.settings()).as_deref())?;
-        settings.check(name).map_err(ApiError::invalid)?;
-        if settings.token.is_some() {
-            return Err(ApiError::invalid("tokens are made by POST /v1/tokens"));
-        }
-        if settings.webhook.is_some() {
-            return Err(ApiError::invalid("only the config file can give a tenant a webhook"));
-        }
-        if settings.suspended && name == Caller::DEFAULT_TENANT {
-            return Err(ApiError::invalid("the operator's tenant cannot be suspended"));
-        }
-        self.hub()
-            .put_setting(TENANTS, name, Some(serde_json::json!(settings).to_string()))
-            .await?;
-        let is_suspended = settings.suspended;
-        self.set_tenant(name, settings, false);
-        if is_suspended { Ok(self.hub().cancel_tenant(name).await?) } else { Ok(()) }
-    }
-
-    /// Removes a tenant with its tokens and all its threads. If this is cut short, the tenant is left
-    /// suspended, and erasing it again goes on from there.
-    pub(crate) async fn erase_tenant(&self, name: &str) -> Result<(), ApiError> {
-        if name == Caller::DEFAULT_TENANT {
-            return Err(ApiError::invalid("the operator's tenant cannot be erased"));
-        }
-        // One that has left the config file has no settings, and may still have data.
-        let data = self.hub().for_caller(Caller::tenant(name));
-        if self.tenant(name).is_none() && data.totals().await?.threads == 0 {
-            return Err(unknown_tenant());
-        }
-        self.put_tenant(name, |_| {
-            Ok(TenantSettings { suspended: true, ..TenantSettings::default() })
-        })
-        .await?;
-        // A request that was admitted just before the suspension may add one more.
-        while data.delete_threads(None).await? > 0 {}
-        for token in self.tokens(Some(name)) {
-            self.revoke_token(&token.id, None).await?;
-        }
-        let _turn = self.0.changing.lock().await;
-        self.hub().put_setting(TENANTS, name, None).await?;
-        self.0
-            .known
-            .write()
-            .tenants
-            .remove(name)
-            .into_iter()
-            .for_each(|(tenant, _)| tenant.remove());
-        Ok(())
-    }
-
     /// The tokens made through the API, of one tenant or of all, oldest first.
     pub(crate) fn tokens(&self, tenant: Option<&str>) -> Vec<TokenInfo> {
         let known = self.0.known.read();
@@ -288,79 +249,20 @@ impl Directory {
         tokens
     }
 
-    /// Makes a token as `info` describes it, and fills in its id. The token is never seen again.
-    pub(crate) async fn create_token(&self, info: &mut TokenInfo) -> Result<String, ApiError> {
-        let _turn = self.0.changing.lock().await;
-        self.tenant(&info.tenant).ok_or_else(unknown_tenant)?;
-        if self
-            .0
-            .known
-            .read()
-            .tokens
-            .values()
-            .filter(|token| token.info.tenant == info.tenant)
-            .count()
-            >= MAX_TOKENS_PER_TENANT
-        {
-            return Err(ApiError::new(
-                StatusCode::CONFLICT,
-                "too_many_tokens",
-                format!("a tenant can have {MAX_TOKENS_PER_TENANT} tokens"),
-            ));
-        }
-        let secret = new_token();
-        let digest = Digest::of(&secret);
-        info.id = format!("{:016x}", digest.id());
-        self.hub()
-            .put_setting(TOKENS, &hex::encode(digest.0), Some(serde_json::json!(info).to_string()))
-            .await?;
-        self.0
-            .known
-            .write()
-            .tokens
-            .insert(digest.id(), Arc::new(Token::new(info.clone(), digest, false)));
-        Ok(secret)
-    }
-
-    /// Revokes a token made through the API, if it is `tenant`'s or none is named.
-    pub(crate) async fn revoke_token(
+    fn set_tenant(
         &self,
-        id: &str,
-        tenant: Option<&str>,
-    ) -> Result<(), ApiError> {
-        let token = u64::from_str_radix(id, 16)
-            .ok()
-            .and_then(|id| self.0.known.read().tokens.get(&id).cloned());
-        let token = token.filter(|token| {
-            !token.is_configured && tenant.is_none_or(|name| token.info.tenant == name)
-        });
-        let token =
-            token.ok_or_else(|| ApiError::not_found("unknown_token", "there is no such token"))?;
-        self.hub().put_setting(TOKENS, &hex::encode(token.digest.0), None).await?;
-        self.0.known.write().tokens.remove(&token.digest.id());
-        token.revoke();
-        Ok(())
-    }
-
-    fn changeable(&self, name: &str) -> Result<Option<Arc<Tenant>>, ApiError> {
-        match self.0.known.read().tenants.get(name) {
-            Some((_, true)) => Err(ApiError::new(
-                StatusCode::CONFLICT,
-                "tenant_in_config",
-                "this tenant is set in the config file; change it there",
-            )),
-            found => Ok(found.map(|(tenant, _)| tenant.clone())),
-        }
-    }
-
-    fn set_tenant(&self, name: &str, settings: TenantSettings, is_configured: bool) {
+        name: &str,
+        settings: TenantSettings,
+        generation: Option<String>,
+        is_configured: bool,
+    ) {
         self.hub().set_tenant_limits(name, settings.limits());
         let mut known = self.0.known.write();
         let entry = known
             .tenants
             .entry(name.to_owned())
             .or_insert_with(|| (Arc::new(Tenant::new(name)), is_configured));
-        entry.0.set(settings);
+        entry.0.set(settings, generation);
         entry.1 = is_configured;
     }
 }

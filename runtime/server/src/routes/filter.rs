@@ -1,0 +1,57 @@
+//! The query parameters that the lists of threads and of runs share.
+
+use jiff::Timestamp;
+use runbus_bus::{Filter, RunStatus};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::error::ApiError;
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct Query {
+    agent: Option<String>,
+    project: Option<String>,
+    user: Option<String>,
+    #[schemars(with = "Option<RunStatus>")]
+    status: Option<String>,
+    /// Threads updated, or runs created, at or after this RFC 3339 time or date.
+    since: Option<String>,
+    /// Threads updated, or runs created, before this RFC 3339 time or date.
+    until: Option<String>,
+    /// The `nextCursor` of the page before.
+    cursor: Option<String>,
+    /// 50 by default, 1,000 at most.
+    limit: Option<usize>,
+}
+
+impl Query {
+    pub fn into_filter(self) -> Result<Filter, ApiError> {
+        let mut filter = Filter::default();
+        filter.agent = self.agent;
+        filter.project = self.project;
+        filter.user = self.user;
+        filter.status = self.status.map(status).transpose()?;
+        filter.since = self.since.map(time).transpose()?;
+        filter.until = self.until.map(time).transpose()?;
+        filter.cursor = self.cursor;
+        filter.limit = self.limit;
+        Ok(filter)
+    }
+}
+
+fn status(word: String) -> Result<RunStatus, ApiError> {
+    RunStatus::from_word(&word.to_ascii_lowercase()).ok_or_else(|| {
+        ApiError::invalid(
+            "status must be queued, running, finished, interrupted, cancelled or failed",
+        )
+    })
+}
+
+/// A time, or the start of a day in UTC. In a query, an offset's `+` arrives as a space.
+fn time(text: String) -> Result<Timestamp, ApiError> {
+    let readings = [text.clone(), text.replace(' ', "+"), format!("{text}T00:00Z")];
+    let time = readings.iter().find_map(|reading| reading.parse().ok());
+    time.ok_or_else(|| {
+        ApiError::invalid("a time must look like 2030-01-31 or 2030-01-31T12:00:00Z")
+    })
+}
