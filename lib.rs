@@ -36,7 +36,7 @@ pub use runbus_client as client;
 #[cfg(feature = "llm")]
 pub use runbus_llm as llm;
 pub use runbus_protocol as protocol;
-pub use runbus_protocol::{Event, History, Hook, Message, RunAgentInput, Validation};
+pub use runbus_protocol::{Event, History, Hook, Message, RunAgentInput, StateKeys, Validation};
 #[cfg(feature = "server")]
 pub use runbus_server as server;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]

@@ -8,8 +8,8 @@ use anyhow::{Context, bail, ensure};
 use runbus::protocol::types::AgentCapabilities;
 use runbus::server::Secret;
 use runbus::{
-    AgentSpec, History, OnBusyThread, OnDisconnect, StdioAgent, UpstreamAgent, Validation, Webhook,
-    WebhookAgent,
+    AgentSpec, EndUserAccess, History, OnBusyThread, OnDisconnect, StdioAgent, UpstreamAgent,
+    Validation, Webhook, WebhookAgent,
 };
 use serde::Deserialize;
 
@@ -28,7 +28,7 @@ pub enum Kind {
 }
 
 /// The keys that an agent of any kind may have.
-pub const COMMON_KEYS: [&str; 11] = [
+pub const COMMON_KEYS: [&str; 12] = [
     "kind",
     "description",
     "capabilities",
@@ -40,6 +40,7 @@ pub const COMMON_KEYS: [&str; 11] = [
     "timeout",
     "max_concurrent_runs",
     "hide_raw_events",
+    "end_users",
 ];
 
 /// The keys of every kind stand in one struct, since only so does a wrong key's error name its line.
@@ -65,6 +66,8 @@ pub struct AgentConfig {
     max_concurrent_runs: Option<usize>,
     #[serde(default)]
     hide_raw_events: bool,
+    #[serde(default)]
+    end_users: EndUserAccess,
 
     url: Option<String>,
     headers: Option<BTreeMap<String, String>>,
@@ -121,6 +124,7 @@ impl AgentConfig {
         (spec.validation, spec.history, spec.hide_raw_events) =
             (self.validation, self.history, self.hide_raw_events);
         (spec.on_busy_thread, spec.on_disconnect) = (self.on_busy_thread, self.on_disconnect);
+        spec.end_users = self.end_users.clone();
         Ok(spec)
     }
 

@@ -145,7 +145,16 @@ async fn joining_gives_snapshots_whatever_was_streamed_and_then_the_live_rest() 
 }
 
 #[tokio::test]
-async fn a_failed_run_is_restated_as_a_failure_except_to_copilotkit() {
+async fn a_join_restates_the_result_and_the_calls_that_are_left_to_the_application() {
+    let (hub, _upstream) = relay("").await;
+    let ending = json!({"result": {"total": 3}, "outcome": {"type": "success", "pendingToolCallIds": ["c"]}});
+    let ending = with(finished("t", "r"), ending);
+    hub.post("/v1/threads/t/runs/r/events", json!([started("t", "r"), ending])).await.ok();
+    assert_eq!(hub.watch("/v1/threads/t/events").await.all().await.last(), ending);
+}
+
+#[tokio::test]
+async fn a_failed_run_is_restated_as_a_failure_also_to_copilotkit() {
     let (hub, mut upstream) = relay("").await;
     let viewer = hub.run("/", &input("t", "r", "hi")).await;
     drop(upstream.next().await.begin("half"));
@@ -155,7 +164,7 @@ async fn a_failed_run_is_restated_as_a_failure_except_to_copilotkit() {
         hub.run("/copilotkit/agent/default/connect", &input("t", "other", "")).await.all().await;
     assert_eq!(
         (connected.ending(), column(&connected.transcript()["messages"], "content")),
-        ("success".into(), json!(["hi", "half"]))
+        ("stream_truncated".into(), json!(["hi", "half"]))
     );
 }
 
@@ -268,17 +277,14 @@ async fn an_interrupt_survives_a_restart_and_takes_one_answer() {
 
 #[tokio::test]
 async fn an_answer_that_never_reached_the_agent_is_not_used_up() {
-    let mut upstream = Upstream::start().await;
-    let hub = HubProcess::start(&format!(
-        "{}[agents.down]\nkind = \"upstream\"\nurl = \"{}down\"",
-        upstream.table("default", ""),
-        upstream.url
-    ));
+    let (mut hub, mut upstream) = relay("").await;
     interrupt(&hub, &mut upstream, &input("t", "r1", "do it")).await;
-    assert_eq!(
-        hub.run("/agents/down", &approving("r2")).await.all().await.ending(),
-        "agent_unavailable"
-    );
+    let (file, table) = (hub.directory.path().join("runbus.toml"), upstream.table("default", ""));
+    std::fs::write(&file, table.replace(&upstream.url, &format!("{}down", upstream.url))).unwrap();
+    hub.crash_and_restart();
+    assert_eq!(hub.run("/", &approving("r2")).await.all().await.ending(), "agent_unavailable");
+    std::fs::write(&file, table).unwrap();
+    hub.crash_and_restart();
     let export = hub.get("/v1/threads/t/export").await.text;
     Reply::of(hub.bare("POST", "/v1/threads?threadId=copy").bearer_auth(TOKEN).body(export))
         .await

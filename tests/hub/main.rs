@@ -1,6 +1,7 @@
 //! runbus from the outside: the binary over real sockets, and the library as a host uses it.
 
 mod access;
+mod answers;
 mod bench;
 mod client;
 mod cluster;
@@ -10,15 +11,18 @@ mod console;
 mod copilotkit;
 mod embedding;
 mod encodings;
+mod end_users;
 mod history;
 mod home_assistant;
 mod keys;
 mod origins;
 mod publish;
+mod released;
 mod replay;
 mod restarts;
 mod runs;
 mod sessions;
+mod shares;
 mod stdio;
 mod strict;
 mod support;

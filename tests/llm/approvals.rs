@@ -173,10 +173,8 @@ async fn an_answer_runs_nothing_on_another_thread_or_under_another_id() {
 #[tokio::test]
 async fn an_interrupt_that_the_agent_did_not_raise_on_this_thread_runs_nothing() {
     let waiting = Waiting::for_calls(&[r#"{"to":"ada"}"#]).await;
-    waiting.model.then(wire::answer("Hello"));
-    let twins = waiting.hub.run("/agents/twin", &waiting.approval()).await.all().await;
-    assert_eq!((results(&twins), twins.text()), (vec![], "Hello".into()));
-    assert_eq!(waiting.count(), 0);
+    let twins = waiting.hub.post("/agents/twin", waiting.approval()).await;
+    assert_eq!((twins.refusal(), waiting.count()), ((409, "not_pending"), 0));
     for (thread, own, changed) in [
         ("another", "", ""),
         ("t", "runbus.signature", "unsigned"),

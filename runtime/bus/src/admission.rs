@@ -1,15 +1,33 @@
 //! Counting active runs against their limits. One actor owns this, so a burst cannot overshoot.
+//!
+//! The hub's slots, a tenant's and an agent's are each shared. So that nobody can take them all, the
+//! last tenth is kept for the tenants, and then the users, who hold less than an equal share.
 
 use std::collections::HashMap;
+use std::hash::Hash;
 use std::sync::Arc;
 
 use crate::error::{HubError, Quota};
+use crate::record::RunRecord;
 
 /// What one active run counts toward.
 #[derive(Debug, Clone)]
 pub(crate) struct Claim {
     pub tenant: Arc<str>,
+    /// The user whose thread it is on.
+    pub user: Option<Arc<str>>,
     pub agent: Option<Arc<str>>,
+}
+
+impl From<&RunRecord> for Claim {
+    fn from(run: &RunRecord) -> Self {
+        let shared = |name: &Option<String>| name.as_deref().map(Into::into);
+        Self {
+            tenant: run.tenant.as_str().into(),
+            user: shared(&run.user),
+            agent: shared(&run.agent),
+        }
+    }
 }
 
 /// The limits that apply to one claim.
@@ -18,10 +36,12 @@ pub(crate) struct Ceilings {
     pub hub: usize,
     pub tenant: Option<usize>,
     pub agent: Option<usize>,
+    /// Whether the hub has other tenants to keep slots for.
+    pub has_tenants: bool,
 }
 
 /// How many runs a new one supersedes, and how many of those are its own agent's.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Leaving {
     pub all: usize,
     pub of_agent: usize,
@@ -29,9 +49,28 @@ pub(crate) struct Leaving {
 
 #[derive(Debug, Default)]
 pub(crate) struct Admission {
+    of_hub: Pool,
+    by_agent: HashMap<Arc<str>, Pool>,
+}
+
+/// Who holds the slots of the hub, or of one agent.
+#[derive(Debug, Default)]
+struct Pool {
+    tenants: Counts<Arc<str>>,
+    users_by_tenant: HashMap<Arc<str>, Counts<Option<Arc<str>>>>,
+}
+
+#[derive(Debug, Default)]
+struct Counts<K> {
     total: usize,
-    by_tenant: HashMap<Arc<str>, usize>,
-    by_agent: HashMap<Arc<str>, usize>,
+    by_holder: HashMap<K, usize>,
+}
+
+/// How one holder stands among the others, without the runs that are leaving.
+struct Position {
+    own: usize,
+    others: usize,
+    holders: usize,
 }
 
 impl Admission {
@@ -43,39 +82,177 @@ impl Admission {
         ceilings: Ceilings,
         leaving: Leaving,
     ) -> Result<(), HubError> {
+        let unused = Pool::default();
         let of_agent = claim.agent.as_ref().and_then(|agent| self.by_agent.get(agent));
-        let counts = [
-            (Quota::TenantRuns, self.by_tenant.get(&claim.tenant), ceilings.tenant, leaving.all),
-            (Quota::AgentRuns, of_agent, ceilings.agent, leaving.of_agent),
-            (Quota::HubRuns, Some(&self.total), Some(ceilings.hub), leaving.all),
-        ];
-        for (quota, count, ceiling, leaving) in counts {
-            let staying = count.map_or(0, |count| count.saturating_sub(leaving));
-            if let Some(ceiling) = ceiling.filter(|&ceiling| staying >= ceiling) {
-                return Err(HubError::over(quota, ceiling));
-            }
-        }
-        Ok(())
+        let of_agent = of_agent.unwrap_or(&unused);
+        let in_hub = self.of_hub.tenants.position(&claim.tenant, leaving.all);
+        let in_agent = of_agent.tenants.position(&claim.tenant, leaving.of_agent);
+        check_room(Quota::TenantRuns, in_hub.own, ceilings.tenant)?;
+        check_room(Quota::AgentRuns, in_agent.own + in_agent.others, ceilings.agent)?;
+        check_room(Quota::HubRuns, in_hub.own + in_hub.others, Some(ceilings.hub))?;
+
+        let for_tenant = in_hub.tenants_share(ceilings.hub, ceilings.has_tenants)?;
+        let for_tenant = ceilings.tenant.map_or(for_tenant, |own| own.min(for_tenant));
+        self.of_hub.check_users_share(claim, for_tenant, leaving.all)?;
+        let Some(size) = ceilings.agent else { return Ok(()) };
+        let for_tenant = in_agent.tenants_share(size, ceilings.has_tenants)?;
+        of_agent.check_users_share(claim, for_tenant, leaving.of_agent)
     }
 
     pub fn add(&mut self, claim: &Claim) {
-        self.total += 1;
-        *self.by_tenant.entry(claim.tenant.clone()).or_default() += 1;
+        self.of_hub.add(claim);
         if let Some(agent) = &claim.agent {
-            *self.by_agent.entry(agent.clone()).or_default() += 1;
+            self.by_agent.entry(agent.clone()).or_default().add(claim);
         }
     }
 
     pub fn remove(&mut self, claim: &Claim) {
-        self.total -= 1;
-        for (counts, key) in
-            [(&mut self.by_tenant, Some(&claim.tenant)), (&mut self.by_agent, claim.agent.as_ref())]
-        {
-            match key.and_then(|key| Some((key, counts.get_mut(key)?))) {
-                Some((key, 1)) => drop(counts.remove(key)),
-                Some((_, count)) => *count -= 1,
-                None => {}
+        self.of_hub.remove(claim);
+        if let Some(pool) = claim.agent.as_ref().and_then(|agent| self.by_agent.get_mut(agent)) {
+            pool.remove(claim);
+        }
+    }
+}
+
+impl Pool {
+    fn check_users_share(
+        &self,
+        claim: &Claim,
+        size: usize,
+        leaving: usize,
+    ) -> Result<(), HubError> {
+        match self.users_by_tenant.get(&claim.tenant).filter(|_| claim.user.is_some()) {
+            Some(users) => {
+                let position = users.position(&claim.user, leaving);
+                check_room(Quota::UserShare, position.own, Some(position.share_of(size)))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn add(&mut self, claim: &Claim) {
+        self.tenants.add(&claim.tenant);
+        self.users_by_tenant.entry(claim.tenant.clone()).or_default().add(&claim.user);
+    }
+
+    fn remove(&mut self, claim: &Claim) {
+        self.tenants.remove(&claim.tenant);
+        if let Some(users) = self.users_by_tenant.get_mut(&claim.tenant) {
+            users.remove(&claim.user);
+            if users.total == 0 {
+                self.users_by_tenant.remove(&claim.tenant);
             }
         }
+    }
+}
+
+impl<K: Eq + Hash + Clone> Counts<K> {
+    fn position(&self, holder: &K, leaving: usize) -> Position {
+        let held = self.by_holder.get(holder).copied().unwrap_or(0);
+        Position {
+            own: held.saturating_sub(leaving),
+            others: self.total - held,
+            holders: self.by_holder.len() + usize::from(held == 0),
+        }
+    }
+
+    fn add(&mut self, holder: &K) {
+        self.total += 1;
+        *self.by_holder.entry(holder.clone()).or_default() += 1;
+    }
+
+    fn remove(&mut self, holder: &K) {
+        self.total -= 1;
+        match self.by_holder.get_mut(holder) {
+            Some(1) => drop(self.by_holder.remove(holder)),
+            Some(count) => *count -= 1,
+            None => {}
+        }
+    }
+}
+
+impl Position {
+    /// How many of `size` slots the holder may have. One who is alone shares with whoever comes next.
+    /// PostgreSQL's `share` has the same rule.
+    fn share_of(&self, size: usize) -> usize {
+        let free = size.saturating_sub(self.others);
+        let kept = (size / 10).max(1);
+        let equal_share = size.div_ceil(self.holders.max(2));
+        free.min(free.saturating_sub(kept).max(equal_share))
+    }
+
+    /// The same for a tenant. Fails if it has them already.
+    fn tenants_share(&self, size: usize, has_tenants: bool) -> Result<usize, HubError> {
+        let share =
+            if has_tenants { self.share_of(size) } else { size.saturating_sub(self.others) };
+        check_room(Quota::TenantShare, self.own, Some(share)).map(|()| share)
+    }
+}
+
+fn check_room(quota: Quota, held: usize, ceiling: Option<usize>) -> Result<(), HubError> {
+    match ceiling {
+        Some(ceiling) if held >= ceiling => Err(HubError::over(quota, ceiling)),
+        _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ONE_TENANT: Ceilings =
+        Ceilings { hub: 100, tenant: None, agent: None, has_tenants: false };
+    const TENANTS: Ceilings = Ceilings { has_tenants: true, ..ONE_TENANT };
+
+    fn claim(tenant: &str, user: Option<&str>) -> Claim {
+        Claim { tenant: tenant.into(), user: user.map(Into::into), agent: Some("agent".into()) }
+    }
+
+    /// How many runs each of `callers` gets, if each in turn takes all that it can.
+    fn taken(ceilings: Ceilings, callers: &[(&str, Option<&str>)]) -> Vec<usize> {
+        let mut admission = Admission::default();
+        let mut take_all = |claim: Claim| {
+            let mut count = 0;
+            while admission.check(&claim, ceilings, Leaving::default()).is_ok() {
+                admission.add(&claim);
+                count += 1;
+            }
+            count
+        };
+        callers.iter().map(|&(tenant, user)| take_all(claim(tenant, user))).collect()
+    }
+
+    #[test]
+    fn one_tenant_with_no_users_has_the_whole_limit() {
+        assert_eq!(taken(ONE_TENANT, &[("a", None)]), [100]);
+        assert_eq!(taken(Ceilings { tenant: Some(7), ..TENANTS }, &[("a", None)]), [7]);
+    }
+
+    #[test]
+    fn the_last_tenth_and_at_least_one_is_kept_for_others() {
+        assert_eq!(taken(TENANTS, &[("a", None), ("b", None)]), [90, 10]);
+        assert_eq!(taken(Ceilings { hub: 3, ..TENANTS }, &[("a", None), ("b", None)]), [2, 1]);
+        assert_eq!(taken(ONE_TENANT, &[("a", Some("ada")), ("a", Some("bob"))]), [90, 10]);
+        assert_eq!(taken(Ceilings { hub: 1, ..TENANTS }, &[("a", Some("ada"))]), [1]);
+    }
+
+    #[test]
+    fn a_user_leaves_some_of_whatever_the_tenant_can_have() {
+        let callers = [("a", Some("ada")), ("a", Some("bob")), ("b", None)];
+        assert_eq!(taken(TENANTS, &callers), [81, 9, 10]);
+        assert_eq!(taken(Ceilings { tenant: Some(20), ..TENANTS }, &callers), [18, 2, 20]);
+        assert_eq!(taken(Ceilings { agent: Some(32), ..TENANTS }, &callers), [27, 2, 3]);
+    }
+
+    #[test]
+    fn whoever_is_at_their_share_can_still_supersede_and_take_what_comes_free() {
+        let ceilings = Ceilings { hub: 10, ..ONE_TENANT };
+        let ada = claim("a", Some("ada"));
+        let mut admission = Admission::default();
+        (0..9).for_each(|_| admission.add(&ada));
+        assert!(admission.check(&ada, ceilings, Leaving::default()).is_err());
+        assert!(admission.check(&ada, ceilings, Leaving { all: 1, of_agent: 1 }).is_ok());
+        admission.remove(&ada);
+        assert!(admission.check(&ada, ceilings, Leaving::default()).is_ok());
     }
 }

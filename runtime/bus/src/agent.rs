@@ -11,6 +11,7 @@ use serde::Deserialize;
 
 use crate::callback::Callback;
 use crate::emitter::Emitter;
+use crate::end_user::EndUserAccess;
 use crate::notice::Listener;
 use crate::worker::Unassigned;
 
@@ -75,7 +76,8 @@ pub struct AgentRun {
     pub callback: Option<Box<Callback>>,
 }
 
-/// Why an agent could not finish. Viewers get a code and a message; the cause goes to the log only.
+/// Why an agent could not finish. Viewers get a code and, unless they are end users, a message. The
+/// cause goes to the log only.
 ///
 /// Any error converts into one, with a message that gives nothing away.
 #[derive(Debug)]
@@ -169,8 +171,11 @@ pub struct AgentSpec {
     pub timeout: Option<Duration>,
     /// How many runs it may have at once.
     pub max_concurrent_runs: Option<usize>,
-    /// Whether viewers are spared `RAW` events and `rawEvent`. The log keeps them.
+    /// Whether all viewers are spared `RAW` events, `rawEvent` and the hub's debug events, as end
+    /// users are by default. The log keeps them.
     pub hide_raw_events: bool,
+    /// What end users may see beyond the default, and which keys of the state.
+    pub end_users: EndUserAccess,
     /// The request headers that it is given.
     pub forward_headers: Vec<String>,
     /// For a [worker](Self::worker): how long it may be gone before its runs are ended.
@@ -191,6 +196,7 @@ impl AgentSpec {
             timeout: agent.timeout(),
             max_concurrent_runs: agent.max_concurrent_runs(),
             hide_raw_events: false,
+            end_users: EndUserAccess::default(),
             forward_headers: Vec::new(),
             reconnect_grace: Duration::from_secs(15),
             is_worker: false,

@@ -7,9 +7,8 @@ use std::time::{Duration, Instant};
 
 use actix::{Addr, ArbiterHandle};
 use hmac::{Hmac, KeyInit, Mac};
-use jiff::Timestamp;
 use parking_lot::RwLock;
-use runbus_protocol::{Pipeline, Settings, Transcript, Validation};
+use runbus_protocol::{Pipeline, SavedThread, Settings, Transcript, Validation};
 use sha2::Sha256;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -24,7 +23,7 @@ use crate::error::HubError;
 use crate::hub::Running;
 use crate::limits::Limits;
 use crate::metrics::Metrics;
-use crate::record::RunRecord;
+use crate::record::{RunRecord, RunStatus, ThreadRecord};
 use crate::registry::{Registry, Turn};
 use crate::store::{Store, StoreError, ThreadKey, Write};
 use crate::supervisor::Supervisor;
@@ -165,22 +164,24 @@ impl Core {
     }
 
     /// The thread as its newest closed run left it.
-    pub fn transcript(
+    pub fn saved_thread(
         &self,
         store: &dyn Store,
         thread: &ThreadKey,
-    ) -> Result<Transcript, StoreError> {
-        let stored = store.transcript(thread)?.map(|json| Transcript::from_json(&json));
-        Ok(stored.transpose().map_err(StoreError::new)?.unwrap_or_default())
+    ) -> Result<SavedThread, StoreError> {
+        let was_cut_off = || {
+            let status = store.thread(thread)?.map(|thread| thread.status);
+            Ok(matches!(status, Some(RunStatus::Cancelled | RunStatus::Failed)))
+        };
+        match store.transcript(thread)? {
+            Some(json) => SavedThread::from_json(&json, was_cut_off),
+            None => Ok(SavedThread::default()),
+        }
     }
 
-    pub fn pipeline(
-        &self,
-        run: &RunRecord,
-        spec: Option<&AgentSpec>,
-        baseline: Transcript,
-    ) -> Pipeline {
-        Pipeline::new(self.settings(run, spec), baseline, &run.id.to_string())
+    /// A pipeline that knows nothing of the run's thread.
+    pub fn blank_pipeline(&self, run: &RunRecord, spec: Option<&AgentSpec>) -> Pipeline {
+        Pipeline::new(self.settings(run, spec), Transcript::default(), &run.id.to_string())
     }
 
     pub fn settings(&self, run: &RunRecord, spec: Option<&AgentSpec>) -> Settings {
@@ -192,17 +193,18 @@ impl Core {
         settings
     }
 
-    /// The id under which agents know the thread of `run`, which was begun at `begun`.
+    /// The id under which agents know `thread`, if that is not its own.
     ///
     /// Agents keep memory by thread id. So it must differ between tenants, and from that of a deleted
     /// thread of the same name, and nobody may be able to work out another's. Some agents need a UUID.
-    pub fn thread_alias(&self, run: &RunRecord, begun: Timestamp) -> Option<String> {
-        (run.tenant != Caller::DEFAULT_TENANT).then(|| {
-            let thread =
-                serde_json::json!(["thread", run.tenant, run.thread_id, begun.as_millisecond()]);
-            let key = self.derive_key(thread.to_string());
-            Uuid::new_v8(std::array::from_fn(|at| key[at])).to_string()
-        })
+    pub fn agent_thread_id(&self, tenant: &str, thread: &ThreadRecord) -> Option<String> {
+        if thread.agent_thread_id.is_some() || tenant == Caller::DEFAULT_TENANT {
+            return thread.agent_thread_id.clone();
+        }
+        let begun = thread.created_at.as_millisecond();
+        let key = self
+            .derive_key(serde_json::json!(["thread", tenant, thread.thread_id, begun]).to_string());
+        Some(Uuid::new_v8(std::array::from_fn(|at| key[at])).to_string())
     }
 
     pub fn derive_key(&self, purpose: impl AsRef<[u8]>) -> [u8; 32] {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use runbus_protocol::Violation;
+use runbus_protocol::{RefusedAnswer, Violation};
 use serde::{Deserialize, Serialize};
 
 use crate::store::StoreError;
@@ -36,6 +36,10 @@ pub enum HubError {
     ThreadExists,
     #[error("the interrupt {0:?} has been answered already")]
     AlreadyAnswered(String),
+    #[error("{0}")]
+    RefusedAnswer(#[from] RefusedAnswer),
+    #[error("this thread's state is partly its agent's own, so an end user cannot publish to it")]
+    PrivateState,
     #[error("the run has ended")]
     RunEnded,
     #[error("the run has an agent of its own, and takes events from no one else")]
@@ -78,6 +82,10 @@ pub enum Quota {
     Workers,
     #[error("active runs for this tenant")]
     TenantRuns,
+    #[error("active runs that one tenant can have just now")]
+    TenantShare,
+    #[error("active runs that one user can have just now")]
+    UserShare,
     #[error("queued runs on this thread")]
     QueuedRuns,
     #[error("run starts a minute")]
@@ -106,6 +114,8 @@ impl HubError {
                 | Quota::AgentRuns
                 | Quota::WorkerRuns
                 | Quota::TenantRuns
+                | Quota::TenantShare
+                | Quota::UserShare
                 | Quota::QueuedRuns => "too_many_runs",
                 Quota::RunStarts | Quota::Steering => "rate_limited",
                 Quota::Workers => "too_many_workers",
@@ -115,6 +125,9 @@ impl HubError {
             Self::ThreadBusy => "thread_busy",
             Self::ThreadExists => "thread_exists",
             Self::AlreadyAnswered(_) => "already_answered",
+            Self::RefusedAnswer(RefusedAnswer::Expired(_)) => "interrupt_expired",
+            Self::RefusedAnswer(_) => "not_pending",
+            Self::PrivateState => "forbidden",
             Self::RunEnded => "run_ended",
             Self::RunHasAgent => "run_has_agent",
             Self::NotSteerable => "not_steerable",

@@ -18,6 +18,7 @@
 //! | `writer`, [`store`] | Group commit, and the [`store::Store`] trait |
 //! | `cluster` | Being one of several nodes that share a store |
 //! | `subscription` | A viewer: a position in a run's log |
+//! | `end_user` | What an end user sees of a thread |
 //! | `waypoints` | What runs added up to at some events, for going back to any |
 //!
 //! A hub brings its own threads. Every future here can be awaited on any executor, or with
@@ -33,6 +34,7 @@ mod core;
 mod courier;
 mod deadline;
 mod emitter;
+mod end_user;
 mod error;
 mod hub;
 mod limits;
@@ -53,6 +55,7 @@ pub use agent::{Agent, AgentError, AgentRun, AgentSpec, OnBusyThread, OnDisconne
 pub use callback::Callback;
 pub use caller::Caller;
 pub use emitter::{Emit, EmitError, Emitter, Item};
+pub use end_user::EndUserAccess;
 pub use error::{HubError, Quota};
 pub use futures::executor::block_on;
 pub use hub::{

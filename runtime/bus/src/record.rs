@@ -107,8 +107,8 @@ pub struct RunRecord {
     pub status: RunStatus,
     /// Why it failed.
     pub error: Option<RunFailure>,
-    /// Whether it ended without touching its thread: it never left the queue, or its answers to
-    /// interrupts never reached the agent.
+    /// Whether it added nothing to its thread: it never left the queue, or it brought only answers to
+    /// interrupts and failed before they were used.
     pub skipped: bool,
     /// The tokens that it reported.
     #[cfg_attr(feature = "schema", schemars(with = "Vec<serde_json::Value>"))]
@@ -169,6 +169,9 @@ pub struct ThreadRecord {
     /// When a run last began or ended on it.
     #[cfg_attr(feature = "schema", schemars(with = "String"))]
     pub updated_at: Timestamp,
+    /// The id under which agents know it, if the hub has given it one of its own.
+    #[serde(skip)]
+    pub agent_thread_id: Option<String>,
 }
 
 /// What to change about a thread. A field that is left out stays.

@@ -11,12 +11,14 @@ use std::task::{Context, Poll, ready};
 use futures::future::BoxFuture;
 use futures::{FutureExt, Stream, StreamExt};
 use runbus_protocol::sse::Frames;
-use runbus_protocol::{Event, EventView, Joiner, SurrogateJoiner};
+use runbus_protocol::{Event, EventView, Joiner, Redaction, StateKeys, SurrogateJoiner};
+use uuid::Uuid;
 
 use crate::agent::{AgentSpec, OnDisconnect};
 use crate::cluster::Mirror;
 use crate::error::HubError;
 use crate::hub::Hub;
+use crate::record::RunRecord;
 use crate::run::{Feed, Next, Run};
 use crate::store::{RunKey, StoreError};
 use crate::tenant::Seat;
@@ -28,6 +30,7 @@ const RETRY_PAUSE: std::time::Duration = std::time::Duration::from_millis(500);
 
 /// A run's durable events from some position on, as SSE frames that are ready to send.
 ///
+/// They lack what the caller may not see, so their ids can skip and a batch can be empty.
 /// The stream ends after the run's terminal event. It fails if the hub cannot show the rest.
 pub struct Subscription {
     hub: Hub,
@@ -38,7 +41,8 @@ pub struct Subscription {
     source: Source,
     position: u64,
     reading: Option<BoxFuture<'static, Result<(Frames, u64), HubError>>>,
-    hides_raw_events: bool,
+    /// What is kept from the viewer. Until it has a run, that is only keys of the state.
+    redaction: Option<Box<Redaction>>,
     _seat: Seat,
 }
 
@@ -75,7 +79,9 @@ impl Followed {
 
 impl Subscription {
     /// A subscription that has nothing to show, until it is given something.
-    pub(crate) fn empty(hub: &Hub, seat: Seat) -> Self {
+    pub(crate) fn empty(hub: &Hub, seat: Seat, state_keys: Option<StateKeys>) -> Self {
+        let redaction =
+            state_keys.map(|keys| Box::new(hub.redaction(Uuid::nil(), None, Some(&keys))));
         let (hub, source) = (hub.clone(), Source::Exhausted);
         Self {
             hub,
@@ -84,7 +90,7 @@ impl Subscription {
             source,
             position: 0,
             reading: None,
-            hides_raw_events: false,
+            redaction,
             _seat: seat,
         }
     }
@@ -95,27 +101,41 @@ impl Subscription {
     }
 
     pub(crate) fn following(self, run: &Arc<Run>, after: u64) -> Self {
-        let hides_raw_events = run.spec.as_ref().is_some_and(|spec| spec.hide_raw_events);
-        self.showing(Followed::Here(run.clone()).from(after), after, hides_raw_events)
+        let source = Followed::Here(run.clone()).from(after);
+        self.redacted_for(run.key.id, run.spec.as_deref()).showing(source, after)
     }
 
     /// Replays a run that is closed, or follows one that is live on another node.
-    pub(crate) fn of_stored(self, run: &crate::RunRecord, after: u64) -> Self {
-        let spec = run.agent.as_deref().and_then(|agent| self.hub.agent(agent).ok());
+    pub(crate) fn of_stored(self, run: &RunRecord, after: u64) -> Self {
+        let spec = self.hub.spec_of(run.agent.as_deref());
         let source = match run.ended_at {
             Some(_) => Source::Closed { run: run.into(), last_seq: run.last_seq },
             None => self.mirror(run.into(), run.last_seq, spec.as_deref()).from(after),
         };
-        self.showing(source, after, spec.is_some_and(|spec| spec.hide_raw_events))
+        self.redacted_for(run.id, spec.as_deref()).showing(source, after)
     }
 
-    pub(crate) fn position(&self) -> u64 {
+    /// Has only its snapshot to show, which ends as `run` did.
+    pub(crate) fn ending_as(self, run: &RunRecord) -> Self {
+        let spec = self.hub.spec_of(run.agent.as_deref());
+        self.redacted_for(run.id, spec.as_deref())
+    }
+
+    /// The sequence number of the last event that has been read, shown or not.
+    pub fn position(&self) -> u64 {
         self.position
     }
 
-    fn showing(mut self, source: Source, after: u64, hides_raw_events: bool) -> Self {
+    fn redacted_for(mut self, run: Uuid, spec: Option<&AgentSpec>) -> Self {
+        let thread_keys = self.redaction.as_ref().and_then(|held| held.state_keys.as_ref());
+        let redaction = self.hub.redaction(run, spec, thread_keys);
+        self.redaction = (!redaction.is_empty()).then(|| redaction.into());
+        self
+    }
+
+    fn showing(mut self, source: Source, after: u64) -> Self {
         self.joiner = self.snapshot.is_some().then(Box::default);
-        (self.source, self.position, self.hides_raw_events) = (source, after, hides_raw_events);
+        (self.source, self.position) = (source, after);
         self
     }
 
@@ -125,7 +145,7 @@ impl Subscription {
     }
 
     /// The hub's id for the live run that it follows, if it follows one.
-    pub fn live_run(&self) -> Option<uuid::Uuid> {
+    pub fn live_run(&self) -> Option<Uuid> {
         match &self.source {
             Source::Live { run, .. } => Some(run.key().id),
             Source::Closed { .. } | Source::Exhausted => None,
@@ -142,20 +162,18 @@ impl Subscription {
             }
     }
 
-    /// Whether the run's agent is set to spare viewers `RAW` events and `rawEvent`. The frames
-    /// here still have them.
-    pub fn hides_raw_events(&self) -> bool {
-        self.hides_raw_events
-    }
-
     /// The same stream, as one typed event at a time.
     pub fn events(self) -> Events {
         Events { subscription: self, ready: VecDeque::new(), joiner: SurrogateJoiner::default() }
     }
 
     fn admit(&mut self, frames: Frames) -> Frames {
-        match &mut self.joiner {
+        let frames = match &mut self.joiner {
             Some(joiner) => joiner.admit(frames),
+            None => frames,
+        };
+        match &self.redaction {
+            Some(redaction) => redaction.frames(frames),
             None => frames,
         }
     }

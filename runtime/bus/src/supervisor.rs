@@ -98,6 +98,7 @@ impl Handler<Admit> for Supervisor {
             hub: core.limits.max_concurrent_runs,
             tenant: tenant.limits().max_concurrent_runs,
             agent: agent_ceiling,
+            has_tenants: core.tenants.are_several(),
         };
         self.admission.check(&claim, ceilings, leaving)?;
         tenant.check_storage()?;

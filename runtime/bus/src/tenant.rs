@@ -54,6 +54,11 @@ impl Tenants {
         }
     }
 
+    /// Whether more than one tenant has been set up or has called.
+    pub fn are_several(&self) -> bool {
+        self.by_name.len() > 1
+    }
+
     pub fn viewers(&self) -> usize {
         self.by_name.iter().map(|tenant| tenant.viewers()).sum()
     }

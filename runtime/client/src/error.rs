@@ -87,7 +87,10 @@ impl Error {
             Self::Resume(_) => true,
             Self::Rejected(rejection) => {
                 matches!(rejection.status.as_u16(), 400 | 413 | 422)
-                    || rejection.code.as_deref() == Some("already_answered")
+                    || matches!(
+                        rejection.code.as_deref(),
+                        Some("already_answered" | "not_pending" | "interrupt_expired")
+                    )
             }
             _ => false,
         }

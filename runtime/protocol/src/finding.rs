@@ -44,7 +44,7 @@ codes! {
     IncompleteArguments "incomplete_arguments" "Stream a call's arguments once, as one whole JSON value, before TOOL_CALL_END.";
     Truncated "truncated" "End the stream with RUN_FINISHED or RUN_ERROR.";
     PatchFailed "patch_failed" "Patch only paths that exist, and send a snapshot before the first delta.";
-    SharedId "shared_id" "Give each message its own id.";
+    SharedId "shared_id" "Give each message and each call its own id.";
     SnapshotConflict "snapshot_conflict" "In a snapshot, keep the ids that were streamed, and include whatever is still open.";
 }
 

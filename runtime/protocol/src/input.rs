@@ -38,6 +38,8 @@ impl RunInput {
             _ => Some(json::quote(&ids.fresh())),
         })?;
         let mut fields = Object::parse(&completed).map_err(|error| invalid(&error))?;
+        let checked = ["threadId", "messages", "state", "forwardedProps", "resume", "runbus"];
+        drop_second_spellings(&mut fields, &checked);
         for (name, empty) in
             [("tools", "[]"), ("context", "[]"), ("state", "{}"), ("forwardedProps", "{}")]
         {
@@ -67,9 +69,27 @@ impl RunInput {
     }
 
     /// The ids of the interrupts that this input answers.
-    pub fn answered_interrupts(&self) -> Vec<String> {
+    pub(crate) fn answered_interrupts(&self) -> Vec<String> {
         let id = |entry: Object<'_>| entry.text("interruptId").map(Cow::into_owned);
         json::objects(self.fields.get("resume")).filter_map(id).collect()
+    }
+
+    /// Removes the answers to all interrupts but `kept`.
+    pub(crate) fn keep_answers(&mut self, kept: &[String]) {
+        let is_kept = |entry: &Object<'_>| {
+            entry.text("interruptId").is_some_and(|id| kept.iter().any(|kept| *kept == id))
+        };
+        let entries = json::objects(self.fields.get("resume")).filter(is_kept);
+        let entries: Vec<String> = entries
+            .map(|mut entry| {
+                drop_second_spellings(&mut entry, &["interruptId", "status"]);
+                entry.to_json()
+            })
+            .collect();
+        match entries.is_empty() {
+            true => self.fields.remove("resume"),
+            false => self.fields.set("resume", json::array(entries)),
+        }
     }
 
     /// Sets a top-level member, in place of any that the client sent under that name.
@@ -108,6 +128,13 @@ impl RunInput {
         json::decode(&shape::strip_input(&self.fields)?)
             .map_err(|error| Violation::new(Code::InvalidField, format!("the input: {error}")))
     }
+}
+
+/// Leaves one member under each name that the hub has `checked` or sets. Agents differ on which of two
+/// equal keys counts, and some read keys in any letter case.
+fn drop_second_spellings(object: &mut Object<'_>, checked: &[&str]) {
+    object.retain(|name| checked.iter().all(|own| name == *own || !json::spelled_alike(name, own)));
+    object.drop_repeated_keys();
 }
 
 /// The list of context entries that an object of descriptions and values stands for.

@@ -89,6 +89,14 @@ impl<'a> Object<'a> {
         self.members.retain(|(key, _)| keep(key));
     }
 
+    /// Leaves only the last of equal keys. Readers differ on which of them counts.
+    pub fn drop_repeated_keys(&mut self) {
+        let mut seen = foldhash::HashSet::default();
+        self.members.reverse();
+        self.members.retain(|(key, _)| seen.insert(key.clone()));
+        self.members.reverse();
+    }
+
     pub fn with(mut self, name: &'a str, json: impl Into<Cow<'a, str>>) -> Self {
         self.set(name, json);
         self

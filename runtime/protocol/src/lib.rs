@@ -16,6 +16,8 @@
 //! | `reduce` | Events to messages and state |
 //! | `joiner` | Keeping a live stream valid behind a snapshot |
 //! | `pipeline` | All of the above in order: whatever an agent sends, to a valid stream |
+//! | `thread` | A thread between runs: its questions, which answers it takes, and the calls that were cut off |
+//! | `redact`, `state_keys` | A valid stream, to what an end user may see of it |
 //! | `reader` | The same stages for a consumer, which mends nothing |
 //! | `merge` | A valid stream, to one with fewer deltas |
 //! | `downgrade` | A valid stream, to what a 0.x client can read |
@@ -40,11 +42,14 @@ mod pipeline;
 pub mod printed;
 pub mod protobuf;
 mod reader;
+mod redact;
 mod reduce;
 mod shape;
 pub mod sse;
+mod state_keys;
 mod surrogates;
 mod syntax;
+mod thread;
 pub mod types;
 mod verify;
 mod view;
@@ -63,8 +68,11 @@ pub use pipeline::{
     Ending, Output, Pipeline, Refusal, Settings, StoredCarry, Terminal, Validation,
 };
 pub use reader::Reader;
+pub use redact::Redaction;
 pub use reduce::{Conversation, History, Skipped, Transcript};
+pub use state_keys::StateKeys;
 pub use surrogates::SurrogateJoiner;
+pub use thread::{Closing, Continuation, RefusedAnswer, SavedThread, Starter};
 pub use types::{Event, Message, RunAgentInput};
 pub use verify::Verifier;
 pub use view::EventView;

@@ -58,8 +58,6 @@ pub(crate) struct Open {
     pub item: Item,
     /// The id as JSON, exactly as its producer spelled it.
     pub id_json: String,
-    /// A subagent's name, for viewers who join while it runs.
-    pub name: Option<String>,
     pub tag: Owner,
     /// Larger for what was opened later.
     pub order: u64,
@@ -228,9 +226,7 @@ impl Verifier {
         self.opened += 1;
         self.bytes += id.len() + ENTRY_BYTES;
         let id_json = event.field(item.id_field()).unwrap_or("\"\"").to_owned();
-        let name = event.text("name").filter(|_| item == Item::Subagent).map(Cow::into_owned);
-        self.bytes += name.as_ref().map_or(0, String::len);
-        let open = Open { item, id_json, name, tag, order: self.opened };
+        let open = Open { item, id_json, tag, order: self.opened };
         self.open[item as usize].insert(key(event, item, id).into_owned(), open);
     }
 
@@ -366,10 +362,6 @@ impl Verifier {
         };
         agrees(owned, &message.id)
             && message.calls().iter().all(|call| agrees(Owned::ToolCall, &call.id))
-    }
-
-    pub(crate) fn ended_subagents(&self) -> impl Iterator<Item = &str> {
-        self.ended_subagents.iter().map(String::as_str)
     }
 
     /// Roughly the memory that the run's ids take.

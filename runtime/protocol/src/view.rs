@@ -65,11 +65,6 @@ impl<'a> EventView<'a> {
         }
     }
 
-    /// The event's JSON without its debugging payload, unless it is a `RAW` event and nothing else.
-    pub fn without_raw(&self) -> Option<Cow<'a, str>> {
-        (self.kind != Some(EventType::Raw)).then(|| self.without("rawEvent"))
-    }
-
     /// The subagent that the event is tagged with.
     pub(crate) fn tag(&self) -> Option<Cow<'_, str>> {
         self.text("subagentRunId")

@@ -108,6 +108,7 @@ impl From<HubError> for ApiError {
                 (StatusCode::NOT_FOUND, None)
             }
             InvalidInput(_) | ProtocolViolation(_) => (StatusCode::BAD_REQUEST, None),
+            PrivateState => (StatusCode::FORBIDDEN, None),
             TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, None),
             OverQuota { retry_after, .. } => (StatusCode::TOO_MANY_REQUESTS, Some(*retry_after)),
             NoWorker(_) | Unavailable(_) | Elsewhere(_) | ShuttingDown | Store(_) => {

@@ -96,6 +96,7 @@ impl<S: Store> Store for Gated<S> {
         runs(tenant: &str, filter: &Filter) -> Page<RunRecord>;
         thread(thread: &ThreadKey) -> Option<ThreadRecord>;
         transcript(thread: &ThreadKey) -> Option<String>;
+        is_retired(thread: &ThreadKey) -> bool;
         is_answered(thread: &ThreadKey, interrupt_id: &str) -> bool;
         threads(tenant: &str, filter: &Filter) -> Page<ThreadRecord>;
         projects(tenant: &str, user: Option<&str>) -> Vec<Project>;

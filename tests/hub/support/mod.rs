@@ -35,6 +35,24 @@ pub async fn relay(settings: &str) -> (HubProcess, Upstream) {
     (HubProcess::start(&upstream.table("default", settings)), upstream)
 }
 
+/// One run of the agent `default`, which starts, sends `events` or else finishes, and hangs up. Gives the
+/// input that the agent got, and what the caller saw.
+pub async fn exchange(
+    hub: &HubProcess,
+    upstream: &mut Upstream,
+    credential: &str,
+    request: &Value,
+    events: Vec<Value>,
+) -> (Value, Seen) {
+    let viewer = Viewer::of(hub.request(credential, "POST", "/", request)).await;
+    let call = upstream.next().await;
+    let ending = events.is_empty().then(|| call.finished());
+    call.send([call.started()].into_iter().chain(events).chain(ending));
+    let input = call.input.clone();
+    drop(call);
+    (input, viewer.all().await)
+}
+
 pub const JWT_SECRET: &str = "a-shared-secret-of-thirty-two-bytes";
 
 /// The Unix time, this many seconds from now.
@@ -47,6 +65,16 @@ pub fn jwt(claims: Value) -> String {
     let mut claims =
         events::with(json!({"tenant": "acme", "sub": "ada", "exp": in_seconds(600)}), claims);
     claims.as_object_mut().unwrap().retain(|_, value| !value.is_null());
-    let key = jsonwebtoken::EncodingKey::from_secret(JWT_SECRET.as_bytes()).unwrap();
-    jsonwebtoken::encode(&jsonwebtoken::Header::default(), &claims, &key).unwrap()
+    jwt_with(JWT_SECRET, &claims)
+}
+
+/// A JWT with just these claims.
+pub fn jwt_with(secret: &str, claims: &Value) -> String {
+    let key = jsonwebtoken::EncodingKey::from_secret(secret.as_bytes()).unwrap();
+    jsonwebtoken::encode(&jsonwebtoken::Header::default(), claims, &key).unwrap()
+}
+
+/// The config file's table that admits the users of `tenant`, whose JWTs [`jwt`] makes.
+pub fn users_of(tenant: &str) -> String {
+    format!("[tenants.{tenant}.jwt]\nsecret = \"{JWT_SECRET}\"\n")
 }

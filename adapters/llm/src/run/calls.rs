@@ -88,6 +88,12 @@ impl Turns<'_> {
                 None => to_run.push(call),
             }
         }
+        // A hub would ask again after a run that failed with nothing to show, and the call would run twice.
+        for call in &to_run {
+            self.host
+                .emit(Custom::new("runbus.call_approved", json!({"toolCallId": call.id})))
+                .await?;
+        }
         self.run_all(to_run, toolbox).await
     }
 

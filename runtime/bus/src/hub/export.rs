@@ -42,7 +42,7 @@ fn encode<'l>(lines: impl IntoIterator<Item = Line<'l>>) -> Bytes {
 impl Hub {
     /// The thread's ended runs as NDJSON, a bounded piece at a time.
     ///
-    /// Without `with_hidden_events`, it lacks the raw events that an agent hides from viewers.
+    /// It has the events that [`Self::stored_events`] gives with `with_hidden_events`.
     pub async fn export_thread(
         &self,
         thread_id: &str,

@@ -7,18 +7,18 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use jiff::Timestamp;
-use runbus_protocol::{Ending, Finding, History, RunInput};
+use runbus_protocol::{Ending, Finding, RunInput, Starter};
 use serde_json::value::RawValue;
 use uuid::Uuid;
 
 use super::export::{FORMAT_VERSION, Line};
-use super::{Hub, delete, start};
+use super::{Hub, Prepared, delete, start};
 use crate::core::Core;
 use crate::error::HubError;
 use crate::record::{RunRecord, RunStatus, ThreadChange, ThreadRecord};
 use crate::registry::Turn;
 use crate::run::{Pending, Recorder};
-use crate::store::{NewRun, RunKey, StoreError, ThreadKey, Write};
+use crate::store::{NewRun, RunKey, Store, StoreError, ThreadKey, Write};
 
 /// An import waits for its commits after this many.
 const WRITES_IN_FLIGHT: usize = 512;
@@ -227,7 +227,7 @@ impl Importer {
     async fn take_event(&mut self, at: Timestamp, event: &RawValue) -> Result<(), HubError> {
         let (Some(run), Some(target)) = (&mut self.run, &self.thread) else { return Ok(()) };
         if run.recorder.is_none() {
-            let (recorder, new) = run.prepare(target).await?;
+            let (recorder, new) = run.prepare(&self.hub, target).await?;
             self.writes.push(Write::CreateRun(Box::new(new)));
             run.recorder = Some((recorder, at));
         }
@@ -275,12 +275,33 @@ impl Importer {
 }
 
 impl ImportedRun {
-    async fn prepare(&mut self, target: &Target) -> Result<(Recorder, NewRun), HubError> {
+    async fn prepare(
+        &mut self,
+        hub: &Hub,
+        target: &Target,
+    ) -> Result<(Recorder, NewRun), HubError> {
+        let thread = hub.adopt_thread(&mut self.record.clone()).await?;
+        let mut agent_thread_id = thread.new_agent_thread_id();
         let (core, key) = (target.core.clone(), target.key.clone());
-        let mut baseline = target.core.read(move |store| core.transcript(store, &key)).await?;
-        if let Some(input) = &mut self.input {
-            baseline = baseline.continue_with(input, History::Replace)?;
+        let spec = hub.spec_of(self.record.agent.as_deref());
+        let read = move |store: &dyn Store| {
+            let state_keys = core.state_keys(store, &key, spec.as_deref())?;
+            Ok::<_, StoreError>((core.saved_thread(store, &key)?, state_keys))
+        };
+        let (saved, state_keys) = target.core.read(read).await?;
+        let mut starter = Starter::default();
+        if hub.is_end_user() {
+            // An end user may have written anything: the agent's questions, its state, and the time
+            // from which the id of another's thread was derived.
+            agent_thread_id = thread.is_new.then(|| Uuid::new_v4().to_string());
+        } else {
+            starter.agent.clone_from(&self.record.agent);
+            starter.state_keys = state_keys;
         }
+        let (baseline, continuation) = match &mut self.input {
+            Some(input) => saved.begin(input, &starter)?,
+            None => saved.begin_published(),
+        };
         let mut settings =
             runbus_protocol::Settings::new(&self.record.thread_id, &self.record.run_id);
         (settings.limits, settings.validation) =
@@ -290,13 +311,13 @@ impl ImportedRun {
             Some(target.record.thread_id.clone()).filter(|old| *old != self.record.thread_id);
         let pipeline =
             runbus_protocol::Pipeline::new(settings, baseline, &self.record.id.to_string());
-        let answers = self.input.as_ref().map(RunInput::answered_interrupts).unwrap_or_default();
         let new = NewRun {
             record: self.record.clone(),
             input: self.input.as_ref().map(RunInput::to_json),
-            answers,
+            answers: continuation.answers().to_vec(),
+            agent_thread_id,
         };
-        Ok((Recorder::new(pipeline, &self.record, new.answers.clone(), 0), new))
+        Ok((Recorder::new(Prepared { pipeline, continuation }, &self.record, 0), new))
     }
 
     /// The append for the events taken so far. Those that follow are from `next_at`.

@@ -4,6 +4,7 @@
 //! | --- | --- |
 //! | `lifecycle` | Builds a hub and shuts it down |
 //! | `start`, `publish` | Starts a run that has an agent; feeds one that has none |
+//! | `prepare` | Continues its thread with its input, and checks its answers |
 //! | `place` | Starts it on the right node of a cluster |
 //! | `runs` | Watches, cancels, steers and reads a run |
 //! | `threads`, `delete` | Joins, lists and changes threads; deletes them |
@@ -17,6 +18,7 @@ mod import;
 mod lifecycle;
 mod operate;
 mod place;
+mod prepare;
 mod publish;
 mod rewind;
 mod runs;
@@ -33,6 +35,7 @@ pub(crate) use import::discard_unfinished;
 pub use lifecycle::Builder;
 pub(crate) use lifecycle::Running;
 pub use operate::Health;
+pub(crate) use prepare::Prepared;
 pub use publish::{Publisher, Receipt};
 pub use runs::StoredEvent;
 pub use search::FoundThread;
@@ -91,9 +94,10 @@ impl Hub {
         ThreadKey::new(self.caller.tenant.clone(), thread_id)
     }
 
-    /// Takes a place among the tenant's viewers.
-    fn new_subscription(&self) -> Result<Subscription, HubError> {
-        Ok(Subscription::empty(self, self.core().tenants.get(&self.caller.tenant).seat()?))
+    /// Takes a place among the tenant's viewers, for a run of `thread`.
+    async fn new_subscription(&self, thread: &ThreadKey) -> Result<Subscription, HubError> {
+        let seat = self.core().tenants.get(&self.caller.tenant).seat()?;
+        Ok(Subscription::empty(self, seat, self.visible_state_keys(thread).await?))
     }
 
     /// Refuses an id or a name that is empty, too long, or lost in a URL.

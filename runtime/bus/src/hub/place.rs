@@ -9,10 +9,12 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+use super::prepare::check_unanswered;
 use super::{Hub, RunRequest, StartedRun};
 use crate::agent::{AgentSpec, OnBusyThread};
 use crate::cluster::{Blob, Errand, HERE, MAX_HOPS};
 use crate::error::{HubError, Quota};
+use crate::record::RunRecord;
 use crate::store::cluster::{Cluster, NodeId};
 use crate::store::{RunKey, StoreError, ThreadKey};
 
@@ -106,7 +108,8 @@ impl Hub {
         request: &RunRequest,
         id: Uuid,
     ) -> Result<StartedRun, HubError> {
-        let (input, subscription) = (self.read_input(request, id)?, self.new_subscription()?);
+        let input = self.read_input(request, id)?;
+        let subscription = self.new_subscription(&self.thread_key(&input.thread_id())).await?;
         let RunRequest { body, project, headers, resume_after, history } = request.clone();
         let errand = StartRun {
             agent: agent.into(),
@@ -139,7 +142,7 @@ impl Hub {
         let errand = MakeWay {
             agent: agent.into(),
             thread_id: input.thread_id().into(),
-            answers: input.answered_interrupts(),
+            answers: input.answer_ids(),
             supersedes: spec.on_busy_thread == OnBusyThread::Supersede,
             max_concurrent_runs: spec.max_concurrent_runs,
         };
@@ -184,21 +187,21 @@ impl Errand for MakeWay {
     async fn run(self, hub: Hub) -> Result<(), HubError> {
         let core = hub.core().clone();
         let clearing = async move {
-            let trial = RunKey { thread: hub.thread_key(&self.thread_id), id: Uuid::now_v7() };
-            let _turn = hub.core().turn_to_start(&trial.thread).await?;
-            let busy = hub.busy_runs(&trial.thread).await?;
+            let thread = hub.thread_key(&self.thread_id);
+            let _turn = hub.core().turn_to_start(&thread).await?;
+            let busy = hub.busy_runs(&thread).await?;
             if busy.is_empty() {
                 return Ok(());
             }
-            hub.thread_record(&self.thread_id).await?;
-            hub.check_unanswered(&trial.thread, self.answers).await?;
+            let user = hub.thread_record(&self.thread_id).await?.user;
+            hub.core().read(move |store| check_unanswered(store, &thread, &self.answers)).await?;
             if !self.supersedes {
                 return Err(HubError::ThreadBusy);
             }
             // The slot is given back with the thread.
-            hub.admit(&trial, Some(self.agent.into()), self.max_concurrent_runs, &busy)
-                .await
-                .map(drop)
+            let trial = hub.new_record(Uuid::now_v7(), &self.thread_id, "trial", None)?;
+            let trial = RunRecord { agent: Some(self.agent), user, ..trial };
+            hub.admit(&trial, self.max_concurrent_runs, &busy).await.map(drop)
         };
         core.detached(clearing).await
     }

@@ -2,14 +2,14 @@
 
 use actix::{Arbiter, ArbiterHandle};
 use bytes::Bytes;
-use runbus_protocol::Transcript;
+use runbus_protocol::SavedThread;
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::runs::Found;
-use super::{Hub, start};
+use super::{Hub, Prepared, start};
 use crate::cluster::{Blob, Errand};
 use crate::core::Core;
 use crate::error::HubError;
@@ -80,24 +80,28 @@ impl Hub {
         let mut record = self.new_record(Uuid::now_v7(), &thread_id, &run_id, project)?;
         let core = self.core().clone();
         let turn = core.turn_to_start(&thread).await?;
-        let has_thread = self.adopt_thread(&mut record).await?;
-        if has_thread && let Some(found) = self.find_run(&thread, &run_id).await? {
+        let adopted = self.adopt_thread(&mut record).await?;
+        if !adopted.is_new
+            && let Some(found) = self.find_run(&thread, &run_id).await?
+        {
             return Ok(found);
         }
         let busy = self.busy_runs(&thread).await?;
         if !busy.iter().all(|run| run.agent.is_none()) {
             return Err(HubError::ThreadBusy);
         }
-        let slot = self.admit(&RunKey::from(&record), None, None, &busy).await?;
+        let slot = self.admit(&record, None, &busy).await?;
         let shared = core.clone();
-        let baseline = match has_thread {
-            true => core.read(move |store| shared.transcript(store, &thread)).await?,
-            false => Transcript::default(),
+        let saved = match adopted.is_new {
+            true => SavedThread::default(),
+            false => core.read(move |store| shared.saved_thread(store, &thread)).await?,
         };
-        let pipeline = core.pipeline(&record, None, baseline);
-        let new = NewRun { record, ..NewRun::default() };
+        let prepared =
+            Prepared::new(saved.begin_published(), core.settings(&record, None), &record);
+        let new =
+            NewRun { record, agent_thread_id: adopted.new_agent_thread_id(), ..NewRun::default() };
         let arbiter = arbiter.as_ref().unwrap_or_else(|| core.run_threads.next());
-        let created = start::create(&core, arbiter, new, None, pipeline, slot, turn.term);
+        let created = start::create(&core, arbiter, new, None, prepared, slot, turn.term);
         created.await.map(Found::Live)
     }
 }
@@ -133,6 +137,7 @@ impl Publisher {
         if self.target.is_none() {
             let target = self.find_target(offset, items.first()).await?;
             self.check_is_meant(&target)?;
+            self.check_state_is_open().await?;
             self.target = Some(target);
         }
         if let Some(target) = self.target.as_ref().filter(|target| target.is_open()) {
@@ -199,6 +204,7 @@ impl Publisher {
             None => {}
         }
         // A request that is refused whole creates nothing, and supersedes nothing.
+        self.check_state_is_open().await?;
         if let Some(offset @ 1..) = offset {
             return Err(HubError::OffsetGap { offset, taken: 0 });
         }
@@ -206,7 +212,7 @@ impl Publisher {
             let record =
                 self.hub.new_record(Uuid::nil(), &self.thread.thread_id, &self.run_id, None)?;
             if let Err(runbus_protocol::Refusal::BadItem(bad)) =
-                self.hub.core().pipeline(&record, None, Transcript::default()).push(first)
+                self.hub.core().blank_pipeline(&record, None).push(first)
             {
                 return Err(HubError::InvalidInput(format!("the item at offset 0: {bad}")));
             }
@@ -219,6 +225,14 @@ impl Publisher {
         };
         let id = self.hub.at_home(request).await?;
         self.hub.find_run(&self.thread, &id.to_string()).await?.ok_or(HubError::UnknownRun)
+    }
+
+    /// Events can set any key of the state.
+    async fn check_state_is_open(&self) -> Result<(), HubError> {
+        match self.hub.visible_state_keys(&self.thread).await? {
+            Some(_) => Err(HubError::PrivateState),
+            None => Ok(()),
+        }
     }
 
     fn check_is_meant(&self, run: &Found) -> Result<(), HubError> {

@@ -18,6 +18,7 @@ impl Hub {
         if seq > run.last_seq {
             return Err(HubError::PastEnd { after: seq, last_seq: run.last_seq });
         }
+        let redaction = self.redaction_of(run).await?;
         let (key, run, core) = (self.key_of(run)?, run.clone(), self.core().clone());
         self.core()
             .read(move |store| {
@@ -30,7 +31,9 @@ impl Hub {
                     core.waypoints.add(key.id, start.clone());
                 }
                 let keep = |waypoint| core.waypoints.add(key.id, waypoint);
-                Ok::<_, HubError>(advance(store, &key, &start, seq, keep)?.into_transcript())
+                let mut transcript = advance(store, &key, &start, seq, keep)?.into_transcript();
+                redaction.transcript(&mut transcript);
+                Ok::<_, HubError>(transcript)
             })
             .await
     }

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use runbus_protocol::{Ending, EventView, Finding, Message};
+use runbus_protocol::{Ending, Finding, Message, Redaction};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tokio::sync::oneshot;
@@ -103,7 +103,8 @@ impl Hub {
         run_id: &str,
         after: u64,
     ) -> Result<Subscription, HubError> {
-        self.attach(self.new_subscription()?, &self.thread_key(thread_id), run_id, after).await
+        let thread = self.thread_key(thread_id);
+        self.attach(self.new_subscription(&thread).await?, &thread, run_id, after).await
     }
 
     /// Stops a run and its agent, and returns once that is durable. A run that has ended stays as it is.
@@ -138,29 +139,38 @@ impl Hub {
 
     /// A run's record.
     pub async fn run(&self, thread_id: &str, run_id: &str) -> Result<RunRecord, HubError> {
-        self.stored_run(&self.thread_key(thread_id), run_id).await?.ok_or(HubError::UnknownRun)
+        let run = self.stored_run(&self.thread_key(thread_id), run_id).await?;
+        Ok(self.redacted_record(run.ok_or(HubError::UnknownRun)?))
     }
 
     /// A page of runs, newest first.
     pub async fn runs(&self, filter: Filter) -> Result<Page<RunRecord>, HubError> {
-        self.list(filter, |store, tenant, filter| store.runs(tenant, filter)).await
+        let page = self.list(filter, |store, tenant, filter| store.runs(tenant, filter)).await?;
+        let entries = page.entries.into_iter().map(|run| self.redacted_record(run)).collect();
+        Ok(Page { entries, ..page })
     }
 
     /// What was repaired, flagged or refused in a run.
     pub async fn findings(&self, run: &RunRecord) -> Result<Vec<Finding>, HubError> {
         let key = self.key_of(run)?;
-        self.core().read(move |store| store.findings(&key)).await
+        let redaction = self.redaction_of(run).await?;
+        let mut findings = self.core().read(move |store| store.findings(&key)).await?;
+        findings.iter_mut().for_each(|finding| redaction.finding(finding));
+        Ok(findings)
     }
 
     /// The input that a run began with, as JSON. A published run has none.
     pub async fn input(&self, run: &RunRecord) -> Result<Option<String>, HubError> {
         let key = self.key_of(run)?;
-        self.core().read(move |store| store.attachment(&key, Attachment::Input)).await
+        let redaction = self.redaction_of(run).await?;
+        let input =
+            self.core().read(move |store| store.attachment(&key, Attachment::Input)).await?;
+        Ok(input.map(|json| redaction.input(&json).into_owned()))
     }
 
     /// Up to `limit` stored events after `after`, fewer if they are large, and the position reached.
     ///
-    /// Without `with_hidden_events`, they lack the raw events that the agent hides from viewers.
+    /// `with_hidden_events` adds the raw events that the agent hides from all viewers, but never for an end user.
     pub async fn stored_events(
         &self,
         run: &RunRecord,
@@ -168,7 +178,11 @@ impl Hub {
         limit: usize,
         with_hidden_events: bool,
     ) -> Result<(Vec<StoredEvent>, u64), HubError> {
-        let (key, hides) = (self.key_of(run)?, !with_hidden_events && self.hides_raw_events(run));
+        let key = self.key_of(run)?;
+        let redaction = match with_hidden_events && !self.is_end_user() {
+            true => Redaction::default(),
+            false => self.redaction_of(run).await?,
+        };
         let read = move |store: &dyn crate::store::Store| {
             let batches = store.read(&key, after, PAGE_BYTES.min(limit.saturating_mul(1024)))?;
             let frames =
@@ -176,10 +190,7 @@ impl Hub {
             let (mut events, mut reached) = (Vec::new(), after);
             for (at, frame) in frames.filter(|(_, frame)| frame.seq > Some(after)).take(limit) {
                 reached += 1;
-                let event = EventView::parse(frame.json).map_err(StoreError::new)?;
-                if let Some(json) =
-                    if hides { event.without_raw() } else { Some(frame.json.into()) }
-                {
+                if let Some(json) = redaction.event(frame.json) {
                     events.push(StoredEvent {
                         seq: reached,
                         at,
@@ -190,12 +201,6 @@ impl Hub {
             Ok::<_, StoreError>((events, reached))
         };
         self.core().read(read).await
-    }
-
-    pub(crate) fn hides_raw_events(&self, run: &RunRecord) -> bool {
-        run.agent
-            .as_deref()
-            .is_some_and(|agent| self.agent(agent).is_ok_and(|spec| spec.hide_raw_events))
     }
 
     pub(super) async fn attach(
@@ -288,7 +293,7 @@ impl Hub {
     }
 
     /// A record may have come from another handle, so its tenant and user are checked again.
-    pub(super) fn key_of(&self, run: &RunRecord) -> Result<RunKey, HubError> {
+    pub(crate) fn key_of(&self, run: &RunRecord) -> Result<RunKey, HubError> {
         let is_own =
             run.tenant == *self.caller.tenant && self.caller.may_reach(run.user.as_deref());
         is_own.then(|| run.into()).ok_or(HubError::UnknownRun)

@@ -2,26 +2,25 @@
 //!
 //! Starts on one thread take turns, and each goes to its end even if its request is dropped.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use jiff::Timestamp;
-use runbus_protocol::types::{Interrupt, Role};
-use runbus_protocol::{Ending, History, Message, Pipeline, RunAgentInput, RunInput, Transcript};
+use runbus_protocol::{Continuation, Ending, History, Message, RunAgentInput, RunInput};
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::Hub;
-use crate::admission::{Claim, Leaving};
+use super::prepare::{Adopted, Prepared, prepare};
+use crate::admission::Leaving;
 use crate::agent::{Agent, AgentSpec, OnBusyThread};
 use crate::caller::Caller;
 use crate::core::Core;
 use crate::error::{HubError, Quota};
-use crate::record::{RunRecord, RunStatus, ThreadRecord};
+use crate::record::{RunRecord, RunStatus};
 use crate::run::{Begin, Recorder, Run, RunActor, failure};
 use crate::store::cluster::SlotRequest;
-use crate::store::{MAX_DOCUMENT_BYTES, NewRun, RunKey, RunSelector, ThreadKey, Write};
+use crate::store::{NewRun, RunKey, RunSelector, ThreadKey, Write};
 use crate::subscription::Subscription;
 use crate::supervisor::{Admit, Slot};
 
@@ -87,6 +86,18 @@ struct Start {
     headers: Vec<(String, String)>,
 }
 
+/// What a [`Start`] has been given once it has passed every check.
+struct Admitted {
+    slot: Slot,
+    term: u64,
+    thread: Adopted,
+    /// The ids that its answers take.
+    answers: Vec<String>,
+    /// `None` while runs are `ahead` of it.
+    agent: Option<Arc<dyn Agent>>,
+    ahead: Vec<Arc<Run>>,
+}
+
 impl Hub {
     /// Starts a run of `agent`. The same request again joins that run while it is live.
     pub async fn start_run(
@@ -138,7 +149,8 @@ impl Hub {
             fingerprint: Some(xxh3_64_with_seed(&body, xxh3_64_with_seed(asker.as_bytes(), 0))),
             ..self.new_record(id, &input.thread_id(), &input.run_id(), project)?
         };
-        let (thread_id, subscription) = (record.thread_id.clone(), self.new_subscription()?);
+        let thread_id = record.thread_id.clone();
+        let subscription = self.new_subscription(&self.thread_key(&thread_id)).await?;
         let start = Start {
             hub: self.clone(),
             agent: agent.into(),
@@ -176,53 +188,31 @@ impl Hub {
         })
     }
 
-    /// Gives `record` its thread's owner and project, if the caller may use that thread. Says
-    /// whether the thread exists. The caller holds the thread's turn.
-    pub(super) async fn adopt_thread(&self, record: &mut RunRecord) -> Result<bool, HubError> {
-        let key = self.thread_key(&record.thread_id);
-        let Some(ThreadRecord { user, project, .. }) =
-            self.core().read(move |store| store.thread(&key)).await?
-        else {
-            return Ok(false);
-        };
-        if !self.caller.may_reach(user.as_deref()) {
-            return Err(HubError::UnknownThread);
-        }
-        (record.user, record.project) = (user, record.project.take().or(project));
-        Ok(true)
-    }
-
     /// Gets a slot, and only then cancels the runs that the new one supersedes.
     pub(super) async fn admit(
         &self,
-        run: &RunKey,
-        agent: Option<Arc<str>>,
+        run: &RunRecord,
         agent_ceiling: Option<usize>,
         superseded: &[Arc<Run>],
     ) -> Result<Slot, HubError> {
-        let of_agent =
-            superseded.iter().filter(|run| run.agent.as_deref() == agent.as_deref()).count();
-        let claim = Claim { tenant: self.caller.tenant.clone(), agent: agent.clone() };
-        let admit =
-            Admit { claim, agent_ceiling, leaving: Leaving { all: superseded.len(), of_agent } };
-        let slot =
-            self.core().supervisor.send(admit).await.map_err(|_| HubError::ShuttingDown)??;
-        if let Some(cluster) = self.core().store.cluster() {
+        let (core, agent) = (self.core(), run.agent.as_deref());
+        let of_agent = superseded.iter().filter(|run| run.agent.as_deref() == agent).count();
+        let leaving = Leaving { all: superseded.len(), of_agent };
+        let admit = Admit { claim: run.into(), agent_ceiling, leaving };
+        let slot = core.supervisor.send(admit).await.map_err(|_| HubError::ShuttingDown)??;
+        if let Some(cluster) = core.store.cluster() {
             let request = SlotRequest {
-                run,
-                agent: agent.as_deref(),
+                run: &run.into(),
+                agent,
+                user: run.user.as_deref(),
                 leaving: superseded.iter().map(|run| run.key.id).collect(),
-                of_tenant: self.core().tenants.get(&run.thread.tenant).limits().max_concurrent_runs,
+                of_tenant: core.tenants.get(&run.tenant).limits().max_concurrent_runs,
                 of_agent: agent_ceiling,
                 of_hub: self.limits().max_concurrent_runs,
+                has_tenants: core.tenants.are_several(),
             };
-            if let Some(quota) = cluster.take_slot(&request).await? {
-                let limit = match quota {
-                    Quota::TenantRuns => request.of_tenant,
-                    Quota::AgentRuns => request.of_agent,
-                    _ => None,
-                };
-                return Err(HubError::over(quota, limit.unwrap_or(request.of_hub)));
+            if let Some((quota, limit)) = cluster.take_slot(&request).await? {
+                return Err(HubError::over(quota, limit));
             }
         }
         end_all(superseded, &Ending::Cancelled).await?;
@@ -236,24 +226,6 @@ impl Hub {
         end_all(&settled, &Ending::Complete).await?;
         Ok(busy)
     }
-
-    pub(super) async fn check_unanswered(
-        &self,
-        thread: &ThreadKey,
-        answers: Vec<String>,
-    ) -> Result<(), HubError> {
-        if answers.is_empty() {
-            return Ok(());
-        }
-        let thread = thread.clone();
-        let check = move |store: &dyn crate::store::Store| {
-            answers.into_iter().try_for_each(|id| match store.is_answered(&thread, &id)? {
-                true => Err(HubError::AlreadyAnswered(id)),
-                false => Ok(()),
-            })
-        };
-        self.core().read(check).await
-    }
 }
 
 impl Start {
@@ -264,7 +236,7 @@ impl Start {
     ) -> Result<(Uuid, Subscription), HubError> {
         let (hub, key) = (self.hub.clone(), RunKey::from(&self.record));
         let turn = hub.core().turn_to_start(&key.thread).await?;
-        let has_thread = hub.adopt_thread(&mut self.record).await?;
+        let thread = hub.adopt_thread(&mut self.record).await?;
         if let Some(id) = self.earlier_attempt(&key.thread, resume_after.is_some()).await? {
             return Ok((
                 id,
@@ -274,7 +246,7 @@ impl Start {
         }
 
         let busy = hub.busy_runs(&key.thread).await?;
-        hub.check_unanswered(&key.thread, self.input.answered_interrupts()).await?;
+        let answers = hub.check_answers(&self.record, &self.spec, &self.input).await?;
         let (superseded, ahead) = match self.spec.on_busy_thread {
             OnBusyThread::Reject if !busy.is_empty() => return Err(HubError::ThreadBusy),
             OnBusyThread::Enqueue if busy.len() > MAX_QUEUED_RUNS => {
@@ -290,10 +262,9 @@ impl Start {
         let agent =
             ahead.is_empty().then(|| agent_for(hub.core(), &self.record, &self.spec, &superseded));
         let agent = agent.transpose()?;
-        let slot = hub
-            .admit(&key, Some(self.agent.clone()), self.spec.max_concurrent_runs, &superseded)
-            .await?;
-        Ok((key.id, self.launch((slot, turn.term), agent, ahead, has_thread, subscription).await?))
+        let slot = hub.admit(&self.record, self.spec.max_concurrent_runs, &superseded).await?;
+        let admitted = Admitted { slot, term: turn.term, thread, answers, agent, ahead };
+        Ok((key.id, self.launch(admitted, subscription).await?))
     }
 
     async fn earlier_attempt(
@@ -317,39 +288,38 @@ impl Start {
             .map(|run| run.id))
     }
 
-    /// Makes the run durable, and starts `agent`, or else waits until the runs `ahead` have ended.
+    /// Makes the run durable, and starts its agent, or else waits until the runs ahead have ended.
     async fn launch(
         self,
-        (slot, term): (Slot, u64),
-        agent: Option<Arc<dyn Agent>>,
-        ahead: Vec<Arc<Run>>,
-        has_thread: bool,
+        admitted: Admitted,
         subscription: Subscription,
     ) -> Result<Subscription, HubError> {
         let Self { hub, spec, mut record, mut input, headers, .. } = self;
+        let Admitted { slot, term, thread, answers, agent, ahead } = admitted;
         let core = hub.core().clone();
-        let mut interrupts = Vec::new();
-        let pipeline = if ahead.is_empty() {
-            let pipeline;
-            (pipeline, input, interrupts) =
-                prepare(&core, &record, &spec, input, has_thread).await?;
-            pipeline
+        let starter = hub.starter(&record, &spec);
+        let prepared;
+        if ahead.is_empty() {
+            (prepared, input) =
+                prepare(&core, &record, &spec, starter.clone(), thread.clone(), input).await?;
         } else {
             record.status = RunStatus::Queued;
-            core.pipeline(&record, Some(&spec), Transcript::default())
-        };
+            let pipeline = core.blank_pipeline(&record, Some(&spec));
+            prepared = Prepared { pipeline, continuation: Continuation::unbegun(answers) };
+        }
         let new = NewRun {
             record: record.clone(),
             input: Some(input.to_json()),
-            answers: input.answered_interrupts(),
+            answers: prepared.continuation.answers().to_vec(),
+            agent_thread_id: thread.new_agent_thread_id(),
         };
         let arbiter = core.run_threads.next();
-        let run = create(&core, arbiter, new, Some(spec.clone()), pipeline, slot, term).await?;
+        let run = create(&core, arbiter, new, Some(spec.clone()), prepared, slot, term).await?;
         let subscription = subscription.following(&run, 0);
 
         let caller = Caller { user: record.user.as_deref().map(Into::into), ..hub.caller.clone() };
         if let Some(agent) = agent {
-            run.tell(Begin { agent, pipeline: None, input, interrupts, caller, headers });
+            run.tell(Begin { agent, prepared: None, input, caller, headers });
             return Ok(subscription);
         }
         tokio::spawn(async move {
@@ -358,20 +328,16 @@ impl Start {
                     let _ = earlier.feed.closed().await;
                 }
             };
-            if run.stopped.run_until_cancelled(waiting).await.is_some() {
-                let prepared = prepare(&core, &record, &spec, input, true).await;
-                match prepared.and_then(|ready| Ok((ready, agent_for(&core, &record, &spec, &[])?)))
-                {
-                    Ok(((pipeline, input, interrupts), agent)) => run.tell(Begin {
-                        agent,
-                        pipeline: Some(Box::new(pipeline)),
-                        input,
-                        interrupts,
-                        caller,
-                        headers,
-                    }),
-                    Err(error) => run.end(failure(error.code(), &error.to_string())),
+            if run.stopped.run_until_cancelled(waiting).await.is_none() {
+                return;
+            }
+            let ready = prepare(&core, &record, &spec, starter, thread, input).await;
+            match ready.and_then(|ready| Ok((ready, agent_for(&core, &record, &spec, &[])?))) {
+                Ok(((prepared, input), agent)) => {
+                    let prepared = Some(Box::new(prepared));
+                    run.tell(Begin { agent, prepared, input, caller, headers })
                 }
+                Err(error) => run.end(failure(error.code(), &error.to_string())),
             }
         });
         Ok(subscription)
@@ -391,67 +357,18 @@ fn agent_for(
     }
 }
 
-/// Continues the stored thread with `input`. Gives the pipeline, the input that the run begins with,
-/// and the interrupts that were pending.
-async fn prepare(
-    core: &Arc<Core>,
-    record: &RunRecord,
-    spec: &Arc<AgentSpec>,
-    mut input: RunInput,
-    has_thread: bool,
-) -> Result<(Pipeline, RunInput, Vec<Interrupt>), HubError> {
-    let (shared, record, spec) = (core.clone(), record.clone(), spec.clone());
-    core.read(move |store| {
-        let key = RunKey::from(&record).thread;
-        let (thread, held) = match has_thread {
-            true => (store.thread(&key)?, shared.transcript(store, &key)?),
-            false => (None, Transcript::default()),
-        };
-        let mut history = spec.history;
-        // A queued client saw only part of the answer before, and must not put that in its place.
-        if record.status == RunStatus::Queued {
-            let answers: HashSet<&str> = held
-                .messages
-                .iter()
-                .filter(|held| held.role != Role::User)
-                .map(|held| &*held.id)
-                .collect();
-            let mut sent = input.to_typed()?.messages;
-            sent.retain(|message| !answers.contains(&*message.id));
-            input.set("messages", &sent);
-            history = if history == History::Replace { History::Merge } else { history };
-        }
-        let interrupts = held.interrupts.clone();
-        let baseline = held.continue_with(&mut input, history)?;
-        let mut settings = shared.settings(&record, Some(&spec));
-        settings.agent_thread_id = shared
-            .thread_alias(&record, thread.map_or(record.created_at, |thread| thread.created_at));
-        let pipeline = Pipeline::new(settings, baseline, &record.id.to_string());
-        pipeline
-            .conversation()
-            .check_size()
-            .map_err(|violation| HubError::TooLarge(violation.message))?;
-        if input.size() > MAX_DOCUMENT_BYTES {
-            return Err(HubError::TooLarge("the thread is too large to be stored".into()));
-        }
-        Ok((pipeline, input, interrupts))
-    })
-    .await
-}
-
 /// Starts a run's actor and makes the run durable. The caller holds the thread's turn, from `term`.
 pub(super) async fn create(
     core: &Arc<Core>,
     arbiter: &actix::ArbiterHandle,
     new: NewRun,
     spec: Option<Arc<AgentSpec>>,
-    pipeline: Pipeline,
+    prepared: Prepared,
     slot: Slot,
     term: u64,
 ) -> Result<Arc<Run>, HubError> {
     let (run, drain) = Run::new(core, &new.record, spec, term);
-    let recorder =
-        Recorder::new(pipeline, &new.record, new.answers.clone(), core.limits.max_findings);
+    let recorder = Recorder::new(prepared, &new.record, core.limits.max_findings);
     run.tenant
         .stored_bytes
         .fetch_add(new.input.as_ref().map_or(0, |input| input.len() as u64), Relaxed);

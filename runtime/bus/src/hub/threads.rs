@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use runbus_protocol::sse::Frames;
-use runbus_protocol::types::{Outcome, RunError, RunFinished};
+use runbus_protocol::types::{Outcome, RunError, RunFinished, Value};
 use runbus_protocol::{Ending, Event, Pipeline, Transcript};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
@@ -31,6 +31,9 @@ pub struct ThreadView {
     /// What it holds.
     #[serde(flatten)]
     pub transcript: Transcript,
+    /// The value of the last of the transcript's `custom_interrupts`, which is the one that CopilotKit shows.
+    #[serde(rename = "customInterrupt", skip_serializing_if = "Option::is_none")]
+    pub custom_interrupt: Option<Value>,
 }
 
 impl Hub {
@@ -47,7 +50,7 @@ impl Hub {
     pub async fn thread(&self, thread_id: &str) -> Result<ThreadView, HubError> {
         let (record, key, core) =
             (self.thread_record(thread_id).await?, self.thread_key(thread_id), self.core().clone());
-        let transcript = match self
+        let mut transcript = match self
             .inspect(&key, |pipeline| pipeline.conversation().clone().into_transcript())
             .await?
         {
@@ -55,10 +58,22 @@ impl Hub {
             None => match self.look_elsewhere(&key, false).await? {
                 Some((.., Blob(json))) => Transcript::from_json(&String::from_utf8_lossy(&json))
                     .map_err(StoreError::new)?,
-                None => self.core().read(move |store| core.transcript(store, &key)).await?,
+                None => {
+                    let key = key.clone();
+                    self.core()
+                        .read(move |store| core.saved_thread(store, &key))
+                        .await?
+                        .into_transcript()
+                }
             },
         };
-        Ok(ThreadView { record, transcript })
+        let thread_keys = self.visible_state_keys(&key).await?;
+        let spec = self.spec_of(record.agent.as_deref());
+        self.redaction(Uuid::nil(), spec.as_deref(), thread_keys.as_ref())
+            .transcript(&mut transcript);
+        let custom_interrupt =
+            transcript.custom_interrupts.last().and_then(|event| event.get("value").cloned());
+        Ok(ThreadView { record, transcript, custom_interrupt })
     }
 
     /// The thread as snapshots, then the rest of its live run if it has one.
@@ -70,8 +85,8 @@ impl Hub {
         restates_failure: bool,
     ) -> Result<Subscription, HubError> {
         self.thread_record(thread_id).await?;
-        let (subscription, key, core) =
-            (self.new_subscription()?, self.thread_key(thread_id), self.core().clone());
+        let (key, core) = (self.thread_key(thread_id), self.core().clone());
+        let subscription = self.new_subscription(&key).await?;
         if let Some((run, (snapshot, seq))) =
             self.inspect(&key, |pipeline| (pipeline.catch_up(), pipeline.last_seq())).await?
         {
@@ -88,17 +103,16 @@ impl Hub {
                 ..Filter::default()
             };
             let newest = store.runs(&key.tenant, &filter)?.entries.pop().unwrap_or_default();
-            let ending = ending_of(&newest)
+            let ending = ending_of(store, &newest)?
                 .filter(|ending| restates_failure || !matches!(ending, Event::RunError(_)));
-            let transcript = core.transcript(store, &key)?;
-            Ok::<_, StoreError>(transcript.to_frames(
-                &key.thread_id,
-                &newest.run_id,
-                ending.as_ref(),
-                &core.limits.of_stream(),
-            ))
+            let transcript = core.saved_thread(store, &key)?.into_joiners_transcript();
+            let limits = core.limits.of_stream();
+            let frames =
+                transcript.to_frames(&key.thread_id, &newest.run_id, ending.as_ref(), &limits);
+            Ok::<_, StoreError>((frames, newest))
         };
-        Ok(subscription.with_snapshot(self.core().read(restate).await?))
+        let (snapshot, newest) = self.core().read(restate).await?;
+        Ok(subscription.with_snapshot(snapshot).ending_as(&newest))
     }
 
     /// Cancels the thread's active and queued runs, or only those with the client's id `run_id`.
@@ -254,15 +268,20 @@ impl Errand for Look {
     }
 }
 
-/// The terminal event to restate for a closed run, if it is not a plain success.
-fn ending_of(run: &RunRecord) -> Option<Event> {
-    if run.status == RunStatus::Cancelled {
-        return Some(
-            RunFinished::new(&run.thread_id, &run.run_id).with_outcome(Outcome::Cancelled).into(),
-        );
+/// The terminal event to restate for a closed run.
+fn ending_of(store: &dyn Store, run: &RunRecord) -> Result<Option<Event>, StoreError> {
+    if let Some(failure) = &run.error {
+        let mut error = RunError::new(&failure.message);
+        error.code.clone_from(&failure.code);
+        return Ok(Some(error.into()));
     }
-    let failure = run.error.as_ref()?;
-    let mut error = RunError::new(&failure.message);
-    error.code.clone_from(&failure.code);
-    Some(error.into())
+    if run.status == RunStatus::Cancelled {
+        let finished = RunFinished::new(&run.thread_id, &run.run_id);
+        return Ok(Some(finished.with_outcome(Outcome::Cancelled).into()));
+    }
+    // Only the log has the run's result, and the calls that it left to the application.
+    let newest =
+        store.read(&run.into(), run.last_seq.saturating_sub(1), 1)?.pop().unwrap_or_default();
+    let last = newest.frames.iter().last().and_then(|frame| Event::from_json(frame.json).ok());
+    Ok(last.filter(|event| matches!(event, Event::RunFinished(_))))
 }

@@ -7,7 +7,6 @@ use std::time::Instant;
 
 use actix::{Actor, ActorContext, ArbiterHandle, AsyncContext, Context, Handler, StreamHandler};
 use jiff::Timestamp;
-use runbus_protocol::types::Interrupt;
 use runbus_protocol::{Ending, Message, Pipeline, RunInput};
 use tokio::sync::{mpsc, oneshot};
 
@@ -20,6 +19,7 @@ use crate::core::Core;
 use crate::courier;
 use crate::emitter::Emitter;
 use crate::error::{HubError, Quota};
+use crate::hub::Prepared;
 use crate::store::Attachment;
 use crate::supervisor::{RunLost, Slot};
 
@@ -46,10 +46,9 @@ pub(crate) struct RunActor {
 /// Starts the run's agent.
 pub(crate) struct Begin {
     pub agent: Arc<dyn Agent>,
-    /// For a run that was queued: its pipeline, now that the thread is known.
-    pub pipeline: Option<Box<Pipeline>>,
+    /// For a run that was queued: where it begins, now that the thread is known.
+    pub prepared: Option<Box<Prepared>>,
     pub input: RunInput,
-    pub interrupts: Vec<Interrupt>,
     pub caller: Caller,
     pub headers: Vec<(String, String)>,
 }
@@ -195,13 +194,13 @@ impl Handler<Begin> for RunActor {
 
     fn handle(
         &mut self,
-        Begin { agent, pipeline, input, interrupts, caller, headers }: Begin,
+        Begin { agent, prepared, input, caller, headers }: Begin,
         context: &mut Context<Self>,
     ) {
         let Some(spec) = self.run.spec.clone().filter(|_| !self.is_done) else { return };
         let mut pending = Box::<Pending>::default();
-        if let Some(pipeline) = pipeline {
-            self.recorder.begin(*pipeline);
+        if let Some(prepared) = prepared {
+            self.recorder.begin(*prepared);
             self.run.progress.lock().begin(Instant::now());
             pending.changes().attachments.push((Attachment::Input, input.to_json()));
             pending.replies.extend(
@@ -211,7 +210,7 @@ impl Handler<Begin> for RunActor {
         }
         let (steering, steered) = spec.is_steerable().then(|| mpsc::channel(MAX_STEERING)).unzip();
         self.steering = steering;
-        let mut input = input.for_agent();
+        let mut input = self.recorder.continuation.input_for_agent(input);
         if let Some(alias) = self.recorder.pipeline.agent_thread_id() {
             input.set("threadId", &alias);
         }
@@ -223,7 +222,7 @@ impl Handler<Begin> for RunActor {
             input,
             emitter: Emitter::new(self.run.clone(), caller, key, steered),
             headers,
-            interrupts,
+            interrupts: self.recorder.continuation.interrupts().to_vec(),
             callback: self.run.calls_back.then(|| Box::new(Callback::new(&self.core, &self.run))),
         });
         let adapter =

@@ -2,11 +2,14 @@
 
 use bytes::Bytes;
 use jiff::Timestamp;
-use runbus_protocol::{Ending, Event, Message, Pipeline, Refusal, StoredCarry};
+use runbus_protocol::{
+    Closing, Continuation, Ending, Event, Message, Pipeline, Refusal, StoredCarry,
+};
 
 use super::{Pending, Publish, failure};
 use crate::agent::AgentError;
 use crate::error::HubError;
+use crate::hub::Prepared;
 use crate::record::{RunFailure, RunRecord, RunStatus};
 use crate::store::{Attachment, Close, MAX_DOCUMENT_BYTES, Standing};
 
@@ -21,6 +24,7 @@ const MAX_USAGE_ENTRIES: usize = 256;
 
 pub(crate) struct Recorder {
     pub pipeline: Pipeline,
+    pub continuation: Continuation,
     /// What the store was last told.
     standing: Standing,
     stored_offset: u64,
@@ -28,12 +32,9 @@ pub(crate) struct Recorder {
     stored_carry: Option<StoredCarry>,
     findings_left: u64,
     bytes_until_checkpoint: usize,
-    /// The interrupts that the run's input answers.
-    answers: Vec<String>,
     /// Steering that came before the run's stream could show it.
     unshown: Vec<Message>,
     has_begun: bool,
-    has_agent: bool,
     /// The digest of the publisher's request that ended the run.
     last_request: Option<u64>,
 }
@@ -41,13 +42,13 @@ pub(crate) struct Recorder {
 impl Recorder {
     /// For a run that is stored as `record`, with `pipeline` at its last event.
     pub fn new(
-        pipeline: Pipeline,
+        Prepared { pipeline, continuation }: Prepared,
         record: &RunRecord,
-        answers: Vec<String>,
         max_findings: u64,
     ) -> Self {
         Self {
             pipeline,
+            continuation,
             standing: Standing {
                 status: record.status,
                 error: record.error.clone(),
@@ -57,10 +58,8 @@ impl Recorder {
             stored_carry: record.is_published().then(StoredCarry::default),
             findings_left: max_findings.saturating_sub(record.finding_count),
             bytes_until_checkpoint: MIN_CHECKPOINT_GAP,
-            answers,
             unshown: Vec::new(),
             has_begun: record.status != RunStatus::Queued,
-            has_agent: record.agent.is_some(),
             last_request: None,
         }
     }
@@ -70,8 +69,9 @@ impl Recorder {
     }
 
     /// Takes a queued run out of the queue, with the thread as it now stands.
-    pub fn begin(&mut self, pipeline: Pipeline) {
-        (self.pipeline, self.has_begun) = (pipeline, true);
+    pub fn begin(&mut self, prepared: Prepared) {
+        Prepared { pipeline: self.pipeline, continuation: self.continuation } = prepared;
+        self.has_begun = true;
     }
 
     /// Takes an agent's item. One that is refused has ended the run, which is all the answer it needs.
@@ -186,28 +186,24 @@ impl Recorder {
         }
     }
 
-    fn close(&mut self, now: Timestamp) -> Close {
-        let conversation = self.pipeline.conversation();
-        // Only an agent may ask again. A publisher's copy would let an approved call run twice.
-        let raised = conversation.interrupts().iter().filter(|_| self.has_agent);
-        let mut unanswered: Vec<String> = raised.map(|interrupt| interrupt.id.clone()).collect();
-        // An answer that never reached the agent is not used up, and the thread stays as it was.
-        let code = self.standing.error.as_ref().and_then(|error| error.code.as_deref());
-        let is_wasted =
-            !self.answers.is_empty() && (!self.has_begun || code == Some(AgentError::UNAVAILABLE));
-        if is_wasted {
-            unanswered.append(&mut self.answers);
-        }
-        let transcript = (self.has_begun && !is_wasted).then(|| conversation.to_json());
-        // Only a thread full of escapes gets here. Its run is in the log, and the thread stays as it was.
-        let transcript = transcript.filter(|json| json.len() <= MAX_DOCUMENT_BYTES);
-        Close {
+    fn close(&self, now: Timestamp) -> Close {
+        let close = Close {
             at: now,
-            transcript,
             last_request: self.last_request,
-            unanswered,
-            notices: Vec::new(),
+            is_skipped: true,
+            ..Close::default()
+        };
+        if !self.has_begun {
+            return Close { unanswered: self.continuation.answers().to_vec(), ..close };
         }
+        let code = self.standing.error.as_ref().and_then(|error| error.code.as_deref());
+        let Closing { json, unanswered, is_skipped, .. } =
+            self.continuation.close(&self.pipeline, code == Some(AgentError::UNAVAILABLE));
+        // Only a thread full of escapes is so large. Its run is in the log, and the thread stays as it was.
+        if json.len() > MAX_DOCUMENT_BYTES {
+            return Close { unanswered, ..close };
+        }
+        Close { transcript: Some(json), unanswered, is_skipped, ..close }
     }
 }
 

@@ -4,16 +4,16 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use runbus_protocol::sse::{self, Frames};
-use runbus_protocol::{Ending, History, Pipeline, RunInput, Transcript};
+use runbus_protocol::{Continuation, Ending, Limits, RunInput, Starter};
 use tokio::sync::oneshot;
 
 use super::{Begin, Drain, Pending, Recorder, Run, RunActor, failure};
-use crate::admission::Claim;
 use crate::agent::AgentSpec;
 use crate::caller::Caller;
 use crate::core::Core;
 use crate::courier;
 use crate::error::HubError;
+use crate::hub::Prepared;
 use crate::record::{RunRecord, RunStatus};
 use crate::store::{Attachment, RunKey, RunSelector, Store, StoreError};
 use crate::supervisor::Readmit;
@@ -77,8 +77,7 @@ async fn carry_on(
     rebuilt: Rebuilt,
 ) {
     let tenant = run.key.thread.tenant.clone();
-    let claim = Claim { tenant: tenant.clone(), agent: record.agent.as_deref().map(Into::into) };
-    let slot = core.supervisor.send(Readmit(claim)).await.ok();
+    let slot = core.supervisor.send(Readmit(record.into())).await.ok();
     let taken = Timestamp::now().duration_since(record.created_at);
     run.progress.lock().taken_before = taken.try_into().unwrap_or_default();
     if core.store.cluster().is_some() {
@@ -91,9 +90,8 @@ async fn carry_on(
         let caller = Caller { tenant, user: record.user.as_deref().map(Into::into) };
         run.tell(Begin {
             agent: spec.agent.clone(),
-            pipeline: None,
+            prepared: None,
             input,
-            interrupts: Vec::new(),
             caller,
             headers: Vec::new(),
         });
@@ -134,8 +132,9 @@ fn close(
 
 /// Ends a run of which only the record can be trusted. Its thread stays as it was before the run.
 fn close_damaged(core: &Arc<Core>, record: &RunRecord, run: &Arc<Run>) {
+    let pipeline = core.blank_pipeline(record, None);
     let blank =
-        Recorder::new(core.pipeline(record, None, Transcript::default()), record, Vec::new(), 0);
+        Recorder::new(Prepared { pipeline, continuation: Continuation::default() }, record, 0);
     let (blank, mut pending) =
         last_words(blank, failure("internal_error", "the run's stored data could not be read"));
     // Of `RUN_STARTED` and `RUN_ERROR`, what the log does not have yet.
@@ -146,7 +145,10 @@ fn close_damaged(core: &Arc<Core>, record: &RunRecord, run: &Arc<Run>) {
         pending.last_seq += 1;
         sse::write_frame(&mut pending.frames, Some(pending.last_seq), frame.json);
     }
-    pending.changes().close.iter_mut().for_each(|close| close.transcript = None);
+    if let Some(close) = &mut pending.changes().close {
+        close.transcript = None;
+        close.is_skipped = true;
+    }
     match record.status.has_ended() {
         true => pending.changes().standing = None,
         false => make_known(core, run, &blank, &mut pending),
@@ -193,25 +195,29 @@ fn replay(
     spec: Option<&AgentSpec>,
 ) -> Result<Rebuilt, HubError> {
     let key = RunKey::from(record);
-    let mut baseline = core.transcript(store, &key.thread)?;
-    let (mut answers, mut undelivered) = (Vec::new(), None);
-    if let Some(input) = store.attachment(&key, Attachment::Input)? {
-        let mut input = RunInput::parse(input.as_bytes(), "", &runbus_protocol::Limits::LOOSEST)?;
-        baseline = baseline.continue_with(&mut input, History::Replace)?;
-        // Whether an agent that had begun acted on its answers is not known, so they stay used.
-        if record.status == RunStatus::Queued {
-            answers = input.answered_interrupts();
+    let saved = core.saved_thread(store, &key.thread)?;
+    let mut undelivered = None;
+    let begun = match store.attachment(&key, Attachment::Input)? {
+        None => saved.begin_published(),
+        Some(input) => {
+            let mut input = RunInput::parse(input.as_bytes(), "", &Limits::LOOSEST)?;
+            let mut starter = Starter::default();
+            starter.agent.clone_from(&record.agent);
+            starter.state_keys = core.state_keys(store, &key.thread, spec)?;
+            let begun = saved.begin(&mut input, &starter)?;
+            let may_be_undelivered = record.calls_back && record.next_offset == 0;
+            if may_be_undelivered && store.attachment(&key, Attachment::Handover)?.is_none() {
+                undelivered = Some(input);
+            }
+            begun
         }
-        let may_be_undelivered = record.calls_back && record.next_offset == 0;
-        if may_be_undelivered && store.attachment(&key, Attachment::Handover)?.is_none() {
-            undelivered = Some(input);
-        }
-    }
+    };
     let thread = if record.agent.is_some() { store.thread(&key.thread)? } else { None };
     let mut settings = core.settings(record, spec);
     settings.agent_thread_id =
-        thread.and_then(|thread| core.thread_alias(record, thread.created_at));
-    let mut pipeline = Pipeline::new(settings, baseline, &record.id.to_string());
+        thread.and_then(|thread| core.agent_thread_id(&record.tenant, &thread));
+    let mut prepared = Prepared::new(begun, settings, record);
+    let pipeline = &mut prepared.pipeline;
     if let Some(checkpoint) = store.attachment(&key, Attachment::Checkpoint)? {
         pipeline.restore_checkpoint(&checkpoint);
     }
@@ -230,8 +236,5 @@ fn replay(
     }
     pipeline
         .restore_carry(store.attachment(&key, Attachment::Carry)?.as_deref(), record.next_offset)?;
-    Ok(Rebuilt {
-        recorder: Recorder::new(pipeline, record, answers, core.limits.max_findings),
-        undelivered,
-    })
+    Ok(Rebuilt { recorder: Recorder::new(prepared, record, core.limits.max_findings), undelivered })
 }

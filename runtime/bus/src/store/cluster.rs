@@ -44,7 +44,7 @@ pub trait Cluster: Send + Sync {
     fn open_runs_on<'a>(&'a self, thread: &'a ThreadKey) -> Reply<'a, Vec<RunRecord>>;
 
     /// Counts a run toward the limits until its terminal event, or gives the limit that is in the way.
-    fn take_slot<'a>(&'a self, request: &'a SlotRequest<'a>) -> Reply<'a, Option<Quota>>;
+    fn take_slot<'a>(&'a self, request: &'a SlotRequest<'a>) -> Reply<'a, Option<(Quota, usize)>>;
 
     /// The number of a tenant's runs that have a slot, or of one user's.
     fn active_runs<'a>(&'a self, tenant: &'a str, user: Option<&'a str>) -> Reply<'a, usize>;
@@ -85,10 +85,12 @@ pub struct Member {
 pub struct SlotRequest<'r> {
     pub run: &'r RunKey,
     pub agent: Option<&'r str>,
+    pub user: Option<&'r str>,
     pub leaving: Vec<Uuid>,
     pub of_tenant: Option<usize>,
     pub of_agent: Option<usize>,
     pub of_hub: usize,
+    pub has_tenants: bool,
 }
 
 /// A run's next batches. `last_seq` is past them if the store has more, and a deleted run has none.

@@ -14,7 +14,9 @@ use runbus_protocol::sse::Frames;
 use runbus_protocol::types::TokenUsage;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
+use xxhash_rust::xxh3::xxh3_64;
 
+use crate::caller::Caller;
 use crate::record::{
     Filter, Page, Project, RunFailure, RunRecord, RunStatus, ThreadChange, ThreadRecord, Totals,
 };
@@ -77,6 +79,9 @@ pub trait Store: Send + Sync + 'static {
     /// The thread as its newest closed run left it, as JSON.
     fn transcript(&self, thread: &ThreadKey) -> Result<Option<String>, StoreError>;
 
+    /// Whether agents may remember a deleted thread under this one's id. See [`Write::DeleteThread`].
+    fn is_retired(&self, thread: &ThreadKey) -> Result<bool, StoreError>;
+
     /// Whether a run has answered this interrupt, and no agent has raised it since.
     fn is_answered(&self, thread: &ThreadKey, interrupt_id: &str) -> Result<bool, StoreError>;
 
@@ -125,6 +130,13 @@ impl StoreError {
     }
 }
 
+impl From<runbus_protocol::Violation> for StoreError {
+    /// What was stored cannot be read.
+    fn from(violation: runbus_protocol::Violation) -> Self {
+        Self::new(violation)
+    }
+}
+
 /// A thread, which exists within one tenant.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -138,6 +150,12 @@ impl ThreadKey {
     /// The thread `thread_id` of `tenant`.
     pub fn new(tenant: impl Into<Arc<str>>, thread_id: impl Into<Arc<str>>) -> Self {
         Self { tenant: tenant.into(), thread_id: thread_id.into() }
+    }
+
+    /// A digest of the thread's id, if it is of the one tenant whose ids agents may be given.
+    pub fn retired_id(&self) -> Option<i64> {
+        (*self.tenant == *Caller::DEFAULT_TENANT)
+            .then(|| xxh3_64(self.thread_id.as_bytes()).cast_signed())
     }
 }
 
@@ -209,7 +227,8 @@ pub enum Write {
     Append(Append),
     /// Renames or archives a thread.
     ChangeThread(ThreadKey, ThreadChange),
-    /// Removes a thread with its runs. Nothing is appended to them afterwards.
+    /// Removes a thread with its runs. Nothing is appended to them afterwards. If it has had an agent,
+    /// and has no [`ThreadRecord::agent_thread_id`], its [`ThreadKey::retired_id`] is kept.
     DeleteThread(ThreadKey),
     /// Gives up being the home of a thread that has no live run. Only a cluster's store gets this.
     ReleaseThread(ThreadKey),
@@ -236,6 +255,8 @@ pub struct NewRun {
     pub input: Option<String>,
     /// The interrupts that it answers.
     pub answers: Vec<String>,
+    /// The [`ThreadRecord::agent_thread_id`] of its thread, if that is new.
+    pub agent_thread_id: Option<String>,
 }
 
 /// What has happened to a run since its last append.
@@ -291,8 +312,10 @@ pub struct Standing {
 pub struct Close {
     /// When.
     pub at: Timestamp,
-    /// The thread's new transcript. With none, the run counts as [`RunRecord::skipped`].
+    /// The thread's new transcript, unless it stays as it is.
     pub transcript: Option<String>,
+    /// See [`RunRecord::skipped`].
+    pub is_skipped: bool,
     /// See [`RunRecord::last_request`].
     pub last_request: Option<u64>,
     /// Interrupts that are waiting for an answer again.

@@ -15,12 +15,10 @@ pub(super) fn check_resume(
 ) -> Result<(), ResumeError> {
     let answers: HashMap<_, _> =
         entries.iter().map(|entry| (&entry.interrupt_id, entry.status)).collect();
-    for Interrupt { id, expires_at, .. } in pending {
-        // The format is not fixed. A time that cannot be read is left for the agent to judge.
-        let expiry = expires_at.as_deref().and_then(|text| text.parse::<Timestamp>().ok());
+    for interrupt @ Interrupt { id, .. } in pending {
         match answers.get(id) {
             None => return Err(ResumeError::Unanswered(id.clone())),
-            Some(ResumeStatus::Resolved) if expiry.is_some_and(|expiry| expiry <= now) => {
+            Some(ResumeStatus::Resolved) if interrupt.has_expired(now) => {
                 return Err(ResumeError::Expired(id.clone()));
             }
             Some(_) => {}

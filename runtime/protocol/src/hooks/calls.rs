@@ -99,7 +99,8 @@ impl Expansion<'_, '_> {
         let Some((_, held)) = conversation.call(id) else { return true };
         conversation.is_answered(id).is_none()
             && json::unquote(name).is_some_and(|name| held.function.name == name)
-            && !conversation.messages().any(|message| message.tool_call_id.as_deref() == Some(id))
+            && !conversation.has_result(id)
+            && !self.run.cut_off_calls.iter().any(|cut_off| cut_off == id)
     }
 
     fn end_call(&mut self, id: &str, may_be_empty: bool) {

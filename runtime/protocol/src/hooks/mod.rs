@@ -69,6 +69,7 @@ pub(crate) struct Run<'r> {
     pub ids: &'r mut Ids,
     pub conversation: &'r Conversation,
     pub verifier: &'r Verifier,
+    pub cut_off_calls: &'r [String],
     pub max_event_bytes: usize,
 }
 

@@ -11,7 +11,7 @@ use foldhash::HashSet;
 use super::Pipeline;
 use super::restate::Restatement;
 use crate::json::Object;
-use crate::kind::{EventType, Item};
+use crate::kind::Item;
 use crate::sse::Frames;
 use crate::types::{Content, Message, ToolCall};
 use crate::verify::{Open, Phase};
@@ -38,7 +38,7 @@ impl Pipeline {
         let stands_apart = is_active
             && !self.conversation.messages().all(|message| self.verifier.agrees_with(message));
         out.begin(messages, self.conversation.state(), stands_apart);
-        out.ask(self.conversation.custom_interrupt());
+        out.ask(self.conversation.custom_interrupts());
         if !is_active {
             out.end(
                 self.conversation.interrupts(),
@@ -46,13 +46,12 @@ impl Pipeline {
             );
             return out.into_frames();
         }
-        // A subagent that has ended can still be named as a parent.
-        for id in self.verifier.ended_subagents() {
-            let event = |kind| Object::event(kind).with_text("subagentRunId", id);
-            out.emit(event(EventType::SubagentStarted).with_text("name", ""));
-            out.emit(event(EventType::SubagentFinished));
+        for event in self.conversation.standing_events() {
+            out.repeat(event);
         }
-        for open in self.verifier.open_items() {
+        for open in
+            self.verifier.open_items().into_iter().filter(|open| open.item != Item::Subagent)
+        {
             self.reopen(open, left_out.contains(&*open.id()), &mut out);
         }
         out.into_frames()
@@ -150,10 +149,7 @@ impl Pipeline {
                     );
                 (opener, self.arguments(&id).filter(|_| !self.conversation.is_restating(&id)))
             }
-            Item::Subagent => {
-                (opener.with_text("name", open.name.as_deref().unwrap_or_default()), None)
-            }
-            Item::Span | Item::Step => (opener, None),
+            Item::Span | Item::Step | Item::Subagent => (opener, None),
         };
         out.emit(opener.with_some_text("subagentRunId", self.verifier.tag_of(open)));
         if let (Some(kind), Some(text)) = (open.item.content(), so_far) {

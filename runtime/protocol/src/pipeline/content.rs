@@ -32,6 +32,11 @@ impl Pipeline {
             {
                 return self.rename(event);
             }
+            Some(EventType::TextMessageStart | EventType::ReasoningMessageStart)
+                if self.repairs() && self.has_id_of_another_role(event) =>
+            {
+                return self.rename(event);
+            }
             _ => self.flag(event),
         }
         match self.conversation.apply(event) {
@@ -48,7 +53,16 @@ impl Pipeline {
             }
         }
         self.record(event);
-        Ok(())
+        self.restate_state_after(event)
+    }
+
+    /// Follows a patch that end users cannot be given a part of with the state that it has left.
+    fn restate_state_after(&mut self, event: &EventView<'_>) -> Result<(), Violation> {
+        if !self.settings.state_keys.as_ref().is_some_and(|keys| keys.cannot_split(event)) {
+            return Ok(());
+        }
+        let state = json::encode(self.conversation.state());
+        self.admit_made(Object::event(EventType::StateSnapshot).with("snapshot", state))
     }
 
     /// Admits `event` in a form that clients will not skip, if there is one.

@@ -37,6 +37,8 @@ pub struct Terminal {
     /// The event.
     pub event: Box<Event>,
     pub(super) json: String,
+    /// Whether it is a `RUN_ERROR` that the hub made, and not the producer's own word.
+    pub(crate) is_hubs_error: bool,
 }
 
 impl Pipeline {
@@ -128,6 +130,7 @@ impl Pipeline {
         };
         for json in events.iter().map(Object::to_json) {
             EventView::parse(&json).iter().for_each(|event| self.record(event));
+            self.terminal.iter_mut().for_each(|terminal| terminal.is_hubs_error = true);
         }
     }
 
@@ -156,8 +159,9 @@ impl Pipeline {
                     self.usage.clone_from(usage);
                 }
                 self.carry.forget_run();
+                let json = event.json().to_owned();
                 self.terminal =
-                    Some(Terminal { event: Box::new(typed), json: event.json().to_owned() });
+                    Some(Terminal { event: Box::new(typed), json, is_hubs_error: false });
             }
             _ => {}
         }

@@ -42,13 +42,8 @@ impl Pipeline {
                     .then(|| shared(&id))
             }
             EventType::TextMessageStart | EventType::ReasoningMessageStart => {
-                let held = self.conversation.message(&event.text("messageId")?)?;
-                let role = event.field("role").and_then(|role| json::decode(role).ok());
-                let is_other = role
-                    .map_or(matches!(held.role, Role::Reasoning | Role::Tool), |role: Role| {
-                        role != held.role
-                    });
-                (is_other && held.role != Role::Activity).then(|| shared(&held.id))
+                let id = event.text("messageId")?;
+                self.has_id_of_another_role(event).then(|| shared(&id))
             }
             EventType::ActivitySnapshot => {
                 let held = self.conversation.message(&event.text("messageId")?)?;

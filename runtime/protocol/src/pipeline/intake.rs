@@ -63,7 +63,16 @@ impl Pipeline {
             self.verifier.run().unwrap_or((&self.settings.thread_id, &self.settings.run_id));
         let (conversation, verifier) = (&self.conversation, &self.verifier);
         let (ids, max_event_bytes) = (&mut self.carry.ids, self.settings.limits.max_event_bytes);
-        let run = hooks::Run { thread_id, run_id, ids, conversation, verifier, max_event_bytes };
+        let cut_off_calls = &self.settings.cut_off_calls;
+        let run = hooks::Run {
+            thread_id,
+            run_id,
+            ids,
+            conversation,
+            verifier,
+            cut_off_calls,
+            max_event_bytes,
+        };
         let events = self.carry.hooks.expand(hook, run)?;
         if self.verifier.phase() == Phase::Unstarted {
             self.open_run()?;

@@ -6,7 +6,7 @@
 //! 2. `order`: the verifier's rules, and what repair does about each. `calls` and `runs` hold the
 //!    remedies that are particular to those.
 //! 3. `content`: the reducer, and what repair does where a client would lose something.
-//!    `renames` keeps track of the ids that it has had to change.
+//!    `twins` gives two things under one id two ids, and `renames` puts those into later events.
 //! 4. `flags`: what is valid and still looks wrong.
 //!
 //! `ending` closes a stream that did not close itself, `catch_up` and `restate` sum one up for a
@@ -30,6 +30,7 @@ mod resume;
 mod runs;
 mod stray;
 mod streak;
+mod twins;
 
 pub use ending::{Ending, Terminal};
 use resume::Carry;
@@ -41,6 +42,7 @@ use crate::finding::{Action, Code, Finding, Violation};
 use crate::limits::Limits;
 use crate::reduce::{Conversation, Transcript};
 use crate::sse;
+use crate::state_keys::StateKeys;
 use crate::types::TokenUsage;
 use crate::verify::Verifier;
 use crate::view::EventView;
@@ -80,6 +82,12 @@ pub struct Settings {
     pub opens_run: bool,
     /// Whether an unreadable item is handed back to the producer, and does not end the run.
     pub returns_bad_items: bool,
+    /// Earlier runs' calls that the input's answers resume. The producer may announce them again.
+    pub resumed_calls: Vec<String>,
+    /// Earlier runs' calls that will never have a result. A call under one of these ids is a new one.
+    pub cut_off_calls: Vec<String>,
+    /// The keys of the state that end users see, if not all.
+    pub state_keys: Option<StateKeys>,
 }
 
 impl Settings {
@@ -93,6 +101,9 @@ impl Settings {
             limits: Limits::default(),
             opens_run: false,
             returns_bad_items: false,
+            resumed_calls: Vec::new(),
+            cut_off_calls: Vec::new(),
+            state_keys: None,
         }
     }
 }
@@ -150,7 +161,7 @@ pub struct Pipeline {
 impl Pipeline {
     /// A pipeline for a client that holds `baseline`. Ids that it has to make up begin with `id_seed`.
     pub fn new(settings: Settings, baseline: Transcript, id_seed: &str) -> Self {
-        Self {
+        let mut pipeline = Self {
             carry: Carry::new(id_seed),
             verifier: Verifier::default(),
             conversation: Conversation::new(baseline, settings.limits),
@@ -166,7 +177,11 @@ impl Pipeline {
             is_ended: false,
             is_in_hook: false,
             depth: 0,
+        };
+        if pipeline.repairs() {
+            pipeline.learn_renames();
         }
+        pipeline
     }
 
     /// Takes the text of one event or hook.

@@ -18,7 +18,10 @@ impl Pipeline {
         match event.kind() {
             Some(EventType::RunStarted) => self.before_start(event)?,
             Some(EventType::RunFinished) if self.sets_finish_aside(event)? => return Ok(()),
-            Some(EventType::ToolCallStart) if self.repairs() => self.tell_calls_apart(event)?,
+            // Hooks have told their calls apart already.
+            Some(EventType::ToolCallStart) if self.repairs() && !self.is_in_hook => {
+                self.tell_calls_apart(event)?
+            }
             _ => {}
         }
         let Some(changed) = self.with_client_ids(event) else {

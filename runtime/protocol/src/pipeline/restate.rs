@@ -6,9 +6,9 @@ use super::calls::call_event;
 use crate::json::{self, Object};
 use crate::kind::EventType;
 use crate::limits::Limits;
-use crate::reduce::{CUSTOM_INTERRUPT, Transcript};
+use crate::reduce::Transcript;
 use crate::sse::{self, Frames};
-use crate::types::{Content, Event, Interrupt, Map, Message, Outcome, Role, Value};
+use crate::types::{Content, Event, Interrupt, Map, Message, Outcome, Role, RunFinished, Value};
 use crate::{PROTOCOL_VERSION, surrogates};
 
 /// Makes a snapshot remove the activities that it does not list.
@@ -29,7 +29,7 @@ impl Transcript {
     ) -> Frames {
         let mut out = Restatement::new(thread_id, run_id, limits);
         out.begin(self.messages.iter().map(Cow::Borrowed), &self.state, false);
-        out.ask(self.custom_interrupt.as_ref());
+        out.ask(&self.custom_interrupts);
         out.end(&self.interrupts, ending);
         out.into_frames()
     }
@@ -57,7 +57,12 @@ impl<'r> Restatement<'r> {
     }
 
     pub fn emit(&mut self, event: Object<'_>) {
-        sse::write_frame(&mut self.frames, None, &event.to_json());
+        self.repeat(&event.to_json());
+    }
+
+    /// Writes an event just as it was recorded.
+    pub fn repeat(&mut self, json: &str) {
+        sse::write_frame(&mut self.frames, None, json);
     }
 
     fn with_ids(&self, object: Object<'static>, run_id: &str) -> Object<'static> {
@@ -176,11 +181,10 @@ impl<'r> Restatement<'r> {
         }
     }
 
-    /// Restates a [`Transcript::custom_interrupt`], inside the open run.
-    pub fn ask(&mut self, custom_interrupt: Option<&Value>) {
-        if let Some(value) = custom_interrupt {
-            let custom = Object::event(EventType::Custom).with_text("name", CUSTOM_INTERRUPT);
-            self.emit(custom.with("value", json::encode(value)));
+    /// Restates [`Transcript::custom_interrupts`], inside the open run.
+    pub fn ask(&mut self, custom_interrupts: &[Map]) {
+        for event in custom_interrupts {
+            self.repeat(&json::encode(event));
         }
     }
 
@@ -197,15 +201,17 @@ impl<'r> Restatement<'r> {
         };
         let error = ending.filter(|event| event.kind() == Some(EventType::RunError));
         if error.is_none() || outcome.is_some() {
-            let finished = self.boundary(EventType::RunFinished, self.run_id);
-            self.emit(
-                outcome
-                    .iter()
-                    .fold(finished, |event, outcome| event.with("outcome", json::encode(outcome))),
-            );
+            let mut finished = self.boundary(EventType::RunFinished, self.run_id);
+            if let Some(outcome) = outcome {
+                finished.set("outcome", json::encode(&outcome));
+            }
+            if let Some(Event::RunFinished(RunFinished { result: Some(result), .. })) = ending {
+                finished.set("result", json::encode(result));
+            }
+            self.emit(finished);
         }
         if let Some(error) = error {
-            sse::write_frame(&mut self.frames, None, &error.to_json());
+            self.repeat(&error.to_json());
         }
     }
 }

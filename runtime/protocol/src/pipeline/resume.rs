@@ -22,7 +22,7 @@ use crate::verify::Verifier;
 use crate::view::EventView;
 
 /// Raise this when the verifier's or the reducer's fields change. Older checkpoints are then ignored.
-const CHECKPOINT_VERSION: u32 = 1;
+const CHECKPOINT_VERSION: u32 = 2;
 
 /// What the recorded events do not show. This is a stored format: fields may be added, not changed.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -40,6 +40,7 @@ pub(super) struct Carry {
     pub repeated_calls: BTreeSet<String>,
     /// From the producer's id to the one that clients were given.
     pub renamed_messages: BTreeMap<String, String>,
+    pub renamed_reasoning: BTreeMap<String, String>,
     pub renamed_activities: BTreeMap<String, String>,
     pub renamed_calls: BTreeMap<String, String>,
     /// The `RUN_FINISHED` that a run reopened for late content is to end with.
@@ -54,6 +55,15 @@ pub(super) struct Carry {
 impl Carry {
     pub fn new(id_seed: &str) -> Self {
         Self { ids: Ids::new(id_seed), ..Self::default() }
+    }
+
+    /// The renamed messages of one kind. An activity is no item.
+    pub fn renames_of(&mut self, item: Option<Item>) -> &mut BTreeMap<String, String> {
+        match item {
+            Some(Item::Reasoning) => &mut self.renamed_reasoning,
+            Some(_) => &mut self.renamed_messages,
+            None => &mut self.renamed_activities,
+        }
     }
 
     /// Forgets what a terminal event makes moot.

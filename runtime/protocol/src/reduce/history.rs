@@ -21,10 +21,10 @@ pub struct Transcript {
     pub state: Value,
     /// What the agent is waiting to have answered.
     pub interrupts: Vec<Interrupt>,
-    /// The value of the newest run's last `CUSTOM` event named `on_interrupt`. LangGraph asks so by
-    /// default, and CopilotKit shows the question until another run starts.
-    #[serde(default, rename = "customInterrupt", skip_serializing_if = "Option::is_none")]
-    pub custom_interrupt: Option<Value>,
+    /// The newest run's `CUSTOM` events named `on_interrupt`. LangGraph asks so by default, and
+    /// CopilotKit shows the question until another run starts.
+    #[serde(default, rename = "customInterrupts", skip_serializing_if = "Vec::is_empty")]
+    pub custom_interrupts: Vec<Map>,
 }
 
 /// What the messages in a run's input are.
@@ -48,7 +48,7 @@ impl Default for Transcript {
             messages: Vec::new(),
             state: Map::new().into(),
             interrupts: Vec::new(),
-            custom_interrupt: None,
+            custom_interrupts: Vec::new(),
         }
     }
 }
@@ -80,7 +80,7 @@ impl Transcript {
         let awaiting_approval: HashSet<String> =
             self.interrupts.iter().filter_map(|interrupt| interrupt.tool_call_id.clone()).collect();
         self.interrupts.retain(|interrupt| !answered.contains(&interrupt.id));
-        self.custom_interrupt = None;
+        self.custom_interrupts.clear();
         let sent_state = sent.state.unwrap_or_else(|| Map::new().into());
         if history == History::Replace {
             self.messages = with_activities(self.messages, sent.messages);

@@ -44,6 +44,7 @@ struct Call {
     index: usize,
     /// Some models number their calls from 1 in every turn.
     is_repeated: bool,
+    has_result: bool,
 }
 
 impl MessageList {
@@ -106,6 +107,10 @@ impl MessageList {
         self.get_mut(call.holder).tool_calls.as_mut()?.get_mut(call.index)
     }
 
+    pub fn has_result(&self, call_id: &str) -> bool {
+        self.calls.get(call_id).is_some_and(|call| call.has_result)
+    }
+
     pub fn result(&self, message_id: &str, call_id: &str) -> Option<Slot> {
         self.results.get(&(message_id.to_owned(), call_id.to_owned())).copied()
     }
@@ -117,7 +122,8 @@ impl MessageList {
     pub fn add_call(&mut self, holder: Slot, call: ToolCall) {
         self.bytes += call_bytes(&call);
         let index = self.get(holder).calls().len();
-        self.calls.insert(call.id.clone(), Call { holder, index, is_repeated: false });
+        self.calls
+            .insert(call.id.clone(), Call { holder, index, is_repeated: false, has_result: false });
         self.get_mut(holder).tool_calls.get_or_insert_default().push(call);
     }
 
@@ -184,7 +190,7 @@ impl MessageList {
             *first = None;
         }
         for (index, call) in message.calls().iter().enumerate() {
-            let new = Call { holder: slot, index, is_repeated: false };
+            let new = Call { holder: slot, index, is_repeated: false, has_result: false };
             self.calls
                 .entry(call.id.clone())
                 .and_modify(|first| first.is_repeated = true)
@@ -192,6 +198,7 @@ impl MessageList {
         }
         if let Some(call_id) = &message.tool_call_id {
             self.results.entry((message.id.clone(), call_id.clone())).or_insert(slot);
+            self.calls.get_mut(call_id).into_iter().for_each(|call| call.has_result = true);
         }
         self.bytes += message_bytes(&message);
         // Most runs hold a few messages, and a node is large: do not start with room for four.
@@ -241,7 +248,13 @@ pub(super) fn content_bytes(content: Option<&Content>) -> usize {
 }
 
 fn message_bytes(message: &Message) -> usize {
-    let labels = [&message.name, &message.error, &message.activity_type, &message.encrypted_value];
+    let labels = [
+        &message.name,
+        &message.error,
+        &message.activity_type,
+        &message.encrypted_value,
+        &message.encrypted_value_type,
+    ];
     OVERHEAD_BYTES
         + content_bytes(message.content.as_ref())
         + labels.into_iter().flatten().map(String::len).sum::<usize>()

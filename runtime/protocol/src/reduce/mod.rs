@@ -6,25 +6,25 @@ mod history;
 mod list;
 mod patch;
 mod quirks;
+mod run;
 mod snapshot;
 mod sparse;
+mod work;
 
-use foldhash::{HashMap, HashSet};
 pub use history::{History, Transcript};
-use indexmap::IndexMap;
 use list::{MessageList, Slot, content_bytes};
 use patch::Extent;
+pub(crate) use quirks::is_same;
+pub(crate) use run::CUSTOM_INTERRUPT;
+use run::RunMemory;
 use serde::{Deserialize, Serialize};
 
 use crate::finding::Violation;
+use crate::json;
 use crate::kind::{EventType, Item, Verb};
 use crate::limits::Limits;
 use crate::types::*;
 use crate::view::EventView;
-use crate::{json, surrogates};
-
-/// The name of the `CUSTOM` event that [`Transcript::custom_interrupt`] comes from.
-pub(crate) const CUSTOM_INTERRUPT: &str = "on_interrupt";
 
 /// The messages, state and pending interrupts that a stream has built so far.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -34,23 +34,10 @@ pub struct Conversation {
     state_extent: Extent,
     interrupts: Vec<Interrupt>,
     run: RunMemory,
+    /// Whether the stream has shown any work of its producer's.
+    has_produced: bool,
     #[serde(skip)]
     limits: Limits,
-}
-
-/// What is forgotten at each `RUN_STARTED`, but for half characters.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-struct RunMemory {
-    /// The run's calls in order, and whether each has a result.
-    calls: IndexMap<String, bool, foldhash::fast::RandomState>,
-    /// Every call before this position has a result.
-    answered_through: usize,
-    /// Known calls that were started again: their next delta replaces the arguments.
-    restating: HashSet<String>,
-    /// By item id, the first half of a character whose second half has not come.
-    halves: HashMap<String, u16>,
-    has_state_snapshot: bool,
-    custom_interrupt: Option<Value>,
 }
 
 /// Why an event had no effect. The official client carries on after all but the last.
@@ -74,14 +61,15 @@ pub enum Skipped {
 impl Conversation {
     /// Begins from what a client already holds.
     pub fn new(transcript: Transcript, limits: Limits) -> Self {
-        let Transcript { messages, state, interrupts, custom_interrupt } = transcript;
+        let Transcript { messages, state, interrupts, custom_interrupts } = transcript;
         let state_extent = Extent::of(&state);
         Self {
             messages: messages.into(),
             state,
             state_extent,
             interrupts,
-            run: RunMemory { custom_interrupt, ..RunMemory::default() },
+            run: RunMemory { custom_interrupts, ..RunMemory::default() },
+            has_produced: false,
             limits,
         }
     }
@@ -123,7 +111,7 @@ impl Conversation {
             messages: self.messages.into_vec(),
             state: self.state,
             interrupts: self.interrupts,
-            custom_interrupt: self.run.custom_interrupt,
+            custom_interrupts: self.run.custom_interrupts,
         }
     }
 
@@ -137,30 +125,33 @@ impl Conversation {
 
     /// The JSON of [`Self::into_transcript`], with nothing copied for it.
     pub fn to_json(&self) -> String {
-        let (messages, interrupts) = (json::encode(&self.messages), json::encode(&self.interrupts));
-        let transcript = json::Object::default().with("messages", messages);
-        let transcript =
-            transcript.with("state", json::encode(&self.state)).with("interrupts", interrupts);
-        match self.custom_interrupt() {
-            Some(value) => transcript.with("customInterrupt", json::encode(value)).to_json(),
-            None => transcript.to_json(),
-        }
+        json::Object::default()
+            .with("messages", json::encode(&self.messages))
+            .with("state", json::encode(&self.state))
+            .with("interrupts", json::encode(&self.interrupts))
+            .with("customInterrupts", json::encode(self.custom_interrupts()))
+            .to_json()
     }
 
     /// Applies one event of a valid stream whose chunks have been expanded.
     pub fn apply(&mut self, event: &EventView<'_>) -> Result<(), Skipped> {
         use EventType::*;
+        self.has_produced = self.has_produced || self.is_work(event);
         match event.item() {
             Some((verb, item @ (Item::Text | Item::Reasoning), id)) => {
                 self.apply_to_message(event, verb, item, &id)
             }
             Some((verb, Item::ToolCall, id)) => self.apply_to_call(event, verb, &id),
-            Some(_) => Ok(()),
-            None if let Some(value) = custom_interrupt_of(event) => {
-                self.run.custom_interrupt = Some(value);
+            Some((_, Item::Subagent, _)) => {
+                self.run.keep_subagent_event(event);
                 Ok(())
             }
-            None if matches!(event.kind(), None | Some(Raw | Custom | RunError)) => Ok(()),
+            Some(_) => Ok(()),
+            None if event.kind() == Some(Custom) => {
+                self.run.keep_custom(event);
+                Ok(())
+            }
+            None if matches!(event.kind(), None | Some(Raw | RunError)) => Ok(()),
             None if let Some(delta) = plain_state_patch(event) => {
                 patch::apply(&mut self.state, &mut self.state_extent, &delta, &self.limits)
             }
@@ -185,6 +176,7 @@ impl Conversation {
                 ..
             }) => {
                 self.interrupts = interrupts;
+                self.run.has_interrupted = true;
             }
             Event::RunFinished(_) => self.interrupts.clear(),
             Event::StateSnapshot(StateSnapshot { snapshot, .. }) => {
@@ -363,24 +355,25 @@ impl Conversation {
         }
     }
 
+    /// A value that comes with no type has none, whatever the one before it had.
     fn apply_encrypted(&mut self, encrypted: ReasoningEncryptedValue) {
         let id = &encrypted.entity_id;
         let place = match encrypted.subtype {
-            EncryptedSubtype::ToolCall => {
-                self.messages.call_mut(id).map(|call| &mut call.encrypted_value)
-            }
-            EncryptedSubtype::Message => {
-                let slot = self
-                    .messages
-                    .find(id)
-                    .filter(|&slot| self.messages.get(slot).role != Role::Activity);
-                slot.map(|slot| &mut self.messages.get_mut(slot).encrypted_value)
-            }
+            EncryptedSubtype::ToolCall => (self.messages.call_mut(id))
+                .map(|call| (&mut call.encrypted_value, &mut call.encrypted_value_type)),
+            EncryptedSubtype::Message => (self.messages.find(id))
+                .map(|slot| self.messages.get_mut(slot))
+                .filter(|message| message.role != Role::Activity)
+                .map(|message| (&mut message.encrypted_value, &mut message.encrypted_value_type)),
         };
-        let after = encrypted.encrypted_value.len();
-        if let Some(before) = place.map(|place| place.replace(encrypted.encrypted_value)) {
-            self.messages.resized(before.map_or(0, |value| value.len()), after);
-        }
+        let Some((value, value_type)) = place else { return };
+        let weigh =
+            |texts: [&Option<String>; 2]| texts.into_iter().flatten().map(String::len).sum();
+        let before = weigh([value, value_type]);
+        *value = Some(encrypted.encrypted_value);
+        *value_type = encrypted.encrypted_value_type;
+        let after = weigh([value, value_type]);
+        self.messages.resized(before, after);
     }
 
     fn merge_into_message(&mut self, slot: Slot, metadata: Option<Map>) {
@@ -415,8 +408,32 @@ impl Conversation {
         self.run.calls.get(id).copied()
     }
 
-    pub(crate) fn custom_interrupt(&self) -> Option<&Value> {
-        self.run.custom_interrupt.as_ref()
+    /// Whether this run has given a result to the call `id`, its own or an earlier run's.
+    pub(crate) fn has_run_answered(&self, id: &str) -> bool {
+        self.is_answered(id) == Some(true) || self.run.answered_earlier.contains(id)
+    }
+
+    /// Whether a result of the call `id` is held, from any run or from the client.
+    pub(crate) fn has_result(&self, id: &str) -> bool {
+        self.messages.has_result(id)
+    }
+
+    pub(crate) fn has_produced(&self) -> bool {
+        self.has_produced
+    }
+
+    /// Whether [`Self::interrupts`] are this run's own.
+    pub(crate) fn has_interrupted(&self) -> bool {
+        self.run.has_interrupted
+    }
+
+    pub(crate) fn custom_interrupts(&self) -> &[Map] {
+        &self.run.custom_interrupts
+    }
+
+    /// The JSON of the run's events that no snapshot holds, and that a late viewer still needs.
+    pub(crate) fn standing_events(&self) -> impl Iterator<Item = &str> {
+        self.run.subagent_events.iter().chain(&self.run.predict_state).map(String::as_str)
     }
 
     pub(crate) fn holds(&self, message_id: &str) -> bool {
@@ -435,34 +452,13 @@ impl Conversation {
         self.run.halves.get(id).copied()
     }
 
-    /// Roughly the memory that the messages take.
+    /// Roughly the memory that the messages take, with the events that are kept for late viewers.
     pub(crate) fn bytes(&self) -> usize {
-        self.messages.bytes()
+        self.messages.bytes() + self.run.kept_bytes
     }
 
     pub(crate) fn set_limits(&mut self, limits: Limits) {
         self.limits = limits;
-    }
-}
-
-impl RunMemory {
-    /// The JSON string `delta`, with no character cut in two.
-    fn whole_characters<'d>(&mut self, id: &str, delta: &'d str) -> std::borrow::Cow<'d, str> {
-        let mut half = if self.halves.is_empty() { None } else { self.halves.remove(id) };
-        let delta = surrogates::rejoin(delta, &mut half);
-        if let Some(half) = half {
-            self.halves.insert(id.to_owned(), half);
-        }
-        delta
-    }
-
-    fn answer(&mut self, call_id: &str) {
-        if let Some(answered) = self.calls.get_mut(call_id) {
-            *answered = true;
-        }
-        while self.calls.get_index(self.answered_through).is_some_and(|(_, answered)| *answered) {
-            self.answered_through += 1;
-        }
     }
 }
 
@@ -471,11 +467,6 @@ impl RunMemory {
 fn plain_state_patch(event: &EventView<'_>) -> Option<Vec<PatchOperation>> {
     let delta = event.field("delta").filter(|_| event.kind() == Some(EventType::StateDelta))?;
     (!json::nests_deeper(delta, Limits::NESTING_CEILING)).then(|| json::decode(delta).ok())?
-}
-
-fn custom_interrupt_of(event: &EventView<'_>) -> Option<Value> {
-    let asks = event.kind() == Some(EventType::Custom) && event.text("name")? == CUSTOM_INTERRUPT;
-    asks.then(|| json::decode::<Option<Value>>(event.field("value")?).ok()?)?
 }
 
 fn metadata_of(event: &EventView<'_>) -> Option<Map> {

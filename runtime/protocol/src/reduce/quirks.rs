@@ -54,7 +54,7 @@ pub(super) fn forgiven(value: &Value, operation: &PatchOperation) -> Option<Vec<
 }
 
 /// Equality in JavaScript, where `1.0` is `1`.
-fn is_same(left: &Value, right: &Value) -> bool {
+pub(crate) fn is_same(left: &Value, right: &Value) -> bool {
     match (left, right) {
         (Value::Number(left), Value::Number(right)) => left.as_f64() == right.as_f64(),
         (Value::Array(left), Value::Array(right)) => {

@@ -108,6 +108,8 @@ const EMPTY: Fill = Neutral("\"\"");
 const COUNT: Shape = Int(0.0);
 const METADATA: Field = optional("metadata", Map);
 const ENCRYPTED: Field = optional("encryptedValue", Text);
+/// AG-UI 1.1 has this wherever there is an encrypted value.
+const ENCRYPTED_TYPE: Field = optional("encryptedValueType", Text).nullable();
 const NAME: Field = optional("name", Text);
 
 const SOURCE: Shape = Union(
@@ -157,16 +159,24 @@ const TOOL_CALL: Shape = Record(&[&[
         Record(&[&[required("name", Text), required("arguments", JsonText).or(EMPTY)]]),
     ),
     ENCRYPTED,
+    ENCRYPTED_TYPE,
     METADATA,
 ]]);
 
 const ANY_MESSAGE: &[Field] =
     &[required("id", Id).or(FreshId), optional("subagentRunId", Id), METADATA];
-const INSTRUCTION: Fields = &[ANY_MESSAGE, &[required("content", Text).or(EMPTY), NAME, ENCRYPTED]];
+const INSTRUCTION: Fields =
+    &[ANY_MESSAGE, &[required("content", Text).or(EMPTY), NAME, ENCRYPTED, ENCRYPTED_TYPE]];
 const MESSAGE: Shape = Union(
     "role",
     &[
-        ("user", &[ANY_MESSAGE, &[required("content", MessageContent).or(EMPTY), NAME, ENCRYPTED]]),
+        (
+            "user",
+            &[
+                ANY_MESSAGE,
+                &[required("content", MessageContent).or(EMPTY), NAME, ENCRYPTED, ENCRYPTED_TYPE],
+            ],
+        ),
         (
             "assistant",
             &[
@@ -176,6 +186,7 @@ const MESSAGE: Shape = Union(
                     optional("toolCalls", List(&TOOL_CALL)).essential(),
                     NAME,
                     ENCRYPTED,
+                    ENCRYPTED_TYPE,
                 ],
             ],
         ),
@@ -188,12 +199,16 @@ const MESSAGE: Shape = Union(
                     required("toolCallId", Id),
                     optional("error", Text),
                     ENCRYPTED,
+                    ENCRYPTED_TYPE,
                 ],
             ],
         ),
         ("system", INSTRUCTION),
         ("developer", INSTRUCTION),
-        ("reasoning", &[ANY_MESSAGE, &[required("content", Text).or(EMPTY), ENCRYPTED]]),
+        (
+            "reasoning",
+            &[ANY_MESSAGE, &[required("content", Text).or(EMPTY), ENCRYPTED, ENCRYPTED_TYPE]],
+        ),
         (
             "activity",
             &[ANY_MESSAGE, &[required("activityType", Text).or(EMPTY), required("content", Map)]],
@@ -375,6 +390,7 @@ pub(super) const fn fields_of(kind: EventType) -> Fields {
             required("subtype", Word(&["message", "tool-call"])),
             required("entityId", Id),
             required("encryptedValue", Text),
+            ENCRYPTED_TYPE,
         ],
         StateSnapshot => fields![TAG; required("snapshot", Any).aka(&["state", "data", "value"])],
         StateDelta => {

@@ -145,6 +145,7 @@ events! {
     }
     /// Attaches a provider's opaque value to a message or a call.
     ReasoningEncryptedValue(subtype: EncryptedSubtype, entity_id: String, encrypted_value: String) {
+        encrypted_value_type with_encrypted_value_type: String,
         subagent_run_id with_subagent_run_id: String,
     }
     /// Replaces the state.

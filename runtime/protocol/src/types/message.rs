@@ -16,6 +16,7 @@ record! {
         error with_error: String,
         activity_type with_activity_type: String,
         encrypted_value with_encrypted_value: String,
+        encrypted_value_type with_encrypted_value_type: String,
         subagent_run_id with_subagent_run_id: String,
         metadata with_metadata: Map,
     }
@@ -180,6 +181,7 @@ record! {
     /// An assistant's request to run a tool.
     ToolCall(id: String, r#type: String, function: FunctionCall) {
         encrypted_value with_encrypted_value: String,
+        encrypted_value_type with_encrypted_value_type: String,
         metadata with_metadata: Map,
     }
 }

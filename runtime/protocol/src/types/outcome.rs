@@ -1,5 +1,9 @@
 //! How runs and subagents end, and what they cost.
 
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::fmt::rfc2822::DateTimeParser;
+use jiff::tz::Offset;
 use serde::{Deserialize, Serialize};
 
 use super::Map;
@@ -42,6 +46,17 @@ record! {
         expires_at with_expires_at: String,
         subagent_run_id with_subagent_run_id: String,
         metadata with_metadata: Map,
+    }
+}
+
+impl Interrupt {
+    /// Whether `expires_at` has come. AG-UI fixes no format, so a time with no zone is taken as UTC,
+    /// and a text that is no date never expires.
+    pub fn has_expired(&self, now: Timestamp) -> bool {
+        let Some(text) = &self.expires_at else { return false };
+        let in_utc = || Offset::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok();
+        let as_in_http = || DateTimeParser::new().parse_timestamp(text).ok();
+        text.parse().ok().or_else(in_utc).or_else(as_in_http).is_some_and(|expiry| expiry <= now)
     }
 }
 

@@ -91,14 +91,16 @@ fn a_stored_thread_is_restated_with_its_interrupts() {
 }
 
 #[test]
-fn a_custom_interrupt_is_restated_until_another_run_starts() {
+fn custom_interrupts_are_restated_until_another_run_starts() {
     let asking = r#"{"type":"RUN_STARTED","threadId":"t1","runId":"r1"}
         {"type":"CUSTOM","name":"on_interrupt","value":{"ask":"May I?"}}
         {"type":"CUSTOM","name":"progress","value":1}
+        {"type":"CUSTOM","name":"on_interrupt","value":"And this?","rawEvent":{"id":"b"}}
         {"type":"RUN_FINISHED","threadId":"t1","runId":"r1"}"#;
     let case = script(asking);
     let thread = repair(&case).thread;
-    assert_eq!(thread.custom_interrupt, Some(json!({"ask": "May I?"})));
+    let asked = [&case.items[1], &case.items[3]].map(|item| serde_json::from_str(item).unwrap());
+    assert_eq!(thread.custom_interrupts, asked);
 
     let late_viewer =
         |events: &[String]| read(Transcript::default(), events, Limits::default()).unwrap();
@@ -111,5 +113,21 @@ fn a_custom_interrupt_is_restated_until_another_run_starts() {
     assert_eq!(late_viewer(&events_of(&frames)), thread);
 
     let next = r#"{"type":"RUN_STARTED","threadId":"t1","runId":"r2"}"#;
-    assert_eq!(repair(&script(&format!("{asking}\n{next}"))).thread.custom_interrupt, None);
+    assert_eq!(repair(&script(&format!("{asking}\n{next}"))).thread.custom_interrupts, []);
+}
+
+#[test]
+fn a_late_viewer_is_told_of_subagents_and_predicted_state_ahead_of_the_open_call() {
+    let case = run_of(
+        r#"{"type":"SUBAGENT_STARTED","subagentRunId":"a","name":"planner","description":"Plans"}
+        {"type":"SUBAGENT_STARTED","subagentRunId":"b","name":"writer","parentSubagentRunId":"a"}
+        {"type":"SUBAGENT_ERROR","subagentRunId":"a","message":"gave up"}
+        {"type":"CUSTOM","name":"PredictState","value":[{"state_key":"text","tool":"write"}]}
+        TOOL_CALL_START c write
+        TOOL_CALL_ARGS c {"text":
+        TOOL_CALL_ARGS c 1}"#,
+    );
+    let (events, _) = join(&case, 7, settings(Validation::Repair));
+    assert_eq!(events[3..7], case.items[1..5]);
+    assert!(events[7].contains("TOOL_CALL_START"));
 }

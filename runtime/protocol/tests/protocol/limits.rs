@@ -169,6 +169,6 @@ fn interrupts_and_their_answers_are_taken_up_to_their_limit() {
         let input = json!({"messages": [], "resume": resume}).to_string();
         RunInput::parse(input.as_bytes(), "seed", &Limits::default())
     };
-    assert_eq!(answer(1000).unwrap().answered_interrupts().len(), 1000);
+    assert_eq!(answer(1000).unwrap().answer_ids().len(), 1000);
     assert!(answer(1001).unwrap_err().message.contains("resume has more than 1000 entries"));
 }

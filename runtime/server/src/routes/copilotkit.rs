@@ -245,8 +245,7 @@ fn suggestions_thread(call: &Call, thread_id: &str, run_id: &str) -> String {
 async fn connect(call: &Call, body: &[u8]) -> Answer {
     let input =
         RunInput::parse(body, "connect", &call.hub.limits().of_stream()).map_err(HubError::from)?;
-    // A failure that is restated would call the page's `onError` at every reload.
-    match call.hub.join_thread(&input.thread_id(), false).await {
+    match call.hub.join_thread(&input.thread_id(), true).await {
         Err(HubError::UnknownThread) => {
             Ok(HttpResponse::Ok().content_type(sse::MEDIA_TYPE).finish())
         }

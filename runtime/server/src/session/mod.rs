@@ -72,8 +72,7 @@ pub(crate) fn respond(
 ) -> HttpResponse {
     let limits = call.hub.limits();
     let window = call.merge_window.map(|length| Box::new(Window::new(length)));
-    let profile =
-        profile.hiding_raw_events(subscription.hides_raw_events()).merging(window.is_some());
+    let profile = profile.starting_after(subscription.position()).merging(window.is_some());
     response.insert_header((header::CONTENT_TYPE, profile.media_type()));
     response
         .insert_header((header::CACHE_CONTROL, "no-cache, no-transform"))

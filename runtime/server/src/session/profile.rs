@@ -11,7 +11,8 @@ use crate::call::Call;
 
 #[derive(Default)]
 pub(crate) struct Profile {
-    hides_raw_events: bool,
+    /// For protobuf: the sequence number of the last event that the viewer has had a frame for.
+    last_seq: u64,
     merges: bool,
     downgrade: Option<Box<Downgrade>>,
     protobuf: Option<Box<protobuf::Encoder>>,
@@ -29,7 +30,7 @@ impl Profile {
             })
         };
         Self {
-            hides_raw_events: false,
+            last_seq: 0,
             merges: false,
             downgrade: input
                 .filter(|input| input.is_from_old_client())
@@ -45,8 +46,8 @@ impl Profile {
         profile
     }
 
-    pub(super) fn hiding_raw_events(mut self, hides_raw_events: bool) -> Self {
-        self.hides_raw_events = hides_raw_events;
+    pub(super) fn starting_after(mut self, seq: u64) -> Self {
+        self.last_seq = seq;
         self
     }
 
@@ -65,8 +66,8 @@ impl Profile {
             events.for_each(|event| home_assistant.take(&event));
             return Bytes::new();
         }
-        if self.hides_raw_events {
-            frames = self.without_raw(&frames);
+        if self.protobuf.is_some() {
+            frames = self.with_stand_ins(&frames);
         }
         if self.merges {
             frames = merge_deltas(&frames);
@@ -86,15 +87,17 @@ impl Profile {
         Some(unnumbered(&self.home_assistant.take()?.finish()))
     }
 
-    fn without_raw(&self, frames: &Frames) -> Frames {
-        // A client that counts protobuf frames to resume needs one for each event.
-        let stand_in = self.protobuf.is_some().then_some(r#"{"type":"RAW","event":null}"#);
+    /// A client that counts protobuf frames to resume needs one for each event, also a hidden one.
+    fn with_stand_ins(&mut self, frames: &Frames) -> Frames {
         let mut out = Vec::new();
         for frame in frames.iter() {
-            let spared = EventView::parse(frame.json).ok().and_then(|event| event.without_raw());
-            if let Some(json) = spared.as_deref().or(stand_in) {
-                sse::write_frame(&mut out, frame.seq, json);
+            if let Some(seq) = frame.seq {
+                for hidden in self.last_seq + 1..seq {
+                    sse::write_frame(&mut out, Some(hidden), r#"{"type":"RAW","event":null}"#);
+                }
+                self.last_seq = seq;
             }
+            sse::write_frame(&mut out, frame.seq, frame.json);
         }
         Frames::from_written(out)
     }

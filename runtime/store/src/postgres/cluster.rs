@@ -119,28 +119,45 @@ impl Cluster for Postgres {
         self.ask(&self.readers, finding, |rows| rows.iter().map(rows::run).collect())
     }
 
-    fn take_slot<'a>(&'a self, request: &'a SlotRequest<'a>) -> Reply<'a, Option<Quota>> {
-        let SlotRequest { run, agent, leaving, of_tenant, of_agent, of_hub } = request;
-        let [of_tenant, of_agent, of_hub] = [*of_tenant, *of_agent, Some(*of_hub)]
-            .map(|limit| limit.map(|limit| i64::try_from(limit).unwrap_or(i64::MAX)));
+    fn take_slot<'a>(&'a self, request: &'a SlotRequest<'a>) -> Reply<'a, Option<(Quota, usize)>> {
+        let &SlotRequest {
+            run,
+            agent,
+            user,
+            ref leaving,
+            of_tenant,
+            of_agent,
+            of_hub,
+            has_tenants,
+        } = request;
+        let signed = |limit: usize| i64::try_from(limit).unwrap_or(i64::MAX);
         let taking = sql!(
-            "SELECT take_slot(($1::uuid, $2::text, $3::text, $4::text, $5::bigint)::slots, $6, $7, $8, $9)",
+            "SELECT take_slot(($1::uuid, $2::text, $3::text, $4::text, $5::bigint)::slots, $6, $7, $8, $9, $10, $11)",
             run.id,
             text(&run.thread.tenant),
             text(&run.thread.thread_id),
             agent.map(text),
             self.node(),
             leaving,
-            of_tenant,
-            of_agent,
-            of_hub,
+            of_tenant.map(signed),
+            of_agent.map(signed),
+            signed(of_hub),
+            user.map(text),
+            has_tenants,
         );
-        self.ask(&self.readers, taking, |rows| {
-            Ok(rows[0].get::<_, Option<&str>>(0).map(|limit| match limit {
-                "tenant" => Quota::TenantRuns,
-                "agent" => Quota::AgentRuns,
-                _ => Quota::HubRuns,
-            }))
+        let in_the_way = move |refusal: &str| {
+            let (kind, share) = refusal.split_once(' ').unwrap_or((refusal, ""));
+            let (quota, limit) = match kind {
+                "tenant" => (Quota::TenantRuns, of_tenant),
+                "agent" => (Quota::AgentRuns, of_agent),
+                "tenant_share" => (Quota::TenantShare, share.parse().ok()),
+                "user_share" => (Quota::UserShare, share.parse().ok()),
+                _ => (Quota::HubRuns, None),
+            };
+            (quota, limit.unwrap_or(of_hub))
+        };
+        self.ask(&self.readers, taking, move |rows| {
+            Ok(rows[0].get::<_, Option<&str>>(0).map(in_the_way))
         })
     }
 

@@ -238,13 +238,18 @@ impl Store for Postgres {
     }
 
     fn thread(&self, thread: &ThreadKey) -> Result<Option<ThreadRecord>, StoreError> {
-        let query = "SELECT * FROM threads WHERE tenant = $1 AND thread_id = $2";
+        let query = "SELECT * FROM thread_records WHERE tenant = $1 AND thread_id = $2";
         self.one(sql!(query, text(&thread.tenant), text(&thread.thread_id)), rows::thread)
     }
 
     fn transcript(&self, thread: &ThreadKey) -> Result<Option<String>, StoreError> {
         let query = format!("SELECT json FROM transcripts WHERE thread = {THREAD}");
         self.one(sql!(query, text(&thread.tenant), text(&thread.thread_id)), rows::document)
+    }
+
+    fn is_retired(&self, thread: &ThreadKey) -> Result<bool, StoreError> {
+        let query = sql!("SELECT FROM retired_thread_ids WHERE digest = $1", thread.retired_id());
+        Ok(self.one(query, |_| Ok(()))?.is_some())
     }
 
     fn is_answered(&self, thread: &ThreadKey, interrupt_id: &str) -> Result<bool, StoreError> {

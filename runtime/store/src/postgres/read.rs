@@ -75,7 +75,7 @@ pub(super) fn threads<'q>(tenant: &'q str, filter: &'q Filter) -> Statement<'q> 
     query.conditions.extend(
         filter.archived.map(|archived| if archived { "archived" } else { "NOT archived" }.into()),
     );
-    query.page("threads", "updated_at", filter)
+    query.page("thread_records", "updated_at", filter)
 }
 
 pub(super) fn runs<'q>(tenant: &'q str, filter: &'q Filter) -> Statement<'q> {

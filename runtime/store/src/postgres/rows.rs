@@ -95,6 +95,7 @@ pub(super) fn thread(row: &Row) -> Result<ThreadRecord, StoreError> {
     (thread.status, thread.archived) = (status(row)?, row.get("archived"));
     thread.created_at = row.time("created_at").unwrap_or_default();
     thread.updated_at = row.time("updated_at").unwrap_or_default();
+    thread.agent_thread_id = row.some_text("agent_thread_id");
     Ok(thread)
 }
 

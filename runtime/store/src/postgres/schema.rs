@@ -3,7 +3,7 @@
 use super::pool::{Connection, Fault, sql};
 use crate::OpenError;
 
-const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql"), include_str!("migrations/2.sql")];
 
 /// Nodes that start together take turns at this lock. The number spells `runbus`.
 const BEGIN: &str = "BEGIN; SELECT pg_advisory_xact_lock(125823003293043)";

@@ -60,6 +60,14 @@ impl Transfer<'_> {
         for [id, json] in self.source.table("SELECT id, json FROM notices", [])? {
             self.send([sql!("INSERT INTO notices VALUES ($1, NULL, $2)", id, text(&json))]).await?;
         }
+        let retired =
+            self.source.table("SELECT CAST(digest AS TEXT) FROM retired_thread_ids", [])?;
+        let retired: Vec<String> = retired.into_iter().map(|[digest]| digest).collect();
+        self.send([sql!(
+            "INSERT INTO retired_thread_ids SELECT unnest($1::text[])::bigint",
+            retired
+        )])
+        .await?;
         for tenant in self.source.tenants()? {
             for thread in
                 oldest_first(Filter::default(), |filter| self.source.threads(&tenant, filter))?
@@ -83,6 +91,9 @@ impl Transfer<'_> {
             some_text(&thread.project), thread.status.as_str(), thread.archived,
             thread.created_at.as_millisecond(), thread.updated_at.as_millisecond(),
         )];
+        statements.extend(thread.agent_thread_id.iter().map(|id| {
+            sql!(format!("INSERT INTO agent_thread_ids VALUES ({THREAD}, $1)"), text(id))
+        }));
         statements.extend(transcript.iter().map(|json| {
             sql!(format!("INSERT INTO transcripts VALUES ({THREAD}, $1)"), json.as_bytes())
         }));

@@ -51,9 +51,13 @@ fn single(write: &Write) -> Statement<'_> {
             text(&thread.tenant), text(&thread.thread_id), some_text(&change.name), change.archived,
         ),
         Write::DeleteThread(thread) => sql!(
-            "WITH freed AS (DELETE FROM slots WHERE tenant = $1 AND thread_id = $2)
+            "WITH freed AS (DELETE FROM slots WHERE tenant = $1 AND thread_id = $2), retired AS (
+                 INSERT INTO retired_thread_ids SELECT $3 FROM thread_records
+                 WHERE tenant = $1 AND thread_id = $2 AND $3::bigint IS NOT NULL AND agent IS NOT NULL AND agent_thread_id IS NULL
+                 ON CONFLICT DO NOTHING
+             )
              DELETE FROM threads WHERE tenant = $1 AND thread_id = $2",
-            text(&thread.tenant), text(&thread.thread_id),
+            text(&thread.tenant), text(&thread.thread_id), thread.retired_id(),
         ),
         Write::ReleaseThread(thread) => sql!(
             "WITH released AS (DELETE FROM homes WHERE tenant = $1 AND thread_id = $2 AND node = this_node())
@@ -77,7 +81,7 @@ fn single(write: &Write) -> Statement<'_> {
 }
 
 fn create_run<'w>(
-    NewRun { record: run, input, answers, .. }: &'w NewRun,
+    NewRun { record: run, input, answers, agent_thread_id, .. }: &'w NewRun,
     statements: &mut Vec<Statement<'w>>,
 ) {
     statements.push(sql!(
@@ -97,6 +101,11 @@ fn create_run<'w>(
         run.calls_back, run.fingerprint.map(u64::cast_signed),
     ));
     statements.extend(input.iter().map(|input| attach(run.id, "input", input)));
+    if let Some(id) = agent_thread_id {
+        let naming =
+            format!("INSERT INTO agent_thread_ids SELECT {THREAD}, $2 ON CONFLICT DO NOTHING");
+        statements.push(sql!(naming, run.id, text(id)));
+    }
     if !answers.is_empty() {
         statements.push(sql!(
             format!(
@@ -189,7 +198,7 @@ fn close_run<'w>(id: Uuid, close: &'w Close, statements: &mut Vec<Statement<'w>>
          UPDATE runs SET ended_at = $2, last_request = $3, skipped = $4,
              (last_seq, next_offset, bytes) = (SELECT last_seq, next_offset, bytes FROM records WHERE id = $1)
          WHERE id = $1",
-        id, at, close.last_request.map(u64::cast_signed), close.transcript.is_none(),
+        id, at, close.last_request.map(u64::cast_signed), close.is_skipped,
     ));
     statements.extend(close.transcript.iter().map(|transcript| {
         sql!(

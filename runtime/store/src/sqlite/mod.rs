@@ -1,6 +1,6 @@
 //! The embedded store: one SQLite file in WAL mode and a small journal, synced at every commit.
 //!
-//! - `migrations/1.sql` is the layout. `PRAGMA user_version` is its version, and the journal's too.
+//! - `migrations` add up to the layout. `PRAGMA user_version` is its version, and the journal's too.
 //! - Events are appended to one table with no index, by way of the `journal` and a `fold`.
 //!   `index` is how a run's are found.
 //! - `writer` is the one writing connection, `write` its statements and `garbage` its housekeeping.
@@ -36,7 +36,8 @@ use writer::Writer;
 use crate::OpenError;
 
 const FILE: &str = "runbus.db";
-const MIGRATIONS: &[M<'static>] = &[M::up(include_str!("migrations/1.sql"))];
+const MIGRATIONS: &[M<'static>] =
+    &[M::up(include_str!("migrations/1.sql")), M::up(include_str!("migrations/2.sql"))];
 
 /// A commit waits for every page that it touches to reach the disk, so pages are small.
 const WRITER_SETTINGS: &str = "
@@ -334,6 +335,10 @@ impl Store for Sqlite {
 
     fn transcript(&self, thread: &ThreadKey) -> Result<Option<String>, StoreError> {
         self.reading(|connection| read::transcript(connection, thread))
+    }
+
+    fn is_retired(&self, thread: &ThreadKey) -> Result<bool, StoreError> {
+        self.reading(|connection| read::is_retired(connection, thread))
     }
 
     fn is_answered(&self, thread: &ThreadKey, interrupt_id: &str) -> Result<bool, StoreError> {

@@ -171,6 +171,12 @@ pub(super) fn transcript(
     select.query_row([&thread.tenant, &thread.thread_id], |row| row.get(0)).optional()
 }
 
+pub(super) fn is_retired(connection: &Connection, thread: &ThreadKey) -> rusqlite::Result<bool> {
+    let mut select =
+        connection.prepare_cached("SELECT 1 FROM retired_thread_ids WHERE digest = ?")?;
+    select.exists([thread.retired_id()])
+}
+
 pub(super) fn is_answered(
     connection: &Connection,
     thread: &ThreadKey,
@@ -228,6 +234,7 @@ pub(super) fn thread_record(row: &Row<'_>) -> rusqlite::Result<ThreadRecord> {
     (thread.status, thread.archived) = (status(row)?, row.get("archived")?);
     (thread.created_at, thread.updated_at) =
         (time(row.get("created_at")?)?, time(row.get("updated_at")?)?);
+    thread.agent_thread_id = row.get("agent_thread_id")?;
     Ok(thread)
 }
 

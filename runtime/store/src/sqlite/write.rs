@@ -81,18 +81,27 @@ impl<'c> Commit<'c> {
 
     fn create_run(
         &mut self,
-        NewRun { record: run, input, answers, .. }: &NewRun,
+        NewRun { record: run, input, answers, agent_thread_id, .. }: &NewRun,
     ) -> rusqlite::Result<()> {
         let (status, at) = (run.status.as_str(), run.created_at.as_millisecond());
         let mut upsert = self.connection.prepare_cached(
-            "INSERT INTO threads (tenant, thread_id, agent, user, project, status, created_at, updated_at)
-             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?7)
+            "INSERT INTO threads (tenant, thread_id, agent, user, project, status, created_at, updated_at, agent_thread_id)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?7, ?8)
              ON CONFLICT DO UPDATE SET
                  agent = coalesce(?3, agent), project = ?5, status = iif(?6 = 'queued', status, ?6), updated_at = ?7
              RETURNING no",
         )?;
         let thread: i64 = upsert.query_one(
-            params![run.tenant, run.thread_id, run.agent, run.user, run.project, status, at],
+            params![
+                run.tenant,
+                run.thread_id,
+                run.agent,
+                run.user,
+                run.project,
+                status,
+                at,
+                agent_thread_id
+            ],
             |row| row.get(0),
         )?;
         self.execute(
@@ -204,8 +213,7 @@ impl<'c> Commit<'c> {
             "UPDATE runs SET ended_at = ?, last_request = ?, skipped = ?
              WHERE no = ? RETURNING thread",
         )?;
-        let values =
-            params![at, close.last_request.map(u64::cast_signed), close.transcript.is_none(), run];
+        let values = params![at, close.last_request.map(u64::cast_signed), close.is_skipped, run];
         let thread: i64 = update.query_one(values, |row| row.get(0))?;
         self.execute("DELETE FROM attachments WHERE run = ? AND kind != 'input'", [run])?;
         if let Some(transcript) = &close.transcript {
@@ -246,6 +254,11 @@ impl<'c> Commit<'c> {
         {
             self.index(Uuid::from_bytes(id), false)?;
         }
+        self.execute(
+            "INSERT OR IGNORE INTO retired_thread_ids SELECT ?3 FROM threads
+             WHERE tenant = ?1 AND thread_id = ?2 AND ?3 IS NOT NULL AND agent IS NOT NULL AND agent_thread_id IS NULL",
+            params![thread.tenant, thread.thread_id, thread.retired_id()],
+        )?;
         self.execute("DELETE FROM threads WHERE tenant = ? AND thread_id = ?", key)
     }
 }

@@ -71,7 +71,7 @@ fn nodes_that_start_together_migrate_once_and_a_newer_layout_is_refused() {
         starting.into_iter().map(|node| node.join().unwrap()).collect()
     });
     assert!(secrets.iter().all(|secret| *secret == secrets[0]));
-    assert_eq!(psql(&url, "SELECT number FROM runbus.version"), "1");
+    assert_eq!(psql(&url, "SELECT number FROM runbus.version"), "2");
     psql(&url, "UPDATE runbus.version SET number = 99");
     assert!(matches!(Postgres::connect(&url), Err(OpenError::TooNew)));
 }
@@ -118,12 +118,13 @@ fn a_node_that_has_failed_to_leave_lets_its_lease_run_out() {
 
 /// Text that PostgreSQL cannot hold as it is, and text that looks like its escape.
 const NAMES: [&str; 4] = ["plain", "nul\0", "nul\u{1}0", "'; -- é"];
+const TENANTS: [&str; 2] = ["default", "b"];
 
 /// A write of any kind, with every field in use.
 fn any_write(rng: &mut fastrand::Rng, runs: &mut Vec<Model>, at: Timestamp) -> Write {
     let name = |rng: &mut fastrand::Rng| NAMES[rng.usize(..NAMES.len())].to_owned();
     let some = |rng: &mut fastrand::Rng| rng.bool().then(|| name(rng));
-    let thread = ThreadKey::new(["a", "b"][rng.usize(..2)], name(rng));
+    let thread = ThreadKey::new(TENANTS[rng.usize(..2)], name(rng));
     let open = rng.choice(runs.iter_mut().filter(|run| run.is_open).collect::<Vec<_>>());
     match (rng.u8(..20), open) {
         (0, _) => {
@@ -152,6 +153,7 @@ fn any_write(rng: &mut fastrand::Rng, runs: &mut Vec<Model>, at: Timestamp) -> W
                 standing.status = [RunStatus::Finished, RunStatus::Failed][rng.usize(..2)];
                 (close.at, close.last_request, close.unanswered) =
                     (at, Some(rng.u64(..)), vec![name(rng), name(rng)]);
+                close.is_skipped = rng.bool();
                 close.transcript = some(rng).map(|text| json!(text).to_string());
             }
             Write::Append(append)
@@ -169,6 +171,9 @@ fn any_write(rng: &mut fastrand::Rng, runs: &mut Vec<Model>, at: Timestamp) -> W
             record.status = [RunStatus::Queued, RunStatus::Running][rng.usize(..2)];
             (new.input, new.answers) =
                 (some(rng).map(|text| json!(text).to_string()), vec![name(rng), name(rng)]);
+            // Only a thread's first run brings one.
+            let is_first = runs.iter().all(|other| other.key.thread != thread);
+            new.agent_thread_id = some(rng).filter(|_| is_first);
             runs.push(run);
             Write::CreateRun(new)
         }
@@ -196,8 +201,7 @@ fn everything(store: &dyn Store, runs: &[Model]) -> Vec<String> {
     settings.sort();
     tenants.sort();
     let mut said = vec![format!("{settings:?} {tenants:?} {}", store.open_runs().unwrap().len())];
-    for (tenant, name) in ["a", "b"].into_iter().flat_map(|tenant| NAMES.map(|name| (tenant, name)))
-    {
+    for (tenant, name) in TENANTS.into_iter().flat_map(|tenant| NAMES.map(|name| (tenant, name))) {
         let (thread, named) = (ThreadKey::new(tenant, name), Some(name.to_owned()));
         let mut filters = [(); 8].map(|()| Filter::default());
         (filters[1].agent, filters[2].user, filters[3].project) =
@@ -212,7 +216,12 @@ fn everything(store: &dyn Store, runs: &[Model]) -> Vec<String> {
         }
         said.push(format!(
             "{:?}",
-            (store.thread(&thread), store.transcript(&thread), store.totals(tenant))
+            (
+                store.thread(&thread),
+                store.transcript(&thread),
+                store.is_retired(&thread),
+                store.totals(tenant)
+            )
         ));
         said.push(format!(
             "{:?}",

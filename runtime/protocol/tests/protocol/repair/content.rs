@@ -79,9 +79,7 @@ fn a_snapshot_keeps_what_is_still_streaming() {
 
 #[test]
 fn what_a_client_takes_without_a_warning_is_only_flagged() {
-    let case = run_of(
-        "REASONING_MESSAGE_START m\nREASONING_MESSAGE_END m\nTEXT_MESSAGE_START m\nTEXT_MESSAGE_END m",
-    );
+    let case = run_of("TOOL_CALL_RESULT c same\nTOOL_CALL_RESULT d same");
     let served = repair(&case);
     assert_eq!((served.codes(), served.findings[0].action), (vec!["shared_id"], Action::Flagged));
     assert_eq!(served.events, case.items);

@@ -4,6 +4,7 @@ mod calls;
 mod content;
 mod fields;
 mod order;
+mod twins;
 
 use runbus_protocol::{Action, Limits};
 

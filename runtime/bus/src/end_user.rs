@@ -1,0 +1,127 @@
+//! What an end user sees of a thread. An end user is a [`Caller`](crate::Caller) with a user.
+//!
+//! Every read goes through a [`Redaction`] here in the hub, so no route can forget one.
+
+use std::sync::Arc;
+
+use runbus_protocol::{Redaction, StateKeys};
+use serde::Deserialize;
+use uuid::Uuid;
+
+use crate::agent::AgentSpec;
+use crate::core::Core;
+use crate::error::HubError;
+use crate::hub::Hub;
+use crate::record::{Filter, RunRecord};
+use crate::store::{Store, StoreError, ThreadKey};
+
+/// What an agent's end users may see. This is its table `end_users` in the config file.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct EndUserAccess {
+    /// Whether they get `RAW` events, `rawEvent` and the hub's debug events, which can hold prompts.
+    pub raw_events: bool,
+    /// Whether they get the text of errors, which can hold keys and addresses.
+    pub error_text: bool,
+    /// The top-level keys of the state that they may see and set. By default, all.
+    pub state_keys: Option<StateKeys>,
+}
+
+impl Hub {
+    pub(crate) fn is_end_user(&self) -> bool {
+        self.caller().user.is_some()
+    }
+
+    /// What the caller may not see of the run `id`, whose agent has `spec`, on a thread whose state
+    /// is limited to `thread_keys`.
+    pub(crate) fn redaction(
+        &self,
+        id: Uuid,
+        spec: Option<&AgentSpec>,
+        thread_keys: Option<&StateKeys>,
+    ) -> Redaction {
+        let mut redaction = Redaction::default();
+        redaction.hides_debug_events = spec.is_some_and(|spec| spec.hide_raw_events);
+        if self.is_end_user() {
+            let closed = EndUserAccess::default();
+            let access = spec.map_or(&closed, |spec| &spec.end_users);
+            redaction.hides_debug_events |= !access.raw_events;
+            redaction.hides_error_text_of = (!access.error_text).then(|| id.to_string());
+            redaction.state_keys = StateKeys::common(access.state_keys.iter().chain(thread_keys));
+        }
+        redaction
+    }
+
+    /// The same of a stored run, with what its thread hides of the state.
+    pub(crate) async fn redaction_of(&self, run: &RunRecord) -> Result<Redaction, HubError> {
+        let thread_keys = self.visible_state_keys(&self.key_of(run)?.thread).await?;
+        Ok(self.redaction(
+            run.id,
+            self.spec_of(run.agent.as_deref()).as_deref(),
+            thread_keys.as_ref(),
+        ))
+    }
+
+    /// `run`, with its error as the caller may see it.
+    pub(crate) fn redacted_record(&self, mut run: RunRecord) -> RunRecord {
+        if let Some(error) = &mut run.error {
+            let redaction =
+                self.redaction(run.id, self.spec_of(run.agent.as_deref()).as_deref(), None);
+            if let Some(sentence) = redaction.error_sentence(error.code.as_deref()) {
+                error.message = sentence;
+            }
+        }
+        run
+    }
+
+    pub(crate) fn spec_of(&self, agent: Option<&str>) -> Option<Arc<AgentSpec>> {
+        self.agent(agent?).ok()
+    }
+
+    /// The keys of the thread's state that the caller may see, if not all.
+    pub(crate) async fn visible_state_keys(
+        &self,
+        thread: &ThreadKey,
+    ) -> Result<Option<StateKeys>, HubError> {
+        if !self.is_end_user() || self.core().agents_with_state_keys().is_empty() {
+            return Ok(None);
+        }
+        let (core, thread) = (self.core().clone(), thread.clone());
+        self.core().read(move |store| core.state_keys(store, &thread, None)).await
+    }
+}
+
+impl Core {
+    /// The keys that end users may see and set on `thread`, if not all. All agents of a thread share
+    /// its state, so these are the keys that each of them names, and the one with `spec` too.
+    pub fn state_keys(
+        &self,
+        store: &dyn Store,
+        thread: &ThreadKey,
+        spec: Option<&AgentSpec>,
+    ) -> Result<Option<StateKeys>, StoreError> {
+        let mut lists: Vec<StateKeys> =
+            spec.and_then(|spec| spec.end_users.state_keys.clone()).into_iter().collect();
+        for (agent, keys) in self.agents_with_state_keys() {
+            let filter = Filter {
+                agent: Some(agent.to_string()),
+                thread_id: Some(thread.thread_id.to_string()),
+                limit: Some(1),
+                ..Filter::default()
+            };
+            if !lists.contains(&keys) && !store.runs(&thread.tenant, &filter)?.entries.is_empty() {
+                lists.push(keys);
+            }
+        }
+        Ok(StateKeys::common(&lists))
+    }
+
+    fn agents_with_state_keys(&self) -> Vec<(Arc<str>, StateKeys)> {
+        let agents = self.agents.read();
+        let keys_of = |(name, spec): (&Arc<str>, &Arc<AgentSpec>)| {
+            Some((name.clone(), spec.end_users.state_keys.clone()?))
+        };
+        agents.iter().filter_map(keys_of).collect()
+    }
+}

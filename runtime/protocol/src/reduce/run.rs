@@ -1,0 +1,78 @@
+//! What a conversation remembers of its newest run, beside messages and state.
+
+use foldhash::{HashMap, HashSet};
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use crate::types::Map;
+use crate::view::EventView;
+use crate::{json, surrogates};
+
+/// The `CUSTOM` event with which LangGraph asks a question.
+pub(crate) const CUSTOM_INTERRUPT: &str = "on_interrupt";
+/// The `CUSTOM` event that tells CopilotKit which calls' arguments to show as state while they stream.
+const PREDICT_STATE: &str = "PredictState";
+
+/// What is forgotten at each `RUN_STARTED`, but for half characters.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(super) struct RunMemory {
+    /// The run's calls in order, and whether each has a result.
+    pub calls: IndexMap<String, bool, foldhash::fast::RandomState>,
+    /// Every call before this position has a result.
+    pub answered_through: usize,
+    /// The calls of earlier runs that this one has given a result.
+    pub answered_earlier: HashSet<String>,
+    /// Known calls that were started again: their next delta replaces the arguments.
+    pub restating: HashSet<String>,
+    /// By item id, the first half of a character whose second half has not come.
+    pub halves: HashMap<String, u16>,
+    pub has_state_snapshot: bool,
+    /// Whether the run has finished with interrupts.
+    pub has_interrupted: bool,
+    pub custom_interrupts: Vec<Map>,
+    /// The JSON of each subagent's start and end, in order.
+    pub subagent_events: Vec<String>,
+    /// The JSON of the newest [`PREDICT_STATE`] event.
+    pub predict_state: Option<String>,
+    /// What the events that are kept for late viewers weigh.
+    pub kept_bytes: usize,
+}
+
+impl RunMemory {
+    /// The JSON string `delta`, with no character cut in two.
+    pub fn whole_characters<'d>(&mut self, id: &str, delta: &'d str) -> std::borrow::Cow<'d, str> {
+        let mut half = if self.halves.is_empty() { None } else { self.halves.remove(id) };
+        let delta = surrogates::rejoin(delta, &mut half);
+        if let Some(half) = half {
+            self.halves.insert(id.to_owned(), half);
+        }
+        delta
+    }
+
+    pub fn answer(&mut self, call_id: &str) {
+        match self.calls.get_mut(call_id) {
+            Some(answered) => *answered = true,
+            None => drop(self.answered_earlier.insert(call_id.to_owned())),
+        }
+        while self.calls.get_index(self.answered_through).is_some_and(|(_, answered)| *answered) {
+            self.answered_through += 1;
+        }
+    }
+
+    pub fn keep_subagent_event(&mut self, event: &EventView<'_>) {
+        self.kept_bytes += event.json().len();
+        self.subagent_events.push(event.json().to_owned());
+    }
+
+    /// Keeps a `CUSTOM` event if clients go on acting on it once it has passed.
+    pub fn keep_custom(&mut self, event: &EventView<'_>) {
+        match event.text("name").as_deref() {
+            Some(CUSTOM_INTERRUPT) => {
+                self.kept_bytes += event.json().len();
+                self.custom_interrupts.extend(json::decode::<Map>(event.json()));
+            }
+            Some(PREDICT_STATE) => self.predict_state = Some(event.json().to_owned()),
+            _ => {}
+        }
+    }
+}

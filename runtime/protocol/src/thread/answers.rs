@@ -1,0 +1,230 @@
+//! Which answers an input may bring.
+//!
+//! No caller's answer is passed on if the hub knows it to be stale, expired or meant for another agent.
+//! An end user's must also be to a question that the hub holds. Anyone else may have the question from
+//! a time before the hub.
+
+use foldhash::HashSet;
+use jiff::Timestamp;
+
+use super::questions::{Asker, Questions};
+use super::{SavedThread, Starter};
+use crate::finding::{Violation, excerpt};
+use crate::input::RunInput;
+use crate::json::{self, Object};
+use crate::reduce::{CUSTOM_INTERRUPT, History, is_same};
+use crate::types::{Interrupt, Message, Role, Value};
+
+/// Why an input's answer must not reach the agent.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's message says what it is")]
+pub enum RefusedAnswer {
+    #[error("the interrupt {} is not waiting for an answer", excerpt(.0))]
+    NotPending(String),
+    #[error("the question was not asked by this agent")]
+    OtherAgent,
+    #[error("the answer is to an earlier question; load the thread again")]
+    Stale,
+    #[error("the interrupt {} has expired, and can only be cancelled", excerpt(.0))]
+    Expired(String),
+}
+
+/// The answers in one input.
+#[derive(Default)]
+pub(super) struct Answers {
+    pub entries: Vec<Entry>,
+    /// What LangGraph takes in `forwardedProps.command.resume`, which names no interrupt.
+    pub command: Option<Command>,
+}
+
+pub(super) struct Entry {
+    interrupt_id: String,
+    is_cancel: bool,
+}
+
+pub(super) struct Command {
+    /// The question that CopilotKit says it is answering.
+    question: Option<Value>,
+}
+
+impl SavedThread {
+    /// The ids under which the answers in `input` take their one turn. No two runs may share one.
+    pub fn answers_in(&self, input: &RunInput) -> Result<Vec<String>, Violation> {
+        let mut answers = Answers::of(input);
+        if answers.has_cancels() && self.has_moved_on(&input.to_typed()?.messages) {
+            answers.entries.retain(|entry| !entry.is_cancel);
+        }
+        Ok(answers.ids())
+    }
+
+    /// Fails if `input` has an answer that must not reach the agent.
+    pub fn check_answers<E: From<Violation> + From<RefusedAnswer>>(
+        &self,
+        input: &RunInput,
+        starter: &Starter,
+        now: Timestamp,
+    ) -> Result<(), E> {
+        let mut answers = Answers::of(input);
+        if answers.is_empty() {
+            return Ok(());
+        }
+        let sent = input.to_typed()?.messages;
+        self.drop_needless_cancels(&mut answers, &sent, starter);
+        let pending = self.pending_questions();
+        let check_expiry = |interrupt: &Interrupt| match interrupt.has_expired(now) {
+            true => Err(RefusedAnswer::Expired(interrupt.id.clone())),
+            false => Ok(()),
+        };
+        for entry in &answers.entries {
+            match pending
+                .and_then(|pending| Some((pending, pending.interrupt(&entry.interrupt_id)?)))
+            {
+                Some((pending, interrupt)) => {
+                    check_asker(pending, starter)?;
+                    if !entry.is_cancel {
+                        check_expiry(interrupt)?;
+                    }
+                }
+                None => check_trusted(starter, &entry.interrupt_id)?,
+            }
+        }
+        match (&answers.command, pending) {
+            (Some(command), Some(pending)) => {
+                check_asker(pending, starter)?;
+                command.check_question(pending)?;
+                pending.interrupts.iter().try_for_each(check_expiry)?;
+            }
+            (Some(_), None) => check_trusted(starter, CUSTOM_INTERRUPT)?,
+            (None, _) => {}
+        }
+        // Agents use an interrupt's id again, so only the history shows which question a tab has seen.
+        let is_whole = starter.history == History::Replace;
+        if is_whole && !answers.is_empty() && is_behind(&sent, &self.transcript.messages) {
+            return Err(RefusedAnswer::Stale.into());
+        }
+        Ok(())
+    }
+
+    pub(super) fn pending_questions(&self) -> Option<&Questions> {
+        self.notes.questions.as_deref().filter(|questions| questions.are_pending())
+    }
+
+    /// Whether `sent` has a message of the user's that the thread does not.
+    pub(super) fn has_moved_on(&self, sent: &[Message]) -> bool {
+        let newest = sent.iter().rfind(|message| message.role == Role::User);
+        newest
+            .is_some_and(|newest| !self.transcript.messages.iter().any(|held| held.id == newest.id))
+    }
+
+    /// A client must cancel every interrupt that it holds before it can send a message, even one that
+    /// has been dealt with since. The message goes on without those.
+    pub(super) fn drop_needless_cancels(
+        &self,
+        answers: &mut Answers,
+        sent: &[Message],
+        starter: &Starter,
+    ) {
+        let knows_thread = starter.is_end_user || !self.transcript.messages.is_empty();
+        if !answers.has_cancels() || !knows_thread || !self.has_moved_on(sent) {
+            return;
+        }
+        let own = self.pending_questions().filter(|pending| check_asker(pending, starter).is_ok());
+        answers.entries.retain(|entry| {
+            !entry.is_cancel || own.is_some_and(|own| own.interrupt(&entry.interrupt_id).is_some())
+        });
+    }
+}
+
+impl RunInput {
+    /// The ids of the interrupts that it answers, and `on_interrupt` if it answers LangGraph's way.
+    pub fn answer_ids(&self) -> Vec<String> {
+        Answers::of(self).ids()
+    }
+}
+
+impl Answers {
+    pub fn of(input: &RunInput) -> Self {
+        let entries = json::objects(input.fields.get("resume")).map(|entry| Entry {
+            interrupt_id: entry.text("interruptId").unwrap_or_default().into_owned(),
+            is_cancel: entry.text("status").as_deref() == Some("cancelled"),
+        });
+        Self { entries: entries.collect(), command: Command::of(input) }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty() && self.command.is_none()
+    }
+
+    pub fn ids(&self) -> Vec<String> {
+        let named = self.entries.iter().map(|entry| &*entry.interrupt_id);
+        named.chain(self.command.iter().map(|_| CUSTOM_INTERRUPT)).map(Into::into).collect()
+    }
+
+    fn has_cancels(&self) -> bool {
+        self.entries.iter().any(|entry| entry.is_cancel)
+    }
+}
+
+impl Command {
+    fn of(input: &RunInput) -> Option<Self> {
+        let properties = Object::parse(input.fields.get("forwardedProps")?).ok()?;
+        // LangGraph's adapter puts these keys into lower case.
+        let commands = properties.iter().filter(|(key, _)| json::spelled_alike(key, "command"));
+        let mut commands = commands.filter_map(|(_, command)| Object::parse(command).ok());
+        let command = commands.find(|command| command.present("resume").is_some())?;
+        let question = command.present("interruptEvent").and_then(|value| json::decode(value).ok());
+        Some(Self { question })
+    }
+
+    fn check_question(&self, pending: &Questions) -> Result<(), RefusedAnswer> {
+        let Some(answered) = self.question.as_ref().map(parsed) else { return Ok(()) };
+        let mut asked = pending.custom_interrupts.iter().filter_map(|event| event.get("value"));
+        match pending.custom_interrupts.is_empty()
+            || asked.any(|asked| is_same(&parsed(asked), &answered))
+        {
+            true => Ok(()),
+            false => Err(RefusedAnswer::Stale),
+        }
+    }
+}
+
+/// LangGraph sends a question that is an object as JSON text, and some clients send it back parsed.
+fn parsed(question: &Value) -> Value {
+    let in_text = question.as_str().and_then(|text| serde_json::from_str(text).ok());
+    in_text.unwrap_or_else(|| question.clone())
+}
+
+fn check_asker(pending: &Questions, starter: &Starter) -> Result<(), RefusedAnswer> {
+    let is_trusted = pending.asker == Asker::Publisher && !starter.is_end_user;
+    match is_trusted || pending.are_from(starter.agent.as_deref()) {
+        true => Ok(()),
+        false => Err(RefusedAnswer::OtherAgent),
+    }
+}
+
+fn check_trusted(starter: &Starter, interrupt_id: &str) -> Result<(), RefusedAnswer> {
+    if starter.is_end_user { Err(RefusedAnswer::NotPending(interrupt_id.into())) } else { Ok(()) }
+}
+
+/// Whether `sent` has some of what the agent said in `held`, but not the last of it.
+fn is_behind(sent: &[Message], held: &[Message]) -> bool {
+    let has_substance = |message: &&Message| {
+        message.role == Role::Assistant
+            && (!message.calls().is_empty() || !message.text().is_empty())
+    };
+    let sent: Vec<&Message> = sent.iter().filter(has_substance).collect();
+    let message_ids: HashSet<&str> = sent.iter().map(|message| &*message.id).collect();
+    let call_ids: HashSet<&str> =
+        sent.iter().flat_map(|message| message.calls()).map(|call| &*call.id).collect();
+    // Some clients join the messages of one answer, so a call counts wherever it stands.
+    let is_sent = |message: &Message| match message.calls().last() {
+        Some(call) => call_ids.contains(&*call.id),
+        None => message_ids.contains(&*message.id),
+    };
+    let said: Vec<&Message> = held.iter().filter(has_substance).collect();
+    let Some((newest, earlier)) = said.split_last() else { return false };
+    let has_its_text = newest.calls().is_empty()
+        && sent.last().is_some_and(|last| last.text().ends_with(&*newest.text()));
+    !is_sent(newest) && !has_its_text && earlier.iter().any(|message| is_sent(message))
+}

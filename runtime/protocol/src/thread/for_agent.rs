@@ -1,0 +1,78 @@
+//! The history as the agent must get it: with the ids that it gave, and with no call left hanging.
+//!
+//! Models refuse a call that has no result or half its arguments, and would do so on every later turn.
+//! Clients are not given these changes, so their copy and the stored thread stay the same.
+
+use foldhash::HashSet;
+
+use crate::ids;
+use crate::input::RunInput;
+use crate::json::{self, Object};
+use crate::types::Message;
+
+const CUT_OFF: &str = "This call was cut off and has no result. It may not have taken effect.";
+
+pub(super) fn restore_history(input: &mut RunInput, cut_off_calls: &[String]) {
+    let sent = input.fields.get("messages").unwrap_or("[]");
+    if cut_off_calls.is_empty() && !sent.contains(ids::MARK) {
+        return;
+    }
+    let cut_off: HashSet<&str> = cut_off_calls.iter().map(String::as_str).collect();
+    let sent: Vec<Object<'_>> = json::objects(Some(sent)).collect();
+    let answered: HashSet<_> =
+        sent.iter().filter_map(|message| message.text("toolCallId")).collect();
+    let mut messages = Vec::new();
+    let mut owed_results = Vec::new();
+    for message in &sent {
+        // Results stand right behind their calls, and the real ones come first.
+        if !matches!(message.text("role").as_deref(), Some("tool" | "activity")) {
+            messages.append(&mut owed_results);
+        }
+        let mut calls = Vec::new();
+        for call in json::objects(message.get("toolCalls")) {
+            let id = call.text("id").unwrap_or_default().into_owned();
+            let is_cut_off = cut_off.contains(&*id);
+            if is_cut_off && !answered.contains(&*id) {
+                let result =
+                    Message::tool(ids::cut_off_result_id(&id), ids::split_call_id(&id).0, CUT_OFF);
+                owed_results.push(json::encode(&result));
+            }
+            let call = if is_cut_off { with_whole_arguments(call) } else { call };
+            calls.push(with_agents_call_id(call, "id").to_json());
+        }
+        let mut message =
+            with_agents_call_id(with_agents_message_id(message.clone()), "toolCallId");
+        if !calls.is_empty() {
+            message.set("toolCalls", json::array(calls));
+        }
+        messages.push(message.to_json());
+    }
+    messages.append(&mut owed_results);
+    input.fields.set("messages", json::array(messages));
+}
+
+/// Closing half a value would invent one, such as 40 for 4000. So such a call has no arguments.
+fn with_whole_arguments(call: Object<'_>) -> Object<'_> {
+    let function = Object::parse(call.get("function").unwrap_or("{}")).unwrap_or_default();
+    if function.text("arguments").is_some_and(|arguments| json::is_whole(&arguments)) {
+        return call;
+    }
+    let function = function.with_text("arguments", "{}").to_json();
+    call.with("function", function)
+}
+
+fn with_agents_call_id<'o>(object: Object<'o>, field: &'static str) -> Object<'o> {
+    let id = object.text(field).unwrap_or_default().into_owned();
+    match ids::split_call_id(&id) {
+        (own, 2..) => object.with_text(field, own),
+        _ => object,
+    }
+}
+
+fn with_agents_message_id(message: Object<'_>) -> Object<'_> {
+    let id = message.text("id").unwrap_or_default().into_owned();
+    match ids::split_message_id(&id) {
+        Some((own, _)) => message.with_text("id", own),
+        None => message,
+    }
+}

@@ -1,0 +1,90 @@
+//! What a released hub stored opens whole. `tests/released` has the data of hubs that were killed.
+
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::support::database::new_database;
+use crate::support::events::*;
+use crate::support::{HubProcess, Reply, TOKEN, Upstream, Viewer, in_seconds, jwt_with};
+
+const DATA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/released/81c74d1");
+
+/// What the released hub said that it held in `store`.
+fn saved_in(store: &str) -> Value {
+    let saved = std::fs::read_to_string(Path::new(DATA).join(format!("{store}.json"))).unwrap();
+    serde_json::from_str(&saved).unwrap()
+}
+
+/// Each thread is as it was, and goes on under the id that its agent knows.
+async fn assert_whole(hub: &HubProcess, upstream: &mut Upstream, store: &str) {
+    let saved = saved_in(store);
+    for thread in saved["threads"].as_array().unwrap() {
+        let credential = match (&thread["caller"]["token"], &thread["caller"]["claims"]) {
+            (Value::String(token), _) => token.clone(),
+            (_, Value::Null) => TOKEN.into(),
+            (_, claims) => jwt_with(
+                saved["secret"].as_str().unwrap(),
+                &with(claims.clone(), json!({"exp": in_seconds(600)})),
+            ),
+        };
+        let id = thread["threadId"].as_str().unwrap();
+        let held =
+            hub.send(&credential, "GET", &format!("/v1/threads/{id}"), Value::Null).await.ok();
+        for part in ["messages", "state", "interrupts"] {
+            assert_eq!(held[part], thread[part], "{part} of {id}");
+        }
+        let answers = held["interrupts"].as_array().unwrap().iter();
+        let answers =
+            answers.map(|asked| json!({"interruptId": asked["id"], "status": "resolved"}));
+        let next = json!({"messages": held["messages"], "resume": answers.collect::<Value>()});
+        let viewer =
+            Viewer::of(hub.request(&credential, "POST", "/", &with(input(id, "next", ""), next)))
+                .await;
+        assert_eq!(upstream.next().await.answer("later")["threadId"], thread["agentThreadId"]);
+        assert_eq!(viewer.all().await.text(), "later");
+    }
+}
+
+#[tokio::test]
+async fn sqlite_data_of_version_1_goes_on() {
+    let mut upstream = Upstream::start().await;
+    let mut hub =
+        HubProcess::start(&format!("data_dir = \"data\"\n{}", upstream.table("default", "")));
+    hub.kill();
+    std::fs::remove_dir_all(hub.directory.path().join("data")).unwrap();
+    let mut unpack = Command::new("tar");
+    unpack.args(["--no-same-owner", "-xzf", &format!("{DATA}/sqlite.tar.gz")]);
+    assert!(unpack.current_dir(&hub.directory).status().unwrap().success());
+    hub.boot();
+    assert_whole(&hub, &mut upstream, "sqlite").await;
+}
+
+#[tokio::test]
+async fn an_export_of_version_1_is_imported() {
+    let hub = HubProcess::start("");
+    let export = std::fs::read(Path::new(DATA).join("plain.ndjson")).unwrap();
+    Reply::of(hub.bare("POST", "/v1/threads").bearer_auth(TOKEN).body(export)).await.ok();
+    let (held, saved) = (hub.get("/v1/threads/plain").await.ok(), saved_in("sqlite"));
+    for part in ["messages", "state"] {
+        assert_eq!(held[part], saved["threads"][0][part], "{part}");
+    }
+}
+
+mod postgres {
+    use super::*;
+
+    #[tokio::test]
+    #[ignore = "needs PostgreSQL"]
+    async fn data_of_version_1_goes_on() {
+        let url = new_database();
+        let mut load = Command::new("psql");
+        load.args([&url, "-Xqv", "ON_ERROR_STOP=1", "-f", &format!("{DATA}/postgres.sql")]);
+        assert!(load.output().unwrap().status.success());
+        let mut upstream = Upstream::start().await;
+        let hub =
+            HubProcess::start(&format!("store = \"{url}\"\n{}", upstream.table("default", "")));
+        assert_whole(&hub, &mut upstream, "postgres").await;
+    }
+}
