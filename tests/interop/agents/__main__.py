@@ -1,22 +1,35 @@
-"""Serves both agents on a free loopback port, and prints its URL."""
+"""Serves the agents on a free loopback port, and prints its URL."""
 
 import socket
 
 import uvicorn
 from ag_ui_langgraph import add_langgraph_fastapi_endpoint  # type: ignore[import-untyped]
+from ag_ui_strands import add_strands_fastapi_endpoint  # type: ignore[import-untyped]
 from fastapi import FastAPI, Request, Response
 from pydantic_ai.ui.ag_ui import AGUIAdapter
 
-from . import with_langgraph, with_pydantic_ai
-from .script import gates
+from . import with_langgraph, with_pydantic_ai, with_strands
+from .script import deployed, gates
 
 app = FastAPI()
 add_langgraph_fastapi_endpoint(app, with_langgraph.agent, "/langgraph")
+add_strands_fastapi_endpoint(app, with_strands.agent, "/strands")
 
 
 @app.post("/pydantic-ai")
 async def run_pydantic_ai(request: Request) -> Response:
     return await AGUIAdapter.dispatch_request(request, agent=with_pydantic_ai.agent)
+
+
+@app.get("/deployed")
+async def list_deployed() -> list[str]:
+    return deployed
+
+
+@app.post("/gates/{name}/reached")
+async def await_arrival(name: str) -> None:
+    """Answers once a model or a tool waits at this gate."""
+    await gates[name].reached.wait()
 
 
 @app.post("/gates/{name}/open")

@@ -1,13 +1,18 @@
-"""A LangGraph agent with a checkpointer, a tool of its own and one that interrupts."""
+"""A LangGraph agent with a checkpointer, tools of its own and one that interrupts."""
 
-import json
 from collections.abc import AsyncIterator
 from typing import Self
 
 from ag_ui_langgraph import LangGraphAgent  # type: ignore[import-untyped]
 from langchain.agents import create_agent
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessageChunk, BaseMessage, HumanMessage, ToolMessage
+from langchain_core.messages import (
+    AIMessage,
+    AIMessageChunk,
+    BaseMessage,
+    HumanMessage,
+    ToolMessage,
+)
 from langchain_core.messages.tool import tool_call_chunk
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from langgraph.checkpoint.memory import MemorySaver
@@ -30,31 +35,39 @@ class ScriptedModel(BaseChatModel):
     async def _astream(
         self, messages: list[BaseMessage], *_: object, **__: object
     ) -> AsyncIterator[ChatGenerationChunk]:
-        prompts = [str(message.text) for message in messages if isinstance(message, HumanMessage)]
-        result = str(messages[-1].text) if isinstance(messages[-1], ToolMessage) else None
-        if result is None and (call := script.tool_for(prompts[-1])):
-            for chunk in [
-                tool_call_chunk(name=call[0], args="", id=f"call-{len(prompts)}", index=0),
-                tool_call_chunk(args=json.dumps(call[1]), index=0),
-            ]:
-                yield ChatGenerationChunk(
-                    message=AIMessageChunk(content="", tool_call_chunks=[chunk])
-                )
-            return
-        async for piece in script.answer(prompts, result):
-            yield ChatGenerationChunk(message=AIMessageChunk(content=piece))
+        async for piece in script.reply(history_of(messages)):
+            match piece:
+                case script.Call(call_id, name):
+                    text, calls = "", [tool_call_chunk(name=name, args="", id=call_id, index=0)]
+                case script.Arguments(arguments):
+                    text, calls = "", [tool_call_chunk(args=arguments, index=0)]
+                case _:
+                    text, calls = piece, []
+            yield ChatGenerationChunk(message=AIMessageChunk(content=text, tool_call_chunks=calls))
 
 
-def get_weather(city: str) -> str:
-    """Gives the weather in a city."""
-    return f"sunny in {city}"
+def history_of(messages: list[BaseMessage]) -> script.History:
+    history: script.History = []
+    for message in messages:
+        if isinstance(message, HumanMessage):
+            history.append(script.Prompt(str(message.text)))
+        elif isinstance(message, AIMessage):
+            history.extend(script.Call(str(call["id"])) for call in message.tool_calls)
+        elif isinstance(message, ToolMessage):
+            history.append(script.Result(message.tool_call_id, str(message.text)))
+    return history
 
 
 def deploy(target: str) -> str:
     """Deploys, once that is approved."""
     answer = interrupt(f"Deploy to {target}?")
-    return f"deployed to {target}" if answer.get("approved") else "declined"
+    return script.deploy(target) if answer.get("approved") else "declined"
 
 
-graph = create_agent(ScriptedModel(), [get_weather, deploy], checkpointer=MemorySaver())
+graph = create_agent(
+    ScriptedModel(),
+    [script.get_weather, script.search, deploy],
+    system_prompt=script.SYSTEM_PROMPT,
+    checkpointer=MemorySaver(),
+)
 agent = LangGraphAgent(name="langgraph", graph=graph)

@@ -104,7 +104,12 @@ export async function startAgents() {
     gate() {
       const name = randomUUID();
       const post = async (verb) => assert.ok((await fetch(`${url}/gates/${name}/${verb}`, { method: "POST" })).ok);
-      return { prompt: `wait ${name}`, open: () => post("open"), abandoned: () => post("abandoned") };
+      const [reached, open, abandoned] = ["reached", "open", "abandoned"].map((verb) => () => post(verb));
+      return { name, prompt: `wait ${name}`, reached, open, abandoned };
+    },
+    /** How often the tool `deploy` has run for `target`. */
+    async deployments(target) {
+      return (await (await fetch(`${url}/deployed`)).json()).filter((deployed) => deployed === target).length;
     },
   };
 }

@@ -10,10 +10,10 @@ const TYPES = { ".html": "text/html", ".js": "text/javascript", ".css": "text/cs
 
 export const JWT_SECRET = "the-backends-secret-0123456789abcdef";
 
-/** An HS256 JWT for a user of the tenant `acme`. */
-export function jwtFor(user, seconds = 300) {
+/** An HS256 JWT for a user. */
+export function jwtFor(user, seconds = 300, tenant = "acme") {
   const encode = (value) => Buffer.from(JSON.stringify(value)).toString("base64url");
-  const claims = { sub: user, tenant: "acme", exp: Math.floor(Date.now() / 1000) + seconds };
+  const claims = { sub: user, tenant, exp: Math.floor(Date.now() / 1000) + seconds };
   const signed = `${encode({ alg: "HS256", typ: "JWT" })}.${encode(claims)}`;
   return `${signed}.${createHmac("sha256", JWT_SECRET).update(signed).digest("base64url")}`;
 }
