@@ -50,6 +50,7 @@ fn debugging_and_failing() -> Vec<Value> {
         json!({"type": "CUSTOM", "name": "runbus.mcp", "value": "SECRET prompt"}),
         json!({"type": "CUSTOM", "name": "on_interrupt", "value": "Go on?", "rawEvent": "SECRET prompt"}),
         json!({"type": "CUSTOM", "name": "hook_error", "value": "SECRET key"}),
+        json!({"type": "error", "errorText": "SECRET key"}),
         json!({"type": "STEP_FINISHED", "stepName": "SECRET key"}),
         json!({"type": "SUBAGENT_STARTED", "subagentRunId": "s", "name": "helper"}),
         json!({"type": "SUBAGENT_ERROR", "subagentRunId": "s", "message": "SECRET key"}),
@@ -77,7 +78,7 @@ async fn debug_events_and_the_text_of_errors_reach_no_end_user() {
         assert!(text.contains("Half") && !text.contains("SECRET"), "{text}");
     }
     assert_eq!(record["error"]["message"], "SECRET key");
-    assert_eq!(hub.get(&format!("{RUN}/events")).await.text.matches("SECRET").count(), 8);
+    assert_eq!(hub.get(&format!("{RUN}/events")).await.text.matches("SECRET").count(), 9);
 }
 
 #[tokio::test]
@@ -91,14 +92,18 @@ async fn a_published_run_hides_the_same() {
 
 #[tokio::test]
 async fn an_agents_settings_open_each_by_itself() {
-    for (setting, shown, hidden) in
-        [("raw_events", "prompt", "key"), ("error_text", "key", "prompt")]
+    for (setting, shown, count, hidden) in
+        [("raw_events", "prompt", 4, "key"), ("error_text", "key", 5, "prompt")]
     {
         let (hub, mut upstream, ada) = hub_with(&format!("end_users.{setting} = true")).await;
         let (_, seen) =
             exchange(&hub, &mut upstream, &ada, &input("t", "r", "hi"), debugging_and_failing())
                 .await;
-        assert_eq!(format!("{seen:?}").matches(&format!("SECRET {shown}")).count(), 4, "{setting}");
+        assert_eq!(
+            format!("{seen:?}").matches(&format!("SECRET {shown}")).count(),
+            count,
+            "{setting}"
+        );
         assert_nowhere(&hub, &ada, &format!("SECRET {hidden}")).await;
     }
 }
@@ -152,6 +157,28 @@ async fn an_end_user_sees_and_sets_only_the_named_keys_of_the_state() {
         403
     );
     assert_eq!(hub.get("/v1/threads/t").await.ok()["state"]["role"], "SECRET guest");
+}
+
+#[tokio::test]
+async fn private_state_stays_hidden_when_its_agent_is_no_longer_served() {
+    let (mut hub, mut upstream, ada) = hub_with("end_users.state_keys = [\"todos\"]").await;
+    let state = json!({"hook": "state", "state": {"todos": ["tea"], "role": "SECRET"}});
+    exchange(&hub, &mut upstream, &ada, &input("t", "r", "hi"), vec![state]).await;
+    let renamed = users_of("default") + &upstream.table("renamed", "");
+    std::fs::write(hub.directory.path().join("runbus.toml"), renamed).unwrap();
+    hub.crash_and_restart();
+    assert_nowhere(&hub, &ada, "SECRET").await;
+    let thread = hub.send(&ada, "GET", "/v1/threads/t", Value::Null).await.ok();
+    assert_eq!(thread["state"], json!({"todos": ["tea"]}));
+}
+
+#[tokio::test]
+async fn an_errors_text_is_hidden_also_where_it_stands_in_the_code() {
+    let (hub, mut upstream, ada) = hub_with("").await;
+    let error = json!({"type": "RUN_ERROR", "message": "failed", "code": {"detail": "SECRET key"}});
+    exchange(&hub, &mut upstream, &ada, &input("t", "r", "hi"), vec![error]).await;
+    assert_nowhere(&hub, &ada, "SECRET").await;
+    assert!(hub.get(RUN).await.text.contains("SECRET"));
 }
 
 #[tokio::test]

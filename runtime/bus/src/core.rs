@@ -23,6 +23,7 @@ use crate::error::HubError;
 use crate::hub::Running;
 use crate::limits::Limits;
 use crate::metrics::Metrics;
+use crate::private_state::StateKeysByAgent;
 use crate::record::{RunRecord, RunStatus, ThreadRecord};
 use crate::registry::{Registry, Turn};
 use crate::store::{Store, StoreError, ThreadKey, Write};
@@ -36,6 +37,7 @@ pub(crate) struct Core {
     pub limits: Limits,
     pub publish_validation: Validation,
     pub agents: RwLock<BTreeMap<Arc<str>, Arc<AgentSpec>>>,
+    pub state_keys_by_agent: RwLock<StateKeysByAgent>,
     pub store: Box<dyn Store>,
     /// Bounds the threads that are reading the store.
     pub readers: Arc<Semaphore>,

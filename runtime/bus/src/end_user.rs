@@ -9,11 +9,10 @@ use serde::Deserialize;
 use uuid::Uuid;
 
 use crate::agent::AgentSpec;
-use crate::core::Core;
 use crate::error::HubError;
 use crate::hub::Hub;
-use crate::record::{Filter, RunRecord};
-use crate::store::{Store, StoreError, ThreadKey};
+use crate::record::RunRecord;
+use crate::store::ThreadKey;
 
 /// What an agent's end users may see. This is its table `end_users` in the config file.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
@@ -70,6 +69,7 @@ impl Hub {
                 self.redaction(run.id, self.spec_of(run.agent.as_deref()).as_deref(), None);
             if let Some(sentence) = redaction.error_sentence(error.code.as_deref()) {
                 error.message = sentence;
+                error.code.take_if(|code| !Redaction::is_plain_code(code));
             }
         }
         run
@@ -84,44 +84,10 @@ impl Hub {
         &self,
         thread: &ThreadKey,
     ) -> Result<Option<StateKeys>, HubError> {
-        if !self.is_end_user() || self.core().agents_with_state_keys().is_empty() {
+        if !self.is_end_user() || self.core().state_keys_by_agent.read().is_empty() {
             return Ok(None);
         }
         let (core, thread) = (self.core().clone(), thread.clone());
         self.core().read(move |store| core.state_keys(store, &thread, None)).await
-    }
-}
-
-impl Core {
-    /// The keys that end users may see and set on `thread`, if not all. All agents of a thread share
-    /// its state, so these are the keys that each of them names, and the one with `spec` too.
-    pub fn state_keys(
-        &self,
-        store: &dyn Store,
-        thread: &ThreadKey,
-        spec: Option<&AgentSpec>,
-    ) -> Result<Option<StateKeys>, StoreError> {
-        let mut lists: Vec<StateKeys> =
-            spec.and_then(|spec| spec.end_users.state_keys.clone()).into_iter().collect();
-        for (agent, keys) in self.agents_with_state_keys() {
-            let filter = Filter {
-                agent: Some(agent.to_string()),
-                thread_id: Some(thread.thread_id.to_string()),
-                limit: Some(1),
-                ..Filter::default()
-            };
-            if !lists.contains(&keys) && !store.runs(&thread.tenant, &filter)?.entries.is_empty() {
-                lists.push(keys);
-            }
-        }
-        Ok(StateKeys::common(&lists))
-    }
-
-    fn agents_with_state_keys(&self) -> Vec<(Arc<str>, StateKeys)> {
-        let agents = self.agents.read();
-        let keys_of = |(name, spec): (&Arc<str>, &Arc<AgentSpec>)| {
-            Some((name.clone(), spec.end_users.state_keys.clone()?))
-        };
-        agents.iter().filter_map(keys_of).collect()
     }
 }

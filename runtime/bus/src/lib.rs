@@ -18,7 +18,7 @@
 //! | `writer`, [`store`] | Group commit, and the [`store::Store`] trait |
 //! | `cluster` | Being one of several nodes that share a store |
 //! | `subscription` | A viewer: a position in a run's log |
-//! | `end_user` | What an end user sees of a thread |
+//! | `end_user`, `private_state` | What an end user sees of a thread |
 //! | `waypoints` | What runs added up to at some events, for going back to any |
 //!
 //! A hub brings its own threads. Every future here can be awaited on any executor, or with
@@ -40,6 +40,7 @@ mod hub;
 mod limits;
 mod metrics;
 mod notice;
+mod private_state;
 mod record;
 mod registry;
 mod run;

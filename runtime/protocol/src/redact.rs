@@ -21,13 +21,14 @@ pub(crate) const HOOK_ERROR: &str = "hook_error";
 const DEBUG_PREFIX: &str = "runbus.";
 /// These have the prefix too, but hold what the user's own page has recorded.
 const RECORDINGS: [&str; 3] = ["runbus.screenshot", "runbus.dom", "runbus.omitted"];
+/// Strict validation passes the second spelling on as an unknown field.
+const RAW_FIELDS: [&str; 2] = ["rawEvent", "raw_event"];
 /// The members of an error event that cannot hold the error's text.
 const PLAIN_ERROR_FIELDS: [&str; 5] = ["type", "code", "timestamp", "usage", "subagentRunId"];
 
 /// Every event that could need a change has one of these. The last finds a letter that is escaped.
 static SIGNS: LazyLock<[Finder<'static>; 7]> = LazyLock::new(|| {
-    ["\"RAW\"", "rawEvent", DEBUG_PREFIX, HOOK_ERROR, "_ERROR", "RUN_STARTED", "\\u00"]
-        .map(Finder::new)
+    ["\"RAW\"", "\"raw", DEBUG_PREFIX, "rror\"", "ERROR\"", "RUN_STARTED", "\\u00"].map(Finder::new)
 });
 static STATE_SIGN: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new("STATE_"));
 
@@ -74,10 +75,16 @@ impl Redaction {
         match (event.kind(), &self.state_keys) {
             (Some(Raw), _) if self.hides_debug_events => return None,
             (Some(Custom), _) if self.hides_custom(&event.text("name")?) => return None,
+            (None, _) if self.hides_error_text_of.is_some() && is_foreign_error(&event) => {
+                return None;
+            }
             (Some(RunError | SubagentError), _)
                 if let Some(sentence) = self.error_sentence(event.text("code").as_deref()) =>
             {
                 fields.retain(|name| PLAIN_ERROR_FIELDS.contains(&name));
+                if event.text("code").is_some_and(|code| !Self::is_plain_code(&code)) {
+                    fields.remove("code");
+                }
                 fields = fields.with_text("message", &sentence);
             }
             (Some(StateSnapshot), Some(keys)) => {
@@ -87,11 +94,12 @@ impl Redaction {
             (Some(RunStarted), Some(_)) if let Some(input) = event.field("input") => {
                 fields.set("input", self.input(input).into_owned());
             }
-            _ if self.hides_debug_events => return Some(event.without("rawEvent")),
+            _ if self.hides_debug_events
+                && RAW_FIELDS.iter().any(|raw| fields.get(raw).is_some()) => {}
             _ => return Some(json.into()),
         }
         if self.hides_debug_events {
-            fields.remove("rawEvent");
+            fields.retain(|name| !RAW_FIELDS.contains(&name));
         }
         Some(fields.to_json().into())
     }
@@ -111,7 +119,7 @@ impl Redaction {
         }
         if self.hides_debug_events {
             for event in &mut transcript.custom_interrupts {
-                event.shift_remove("rawEvent");
+                event.retain(|name, _| !RAW_FIELDS.contains(&&**name));
             }
         }
     }
@@ -126,10 +134,15 @@ impl Redaction {
     /// What the reader is told of an error with this code, unless they get its own text.
     pub fn error_sentence(&self, code: Option<&str>) -> Option<String> {
         let run = self.hides_error_text_of.as_ref()?;
-        Some(match code {
+        Some(match code.filter(|code| Self::is_plain_code(code)) {
             Some(code) => format!("Something went wrong in the run {run} ({code})."),
             None => format!("Something went wrong in the run {run}."),
         })
+    }
+
+    /// Repair writes a `code` that is an object as JSON, and that can hold the error's text.
+    pub fn is_plain_code(code: &str) -> bool {
+        !code.starts_with(['{', '['])
     }
 
     fn hides_custom(&self, name: &str) -> bool {
@@ -143,4 +156,9 @@ impl Redaction {
         !self.is_empty()
             && (SIGNS.iter().any(has) || (self.state_keys.is_some() && has(&STATE_SIGN)))
     }
+}
+
+/// Whether `event`, whose type is unknown, is an error as other protocols write one.
+fn is_foreign_error(event: &EventView<'_>) -> bool {
+    event.text("type").is_some_and(|name| name.to_ascii_lowercase().ends_with("error"))
 }

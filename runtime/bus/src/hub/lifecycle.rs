@@ -6,6 +6,7 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use actix::{Actor, Arbiter, System};
+use futures::TryFutureExt;
 use futures::future::join_all;
 use runbus_protocol::Validation;
 use tokio::sync::Semaphore;
@@ -156,6 +157,7 @@ impl Builder {
             limits: self.limits,
             publish_validation: self.publish_validation,
             agents: self.agents.into(),
+            state_keys_by_agent: Default::default(),
             store: self.store,
             readers: Arc::new(Semaphore::new(READERS)),
             writer,
@@ -182,7 +184,7 @@ impl Builder {
             .spawn(move || writer::serve(&shared, &jobs));
 
         let recovered = match &writing {
-            Ok(_) => recover(&core).await,
+            Ok(_) => recover(&core).and_then(|()| core.load_state_keys()).await,
             Err(error) => Err(StoreError::new(error).into()),
         };
         if recovered.is_ok() {

@@ -51,6 +51,7 @@ impl Hub {
     pub fn set_agents(&self, agents: impl IntoIterator<Item = (String, AgentSpec)>) {
         *self.core().agents.write() =
             agents.into_iter().map(|(name, spec)| (name.into(), Arc::new(spec))).collect();
+        self.core().runtime.spawn(self.core().update_state_keys());
     }
 
     /// Replaces every tenant's [listener](super::Builder::listener). Waiting notices go to the new ones.

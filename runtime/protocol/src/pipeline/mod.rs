@@ -86,6 +86,8 @@ pub struct Settings {
     pub resumed_calls: Vec<String>,
     /// Earlier runs' calls that will never have a result. A call under one of these ids is a new one.
     pub cut_off_calls: Vec<String>,
+    /// The calls that earlier turns have left to the application, and that have no result so far.
+    pub passed_calls: Vec<String>,
     /// The keys of the state that end users see, if not all.
     pub state_keys: Option<StateKeys>,
 }
@@ -103,6 +105,7 @@ impl Settings {
             returns_bad_items: false,
             resumed_calls: Vec::new(),
             cut_off_calls: Vec::new(),
+            passed_calls: Vec::new(),
             state_keys: None,
         }
     }

@@ -44,6 +44,7 @@ impl Pipeline {
 
     /// Gives the call that `start` begins an id of its own, if it has that of an earlier call.
     pub(super) fn tell_calls_apart(&mut self, start: &EventView<'_>) -> Result<(), Violation> {
+        self.keep_parent_apart_from_reasoning(start);
         let old = start.text("toolCallId").unwrap_or_default();
         let earlier_id = self.client_call_id(&old).to_owned();
         if !self.is_another_call(start, &earlier_id) {
@@ -64,6 +65,24 @@ impl Pipeline {
         Ok(())
     }
 
+    /// Gives an answer that begins with a call an id of its own, if it has that of its reasoning.
+    fn keep_parent_apart_from_reasoning(&mut self, start: &EventView<'_>) {
+        let Some(old) = start.text("parentMessageId") else { return };
+        let is_reasoning =
+            self.conversation.message(&old).is_some_and(|held| held.role == Role::Reasoning);
+        if !is_reasoning || self.carry.renamed_messages.contains_key(&*old) {
+            return;
+        }
+        let new = self.within_id_limit(ids::second_message_id(&old, Item::Text));
+        let message = format!(
+            "TOOL_CALL_START has the reasoning {} as its parent; renamed the parent to {}",
+            excerpt(&old),
+            excerpt(&new)
+        );
+        self.note(Action::Repaired, false, Code::SharedId, message);
+        self.carry.renamed_messages.insert(old.into_owned(), new);
+    }
+
     /// Whether `start` begins a new call, and does not announce the call `earlier_id` again.
     fn is_another_call(&self, start: &EventView<'_>, earlier_id: &str) -> bool {
         let Some((holder, earlier)) = self.conversation.call(earlier_id) else { return false };
@@ -80,7 +99,9 @@ impl Pipeline {
         // The call is an earlier run's. Some clients send an approval as its result too.
         let is_among = |calls: &[String]| calls.iter().any(|id| id == earlier_id);
         let is_over = !is_among(&self.settings.resumed_calls)
-            && (self.conversation.has_result(earlier_id) || is_among(&self.settings.cut_off_calls));
+            && (self.conversation.has_result(earlier_id)
+                || is_among(&self.settings.cut_off_calls)
+                || is_among(&self.settings.passed_calls));
         let is_restated = start.text("parentMessageId").is_some_and(|parent| parent == holder.id);
         is_other_tool || (is_over && !is_restated)
     }

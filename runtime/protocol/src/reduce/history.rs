@@ -9,7 +9,9 @@ use super::sparse;
 use crate::finding::{Code, Violation};
 use crate::input::RunInput;
 use crate::json;
-use crate::types::{Interrupt, Map, Message, ResumeEntry, ResumeStatus, Role, Value};
+use crate::types::{
+    Interrupt, Map, Message, ResumeEntry, ResumeStatus, Role, RunAgentInput, Value,
+};
 
 /// A thread as a client holds it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -70,12 +72,18 @@ impl Transcript {
     ///
     /// Where `input` lacks history, it is given the whole. Either way, doing this again
     /// with the resulting input and [`History::Replace`] gives the same thread.
-    pub fn continue_with(
+    pub fn continue_with(self, input: &mut RunInput, history: History) -> Result<Self, Violation> {
+        let sent = input.to_typed()?;
+        Ok(self.continue_with_typed(input, sent, history))
+    }
+
+    /// The same, for a caller that has read `input` as `sent` already.
+    pub(crate) fn continue_with_typed(
         mut self,
         input: &mut RunInput,
+        sent: RunAgentInput,
         history: History,
-    ) -> Result<Self, Violation> {
-        let sent = input.to_typed()?;
+    ) -> Self {
         let answered = input.answered_interrupts();
         let awaiting_approval: HashSet<String> =
             self.interrupts.iter().filter_map(|interrupt| interrupt.tool_call_id.clone()).collect();
@@ -85,7 +93,7 @@ impl Transcript {
         if history == History::Replace {
             self.messages = with_activities(self.messages, sent.messages);
             self.state = sent_state;
-            return Ok(self);
+            return self;
         }
         self.messages = match history {
             History::Sparse => {
@@ -107,7 +115,7 @@ impl Transcript {
         let whole = self.messages.iter().map(|message| Message::servable(Cow::Borrowed(message)));
         input.set("messages", &whole.collect::<Vec<_>>());
         input.set("state", &self.state);
-        Ok(self)
+        self
     }
 }
 

@@ -4,7 +4,6 @@
 //! An end user's must also be to a question that the hub holds. Anyone else may have the question from
 //! a time before the hub.
 
-use foldhash::HashSet;
 use jiff::Timestamp;
 
 use super::questions::{Asker, Questions};
@@ -12,7 +11,7 @@ use super::{SavedThread, Starter};
 use crate::finding::{Violation, excerpt};
 use crate::input::RunInput;
 use crate::json::{self, Object};
-use crate::reduce::{CUSTOM_INTERRUPT, History, is_same};
+use crate::reduce::{CUSTOM_INTERRUPT, is_same};
 use crate::types::{Interrupt, Message, Role, Value};
 
 /// Why an input's answer must not reach the agent.
@@ -71,7 +70,7 @@ impl SavedThread {
         }
         let sent = input.to_typed()?.messages;
         self.drop_needless_cancels(&mut answers, &sent, starter);
-        let pending = self.pending_questions();
+        let pending = self.pending_questions(starter);
         let check_expiry = |interrupt: &Interrupt| match interrupt.has_expired(now) {
             true => Err(RefusedAnswer::Expired(interrupt.id.clone())),
             false => Ok(()),
@@ -98,16 +97,21 @@ impl SavedThread {
             (Some(_), None) => check_trusted(starter, CUSTOM_INTERRUPT)?,
             (None, _) => {}
         }
-        // Agents use an interrupt's id again, so only the history shows which question a tab has seen.
-        let is_whole = starter.history == History::Replace;
-        if is_whole && !answers.is_empty() && is_behind(&sent, &self.transcript.messages) {
+        if !answers.is_empty() && self.is_stale(&sent, pending) {
             return Err(RefusedAnswer::Stale.into());
         }
         Ok(())
     }
 
-    pub(super) fn pending_questions(&self) -> Option<&Questions> {
-        self.notes.questions.as_deref().filter(|questions| questions.are_pending())
+    /// Those of the starter's agent, or else the thread's newest.
+    pub(super) fn pending_questions(&self, starter: &Starter) -> Option<&Questions> {
+        let newest = self.notes.questions.as_deref();
+        self.displaced_questions(starter).into_iter().chain(newest).find(|one| one.are_pending())
+    }
+
+    /// What the starter's agent had asked when another asked something too.
+    pub(super) fn displaced_questions(&self, starter: &Starter) -> Option<&Questions> {
+        self.notes.other_questions.iter().find(|other| other.are_from(starter.agent.as_deref()))
     }
 
     /// Whether `sent` has a message of the user's that the thread does not.
@@ -129,7 +133,8 @@ impl SavedThread {
         if !answers.has_cancels() || !knows_thread || !self.has_moved_on(sent) {
             return;
         }
-        let own = self.pending_questions().filter(|pending| check_asker(pending, starter).is_ok());
+        let own =
+            self.pending_questions(starter).filter(|pending| check_asker(pending, starter).is_ok());
         answers.entries.retain(|entry| {
             !entry.is_cancel || own.is_some_and(|own| own.interrupt(&entry.interrupt_id).is_some())
         });
@@ -205,26 +210,4 @@ fn check_asker(pending: &Questions, starter: &Starter) -> Result<(), RefusedAnsw
 
 fn check_trusted(starter: &Starter, interrupt_id: &str) -> Result<(), RefusedAnswer> {
     if starter.is_end_user { Err(RefusedAnswer::NotPending(interrupt_id.into())) } else { Ok(()) }
-}
-
-/// Whether `sent` has some of what the agent said in `held`, but not the last of it.
-fn is_behind(sent: &[Message], held: &[Message]) -> bool {
-    let has_substance = |message: &&Message| {
-        message.role == Role::Assistant
-            && (!message.calls().is_empty() || !message.text().is_empty())
-    };
-    let sent: Vec<&Message> = sent.iter().filter(has_substance).collect();
-    let message_ids: HashSet<&str> = sent.iter().map(|message| &*message.id).collect();
-    let call_ids: HashSet<&str> =
-        sent.iter().flat_map(|message| message.calls()).map(|call| &*call.id).collect();
-    // Some clients join the messages of one answer, so a call counts wherever it stands.
-    let is_sent = |message: &Message| match message.calls().last() {
-        Some(call) => call_ids.contains(&*call.id),
-        None => message_ids.contains(&*message.id),
-    };
-    let said: Vec<&Message> = held.iter().filter(has_substance).collect();
-    let Some((newest, earlier)) = said.split_last() else { return false };
-    let has_its_text = newest.calls().is_empty()
-        && sent.last().is_some_and(|last| last.text().ends_with(&*newest.text()));
-    !is_sent(newest) && !has_its_text && earlier.iter().any(|message| is_sent(message))
 }

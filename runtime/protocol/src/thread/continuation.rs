@@ -5,7 +5,7 @@ use foldhash::HashSet;
 use super::answers::Answers;
 use super::asked_calls::with_calls_as_asked;
 use super::questions::{Asker, Questions, Stage};
-use super::{Notes, SavedThread, Starter, for_agent};
+use super::{Notes, SavedThread, Starter, for_agent, missed_calls};
 use crate::finding::Violation;
 use crate::input::RunInput;
 use crate::json::{self, Object};
@@ -24,6 +24,8 @@ pub struct Continuation {
     resumes: bool,
     /// Whether the user has said something new beside the answers.
     has_moved_on: bool,
+    /// The calls that earlier turns have left with no result.
+    passed_calls: Vec<String>,
 }
 
 /// What to store when a run has ended.
@@ -59,6 +61,7 @@ impl SavedThread {
         input: &mut RunInput,
         starter: &Starter,
     ) -> Result<(Transcript, Continuation), Violation> {
+        self.turn_to_agent_of(starter);
         let mut answers = Answers::of(input);
         let mut has_moved_on = starter.history == History::Sparse;
         if !answers.is_empty() {
@@ -74,11 +77,21 @@ impl SavedThread {
         let is_asking = |pending: &Questions| {
             pending.are_from(starter.agent.as_deref()) && !pending.are_in_doubt()
         };
-        if starter.history == History::Sparse && !self.pending_questions().is_some_and(is_asking) {
+        if starter.history == History::Sparse
+            && !self.pending_questions(starter).is_some_and(is_asking)
+        {
             self.transcript.interrupts.clear();
         }
         let Self { transcript, mut notes } = self;
-        let mut baseline = transcript.continue_with(input, starter.history)?;
+        let mut sent = input.to_typed()?;
+        if starter.history == History::Replace {
+            let missed = missed_calls::complete(&mut sent.messages, &transcript.messages);
+            if missed.has_added {
+                input.set("messages", &sent.messages);
+            }
+            notes.cut_off_calls.extend(missed.cut_off_calls);
+        }
+        let mut baseline = transcript.continue_with_typed(input, sent, starter.history);
 
         let answers = Answers::of(input);
         let resumed = notes.questions.as_deref().filter(|questions| {
@@ -86,13 +99,31 @@ impl SavedThread {
             answers.command.is_some() || answers.ids().iter().any(names_one)
         });
         if let Some(questions) = resumed.filter(|_| starter.is_end_user) {
-            input.set("messages", &with_calls_as_asked(input.to_typed()?.messages, questions));
-            baseline = baseline.continue_with(input, History::Replace)?;
+            let sent = input.to_typed()?.messages;
+            let as_asked = with_calls_as_asked(sent.clone(), questions);
+            // An input that needs no change keeps the fields that the hub does not know.
+            if as_asked != sent {
+                input.set("messages", &as_asked);
+                baseline = baseline.continue_with(input, History::Replace)?;
+            }
         }
         let resumes = resumed.is_some();
         notes.state_keys.clone_from(&starter.state_keys);
         let agent = starter.agent.clone();
-        Ok((baseline, Continuation { notes, agent, answers: answers.ids(), resumes, has_moved_on }))
+        let passed_calls = missed_calls::unanswered_in_earlier_turns(&baseline.messages);
+        let passed_calls = passed_calls.filter(|_| answers.is_empty()).map(Into::into).collect();
+        let answers = answers.ids();
+        Ok((baseline, Continuation { notes, agent, answers, resumes, has_moved_on, passed_calls }))
+    }
+
+    /// Makes the thread's questions those of the starter's agent, if another's have displaced them.
+    fn turn_to_agent_of(&mut self, starter: &Starter) {
+        let Some(own) = self.displaced_questions(starter).cloned() else { return };
+        let passed_over = self.notes.questions.iter().flat_map(|questions| questions.calls());
+        self.notes.cut_off_calls.extend(passed_over.map(|call| call.id.clone()));
+        self.transcript.interrupts =
+            if own.are_pending() { own.interrupts.clone() } else { Vec::new() };
+        self.notes.put_questions(own);
     }
 
     /// Begins a run that has no input.
@@ -121,6 +152,7 @@ impl Continuation {
     /// Tells a pipeline what it needs to know of the thread.
     pub fn configure(&self, settings: &mut Settings) {
         settings.cut_off_calls = self.cut_off_calls();
+        settings.passed_calls.clone_from(&self.passed_calls);
         settings.state_keys.clone_from(&self.notes.state_keys);
         if self.resumes {
             settings.resumed_calls = self.waiting_calls().map(Into::into).collect();
@@ -141,11 +173,13 @@ impl Continuation {
         let is_asking =
             conversation.has_interrupted() || !conversation.custom_interrupts().is_empty();
         let is_unused = !is_asking && matches!(end, End::FailedAtOnce { .. });
-        let questions = match is_asking {
-            true => Some(Box::new(self.new_questions(conversation))),
-            false => self.old_questions(conversation, end),
-        };
-        let pending = questions.as_deref().filter(|questions| questions.are_pending());
+        let mut notes = self.notes.clone();
+        match is_asking {
+            true => notes.put_questions(self.new_questions(conversation)),
+            false => notes.questions = self.old_questions(conversation, end),
+        }
+        notes.cut_off_calls = self.calls_left_cut_off(conversation, end);
+        let pending = notes.questions.as_deref().filter(|questions| questions.are_pending());
 
         // LangGraph's answers all have one id, so they hold their turn only while their run is live.
         let is_given_back = |id: &&String| is_unused || *id == CUSTOM_INTERRUPT;
@@ -177,8 +211,6 @@ impl Continuation {
                 "customInterrupts",
                 json::encode(pending.map_or(&[][..], |pending| &pending.custom_interrupts)),
             );
-        let cut_off_calls = self.calls_left_cut_off(conversation, end);
-        let notes = Notes { questions, cut_off_calls, state_keys: self.notes.state_keys.clone() };
         Closing {
             json: thread.with("notes", json::encode(&notes)).to_json(),
             unanswered,
@@ -251,7 +283,14 @@ impl Continuation {
             }
             End::Finished if is_askers => return None,
             End::CutOff if is_askers && self.has_got_past(&questions, conversation) => return None,
-            End::Finished | End::CutOff => questions.stage = Stage::SetAside,
+            _ if is_askers || questions.asker == Asker::Publisher => {
+                questions.stage = Stage::SetAside
+            }
+            // The agent that asked knows nothing of another's run, and is still waiting.
+            _ if self.agent.is_some() && questions.are_pending() => {
+                questions.stage = Stage::InDoubt
+            }
+            End::Finished | End::CutOff => {}
         }
         Some(questions)
     }

@@ -7,6 +7,8 @@
 //! | --- | --- |
 //! | `questions` | What an agent is waiting to have answered, and how that stands |
 //! | `answers` | Which answers an input may bring |
+//! | `staleness` | Whether an answer is from a tab that has seen another question |
+//! | `missed_calls` | Completing the calls of which a client has only the start |
 //! | `asked_calls` | An end user's approval runs the call that the agent asked about |
 //! | `continuation` | One run's part: the thread that it begins from, and the thread that it leaves |
 //! | `for_agent` | The history as the agent must get it |
@@ -16,13 +18,16 @@ mod answers;
 mod asked_calls;
 mod continuation;
 mod for_agent;
+mod missed_calls;
 mod private_state;
 mod questions;
+mod staleness;
 
 pub use answers::RefusedAnswer;
 pub use continuation::{Closing, Continuation};
-use questions::{Asker, Questions};
+use questions::{Asker, Questions, Stage};
 use serde::{Deserialize, Serialize};
+use staleness::Marks;
 
 use crate::finding::{Code, Violation};
 use crate::json;
@@ -44,6 +49,12 @@ pub struct SavedThread {
 struct Notes {
     #[serde(skip_serializing_if = "Option::is_none")]
     questions: Option<Box<Questions>>,
+    /// What other agents of the thread are still waiting to have answered, one entry for each at most.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    other_questions: Vec<Questions>,
+    /// Of the questions that have been asked, the newest included.
+    #[serde(skip_serializing_if = "Marks::is_empty")]
+    marks: Marks,
     /// The calls that a Stop or a failure left with no result, or with half their arguments.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     cut_off_calls: Vec<String>,
@@ -126,6 +137,21 @@ impl SavedThread {
 }
 
 impl Notes {
+    /// Makes `newer` the thread's questions. Those before are kept if another agent has asked them.
+    fn put_questions(&mut self, newer: Questions) {
+        self.other_questions.retain(|other| other.asker != newer.asker);
+        self.marks.add(&newer.marks);
+        let older = self.questions.take().filter(|older| older.asker != newer.asker);
+        if let Some(older) = older.filter(|older| matches!(older.asker, Asker::Agent(_))) {
+            self.other_questions.push(*older);
+        }
+        // An answer could be meant for either, and the user is shown the newer.
+        for other in self.other_questions.iter_mut().filter(|other| other.shares_id_with(&newer)) {
+            other.stage = Stage::SetAside;
+        }
+        self.questions = Some(Box::new(newer));
+    }
+
     fn inferred(transcript: &Transcript, was_cut_off: bool) -> Self {
         let Transcript { interrupts, custom_interrupts, .. } = transcript;
         let is_asking = !interrupts.is_empty() || !custom_interrupts.is_empty();
@@ -139,6 +165,8 @@ impl Notes {
             return Self { cut_off_calls: unanswered.map(Into::into).collect(), ..Self::default() };
         }
         let questions = Questions::new(Asker::Unknown, interrupts, &conversation, unanswered);
-        Self { questions: Some(Box::new(questions)), ..Self::default() }
+        let mut notes = Self::default();
+        notes.put_questions(questions);
+        notes
     }
 }

@@ -7,6 +7,7 @@
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
+use super::staleness::Marks;
 use crate::reduce::Conversation;
 use crate::types::{Interrupt, Map, Message, Role, ToolCall};
 
@@ -19,6 +20,9 @@ pub(super) struct Questions {
     pub custom_interrupts: Vec<Map>,
     /// The calls that were waiting, as they were then, each in its message.
     pub holders: Vec<Message>,
+    pub marks: Marks,
+    /// Where the thread ended when they were asked.
+    pub last_message_id: Option<String>,
     pub stage: Stage,
 }
 
@@ -38,9 +42,10 @@ pub(super) enum Stage {
     Pending,
     /// Pending again, after the hub itself had to end the run that brought an answer.
     Undelivered,
-    /// Pending again, after the agent refused an answer, or after a second was not delivered.
+    /// Pending, but not shown to clients that join: the agent has refused an answer, a second was not
+    /// delivered, or the user has turned to another agent.
     InDoubt,
-    /// Not pending, since a Stop or another's run came between. The agent may still be waiting, so
+    /// Not pending, since a Stop or another's question under the same id came between. The agent may still be waiting, so
     /// they are pending again if it refuses its next run.
     SetAside,
 }
@@ -68,6 +73,8 @@ impl Questions {
             asker,
             interrupts: interrupts.to_vec(),
             custom_interrupts: conversation.custom_interrupts().to_vec(),
+            marks: Marks::of(conversation.messages(), holders.iter().flat_map(Message::calls)),
+            last_message_id: conversation.messages().last().map(|message| message.id.clone()),
             holders,
             stage: Stage::Pending,
         }
@@ -92,6 +99,12 @@ impl Questions {
 
     pub fn interrupt(&self, id: &str) -> Option<&Interrupt> {
         self.interrupts.iter().find(|interrupt| interrupt.id == id)
+    }
+
+    /// LangGraph's questions have no ids, which comes to the same.
+    pub fn shares_id_with(&self, other: &Self) -> bool {
+        self.interrupts.iter().any(|interrupt| other.interrupt(&interrupt.id).is_some())
+            || !(self.custom_interrupts.is_empty() || other.custom_interrupts.is_empty())
     }
 
     pub fn calls(&self) -> impl Iterator<Item = &ToolCall> {

@@ -51,7 +51,8 @@ fn frames_with_nothing_to_hide_are_shared_and_not_copied() {
 fn only_debug_events_are_hidden_however_they_are_spelled() {
     let redaction = for_end_user(None);
     assert_eq!(redaction.event(r#"{ "type" : "\u0052AW", "event": 1}"#), None);
-    let stripped = redaction.event(r#"{"type":"NEW_KIND","r\u0061wEvent":1}"#).unwrap();
+    let stripped =
+        redaction.event(r#"{"type":"NEW_KIND","r\u0061wEvent":1,"raw_event":2}"#).unwrap();
     assert_eq!(serde_json::from_str::<Value>(&stripped).unwrap().as_object().unwrap().len(), 1);
     for kept in [
         r#"{"type":"TEXT_MESSAGE_CONTENT","messageId":"RAW","delta":"rawEvent RUN_ERROR runbus.mcp"}"#,

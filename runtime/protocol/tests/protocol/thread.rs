@@ -17,6 +17,7 @@ const REFUSE: &str = "RUN_ERROR no";
 struct Chat {
     stored: Option<String>,
     history: History,
+    agent: &'static str,
 }
 
 #[derive(Debug, PartialEq)]
@@ -61,7 +62,7 @@ impl Chat {
 
     fn starter(&self) -> Starter {
         let mut starter = Starter::default();
-        starter.agent = Some("agent".into());
+        starter.agent = Some(self.agent.into());
         starter.is_end_user = true;
         starter.history = self.history;
         starter
@@ -87,6 +88,15 @@ impl Chat {
         pipeline.end(ending);
         self.stored = Some(continuation.close(&pipeline, false).json);
         serde_json::from_str(&continuation.input_for_agent(input).to_json()).unwrap()
+    }
+
+    /// Publishes a run that sends `lines`.
+    fn publish(&mut self, lines: &str) {
+        let (baseline, continuation) = self.saved().begin_published();
+        let mut pipeline = Pipeline::new(settings(Validation::Repair), baseline, "published");
+        push_all(&mut pipeline, &script(&format!("RUN_STARTED r1\n{lines}")).items);
+        pipeline.end(Ending::Complete);
+        self.stored = Some(continuation.close(&pipeline, false).json);
     }
 
     /// Whether the question can be answered, and whether a client that joins is shown it.
@@ -213,6 +223,79 @@ fn an_answer_from_a_tab_that_has_not_seen_the_question_is_stale() {
 }
 
 #[test]
+fn an_answer_is_stale_if_another_tab_has_put_its_own_question_in_that_place() {
+    let other_words = json!({"messages": [Message::user("other", "refund more")]});
+    let edit = json!({"messages": [Message::user("refund me", "refund more")]});
+    let regeneration = Chat::default().typing("refund me");
+    for (input, amount) in [(other_words, "40"), (edit, "40"), (regeneration, "900")] {
+        let mut chat = Chat::asked();
+        let stale = chat.answering();
+        chat.run(input, &format!("{}\n{ASK}", CALL.replace("40", amount)));
+        assert_eq!(chat.check(&stale), Err(RefusedAnswer::Stale.into()));
+        assert_eq!(chat.check(&chat.answering()), Ok(()));
+    }
+}
+
+#[test]
+fn a_stale_answer_is_known_with_no_call_and_under_merged_history() {
+    let ask = ASK.replace(r#","toolCallId":"c""#, "");
+    for history in [History::Replace, History::Merge] {
+        let mut chat = Chat { history, ..Chat::default() };
+        chat.run(chat.typing("order 1"), &ask);
+        let stale = chat.answering();
+        chat.run(chat.answering(), FINISH);
+        chat.run(chat.typing("order 2"), &ask);
+        assert_eq!(chat.check(&stale), Err(RefusedAnswer::Stale.into()));
+        assert_eq!(chat.check(&chat.answering()), Ok(()));
+        assert_eq!(chat.check(&json!({"messages": [], "resume": stale["resume"]})), Ok(()));
+    }
+}
+
+#[test]
+fn a_question_outlasts_the_runs_of_publishers_and_other_agents() {
+    let mut chat = Chat::asked();
+    let answer = chat.answering();
+    chat.publish(&format!("TEXT_MESSAGE_CHUNK news Shipped\n{FINISH}"));
+    assert_eq!((chat.question(), chat.check(&answer)), ((true, true), Ok(())));
+
+    chat.agent = "other";
+    chat.run(chat.typing("meanwhile"), &format!("TEXT_MESSAGE_CHUNK m Sure\n{FINISH}"));
+    chat.agent = "";
+    assert_eq!((chat.question(), chat.check(&answer)), ((true, false), Ok(())));
+    let input = chat.run(chat.answering(), &format!("TOOL_CALL_RESULT c paid\n{FINISH}"));
+    assert_eq!(heard(&input)[1..3], ["c assistant: refund([40])", "assistant: Shipped"]);
+    assert_eq!(chat.question(), (false, false));
+}
+
+#[test]
+fn two_agents_of_a_thread_each_get_the_answer_to_their_own_question() {
+    let mut chat = Chat { agent: "other", ..Chat::asked() };
+    let ask = ASK.replace(r#""c""#, r#""d""#).replace(r#""i""#, r#""j""#);
+    chat.run(chat.typing("mail it"), &format!("{}\n{ask}", CALL.replace(" c", " d")));
+    for (agent, id, call, results) in
+        [("", "i", "c", ["d tool: This call"]), ("other", "j", "d", ["c tool: done"])]
+    {
+        chat.agent = agent;
+        let mut answer = chat.answering();
+        answer["resume"][0]["interruptId"] = id.into();
+        let input = chat.run(answer.clone(), &format!("TOOL_CALL_RESULT {call} done\n{FINISH}"));
+        let heard = heard(&input);
+        assert_eq!(Vec::from_iter(heard.iter().filter(|line| line.contains("tool:"))), results);
+        assert!(chat.check(&answer).is_err());
+    }
+}
+
+#[test]
+fn a_question_whose_id_another_agent_has_taken_is_answered_only_once_it_is_shown_again() {
+    let mut chat = Chat { agent: "other", ..Chat::asked() };
+    chat.run(chat.typing("mail it"), ASK);
+    chat.agent = "";
+    assert_eq!(chat.check(&chat.answering()), Err(RefusedAnswer::OtherAgent.into()));
+    chat.run(chat.typing("hello?"), REFUSE);
+    assert_eq!(chat.question(), (true, true));
+}
+
+#[test]
 fn langgraphs_answer_must_be_to_its_newest_question() {
     let ask = |value: &str| {
         format!("{}\n{FINISH}", json!({"type": "CUSTOM", "name": "on_interrupt", "value": value}))
@@ -279,6 +362,38 @@ fn a_call_that_was_cut_off_is_whole_and_answered_in_every_later_input() {
         assert_eq!(chat.said()[1], "assistant: refund([40])");
         assert_eq!(chat.said()[6..], ["assistant: refund([5])", "tool: paid"]);
     }
+}
+
+#[test]
+fn a_client_that_hung_up_in_the_middle_of_a_call_goes_on_with_what_the_thread_has() {
+    let half =
+        json!({"id": "c", "type": "function", "function": {"name": "refund", "arguments": "[4"}});
+    for (rest, expected) in [
+        ("TOOL_CALL_RESULT c paid\n", ["c assistant: refund([40])", "c tool: paid"]),
+        ("", ["c assistant: refund({})", "c tool: This call"]),
+    ] {
+        let mut chat = Chat::default();
+        chat.run(chat.typing("go"), &format!("{CALL}\n{rest}{FINISH}"));
+        let mut messages = vec![
+            json!(Message::user("go", "go")),
+            json!({"id": "c", "role": "assistant", "toolCalls": [half]}),
+        ];
+        for text in ["one", "two"] {
+            messages.push(json!(Message::user(text, text)));
+            assert_eq!(heard(&chat.run(json!({"messages": messages}), FINISH))[1..3], expected);
+        }
+    }
+}
+
+#[test]
+fn a_call_that_an_earlier_turn_left_unanswered_is_not_overwritten() {
+    let mut chat = Chat::default();
+    chat.run(chat.typing("one"), &format!("{CALL}\n{FINISH}"));
+    chat.run(chat.typing("two"), &format!("{}\n{FINISH}", CALL.replace("40", "5")));
+    assert_eq!(
+        chat.said()[1..],
+        ["assistant: refund([40])", "user: two", "assistant: refund([5])"]
+    );
 }
 
 #[test]

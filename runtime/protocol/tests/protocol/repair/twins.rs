@@ -43,6 +43,18 @@ fn a_signature_stays_with_the_reasoning_and_a_snapshot_restates_the_answer() {
 }
 
 #[test]
+fn reasoning_outlasts_a_snapshot_in_which_a_call_has_its_id() {
+    let reasoning = json!({"id": "m", "role": "reasoning", "content": "Hm"});
+    let snapshot =
+        json!({"type": "MESSAGES_SNAPSHOT", "messages": [reasoning, snapshot_call("m", 1)]});
+    let start = json!({"type": "TOOL_CALL_START", "toolCallId": "c", "toolCallName": "f", "parentMessageId": "m"});
+    let lines = format!(
+        "REASONING_MESSAGE_CHUNK m Hm\n{start}\nTOOL_CALL_ARGS c [1]\nTOOL_CALL_END c\n{snapshot}"
+    );
+    assert_eq!(mended(run_of(&lines)).said(), ["reasoning: Hm", "assistant: f([1])"]);
+}
+
+#[test]
 fn each_call_under_an_answered_id_keeps_its_arguments_and_its_result() {
     let rounds = [1, 2, 3].map(|nth| format!("{}\nTOOL_CALL_RESULT c {nth}", round(nth)));
     let said = mended(run_of(&rounds.join("\n"))).said();
