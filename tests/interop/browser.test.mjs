@@ -195,6 +195,20 @@ for (const [agentId, reply] of [
   });
 }
 
+visit("an answer that a crash cut off does not look whole after a reload", { agentId: "pydantic-ai" }, async (page) => {
+  const gate = agents.gate();
+  await send(page, gate.prompt);
+  await shows(page, [gate.prompt, "Before the gate."]);
+  await hub.crashAndRestart();
+  await page.reload();
+  await page.getByRole("alert").filter({ hasText: "hub_restarted" }).waitFor();
+  await sees(page, "Before the gate.");
+  assert.deepEqual(await conversation(page), [gate.prompt, "Before the gate."]);
+  await button(page, "Dismiss").click();
+  await send(page, "next");
+  await shows(page, [gate.prompt, "Before the gate.", "next", `I have heard: ${gate.prompt}, next`]);
+});
+
 visit("an EventSource with a ticket follows a live thread", { agentId: "pydantic-ai" }, async (page, { token }) => {
   const gate = agents.gate();
   await send(page, gate.prompt);
