@@ -167,7 +167,7 @@ async fn read_output(
         let sorted = printed.borrow_mut().push(&chunk, &mut pieces);
         hand_on(&mut pieces, &mut log, emitter).await;
         sorted.map_err(AgentError::unreadable)?;
-        stdout.pace(&mut log).await;
+        stdout.pace(&log).await;
     }
     printed.borrow_mut().finish(&mut pieces);
     hand_on(&mut pieces, &mut log, emitter).await;

@@ -83,7 +83,8 @@ pub struct Log {
     last_lines: VecDeque<Vec<u8>>,
     lines_left_out: u64,
     bytes_left_out: u64,
-    pause: Duration,
+    /// When the lines that were not logged have had their time. Only a flood gets this ahead of the clock.
+    paused_until: Instant,
 }
 
 impl Log {
@@ -97,7 +98,7 @@ impl Log {
             last_lines: VecDeque::new(),
             lines_left_out: 0,
             bytes_left_out: 0,
-            pause: Duration::ZERO,
+            paused_until: Instant::now(),
         }
     }
 
@@ -115,21 +116,25 @@ impl Log {
     }
 
     /// How long the pipe should now go unread, once its lines add up to a time that a timer can keep.
-    pub fn take_pause(&mut self) -> Option<Duration> {
-        (self.pause >= Duration::from_millis(5)).then(|| std::mem::take(&mut self.pause))
+    pub fn pause(&self) -> Option<Duration> {
+        let pause = self.paused_until.saturating_duration_since(Instant::now());
+        (pause >= Duration::from_millis(5)).then_some(pause)
+    }
+
+    fn count_unlogged_line(&mut self, now: Instant) {
+        self.paused_until = self.paused_until.max(now) + PAUSE_PER_LINE;
     }
 
     fn end_line(&mut self, now: Instant) {
         let line = std::mem::take(&mut self.line);
         if line.trim_ascii().is_empty() {
-            self.pause += PAUSE_PER_LINE;
-            return;
+            return self.count_unlogged_line(now);
         }
         if self.own.spend(&line, now) && self.shared.spend(&line, now) {
             self.close_gap(now);
             return self.write(&line);
         }
-        self.pause += PAUSE_PER_LINE;
+        self.count_unlogged_line(now);
         self.last_lines.push_back(line);
         if self.last_lines.len() > LAST_LINES
             && let Some(oldest) = self.last_lines.pop_front()
@@ -185,6 +190,17 @@ impl Drop for Log {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_lines_that_come_as_a_flood_add_up_to_a_pause() {
+        let mut log = Log::new(Speaker::Mcp("m".into()), Secrets::default(), SharedBudget::new());
+        let began = log.paused_until;
+        (0..1000).for_each(|millis| log.end_line(began + Duration::from_millis(millis)));
+        let last = began + Duration::from_millis(999);
+        assert_eq!(log.paused_until, last + PAUSE_PER_LINE);
+        (1..1000).for_each(|_| log.end_line(last));
+        assert_eq!(log.paused_until, last + 1000 * PAUSE_PER_LINE);
+    }
 
     #[test]
     fn a_spent_budget_refuses_every_line_until_the_next_period() {

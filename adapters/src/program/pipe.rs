@@ -47,13 +47,13 @@ impl<R: AsyncRead + AsFd + Unpin> Pipe<R> {
     pub async fn copy_to(mut self, mut log: Log) {
         while let Ok(Some(chunk)) = self.next().await {
             log.push(&chunk);
-            self.pace(&mut log).await;
+            self.pace(&log).await;
         }
     }
 
     /// Makes a process that floods `log` wait. What is left after its exit is read at once.
-    pub async fn pace(&mut self, log: &mut Log) {
-        if let Some(pause) = log.take_pause() {
+    pub async fn pace(&mut self, log: &Log) {
+        if let Some(pause) = log.pause() {
             self.chunk_bytes = FLOOD_CHUNK_BYTES;
             let _ = timeout(pause, self.has_exited.cancelled()).await;
         }

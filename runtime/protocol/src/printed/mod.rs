@@ -103,8 +103,9 @@ impl Printed {
             let line = &chunk[start..=end];
             start = end + 1;
             // Nearly every line is one item behind another, and needs no cutting.
-            if self.cutter.is_empty() && !self.follows_text && is_one_item(line) {
-                pieces.push(Piece::Item(chunk.slice_ref(line.trim_ascii())));
+            let item = line.trim_ascii_end();
+            if self.cutter.is_empty() && !self.follows_text && is_one_item(item) {
+                pieces.push(Piece::Item(chunk.slice_ref(item)));
                 self.line += 1;
             } else {
                 self.cut(line, pieces)?;
@@ -207,6 +208,7 @@ fn is_blank(text: &[u8]) -> bool {
     without_bom(text).trim_ascii().is_empty()
 }
 
+/// `line` has no line end, which the quick reader of JSON would give up on.
 fn is_one_item(line: &[u8]) -> bool {
     line.starts_with(b"{") && likeness::of_object(line) == Likeness::Item
 }
