@@ -22,7 +22,14 @@ impl Pipeline {
         let name = held.as_ref().map(|held| held.name.as_str().into());
         let name = name.or(arguments.text("toolCallName")).ok_or(violation.clone())?;
         self.note_mended(&violation, "opened it");
-        self.admit_made(opener(arguments, Item::ToolCall).with_text("toolCallName", &name))?;
+        let mut start = opener(arguments, Item::ToolCall).with_text("toolCallName", &name);
+        // Without its message, a start behind the result would pass for that of another call.
+        if let Some((holder, _)) = self.conversation.call(id)
+            && (self.conversation.has_result(id) || self.conversation.has_run_answered(id))
+        {
+            start = start.with_text("parentMessageId", &holder.id);
+        }
+        self.admit_made(start)?;
         match held.filter(|held| !held.arguments.is_empty()) {
             Some(held) => self.admit_made(
                 call_event(EventType::ToolCallArgs, id).with_text("delta", &held.arguments),

@@ -86,12 +86,16 @@ impl Pipeline {
     /// Whether `start` begins a new call, and does not announce the call `earlier_id` again.
     fn is_another_call(&self, start: &EventView<'_>, earlier_id: &str) -> bool {
         let Some((holder, earlier)) = self.conversation.call(earlier_id) else { return false };
-        if self.conversation.has_run_answered(earlier_id) {
-            return true;
-        }
         let name = start.text("toolCallName").unwrap_or_default();
         let earlier = &earlier.function;
         let is_other_tool = earlier.name != name && !earlier.name.is_empty() && !name.is_empty();
+        let is_restated = start.text("parentMessageId").is_some_and(|parent| {
+            self.carry.renamed_messages.get(&*parent).map_or(&*parent, String::as_str) == holder.id
+        });
+        if self.conversation.has_run_answered(earlier_id) {
+            // A result can overtake the arguments, and the call is then opened again for the rest.
+            return is_other_tool || !is_restated || json::is_whole(&earlier.arguments);
+        }
         if self.conversation.is_answered(earlier_id).is_some() {
             // A call that is no more than a name so far may still have that name corrected.
             return is_other_tool && !earlier.arguments.is_empty();
@@ -102,7 +106,6 @@ impl Pipeline {
             && (self.conversation.has_result(earlier_id)
                 || is_among(&self.settings.cut_off_calls)
                 || is_among(&self.settings.passed_calls));
-        let is_restated = start.text("parentMessageId").is_some_and(|parent| parent == holder.id);
         is_other_tool || (is_over && !is_restated)
     }
 

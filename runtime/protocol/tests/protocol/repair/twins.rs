@@ -65,6 +65,15 @@ fn each_call_under_an_answered_id_keeps_its_arguments_and_its_result() {
 }
 
 #[test]
+fn a_call_whose_result_has_overtaken_its_arguments_stays_one_call() {
+    let lines = "TOOL_CALL_START c f\nTOOL_CALL_END c\nTOOL_CALL_RESULT c 1\nTOOL_CALL_ARGS c [12]";
+    let case = run_of(lines);
+    let once = repair(&case);
+    assert_eq!(once.said(), ["assistant: f([12])", "tool: 1"]);
+    assert_eq!(repair(&Case { items: once.events.clone(), ..case }).events, once.events);
+}
+
+#[test]
 fn a_result_finds_its_renamed_call_after_a_snapshot() {
     let result = json!({"id": "r", "role": "tool", "toolCallId": "c", "content": "1"});
     let earlier = [snapshot_call("a", 1), result];
