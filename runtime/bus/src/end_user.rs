@@ -62,15 +62,19 @@ impl Hub {
         ))
     }
 
+    /// The same for a run's error and findings. They hold no state, so this reads nothing from the store.
+    pub(crate) fn redaction_of_errors(&self, run: &RunRecord) -> Redaction {
+        self.redaction(run.id, self.spec_of(run.agent.as_deref()).as_deref(), None)
+    }
+
     /// `run`, with its error as the caller may see it.
     pub(crate) fn redacted_record(&self, mut run: RunRecord) -> RunRecord {
-        if let Some(error) = &mut run.error {
-            let redaction =
-                self.redaction(run.id, self.spec_of(run.agent.as_deref()).as_deref(), None);
-            if let Some(sentence) = redaction.error_sentence(error.code.as_deref()) {
-                error.message = sentence;
-                error.code.take_if(|code| !Redaction::is_plain_code(code));
-            }
+        let redaction = self.redaction_of_errors(&run);
+        if let Some(error) = &mut run.error
+            && let Some(sentence) = redaction.error_sentence(error.code.as_deref())
+        {
+            error.message = sentence;
+            error.code.take_if(|code| !Redaction::is_plain_code(code));
         }
         run
     }

@@ -153,7 +153,7 @@ impl Hub {
     /// What was repaired, flagged or refused in a run.
     pub async fn findings(&self, run: &RunRecord) -> Result<Vec<Finding>, HubError> {
         let key = self.key_of(run)?;
-        let redaction = self.redaction_of(run).await?;
+        let redaction = self.redaction_of_errors(run);
         let mut findings = self.core().read(move |store| store.findings(&key)).await?;
         findings.iter_mut().for_each(|finding| redaction.finding(finding));
         Ok(findings)

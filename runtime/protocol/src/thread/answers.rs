@@ -105,8 +105,7 @@ impl SavedThread {
 
     /// Those of the starter's agent, or else the thread's newest.
     pub(super) fn pending_questions(&self, starter: &Starter) -> Option<&Questions> {
-        let newest = self.notes.questions.as_deref();
-        self.displaced_questions(starter).into_iter().chain(newest).find(|one| one.are_pending())
+        self.displaced_questions(starter).filter(|own| own.are_pending()).or(self.notes.pending())
     }
 
     /// What the starter's agent had asked when another asked something too.

@@ -145,8 +145,7 @@ impl Continuation {
 
     /// What the thread was waiting to have answered when the run began.
     pub fn interrupts(&self) -> &[Interrupt] {
-        let pending = self.notes.questions.as_deref().filter(|questions| questions.are_pending());
-        pending.map_or(&[], |pending| &pending.interrupts)
+        self.notes.pending().map_or(&[], |pending| &pending.interrupts)
     }
 
     /// Tells a pipeline what it needs to know of the thread.
@@ -179,7 +178,7 @@ impl Continuation {
             false => notes.questions = self.old_questions(conversation, end),
         }
         notes.cut_off_calls = self.calls_left_cut_off(conversation, end);
-        let pending = notes.questions.as_deref().filter(|questions| questions.are_pending());
+        let pending = notes.pending();
 
         // LangGraph's answers all have one id, so they hold their turn only while their run is live.
         let is_given_back = |id: &&String| is_unused || *id == CUSTOM_INTERRUPT;

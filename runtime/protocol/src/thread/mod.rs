@@ -137,6 +137,11 @@ impl SavedThread {
 }
 
 impl Notes {
+    /// The thread's newest questions, if they can be answered.
+    fn pending(&self) -> Option<&Questions> {
+        self.questions.as_deref().filter(|questions| questions.are_pending())
+    }
+
     /// Makes `newer` the thread's questions. Those before are kept if another agent has asked them.
     fn put_questions(&mut self, newer: Questions) {
         self.other_questions.retain(|other| other.asker != newer.asker);
