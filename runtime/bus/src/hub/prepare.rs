@@ -142,7 +142,7 @@ pub(super) async fn prepare(
 ///
 /// Agents keep memory by thread id. In the tenant `default` they are given the client's own id, unless
 /// the thread is a user's or a deleted thread had that id. Then it gets one that nobody can choose.
-pub(super) fn new_thread(store: &dyn Store, first: &RunRecord) -> Result<ThreadRecord, StoreError> {
+fn new_thread(store: &dyn Store, first: &RunRecord) -> Result<ThreadRecord, StoreError> {
     let needs_own_id = first.tenant == Caller::DEFAULT_TENANT
         && (first.user.is_some() || store.is_retired(&RunKey::from(first).thread)?);
     Ok(ThreadRecord {

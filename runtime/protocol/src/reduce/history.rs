@@ -119,6 +119,20 @@ impl Transcript {
     }
 }
 
+/// A [`Transcript`] as a JSON object, from parts that are only borrowed.
+pub(crate) fn transcript_object(
+    messages: &impl Serialize,
+    state: &Value,
+    interrupts: &[Interrupt],
+    custom_interrupts: &[Map],
+) -> json::Object<'static> {
+    json::Object::default()
+        .with("messages", json::encode(messages))
+        .with("state", json::encode(state))
+        .with("interrupts", json::encode(interrupts))
+        .with("customInterrupts", json::encode(custom_interrupts))
+}
+
 /// `sent`, with each held activity back behind the message that it followed, if that is still there.
 /// Clients never send activities.
 fn with_activities(held: Vec<Message>, sent: Vec<Message>) -> Vec<Message> {

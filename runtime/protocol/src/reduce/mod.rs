@@ -11,6 +11,7 @@ mod snapshot;
 mod sparse;
 mod work;
 
+pub(crate) use history::transcript_object;
 pub use history::{History, Transcript};
 use list::{MessageList, Slot, content_bytes};
 use patch::Extent;
@@ -125,11 +126,7 @@ impl Conversation {
 
     /// The JSON of [`Self::into_transcript`], with nothing copied for it.
     pub fn to_json(&self) -> String {
-        json::Object::default()
-            .with("messages", json::encode(&self.messages))
-            .with("state", json::encode(&self.state))
-            .with("interrupts", json::encode(&self.interrupts))
-            .with("customInterrupts", json::encode(self.custom_interrupts()))
+        transcript_object(&self.messages, &self.state, &self.interrupts, self.custom_interrupts())
             .to_json()
     }
 

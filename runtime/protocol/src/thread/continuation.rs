@@ -8,9 +8,9 @@ use super::questions::{Asker, Questions, Stage};
 use super::{Notes, SavedThread, Starter, for_agent, missed_calls};
 use crate::finding::Violation;
 use crate::input::RunInput;
-use crate::json::{self, Object};
+use crate::json;
 use crate::pipeline::{Pipeline, Settings};
-use crate::reduce::{CUSTOM_INTERRUPT, Conversation, History, Transcript};
+use crate::reduce::{CUSTOM_INTERRUPT, Conversation, History, Transcript, transcript_object};
 use crate::types::{Event, Interrupt, Message, Outcome, RunFinished};
 
 /// What a run carries from its start to its end.
@@ -133,7 +133,7 @@ impl SavedThread {
 }
 
 impl Continuation {
-    /// For a run that waits in a queue, or that cannot be read back. It has `answers`, and no thread.
+    /// For a run that waits in a queue. It has `answers`, and no thread.
     pub fn unbegun(answers: Vec<String>) -> Self {
         Self { answers, ..Self::default() }
     }
@@ -199,17 +199,12 @@ impl Continuation {
             message.tool_call_id.as_deref().is_none_or(|id| !asked_calls.contains(id))
         };
         let messages: Vec<&Message> = conversation.messages().filter(is_kept).collect();
-        let thread = Object::default()
-            .with("messages", json::encode(&messages))
-            .with("state", json::encode(conversation.state()))
-            .with(
-                "interrupts",
-                json::encode(pending.map_or(&[][..], |pending| &pending.interrupts)),
-            )
-            .with(
-                "customInterrupts",
-                json::encode(pending.map_or(&[][..], |pending| &pending.custom_interrupts)),
-            );
+        let thread = transcript_object(
+            &messages,
+            conversation.state(),
+            pending.map_or(&[], |pending| &pending.interrupts),
+            pending.map_or(&[], |pending| &pending.custom_interrupts),
+        );
         Closing {
             json: thread.with("notes", json::encode(&notes)).to_json(),
             unanswered,

@@ -41,6 +41,7 @@ use ipnet::IpNet;
 pub use keys::KeySource;
 pub(crate) use principal::{Access, Principal, Scope, Standing};
 use runbus_bus::{Caller, Hub};
+pub(crate) use tenant::check_agent_names;
 pub use tenant::{JwtSettings, Secret, TenantSettings, WebhookSettings};
 pub(crate) use token::TokenInfo;
 pub use token::new_token;

@@ -115,6 +115,17 @@ pub(super) fn check_name(name: &str) -> Result<(), String> {
     Ok(())
 }
 
+/// Says what is wrong if a tenant's or a token's `agents` have a name that `is_known` does not take.
+pub(crate) fn check_agent_names(
+    agents: Option<&[String]>,
+    is_known: impl Fn(&str) -> bool,
+) -> Result<(), String> {
+    match agents.into_iter().flatten().find(|agent| !is_known(agent)) {
+        Some(agent) => Err(format!("agents: there is no agent {}", quoted(agent))),
+        None => Ok(()),
+    }
+}
+
 impl JwtSettings {
     pub(super) fn check(&self) -> Result<(), String> {
         let has_issuer = self.issuer.as_ref().is_some_and(|issuer| !issuer.trim().is_empty());
@@ -139,10 +150,7 @@ impl JwtSettings {
 impl TenantSettings {
     /// Says what is wrong if [`Self::agents`] has a name that `is_known` does not take.
     pub fn check_agents(&self, is_known: impl Fn(&str) -> bool) -> Result<(), String> {
-        match self.agents.iter().flatten().find(|agent| !is_known(agent)) {
-            Some(agent) => Err(format!("agents: there is no agent {}", quoted(agent))),
-            None => Ok(()),
-        }
+        check_agent_names(self.agents.as_deref(), is_known)
     }
 
     pub(crate) fn has_agent(&self, agent: &str) -> bool {

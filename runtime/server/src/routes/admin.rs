@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Answer;
-use crate::auth::{Access, Scope, TenantSettings, TokenInfo, unknown_tenant};
+use crate::auth::{Access, Scope, TenantSettings, TokenInfo, check_agent_names, unknown_tenant};
 use crate::call::Call;
 use crate::error::{ApiError, quoted};
 use crate::strict;
@@ -172,9 +172,7 @@ fn check_names(call: &Call, new: &NewToken) -> Result<(), ApiError> {
     let is_known = |agent: &str| {
         call.hub.agent(agent).is_ok() && own.as_ref().is_none_or(|own| own.has_agent(agent))
     };
-    if let Some(agent) = new.agents.iter().flatten().find(|agent| !is_known(agent)) {
-        return Err(ApiError::invalid(format!("agents: there is no agent {}", quoted(agent))));
-    }
+    check_agent_names(new.agents.as_deref(), is_known).map_err(ApiError::invalid)?;
     let is_known = |name: &str| name == "*" || directory.settings_of(name).is_some();
     match new.serves.iter().flatten().find(|name| !is_known(name)) {
         Some(name) => {

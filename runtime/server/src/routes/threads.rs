@@ -105,7 +105,7 @@ pub(super) async fn export(call: Call) -> Answer {
         .await?;
     let standing = call.principal.standing;
     let lines = lines.map(move |line| match standing.is_revoked() {
-        true => Err("the credential has been revoked".into()),
+        true => Err(ApiError::revoked().message.into()),
         false => line.map_err(Box::<dyn std::error::Error>::from),
     });
     Ok(HttpResponse::Ok().content_type("application/x-ndjson").streaming(lines))
