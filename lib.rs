@@ -39,5 +39,9 @@ pub use runbus_protocol as protocol;
 pub use runbus_protocol::{Event, History, Hook, Message, RunAgentInput, StateKeys, Validation};
 #[cfg(feature = "server")]
 pub use runbus_server as server;
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
-pub use runbus_store::*;
+pub use runbus_store as store;
+pub use runbus_store::OpenError;
+#[cfg(feature = "postgres")]
+pub use runbus_store::Postgres;
+#[cfg(feature = "sqlite")]
+pub use runbus_store::Sqlite;

@@ -8,7 +8,7 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use crate::error::{HubError, Quota};
-use crate::record::RunRecord;
+use runbus_store::RunRecord;
 
 /// What one active run counts toward.
 #[derive(Debug, Clone)]

@@ -14,7 +14,7 @@ use uuid::Uuid;
 use crate::core::Core;
 use crate::hub::Hub;
 use crate::run::Run;
-use crate::store::{RunKey, ThreadKey};
+use runbus_store::{RunKey, ThreadKey};
 
 const PREFIX: &str = "rbrun_";
 

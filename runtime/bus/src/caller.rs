@@ -17,7 +17,7 @@ pub struct Caller {
 
 impl Caller {
     /// The tenant of a hub that has no others.
-    pub const DEFAULT_TENANT: &str = "default";
+    pub const DEFAULT_TENANT: &str = runbus_store::DEFAULT_TENANT;
 
     /// A tenant as a whole.
     pub fn tenant(tenant: impl Into<Arc<str>>) -> Self {

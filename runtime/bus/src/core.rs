@@ -24,14 +24,14 @@ use crate::hub::Running;
 use crate::limits::Limits;
 use crate::metrics::Metrics;
 use crate::private_state::StateKeysByAgent;
-use crate::record::{RunRecord, RunStatus, ThreadRecord};
 use crate::registry::{Registry, Turn};
-use crate::store::{Store, StoreError, ThreadKey, Write};
 use crate::supervisor::Supervisor;
 use crate::tenant::Tenants;
 use crate::waypoints::Waypoints;
 use crate::worker::Workers;
 use crate::writer::Writer;
+use runbus_store::{RunRecord, RunStatus, ThreadRecord};
+use runbus_store::{Store, StoreError, ThreadKey, Write};
 
 pub(crate) struct Core {
     pub limits: Limits,
@@ -152,7 +152,7 @@ impl Core {
             None if self.store.cluster().is_none() || self.draining.is_cancelled() => {
                 HubError::ShuttingDown
             }
-            None => StoreError::away("this node has lost its lease").into(),
+            None => StoreError::unavailable("this node has lost its lease").into(),
         }
     }
 

@@ -17,7 +17,7 @@ use crate::core::Core;
 use crate::error::HubError;
 use crate::notice::{Addressee, Listener, Notice};
 use crate::run::{Pending, Recorder, Run, standing_of};
-use crate::store::{StoreError, Write};
+use runbus_store::{StoreError, Write};
 
 /// What may wait for one addressee: about 50,000 notices, each with its task.
 const LANE_BYTES: usize = 64 << 20;

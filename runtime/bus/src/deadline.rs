@@ -46,10 +46,10 @@ impl Progress {
         if has_heard {
             (self.last_heard, self.has_heard) = (now, true);
         }
-        if pipeline.is_settled() {
+        if pipeline.has_terminal_event() {
             self.settled.get_or_insert(now);
         }
-        self.is_at_terminal = pipeline.may_end();
+        self.is_at_terminal = pipeline.is_at_terminal_event();
     }
 
     /// How the run must end, if it is overdue at `now`.

@@ -11,8 +11,8 @@ use uuid::Uuid;
 use crate::agent::AgentSpec;
 use crate::error::HubError;
 use crate::hub::Hub;
-use crate::record::RunRecord;
-use crate::store::ThreadKey;
+use runbus_store::RunRecord;
+use runbus_store::ThreadKey;
 
 /// What an agent's end users may see. This is its table `end_users` in the config file.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]

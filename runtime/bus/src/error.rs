@@ -5,7 +5,8 @@ use std::time::Duration;
 use runbus_protocol::{RefusedAnswer, Violation};
 use serde::{Deserialize, Serialize};
 
-use crate::store::StoreError;
+use runbus_store::StoreError;
+use runbus_store::cluster::SlotLimit;
 
 /// What a [`crate::Hub`] answers when it cannot do as asked. Its text is fit to show a client.
 #[derive(Debug, Clone, thiserror::Error, Serialize, Deserialize)]
@@ -155,6 +156,18 @@ impl From<Violation> for HubError {
 
 impl From<StoreError> for HubError {
     fn from(error: StoreError) -> Self {
-        if error.passes() { Self::Unavailable(error) } else { Self::Store(error) }
+        if error.is_transient() { Self::Unavailable(error) } else { Self::Store(error) }
+    }
+}
+
+impl From<SlotLimit> for Quota {
+    fn from(limit: SlotLimit) -> Self {
+        match limit {
+            SlotLimit::HubRuns => Self::HubRuns,
+            SlotLimit::AgentRuns => Self::AgentRuns,
+            SlotLimit::TenantRuns => Self::TenantRuns,
+            SlotLimit::TenantShare => Self::TenantShare,
+            SlotLimit::UserShare => Self::UserShare,
+        }
     }
 }

@@ -15,7 +15,7 @@
 //! | `worker`, `callback` | Agents that connect to the hub; agents that answer later |
 //! | `notice`, `courier` | Word that a run has ended, and its delivery |
 //! | `run` | The run actor, with its `inbox`, `outbox` and `feed`, and its recovery |
-//! | `writer`, [`store`] | Group commit, and the [`store::Store`] trait |
+//! | `writer` | Group commit |
 //! | `cluster` | Being one of several nodes that share a store |
 //! | `subscription` | A viewer: a position in a run's log |
 //! | `end_user`, `private_state` | What an end user sees of a thread |
@@ -41,10 +41,8 @@ mod limits;
 mod metrics;
 mod notice;
 mod private_state;
-mod record;
 mod registry;
 mod run;
-pub mod store;
 mod subscription;
 mod supervisor;
 mod tenant;
@@ -65,7 +63,7 @@ pub use hub::{
 };
 pub use limits::{Limits, TenantLimits};
 pub use notice::{Listener, Notice, Undelivered};
-pub use record::{
+pub use runbus_store::{
     Filter, Page, Project, RunFailure, RunRecord, RunStatus, ThreadChange, ThreadRecord, Totals,
 };
 pub use subscription::{Events, Subscription};

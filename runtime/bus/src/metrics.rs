@@ -11,7 +11,7 @@ use runbus_protocol::Pipeline;
 
 use crate::notice::{Notice, Undelivered};
 use crate::run::standing_of;
-use crate::store::{Changes, RunKey};
+use runbus_store::{Changes, RunKey};
 
 type ByLabel = Family<[(&'static str, &'static str); 1], Counter>;
 

@@ -11,8 +11,8 @@ use runbus_protocol::StateKeys;
 use crate::agent::AgentSpec;
 use crate::core::Core;
 use crate::error::HubError;
-use crate::record::Filter;
-use crate::store::{Store, StoreError, ThreadKey, Write};
+use runbus_store::Filter;
+use runbus_store::{Store, StoreError, ThreadKey, Write};
 
 /// The kind of setting. Its key is an agent's name, and its value that agent's list.
 const STATE_KEYS: &str = "state_keys";

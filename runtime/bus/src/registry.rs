@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use crate::core::Core;
 use crate::run::Run;
-use crate::store::ThreadKey;
+use runbus_store::ThreadKey;
 
 #[derive(Default)]
 pub(crate) struct Registry {

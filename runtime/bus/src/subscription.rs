@@ -11,17 +11,17 @@ use std::task::{Context, Poll, ready};
 use futures::future::BoxFuture;
 use futures::{FutureExt, Stream, StreamExt};
 use runbus_protocol::sse::Frames;
-use runbus_protocol::{Event, EventView, Joiner, Redaction, StateKeys, SurrogateJoiner};
+use runbus_protocol::{Event, EventView, LateJoinFilter, Redaction, StateKeys, SurrogateJoiner};
 use uuid::Uuid;
 
 use crate::agent::{AgentSpec, OnDisconnect};
 use crate::cluster::Mirror;
 use crate::error::HubError;
 use crate::hub::Hub;
-use crate::record::RunRecord;
 use crate::run::{Feed, Next, Run};
-use crate::store::{RunKey, StoreError};
 use crate::tenant::Seat;
+use runbus_store::RunRecord;
+use runbus_store::{RunKey, StoreError};
 
 /// What one viewer holds of the store at a time.
 const READ_BYTES: usize = 256 << 10;
@@ -37,7 +37,7 @@ pub struct Subscription {
     /// What comes before the log's own frames.
     snapshot: Option<Frames>,
     /// Present if a live run follows the snapshot.
-    joiner: Option<Box<Joiner>>,
+    joiner: Option<Box<LateJoinFilter>>,
     source: Source,
     position: u64,
     reading: Option<BoxFuture<'static, Result<(Frames, u64), HubError>>>,
@@ -180,7 +180,7 @@ impl Subscription {
 
     fn read_store(&mut self, run: RunKey) {
         let (core, after) = (self.hub.core().clone(), self.position);
-        let read = move |store: &dyn crate::store::Store| {
+        let read = move |store: &dyn runbus_store::Store| {
             let batches = store.read(&run, after, READ_BYTES)?;
             // Only deletion takes events away.
             let last_seq = batches.last().ok_or(HubError::UnknownRun)?.last_seq;

@@ -9,7 +9,7 @@ use crate::admission::{Admission, Ceilings, Claim, Leaving};
 use crate::core::Core;
 use crate::error::HubError;
 use crate::run::{Detach, Run, recovery};
-use crate::store::StoreError;
+use runbus_store::StoreError;
 
 /// How often deadlines are checked. One sweep serves all runs, so an idle run needs no timer.
 const SWEEP_INTERVAL: Duration = Duration::from_millis(250);

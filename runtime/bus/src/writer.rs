@@ -18,8 +18,8 @@ use tokio::sync::oneshot;
 
 use crate::core::Core;
 use crate::run::{Pending, Run};
-use crate::store::{StoreError, Write};
 use crate::supervisor::StoreFailed;
+use runbus_store::{StoreError, Write};
 
 /// A commit takes no further run once it holds this much: a few milliseconds of writing.
 const COMMIT_BYTES: usize = 1 << 20;
@@ -112,7 +112,7 @@ pub(crate) fn serve(core: &Arc<Core>, queue: &Receiver<Job>) {
             return;
         }
         if is_untidy && (backlog.is_empty() || commits_since_tidy >= COMMITS_PER_TIDY) {
-            is_untidy = attempt(core, || core.store.tidy()).unwrap_or(false);
+            is_untidy = attempt(core, || core.store.clean_up()).unwrap_or(false);
             commits_since_tidy = 0;
         } else if backlog.is_empty() {
             backlog.extend([queue.recv().unwrap_or(Job::Stop)]);
@@ -130,7 +130,7 @@ fn attempt<T>(core: &Core, write: impl FnOnce() -> Result<T, StoreError>) -> Res
     }
     let caught = std::panic::catch_unwind(std::panic::AssertUnwindSafe(write));
     caught.unwrap_or_else(|_| Err(StoreError::new("the store panicked"))).inspect_err(|error| {
-        if !error.passes() {
+        if !error.is_transient() {
             tracing::error!(%error, "the store failed; nothing more is acknowledged until a restart");
             core.writer.failure.get_or_init(|| error.clone());
         }
@@ -212,7 +212,7 @@ impl Group {
         // With no writes this still checks the lease, so that no answer comes from a stale run.
         match attempt(core, || core.store.commit(&self.writes)) {
             Ok(()) => {}
-            Err(error) if error.passes() => {
+            Err(error) if error.is_transient() => {
                 begin_term(core, &error);
                 return self.runs.iter().for_each(|(run, ..)| core.shed(run));
             }

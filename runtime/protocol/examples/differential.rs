@@ -13,10 +13,11 @@ use std::error::Error;
 use std::io::{self, Write};
 
 use generate::Case;
+use runbus_protocol::dialect::Downgrade;
 use runbus_protocol::sse::Frames;
 use runbus_protocol::{
-    Downgrade, Ending, EventView, History, Limits, Pipeline, RunInput, Settings, Transcript,
-    Validation, protobuf,
+    Ending, EventView, History, Limits, Pipeline, RunInput, Settings, Transcript, Validation,
+    protobuf,
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -75,7 +76,7 @@ fn serve(case: &Case, validation: Validation, join_at: usize) -> Result<Value> {
 
     let output = pipeline.take_output();
     let frames = Frames::from_written(output.frames);
-    let mut joiner = runbus_protocol::Joiner::default();
+    let mut joiner = runbus_protocol::LateJoinFilter::default();
     let (snapshot, later) = (joiner.admit(joined.0), joiner.admit(frames.after(joined.1)));
     let events: Vec<&str> = frames.iter().map(|frame| frame.json).collect();
     let caught_up: Vec<&str> =

@@ -11,9 +11,9 @@ use crate::view::EventView;
 
 /// Follows what one late viewer is sent, and takes out the tags that it alone would reject.
 #[derive(Debug, Default)]
-pub struct Joiner(Verifier);
+pub struct LateJoinFilter(Verifier);
 
-impl Joiner {
+impl LateJoinFilter {
     /// `frames` as the viewer is to get them: its snapshot first, then the log. Nearly always
     /// they are the same bytes.
     pub fn admit(&mut self, frames: Frames) -> Frames {

@@ -24,10 +24,9 @@
 //! | `home_assistant` | A valid stream, to what Home Assistant may speak and execute |
 
 mod chunks;
-mod downgrade;
+pub mod dialect;
 mod finding;
 mod flat;
-mod home_assistant;
 mod hooks;
 mod ids;
 mod input;
@@ -37,7 +36,6 @@ mod json;
 mod kind;
 mod legacy;
 mod limits;
-mod merge;
 mod pipeline;
 pub mod printed;
 pub mod protobuf;
@@ -55,17 +53,14 @@ mod verify;
 mod view;
 
 pub use chunks::ChunkExpander;
-pub use downgrade::Downgrade;
 pub use finding::{Action, Code, Finding, Violation};
-pub use home_assistant::HomeAssistant;
 pub use hooks::Hook;
 pub use input::RunInput;
-pub use joiner::Joiner;
+pub use joiner::LateJoinFilter;
 pub use kind::EventType;
 pub use limits::Limits;
-pub use merge::merge_deltas;
 pub use pipeline::{
-    Ending, Output, Pipeline, Refusal, Settings, StoredCarry, Terminal, Validation,
+    Ending, Output, Pipeline, Refusal, Settings, StoredResumeState, Terminal, Validation,
 };
 pub use reader::Reader;
 pub use redact::Redaction;

@@ -1,14 +1,14 @@
 //! Values that both stores keep in the same form.
 
-use runbus_bus::store::Attachment;
+use crate::Attachment;
 use runbus_protocol::types::TokenUsage;
 
 pub(crate) fn attachment_kind(which: Attachment) -> &'static str {
     match which {
         Attachment::Input => "input",
-        Attachment::Carry => "carry",
+        Attachment::ResumeState => "carry",
         Attachment::Handover => "handover",
-        _ => "checkpoint",
+        Attachment::Checkpoint => "checkpoint",
     }
 }
 

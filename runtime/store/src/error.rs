@@ -1,6 +1,43 @@
-//! What can go wrong before a store is in use.
+//! Why a store could not be opened, or has failed.
 
 use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+/// A store's failure. Its text may name files and servers, so it goes to the log only.
+#[derive(Debug, Clone, thiserror::Error, Serialize, Deserialize)]
+#[error("{cause}")]
+pub struct StoreError {
+    cause: Arc<str>,
+    #[serde(rename = "passes")]
+    is_transient: bool,
+}
+
+impl StoreError {
+    /// An error with this text.
+    pub fn new(cause: impl std::fmt::Display) -> Self {
+        Self { cause: cause.to_string().into(), is_transient: false }
+    }
+
+    /// An error that passes: the store cannot be reached just now. From a commit, it means that this
+    /// node has lost its lease, and with it every run that it had.
+    pub fn unavailable(cause: impl std::fmt::Display) -> Self {
+        Self { is_transient: true, ..Self::new(cause) }
+    }
+
+    /// Whether it was made by [`Self::unavailable`].
+    pub fn is_transient(&self) -> bool {
+        self.is_transient
+    }
+}
+
+impl From<runbus_protocol::Violation> for StoreError {
+    /// What was stored cannot be read.
+    fn from(violation: runbus_protocol::Violation) -> Self {
+        Self::new(violation)
+    }
+}
 
 /// Why a store could not be opened.
 #[derive(Debug, thiserror::Error)]

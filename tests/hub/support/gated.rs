@@ -87,7 +87,7 @@ impl<S: Store> Store for Gated<S> {
     }
 
     pass_on! {
-        tidy() -> bool;
+        clean_up() -> bool;
         read(run: &RunKey, after: u64, max_bytes: usize) -> Vec<Batch>;
         run(thread: &ThreadKey, selector: RunSelector<'_>) -> Option<RunRecord>;
         attachment(run: &RunKey, which: Attachment) -> Option<String>;

@@ -12,9 +12,9 @@ use serde_json::value::{RawValue, to_raw_value};
 use super::{mirror, post, upkeep};
 use crate::error::HubError;
 use crate::hub::{Hub, errands};
-use crate::store::cluster::NodeId;
-use crate::store::{StoreError, ThreadKey};
 use crate::worker::tunnel;
+use runbus_store::cluster::NodeId;
+use runbus_store::{StoreError, ThreadKey};
 
 /// Stands for whichever node is asking.
 pub(crate) const HERE: NodeId = 0;
@@ -67,7 +67,7 @@ impl Hub {
                 answer => return answer,
             }
         }
-        Err(StoreError::away("no node would take the request").into())
+        Err(StoreError::unavailable("no node would take the request").into())
     }
 
     /// Asks one node, once.
@@ -91,7 +91,7 @@ impl Hub {
         let hub = self.clone();
         let asking = async move {
             let Some(cluster) = hub.core().store.cluster() else { return Ok(()) };
-            let members = cluster.census().await?.members;
+            let members = cluster.membership().await?.members;
             let others = members.iter().filter(|member| !hub.is_here(member.node));
             let answers = join_all(others.map(|member| hub.at(member.node, &errand)));
             let _ = tokio::time::timeout(BROADCAST_PATIENCE, answers).await;
@@ -108,14 +108,14 @@ pub(super) async fn serve(
     errand: &RawValue,
 ) -> Result<Box<RawValue>, HubError> {
     async fn run<E: Errand>(hub: Hub, errand: &RawValue) -> Result<Box<RawValue>, HubError> {
-        let errand: E = serde_json::from_str(errand.get()).map_err(StoreError::away)?;
-        Ok(to_raw_value(&errand.run(hub).await?).map_err(StoreError::away)?)
+        let errand: E = serde_json::from_str(errand.get()).map_err(StoreError::unavailable)?;
+        Ok(to_raw_value(&errand.run(hub).await?).map_err(StoreError::unavailable)?)
     }
     macro_rules! one_of {
         ($($errand:ty),* $(,)?) => {
             match name {
                 $(<$errand>::NAME => run::<$errand>(hub, errand).boxed().await,)*
-                _ => Err(StoreError::away(format!("this node's version has no errand {name}")).into()),
+                _ => Err(StoreError::unavailable(format!("this node's version has no errand {name}")).into()),
             }
         };
     }

@@ -7,7 +7,7 @@ use crate::core::Core;
 use crate::error::HubError;
 use crate::registry::Turn;
 use crate::run::{Run, recovery};
-use crate::store::{ThreadKey, Write};
+use runbus_store::{ThreadKey, Write};
 
 /// A claim whose outcome is not known gives no right, and must still be released.
 const UNCONFIRMED: u64 = u64::MAX;

@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use crate::store::cluster::{Member, NodeId};
+use runbus_store::cluster::{Member, NodeId};
 
 pub(super) const BEAT_INTERVAL: Duration = Duration::from_millis(500);
 /// Eight seconds, which leaves seven of the promised fifteen for ending the node's runs.

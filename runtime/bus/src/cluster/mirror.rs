@@ -14,8 +14,8 @@ use crate::core::Core;
 use crate::error::HubError;
 use crate::hub::Hub;
 use crate::run::Feed;
-use crate::store::RunKey;
-use crate::store::cluster::Tail;
+use runbus_store::RunKey;
+use runbus_store::cluster::Tail;
 
 pub(crate) struct Mirror {
     pub key: RunKey,

@@ -30,7 +30,7 @@ use parking_lot::{Mutex, RwLock};
 pub(crate) use upkeep::{beat, start};
 
 use crate::error::HubError;
-use crate::store::ThreadKey;
+use runbus_store::ThreadKey;
 
 pub(crate) type Reload = Arc<dyn Fn() -> BoxFuture<'static, Result<(), HubError>> + Send + Sync>;
 

@@ -17,8 +17,8 @@ use crate::caller::Caller;
 use crate::core::Core;
 use crate::error::HubError;
 use crate::hub::Hub;
-use crate::store::StoreError;
-use crate::store::cluster::{Cluster, NodeId};
+use runbus_store::StoreError;
+use runbus_store::cluster::{Cluster, NodeId};
 
 /// Longer than it takes to expel a node that has died.
 const ANSWER_PATIENCE: Duration = Duration::from_secs(20);
@@ -62,7 +62,7 @@ pub(super) async fn ask<E: Errand>(
     errand: &E,
 ) -> Result<E::Answer, HubError> {
     let (ticket, from, (reply, answer)) = (Uuid::now_v7(), cluster.node(), oneshot::channel());
-    let errand = to_raw_value(errand).map_err(StoreError::away)?;
+    let errand = to_raw_value(errand).map_err(StoreError::unavailable)?;
     let letter =
         Letter::Errand { ticket, from, caller: hub.caller().clone(), name: E::NAME.into(), errand };
     hub.core()
@@ -72,14 +72,14 @@ pub(super) async fn ask<E: Errand>(
         .insert(ticket, Waiting { between: [from, to], since: Instant::now(), reply });
     let number = send(cluster, to, letter).await?;
     match answer.await {
-        Ok(outcome) => Ok(serde_json::from_str(outcome?.get()).map_err(StoreError::away)?),
+        Ok(outcome) => Ok(serde_json::from_str(outcome?.get()).map_err(StoreError::unavailable)?),
         Err(_) if cluster.withdraw(to, number).await? => Err(HubError::Elsewhere(HERE)),
-        Err(_) => Err(StoreError::away(format!("node {to} did not answer")).into()),
+        Err(_) => Err(StoreError::unavailable(format!("node {to} did not answer")).into()),
     }
 }
 
 async fn send(cluster: &dyn Cluster, to: NodeId, letter: Letter) -> Result<i64, StoreError> {
-    cluster.send(to, serde_json::to_vec(&letter).map_err(StoreError::away)?).await
+    cluster.send(to, serde_json::to_vec(&letter).map_err(StoreError::unavailable)?).await
 }
 
 /// Reads this node's letters whenever there may be some.

@@ -16,8 +16,8 @@ use crate::core::Core;
 use crate::courier;
 use crate::error::HubError;
 use crate::hub::{self, Hub};
-use crate::store::StoreError;
-use crate::store::cluster::{Cluster, Hint, NodeId};
+use runbus_store::StoreError;
+use runbus_store::cluster::{Cluster, NodeId, Wakeup};
 
 /// Chores are also done whenever the members or the settings change.
 const CHORE_INTERVAL: Duration = Duration::from_secs(2);
@@ -45,16 +45,17 @@ pub(crate) fn start(core: &Arc<Core>) {
 pub(crate) async fn beat(core: &Core) -> Result<(), StoreError> {
     let Some(cluster) = core.store.cluster() else { return Ok(()) };
     let _turn = core.node.beating.lock().await;
-    cluster.beat(core.workers.agents()).await
+    cluster.renew_lease(core.workers.agents()).await
 }
 
-fn take_hint(core: &Core, hint: &Hint) {
+fn take_hint(core: &Core, hint: &Wakeup) {
     let node = &core.node;
     match hint {
-        Hint::Runs(runs) => node.mirrors.refresh(runs.iter().copied()),
-        Hint::Letter(to) if core.store.cluster().is_some_and(|cluster| cluster.node() != *to) => {}
-        Hint::Letter(_) => node.post.has_letters.notify_one(),
-        Hint::Missed => {
+        Wakeup::Runs(runs) => node.mirrors.refresh(runs.iter().copied()),
+        Wakeup::Message(to)
+            if core.store.cluster().is_some_and(|cluster| cluster.node() != *to) => {}
+        Wakeup::Message(_) => node.post.has_letters.notify_one(),
+        Wakeup::Missed => {
             node.mirrors.refresh_all();
             node.post.has_letters.notify_one();
         }
@@ -65,7 +66,7 @@ async fn heartbeat(core: Arc<Core>, view: watch::Sender<View>) {
     let (Some(cluster), mut leases) = (core.store.cluster(), Leases::default()) else { return };
     loop {
         let then = Instant::now();
-        let census = async { beat(&core).await.map(|()| cluster.census())?.await }.await;
+        let census = async { beat(&core).await.map(|()| cluster.membership())?.await }.await;
         let members: Vec<NodeId> =
             census.iter().flat_map(|census| &census.members).map(|member| member.node).collect();
         core.node.post.give_up(&members, then);
@@ -86,7 +87,7 @@ async fn heartbeat(core: Arc<Core>, view: watch::Sender<View>) {
                 }
                 let next = (members, census.settings_version);
                 view.send_if_modified(|view| std::mem::replace(view, next.clone()) != next);
-                take_hint(&core, &Hint::Missed);
+                take_hint(&core, &Wakeup::Missed);
                 tell_of_viewers(&core);
             }
             (Err(error), was_cut_off) => {

@@ -14,8 +14,8 @@ use crate::caller::Caller;
 use crate::cluster::Errand;
 use crate::core::Core;
 use crate::error::HubError;
-use crate::record::{Filter, ThreadRecord};
-use crate::store::{ThreadKey, Write};
+use runbus_store::{Filter, ThreadRecord};
+use runbus_store::{ThreadKey, Write};
 
 /// Threads that are deleted together, and so share a commit.
 const DELETE_BATCH: usize = 64;

@@ -13,7 +13,7 @@ use serde_json::value::RawValue;
 
 use super::Hub;
 use crate::error::HubError;
-use crate::record::{Filter, RunRecord, ThreadRecord};
+use runbus_store::{Filter, RunRecord, ThreadRecord};
 
 pub(super) const FORMAT_VERSION: u32 = 1;
 const EVENTS_PER_READ: usize = 4096;

@@ -15,10 +15,10 @@ use super::export::{FORMAT_VERSION, Line};
 use super::{Hub, Prepared, delete, start};
 use crate::core::Core;
 use crate::error::HubError;
-use crate::record::{RunRecord, RunStatus, ThreadChange, ThreadRecord};
 use crate::registry::Turn;
 use crate::run::{Pending, Recorder};
-use crate::store::{NewRun, RunKey, Store, StoreError, ThreadKey, Write};
+use runbus_store::{NewRun, RunKey, Store, StoreError, ThreadKey, Write};
+use runbus_store::{RunRecord, RunStatus, ThreadChange, ThreadRecord};
 
 /// An import waits for its commits after this many.
 const WRITES_IN_FLIGHT: usize = 512;
@@ -247,7 +247,7 @@ impl Importer {
         let Some(mut run) = self.run.take() else { return Ok(()) };
         self.writes.extend(run.flush(run.ended_at));
         let Some((recorder, _)) =
-            run.recorder.as_mut().filter(|(recorder, _)| recorder.pipeline.may_end())
+            run.recorder.as_mut().filter(|(recorder, _)| recorder.pipeline.is_at_terminal_event())
         else {
             return Err(invalid("the run before this line has no terminal event"));
         };

@@ -25,11 +25,11 @@ use crate::limits::Limits;
 use crate::metrics::Metrics;
 use crate::notice::Listener;
 use crate::run::{Detach, failure, recovery};
-use crate::store::{READERS, Store, StoreError};
 use crate::supervisor::Supervisor;
 use crate::tenant::Tenants;
 use crate::worker::Workers;
 use crate::writer::{self, Writer};
+use runbus_store::{READERS, Store, StoreError};
 
 /// How long shutdown waits for agents that have been told to stop.
 const AGENT_EXIT_WAIT: Duration = Duration::from_secs(5);

@@ -47,8 +47,8 @@ use crate::caller::Caller;
 use crate::core::Core;
 use crate::error::HubError;
 use crate::limits::Limits;
-use crate::store::ThreadKey;
 use crate::subscription::Subscription;
+use runbus_store::ThreadKey;
 
 /// What other nodes may ask of this one.
 pub(crate) mod errands {

@@ -9,7 +9,7 @@ use crate::error::HubError;
 use crate::limits::TenantLimits;
 use crate::metrics::Levels;
 use crate::notice::Listener;
-use crate::store::Write;
+use runbus_store::Write;
 
 /// How a hub is doing.
 #[derive(Debug, Clone, Copy, PartialEq)]

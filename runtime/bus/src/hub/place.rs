@@ -14,9 +14,9 @@ use super::{Hub, RunRequest, StartedRun};
 use crate::agent::{AgentSpec, OnBusyThread};
 use crate::cluster::{Blob, Errand, HERE, MAX_HOPS};
 use crate::error::{HubError, Quota};
-use crate::record::RunRecord;
-use crate::store::cluster::{Cluster, NodeId};
-use crate::store::{RunKey, StoreError, ThreadKey};
+use runbus_store::RunRecord;
+use runbus_store::cluster::{Cluster, NodeId};
+use runbus_store::{RunKey, StoreError, ThreadKey};
 
 /// For the home of a thread that has fallen idle to let go of it.
 const RELEASE_PAUSE: Duration = Duration::from_millis(25);
@@ -98,7 +98,7 @@ impl Hub {
                 }
             }
         }
-        Err(refusal.unwrap_or_else(|| StoreError::away("no node would take the run").into()))
+        Err(refusal.unwrap_or_else(|| StoreError::unavailable("no node would take the run").into()))
     }
 
     async fn start_at(
@@ -214,7 +214,7 @@ async fn candidates(
     spec: &AgentSpec,
     thread: &ThreadKey,
 ) -> Result<Vec<NodeId>, HubError> {
-    let members = if spec.is_worker { cluster.census().await?.members } else { Vec::new() };
+    let members = if spec.is_worker { cluster.membership().await?.members } else { Vec::new() };
     let with_workers =
         members.iter().filter(|member| member.agents.iter().any(|served| served == agent));
     let (mut nodes, seed): (Vec<NodeId>, _) =

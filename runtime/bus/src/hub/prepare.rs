@@ -15,8 +15,8 @@ use crate::agent::AgentSpec;
 use crate::caller::Caller;
 use crate::core::Core;
 use crate::error::HubError;
-use crate::record::{RunRecord, RunStatus, ThreadRecord};
-use crate::store::{MAX_DOCUMENT_BYTES, RunKey, Store, StoreError, ThreadKey};
+use runbus_store::{MAX_DOCUMENT_BYTES, RunKey, Store, StoreError, ThreadKey};
+use runbus_store::{RunRecord, RunStatus, ThreadRecord};
 
 /// The thread that a run is about to be added to.
 #[derive(Clone)]
@@ -44,7 +44,7 @@ impl Prepared {
 }
 
 impl Adopted {
-    /// For [`NewRun::agent_thread_id`](crate::store::NewRun::agent_thread_id).
+    /// For [`NewRun::agent_thread_id`](runbus_store::NewRun::agent_thread_id).
     pub fn new_agent_thread_id(&self) -> Option<String> {
         self.record.agent_thread_id.clone().filter(|_| self.is_new)
     }

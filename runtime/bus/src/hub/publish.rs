@@ -13,9 +13,9 @@ use super::{Hub, Prepared, start};
 use crate::cluster::{Blob, Errand};
 use crate::core::Core;
 use crate::error::HubError;
-use crate::record::RunRecord;
 use crate::run::{Delivery, Publish, Published, Run};
-use crate::store::{NewRun, RunKey, ThreadKey};
+use runbus_store::RunRecord;
+use runbus_store::{NewRun, RunKey, ThreadKey};
 
 /// One request's worth of items for a run, which is created if need be. Send it in any number of
 /// parts, then [`finish`](Self::finish).

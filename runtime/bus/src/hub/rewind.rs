@@ -4,9 +4,9 @@ use runbus_protocol::{Conversation, EventView, History, Limits, RunInput, Transc
 
 use super::Hub;
 use crate::error::HubError;
-use crate::record::{Filter, RunRecord};
-use crate::store::{Attachment, RunKey, Store, StoreError};
 use crate::waypoints::{Waypoint, Waypoints};
+use runbus_store::{Attachment, RunKey, Store, StoreError};
+use runbus_store::{Filter, RunRecord};
 
 /// About one gap between waypoints, so that little is read past the event that is asked for.
 const READ_BYTES: usize = 128 << 10;

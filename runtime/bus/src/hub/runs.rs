@@ -14,10 +14,10 @@ use uuid::Uuid;
 use super::{Hub, start};
 use crate::cluster::Errand;
 use crate::error::HubError;
-use crate::record::{Filter, Page, RunRecord};
 use crate::run::{Run, Steer};
-use crate::store::{Attachment, RunKey, RunSelector, StoreError, ThreadKey};
 use crate::subscription::Subscription;
+use runbus_store::{Attachment, RunKey, RunSelector, StoreError, ThreadKey};
+use runbus_store::{Filter, Page, RunRecord};
 
 /// A page of stored events ends once it holds this much.
 const PAGE_BYTES: usize = 4 << 20;
@@ -53,7 +53,8 @@ impl Errand for CancelRun {
     async fn run(self, hub: Hub) -> Result<Uuid, HubError> {
         let found = hub.find_at_home(&hub.thread_key(&self.thread_id), &self.run_id).await?;
         if let Found::Live(run) = &found {
-            let ending = if run.is_settled() { Ending::Complete } else { Ending::Cancelled };
+            let ending =
+                if run.has_terminal_event() { Ending::Complete } else { Ending::Cancelled };
             start::end_all(std::slice::from_ref(run), &ending).await?;
         }
         Ok(found.key().id)
@@ -183,7 +184,7 @@ impl Hub {
             true => Redaction::default(),
             false => self.redaction_of(run).await?,
         };
-        let read = move |store: &dyn crate::store::Store| {
+        let read = move |store: &dyn runbus_store::Store| {
             let batches = store.read(&key, after, PAGE_BYTES.min(limit.saturating_mul(1024)))?;
             let frames =
                 batches.iter().flat_map(|batch| batch.frames.iter().map(|frame| (batch.at, frame)));
@@ -215,13 +216,13 @@ impl Hub {
         match &found {
             // Another node's viewer can see a commit before this node has heard that it is made.
             Some(Found::Live(run))
-                if is_shared && (after > run.feed.last_seq() || run.is_settled()) =>
+                if is_shared && (after > run.feed.last_seq() || run.has_terminal_event()) =>
             {
                 let stored = self.stored_run(thread, &run.key.id.to_string()).await?;
                 found = stored.map(|run| Found::Stored(Box::new(run)));
             }
             // Whether anything follows the terminal event is known within seconds, and decides the answer.
-            Some(Found::Live(run)) if run.is_settled() && after >= run.feed.last_seq() => {
+            Some(Found::Live(run)) if run.has_terminal_event() && after >= run.feed.last_seq() => {
                 run.feed.closed().await?;
                 found = self.find_run(thread, &run.key.id.to_string()).await?;
             }

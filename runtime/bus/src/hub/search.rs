@@ -8,8 +8,8 @@ use serde::Serialize;
 
 use super::Hub;
 use crate::error::HubError;
-use crate::record::{Filter, Page, ThreadRecord};
-use crate::store::{Attachment, Store, StoreError, ThreadKey};
+use runbus_store::{Attachment, Store, StoreError, ThreadKey};
+use runbus_store::{Filter, Page, ThreadRecord};
 
 /// A page ends, however few it has found, once it has read this many threads or bytes.
 const MAX_THREADS_READ: usize = 2000;

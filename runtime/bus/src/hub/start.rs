@@ -17,12 +17,12 @@ use crate::agent::{Agent, AgentSpec, OnBusyThread};
 use crate::caller::Caller;
 use crate::core::Core;
 use crate::error::{HubError, Quota};
-use crate::record::{RunRecord, RunStatus};
 use crate::run::{Begin, Recorder, Run, RunActor, failure};
-use crate::store::cluster::SlotRequest;
-use crate::store::{NewRun, RunKey, RunSelector, ThreadKey, Write};
 use crate::subscription::Subscription;
 use crate::supervisor::{Admit, Slot};
+use runbus_store::cluster::SlotRequest;
+use runbus_store::{NewRun, RunKey, RunSelector, ThreadKey, Write};
+use runbus_store::{RunRecord, RunStatus};
 
 /// Runs that may wait on one thread. Each holds its input meanwhile.
 const MAX_QUEUED_RUNS: usize = 100;
@@ -205,14 +205,14 @@ impl Hub {
                 run: &run.into(),
                 agent,
                 user: run.user.as_deref(),
-                leaving: superseded.iter().map(|run| run.key.id).collect(),
+                superseded: superseded.iter().map(|run| run.key.id).collect(),
                 of_tenant: core.tenants.get(&run.tenant).limits().max_concurrent_runs,
                 of_agent: agent_ceiling,
                 of_hub: self.limits().max_concurrent_runs,
                 has_tenants: core.tenants.are_several(),
             };
             if let Some((quota, limit)) = cluster.take_slot(&request).await? {
-                return Err(HubError::over(quota, limit));
+                return Err(HubError::over(quota.into(), limit));
             }
         }
         end_all(superseded, &Ending::Cancelled).await?;
@@ -221,8 +221,12 @@ impl Hub {
 
     /// The thread's active and queued runs, once any that was only lingering has been closed.
     pub(super) async fn busy_runs(&self, thread: &ThreadKey) -> Result<Vec<Arc<Run>>, HubError> {
-        let (settled, busy): (Vec<_>, Vec<_>) =
-            self.core().registry.on_thread(thread).into_iter().partition(|run| run.is_settled());
+        let (settled, busy): (Vec<_>, Vec<_>) = self
+            .core()
+            .registry
+            .on_thread(thread)
+            .into_iter()
+            .partition(|run| run.has_terminal_event());
         end_all(&settled, &Ending::Complete).await?;
         Ok(busy)
     }
@@ -277,7 +281,7 @@ impl Start {
             .registry
             .on_thread(thread)
             .into_iter()
-            .find(|run| run.fingerprint == fingerprint && !run.is_settled());
+            .find(|run| run.fingerprint == fingerprint && !run.has_terminal_event());
         let (None, Some(fingerprint), true) = (&live, fingerprint, may_have_ended) else {
             return Ok(live.map(|run| run.key.id));
         };

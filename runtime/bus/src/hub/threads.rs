@@ -12,12 +12,12 @@ use uuid::Uuid;
 use super::{Hub, start};
 use crate::cluster::{Blob, Errand};
 use crate::error::HubError;
-use crate::record::{
+use crate::run::{Inspect, Run};
+use crate::subscription::Subscription;
+use runbus_store::{
     Filter, Page, Project, RunRecord, RunStatus, ThreadChange, ThreadRecord, Totals,
 };
-use crate::run::{Inspect, Run};
-use crate::store::{Store, StoreError, ThreadKey, Write};
-use crate::subscription::Subscription;
+use runbus_store::{Store, StoreError, ThreadKey, Write};
 
 const MAX_NAME_BYTES: usize = 1024;
 
@@ -232,7 +232,7 @@ impl Errand for CancelThread {
         let mut runs = hub.core().registry.on_thread(&thread);
         runs.retain(|run| {
             hub.caller.may_reach(run.user.as_deref())
-                && !run.is_settled()
+                && !run.has_terminal_event()
                 && self.run_id.as_deref().is_none_or(|id| *run.run_id == *id)
         });
         start::end_all(&runs, &Ending::Cancelled).await.map(|()| !runs.is_empty())

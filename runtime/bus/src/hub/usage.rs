@@ -46,7 +46,7 @@ impl UsageMeter {
         core.registry.for_each(|run| {
             let is_own =
                 run.key.thread.tenant == caller.tenant && caller.may_reach(run.user.as_deref());
-            active_runs += usize::from(is_own && !run.is_settled());
+            active_runs += usize::from(is_own && !run.has_terminal_event());
         });
         if let Some(cluster) = core.store.cluster() {
             active_runs = cluster.active_runs(&caller.tenant, caller.user.as_deref()).await?;

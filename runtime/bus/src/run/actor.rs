@@ -20,8 +20,8 @@ use crate::courier;
 use crate::emitter::Emitter;
 use crate::error::{HubError, Quota};
 use crate::hub::Prepared;
-use crate::store::Attachment;
 use crate::supervisor::{RunLost, Slot};
+use runbus_store::Attachment;
 
 /// How much is taken from the inbox between flushes. actix lets the thread's other runs in after 16.
 const TURN_BYTES: u32 = 32 << 10;
@@ -141,7 +141,7 @@ impl RunActor {
             None => self.recorder.publish(&publish),
         };
         let pipeline = &self.recorder.pipeline;
-        let awaits_finish = pipeline.may_end() && !pipeline.is_ended();
+        let awaits_finish = pipeline.is_at_terminal_event() && !pipeline.is_ended();
         let answer = Published { next_offset: pipeline.items_taken(), verdict, awaits_finish };
         pending.replies.push(Box::new(move || drop(publish.reply.send(answer))));
     }
@@ -152,7 +152,7 @@ impl RunActor {
         courier::announce(&self.core, &self.run, &self.recorder, &mut pending);
         let pipeline = &self.recorder.pipeline;
         self.run.progress.lock().update(Instant::now(), pending.permits > 0, pipeline);
-        if pipeline.is_settled() {
+        if pipeline.has_terminal_event() {
             (self.slot, self.steering) = (None, None);
         }
         if let Some(changes) = &pending.changes {
@@ -277,7 +277,9 @@ impl Handler<Steer> for RunActor {
 
     fn handle(&mut self, Steer(message, reply): Steer, context: &mut Context<Self>) {
         let verdict = match &self.steering {
-            _ if self.is_done || self.recorder.pipeline.is_settled() => Err(HubError::RunEnded),
+            _ if self.is_done || self.recorder.pipeline.has_terminal_event() => {
+                Err(HubError::RunEnded)
+            }
             None => Err(HubError::NotSteerable),
             _ if self.recorder.unshown_steering() >= MAX_STEERING => {
                 Err(HubError::over(Quota::Steering, MAX_STEERING))

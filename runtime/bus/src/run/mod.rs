@@ -27,9 +27,9 @@ use tokio_util::sync::CancellationToken;
 use crate::agent::AgentSpec;
 use crate::core::Core;
 use crate::deadline::Progress;
-use crate::record::RunRecord;
-use crate::store::RunKey;
 use crate::tenant::Tenant;
+use runbus_store::RunKey;
+use runbus_store::RunRecord;
 
 /// What everyone who deals with a live run holds.
 pub(crate) struct Run {
@@ -94,7 +94,7 @@ impl Run {
     }
 
     /// Whether the run counts as ended, though its agent's stream may still be being read.
-    pub fn is_settled(&self) -> bool {
+    pub fn has_terminal_event(&self) -> bool {
         self.progress.lock().settled.is_some()
     }
 

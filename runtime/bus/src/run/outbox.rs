@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use runbus_protocol::sse::Frames;
 
-use crate::store::{Append, Batch, Changes, RunKey};
+use runbus_store::{Append, Batch, Changes, RunKey};
 
 #[derive(Default)]
 pub(crate) struct Outbox(Mutex<Option<Box<Pending>>>);
@@ -83,7 +83,7 @@ impl Pending {
             .attachments
             .retain(|(kind, _)| next.attachments.iter().all(|(newer, _)| newer != kind));
         changes.attachments.extend(next.attachments);
-        changes.standing = next.standing.or(changes.standing.take());
+        changes.state = next.state.or(changes.state.take());
         changes.close = next.close.or(changes.close.take());
     }
 }

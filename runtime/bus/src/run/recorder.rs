@@ -3,15 +3,15 @@
 use bytes::Bytes;
 use jiff::Timestamp;
 use runbus_protocol::{
-    Closing, Continuation, Ending, Event, Message, Pipeline, Refusal, StoredCarry,
+    Closing, Continuation, Ending, Event, Message, Pipeline, Refusal, StoredResumeState,
 };
 
 use super::{Pending, Publish, failure};
 use crate::agent::AgentError;
 use crate::error::HubError;
 use crate::hub::Prepared;
-use crate::record::{RunFailure, RunRecord, RunStatus};
-use crate::store::{Attachment, Close, MAX_DOCUMENT_BYTES, Standing};
+use runbus_store::{Attachment, Close, MAX_DOCUMENT_BYTES, RunState};
+use runbus_store::{RunFailure, RunRecord, RunStatus};
 
 /// Frames between checkpoints: at least this many bytes, and at least this many times the last
 /// checkpoint's. Tokens pack to a ninth, so checkpoints add about a seventh to what is written.
@@ -26,10 +26,10 @@ pub(crate) struct Recorder {
     pub pipeline: Pipeline,
     pub continuation: Continuation,
     /// What the store was last told.
-    standing: Standing,
+    standing: RunState,
     stored_offset: u64,
     /// Only a published run can carry on after a restart, so only it stores its carry.
-    stored_carry: Option<StoredCarry>,
+    stored_carry: Option<StoredResumeState>,
     findings_left: u64,
     bytes_until_checkpoint: usize,
     /// Steering that came before the run's stream could show it.
@@ -49,13 +49,13 @@ impl Recorder {
         Self {
             pipeline,
             continuation,
-            standing: Standing {
+            standing: RunState {
                 status: record.status,
                 error: record.error.clone(),
                 usage: record.usage.clone(),
             },
             stored_offset: record.next_offset,
-            stored_carry: record.is_published().then(StoredCarry::default),
+            stored_carry: record.is_published().then(StoredResumeState::default),
             findings_left: max_findings.saturating_sub(record.finding_count),
             bytes_until_checkpoint: MIN_CHECKPOINT_GAP,
             unshown: Vec::new(),
@@ -118,7 +118,7 @@ impl Recorder {
                 Refusal::Violation(violation) => HubError::ProtocolViolation(violation),
                 _ => HubError::RunEnded,
             });
-        if self.pipeline.may_end() && (is_last || self.pipeline.is_settled()) {
+        if self.pipeline.is_at_terminal_event() && (is_last || self.pipeline.has_terminal_event()) {
             self.last_request = verdict.is_ok().then_some(digest);
             self.pipeline.end(Ending::Complete);
         }
@@ -160,7 +160,7 @@ impl Recorder {
         let standing = standing_of(&self.pipeline, self.has_begun);
         if standing != self.standing {
             self.standing = standing.clone();
-            pending.changes().standing = Some(standing);
+            pending.changes().state = Some(standing);
         }
         if self.pipeline.is_ended() {
             pending.changes().close = Some(self.close(now));
@@ -170,10 +170,12 @@ impl Recorder {
     }
 
     fn attach_resume_point(&mut self, pending: &mut Pending) {
-        if let Some(carry) =
-            self.stored_carry.as_mut().and_then(|stored| self.pipeline.carry_if_changed(stored))
+        if let Some(carry) = self
+            .stored_carry
+            .as_mut()
+            .and_then(|stored| self.pipeline.resume_state_if_changed(stored))
         {
-            pending.changes().attachments.push((Attachment::Carry, carry));
+            pending.changes().attachments.push((Attachment::ResumeState, carry));
         }
         if self.bytes_until_checkpoint == 0
             && let Some(checkpoint) = self.pipeline.checkpoint()
@@ -208,11 +210,11 @@ impl Recorder {
 }
 
 /// What a run's record should say, now that its stream is where `pipeline` has it.
-pub(crate) fn standing_of(pipeline: &Pipeline, has_begun: bool) -> Standing {
-    let Some(terminal) = pipeline.terminal().filter(|_| pipeline.is_settled()) else {
-        return Standing {
+pub(crate) fn standing_of(pipeline: &Pipeline, has_begun: bool) -> RunState {
+    let Some(terminal) = pipeline.terminal().filter(|_| pipeline.has_terminal_event()) else {
+        return RunState {
             status: if has_begun { RunStatus::Running } else { RunStatus::Queued },
-            ..Standing::default()
+            ..RunState::default()
         };
     };
     let error = match &*terminal.event {
@@ -226,7 +228,7 @@ pub(crate) fn standing_of(pipeline: &Pipeline, has_begun: bool) -> Standing {
     for name in usage.iter_mut().flat_map(|entry| [&mut entry.provider, &mut entry.model]) {
         *name = name.as_deref().map(brief);
     }
-    Standing { status: RunStatus::after(&terminal.event), error, usage }
+    RunState { status: RunStatus::after(&terminal.event), error, usage }
 }
 
 fn brief(text: &str) -> String {

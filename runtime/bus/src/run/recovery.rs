@@ -14,9 +14,9 @@ use crate::core::Core;
 use crate::courier;
 use crate::error::HubError;
 use crate::hub::Prepared;
-use crate::record::{RunRecord, RunStatus};
-use crate::store::{Attachment, RunKey, RunSelector, Store, StoreError};
 use crate::supervisor::Readmit;
+use runbus_store::{Attachment, RunKey, RunSelector, Store, StoreError};
+use runbus_store::{RunRecord, RunStatus};
 
 const REPLAY_BYTES: usize = 4 << 20;
 
@@ -150,7 +150,7 @@ fn close_damaged(core: &Arc<Core>, record: &RunRecord, run: &Arc<Run>) {
         close.is_skipped = true;
     }
     match record.status.has_ended() {
-        true => pending.changes().standing = None,
+        true => pending.changes().state = None,
         false => make_known(core, run, &blank, &mut pending),
     }
     core.writer.append(run, pending);
@@ -234,7 +234,9 @@ fn replay(
             pipeline.replay(&batch.frames.after(pipeline.last_seq()))?;
         }
     }
-    pipeline
-        .restore_carry(store.attachment(&key, Attachment::Carry)?.as_deref(), record.next_offset)?;
+    pipeline.restore_resume_state(
+        store.attachment(&key, Attachment::ResumeState)?.as_deref(),
+        record.next_offset,
+    )?;
     Ok(Rebuilt { recorder: Recorder::new(prepared, record, core.limits.max_findings), undelivered })
 }

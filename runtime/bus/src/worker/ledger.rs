@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use super::wire::Order;
 use crate::run::Run;
-use crate::store::ThreadKey;
+use runbus_store::ThreadKey;
 
 #[derive(Default)]
 pub(super) struct Ledger {
@@ -46,7 +46,7 @@ impl Ledger {
     pub fn has_room(&self, leaving: &[Arc<Run>]) -> bool {
         // A viewer can see a run end, and start another, before the job is gone.
         let is_over = |job: &&Job| {
-            job.run.is_settled() || leaving.iter().any(|run| Arc::ptr_eq(run, &job.run))
+            job.run.has_terminal_event() || leaving.iter().any(|run| Arc::ptr_eq(run, &job.run))
         };
         self.load() < self.capacity
             || self.load() - self.jobs.values().filter(is_over).count() < self.capacity

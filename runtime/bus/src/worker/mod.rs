@@ -26,7 +26,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use crate::agent::{Agent, AgentError, AgentRun};
 use crate::error::{HubError, Quota};
 use crate::run::{Run, failure};
-use crate::store::RunKey;
+use runbus_store::RunKey;
 
 /// Workers of one agent and one tenant, those that may yet come back included.
 const MAX_WORKERS: usize = 1000;

@@ -16,8 +16,8 @@ use super::link::Attached;
 use crate::cluster::{Blob, Errand};
 use crate::error::HubError;
 use crate::hub::Hub;
-use crate::store::StoreError;
-use crate::store::cluster::NodeId;
+use runbus_store::StoreError;
+use runbus_store::cluster::NodeId;
 
 /// How long the far end waits for something to say, and how long it stays unasked before it is closed.
 const LONG_POLL: Duration = Duration::from_secs(3);
@@ -43,8 +43,10 @@ impl Tunnels {
     }
 
     fn get(&self, id: Uuid) -> Result<Arc<Attached>, HubError> {
-        let mut end =
-            self.0.get_mut(&id).ok_or_else(|| StoreError::away("the tunnel has been closed"))?;
+        let mut end = self
+            .0
+            .get_mut(&id)
+            .ok_or_else(|| StoreError::unavailable("the tunnel has been closed"))?;
         end.1 = Instant::now();
         Ok(end.0.clone())
     }
@@ -54,7 +56,7 @@ impl Tunnel {
     /// A tunnel to the node that has the worker's runs, if one does.
     pub async fn open(hub: &Hub, open: Open) -> Result<Option<Self>, HubError> {
         let Some(cluster) = hub.core().store.cluster() else { return Ok(None) };
-        for member in cluster.census().await?.members {
+        for member in cluster.membership().await?.members {
             if member.agents.contains(&open.agent) && !hub.is_here(member.node) {
                 match hub.at(member.node, &open).await {
                     Ok(Some(id)) => {

@@ -18,7 +18,7 @@ use crate::verify::{Open, Phase};
 
 impl Pipeline {
     /// Frames that bring a new viewer to [`Self::last_seq`], from where the recorded events go on.
-    /// Send both through a [`crate::Joiner`].
+    /// Send both through a [`crate::LateJoinFilter`].
     pub fn catch_up(&self) -> Frames {
         let (thread_id, run_id) =
             self.verifier.run().unwrap_or((&self.settings.thread_id, &self.settings.run_id));

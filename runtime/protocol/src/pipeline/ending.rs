@@ -61,8 +61,8 @@ impl Pipeline {
     }
 
     /// Whether the run that was asked for has had its terminal event. Replayed history has not.
-    pub fn is_settled(&self) -> bool {
-        self.is_settled || self.is_ended
+    pub fn has_terminal_event(&self) -> bool {
+        self.has_terminal_event || self.is_ended
     }
 
     /// The newest event, if it is a terminal one.
@@ -71,7 +71,7 @@ impl Pipeline {
     }
 
     /// Whether the stream would be whole if it ended now, with its own terminal event.
-    pub fn may_end(&self) -> bool {
+    pub fn is_at_terminal_event(&self) -> bool {
         self.terminal.is_some() || self.carry.owed_finish.is_some()
     }
 
@@ -84,7 +84,7 @@ impl Pipeline {
         let is_unstarted = self.verifier.phase() == Phase::Unstarted;
         match ending {
             Ending::Unreadable(violation) => return Err(violation),
-            _ if self.is_settled && self.verifier.is_complete() => {}
+            _ if self.has_terminal_event && self.verifier.is_complete() => {}
             Ending::Complete if self.verifier.is_complete() => {}
             Ending::Complete if let Some(finished) = self.carry.inner_finish.take() => {
                 self.intake(&finished)?;
@@ -153,7 +153,7 @@ impl Pipeline {
                 };
                 // Some producers name a run differently at its two ends.
                 let is_requested = |run_id: &str| run_id == self.settings.run_id;
-                self.is_settled |= finished_id.is_some_and(is_requested)
+                self.has_terminal_event |= finished_id.is_some_and(is_requested)
                     || self.verifier.run().is_none_or(|(_, run_id)| is_requested(run_id));
                 if let Some(usage) = usage {
                     self.usage.clone_from(usage);

@@ -34,7 +34,7 @@ mod twins;
 
 pub use ending::{Ending, Terminal};
 use resume::Carry;
-pub use resume::StoredCarry;
+pub use resume::StoredResumeState;
 use serde::{Deserialize, Serialize};
 use streak::Streak;
 
@@ -153,7 +153,7 @@ pub struct Pipeline {
     terminal: Option<Terminal>,
     usage: Vec<TokenUsage>,
     /// Whether the requested run has had its terminal event.
-    is_settled: bool,
+    has_terminal_event: bool,
     is_ended: bool,
     /// Events made from hooks are always mended: their author had no say in their order.
     is_in_hook: bool,
@@ -176,7 +176,7 @@ impl Pipeline {
             excess_bytes: 0,
             terminal: None,
             usage: Vec::new(),
-            is_settled: false,
+            has_terminal_event: false,
             is_ended: false,
             is_in_hook: false,
             depth: 0,

@@ -88,7 +88,7 @@ struct Checkpoint<V, C> {
 
 impl Pipeline {
     /// What the recorded events do not show, as JSON, unless `stored` says the same already.
-    pub fn carry_if_changed(&self, stored: &mut StoredCarry) -> Option<String> {
+    pub fn resume_state_if_changed(&self, stored: &mut StoredResumeState) -> Option<String> {
         if stored.0.as_deref() == Some(&self.carry) {
             return None;
         }
@@ -101,7 +101,7 @@ impl Pipeline {
         let Self { last_seq, verifier, conversation, .. } = self;
         let checkpoint =
             Checkpoint { version: CHECKPOINT_VERSION, last_seq: *last_seq, verifier, conversation };
-        (!self.may_end()).then(|| json::encode(&checkpoint))
+        (!self.is_at_terminal_event()).then(|| json::encode(&checkpoint))
     }
 
     /// Begins a new pipeline from a checkpoint. One that cannot be read is ignored, at the price of
@@ -132,7 +132,7 @@ impl Pipeline {
     }
 
     /// Completes a replay with the stored carry and the producer's position.
-    pub fn restore_carry(
+    pub fn restore_resume_state(
         &mut self,
         carry: Option<&str>,
         items_taken: u64,
@@ -145,11 +145,11 @@ impl Pipeline {
         }
         self.items_taken = items_taken;
         // Only the carry tells a producer's new run from one that was opened again.
-        self.is_settled &= self.may_end();
+        self.has_terminal_event &= self.is_at_terminal_event();
         Ok(())
     }
 }
 
-/// The carry as it was last handed out by [`Pipeline::carry_if_changed`].
+/// The carry as it was last handed out by [`Pipeline::resume_state_if_changed`].
 #[derive(Debug, Default)]
-pub struct StoredCarry(Option<Box<Carry>>);
+pub struct StoredResumeState(Option<Box<Carry>>);

@@ -41,7 +41,7 @@ impl Pipeline {
     /// Takes note of the producer's own `RUN_STARTED`, which is dropped if a run is active.
     pub(super) fn before_start(&mut self, started: &EventView<'_>) -> Result<(), Violation> {
         self.finish_reopened_run()?;
-        self.is_settled = false;
+        self.has_terminal_event = false;
         let run_id = started.text("runId").unwrap_or_default();
         let is_inner = !std::mem::take(&mut self.carry.is_opened_by_hub)
             && self.verifier.phase() == Phase::Active

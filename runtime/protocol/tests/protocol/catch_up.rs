@@ -2,7 +2,9 @@
 
 use runbus_protocol::sse::{self, Frames};
 use runbus_protocol::types::Message;
-use runbus_protocol::{Conversation, Joiner, Limits, Pipeline, Settings, Transcript, Validation};
+use runbus_protocol::{
+    Conversation, LateJoinFilter, Limits, Pipeline, Settings, Transcript, Validation,
+};
 use serde_json::json;
 
 use crate::generate::{self, Case};
@@ -16,7 +18,7 @@ fn join(case: &Case, at: usize, settings: Settings) -> (Vec<String>, Transcript)
     pipeline.take_output();
     let later = finish(pipeline, &case.items[at..]);
     later.events.iter().for_each(|event| sse::write_frame(&mut sent, None, event));
-    (events_of(&Joiner::default().admit(Frames::from_written(sent))), later.thread)
+    (events_of(&LateJoinFilter::default().admit(Frames::from_written(sent))), later.thread)
 }
 
 /// What a viewer holds who left after `at` items.

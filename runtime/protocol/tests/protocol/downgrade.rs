@@ -2,7 +2,8 @@
 
 use std::borrow::Cow;
 
-use runbus_protocol::{Downgrade, EventView};
+use runbus_protocol::EventView;
+use runbus_protocol::dialect::Downgrade;
 use serde_json::{Value, json};
 
 use crate::served::*;

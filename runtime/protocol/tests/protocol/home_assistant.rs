@@ -1,6 +1,7 @@
 //! What Home Assistant is shown of a run, and what an agent is given of its sparse history.
 
-use runbus_protocol::{EventView, History, HomeAssistant, Limits, Transcript};
+use runbus_protocol::dialect::HomeAssistant;
+use runbus_protocol::{EventView, History, Limits, Transcript};
 use serde_json::{Value, json};
 
 use crate::generate::Case;

@@ -1,8 +1,9 @@
 //! Streams of many deltas in a row: taking them the short way, and merging them.
 
 use fastrand::Rng;
+use runbus_protocol::dialect::merge_deltas;
 use runbus_protocol::sse::Frames;
-use runbus_protocol::{Limits, Pipeline, Validation, merge_deltas};
+use runbus_protocol::{Limits, Pipeline, Validation};
 use serde_json::{Value, json};
 
 use crate::generate::{self, Case};

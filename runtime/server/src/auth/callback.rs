@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use actix_web::HttpRequest;
 use runbus_bus::Caller;
-use runbus_bus::store::RunKey;
+use runbus_store::RunKey;
 
 use super::{Access, Directory, Principal};
 use crate::call::parse_path;

@@ -6,7 +6,7 @@ use actix_web::http::header::HeaderValue;
 use jiff::Timestamp;
 use percent_encoding::percent_decode;
 use runbus_bus::Caller;
-use runbus_bus::store::RunKey;
+use runbus_store::RunKey;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 

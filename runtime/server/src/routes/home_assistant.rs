@@ -2,7 +2,8 @@
 
 use actix_web::HttpResponse;
 use actix_web::http::{StatusCode, header};
-use runbus_protocol::{History, HomeAssistant, sse};
+use runbus_protocol::dialect::HomeAssistant;
+use runbus_protocol::{History, sse};
 
 use super::{Answer, agents};
 use crate::call::Call;

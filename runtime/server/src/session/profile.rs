@@ -4,8 +4,9 @@ use std::borrow::Cow;
 
 use actix_web::http::header::{Accept, Header, Quality};
 use bytes::Bytes;
+use runbus_protocol::dialect::{Downgrade, HomeAssistant, merge_deltas};
 use runbus_protocol::sse::{self, Frames};
-use runbus_protocol::{Downgrade, EventView, HomeAssistant, RunInput, merge_deltas, protobuf};
+use runbus_protocol::{EventView, RunInput, protobuf};
 
 use crate::call::Call;
 

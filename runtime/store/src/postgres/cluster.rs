@@ -2,10 +2,11 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::RunRecord;
+use crate::cluster::SlotLimit;
+use crate::cluster::{Cluster, Member, Membership, NodeId, Reply, SlotRequest, Tail, Wakeup};
+use crate::{StoreError, ThreadKey};
 use futures::FutureExt;
-use runbus_bus::store::cluster::{Census, Cluster, Hint, Member, NodeId, Reply, SlotRequest, Tail};
-use runbus_bus::store::{StoreError, ThreadKey};
-use runbus_bus::{Quota, RunRecord};
 use tokio_postgres::Row;
 use uuid::Uuid;
 
@@ -42,12 +43,13 @@ impl Cluster for Postgres {
             return async { Ok(()) }.boxed();
         }
         self.has_left.cancel();
-        let leaving = self.prompt.query(BEAT_PATIENCE, sql!("SELECT expel($1, NULL)", self.node()));
-        self.in_runtime(async { Ok(leaving.await.map(drop)?) }).boxed()
+        let superseded =
+            self.prompt.query(BEAT_PATIENCE, sql!("SELECT expel($1, NULL)", self.node()));
+        self.in_runtime(async { Ok(superseded.await.map(drop)?) }).boxed()
     }
 
-    fn beat(&self, agents: Vec<String>) -> Reply<'_, ()> {
-        // If leaving has failed, the lease must run out.
+    fn renew_lease(&self, agents: Vec<String>) -> Reply<'_, ()> {
+        // If superseded has failed, the lease must run out.
         if self.has_left.is_cancelled() {
             return async { Ok(()) }.boxed();
         }
@@ -62,7 +64,7 @@ impl Cluster for Postgres {
             .boxed()
     }
 
-    fn census(&self) -> Reply<'_, Census> {
+    fn membership(&self) -> Reply<'_, Membership> {
         let asking = sql!(
             "SELECT id, beats, agents, settings_version FROM meta LEFT JOIN nodes ON true ORDER BY id"
         );
@@ -76,7 +78,7 @@ impl Cluster for Postgres {
                 })
             };
             let settings_version = rows.first().map_or(0, |row| row.count("settings_version"));
-            Ok(Census { members: rows.iter().filter_map(member).collect(), settings_version })
+            Ok(Membership { members: rows.iter().filter_map(member).collect(), settings_version })
         };
         self.in_runtime(reading).boxed()
     }
@@ -119,12 +121,15 @@ impl Cluster for Postgres {
         self.ask(&self.readers, finding, |rows| rows.iter().map(rows::run).collect())
     }
 
-    fn take_slot<'a>(&'a self, request: &'a SlotRequest<'a>) -> Reply<'a, Option<(Quota, usize)>> {
+    fn take_slot<'a>(
+        &'a self,
+        request: &'a SlotRequest<'a>,
+    ) -> Reply<'a, Option<(SlotLimit, usize)>> {
         let &SlotRequest {
             run,
             agent,
             user,
-            ref leaving,
+            ref superseded,
             of_tenant,
             of_agent,
             of_hub,
@@ -138,7 +143,7 @@ impl Cluster for Postgres {
             text(&run.thread.thread_id),
             agent.map(text),
             self.node(),
-            leaving,
+            superseded,
             of_tenant.map(signed),
             of_agent.map(signed),
             signed(of_hub),
@@ -148,11 +153,11 @@ impl Cluster for Postgres {
         let in_the_way = move |refusal: &str| {
             let (kind, share) = refusal.split_once(' ').unwrap_or((refusal, ""));
             let (quota, limit) = match kind {
-                "tenant" => (Quota::TenantRuns, of_tenant),
-                "agent" => (Quota::AgentRuns, of_agent),
-                "tenant_share" => (Quota::TenantShare, share.parse().ok()),
-                "user_share" => (Quota::UserShare, share.parse().ok()),
-                _ => (Quota::HubRuns, None),
+                "tenant" => (SlotLimit::TenantRuns, of_tenant),
+                "agent" => (SlotLimit::AgentRuns, of_agent),
+                "tenant_share" => (SlotLimit::TenantShare, share.parse().ok()),
+                "user_share" => (SlotLimit::UserShare, share.parse().ok()),
+                _ => (SlotLimit::HubRuns, None),
             };
             (quota, limit.unwrap_or(of_hub))
         };
@@ -228,7 +233,7 @@ impl Cluster for Postgres {
         self.ask(&self.prompt, taking, |rows| Ok(rows.iter().map(|row| row.get(0)).collect()))
     }
 
-    fn listen(&self, take: Box<dyn Fn(Hint) + Send + Sync>) {
+    fn listen(&self, take: Box<dyn Fn(Wakeup) + Send + Sync>) {
         let mut address = self.address.clone();
         address.config.application_name(format!("{}-listener", self.name));
         self.handle

@@ -6,7 +6,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use runbus_bus::store::{StoreError, Write};
+use crate::{StoreError, Write};
 
 use super::pool::{Fault, Statement, sql};
 use super::{Postgres, write};
@@ -25,7 +25,7 @@ impl Postgres {
                 return Ok(());
             };
             match fault.code() {
-                Some("RB001") => return Err(StoreError::away(fault)),
+                Some("RB001") => return Err(StoreError::unavailable(fault)),
                 // It may not have reached the standby. An empty commit behind it waits until it has.
                 Some("RB002") => (writes, ()) = (&[], self.commits.store(number, Relaxed)),
                 Some("RB003") => {
@@ -33,7 +33,7 @@ impl Postgres {
                         "{fault}; was there a failover to a standby that is not synchronous?"
                     );
                     self.persist(&[sql!("SELECT expel($1, NULL)", node)]).await?;
-                    return Err(StoreError::away(fault));
+                    return Err(StoreError::unavailable(fault));
                 }
                 _ => return Err(fault.into()),
             }

@@ -7,8 +7,8 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::cluster::{NodeId, Wakeup};
 use parking_lot::Mutex;
-use runbus_bus::store::cluster::{Hint, NodeId};
 use tokio::sync::Notify;
 use tokio_postgres::AsyncMessage;
 use uuid::Uuid;
@@ -53,7 +53,7 @@ impl Grown {
 }
 
 /// Listens on a connection of its own, and connects again whenever that is lost.
-pub(super) async fn listen(address: Address, take: Box<dyn Fn(Hint) + Send + Sync>) {
+pub(super) async fn listen(address: Address, take: Box<dyn Fn(Wakeup) + Send + Sync>) {
     loop {
         if let Err(fault) = listen_once(&address, &take).await {
             tracing::debug!(cause = %fault, "the connection for notifications was lost");
@@ -62,11 +62,11 @@ pub(super) async fn listen(address: Address, take: Box<dyn Fn(Hint) + Send + Syn
     }
 }
 
-async fn listen_once(address: &Address, take: &(impl Fn(Hint) + Sync)) -> Result<(), Fault> {
+async fn listen_once(address: &Address, take: &(impl Fn(Wakeup) + Sync)) -> Result<(), Fault> {
     let (client, mut connection) = address.config.connect(address.tls.clone()).await?;
     let subscribing = async {
         client.batch_execute("LISTEN runbus_runs; LISTEN runbus_letters").await?;
-        take(Hint::Missed);
+        take(Wakeup::Missed);
         std::future::pending().await
     };
     let reading = async {
@@ -76,8 +76,8 @@ async fn listen_once(address: &Address, take: &(impl Fn(Hint) + Sync)) -> Result
             let AsyncMessage::Notification(notification) = message? else { continue };
             let payload = notification.payload();
             take(match notification.channel() {
-                "runbus_letters" => Hint::Letter(payload.parse::<NodeId>().unwrap_or_default()),
-                _ => Hint::Runs(payload.split(' ').flat_map(Uuid::try_parse).collect()),
+                "runbus_letters" => Wakeup::Message(payload.parse::<NodeId>().unwrap_or_default()),
+                _ => Wakeup::Runs(payload.split(' ').flat_map(Uuid::try_parse).collect()),
             });
         }
         Ok(())

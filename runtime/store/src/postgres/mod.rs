@@ -24,15 +24,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
+use crate::cluster::Cluster;
+use crate::{Attachment, Batch, READERS, RunKey, RunSelector, Store, StoreError, ThreadKey, Write};
+use crate::{Filter, Page, Project, RunRecord, ThreadRecord, Totals};
 use address::Address;
 use pool::{Fault, Pool, Statement, sql};
 use read::{RUN, THREAD};
 use rows::{Columns, text};
-use runbus_bus::store::cluster::Cluster;
-use runbus_bus::store::{
-    Attachment, Batch, READERS, RunKey, RunSelector, Store, StoreError, ThreadKey, Write,
-};
-use runbus_bus::{Filter, Page, Project, RunRecord, ThreadRecord, Totals};
 use runbus_protocol::Finding;
 use tokio::runtime::{Handle, Runtime};
 use tokio_postgres::Row;
@@ -169,7 +167,7 @@ impl Store for Postgres {
         Ok(())
     }
 
-    fn tidy(&self) -> Result<bool, StoreError> {
+    fn clean_up(&self) -> Result<bool, StoreError> {
         if !self.has_garbage.load(Relaxed) {
             return Ok(false);
         }

@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
+use crate::StoreError;
 use deadpool_postgres::{Hook, HookError, Manager, Object, PoolError};
 use futures::future::{MaybeDone, join_all, maybe_done};
-use runbus_bus::store::StoreError;
 use tokio_postgres::Row;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::ToSql;
@@ -197,8 +197,8 @@ impl From<Fault> for StoreError {
     fn from(fault: Fault) -> Self {
         match fault.code() {
             // A row of a node that has been expelled fails its foreign key.
-            Some("RB001" | "23503") => Self::away(fault),
-            _ if fault.may_pass() => Self::away(fault),
+            Some("RB001" | "23503") => Self::unavailable(fault),
+            _ if fault.may_pass() => Self::unavailable(fault),
             _ => Self::new(fault),
         }
     }

@@ -1,7 +1,7 @@
 //! Queries whose text is not one line. Every one names the tenant.
 
-use runbus_bus::store::{RunKey, RunSelector, ThreadKey};
-use runbus_bus::{Filter, RunStatus};
+use crate::{Filter, RunStatus};
+use crate::{RunKey, RunSelector, ThreadKey};
 use uuid::Uuid;
 
 use super::pool::{Statement, Value, sql};
@@ -42,7 +42,6 @@ pub(super) fn run<'q>(thread: &'q ThreadKey, selector: RunSelector<'q>) -> State
             format!("SELECT * FROM records WHERE thread = {THREAD} AND fingerprint = $3 ORDER BY created_at DESC, no DESC LIMIT 1"),
             tenant, thread_id, digest.cast_signed(),
         ),
-        _ => sql!("SELECT require(false, 'a selector of an unknown kind')"),
     }
 }
 

@@ -2,9 +2,9 @@
 
 use std::borrow::Cow;
 
+use crate::{Batch, StoreError};
+use crate::{RunRecord, RunStatus, ThreadRecord};
 use jiff::Timestamp;
-use runbus_bus::store::{Batch, StoreError};
-use runbus_bus::{RunRecord, RunStatus, ThreadRecord};
 use tokio_postgres::Row;
 
 use crate::packing::unpack;

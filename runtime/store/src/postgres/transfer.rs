@@ -1,7 +1,7 @@
 //! Moving a SQLite store into an empty database: all of it, in one transaction.
 
-use runbus_bus::store::{Attachment, RunKey, Store, StoreError, ThreadKey};
-use runbus_bus::{Filter, Page, RunRecord, ThreadRecord, Totals};
+use crate::{Attachment, RunKey, Store, StoreError, ThreadKey};
+use crate::{Filter, Page, RunRecord, ThreadRecord, Totals};
 
 use super::pool::{Connection, Statement, sql};
 use super::rows::{json_text, some_text, text};
@@ -115,9 +115,12 @@ impl Transfer<'_> {
 
     async fn run(&mut self, run: &RunRecord) -> Result<(), StoreError> {
         let (key, mut attachments) = (RunKey::from(run), Vec::new());
-        for which in
-            [Attachment::Input, Attachment::Carry, Attachment::Checkpoint, Attachment::Handover]
-        {
+        for which in [
+            Attachment::Input,
+            Attachment::ResumeState,
+            Attachment::Checkpoint,
+            Attachment::Handover,
+        ] {
             attachments.extend(self.source.attachment(&key, which)?.map(|json| (which, json)));
         }
         let input = attachments.iter().find(|(which, _)| *which == Attachment::Input);

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use runbus_bus::RunStatus;
-use runbus_bus::store::{Append, Changes, Close, NewRun, RunKey, Standing, Write};
+use crate::RunStatus;
+use crate::{Append, Changes, Close, NewRun, RunKey, RunState, Write};
 use uuid::Uuid;
 
 use super::pool::{Statement, sql};
@@ -176,7 +176,7 @@ fn change_run<'w>(
     statements.extend(
         changes.attachments.iter().map(|(which, json)| attach(id, attachment_kind(*which), json)),
     );
-    if let Some(Standing { status, error, usage, .. }) = &changes.standing {
+    if let Some(RunState { status, error, usage, .. }) = &changes.state {
         let (input_tokens, output_tokens) = token_totals(usage);
         statements.push(sql!(
             "WITH freed AS (DELETE FROM slots WHERE run = $1 AND $8), thread AS (

@@ -21,8 +21,8 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
+use crate::Append;
 use parking_lot::Mutex;
-use runbus_bus::store::Append;
 use rusqlite::{Connection, params};
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_64_with_seed;

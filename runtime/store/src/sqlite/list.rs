@@ -1,6 +1,6 @@
 //! Lists, newest first. A page begins where the last one ended, so its cost does not grow with the list.
 
-use runbus_bus::{Filter, Page, Project, RunRecord, RunStatus, ThreadRecord};
+use crate::{Filter, Page, Project, RunRecord, RunStatus, ThreadRecord};
 use rusqlite::types::Value;
 use rusqlite::{Connection, OptionalExtension, Row, params_from_iter};
 

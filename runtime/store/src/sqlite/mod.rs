@@ -19,13 +19,11 @@ use std::fs::{self, File, TryLockError};
 use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
 
+use crate::{Attachment, Batch, READERS, RunKey, RunSelector, Store, StoreError, ThreadKey, Write};
+use crate::{Filter, Page, Project, RunRecord, ThreadRecord, Totals};
 use index::Recent;
 use journal::{Journal, Waiting};
 use parking_lot::Mutex;
-use runbus_bus::store::{
-    Attachment, Batch, READERS, RunKey, RunSelector, Store, StoreError, ThreadKey, Write,
-};
-use runbus_bus::{Filter, Page, Project, RunRecord, ThreadRecord, Totals};
 use runbus_protocol::Finding;
 use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 use rusqlite::hooks::Wal;
@@ -278,8 +276,8 @@ impl Store for Sqlite {
         if writes.is_empty() { Ok(()) } else { self.writing(|writer| writer.commit(writes)) }
     }
 
-    fn tidy(&self) -> Result<bool, StoreError> {
-        self.writing(Writer::tidy)
+    fn clean_up(&self) -> Result<bool, StoreError> {
+        self.writing(Writer::clean_up)
     }
 
     fn close(&self) {

@@ -1,8 +1,8 @@
 //! Reading one run or one thread. Every query names the tenant.
 
+use crate::{Attachment, Batch, RunKey, RunSelector, ThreadKey};
+use crate::{RunRecord, RunStatus, ThreadRecord, Totals};
 use jiff::Timestamp;
-use runbus_bus::store::{Attachment, Batch, RunKey, RunSelector, ThreadKey};
-use runbus_bus::{RunRecord, RunStatus, ThreadRecord, Totals};
 use runbus_protocol::Finding;
 use runbus_protocol::sse::Frames;
 use rusqlite::types::{FromSqlError, Type};
@@ -99,7 +99,6 @@ pub(super) fn run(
         RunSelector::Fingerprint(digest) => {
             newest("fingerprint = ?3 ORDER BY created_at DESC, no DESC", &digest.cast_signed())
         }
-        _ => Err(rusqlite::Error::InvalidQuery),
     };
     let Some(mut run) = find()? else { return Ok(None) };
     // An open run that is no longer in memory has been closed since its row was read.

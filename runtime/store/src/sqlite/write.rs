@@ -1,8 +1,8 @@
 //! One transaction: each kind of write as its statements.
 
+use crate::{Append, Changes, Close, NewRun, RunState, ThreadKey, Write};
+use crate::{RunStatus, ThreadChange};
 use foldhash::HashMap;
-use runbus_bus::store::{Append, Changes, Close, NewRun, Standing, ThreadKey, Write};
-use runbus_bus::{RunStatus, ThreadChange};
 use rusqlite::{Connection, params};
 use uuid::Uuid;
 
@@ -185,7 +185,7 @@ impl<'c> Commit<'c> {
                 params![run, attachment_kind(*which), json],
             )?;
         }
-        if let Some(standing) = &changes.standing {
+        if let Some(standing) = &changes.state {
             self.set_standing(run, standing)?;
         }
         changes.close.as_ref().map_or(Ok(()), |close| self.close_run(run, close))
@@ -194,7 +194,7 @@ impl<'c> Commit<'c> {
     fn set_standing(
         &self,
         run: i64,
-        Standing { status, error, usage, .. }: &Standing,
+        RunState { status, error, usage, .. }: &RunState,
     ) -> rusqlite::Result<()> {
         self.execute(
             "UPDATE threads SET status = ?2 WHERE no = (SELECT thread FROM runs WHERE no = ?1 AND (status != 'queued' OR ?3))",

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use crate::{Append, Write};
 use parking_lot::Mutex;
-use runbus_bus::store::{Append, Write};
 use rusqlite::Connection;
 use uuid::Uuid;
 
@@ -68,7 +68,7 @@ impl Writer {
         self.transaction(|_| Ok(()))
     }
 
-    pub fn tidy(&mut self) -> Result<bool, Fault> {
+    pub fn clean_up(&mut self) -> Result<bool, Fault> {
         self.fold_aside_if_due()?;
         if self.last_batch - self.indexed_through > 2 * MAX_UNINDEXED_SPAN {
             self.index_old_batches()?;

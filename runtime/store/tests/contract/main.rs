@@ -5,9 +5,9 @@ mod database;
 mod postgres;
 
 use jiff::Timestamp;
-use runbus_bus::RunRecord;
-use runbus_bus::store::*;
 use runbus_protocol::sse::{self, Frames};
+use runbus_store::RunRecord;
+use runbus_store::*;
 use runbus_store::{OpenError, Sqlite};
 use uuid::Uuid;
 
@@ -97,7 +97,7 @@ fn matches_the_model<S: Store>(seed: u64, mut store: S, restart: impl Fn(S) -> S
         store.commit(&writes).unwrap();
         match rng.u8(..20) {
             0 => store = restart(store),
-            1..5 => while store.tidy().unwrap() && rng.bool() {},
+            1..5 => while store.clean_up().unwrap() && rng.bool() {},
             _ => {}
         }
 
@@ -181,7 +181,7 @@ fn an_idle_run_is_found_after_a_restart_however_far_the_log_has_moved_on() {
     store.commit(&[create_idle, create_busy, idle.append(3, false)]).unwrap();
     for _ in 0..14 {
         store.commit(&(0..10_000).map(|_| busy.append(0, false)).collect::<Vec<_>>()).unwrap();
-        while store.tidy().unwrap() {}
+        while store.clean_up().unwrap() {}
     }
     store.commit(&[idle.append(1, false), busy.append(1, false)]).unwrap();
 
@@ -258,7 +258,7 @@ fn a_deleted_runs_events_leave_the_journal() {
     };
     assert!(is_in_journal());
     store.commit(&[Write::DeleteThread(run.key.thread.clone())]).unwrap();
-    while store.tidy().unwrap() {}
+    while store.clean_up().unwrap() {}
     assert!(!is_in_journal());
 }
 

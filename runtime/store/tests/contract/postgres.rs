@@ -1,10 +1,11 @@
 //! PostgreSQL under the contract, and against SQLite. These need `psql`, and `RUNBUS_TEST_POSTGRES`
 //! naming a server on which they may make databases.
 
+use futures::executor::block_on;
 use jiff::Timestamp;
-use runbus_bus::store::*;
-use runbus_bus::{Filter, RunStatus, ThreadChange, block_on};
 use runbus_protocol::types::TokenUsage;
+use runbus_store::*;
+use runbus_store::{Filter, RunStatus, ThreadChange};
 use runbus_store::{OpenError, Postgres, Sqlite};
 use serde_json::json;
 
@@ -17,7 +18,7 @@ fn postgres_keeps_the_contract() {
     let url = new_database();
     matches_the_model(0, Postgres::connect(&url).unwrap(), |_| Postgres::connect(&url).unwrap());
     let store = Postgres::connect(&url).unwrap();
-    while store.tidy().unwrap() {}
+    while store.clean_up().unwrap() {}
     assert_eq!(
         psql(
             &url,
@@ -92,13 +93,13 @@ fn an_expelled_node_writes_nothing_and_a_commit_is_never_made_twice() {
     store.commit(&[run.append(1, false)]).unwrap();
     assert_eq!(run.record(&other).unwrap().last_seq, 1);
 
-    let member = block_on(node.census()).unwrap().members.remove(0);
-    block_on(node.beat(Vec::new())).unwrap();
+    let member = block_on(node.membership()).unwrap().members.remove(0);
+    block_on(node.renew_lease(Vec::new())).unwrap();
     block_on(other.cluster().unwrap().expel(&member)).unwrap();
     store.commit(&[]).expect("it has had a beat since");
-    let member = block_on(node.census()).unwrap().members.remove(0);
+    let member = block_on(node.membership()).unwrap().members.remove(0);
     block_on(other.cluster().unwrap().expel(&member)).unwrap();
-    assert!(store.commit(&[run.append(1, true)]).unwrap_err().passes());
+    assert!(store.commit(&[run.append(1, true)]).unwrap_err().is_transient());
     assert!(block_on(node.claim(&run.key.thread)).is_err());
     assert_eq!((run.record(&other).unwrap().last_seq, other.totals("a").unwrap().runs), (1, 1));
 }
@@ -110,9 +111,9 @@ fn a_node_that_has_failed_to_leave_lets_its_lease_run_out() {
     let store = Postgres::connect(&url).unwrap();
     let node = store.cluster().unwrap();
     psql(&url, "DROP FUNCTION runbus.expel");
-    block_on(node.beat(Vec::new())).unwrap();
+    block_on(node.renew_lease(Vec::new())).unwrap();
     assert!(block_on(node.leave()).is_err());
-    block_on(node.beat(Vec::new())).unwrap();
+    block_on(node.renew_lease(Vec::new())).unwrap();
     assert_eq!(psql(&url, "SELECT beats FROM runbus.nodes"), "1");
 }
 
@@ -145,8 +146,8 @@ fn any_write(rng: &mut fastrand::Rng, runs: &mut Vec<Model>, at: Timestamp) -> W
             let finding = json!({"seq": 1, "item": 1, "code": "invalid_json", "message": name(rng), "action": "flagged", "violation": true});
             (changes.findings, changes.finding_count) =
                 (vec![serde_json::from_value(finding).unwrap()], 2);
-            changes.attachments = vec![(Attachment::Carry, json!(name(rng)).to_string())];
-            let standing = changes.standing.insert(Standing::default());
+            changes.attachments = vec![(Attachment::ResumeState, json!(name(rng)).to_string())];
+            let standing = changes.state.insert(RunState::default());
             standing.usage =
                 vec![TokenUsage::new().with_input_tokens(rng.u64(..9)).with_model(name(rng))];
             if let Some(close) = &mut changes.close {
@@ -184,7 +185,7 @@ fn any_write(rng: &mut fastrand::Rng, runs: &mut Vec<Model>, at: Timestamp) -> W
 fn everything(store: &dyn Store, runs: &[Model]) -> Vec<String> {
     fn pages<T: std::fmt::Debug>(
         mut filter: Filter,
-        list: impl Fn(&Filter) -> runbus_bus::Page<T>,
+        list: impl Fn(&Filter) -> runbus_store::Page<T>,
     ) -> String {
         let mut entries = Vec::new();
         filter.limit = Some(3);
@@ -238,7 +239,7 @@ fn everything(store: &dyn Store, runs: &[Model]) -> Vec<String> {
     }
     for Model { key, .. } in runs {
         let attachments =
-            [Attachment::Input, Attachment::Carry].map(|which| store.attachment(key, which));
+            [Attachment::Input, Attachment::ResumeState].map(|which| store.attachment(key, which));
         said.push(format!("{:?}", (attachments, store.findings(key), store.read(key, 0, 1 << 20))));
     }
     said

@@ -111,8 +111,8 @@ fn a_run_inside_a_run_becomes_part_of_it() {
 
 #[test]
 fn only_the_requested_run_settles_the_stream_whatever_its_finish_is_called() {
-    assert!(!after("RUN_STARTED r0\nRUN_FINISHED r0").is_settled());
-    assert!(after("RUN_STARTED r1\nRUN_FINISHED other").is_settled());
+    assert!(!after("RUN_STARTED r0\nRUN_FINISHED r0").has_terminal_event());
+    assert!(after("RUN_STARTED r1\nRUN_FINISHED other").has_terminal_event());
 }
 
 #[test]

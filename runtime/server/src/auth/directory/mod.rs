@@ -10,8 +10,8 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use parking_lot::RwLock;
-use runbus_bus::store::StoreError;
 use runbus_bus::{Caller, Hub, HubError};
+use runbus_store::StoreError;
 
 use super::keys::KeySource;
 use super::principal::Principal;
@@ -87,7 +87,7 @@ impl Directory {
         let shared = Arc::downgrade(&directory.0);
         directory.hub().on_settings_change(move || {
             let directory = shared.upgrade().map(Self).ok_or(HubError::ShuttingDown);
-            async move { Ok(directory?.reload().await.map_err(StoreError::away)?) }
+            async move { Ok(directory?.reload().await.map_err(StoreError::unavailable)?) }
         });
         Ok(directory)
     }

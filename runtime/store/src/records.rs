@@ -59,7 +59,8 @@ impl RunStatus {
         !matches!(self, Self::Queued | Self::Running)
     }
 
-    pub(crate) fn after(terminal: &Event) -> Self {
+    /// The status of a run whose terminal event is `terminal`.
+    pub fn after(terminal: &Event) -> Self {
         match terminal {
             Event::RunFinished(finished) => match finished.outcome {
                 Some(Outcome::Interrupt { .. }) => Self::Interrupted,
@@ -74,7 +75,6 @@ impl RunStatus {
 /// What a failed run's `RUN_ERROR` said.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-#[non_exhaustive]
 pub struct RunFailure {
     /// Its code, if it had one.
     pub code: Option<String>,
@@ -86,7 +86,6 @@ pub struct RunFailure {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase", default)]
-#[non_exhaustive]
 pub struct RunRecord {
     /// The hub's own id for it. Clients reuse theirs.
     pub id: Uuid,
@@ -138,7 +137,7 @@ pub struct RunRecord {
 
 impl RunRecord {
     /// Whether its items come by publishing, so that it carries on after a restart.
-    pub(crate) fn is_published(&self) -> bool {
+    pub fn is_published(&self) -> bool {
         self.agent.is_none() || self.calls_back
     }
 }
@@ -147,7 +146,6 @@ impl RunRecord {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase", default)]
-#[non_exhaustive]
 pub struct ThreadRecord {
     /// The client's id for it.
     pub thread_id: String,
@@ -177,7 +175,6 @@ pub struct ThreadRecord {
 /// What to change about a thread. A field that is left out stays.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-#[non_exhaustive]
 pub struct ThreadChange {
     /// The new name. An empty one removes it.
     pub name: Option<String>,
@@ -217,7 +214,6 @@ pub struct Totals {
 
 /// Which threads or runs to list. Lists come newest first.
 #[derive(Debug, Clone, Default, PartialEq)]
-#[non_exhaustive]
 pub struct Filter {
     /// Only those of this agent.
     pub agent: Option<String>,
@@ -256,7 +252,6 @@ impl Filter {
 
 /// Part of a list.
 #[derive(Debug, Clone, PartialEq)]
-#[non_exhaustive]
 pub struct Page<T> {
     /// The entries.
     pub entries: Vec<T>,

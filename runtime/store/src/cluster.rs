@@ -5,9 +5,10 @@
 use futures::future::BoxFuture;
 use uuid::Uuid;
 
-use super::{Batch, RunKey, StoreError, ThreadKey};
-use crate::error::Quota;
-use crate::record::RunRecord;
+use crate::error::StoreError;
+use crate::keys::{RunKey, ThreadKey};
+use crate::records::RunRecord;
+use crate::write::Batch;
 
 /// A node under one lease. It is above 0, and never used again.
 pub type NodeId = i64;
@@ -26,9 +27,9 @@ pub trait Cluster: Send + Sync {
     fn leave(&self) -> Reply<'_, ()>;
 
     /// Shows that this node is alive, and says which agents it has workers for.
-    fn beat(&self, agents: Vec<String>) -> Reply<'_, ()>;
+    fn renew_lease(&self, agents: Vec<String>) -> Reply<'_, ()>;
 
-    fn census(&self) -> Reply<'_, Census>;
+    fn membership(&self) -> Reply<'_, Membership>;
 
     /// Ends a node's lease, unless it has had another beat. Its threads then have no home.
     fn expel(&self, member: &Member) -> Reply<'_, ()>;
@@ -44,7 +45,10 @@ pub trait Cluster: Send + Sync {
     fn open_runs_on<'a>(&'a self, thread: &'a ThreadKey) -> Reply<'a, Vec<RunRecord>>;
 
     /// Counts a run toward the limits until its terminal event, or gives the limit that is in the way.
-    fn take_slot<'a>(&'a self, request: &'a SlotRequest<'a>) -> Reply<'a, Option<(Quota, usize)>>;
+    fn take_slot<'a>(
+        &'a self,
+        request: &'a SlotRequest<'a>,
+    ) -> Reply<'a, Option<(SlotLimit, usize)>>;
 
     /// The number of a tenant's runs that have a slot, or of one user's.
     fn active_runs<'a>(&'a self, tenant: &'a str, user: Option<&'a str>) -> Reply<'a, usize>;
@@ -62,12 +66,12 @@ pub trait Cluster: Send + Sync {
     fn collect(&self) -> Reply<'_, Vec<Vec<u8>>>;
 
     /// Passes hints to `take` from now on. Any of them may be lost.
-    fn listen(&self, take: Box<dyn Fn(Hint) + Send + Sync>);
+    fn listen(&self, take: Box<dyn Fn(Wakeup) + Send + Sync>);
 }
 
 /// The nodes that have a lease, and the count of changes to settings.
 #[derive(Debug, Clone, Default)]
-pub struct Census {
+pub struct Membership {
     pub members: Vec<Member>,
     pub settings_version: u64,
 }
@@ -86,11 +90,21 @@ pub struct SlotRequest<'r> {
     pub run: &'r RunKey,
     pub agent: Option<&'r str>,
     pub user: Option<&'r str>,
-    pub leaving: Vec<Uuid>,
+    pub superseded: Vec<Uuid>,
     pub of_tenant: Option<usize>,
     pub of_agent: Option<usize>,
     pub of_hub: usize,
     pub has_tenants: bool,
+}
+
+/// The limit that keeps a run from getting a slot.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SlotLimit {
+    HubRuns,
+    AgentRuns,
+    TenantRuns,
+    TenantShare,
+    UserShare,
 }
 
 /// A run's next batches. `last_seq` is past them if the store has more, and a deleted run has none.
@@ -104,9 +118,9 @@ pub struct Tail {
 
 /// That there is something to read.
 #[derive(Debug)]
-pub enum Hint {
+pub enum Wakeup {
     Runs(Vec<Uuid>),
-    Letter(NodeId),
+    Message(NodeId),
     /// Hints may have been lost.
     Missed,
 }

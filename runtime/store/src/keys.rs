@@ -1,0 +1,55 @@
+//! The keys of threads and runs. The tenant is part of each.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::records::RunRecord;
+
+/// The tenant of a hub that has no others.
+pub const DEFAULT_TENANT: &str = "default";
+
+/// A thread, which exists within one tenant.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the two parts of the key")]
+pub struct ThreadKey {
+    pub tenant: Arc<str>,
+    pub thread_id: Arc<str>,
+}
+
+impl ThreadKey {
+    /// The thread `thread_id` of `tenant`.
+    pub fn new(tenant: impl Into<Arc<str>>, thread_id: impl Into<Arc<str>>) -> Self {
+        Self { tenant: tenant.into(), thread_id: thread_id.into() }
+    }
+
+    /// A digest of the thread's id, if it is of the one tenant whose ids agents may be given.
+    pub fn retired_id(&self) -> Option<i64> {
+        (*self.tenant == *DEFAULT_TENANT).then(|| xxh3_64(self.thread_id.as_bytes()).cast_signed())
+    }
+}
+
+/// A run, by its thread and the hub's id for it.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the two parts of the key")]
+pub struct RunKey {
+    pub thread: ThreadKey,
+    pub id: Uuid,
+}
+
+impl From<&RunRecord> for RunKey {
+    fn from(run: &RunRecord) -> Self {
+        Self { thread: ThreadKey::new(&*run.tenant, &*run.thread_id), id: run.id }
+    }
+}
+
+/// Which of a thread's runs is meant.
+#[derive(Debug, Clone, Copy)]
+pub enum RunSelector<'s> {
+    /// By the hub's id, or else by the client's.
+    Id(&'s str),
+    /// By [`RunRecord::fingerprint`].
+    Fingerprint(u64),
+}
