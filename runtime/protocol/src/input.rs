@@ -2,13 +2,11 @@
 
 use std::borrow::Cow;
 
-use crate::finding::{Code, Violation};
-use crate::ids::Ids;
+use crate::event::ids::Ids;
+use crate::event::shape::{self, Fill};
+use crate::event::{Code, Limits, PROTOCOL_VERSION, Violation};
 use crate::json::{self, Object};
-use crate::limits::Limits;
-use crate::shape::{self, Fill};
 use crate::types::RunAgentInput;
-use crate::{PROTOCOL_VERSION, items};
 
 /// A valid `RunAgentInput` as JSON. Unknown members and `forwardedProps` keep their bytes.
 #[derive(Debug, Clone)]
@@ -23,7 +21,7 @@ impl RunInput {
         let invalid = |error: &dyn std::fmt::Display| {
             Violation::new(Code::InvalidJson, format!("the input is not a JSON object: {error}"))
         };
-        let text = str::from_utf8(items::without_bom(body)).map_err(|error| invalid(&error))?;
+        let text = str::from_utf8(json::without_bom(body)).map_err(|error| invalid(&error))?;
         let mut fields = Object::parse(text).map_err(|error| invalid(&error))?;
         if json::nests_deeper(text, limits.nesting()) {
             return Err(Violation::too_deep("the input", limits.nesting()));

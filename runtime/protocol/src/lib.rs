@@ -1,76 +1,59 @@
 //! AG-UI 1.0 with no I/O, no clock and no randomness.
 //!
-//! An event travels as its original JSON text and is inspected through a borrowed [`EventView`].
-//! It is written again only when a rule has to change it.
+//! An event travels as its original JSON text and is inspected through a borrowed [`EventView`]. It
+//! is written again only when a rule has to change it. To follow an event from an agent to the log,
+//! begin at [`Pipeline::push`].
+//!
+//! A module imports only those above it in this table.
 //!
 //! | Module | Job |
 //! | --- | --- |
-//! | [`types`] | Owned events, messages, input and capabilities, for application code |
-//! | [`sse`], [`items`] | Bytes to events and back: SSE, NDJSON and JSON arrays |
-//! | [`printed`] | A program's output, to its events and its other text |
-//! | [`protobuf`] | The same for the binary wire |
-//! | `json`, `flat`, `view`, `surrogates` | Reading and editing JSON text without building a tree |
-//! | `shape` | Which fields each event has; checking, mending and stripping them |
-//! | `chunks`, `legacy`, `hooks` | Other spellings of events, expanded to the plain form |
+//! | `json` | Reading and editing JSON text without building a tree |
+//! | `event` | Event types, the borrowed view, required fields, 0.x shapes, findings and limits |
+//! | `types` | Owned events, messages and inputs, for application code: see [`types`] |
+//! | `input` | A run's input, checked and completed but otherwise as the client sent it |
+//! | `wire` | Events to and from bytes: [`sse`], [`protobuf`], [`items`] and [`printed`] |
 //! | `verify` | Which event may follow which |
-//! | `reduce` | Events to messages and state |
-//! | `joiner` | Keeping a live stream valid behind a snapshot |
-//! | `pipeline` | All of the above in order: whatever an agent sends, to a valid stream |
-//! | `thread` | A thread between runs: its questions, which answers it takes, and the calls that were cut off |
-//! | `redact`, `state_keys` | A valid stream, to what an end user may see of it |
-//! | `reader` | The same stages for a consumer, which mends nothing |
-//! | `merge` | A valid stream, to one with fewer deltas |
-//! | `downgrade` | A valid stream, to what a 0.x client can read |
-//! | `home_assistant` | A valid stream, to what Home Assistant may speak and execute |
+//! | `reduce` | Building messages and state from events |
+//! | `expand` | Turning chunks and hooks into plain events |
+//! | `filter` | Changing a valid stream for one viewer: redaction and late joins |
+//! | `reader` | The stages in order for a client, which checks a stream and repairs nothing |
+//! | `pipeline` | The stages in order for a hub, with repair, snapshots and resuming |
+//! | `thread` | A thread between runs: its open questions, and the calls that were cut off |
+//! | `dialect` | A valid stream as one kind of frontend reads it |
 
-mod chunks;
 pub mod dialect;
-mod finding;
-mod flat;
-mod hooks;
-mod ids;
+mod event;
+mod expand;
+mod filter;
 mod input;
-pub mod items;
-mod joiner;
 mod json;
-mod kind;
-mod legacy;
-mod limits;
 mod pipeline;
-pub mod printed;
-pub mod protobuf;
 mod reader;
-mod redact;
 mod reduce;
-mod shape;
-pub mod sse;
-mod state_keys;
-mod surrogates;
-mod syntax;
 mod thread;
 pub mod types;
 mod verify;
-mod view;
+mod wire;
 
-pub use chunks::ChunkExpander;
-pub use finding::{Action, Code, Finding, Violation};
-pub use hooks::Hook;
+pub use event::{
+    Action, Code, EventType, EventView, Finding, Limits, PROTOCOL_VERSION, SurrogateJoiner,
+    Violation,
+};
+pub use expand::ChunkExpander;
+pub use filter::{LateJoinFilter, Redaction, StateKeys};
 pub use input::RunInput;
-pub use joiner::LateJoinFilter;
-pub use kind::EventType;
-pub use limits::Limits;
 pub use pipeline::{
     Ending, Output, Pipeline, Refusal, Settings, StoredResumeState, Terminal, Validation,
 };
 pub use reader::Reader;
-pub use redact::Redaction;
 pub use reduce::{Conversation, History, Skipped, Transcript};
-pub use state_keys::StateKeys;
-pub use surrogates::SurrogateJoiner;
 pub use thread::{Closing, Continuation, RefusedAnswer, SavedThread, Starter};
+pub use types::hook::Hook;
 pub use types::{Event, Message, RunAgentInput};
 pub use verify::Verifier;
-pub use view::EventView;
+pub use wire::{items, printed, protobuf, sse};
 
-/// The protocol version that this crate speaks.
-pub const PROTOCOL_VERSION: &str = "1.0";
+// These paths are left only for `dialect`, and go once it imports from `crate::event`.
+#[allow(unused_imports)]
+use event::{self as finding, self as kind, self as view, shape};

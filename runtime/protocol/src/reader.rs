@@ -1,13 +1,10 @@
 //! A consumer's stages between decoding and applying, in the specification's order. Nothing is mended.
 
-use crate::chunks::ChunkExpander;
-use crate::finding::Violation;
-use crate::ids::Ids;
-use crate::legacy::Thinking;
-use crate::limits::Limits;
-use crate::surrogates::SurrogateJoiner;
+use crate::event::ids::Ids;
+use crate::event::legacy::Thinking;
+use crate::event::{EventView, Limits, SurrogateJoiner, Violation};
+use crate::expand::ChunkExpander;
 use crate::verify::Verifier;
-use crate::view::EventView;
 
 /// Reads one stream as the official client does: it translates 0.x events, checks fields, expands
 /// chunks and checks the order.

@@ -5,10 +5,8 @@
 
 use super::Pipeline;
 use super::order::opener;
-use crate::finding::{Code, Violation, excerpt};
+use crate::event::{Code, EventType, EventView, Item, Verb, Violation, excerpt};
 use crate::json::{self, Object};
-use crate::kind::{EventType, Item, Verb};
-use crate::view::EventView;
 
 impl Pipeline {
     /// Opens the call that `arguments` is for. Without a name, there is no safe way.

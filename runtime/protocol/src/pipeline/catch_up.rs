@@ -10,11 +10,11 @@ use foldhash::HashSet;
 
 use super::Pipeline;
 use super::restate::Restatement;
+use crate::event::Item;
 use crate::json::Object;
-use crate::kind::Item;
-use crate::sse::Frames;
 use crate::types::{Content, Message, ToolCall};
 use crate::verify::{Open, Phase};
+use crate::wire::sse::Frames;
 
 impl Pipeline {
     /// Frames that bring a new viewer to [`Self::last_seq`], from where the recorded events go on.

@@ -4,12 +4,10 @@ use foldhash::{HashMap, HashSet};
 
 use super::Pipeline;
 use super::order::opener;
-use crate::finding::{Action, Code, Violation};
+use crate::event::{Action, Code, EventType, EventView, Item, Verb, Violation};
 use crate::json::{self, Object};
-use crate::kind::{EventType, Item, Verb};
 use crate::reduce::{Conversation, Skipped};
 use crate::types::{Message, Role, ToolCall};
-use crate::view::EventView;
 
 impl Pipeline {
     /// Applies and records an event that the verifier has passed.

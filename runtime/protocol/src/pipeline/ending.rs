@@ -1,13 +1,10 @@
 //! Every stream ends with a terminal event, and a cut-off one never as a success.
 
 use super::Pipeline;
-
-use crate::finding::{Action, Code, Violation};
+use crate::event::{Action, Code, EventType, EventView, Violation};
 use crate::json::Object;
-use crate::kind::EventType;
 use crate::types::{Event, TokenUsage};
 use crate::verify::Phase;
-use crate::view::EventView;
 
 const CANCELLED: &str = r#"{"type":"cancelled"}"#;
 

@@ -3,11 +3,9 @@
 use foldhash::HashSet;
 
 use super::Pipeline;
-use crate::finding::{Action, Code, excerpt};
+use crate::event::{Action, Code, EventType, EventView, excerpt};
 use crate::json;
-use crate::kind::EventType;
 use crate::types::{Event, Message, Role};
-use crate::view::EventView;
 
 impl Pipeline {
     /// Looks at an event just before it is applied.

@@ -1,15 +1,14 @@
 //! From an item's text to plain events with the right fields.
 
-use super::Pipeline;
 use super::order::only;
-use crate::chunks::BadChunk;
-use crate::finding::{Action, Code, Violation, excerpt};
+use super::{Pipeline, syntax};
+use crate::event::shape::{self, Fill};
+use crate::event::{
+    Action, Code, EventType, EventView, Item, Verb, Violation, check_size, excerpt, legacy,
+};
+use crate::expand::{BadChunk, hooks};
 use crate::json::{self, Object};
-use crate::kind::{EventType, Item, Verb};
-use crate::shape::{self, Fill};
 use crate::verify::Phase;
-use crate::view::{EventView, check_size};
-use crate::{hooks, legacy, syntax};
 
 impl Pipeline {
     pub(super) fn intake(&mut self, text: &str) -> Result<(), Violation> {

@@ -1,8 +1,8 @@
 //! A user's message in the middle of an agent's stream.
 
 use super::Pipeline;
+use crate::event::EventType;
 use crate::json::Object;
-use crate::kind::EventType;
 use crate::types::Message;
 use crate::verify::Phase;
 

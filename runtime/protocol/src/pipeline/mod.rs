@@ -30,6 +30,7 @@ mod resume;
 mod runs;
 mod stray;
 mod streak;
+mod syntax;
 mod twins;
 
 pub use ending::{Ending, Terminal};
@@ -38,14 +39,12 @@ pub use resume::StoredResumeState;
 use serde::{Deserialize, Serialize};
 use streak::Streak;
 
-use crate::finding::{Action, Code, Finding, Violation};
-use crate::limits::Limits;
+use crate::event::{Action, Code, EventView, Finding, Limits, Violation};
+use crate::filter::StateKeys;
 use crate::reduce::{Conversation, Transcript};
-use crate::sse;
-use crate::state_keys::StateKeys;
 use crate::types::TokenUsage;
 use crate::verify::Verifier;
-use crate::view::EventView;
+use crate::wire::sse;
 
 /// Expansion and repair add to a stream, and some repairs repeat what came before. Over time the
 /// frames may weigh this many times the items, and at once this many events of the largest size.

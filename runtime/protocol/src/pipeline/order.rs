@@ -5,11 +5,9 @@
 
 use super::Pipeline;
 use super::calls::call_event;
-use crate::finding::Violation;
+use crate::event::{EventType, EventView, Item, Verb, Violation, check_size};
 use crate::json::Object;
-use crate::kind::{EventType, Item, Verb};
 use crate::verify::{Misstep, Open};
-use crate::view::{EventView, check_size};
 
 impl Pipeline {
     /// Admits a plain event that is the producer's own, under the ids that clients know.

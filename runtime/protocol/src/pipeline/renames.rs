@@ -6,11 +6,9 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 
 use super::Pipeline;
-use crate::ids;
+use crate::event::{EventType, EventView, Item, ids};
 use crate::json::{self, Object};
-use crate::kind::{EventType, Item};
 use crate::types::Role;
-use crate::view::EventView;
 
 impl Pipeline {
     /// Takes up what earlier runs of the thread have renamed.

@@ -3,13 +3,11 @@
 use std::borrow::Cow;
 
 use super::calls::call_event;
-use crate::json::{self, Object};
-use crate::kind::EventType;
-use crate::limits::Limits;
+use crate::event::{EventType, Limits, PROTOCOL_VERSION};
+use crate::json::{self, Object, surrogates};
 use crate::reduce::Transcript;
-use crate::sse::{self, Frames};
 use crate::types::{Content, Event, Interrupt, Map, Message, Outcome, Role, RunFinished, Value};
-use crate::{PROTOCOL_VERSION, surrogates};
+use crate::wire::sse::{self, Frames};
 
 /// Makes a snapshot remove the activities that it does not list.
 const SPEAKS_FOR_ACTIVITIES: &str = r#"{"@ag-ui/client":{"authoritativeActivityTypes":null}}"#;

@@ -8,18 +8,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::Pipeline;
-use crate::chunks::ChunkExpander;
-use crate::finding::{Code, Violation};
-use crate::hooks::Hooks;
-use crate::ids::Ids;
+use crate::event::ids::Ids;
+use crate::event::legacy::Thinking;
+use crate::event::{Code, EventView, Item, Limits, Violation};
+use crate::expand::ChunkExpander;
+use crate::expand::hooks::Hooks;
 use crate::json;
-use crate::kind::Item;
-use crate::legacy::Thinking;
-use crate::limits::Limits;
 use crate::reduce::Conversation;
-use crate::sse::Frames;
 use crate::verify::Verifier;
-use crate::view::EventView;
+use crate::wire::sse::Frames;
 
 /// Raise this when the verifier's or the reducer's fields change. Older checkpoints are then ignored.
 const CHECKPOINT_VERSION: u32 = 2;

@@ -4,12 +4,9 @@
 //! A run inside a run, as an agent that relays another sends it, becomes part of the outer one.
 
 use super::Pipeline;
-use crate::PROTOCOL_VERSION;
-use crate::finding::{Code, Violation, excerpt};
+use crate::event::{Code, EventType, EventView, PROTOCOL_VERSION, Violation, excerpt};
 use crate::json::Object;
-use crate::kind::EventType;
 use crate::verify::Phase;
-use crate::view::EventView;
 
 /// Inner runs whose finish is waited for. That of any further one finishes the outer run.
 const MAX_INNER_RUNS: usize = 64;

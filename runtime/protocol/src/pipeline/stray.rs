@@ -1,8 +1,8 @@
 //! A program's output that looks like an item, and was not taken as one.
 
 use super::Pipeline;
-use crate::finding::{Action, Code, Violation};
-use crate::printed::{Flaw, Stray};
+use crate::event::{Action, Code, Violation};
+use crate::wire::printed::{Flaw, Stray};
 
 impl Pipeline {
     /// Records a finding. In strict mode, an item that cannot be read ends the run.

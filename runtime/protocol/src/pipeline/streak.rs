@@ -5,9 +5,9 @@
 //! values. Anything else that is taken or recorded ends the streak.
 
 use super::Pipeline;
-use crate::kind::{Item, Verb};
-use crate::view::EventView;
-use crate::{flat, sse};
+use crate::event::{EventView, Item, Verb};
+use crate::json::flat;
+use crate::wire::sse;
 
 /// Learning from a longer item is not worth a copy of it.
 const MAX_LEARNED_BYTES: usize = 1024;

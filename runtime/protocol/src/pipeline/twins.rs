@@ -2,11 +2,9 @@
 
 use super::Pipeline;
 use super::calls::call_event;
-use crate::finding::{Action, Code, Violation, excerpt};
-use crate::kind::{EventType, Item};
+use crate::event::{Action, Code, EventType, EventView, Item, Violation, excerpt, ids};
+use crate::json;
 use crate::types::Role;
-use crate::view::EventView;
-use crate::{ids, json};
 
 impl Pipeline {
     /// Whether the message that `start` opens has the id of one that someone else said, as an answer

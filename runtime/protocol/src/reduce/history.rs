@@ -6,7 +6,7 @@ use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
 use super::sparse;
-use crate::finding::{Code, Violation};
+use crate::event::{Code, Violation};
 use crate::input::RunInput;
 use crate::json;
 use crate::types::{

@@ -19,13 +19,11 @@ pub(crate) use quirks::is_same;
 pub(crate) use run::CUSTOM_INTERRUPT;
 use run::RunMemory;
 use serde::{Deserialize, Serialize};
+pub(crate) use work::HOOK_ERROR;
 
-use crate::finding::Violation;
+use crate::event::{EventType, EventView, Item, Limits, Verb, Violation};
 use crate::json;
-use crate::kind::{EventType, Item, Verb};
-use crate::limits::Limits;
 use crate::types::*;
-use crate::view::EventView;
 
 /// The messages, state and pending interrupts that a stream has built so far.
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -7,8 +7,7 @@ use json_patch::{AddOperation, PatchOperation, ReplaceOperation};
 use serde::{Deserialize, Serialize};
 
 use super::{Skipped, quirks};
-use crate::finding::Violation;
-use crate::limits::Limits;
+use crate::event::{Limits, Violation, excerpt};
 use crate::types::Value;
 
 /// An upper bound on a value's size, so that most patches need not measure what they patch.
@@ -126,11 +125,7 @@ fn bound_after(value: &Value, extent: Extent, patch: &[PatchOperation]) -> Exten
 }
 
 fn failed(error: json_patch::PatchError) -> Skipped {
-    Skipped::PatchFailed(format!(
-        "{} at {}",
-        error.kind,
-        crate::finding::excerpt(error.path.as_str())
-    ))
+    Skipped::PatchFailed(format!("{} at {}", error.kind, excerpt(error.path.as_str())))
 }
 
 /// A copy of a value that takes one operation at a time, and stops a patch that runs away.

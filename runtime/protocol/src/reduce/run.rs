@@ -4,9 +4,9 @@ use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
+use crate::event::EventView;
+use crate::json::{self, surrogates};
 use crate::types::Map;
-use crate::view::EventView;
-use crate::{json, surrogates};
 
 /// The `CUSTOM` event with which LangGraph asks a question.
 pub(crate) const CUSTOM_INTERRUPT: &str = "on_interrupt";

@@ -4,9 +4,8 @@
 //! then refuse it. None of those counts.
 
 use super::Conversation;
-use crate::kind::EventType;
-use crate::view::EventView;
-use crate::{ids, json, redact};
+use crate::event::{EventType, EventView, ids};
+use crate::json;
 
 impl Conversation {
     /// Asked before `event` is applied.
@@ -17,7 +16,7 @@ impl Conversation {
             Some(TextMessageContent | ReasoningMessageContent) => !text("delta").is_empty(),
             Some(ToolCallStart) => self.call(&text("toolCallId")).is_none(),
             Some(ToolCallResult | StateDelta | ActivitySnapshot | ActivityDelta) => true,
-            Some(Custom) => text("name") != redact::HOOK_ERROR,
+            Some(Custom) => text("name") != HOOK_ERROR,
             Some(MessagesSnapshot) => json::objects(event.field("messages")).any(|message| {
                 let id = message.text("id").unwrap_or_default();
                 !self.holds(&id) && !ids::is_cut_off_result_id(&id)
@@ -26,3 +25,6 @@ impl Conversation {
         }
     }
 }
+
+/// The `CUSTOM` event in which Strands passes on the text of an exception.
+pub(crate) const HOOK_ERROR: &str = "hook_error";

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 
 use super::questions::{Asker, Questions};
 use super::{SavedThread, Starter};
-use crate::finding::{Violation, excerpt};
+use crate::event::{Violation, excerpt};
 use crate::input::RunInput;
 use crate::json::{self, Object};
 use crate::reduce::{CUSTOM_INTERRUPT, is_same};

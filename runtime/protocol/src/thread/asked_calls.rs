@@ -5,7 +5,7 @@
 use foldhash::{HashMap, HashSet};
 
 use super::questions::Questions;
-use crate::ids;
+use crate::event::ids;
 use crate::types::{Message, Role, ToolCall};
 
 /// `sent`, with each call that waits for an answer just as it was when the agent asked, and once.

@@ -6,7 +6,7 @@ use super::answers::Answers;
 use super::asked_calls::with_calls_as_asked;
 use super::questions::{Asker, Questions, Stage};
 use super::{Notes, SavedThread, Starter, for_agent, missed_calls};
-use crate::finding::Violation;
+use crate::event::Violation;
 use crate::input::RunInput;
 use crate::json;
 use crate::pipeline::{Pipeline, Settings};

@@ -5,7 +5,7 @@
 
 use foldhash::HashSet;
 
-use crate::ids;
+use crate::event::ids;
 use crate::input::RunInput;
 use crate::json::{self, Object};
 use crate::types::Message;

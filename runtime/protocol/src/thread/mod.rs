@@ -29,11 +29,10 @@ use questions::{Asker, Questions, Stage};
 use serde::{Deserialize, Serialize};
 use staleness::Marks;
 
-use crate::finding::{Code, Violation};
+use crate::event::{Code, Limits, Violation};
+use crate::filter::StateKeys;
 use crate::json;
-use crate::limits::Limits;
 use crate::reduce::{CUSTOM_INTERRUPT, Conversation, History, Transcript};
-use crate::state_keys::StateKeys;
 use crate::types::{Interrupt, Map, Message, Value};
 
 /// A thread as its newest closed run left it.

@@ -1,10 +1,10 @@
 //! Keeping an end user's input away from the keys of the state that are the agent's alone.
 
 use super::{SavedThread, Starter};
+use crate::filter::StateKeys;
 use crate::input::RunInput;
 use crate::json;
 use crate::reduce::History;
-use crate::state_keys::StateKeys;
 use crate::types::{Map, Value};
 
 impl SavedThread {

@@ -6,11 +6,8 @@ use super::{
     Content, Map, Message, Outcome, PatchOperation, Role, RunAgentInput, SubagentOutcome,
     TokenUsage, Value,
 };
-use crate::finding::{Code, Violation};
-use crate::kind::EventType;
-use crate::limits::Limits;
-use crate::view::{EventView, check_size};
-use crate::{json, shape};
+use crate::event::{Code, EventType, EventView, Limits, Violation, check_size, shape};
+use crate::json;
 
 macro_rules! events {
     ($($(#[$meta:meta])* $name:ident($($required:tt)*) { $($optional:tt)* })*) => {

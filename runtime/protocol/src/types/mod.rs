@@ -47,6 +47,7 @@ macro_rules! record {
 
 mod capabilities;
 mod event;
+pub(crate) mod hook;
 mod input;
 mod message;
 mod outcome;

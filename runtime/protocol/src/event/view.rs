@@ -1,0 +1,95 @@
+//! A look at one event that borrows its text.
+
+use std::borrow::Cow;
+
+use super::{Code, EventType, Item, Limits, Verb, Violation, shape};
+use crate::json::{self, Object};
+
+/// One event's JSON, with its top-level fields found and nothing copied.
+#[derive(Debug, Clone)]
+pub struct EventView<'a> {
+    json: &'a str,
+    kind: Option<EventType>,
+    /// The id of the item that the event acts on. Every stage asks for it.
+    item_id: Cow<'a, str>,
+    pub(crate) fields: Object<'a>,
+}
+
+impl<'a> EventView<'a> {
+    /// Reads any JSON object. Whether it is a well-formed event is [`Self::check`]'s question.
+    pub fn parse(json: &'a str) -> Result<Self, Violation> {
+        let fields = Object::parse(json).map_err(|error| {
+            Violation::new(Code::InvalidJson, format!("not a JSON object: {error}"))
+        })?;
+        let kind = fields.text("type").and_then(|name| EventType::from_name(&name));
+        let item = kind.and_then(EventType::acts_on);
+        let item_id =
+            item.and_then(|(_, item)| fields.parsed_text(item.id_field())).unwrap_or_default();
+        Ok(Self { json, kind, item_id, fields })
+    }
+
+    /// Checks the event's size and fields as the official client does. Unknown types and fields pass.
+    pub fn check(&self, limits: &Limits) -> Result<(), Violation> {
+        check_size(self.json, limits)?;
+        shape::check(self, limits).map(drop)
+    }
+
+    /// The text that this view was made from.
+    pub fn json(&self) -> &'a str {
+        self.json
+    }
+
+    /// The event's type, unless AG-UI 1.0 does not know it.
+    pub fn kind(&self) -> Option<EventType> {
+        self.kind
+    }
+
+    /// A top-level field as JSON text. `null` counts as absent.
+    pub fn field(&self, name: &str) -> Option<&str> {
+        self.fields.present(name)
+    }
+
+    /// A top-level string field, decoded.
+    pub fn text(&self, name: &str) -> Option<Cow<'_, str>> {
+        self.fields.text(name)
+    }
+
+    /// The event's JSON without the top-level field `name`.
+    pub fn without(&self, name: &str) -> Cow<'a, str> {
+        match self.fields.get(name) {
+            Some(_) => self.edit().without(name).to_json().into(),
+            None => self.json.into(),
+        }
+    }
+
+    /// The subagent that the event is tagged with.
+    pub(crate) fn tag(&self) -> Option<Cow<'_, str>> {
+        self.text("subagentRunId")
+    }
+
+    /// What the event does, to which kind of item, and that item's id (empty if it names none).
+    pub(crate) fn item(&self) -> Option<(Verb, Item, Cow<'_, str>)> {
+        let (verb, item) = self.kind?.acts_on()?;
+        Some((verb, item, Cow::Borrowed(&self.item_id)))
+    }
+
+    /// The event's type as it should be named in a message.
+    pub(crate) fn name(&self) -> &'static str {
+        self.kind.map_or("an event", EventType::as_str)
+    }
+
+    /// A copy of the fields, to change and write again.
+    pub(crate) fn edit(&self) -> Object<'a> {
+        self.fields.clone()
+    }
+}
+
+pub(crate) fn check_size(json: &str, limits: &Limits) -> Result<(), Violation> {
+    if json.len() > limits.max_event_bytes {
+        return Err(Violation::too_large("an event", limits.max_event_bytes));
+    }
+    if json::nests_deeper(json, limits.nesting()) {
+        return Err(Violation::too_deep("an event", limits.nesting()));
+    }
+    Ok(())
+}

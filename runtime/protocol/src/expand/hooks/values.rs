@@ -1,0 +1,52 @@
+//! Hooks that give a whole value each time: the state, and activities.
+
+use super::Expansion;
+use crate::event::EventType;
+use crate::json::{self, Object};
+use crate::types::{Content, Role, Value};
+
+impl Expansion<'_, '_> {
+    pub(super) fn state(&mut self, state: &str) {
+        // Not every viewer has the input's state, so a run's first word on it is a snapshot.
+        match self.run.conversation.streamed_state().and_then(|base| smaller_patch(base, state)) {
+            Some(patch) if patch == "[]" => {}
+            Some(patch) => self.emit(Object::event(EventType::StateDelta).with("delta", patch)),
+            None => self.emit(Object::event(EventType::StateSnapshot).with("snapshot", state)),
+        }
+    }
+
+    pub(super) fn activity(&mut self, activity_type: &str, content: &str) {
+        let (conversation, given) = (self.run.conversation, self.given_id());
+        let key = given.clone().unwrap_or_else(|| activity_type.to_owned());
+        let shown = self.scope().activities.get(&key).cloned();
+        let subagent = self.scope().subagent.clone();
+        let held = (shown.as_deref().and_then(|id| conversation.message(id))).filter(|held| {
+            held.subagent_run_id == subagent
+                && held.activity_type.as_deref() == json::unquote(activity_type).as_deref()
+        });
+        let patch = held.and_then(|held| match &held.content {
+            Some(Content::Activity(base)) => smaller_patch(base, content),
+            _ => None,
+        });
+
+        // A snapshot replaces whatever has its id, and that must not be a message.
+        let is_free =
+            |id: &String| conversation.message(id).is_none_or(|held| held.role == Role::Activity);
+        let id = shown.or(given.filter(is_free)).unwrap_or_else(|| self.run.ids.fresh());
+        let event = |kind| {
+            Object::event(kind).with_text("messageId", &id).with("activityType", activity_type)
+        };
+        match patch {
+            Some(patch) if patch == "[]" => {}
+            Some(patch) => self.emit(event(EventType::ActivityDelta).with("patch", patch)),
+            None => self.emit(event(EventType::ActivitySnapshot).with("content", content)),
+        }
+        self.scope().activities.insert(key, id);
+    }
+}
+
+/// The patch from `base` to `next`, if it is empty or the shorter way to say it.
+fn smaller_patch(base: &Value, next: &str) -> Option<String> {
+    let patch = json::encode(&json_patch::diff(base, &json::decode(next).ok()?));
+    (patch == "[]" || patch.len() < next.len()).then_some(patch)
+}

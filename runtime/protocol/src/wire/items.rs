@@ -1,0 +1,86 @@
+//! Splitting NDJSON and JSON bodies into items. An item is the text of one event or hook.
+
+use bytes::{Bytes, BytesMut};
+use serde_json::value::RawValue;
+
+use crate::event::{Code, Violation};
+use crate::json::{self, flat, without_bom};
+
+/// Splits a byte stream into lines, however it is cut. Blank lines and a BOM are left out.
+#[derive(Debug)]
+pub struct Lines {
+    partial: BytesMut,
+    max_line_bytes: usize,
+}
+
+impl Lines {
+    /// A splitter that refuses a line longer than `max_line_bytes`.
+    pub fn new(max_line_bytes: usize) -> Self {
+        Self { partial: BytesMut::new(), max_line_bytes }
+    }
+
+    /// Adds the lines that `chunk` completes to `lines`. Those ahead of an overlong one are added too.
+    pub fn push(&mut self, chunk: &Bytes, lines: &mut Vec<Bytes>) -> Result<(), Violation> {
+        let mut start = 0;
+        for end in memchr::memchr_iter(b'\n', chunk) {
+            self.make_room(end - start)?;
+            if self.partial.is_empty() {
+                lines.extend(trimmed(chunk, &chunk[start..end]));
+            } else {
+                self.partial.extend_from_slice(&chunk[start..end]);
+                lines.extend(self.finish());
+            }
+            start = end + 1;
+        }
+        self.make_room(chunk.len() - start)?;
+        self.partial.extend_from_slice(&chunk[start..]);
+        Ok(())
+    }
+
+    /// The last line, if the stream ended without a line end.
+    pub fn finish(&mut self) -> Option<Bytes> {
+        let line = std::mem::take(&mut self.partial).freeze();
+        trimmed(&line, &line)
+    }
+
+    fn make_room(&self, more: usize) -> Result<(), Violation> {
+        if self.partial.len() + more > self.max_line_bytes {
+            return Err(Violation::too_large("a line", self.max_line_bytes));
+        }
+        Ok(())
+    }
+}
+
+fn trimmed(whole: &Bytes, line: &[u8]) -> Option<Bytes> {
+    let line = without_bom(line).trim_ascii();
+    (!line.is_empty()).then(|| whole.slice_ref(line))
+}
+
+/// The items of a body that is one JSON value, or an array of them.
+///
+/// Python's bare `NaN` and `Infinity` stay in their items, for validation to mend or refuse.
+pub fn split_json(body: &Bytes) -> Result<Vec<Bytes>, Violation> {
+    let invalid = |error: &dyn std::fmt::Display| {
+        Violation::new(Code::InvalidJson, format!("the body is not JSON: {error}"))
+    };
+    let text = str::from_utf8(without_bom(body)).map_err(|error| invalid(&error))?;
+    let mut items = Vec::new();
+    if flat::read_array(text, |item| items.push(body.slice_ref(item.as_bytes()))).is_some() {
+        return Ok(items);
+    }
+    // `readable` has the length of `text`, so a position in one is a position in the other.
+    let split = |readable: &str| -> serde_json::Result<Vec<Bytes>> {
+        let values: Vec<&RawValue> = match readable.trim_start().starts_with('[') {
+            true => serde_json::from_str(readable)?,
+            false => vec![serde_json::from_str(readable)?],
+        };
+        let original = |value: &RawValue| {
+            let start = value.get().as_ptr().addr() - readable.as_ptr().addr();
+            body.slice_ref(&text.as_bytes()[start..start + value.get().len()])
+        };
+        Ok(values.into_iter().map(original).collect())
+    };
+    split(text)
+        .or_else(|_| split(&json::replace_non_finite(text, |length| "1".repeat(length))))
+        .map_err(|error| invalid(&error))
+}
