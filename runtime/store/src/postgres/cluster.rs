@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use super::pool::{Pool, Statement, sql};
 use super::rows::{self, Columns, text};
-use super::{BEAT_PATIENCE, PATIENCE, Postgres, hints, read};
+use super::{BEAT_PATIENCE, PATIENCE, Postgres, read, wakeups};
 
 /// What one look at remote runs reads: this much in all, and at least this much of each.
 const TAIL_BYTES: usize = 8 << 20;
@@ -236,7 +236,8 @@ impl Cluster for Postgres {
     fn listen(&self, take: Box<dyn Fn(Wakeup) + Send + Sync>) {
         let mut address = self.address.clone();
         address.config.application_name(format!("{}-listener", self.name));
-        self.handle
-            .spawn(self.has_closed.clone().run_until_cancelled_owned(hints::listen(address, take)));
+        self.handle.spawn(
+            self.has_closed.clone().run_until_cancelled_owned(wakeups::listen(address, take)),
+        );
     }
 }

@@ -11,13 +11,13 @@
 mod address;
 mod cluster;
 mod commit;
-mod hints;
 mod pool;
 mod read;
 mod rows;
 mod schema;
 #[cfg(feature = "sqlite")]
 mod transfer;
+mod wakeups;
 mod write;
 
 use std::sync::Arc;
@@ -63,7 +63,7 @@ pub struct Postgres {
     commits: AtomicI64,
     is_stalled: AtomicBool,
     has_garbage: AtomicBool,
-    grown: Arc<hints::Grown>,
+    grown: Arc<wakeups::Grown>,
     has_left: CancellationToken,
     has_closed: CancellationToken,
     /// Drives the connections. Callers poll their own queries.

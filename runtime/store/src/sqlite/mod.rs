@@ -6,8 +6,8 @@
 //! - `writer` is the one writing connection, `write` its statements and `garbage` its housekeeping.
 //! - `read` and `list` are the queries of the other connections.
 
-mod fold;
-mod garbage;
+mod clean_up;
+mod flush;
 mod index;
 mod journal;
 mod list;

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use rusqlite::{Connection, params};
 use uuid::Uuid;
 
-use super::fold::Fold;
+use super::flush::Fold;
 use super::index::{Added, OpenRun, Recent};
 use super::journal::Row;
 use crate::columns::{attachment_kind, token_totals};

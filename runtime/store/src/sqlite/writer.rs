@@ -7,11 +7,11 @@ use parking_lot::Mutex;
 use rusqlite::Connection;
 use uuid::Uuid;
 
-use super::fold::{Fold, Folder};
+use super::flush::{Fold, Folder};
 use super::index::{self, OpenRun, Recent};
 use super::journal::{Journal, Row, Waiting};
 use super::write::Commit;
-use super::{Fault, garbage};
+use super::{Fault, clean_up};
 
 /// How many batches a restart may have to read through, at most about twice this.
 const MAX_UNINDEXED_SPAN: i64 = 1 << 16;
@@ -75,7 +75,7 @@ impl Writer {
             return Ok(true);
         }
         if self.has_garbage {
-            self.has_garbage = self.transaction(|commit| garbage::collect(commit.connection))?;
+            self.has_garbage = self.transaction(|commit| clean_up::collect(commit.connection))?;
             if !self.has_garbage {
                 self.journal.iter_mut().try_for_each(Journal::wipe)?;
                 // The file shrinks only at a checkpoint. With a reader in the way, a later one does it.
