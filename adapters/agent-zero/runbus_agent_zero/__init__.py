@@ -1,7 +1,8 @@
 """The runbus plugin for Agent Zero. `python -m runbus_agent_zero /a0` installs it.
 
 Agent Zero forgets every module under `usr.plugins` whenever any plugin changes, so the plugin's
-folder holds only entry points, and all that has state is here.
+folder holds only entry points, and all that has state is here. A *context* is Agent Zero's word
+for one chat. Each thread has a context of its own.
 
 | File         | Holds                                                      | Needs Agent Zero |
 | ------------ | ---------------------------------------------------------- | ---------------- |
@@ -10,8 +11,8 @@ folder holds only entry points, and all that has state is here.
 | `service`    | Keeps a private hub and its worker as the settings ask     | Yes              |
 | `extensions` | What each of Agent Zero's hooks does                       | Yes              |
 | `turn`       | One run on its thread's context: start, steering, cancel   | Yes              |
-| `request`    | What of a run's input is news to a context                 |                  |
-| `narrator`   | Agent Zero's doings as runbus hooks                        |                  |
+| `request`    | Which part of a run's input is new to a context            |                  |
+| `translator` | Turns what Agent Zero does into runbus hooks               |                  |
 | `reader`     | The strings of a JSON object that is still being written   |                  |
 | `masking`    | Keeps secrets out of text, also when it comes in pieces    |                  |
 """

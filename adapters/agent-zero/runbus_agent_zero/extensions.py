@@ -1,4 +1,4 @@
-"""What each hook in `install.HOOKS` does. In a chat that is not a run of ours, that is nothing."""
+"""What each hook in `install.HOOKS` does. Chats that runbus did not start are left alone."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
@@ -23,7 +23,7 @@ class FrontendTool(Tool):  # type: ignore[misc]
 
 
 def on_hook(hook: str, agent: Agent | None, kwargs: Mapping[str, Any]) -> Awaitable[None] | None:
-    """Gives something to await only in hooks that Agent Zero calls from a coroutine."""
+    """Returns something to await only in hooks that Agent Zero calls from a coroutine."""
     service.watch()
     turn = turns.get(agent.context.id) if agent else None
     if agent is None or turn is None:
@@ -31,26 +31,27 @@ def on_hook(hook: str, agent: Agent | None, kwargs: Mapping[str, Any]) -> Awaita
     if adjust := _ADJUSTMENTS.get(hook):
         adjust(turn, agent, kwargs)
         return None
-    _narrate(hook, turn, agent, kwargs)
+    _translate(hook, turn, agent, kwargs)
     return _flush(turn)
 
 
-def _narrate(hook: str, turn: Turn, agent: Agent, kwargs: Mapping[str, Any]) -> None:
-    narrator, number = turn.narrator, agent.number
+def _translate(hook: str, turn: Turn, agent: Agent, kwargs: Mapping[str, Any]) -> None:
+    translator = turn.translator
+    number = agent.number
     match hook:
         case "message_loop_start":
-            narrator.iteration_started(number)
+            translator.iteration_started(number)
         case "reasoning_stream_chunk":
-            narrator.reasoning_grew(number, kwargs["stream_data"]["full"])
+            translator.reasoning_grew(number, kwargs["stream_data"]["full"])
         case "response_stream_chunk":
-            narrator.request_grew(number, kwargs["stream_data"]["full"])
+            translator.request_grew(number, kwargs["stream_data"]["full"])
         case "tool_execute_before":
             tool = agent.loop_data.current_tool
             name = _full_name(kwargs["tool_name"], getattr(tool, "method", None))
             is_frontends = isinstance(tool, FrontendTool)
-            narrator.tool_started(number, name, kwargs["tool_args"], is_frontends=is_frontends)
+            translator.tool_started(number, name, kwargs["tool_args"], is_frontends=is_frontends)
         case "tool_execute_after":
-            narrator.tool_finished(number, kwargs["tool_name"], str(kwargs["response"].message))
+            translator.tool_finished(number, kwargs["tool_name"], str(kwargs["response"].message))
 
 
 async def _flush(turn: Turn) -> None:

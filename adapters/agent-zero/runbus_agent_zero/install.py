@@ -17,8 +17,9 @@ from runbus._hub import find_binary
 from . import NAME
 from .settings import Settings, load, plugin_folder, save
 
-# Each hook of Agent Zero's that `extensions` handles, and its place among the files of that hook.
-# Agent Zero puts secrets into arguments at 10, and takes them out of results at 10.
+# Each hook of Agent Zero's that `extensions` handles, and the number that orders our file among
+# that hook's. At 10, Agent Zero puts secrets into arguments and takes them out of results, so we
+# read arguments before that and results after it.
 HOOKS = {
     "_functions/__main__/init_a0/end": 90,
     "_functions/helpers/plugins/after_plugin_change/end": 90,
@@ -67,7 +68,7 @@ def _build(folder: Path) -> None:
     _copy(_PACKAGE / "plugin", folder, "extension.py")
     with (folder / "plugin.yaml").open("a") as manifest:
         manifest.write(f"version: {json.dumps(metadata.version('runbus'))}\n")
-    # JSON is YAML too.
+    # JSON is valid YAML, so this needs no YAML library.
     (folder / "default_config.yaml").write_text(json.dumps(dataclasses.asdict(Settings())))
     for hook, place in HOOKS.items():
         file = folder / "extensions" / "python" / hook / f"_{place:02}_{NAME}.py"

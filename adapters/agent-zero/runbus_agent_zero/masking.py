@@ -1,13 +1,13 @@
 """Keeps Agent Zero's secrets out of what viewers see.
 
-Its own streaming filter lets a secret through when a piece ends within its first two characters,
-so this one holds back every ending that could begin one.
+Agent Zero's own streaming filter lets a secret through when a piece ends within the secret's first
+two characters. So this filter holds back the end of a piece whenever it could begin a secret.
 """
 
 import re
 from collections.abc import Mapping
 
-# Agent Zero's own threshold. A shorter value would be found in ordinary words.
+# This is Agent Zero's own threshold. A shorter value would be found in ordinary words.
 _SHORTEST = 4
 
 
@@ -36,7 +36,7 @@ class Masker:
             return self.text(str(value))
         return value
 
-    def settled(self, text: str) -> int:
+    def stable_length(self, text: str) -> int:
         """How much of `text` would be masked the same whatever came after it."""
         end = len(text) - ("\ud800" <= text[-1:] <= "\udbff")
         text = text[:end]
@@ -50,7 +50,7 @@ class Masker:
 
 
 class MaskedStream:
-    """Its outputs, joined, are what `Masker.text` gives for its inputs, joined."""
+    """Masks text that comes in pieces, with the same result as if it had come whole."""
 
     def __init__(self, masker: Masker) -> None:
         self._masker = masker
@@ -58,16 +58,16 @@ class MaskedStream:
 
     def feed(self, piece: str, *, last: bool = False) -> str:
         text = _pair(self._held + piece)
-        end = len(text) if last else self._masker.settled(text)
+        end = len(text) if last else self._masker.stable_length(text)
         self._held = text[end:]
         return self._masker.text(text[:end])
 
 
 def _pair(text: str) -> str:
-    """Agent Zero leaves an escaped emoji as two surrogates."""
+    """Joins surrogate pairs, since Agent Zero leaves an escaped emoji as two surrogates."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
 
 
 def _whole(text: str) -> str:
-    """As `_pair`, with a lone half replaced."""
+    """Joins surrogate pairs, and replaces any half that is left alone."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -1,7 +1,7 @@
 """Reads the strings out of a JSON object while a model is still writing it.
 
-It reads each character once, and never takes back what it has given. What is not JSON gives
-nothing or nonsense, but no error: Agent Zero's own, forgiving parse has the last word.
+It reads each character once, and never takes back what it has given. Text that is not JSON
+gives nothing or nonsense, but no error, since Agent Zero's own lenient parser decides in the end.
 """
 
 import re
@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 _STRUCTURE = re.compile(r'["{}\[\],:]')
-# Stops at the closing quote, or at an escape that is not yet whole.
+# This pattern stops at the closing quote, or at an escape that is not yet whole.
 _CONTENT = re.compile(r'(?:[^"\\]+|\\u[0-9a-fA-F]{4}|\\(?!u[0-9a-fA-F]{0,3}\Z).)*+', re.DOTALL)
 _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)", re.DOTALL)
 _ESCAPED = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
@@ -32,8 +32,8 @@ class Reader:
         self._closed = False
 
     def read(self, so_far: str) -> Iterator[Piece]:
-        """What is new in `so_far`, which is all that the model has written."""
-        # Counted from the brace, since Agent Zero at last drops whatever came before it.
+        """Yields what is new in `so_far`, which is all that the model has written."""
+        # Positions count from the brace, since Agent Zero finally drops whatever came before it.
         start = so_far.find("{")
         while start != -1 and not self._closed:
             if not self._in_string:

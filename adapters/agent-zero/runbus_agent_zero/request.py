@@ -1,7 +1,7 @@
 """What a run's input means to Agent Zero.
 
 A client sends the whole conversation each time, but a context has its own history. So a context
-is told only the news: the user messages that follow the last of the assistant's, and the results
+is told only what is new: the user messages that follow the last of the assistant's, and the results
 of its latest calls to the frontend, less what it has had already.
 """
 
@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .narrator import ANSWER_TOOL
+from .translator import ANSWER_TOOL
 
 Message = Mapping[str, Any]
 
@@ -29,15 +29,15 @@ class BadRequest(Exception):
 
 
 @dataclass(frozen=True)
-class News:
+class NewInput:
     text: str
     attachments: list[str]
-    # The ids of the messages that the context has now had, as far as they can come again.
-    heard: list[str]
+    # The ids of the messages that the context has now had and that a client may send again.
+    delivered: list[str]
 
 
 def context_id(input: Mapping[str, Any]) -> str:
-    """Agent Zero makes a folder of this id, so it is never a client's own string."""
+    """Derives the id of a thread's context. It names a folder, so it is never a client's string."""
     caller = input.get("runbus", {})
     key = json.dumps([caller.get("tenant"), caller.get("user"), input["threadId"]])
     return f"runbus-{hashlib.sha256(key.encode()).hexdigest()[:32]}"
@@ -64,10 +64,10 @@ def instructions(input: Mapping[str, Any], *, with_tools: bool) -> list[str]:
     return sections
 
 
-def news(
-    messages: list[Message], heard: list[str], frontend_calls: Mapping[str, str], uploads: Path
-) -> News:
-    """With nothing new, as in a retry, the last thing that was said is said again."""
+def new_input(
+    messages: list[Message], delivered: list[str], frontend_calls: Mapping[str, str], uploads: Path
+) -> NewInput:
+    """Picks the messages that are new to the context, or in a retry the last one again."""
     answered = _answered(messages)
     told = [
         (index, message)
@@ -75,8 +75,8 @@ def news(
         if message["role"] == "user" or message.get("toolCallId") in frontend_calls
     ]
     # Clients put a result right behind its call, which need not be the last assistant message.
-    said = [message for index, message in told if index >= answered or message["role"] == "tool"]
-    fresh = [message for message in said if _key(message) not in heard]
+    latest = [message for index, message in told if index >= answered or message["role"] == "tool"]
+    fresh = [message for message in latest if _key(message) not in delivered]
     fresh = fresh or [message for _, message in told[-1:]]
     if not fresh:
         raise BadRequest("The input has no user message")
@@ -87,7 +87,7 @@ def news(
         for message in fresh
     ]
     files = [path for message in fresh for path in _save_attachments(message, uploads)]
-    return News("\n\n".join(texts), files, [_key(message) for message in said])
+    return NewInput("\n\n".join(texts), files, [_key(message) for message in latest])
 
 
 def recap(messages: list[Message]) -> list[str]:
@@ -105,7 +105,7 @@ def _answered(messages: list[Message]) -> int:
 
 
 def _key(message: Message) -> str:
-    """Some clients send a result with no id, so that it gets another each time."""
+    """Identifies a message. A result goes by its call, since some clients send it with no id."""
     return str(message.get("toolCallId") or message["id"])
 
 
@@ -115,7 +115,7 @@ def _parts(message: Message) -> list[Message]:
 
 
 def _text(message: Message) -> str:
-    """Media that is not inline is named, and left for the agent to fetch if it will."""
+    """Returns a message's text. Media that is not inline is named, for the agent to fetch."""
     lines = []
     for part in _parts(message):
         if part["type"] == "text":

@@ -1,8 +1,8 @@
 """Keeps a private hub and its worker as the settings and the dashboard ask.
 
-One thread compares what is wanted with what runs, every two seconds. That one rule covers a saved
-form, an edited file, a plugin that is turned off or removed, a hub that has died, and a port that
-the hub from before a restart still holds.
+One OS thread compares what is wanted with what runs, every two seconds. That one rule covers a
+saved form, an edited file, a plugin that is turned off or removed, a hub that has died, and a port
+that the hub from before a restart still holds.
 """
 
 import html
@@ -25,7 +25,7 @@ from runbus import Hub, HubError, Worker
 from . import NAME, turn
 from .settings import OLD_PLUGIN_WARNING, Settings, SettingsError, load, old_plugin_is_enabled
 
-_SECONDS_BETWEEN_LOOKS = 2
+_SECONDS_BETWEEN_CHECKS = 2
 _LONGEST_PAUSE = 60
 _TURNED_OFF = "The plugin is turned off."
 _UNREACHABLE_WARNING = (
@@ -96,7 +96,7 @@ class Service:
         self._lock = Lock()
         self._watcher_started = Lock()
         self._settings: Settings | None = None
-        # Whether it should run. `auto_start` decides at first, and the dashboard from then on.
+        # Whether the hub should run. `auto_start` decides at first, and later the dashboard.
         self._wanted: bool | None = None
         self._server: _Server | None = None
         self._failure: _Failure | None = None
@@ -104,7 +104,7 @@ class Service:
         self._announced: list[str] = []
 
     def watch(self) -> None:
-        """Starts the thread, the first time that it is called."""
+        """Starts the OS thread, the first time that it is called."""
         if self._watcher_started.acquire(blocking=False):
             Thread(target=self._watch, name="runbus-service", daemon=True).start()
 
@@ -135,24 +135,24 @@ class Service:
             with self._lock:
                 earlier = self._problems
                 self._reconcile()
-                # What is gone at the second look, such as a port that was still held, is no news.
+                # A problem is announced only if two checks find it. A busy port, say, soon passes.
                 lasting = [problem for problem in self._problems if problem in earlier]
             for problem in lasting:
                 if problem not in [*self._announced, _TURNED_OFF]:
                     _announce(problem)
             self._announced = lasting
-            time.sleep(_SECONDS_BETWEEN_LOOKS)
+            time.sleep(_SECONDS_BETWEEN_CHECKS)
 
     def _reconcile(self) -> None:
         problems: list[str] = []
         try:
-            self._read_wishes(problems)
-            self._follow_wishes()
+            self._read_desired_state(problems)
+            self._apply_desired_state()
         except Exception as error:
             problems.append(f"{type(error).__name__}: {error}")
         self._problems = [self._failure.message, *problems] if self._failure else problems
 
-    def _read_wishes(self, problems: list[str]) -> None:
+    def _read_desired_state(self, problems: list[str]) -> None:
         if NAME not in plugins.get_enabled_plugins(None):
             problems.append(_TURNED_OFF)
             self._settings = self._wanted = None
@@ -170,7 +170,7 @@ class Service:
         if is_local and runtime.is_dockerized():
             problems.append(_UNREACHABLE_WARNING)
 
-    def _follow_wishes(self) -> None:
+    def _apply_desired_state(self) -> None:
         settings = self._settings if self._wanted else None
         if (server := self._server) and not (server.settings == settings and server.is_healthy):
             self._server = None
@@ -182,7 +182,8 @@ class Service:
 
     def _start(self, settings: Settings) -> None:
         try:
-            self._server, self._failure = _Server(self._root, settings), None
+            self._server = _Server(self._root, settings)
+            self._failure = None
         except HubError as error:
             pause = min(2 * self._failure.pause, _LONGEST_PAUSE) if self._failure else 1
             self._failure = _Failure(settings, str(error), time.monotonic(), pause)

@@ -58,7 +58,7 @@ def old_plugin_is_enabled(root: Path) -> bool:
 
 
 def load(root: Path) -> Settings:
-    """Its own settings, or at first the old plugin's. With no token yet, one is made and saved."""
+    """Reads the settings, or at first the old plugin's. A missing token is made and saved."""
     files = [plugin_folder(root).with_name(name) / "config.json" for name in [NAME, *_OLD_PLUGINS]]
     file = next((file for file in files if file.exists()), None)
     is_own = file == files[0]
@@ -79,7 +79,7 @@ def load(root: Path) -> Settings:
 
 
 def save(root: Path, settings: Settings) -> None:
-    """Whole or not at all, and for its owner's eyes only."""
+    """Replaces the file atomically. Only its owner can read it, since it holds the token."""
     folder = plugin_folder(root)
     with tempfile.NamedTemporaryFile("w", dir=folder, delete=False) as file:
         file.write(json.dumps(dataclasses.asdict(settings), indent=2) + "\n")

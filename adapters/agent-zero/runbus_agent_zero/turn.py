@@ -1,4 +1,4 @@
-"""One run, on its thread's context.
+"""One turn of a conversation: a run, on its thread's context.
 
 All of this runs on the event loop of Agent Zero's contexts, as its hooks do, so none of it needs
 a lock, and none of it may block.
@@ -20,12 +20,13 @@ from runbus import Run, RunEnded
 
 from . import request
 from .masking import Masker
-from .narrator import Narrator
+from .translator import Translator
 
 # Keys of a context's data, which Agent Zero saves with the chat.
-_HEARD, _FRONTEND_CALLS = "runbus_heard", "runbus_frontend_calls"
+_DELIVERED = "runbus_heard"
+_FRONTEND_CALLS = "runbus_frontend_calls"
 
-# The live ones, by their context's id.
+# The live turns, by their context's id.
 turns: dict[str, "Turn"] = {}
 
 
@@ -39,7 +40,7 @@ async def serve(run: Run, own_token: str) -> None:
         await run.aio.error("This chat is busy in Agent Zero's own window", code="thread_busy")
         return
     try:
-        news = _news(run.input["messages"], context)
+        new_input = _new_input(run.input["messages"], context)
     except request.BadRequest as error:
         await run.aio.error(str(error), code="invalid_input")
         return
@@ -47,7 +48,7 @@ async def serve(run: Run, own_token: str) -> None:
     context = context or AgentContext(initialize_agent(), id=id, type=AgentContextType.USER)
     turn = turns[id] = Turn(run, context, own_token)
     try:
-        await turn.play(news, recap)
+        await turn.execute(new_input, recap)
     finally:
         del turns[id]
         turn.over.set()
@@ -58,27 +59,27 @@ class Turn:
         secrets = get_secrets_manager(context).load_secrets() | {"RUNBUS_TOKEN": own_token}
         self.input = run.input
         self.frontend_tools = request.frontend_tools(run.input)
-        self.narrator = Narrator(Masker(secrets))
+        self.translator = Translator(Masker(secrets))
         self.over = asyncio.Event()
         self._run = run
         self._context = context
 
     async def flush(self) -> None:
-        """Sends what the narrator has said. If the hub is behind, this chat alone waits."""
-        for item in self.narrator.take():
+        """Sends the translator's hooks. If the hub is behind, this chat alone waits."""
+        for item in self.translator.take():
             await self._run.aio.emit(item)
 
-    async def play(self, news: request.News, recap: list[str]) -> None:
+    async def execute(self, new_input: request.NewInput, recap: list[str]) -> None:
         AgentContext.use(self._context.id)
         # In a chat that was saved while a subordinate spoke, the message would go to that one.
         self._context.streaming_agent = None
-        self._context.data[_HEARD] = []
-        message: UserMessage | None = self._hear(news, recap)
+        self._context.data[_DELIVERED] = []
+        message: UserMessage | None = self._deliver(new_input, recap)
         listener = asyncio.create_task(self._listen_for_steering())
         try:
             while message:
                 await self._work_on(message)
-                # Steering that came too late for that task is the next one's.
+                # Steering that came too late for that task starts the next one.
                 message = self._take_unread()
         except BaseException:
             await self._stop()
@@ -86,11 +87,11 @@ class Turn:
         finally:
             listener.cancel()
             self._take_unread()
-            self._remember()
+            self._save_chat()
 
     async def _work_on(self, message: UserMessage) -> None:
         result, error = await _outcome(self._context.communicate(message))
-        self.narrator.task_ended(str(result or ""))
+        self.translator.task_ended(str(result or ""))
         await self.flush()
         if isinstance(error, futures.CancelledError):
             await self._run.aio.error("The chat was stopped in Agent Zero", code="agent_stopped")
@@ -106,24 +107,24 @@ class Turn:
         while True:
             try:
                 steering = await self._run.aio.steering()
-                message = self._hear(request.news([steering], [], {}, _uploads()), [])
+                message = self._deliver(request.new_input([steering], [], {}, _uploads()), [])
             except RunEnded:
                 return
             except request.BadRequest as error:
                 PrintStyle.warning(f"runbus: a steering message was dropped: {error}")
                 continue
-            # An agent has room for one, which a second would overwrite.
+            # An agent holds one unread message, which a second would overwrite, so they are joined.
             unread = _joined([self._take_unread(), message])
             if self._context.is_running():
                 self._context.communicate(unread)
             else:
                 self._context.agent0.intervention = unread
 
-    def _hear(self, news: request.News, recap: list[str]) -> UserMessage:
-        self._context.data[_HEARD] += news.heard
-        shown = {"attachments": [Path(path).name for path in news.attachments]}
-        self._context.log.log(type="user", heading="", content=news.text, kvps=shown)
-        return UserMessage(news.text, news.attachments, recap)
+    def _deliver(self, new_input: request.NewInput, recap: list[str]) -> UserMessage:
+        self._context.data[_DELIVERED] += new_input.delivered
+        shown = {"attachments": [Path(path).name for path in new_input.attachments]}
+        self._context.log.log(type="user", heading="", content=new_input.text, kvps=shown)
+        return UserMessage(new_input.text, new_input.attachments, recap)
 
     def _take_unread(self) -> UserMessage | None:
         unread = []
@@ -147,17 +148,19 @@ class Turn:
             await asyncio.sleep(0.02)
         self._context.log.set_progress("Cancelled", active=False)
 
-    def _remember(self) -> None:
-        if self.narrator.frontend_calls:
-            self._context.data[_FRONTEND_CALLS] = self.narrator.frontend_calls
+    def _save_chat(self) -> None:
+        if self.translator.frontend_calls:
+            self._context.data[_FRONTEND_CALLS] = self.translator.frontend_calls
         # A chat that was deleted meanwhile stays deleted.
         if AgentContext.get(self._context.id) is self._context:
             persist_chat.save_tmp_chat(self._context)
 
 
-def _news(messages: list[request.Message], context: AgentContext | None) -> request.News:
+def _new_input(messages: list[request.Message], context: AgentContext | None) -> request.NewInput:
     data = context.data if context else {}
-    return request.news(messages, data.get(_HEARD, []), data.get(_FRONTEND_CALLS, {}), _uploads())
+    return request.new_input(
+        messages, data.get(_DELIVERED, []), data.get(_FRONTEND_CALLS, {}), _uploads()
+    )
 
 
 def _uploads() -> Path:
@@ -171,7 +174,7 @@ def _joined(messages: list[UserMessage | None]) -> UserMessage | None:
 
 
 async def _outcome(task: DeferredTask) -> tuple[object, BaseException | None]:
-    """The task's own `result` would hold one of the few threads that all chats share."""
+    """Awaits a task. Its own `result` would block one of the few OS threads that chats share."""
     outcome: futures.Future[tuple[object, BaseException | None]] = futures.Future()
     outcome.set_running_or_notify_cancel()
 

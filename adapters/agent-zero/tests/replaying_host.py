@@ -80,9 +80,12 @@ class AgentContext:
     def __init__(self, _: object, id: str, type: object) -> None:
         trace = Path(__file__).parent / "traces" / f"{(ROOT / 'trace').read_text()}.jsonl"
         self.lines = map(json.loads, trace.read_text().splitlines())
-        self.id, self.data, self.log = id, {}, Mock()
+        self.id = id
+        self.data = {}
+        self.log = Mock()
         self.agents = [Agent(0, self), Agent(1, self)]
-        self.agent0, self.streaming_agent = self.agents[0], None
+        self.agent0 = self.agents[0]
+        self.streaming_agent = None
         self.task: Future[str] | None = None
         self.contexts[id] = self
 

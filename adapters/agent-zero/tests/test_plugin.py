@@ -23,7 +23,9 @@ def install(root, *flags):
 
 class Host:
     def __init__(self, root):
-        self.root, self.plugin, self.process = root, root / "usr/plugins/runbus", None
+        self.root = root
+        self.plugin = root / "usr/plugins/runbus"
+        self.process = None
 
     def boot(self):
         command = [sys.executable, "-S", HOST, self.root]

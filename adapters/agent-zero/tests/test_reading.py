@@ -1,12 +1,12 @@
-"""The reader, the masker and the narrator, with text that comes in any pieces."""
+"""The reader, the masker and the translator, with text that comes in any pieces."""
 
 import json
 import random
 
 import pytest
 from runbus_agent_zero.masking import MaskedStream, Masker
-from runbus_agent_zero.narrator import MAX_RESULT_CHARACTERS, Narrator
 from runbus_agent_zero.reader import Reader
+from runbus_agent_zero.translator import MAX_RESULT_CHARACTERS, Translator
 
 AWKWARD = ['"', "\\", "\n", "é", "🎉", "{", "}", "[", ",", ":", "u", "0", " ", "\\u", "text"]
 SECRETS = {"long": "abab-🎉-key", "short": "abab", "other": "b-🎉-k", "tiny": "ab"}
@@ -19,8 +19,8 @@ def growing(text, rng):
         yield text[:end]
 
 
-def said(narrator, hook):
-    return [item for item in narrator.take() if item["hook"] == hook]
+def hooks_of(translator, hook):
+    return [item for item in translator.take() if item["hook"] == hook]
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -36,12 +36,12 @@ def test_the_answer_streams_as_the_final_text_however_it_is_cut(seed):
         ]
         rng.shuffle(members)
         request = json.dumps(dict(members), ensure_ascii=rng.random() < 0.5)
-        narrator = Narrator(Masker(SECRETS))
+        translator = Translator(Masker(SECRETS))
         for so_far in growing(f"```json\n{request}", rng):
-            narrator.request_grew(0, so_far)
-        narrator.request_grew(0, request)
-        narrator.tool_finished(0, "response", text)
-        items = narrator.take()
+            translator.request_grew(0, so_far)
+        translator.request_grew(0, request)
+        translator.tool_finished(0, "response", text)
+        items = translator.take()
         streamed = "".join(item["delta"] for item in items if item["hook"] == "text")
         assert streamed == items[-1]["text"] == Masker(SECRETS).text(text), request
         hooks = [item["hook"] for item in items]
@@ -51,13 +51,15 @@ def test_the_answer_streams_as_the_final_text_however_it_is_cut(seed):
 def test_the_reader_takes_anything():
     rng = random.Random(1)
     for _ in range(2000):
-        reader, text = Reader(), "".join(rng.choices([*AWKWARD, "]"], k=30))
+        reader = Reader()
+        text = "".join(rng.choices([*AWKWARD, "]"], k=30))
         pieces = [piece for so_far in growing(text, rng) for piece in reader.read(so_far)]
         assert "".join(it.text for it in pieces) == "".join(it.text for it in Reader().read(text))
 
 
 def test_a_masked_stream_equals_the_masked_whole():
-    rng, masker = random.Random(2), Masker(SECRETS)
+    rng = random.Random(2)
+    masker = Masker(SECRETS)
     for _ in range(3000):
         pieces = rng.choices(["a", "b", "ab", "-", "\ud83c", "\udf89", "🎉", "-k", "ey"], k=20)
         stream = MaskedStream(masker)
@@ -72,42 +74,42 @@ def test_secrets_are_masked_at_any_depth_and_of_any_type():
 
 
 def test_another_tools_text_is_not_the_answer():
-    narrator = Narrator(Masker({}))
+    translator = Translator(Masker({}))
     for so_far in growing('{"tool_args":{"text":"x"},"tool_name":"responses"}', random.Random(3)):
-        narrator.request_grew(0, so_far)
-    assert said(narrator, "text") == []
+        translator.request_grew(0, so_far)
+    assert hooks_of(translator, "text") == []
 
 
 def test_a_call_that_never_ends_is_answered_and_its_subordinate_has_failed():
-    narrator = Narrator(Masker({}))
-    narrator.tool_started(0, "call_subordinate", {}, is_frontends=False)
-    narrator.tool_started(1, "search", {}, is_frontends=False)
-    narrator.iteration_started(0)
-    outer, _, inner, inner_result, end, outer_result, *_ = narrator.take()
+    translator = Translator(Masker({}))
+    translator.tool_started(0, "call_subordinate", {}, is_frontends=False)
+    translator.tool_started(1, "search", {}, is_frontends=False)
+    translator.iteration_started(0)
+    outer, _, inner, inner_result, end, outer_result, *_ = translator.take()
     assert (inner_result["id"], outer_result["id"]) == (inner["id"], outer["id"])
     assert end == {"hook": "subagent_end", "error": "The subordinate did not finish"}
 
 
 def test_a_frontend_never_sees_a_call_that_steering_dropped():
-    narrator = Narrator(Masker({}))
-    narrator.tool_started(0, "unlock_door", {}, is_frontends=True)
-    narrator.iteration_started(0)
-    narrator.tool_started(0, "response", {}, is_frontends=False)
-    narrator.tool_finished(0, "response", "As you wish.")
-    assert said(narrator, "tool_call") == []
+    translator = Translator(Masker({}))
+    translator.tool_started(0, "unlock_door", {}, is_frontends=True)
+    translator.iteration_started(0)
+    translator.tool_started(0, "response", {}, is_frontends=False)
+    translator.tool_finished(0, "response", "As you wish.")
+    assert hooks_of(translator, "tool_call") == []
 
 
 def test_the_tasks_result_is_the_answer_when_no_tool_gave_one():
-    narrator = Narrator(Masker(SECRETS))
-    narrator.iteration_started(0)
-    narrator.task_ended("Plain abab")
-    assert narrator.take()[-1] == {"hook": "text_end", "text": "Plain §§secret(SHORT)"}
+    translator = Translator(Masker(SECRETS))
+    translator.iteration_started(0)
+    translator.task_ended("Plain abab")
+    assert translator.take()[-1] == {"hook": "text_end", "text": "Plain §§secret(SHORT)"}
 
 
 def test_a_long_result_is_masked_before_it_is_cut():
-    narrator = Narrator(Masker({"key": "hunter2-hunter2"}))
-    narrator.tool_started(0, "read", {}, is_frontends=False)
-    narrator.tool_finished(0, "read", "hunter2-hunter2" * 100_000 + "the end")
-    [result] = said(narrator, "tool_result")
+    translator = Translator(Masker({"key": "hunter2-hunter2"}))
+    translator.tool_started(0, "read", {}, is_frontends=False)
+    translator.tool_finished(0, "read", "hunter2-hunter2" * 100_000 + "the end")
+    [result] = hooks_of(translator, "tool_result")
     assert len(result["content"]) < MAX_RESULT_CHARACTERS + 50
     assert "hun" not in result["content"] and result["content"].endswith("the end")

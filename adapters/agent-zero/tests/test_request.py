@@ -21,7 +21,7 @@ def test_a_context_id_is_a_safe_name_for_one_callers_thread():
 
 
 @pytest.mark.parametrize(
-    ("latest", "heard", "expected"),
+    ("latest", "delivered", "expected"),
     [
         ([message("3", "user", "A"), message("4", "user", "B")], [], "A\n\nB"),
         ([message("3", "user", "Cancelled"), message("4", "user", "B")], ["3"], "B"),
@@ -36,16 +36,16 @@ def test_a_context_id_is_a_safe_name_for_one_callers_thread():
         ),
     ],
 )
-def test_only_the_news_is_told(latest, heard, expected, tmp_path):
-    assert request.news(EARLIER + latest, heard, {"c": "light"}, tmp_path).text == expected
+def test_only_what_is_new_is_told(latest, delivered, expected, tmp_path):
+    assert request.new_input(EARLIER + latest, delivered, {"c": "light"}, tmp_path).text == expected
 
 
 def test_a_result_is_told_once_wherever_the_client_puts_it(tmp_path):
     thread = [*EARLIER, message("3", "tool", "on", toolCallId="c"), message("4", "assistant", "So")]
-    first = request.news(thread, [], {"c": "light"}, tmp_path)
+    first = request.new_input(thread, [], {"c": "light"}, tmp_path)
     thread[2]["id"] = "another"
-    second = request.news(
-        [*thread, message("5", "user", "B")], first.heard, {"c": "light"}, tmp_path
+    second = request.new_input(
+        [*thread, message("5", "user", "B")], first.delivered, {"c": "light"}, tmp_path
     )
     assert (first.text, second.text) == ("Result of light: on", "B")
 
@@ -57,19 +57,19 @@ def test_inline_media_becomes_a_file_and_other_media_is_named(tmp_path):
         {"type": "image", "source": inline},
         {"type": "document", "source": {"type": "url", "value": "https://example.com/a.pdf"}},
     ]
-    news = request.news([message("1", "user", parts)], [], {}, tmp_path)
-    assert news.text == "Look\n[document: https://example.com/a.pdf]"
-    [file] = map(Path, news.attachments)
+    new_input = request.new_input([message("1", "user", parts)], [], {}, tmp_path)
+    assert new_input.text == "Look\n[document: https://example.com/a.pdf]"
+    [file] = map(Path, new_input.attachments)
     assert (file.parent, file.suffix, file.read_bytes()) == (tmp_path, ".png", b"hello")
 
     inline["value"] = "not base64!"
     with pytest.raises(request.BadRequest, match="base64"):
-        request.news([message("1", "user", parts)], [], {}, tmp_path)
+        request.new_input([message("1", "user", parts)], [], {}, tmp_path)
 
 
 def test_an_input_with_nothing_to_say_is_refused(tmp_path):
     with pytest.raises(request.BadRequest, match="no user message"):
-        request.news([message("1", "system", "Be kind")], [], {}, tmp_path)
+        request.new_input([message("1", "system", "Be kind")], [], {}, tmp_path)
 
 
 def test_a_new_context_gets_the_thread_so_far():

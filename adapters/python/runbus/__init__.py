@@ -13,8 +13,8 @@
 | `_hub`        | `Hub`: the `runbus` program as a child that dies with this process |
 | `_worker`     | `Worker`: calls the function for each run                          |
 | `_run`        | `Run`: what the function is given                                  |
-| `_hooks`      | `Hooks`: one method for each thing that an agent can say           |
-| `_channel`    | What waits between one run and the hub, in both directions         |
+| `_hooks`      | `Hooks`: one method for each thing that an agent can emit          |
+| `_channel`    | The buffer between one run and the hub, in both directions         |
 | `_connection` | The WebSocket, which is opened again whenever it drops             |
 """
 

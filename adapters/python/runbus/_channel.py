@@ -1,10 +1,10 @@
-"""What waits between one run and the hub. It does no I/O, and any thread may call it.
+"""The buffer between one run and the hub. It does no I/O, and any OS thread may call it.
 
 An item is kept until the hub says that it is durable, so a new connection can send it again. At
 most one window of bytes is kept, or a single item if that is larger.
 
-A method that cannot go on yet gives a future, after which it is worth calling again. A thread
-blocks on that and a coroutine awaits it, so both share these rules.
+A method that would have to wait returns a future, and the caller tries again once that is done.
+An OS thread blocks on the future and a coroutine awaits it, so one class serves both.
 """
 
 import json
@@ -25,7 +25,7 @@ _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 def encode(item: object) -> bytes:
-    """Half a surrogate pair has no UTF-8, but Python's escape for it is JSON's too."""
+    """Writes compact JSON. Half a surrogate pair has no UTF-8, so it is written as an escape."""
     return _to_json(item).encode("utf-8", "backslashreplace")
 
 
@@ -43,20 +43,20 @@ class _Batch(NamedTuple):
 
 
 class Channel:
-    """`wake` is called when there is something to `take`, and not again before it is taken."""
+    """One run's buffer. It calls `wake` when there is something to `take`, once until taken."""
 
     def __init__(self, run: str, limits: Limits, wake: Callable[["Channel"], None]) -> None:
         self.run = run
         self.steered = 0
-        # Done if the hub stops a run that its agent has not ended.
+        # This future completes if the run is stopped before its agent has ended it.
         self.cancelled = _signal()
         self._limits = limits
         self._wake = wake
         self._lock = Lock()
-        self._fresh: list[bytes] = []
+        self._unsent: list[bytes] = []
         self._unacknowledged: deque[_Batch] = deque()
         self._resend = False
-        self._sign_of_life_is_due = False
+        self._keep_alive_is_due = False
         self._next_offset = 0
         self._held_bytes = 0
         self._woken = False
@@ -70,7 +70,7 @@ class Channel:
         return self._ended
 
     def offer(self, line: bytes, *, last: bool = False) -> Future[None] | None:
-        """Takes an item's JSON, unless the window is full."""
+        """Adds an item's JSON. If the window is full, it returns a future to wait for instead."""
         size = len(line) + 1
         if len(line) > self._limits.item:
             raise ValueError(f"an item of {len(line)} bytes is over the hub's {self._limits.item}")
@@ -80,7 +80,7 @@ class Channel:
             if self._held_bytes and self._held_bytes + size > self._limits.window:
                 return self._next_change()
             self._held_bytes += size
-            self._fresh.append(line)
+            self._unsent.append(line)
             self._ended = last
             if not self._woken:
                 self._wake_once()
@@ -89,7 +89,7 @@ class Channel:
         return None
 
     def end(self) -> None:
-        """No more items follow."""
+        """Marks the run as having no more items."""
         with self._lock:
             if self._ended:
                 return
@@ -104,45 +104,48 @@ class Channel:
             if self._ended:
                 return
             self._ended = True
-            self._fresh.append(line)
+            self._unsent.append(line)
             self._wake_once()
         self._cancel()
 
     def take(self) -> bytes | None:
-        """The next message for the hub: all that this connection has not yet sent."""
+        """Returns the next message for the hub: all that this connection has not yet sent."""
         with self._lock:
             self._woken = False
             if self._stopped:
                 return None
             batches = list(self._unacknowledged) if self._resend else []
             self._resend = False
-            if self._fresh:
-                batches.append(_Batch(self._next_offset, len(self._fresh), b"\n".join(self._fresh)))
+            if self._unsent:
+                batches.append(
+                    _Batch(self._next_offset, len(self._unsent), b"\n".join(self._unsent))
+                )
                 self._unacknowledged.append(batches[-1])
-                self._next_offset += len(self._fresh)
-                self._fresh = []
+                self._next_offset += len(self._unsent)
+                self._unsent = []
             offset = batches[0].offset if batches else self._next_offset
             header = {"type": "items", "run": self.run, "offset": offset, "end": self._ended}
-            is_due, self._sign_of_life_is_due = self._sign_of_life_is_due, False
+            is_due = self._keep_alive_is_due
+            self._keep_alive_is_due = False
         if not (batches or header["end"] or is_due):
             return None
         return b"\n".join([encode(header), *(batch.lines for batch in batches)])
 
     def rewind(self) -> None:
-        """The connection is new, so what was sent may be lost."""
+        """Has all unacknowledged items sent again, since the last connection may have lost them."""
         with self._lock:
             self._resend = True
             self._wake_once()
 
-    def show_life(self) -> None:
+    def keep_alive(self) -> None:
         """Has a message sent even if it is empty, or the hub would end a run that is only quiet."""
         with self._lock:
             if not self._ended:
-                self._sign_of_life_is_due = True
+                self._keep_alive_is_due = True
                 self._wake_once()
 
     def acknowledge(self, offset: int) -> None:
-        """The first `offset` items are durable."""
+        """Drops the first `offset` items, which the hub has made durable."""
         with self._lock:
             held = self._unacknowledged
             while held and held[0].offset + held[0].items <= offset:
@@ -166,11 +169,11 @@ class Channel:
             return self._unread.popleft() if self._unread else self._next_change()
 
     def stop(self) -> None:
-        """The hub wants nothing more of this run."""
+        """Drops everything, because the hub wants nothing more of this run."""
         with self._lock:
             was_ended = self._ended
             self._ended = self._stopped = True
-            self._fresh = []
+            self._unsent = []
             self._unacknowledged.clear()
         if not was_ended:
             self._cancel()
@@ -190,7 +193,8 @@ class Channel:
 
     def _changed(self) -> None:
         with self._lock:
-            change, self._change = self._change, None
+            change = self._change
+            self._change = None
         if change:
             change.set_result(None)
 

@@ -1,6 +1,6 @@
 """The worker's side of the wire in docs/workers.md.
 
-One thread connects and reads, and another writes. Neither runs an agent's code nor uses asyncio,
+One OS thread connects and reads, and another writes. Neither runs an agent's code nor uses asyncio,
 so a busy or patched event loop cannot make the hub think that this worker is dead.
 """
 
@@ -23,10 +23,13 @@ from websockets.sync.client import ClientConnection, connect
 from ._channel import Channel, Limits
 from ._errors import HubError
 
-# Seconds. The longest pause is well within the 15 that a hub waits for a worker by default.
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
-_PATIENCE, _CLOSING_PATIENCE = 10.0, 0.25
-_BETWEEN_SIGNS_OF_LIFE = 10.0
+# Times are in seconds.
+_FIRST_PAUSE = 0.05
+# This is well within the 15 that a hub waits for a lost worker by default.
+_LONGEST_PAUSE = 2.0
+_TIMEOUT = 10.0
+_CLOSE_TIMEOUT = 0.25
+_KEEP_ALIVE_INTERVAL = 10.0
 # A run's input is at most a thread, which a hub limits to half of this by default.
 _MAX_MESSAGE_BYTES = 512 << 20
 _SCHEMES = {"http": "ws", "https": "wss", "ws": "ws", "wss": "wss"}
@@ -86,7 +89,7 @@ class Connection:
             with suppress(ConnectionClosed):
                 socket.send(json.dumps({"type": "capacity", "capacity": 0}))
                 # A run that the hub had already assigned arrives before the answer.
-                socket.ping().wait(min(timeout, _PATIENCE))
+                socket.ping().wait(min(timeout, _TIMEOUT))
         with self._run_stopped:
             self._run_stopped.wait_for(lambda: not self._channels, timeout)
 
@@ -121,8 +124,8 @@ class Connection:
                 self._serve_one_socket()
             except (OSError, WebSocketException) as error:
                 # While a hub restarts, its proxy may answer with any other status.
-                is_verdict = _status(error) in (401, 403)
-                if is_verdict or not self._welcomed.done():
+                is_refused = _status(error) in (401, 403)
+                if is_refused or not self._welcomed.done():
                     raise HubError(f"cannot serve {self._url}: {_cause(error)}") from error
                 if self._socket and not self._closing.is_set():
                     log.warning("lost the hub, and will connect again: %s", _cause(error))
@@ -136,14 +139,14 @@ class Connection:
             additional_headers=self._headers,
             proxy=None if self._is_local else True,
             compression=None,
-            open_timeout=_PATIENCE,
-            ping_interval=_PATIENCE / 2,
-            ping_timeout=_PATIENCE,
-            close_timeout=_CLOSING_PATIENCE,
+            open_timeout=_TIMEOUT,
+            ping_interval=_TIMEOUT / 2,
+            ping_timeout=_TIMEOUT,
+            close_timeout=_CLOSE_TIMEOUT,
             max_size=_MAX_MESSAGE_BYTES,
             logger=_wire_log,
         ) as socket:
-            limits = self._greet(socket)
+            limits = self._handshake(socket)
             self._socket = socket
             for channel in self._channels.values():
                 channel.rewind()
@@ -158,22 +161,22 @@ class Connection:
                 socket.close()
                 writer.join()
 
-    def _greet(self, socket: ClientConnection) -> Limits:
+    def _handshake(self, socket: ClientConnection) -> Limits:
         runs = {run: channel.steered for run, channel in self._channels.items()}
         hello = {"type": "hello", "worker": self._id, "capacity": self._capacity, "runs": runs}
         socket.send(json.dumps(hello))
-        while (message := _read(socket, _PATIENCE))["type"] != "welcome":
+        while (message := _read(socket, _TIMEOUT))["type"] != "welcome":
             pass
         return Limits(message["window"], message["maxItemBytes"])
 
     def _listen(self, socket: ClientConnection, limits: Limits) -> None:
         while not self._closing.is_set():
-            due = time.monotonic() + _BETWEEN_SIGNS_OF_LIFE
+            due = time.monotonic() + _KEEP_ALIVE_INTERVAL
             with suppress(TimeoutError):
                 while (left := due - time.monotonic()) > 0:
                     self._handle(_read(socket, left), limits)
             for channel in self._channels.values():
-                channel.show_life()
+                channel.keep_alive()
 
     def _handle(self, message: dict[str, Any], limits: Limits) -> None:
         run = message.get("run", "")
@@ -195,10 +198,10 @@ class Connection:
             self._run_stopped.notify_all()
 
     def _write(self, socket: ClientConnection) -> None:
-        """Whatever was emitted during one send goes out as the next, which is all the batching."""
+        """Sends what the channels have. Items emitted during one send form the next batch."""
         while channel := self._ready.get():
             if message := channel.take():
-                # The channel keeps it for the next socket.
+                # If this fails, the channel still has the items for the next socket.
                 with suppress(ConnectionClosed):
                     socket.send(message, text=True)
 
@@ -216,7 +219,7 @@ def _status(error: Exception) -> int | None:
 
 
 def _cause(error: Exception) -> str:
-    """In the hub's own words, if it is the hub that refused."""
+    """Describes an error, in the hub's own words if it is the hub that refused."""
     if isinstance(error, InvalidStatus):
         with suppress(ValueError, LookupError, TypeError):
             return f"{json.loads(error.response.body)['error']['message']} ({_status(error)})"

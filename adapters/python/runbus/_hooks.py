@@ -8,7 +8,7 @@ Sent = TypeVar("Sent")
 
 
 class Hooks(ABC, Generic[Sent]):
-    """What an agent can say. Every method comes down to `emit`."""
+    """What an agent can emit. Every method comes down to `emit`."""
 
     @abstractmethod
     def emit(self, item: Mapping[str, Any]) -> Sent:
@@ -109,7 +109,7 @@ class Hooks(ABC, Generic[Sent]):
 
 
 def checked_delta(delta: object) -> str:
-    """Fails at the line that is wrong, rather than later in the hub."""
+    """Checks the type here, so that the traceback shows the agent's line that is wrong."""
     if not isinstance(delta, str):
         raise TypeError(f"a delta must be a str, not {type(delta).__name__}")
     return delta

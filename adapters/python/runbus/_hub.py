@@ -22,20 +22,21 @@ from weakref import WeakSet
 
 from ._errors import HubError
 
-# Its workers are in this process and go with it, so there is little to wait for at the end.
+# The hub's workers are in this process and end with it, so shutdown need not wait long.
 _LIMITS = {"shutdown_timeout": "1s"}
 _SECONDS_TO_EXIT = 40
 
-_lifelines: WeakSet[IO[bytes]] = WeakSet()
+# This process's ends of the pipes that its hubs watch.
+_hub_stdins: WeakSet[IO[bytes]] = WeakSet()
 
 
-def _close_lifelines() -> None:
-    for lifeline in _lifelines:
-        lifeline.close()
+def _close_hub_stdins() -> None:
+    for stdin in _hub_stdins:
+        stdin.close()
 
 
 # A forked child would otherwise keep its parent's hubs alive.
-os.register_at_fork(after_in_child=_close_lifelines)
+os.register_at_fork(after_in_child=_close_hub_stdins)
 
 
 class Hub:
@@ -70,25 +71,25 @@ class Hub:
         listening = re.search(r"listening on (http://\S+)", first_line)
         if not listening:
             self.close()
-            # Its last words, without the log that came before them.
+            # The cause is the hub's final error message, without the log that came before it.
             cause = "".join(["\n", *self._last_lines]).split("\nrunbus: ", 1)[-1].strip()
             raise HubError(f"the hub did not start: {cause}")
 
         self.url = listening[1].replace("//0.0.0.0:", "//127.0.0.1:").replace("[::]", "[::1]")
-        """Where this machine reaches it."""
+        """The URL at which this machine reaches the hub."""
         kept = (directory / "token").absolute()
         self.token_file = kept if not token and kept.exists() else None
-        """Where it keeps its token, if it made one for itself."""
+        """The file that holds the token, if the hub made one for itself."""
         self.token = kept.read_text("utf-8-sig").strip() if self.token_file else token
-        """Its admin token."""
+        """The hub's admin token."""
 
     @property
     def running(self) -> bool:
-        """False once it has been closed, or has died."""
+        """False once the hub has been closed, or has died."""
         return self._process.poll() is None
 
     def close(self) -> None:
-        """Shuts it down, and waits for that."""
+        """Shuts the hub down, and waits until it has exited."""
         self._stdin.close()
         try:
             self._process.wait(_SECONDS_TO_EXIT)
@@ -119,7 +120,7 @@ class Hub:
             raise HubError(f"the hub did not start: {error}") from error
         self._stdin = cast(IO[bytes], self._process.stdin)
         self._stdout = cast(IO[bytes], self._process.stdout)
-        _lifelines.add(self._stdin)
+        _hub_stdins.add(self._stdin)
         self._log_reader = Thread(target=self._relay_log, name="runbus-log", daemon=True)
         self._log_reader.start()
 
@@ -136,7 +137,7 @@ def find_binary() -> Path:
     """The program that came in this package's wheel, or the one that `RUNBUS_BINARY` names."""
     if named := os.environ.get("RUNBUS_BINARY"):
         return Path(named)
-    # Where `pip install --target` and the Agent Zero plugin put it.
+    # This is where `pip install --target` and the Agent Zero plugin put the program.
     places = [Path(__file__).parents[1] / "bin" / "runbus"]
     with suppress(metadata.PackageNotFoundError):
         installed = metadata.files("runbus") or []

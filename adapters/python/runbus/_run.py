@@ -12,11 +12,11 @@ from ._hooks import Hooks, checked_delta
 
 _ENDINGS = ("done", "interrupt", "error")
 # A coroutine that never has to wait still lets its loop's other tasks run this often.
-_ITEMS_PER_TURN = 64
+_ITEMS_PER_YIELD = 64
 
 
 class Run(Hooks[None]):
-    """One run. Any thread may emit; a call waits only while the hub is a whole window behind."""
+    """One run. Any OS thread may emit. A call waits only while the hub is far behind."""
 
     def __init__(self, input: dict[str, Any], channel: Channel) -> None:
         self.input = input
@@ -40,7 +40,7 @@ class Run(Hooks[None]):
         return self._channel.cancelled.done()
 
     def on_cancel(self, callback: Callable[[], object]) -> None:
-        """Calls `callback` once the run is cancelled, on a thread that it must not hold up."""
+        """Calls `callback` once the run is cancelled, on an OS thread that it must not block."""
         self._channel.cancelled.add_done_callback(lambda _: callback())
 
     def emit(self, item: Mapping[str, Any]) -> None:
@@ -72,10 +72,11 @@ class AsyncHooks(Hooks[Awaitable[None]]):
         self._count = itertools.count(1)
 
     async def emit(self, item: Mapping[str, Any]) -> None:
-        line, last = encode(item), item.get("hook") in _ENDINGS
+        line = encode(item)
+        last = item.get("hook") in _ENDINGS
         while room := self._channel.offer(line, last=last):
             await asyncio.wrap_future(room)
-        if next(self._count) % _ITEMS_PER_TURN == 0:
+        if next(self._count) % _ITEMS_PER_YIELD == 0:
             await asyncio.sleep(0)
 
     async def steering(self) -> Message:

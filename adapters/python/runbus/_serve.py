@@ -31,11 +31,14 @@ def serve(
         if threading.current_thread() is threading.main_thread():
             earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
             stack.callback(signal.signal, signal.SIGTERM, earlier)
-        hub, banner = None, f"Serving the agent {agent} for {url}"
+        hub = None
+        banner = f"Serving the agent {agent} for {url}"
         if url is None:
             settings.setdefault("agents", {agent: {"kind": "worker"}})
             hub = stack.enter_context(Hub(token=token, **settings))
-            url, token, banner = hub.url, hub.token, _banner(hub, agent, token)
+            banner = _banner(hub, agent, token)
+            url = hub.url
+            token = hub.token
         worker = Worker(function, url, token=token, agent=agent, capacity=capacity)
         stack.enter_context(worker)
         print(banner, flush=True)
@@ -46,7 +49,7 @@ def serve(
 
 
 def _banner(hub: Hub, agent: str, given_token: str | None) -> str:
-    """A request to paste. Output often ends up in a log, so a lasting token is only named."""
+    """Shows a request to paste. Output often ends up in logs, so it never has a lasting token."""
     if hub.token_file:
         token = f"$(cat {shlex.quote(str(hub.token_file))})"
     elif given_token or os.environ.get("RUNBUS_TOKEN"):

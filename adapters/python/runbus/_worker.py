@@ -48,7 +48,7 @@ class Worker:
 
     @property
     def runs(self) -> int:
-        """How many runs it is serving."""
+        """How many runs the worker is serving."""
         return self._connection.runs
 
     def wait(self, timeout: float | None = None) -> bool:
@@ -126,7 +126,7 @@ def _as_item(yielded: object) -> Mapping[str, Any]:
 
 
 def _loop_until(ended: futures.Future[None]) -> asyncio.AbstractEventLoop:
-    """An event loop on a thread of its own."""
+    """Starts an event loop on an OS thread of its own, which runs until `ended` is done."""
     loop = asyncio.new_event_loop()
 
     def run() -> None:

@@ -21,7 +21,9 @@ Json = dict[str, Any]
 class Client(ExitStack):
     def __init__(self, url: str, token: str, agent: str = "default") -> None:
         super().__init__()
-        self.url, self.token, self.agent = url, token, agent
+        self.url = url
+        self.token = token
+        self.agent = agent
 
     def serve(self, function: Callable[[runbus.Run], object], **options: object) -> runbus.Worker:
         options = {"url": self.url, "token": self.token, "agent": self.agent} | options
@@ -45,7 +47,8 @@ class Watched:
     """A run, and the events that have been read of it."""
 
     def __init__(self, client: Client, response: HTTPResponse) -> None:
-        self.client, self.status = client, response.status
+        self.client = client
+        self.status = response.status
         self.path = response.headers["Content-Location"]
         self.events: list[Json] = []
         self._rest: Iterator[Json] = (json.loads(it[5:]) for it in response if it[:5] == b"data:")
@@ -85,7 +88,8 @@ class Link:
         self.connections = 0
         self.flowing = Event()
         self.flowing.set()
-        self._hub, self._cut_after = urlsplit(url), cut_after
+        self._hub = urlsplit(url)
+        self._cut_after = cut_after
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
         Thread(target=self._accept, daemon=True).start()

@@ -12,10 +12,15 @@ WINDOW = 60
 
 @pytest.mark.parametrize("seed", range(20))
 def test_every_item_arrives_once_and_the_window_holds(seed):
-    rng, woken = random.Random(seed), []
+    rng = random.Random(seed)
+    woken = []
     channel = Channel("r", Limits(WINDOW, 100), woken.append)
     wanted = [f"{number}{'x' * rng.choice([0, 9, 80])}".encode() for number in range(200)]
-    offered, acknowledged, in_flight, taken, ended = 0, 0, [], [], False
+    offered = 0
+    acknowledged = 0
+    in_flight = []
+    taken = []
+    ended = False
     for _ in range(100_000):
         match rng.choices(["offer", "send", "deliver", "ack", "drop"], [9, 3, 3, 3, 1])[0]:
             case "offer" if offered == len(wanted):

@@ -101,7 +101,7 @@ def test_a_worker_carries_on_when_its_hub_is_back(tmp_path):
 
 
 def test_a_quiet_function_outlasts_the_producer_timeout(monkeypatch):
-    monkeypatch.setattr("runbus._connection._BETWEEN_SIGNS_OF_LIFE", 0.05)
+    monkeypatch.setattr("runbus._connection._KEEP_ALIVE_INTERVAL", 0.05)
     with (
         runbus.Hub(listen="127.0.0.1:0", store="memory", limits={"producer_timeout": "3s"}) as hub,
         Client(hub.url, hub.token) as client,

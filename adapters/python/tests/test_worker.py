@@ -150,7 +150,10 @@ def test_threads_lose_and_double_nothing_while_the_connection_keeps_dropping(cli
 
 def test_a_stalled_hub_holds_up_the_emitter_and_not_its_event_loop(client):
     link = client.enter_context(closing(Link(client.url)))
-    piece, pieces, sent, stalled_at = "x" * 10_000, 300, [], SimpleQueue()
+    piece = "x" * 10_000
+    pieces = 300
+    sent = []
+    stalled_at = SimpleQueue()
 
     async def emit(run):
         for number in range(pieces):
@@ -194,7 +197,8 @@ def test_a_cancel_reaches_a_thread(client, caplog):
 
 def test_a_cancel_reaches_a_coroutine_on_the_hosts_own_loop(client):
     async def main():
-        loop, unwound = asyncio.get_running_loop(), asyncio.Event()
+        loop = asyncio.get_running_loop()
+        unwound = asyncio.Event()
 
         async def agent(run):
             assert asyncio.get_running_loop() is loop

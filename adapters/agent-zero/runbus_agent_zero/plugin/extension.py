@@ -34,7 +34,7 @@ async def _finish(rest: Awaitable[None]) -> None:
 
 
 def _report(error: Exception) -> None:
-    """Once for each kind, since some hooks fire for every word."""
+    """Logs each kind of error once, since some hooks fire for every word."""
     if type(error) not in _reported:
         _reported.add(type(error))
         logging.getLogger("runbus").error("the runbus plugin failed in %s", HOOK, exc_info=error)

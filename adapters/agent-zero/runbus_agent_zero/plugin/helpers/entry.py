@@ -6,7 +6,7 @@ from pathlib import Path
 _LIB = Path(__file__).parents[1] / "lib"
 if str(_LIB) not in sys.path:
     sys.path.insert(0, str(_LIB))
-    # Last, so that Agent Zero's other users of websockets keep the version that they came with.
+    # This goes last, so that the rest of Agent Zero keeps its own version of websockets.
     sys.path.append(str(_LIB / "spare"))
 
 from runbus_agent_zero.extensions import on_hook  # noqa: E402
