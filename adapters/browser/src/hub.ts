@@ -1,11 +1,11 @@
 // What the recorder and the agent both need in order to talk to a hub.
 
-/** A bearer token, or a function that gives a current one. It is called for every request. */
+/** A bearer token, or a function that gives a current one. The function is called for every request. */
 export type Token = string | (() => string | Promise<string>);
 
 export async function authorization(token: Token | undefined): Promise<Record<string, string>> {
   const bearer = (typeof token === "function" ? await token() : token)?.trim();
-  // The browser's own complaint about such a header could quote it.
+  // The browser's own error for such a header could quote the token.
   if (bearer && !/^[!-~]+$/.test(bearer)) throw new TypeError("the token has a space or a character that no token has");
   return bearer ? { Authorization: `Bearer ${bearer}` } : {};
 }
@@ -44,7 +44,7 @@ export class HubRefusal extends Error {
   }
 }
 
-/** Gives `response` back, or throws its refusal. */
+/** Returns `response` if its status is a success, and otherwise throws a `HubRefusal`. */
 export async function accepted(response: Response): Promise<Response> {
   if (response.ok) return response;
   throw new HubRefusal(response, await response.json().catch(() => undefined));

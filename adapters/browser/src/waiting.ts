@@ -1,7 +1,7 @@
 // Waiting that can be cut short, and leaves no timer or listener behind.
 
-/** Wakes whoever is waiting. A ring that nobody waits for is not remembered. */
-export class Bell {
+/** Wakes whoever is waiting. A notification that nobody waits for is not remembered. */
+export class Signal {
   readonly #listeners = new Set<() => void>();
 
   listen(listener: () => void): () => void {
@@ -9,34 +9,34 @@ export class Bell {
     return () => void this.#listeners.delete(listener);
   }
 
-  ring(): void {
+  notify(): void {
     for (const listener of [...this.#listeners]) listener();
   }
 
-  /** Says whether it rang within `ms`. Rejects once `signal` is aborted. */
-  wait(signal: AbortSignal, ms?: number): Promise<boolean> {
+  /** Resolves to whether a notification came within `ms`. Rejects once `abort` is aborted. */
+  wait(abort: AbortSignal, ms?: number): Promise<boolean> {
     return new Promise((resolve, reject) => {
-      signal.throwIfAborted();
-      const settle = (hasRung: boolean): void => {
+      abort.throwIfAborted();
+      const settle = (wasNotified: boolean): void => {
         clearTimeout(timer);
         unlisten();
-        signal.removeEventListener("abort", giveUp);
-        if (signal.aborted) reject(signal.reason);
-        else resolve(hasRung);
+        abort.removeEventListener("abort", giveUp);
+        if (abort.aborted) reject(abort.reason);
+        else resolve(wasNotified);
       };
       const giveUp = (): void => settle(false);
       const timer = ms === undefined ? undefined : setTimeout(giveUp, ms);
       const unlisten = this.listen(() => settle(true));
-      signal.addEventListener("abort", giveUp);
+      abort.addEventListener("abort", giveUp);
     });
   }
 }
 
-export async function pause(signal: AbortSignal, ms: number): Promise<void> {
-  await new Bell().wait(signal, ms);
+export async function pause(abort: AbortSignal, ms: number): Promise<void> {
+  await new Signal().wait(abort, ms);
 }
 
-/** Gives what `work` gives, or `undefined` if that takes longer than `ms`. */
+/** Resolves as `work` does, or to `undefined` if that takes longer than `ms`. */
 export function within<T>(ms: number, work: Promise<T>): Promise<T | undefined> {
   return new Promise((resolve, reject) => {
     const timer = setTimeout(() => resolve(undefined), ms);

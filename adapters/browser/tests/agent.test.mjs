@@ -5,9 +5,9 @@ import { jwtFor } from "../../../tests/interop/lib/site.mjs";
 import { Recorder, RunbusAgent } from "../dist/index.js";
 import { counting, delta, startAgent, text, textEnd, textStart } from "./lib/agents.mjs";
 import { startProxy } from "./lib/proxy.mjs";
-import { deltasOf, heldBy, PATIENCE, stages, startStrictHub, TOKEN, until } from "./lib/stage.mjs";
+import { deltasOf, heldBy, PATIENCE, fixtures, startStrictHub, TOKEN, until } from "./lib/fixture.mjs";
 
-const stage = stages();
+const fixture = fixtures();
 const upstream = ({ url }) => `[agents.chat]\nkind = "upstream"\nurl = "${url}"\n`;
 
 async function setUp(t, config = "") {
@@ -216,7 +216,7 @@ test(
 
 test("in a browser on another origin, a reloaded page attaches to its run and stops it", PATIENCE, async (t) => {
   const agent = await startAgent(t);
-  const { hub, open, endings } = await stage(t, upstream(agent));
+  const { hub, open, endings } = await fixture(t, upstream(agent));
   const tab = await open({ hub: undefined });
   const call = (method) =>
     tab.page.evaluate(

@@ -3,9 +3,9 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { jwtFor } from "../../../tests/interop/lib/site.mjs";
 import { counting, delta, text, textEnd, textStart } from "./lib/agents.mjs";
-import { deltasOf, heldBy, PATIENCE, stages, TOKEN, until } from "./lib/stage.mjs";
+import { deltasOf, heldBy, PATIENCE, fixtures, TOKEN, until } from "./lib/fixture.mjs";
 
-const stage = stages();
+const fixture = fixtures();
 
 const deltas = (id, from, to) => counting(from, to).map((part) => delta(id, part));
 
@@ -30,7 +30,7 @@ async function stallIndexedDb() {
 }
 
 test("nothing is lost or doubled across a hub outage and a page reload", PATIENCE, async (t) => {
-  const set = await stage(t, "");
+  const set = await fixture(t, "");
   const { hub, open, runs, log, endings, hubHas, thread } = set;
   const tab = await open({ name: "Outage" });
   const first = await tab.ask("One");
@@ -66,7 +66,7 @@ test("nothing is lost or doubled across a hub outage and a page reload", PATIENC
 });
 
 test("batches whose answers are lost are not doubled", PATIENCE, async (t) => {
-  const set = await stage(t);
+  const set = await fixture(t);
   const tab = await set.open();
   let requests = 0;
   await tab.page.route("**/events?*", async (route) => {
@@ -84,7 +84,7 @@ test("batches whose answers are lost are not doubled", PATIENCE, async (t) => {
 });
 
 test("a tab that is closed ends its run at once", PATIENCE, async (t) => {
-  const { open, hubHas, endings, runs, log } = await stage(t);
+  const { open, hubHas, endings, runs, log } = await fixture(t);
   const tab = await open();
   const run = await tab.ask("One");
   run.start(textStart("a"));
@@ -98,8 +98,8 @@ test("a tab that is closed ends its run at once", PATIENCE, async (t) => {
   assert.deepEqual(deltasOf(await log((await runs())[0])), ["Last words"]);
 });
 
-test("a second tab waits its turn on the thread, and ends the run of a tab that crashes", PATIENCE, async (t) => {
-  const set = await stage(t);
+test("a second tab waits for the first on the thread, and ends the run of a tab that crashes", PATIENCE, async (t) => {
+  const set = await fixture(t);
   const first = await set.open();
   const run = await first.ask("One");
   run.start(textStart("a"), deltas("a", 0, 5));
@@ -121,7 +121,7 @@ test("a second tab waits its turn on the thread, and ends the run of a tab that 
 });
 
 test("a run that the hub ends early is sent again whole, and the thread holds it once", PATIENCE, async (t) => {
-  const { hub, open, path, hubHas, runs, endings, thread } = await stage(t);
+  const { hub, open, path, hubHas, runs, endings, thread } = await fixture(t);
   const tab = await open();
   const thought = (type, fields) => ({ type: `REASONING_MESSAGE_${type}`, messageId: "r", ...fields });
   const run = await tab.ask("One");
@@ -142,8 +142,8 @@ test("a run that the hub ends early is sent again whole, and the thread holds it
   assert.deepEqual(heldBy(await thread()), await tab.held());
 });
 
-test("a silent run sends signs of life, and a hub that has lost it gets it again", PATIENCE, async (t) => {
-  const set = await stage(t);
+test("a silent run sends empty batches, and a hub that has lost it gets it again", PATIENCE, async (t) => {
+  const set = await fixture(t);
   await set.context.clock.install();
   const tab = await set.open();
   const run = await tab.ask("One");
@@ -158,7 +158,7 @@ test("a silent run sends signs of life, and a hub that has lost it gets it again
 });
 
 test("runs wait for a token that works, and never go out with another account's", PATIENCE, async (t) => {
-  const { hub, open, path } = await stage(t);
+  const { hub, open, path } = await fixture(t);
   const tab = await open({ account: "ada", token: jwtFor("ada", -3600) });
   await tab.exchange("Private", text("a", "Yes"));
   assert.equal(await tab.page.evaluate(() => app.recorder.flush()), false);
@@ -185,7 +185,7 @@ test("runs wait for a token that works, and never go out with another account's"
 });
 
 test("a token that may only publish records all but the name", PATIENCE, async (t) => {
-  const set = await stage(t);
+  const set = await fixture(t);
   const { token } = await set.hub.json("/v1/tokens", { method: "POST", body: { scopes: ["publish"] } });
   const tab = await set.open({ token, name: "Named" });
   await tab.exchange("One", text("a", "Yes"));
@@ -194,7 +194,7 @@ test("a token that may only publish records all but the name", PATIENCE, async (
 });
 
 test("with IndexedDB full, runs wait in memory, and outlast a reload", PATIENCE, async (t) => {
-  const set = await stage(t);
+  const set = await fixture(t);
   const tab = await set.open({ hub: undefined });
   const devtools = await set.context.newCDPSession(tab.page);
   await tab.page.goto(new URL("logo.svg", tab.page.url()).href);
@@ -215,7 +215,7 @@ test("with IndexedDB full, runs wait in memory, and outlast a reload", PATIENCE,
 });
 
 test("a page with no Web Locks, as on plain HTTP, still sends what the one before it left", PATIENCE, async (t) => {
-  const set = await stage(t);
+  const set = await fixture(t);
   await set.context.addInitScript(() => delete Navigator.prototype.locks);
   const tab = await set.open({ token: "not yet the right one, and long enough" });
   (await tab.ask("One")).start(textStart("a"), delta("a", "Cut"));
@@ -229,7 +229,7 @@ test("a page with no Web Locks, as on plain HTTP, still sends what the one befor
 });
 
 test("a recording that is deleted before it was sent is never sent", PATIENCE, async (t) => {
-  const { open, thread } = await stage(t);
+  const { open, thread } = await fixture(t);
   const tab = await open();
   await tab.page.route("**/events?*", (route) => route.abort());
   await tab.exchange("Forget this", []);

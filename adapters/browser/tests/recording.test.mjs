@@ -2,15 +2,15 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { counting, delta, text, textStart } from "./lib/agents.mjs";
-import { deltasOf, heldBy, PATIENCE, stages, until } from "./lib/stage.mjs";
+import { deltasOf, heldBy, PATIENCE, fixtures, until } from "./lib/fixture.mjs";
 
-const stage = stages();
+const fixture = fixtures();
 
 test(
   "the hub's thread is what the page holds, through tools, approvals, edits and a reused run id",
   PATIENCE,
   async (t) => {
-    const { hub, open, path, thread, runs, endings, log } = await stage(t);
+    const { hub, open, path, thread, runs, endings, log } = await fixture(t);
     const tab = await open({ project: "shop & co", name: "Checkout ✓", hub: ` ${hub.url}/ ` });
     const agree = async () => {
       await tab.flushed();
@@ -53,7 +53,7 @@ test(
 );
 
 test("a run that fails in any way ends as failed, with the user's message", PATIENCE, async (t) => {
-  const { open, thread, endings } = await stage(t);
+  const { open, thread, endings } = await fixture(t);
   const tab = await open();
   const partway = async (run, id) => {
     run.start(textStart(id), delta(id, id));
@@ -80,7 +80,7 @@ test("a run that fails in any way ends as failed, with the user's message", PATI
 });
 
 test("replayed history does not end a run, a late error does, and a stream left open ends too", PATIENCE, async (t) => {
-  const { open, threadId, endings, hubHas, thread } = await stage(t);
+  const { open, threadId, endings, hubHas, thread } = await fixture(t);
   const tab = await open();
   const history = [
     { type: "RUN_STARTED", threadId, runId: "old" },
@@ -112,7 +112,7 @@ test("replayed history does not end a run, a late error does, and a stream left 
 });
 
 test("at its cap a recording stops, the app goes on, and a new one can begin", PATIENCE, async (t) => {
-  const { open, runs, endings, log } = await stage(t);
+  const { open, runs, endings, log } = await fixture(t);
   const tab = await open({ maxEvents: 20 });
   await tab.exchange("Long", text("a1", ...counting(0, 50)));
   await tab.shows(counting(0, 50).join(""));
@@ -128,10 +128,10 @@ test("at its cap a recording stops, the app goes on, and a new one can begin", P
 });
 
 test(
-  "an event past the hub's limit gets a stand-in, and a run that breaks a rule holds up no other",
+  "an event past the hub's limit gets a placeholder, and a run that breaks a rule holds up no other",
   PATIENCE,
   async (t) => {
-    const { open, runs, endings, log } = await stage(t, "[limits]\nmax_event_bytes = 20000\nmax_state_bytes = 5000");
+    const { open, runs, endings, log } = await fixture(t, "[limits]\nmax_event_bytes = 20000\nmax_state_bytes = 5000");
     const tab = await open();
     const large = { type: "CUSTOM", name: "large", value: "x".repeat(30_000) };
     const run = await tab.ask("One");
@@ -158,7 +158,7 @@ test(
 );
 
 test("callbacks see and redact what is recorded, and their faults never reach the app", PATIENCE, async (t) => {
-  const { open, agent, runs, log, endings } = await stage(t);
+  const { open, agent, runs, log, endings } = await fixture(t);
   const { page } = await open();
   const running = page.evaluate(async () => {
     const told = [];
@@ -203,7 +203,7 @@ test("callbacks see and redact what is recorded, and their faults never reach th
 });
 
 test("bad options are named, and break nothing", PATIENCE, async (t) => {
-  const { open } = await stage(t);
+  const { open } = await fixture(t);
   const tab = await open({ hub: "localhost:8401" });
   await tab.exchange("Hello", text("a", "Hi"));
   assert.equal(
@@ -217,7 +217,7 @@ test(
   "with no hub, recordings are listed, loaded and deleted across reloads, and the oldest make room",
   PATIENCE,
   async (t) => {
-    const { open, hub, context } = await stage(t);
+    const { open, hub, context } = await fixture(t);
     context.on("request", (request) => assert.ok(!request.url().startsWith(hub.url)));
     const tab = await open({ hub: undefined, name: "Local", maxRecordings: 2 });
     await tab.exchange("One", text("a", "First"));
@@ -254,7 +254,7 @@ test(
 );
 
 test("captures show the page as the run left it, and hold no secret and no script", PATIENCE, async (t) => {
-  const { open, runs, log, endings, context, hubHas } = await stage(t);
+  const { open, runs, log, endings, context, hubHas } = await fixture(t);
   const tab = await open({ screenshots: true, domSnapshots: true, captureIntervalMs: 1000 });
   await tab.page.getByLabel("Password").fill("secret-in-password");
   await tab.page.getByLabel("Remember me").check();

@@ -2,7 +2,7 @@ import { enforceOutgoingInput, HttpAgent } from "@ag-ui/client";
 import type { AgentSubscriber, BaseEvent, HttpAgentConfig, RunAgentInput, RunAgentResult } from "@ag-ui/client";
 import { Observable } from "rxjs";
 import { authorization, type Token } from "../hub.js";
-import { Follower, type Line, type Opening } from "./follower.js";
+import { Follower, type HubConnection, type FirstRequest } from "./follower.js";
 
 export interface RunbusAgentConfig extends HttpAgentConfig {
   /** Needs the scopes `run` and `read`. A function lets a long run outlast a short-lived JWT. */
@@ -11,7 +11,7 @@ export interface RunbusAgentConfig extends HttpAgentConfig {
   reconnectTimeoutMs?: number;
   /** A stream that is silent for this long is broken. 45 s by default: three of the hub's keep-alives. */
   idleTimeoutMs?: number;
-  /** Told when a stream breaks, and when it is back. */
+  /** Called when a stream breaks, and again when it is back. */
   onConnectionChange?: (state: "reconnecting" | "connected") => void;
 }
 
@@ -26,7 +26,7 @@ type RunParameters = Parameters<HttpAgent["runAgent"]>[0];
 export class RunbusAgent extends HttpAgent {
   // `clone` calls no constructor, which rules out #private fields.
   private resuming: Pick<RunbusAgentConfig, "token" | "reconnectTimeoutMs" | "idleTimeoutMs" | "onConnectionChange">;
-  /** Whether the stream that `connect` gave last was lost at a place from which it could not go on. */
+  /** Whether the stream that `connect` gave last broke at a point from which it cannot be resumed. */
   private mustJoinAgain = false;
 
   constructor(config: RunbusAgentConfig) {
@@ -71,9 +71,9 @@ export class RunbusAgent extends HttpAgent {
     return this.follow(input, () => ({ kind: "join", isAgain }));
   }
 
-  private follow(input: RunAgentInput, opening: () => Opening): Observable<BaseEvent> {
+  private follow(input: RunAgentInput, firstRequest: () => FirstRequest): Observable<BaseEvent> {
     return new Observable((subscriber) => {
-      const follower = new Follower(this.line(), input, opening(), (event) => subscriber.next(event));
+      const follower = new Follower(this.connection(), input, firstRequest(), (event) => subscriber.next(event));
       follower.follow(this.abortController.signal).then(
         (end) => {
           this.mustJoinAgain = end === "lost";
@@ -85,7 +85,7 @@ export class RunbusAgent extends HttpAgent {
     });
   }
 
-  private line(): Line {
+  private connection(): HubConnection {
     const { token, reconnectTimeoutMs = 300_000, idleTimeoutMs = 45_000, onConnectionChange } = this.resuming;
     return {
       hub: this.url.replace(/[?#].*/, "").replace(/(\/agents\/[^/]+)?\/*$/, ""),

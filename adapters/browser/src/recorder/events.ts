@@ -2,11 +2,11 @@
 import { EventType, PROTOCOL_VERSION } from "@ag-ui/client";
 import type { BaseEvent, Message, RunAgentInput, RunFinishedEvent, RunStartedEvent } from "@ag-ui/client";
 
-/** The hub's default limit, and the most that the official client reads. */
+/** The hub's default limit on an event, and the most that the official client reads. */
 const MAX_EVENT_BYTES = 10 << 20;
 
 /** Makes a snapshot remove the activities that it does not list. */
-const SPEAKS_FOR_ACTIVITIES = { "@ag-ui/client": { authoritativeActivityTypes: null } };
+const REPLACES_ACTIVITIES = { "@ag-ui/client": { authoritativeActivityTypes: null } };
 
 /** Why a run ended without a terminal event of its agent's. */
 export interface Failure {
@@ -34,7 +34,8 @@ export const isTerminal = (json: string): boolean => /^\{"type":"RUN_(FINISHED|E
 
 export const failed = (failure: Failure): string => encode({ type: EventType.RUN_ERROR, ...failure });
 
-export interface Beginning {
+/** What is known about a run before its first event. */
+export interface RunStart {
   input: RunAgentInput;
   /** What the page holds. Unlike the input, it has activity messages. */
   messages: readonly Message[];
@@ -46,7 +47,7 @@ export interface Beginning {
  * A run's first events. The hub has seen no input, so snapshots tell it what the page holds, which
  * also carries edits, regenerations and the results of the page's own tools.
  */
-export function opening({ input, messages, at, recording }: Beginning, own?: RunStartedEvent): BaseEvent[] {
+export function firstEvents({ input, messages, at, recording }: RunStart, own?: RunStartedEvent): BaseEvent[] {
   const { threadId, runId } = input;
   const started = own ?? { type: EventType.RUN_STARTED, threadId, runId, protocolVersion: PROTOCOL_VERSION };
   const timestamp = own?.timestamp ?? at;
@@ -58,14 +59,14 @@ export function opening({ input, messages, at, recording }: Beginning, own?: Run
       type: EventType.MESSAGES_SNAPSHOT,
       timestamp,
       messages: [...messages, ...echoed],
-      metadata: SPEAKS_FOR_ACTIVITIES,
+      metadata: REPLACES_ACTIVITIES,
     },
     { type: EventType.STATE_SNAPSHOT, timestamp, snapshot: input.state ?? {} },
   ];
 }
 
-/** Takes the place of an event that cannot be recorded. A run's boundaries keep their meaning. */
-export function standIn(event: BaseEvent, reason: string): string {
+/** The JSON that replaces an event that cannot be recorded. An event that starts or ends a run still does. */
+export function placeholder(event: BaseEvent, reason: string): string {
   const { type, timestamp, threadId, runId, protocolVersion, code } = event;
   const metadata = { runbus: { omitted: reason } };
   switch (type) {
@@ -86,10 +87,10 @@ function bareOutcome({ outcome }: RunFinishedEvent): RunFinishedEvent["outcome"]
 }
 
 /**
- * A run's events for a thread that holds part of that run already. Its snapshot removes that part,
- * but spares reasoning unless it has some. So all reasoning is first traded for a message that it does remove.
+ * A run's events, for a thread that already holds part of that run. The run's own snapshot removes that part,
+ * but a snapshot with no reasoning keeps the thread's. So two more snapshots come first and remove all reasoning.
  */
-export function overwriting(events: readonly string[]): string[] {
+export function withThreadReset(events: readonly string[]): string[] {
   const [started, ...rest] = events;
   if (started === undefined) return [];
   const { timestamp } = decode(started);

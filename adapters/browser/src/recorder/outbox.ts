@@ -1,126 +1,128 @@
 // Decides when each run is sent, and by which page.
 //
-// A page holds a Web Lock on each of its runs until that is final, so a free lock on an unfinished
+// A page holds a Web Lock on each of its runs until the run is final, so a free lock on an unfinished
 // run means that its page is gone. A thread's runs are sent one at a time, oldest first, also across
-// tabs, since a new run would cancel the one before. Waits are only ever for older runs.
+// tabs, since a new run would cancel the one before. A run waits only for older ones, so tabs cannot
+// deadlock.
 import { pause } from "../waiting.js";
 import { PAGE_CLOSED } from "./events.js";
-import { Link } from "./link.js";
+import { HubClient } from "./hub-client.js";
 import type { Settings } from "./options.js";
 import type { Problems } from "./problems.js";
 import { countOf, type Run, type RunHead } from "./run.js";
 import { Sender } from "./sender.js";
-import { Shelf } from "./shelf.js";
+import { RunCache } from "./run-cache.js";
 
-/** A closing page's note may reach other tabs later than its lock does. */
-const NOTE_MS = 500;
+/** How long to wait for a closed page's unload copy, which may reach other tabs after its lock is free. */
+const UNLOAD_COPY_MS = 500;
 
 export class Outbox {
-  readonly shelf: Shelf;
+  readonly cache: RunCache;
   readonly #settings: Settings;
   readonly #problems: Problems;
   readonly #closing = new AbortController();
-  readonly #link: Link | undefined;
+  readonly #client: HubClient | undefined;
   readonly #sender: Sender | undefined;
-  /** Other pages' sealed runs that wait their turn, with their numbers of events. */
+  /** Other pages' sealed runs that are queued here, with their numbers of events. */
   readonly #backlog = new Map<string, number>();
-  /** The runs that this page has had, which a journal that fails would go on calling unfinished. */
+  /** The runs that this page has had, which would go on looking unfinished if the storage failed. */
   readonly #handled = new Set<string>();
-  /** The last turn on each thread that has any. */
-  readonly #turns = new Map<string, Promise<void>>();
+  /** For each thread that has queued work, the promise of its last piece. */
+  readonly #queues = new Map<string, Promise<void>>();
   #sweeping: Promise<void> = Promise.resolve();
 
   constructor(settings: Settings, problems: Problems) {
     this.#settings = settings;
     this.#problems = problems;
-    this.shelf = new Shelf(settings.account ?? "", problems, this.signal);
+    this.cache = new RunCache(settings.account ?? "", problems, this.signal);
     if (settings.hub) {
-      this.#link = new Link(settings.hub, settings.token, problems, this.signal);
-      this.#sender = new Sender(this.#link, problems, this.signal, () => this.shelf.changed.ring());
+      this.#client = new HubClient(settings.hub, settings.token, problems, this.signal);
+      this.#sender = new Sender(this.#client, problems, this.signal, () => this.cache.changed.notify());
     }
   }
 
-  /** Aborted by `close`. */
+  /** The signal that `close` aborts. */
   get signal(): AbortSignal {
     return this.#closing.signal;
   }
 
   get unsent(): number {
-    const counts = [...this.shelf.held.map((run) => run.unsent), ...this.#backlog.values()];
+    const counts = [...this.cache.held.map((run) => run.unsent), ...this.#backlog.values()];
     return counts.reduce((sum, count) => sum + count, 0);
   }
 
   /** Takes over what earlier pages have left, now and whenever another tab closes. */
   open(): void {
     const { signal } = this;
-    addEventListener("online", () => this.#sender?.retry.ring(), { signal });
-    const sweepAfterNote = ({ key, newValue }: StorageEvent): void => {
-      if (key && newValue && this.shelf.journal.isNote(key)) this.#sweep();
+    addEventListener("online", () => this.#sender?.retry.notify(), { signal });
+    const sweepAfterUnload = ({ key, newValue }: StorageEvent): void => {
+      if (key && newValue && this.cache.store.isUnloadCopy(key)) this.#sweep();
     };
-    addEventListener("storage", sweepAfterNote, { signal });
+    addEventListener("storage", sweepAfterUnload, { signal });
     this.#sweep();
   }
 
   add(run: Run): void {
     const { id, threadId } = run.head;
     this.#hold(run);
-    this.#inBackground(this.#exclusively(id, () => this.shelf.keep(run)));
+    this.#inBackground(this.#exclusively(id, () => this.cache.keep(run)));
     if (run.head.delivery !== "pending") return;
-    this.#inTurn(threadId, async () => {
-      for (const head of await this.shelf.journal.unfinishedBefore(run.head)) await this.#adopt(head);
+    this.#enqueue(threadId, async () => {
+      for (const head of await this.cache.store.unfinishedBefore(run.head)) await this.#adopt(head);
       await this.#sender?.deliver(run);
     });
   }
 
-  /** Says whether everything has reached the hub, or with no hub the journal, once it has or an attempt has failed. */
+  /** Resolves to true once the hub has everything, or to false once an attempt fails. With no hub, it saves. */
   async flush(): Promise<boolean> {
     const sender = this.#sender;
     const failures = sender?.failures;
-    sender?.retry.ring();
+    sender?.retry.notify();
     await this.#sweeping;
-    if (!sender) return this.shelf.saveAll();
+    if (!sender) return this.cache.saveAll();
     while (this.unsent > 0 && sender.failures === failures && !this.signal.aborted) {
-      await this.shelf.changed.wait(this.signal).catch(() => undefined);
+      await this.cache.changed.wait(this.signal).catch(() => undefined);
     }
     return this.unsent === 0;
   }
 
-  /** Does what can be done without waiting, for a page that is leaving. */
+  /** Does what can be done without waiting, for a page that is unloading. */
   leave(): void {
-    this.shelf.leaveNotes();
-    for (const run of this.shelf.held) {
-      // One that has not had its turn must not overtake the run before it.
-      if (run.head.isSealed && run.head.delivery === "pending" && run.sent > 0) this.#link?.sendParting(run);
+    this.cache.saveUnloadCopies();
+    for (const run of this.cache.held) {
+      // A run that has not begun to be sent must not overtake the run before it.
+      if (run.head.isSealed && run.head.delivery === "pending" && run.sent > 0) this.#client?.sendOnUnload(run);
     }
   }
 
   close(): void {
     this.leave();
     this.#closing.abort();
-    this.shelf.journal.disconnect();
+    this.cache.store.disconnect();
   }
 
   /** Deletes runs, and gives up sending those that the hub has none of. */
   async delete(heads: RunHead[]): Promise<void> {
     for (const { id } of heads) this.#backlog.delete(id);
-    const deleting = this.shelf.delete(heads);
-    this.#sender?.retry.ring();
-    this.shelf.changed.ring();
+    const deleting = this.cache.delete(heads);
+    this.#sender?.retry.notify();
+    this.cache.changed.notify();
     await deleting;
   }
 
   #hold(run: Run): void {
     this.#handled.add(run.head.id);
-    this.shelf.hold(run);
+    this.cache.hold(run);
   }
 
+  /** Queues the unfinished runs that other pages have stored. */
   #sweep(): void {
     const sweep = async (): Promise<void> => {
-      for (const head of (await this.shelf.journal.unfinished()).filter((head) => this.#isLeftOver(head))) {
+      for (const head of (await this.cache.store.unfinished()).filter((head) => this.#isLeftOver(head))) {
         if (head.isSealed && head.delivery === "pending") this.#backlog.set(head.id, countOf(head));
-        this.#inTurn(head.threadId, () => this.#adopt(head));
+        this.#enqueue(head.threadId, () => this.#adopt(head));
       }
-      this.shelf.changed.ring();
+      this.cache.changed.notify();
     };
     this.#sweeping = this.#inBackground(sweep());
   }
@@ -133,24 +135,24 @@ export class Outbox {
   async #adopt(head: RunHead): Promise<void> {
     const { id } = head;
     if (!this.#isLeftOver(head)) return;
-    return new Promise((endTurn) => {
+    return new Promise((letNextStart) => {
       const adopting = this.#exclusively(id, async (isAlone) => {
-        let run = await this.shelf.journal.load(id);
+        let run = await this.cache.store.load(id);
         if (isAlone && run && !run.head.isSealed) {
-          await pause(this.signal, NOTE_MS);
-          run = await this.shelf.journal.load(id);
+          await pause(this.signal, UNLOAD_COPY_MS);
+          run = await this.cache.store.load(id);
         }
         this.#backlog.delete(id);
-        this.shelf.changed.ring();
+        this.cache.changed.notify();
         if (!run || !(isAlone || run.head.isSealed)) return;
         run.conclude(PAGE_CLOSED);
         run.seal();
         this.#hold(run);
         const delivering = run.head.delivery === "pending" ? this.#sender?.deliver(run) : undefined;
-        // The thread's next run need not wait for a journal that fails.
-        await Promise.all([this.shelf.keep(run), Promise.resolve(delivering).then(endTurn)]);
+        // The thread's next run need not wait for a storage that keeps failing.
+        await Promise.all([this.cache.keep(run), Promise.resolve(delivering).then(letNextStart)]);
       });
-      void this.#inBackground(adopting).then(endTurn);
+      void this.#inBackground(adopting).then(letNextStart);
     });
   }
 
@@ -160,13 +162,13 @@ export class Outbox {
     await navigator.locks.request(`runbus-recorder/${id}`, { signal: this.signal }, () => work(true));
   }
 
-  #inTurn(threadId: string, work: () => Promise<void>): void {
-    const turn = this.#inBackground(Promise.resolve(this.#turns.get(threadId)).then(work));
-    this.#turns.set(threadId, turn);
-    void turn.then(() => this.#turns.get(threadId) === turn && this.#turns.delete(threadId));
+  #enqueue(threadId: string, work: () => Promise<void>): void {
+    const done = this.#inBackground(Promise.resolve(this.#queues.get(threadId)).then(work));
+    this.#queues.set(threadId, done);
+    void done.then(() => this.#queues.get(threadId) === done && this.#queues.delete(threadId));
   }
 
-  /** Never rejects. */
+  /** Reports a failure of `work`, so that the promise that it returns never rejects. */
   #inBackground(work: Promise<void>): Promise<void> {
     return work.catch((cause) => {
       if (!this.signal.aborted) this.#problems.report("internal_error", "the recorder failed", cause);

@@ -1,8 +1,8 @@
-// A copy of the page that needs nothing else and holds nothing typed, as a picture or as HTML.
+// Copies the page as a picture or as HTML. A copy loads nothing, and holds nothing that the user typed.
 import { type CaptureResult, snapdom } from "@zumer/snapdom";
 import purify from "dompurify";
 
-/** These leave a gap of their size. */
+/** These elements are left out of a copy, and leave a gap of their size. */
 const HIDDEN = "[data-runbus-private], iframe, object, embed, audio, video";
 const UNSEEN = "head, script, link, meta, noscript, template, input[type=hidden i]";
 const TYPED_INTO =
@@ -10,7 +10,7 @@ const TYPED_INTO =
 const EDITABLE = "[contenteditable]:not([contenteditable=false i])";
 const MASK = "••••••";
 
-/** Of HTML's attributes, those that show or describe. The others may hold links, tokens and the app's data. */
+/** The HTML attributes that affect looks or describe. The others may hold links, tokens and the app's data. */
 const KEPT_ATTRIBUTES =
   /^(style|class|id|role|aria-label|type|placeholder|checked|selected|disabled|open|alt|colspan|rowspan|start|dir|lang|min|max)$/;
 
@@ -26,11 +26,11 @@ export function copyPage(): Promise<CaptureResult> {
     exclude: HIDDEN,
     filter: (element) => !element.matches(UNSEEN),
     filterMode: "remove",
-    plugins: [{ name: "runbus", afterClone: ({ clone }) => void (clone && retouch(clone)) }],
+    plugins: [{ name: "runbus", afterClone: ({ clone }) => void (clone && prepareClone(clone)) }],
   });
 }
 
-function retouch(root: HTMLElement | SVGElement): void {
+function prepareClone(root: HTMLElement | SVGElement): void {
   root.querySelectorAll("*").forEach(mask);
   // The library takes away the margin above the body, as it would above a part of a page.
   root.style.display = "flow-root";
@@ -65,7 +65,7 @@ export function toHtml(copy: CaptureResult): string {
   const sheets = [...svg.querySelectorAll("style")];
   const rules = sheets.map((sheet) => sheet.textContent).join("\n");
   for (const sheet of sheets) sheet.remove();
-  // A document has one of each, and these are inside the wrappers that place them.
+  // A document can have only one `html` and one `body`, and these lie inside the wrappers that position them.
   for (const element of frame.querySelectorAll("html, body")) element.replaceWith(asDiv(element));
 
   const page = document.implementation.createHTMLDocument();
@@ -86,7 +86,7 @@ function asDiv(element: Element): Element {
 }
 
 function sanitized(html: string): string {
-  // An instance of its own, so that the app's hooks and this one stay apart.
+  // A separate instance keeps this hook apart from any that the app has added.
   const purifier = purify(window);
   purifier.addHook("uponSanitizeAttribute", (element, attribute) => {
     attribute.keepAttr = isKept(element, attribute.attrName, attribute.attrValue);

@@ -28,7 +28,7 @@ export const describe = (cause: unknown): string =>
 const warn = (error: RecorderError): void => console.warn(`[runbus] ${error.message}`);
 
 export class Problems {
-  readonly #standing = new Map<RecorderErrorCode, RecorderError>();
+  readonly #active = new Map<RecorderErrorCode, RecorderError>();
   readonly #onError: (error: RecorderError) => void;
   readonly #onChange: () => void;
 
@@ -38,14 +38,14 @@ export class Problems {
   }
 
   get newest(): RecorderError | undefined {
-    return [...this.#standing.values()].at(-1);
+    return [...this.#active.values()].at(-1);
   }
 
   report(code: RecorderErrorCode, what: string, cause?: unknown): void {
     const error = new RecorderError(code, what, cause);
-    if (this.#standing.get(code)?.message === error.message) return;
-    this.#standing.delete(code);
-    this.#standing.set(code, error);
+    if (this.#active.get(code)?.message === error.message) return;
+    this.#active.delete(code);
+    this.#active.set(code, error);
     this.#onChange();
     try {
       this.#onError(error);
@@ -55,11 +55,11 @@ export class Problems {
   }
 
   clear(code: RecorderErrorCode): void {
-    if (this.#standing.delete(code)) this.#onChange();
+    if (this.#active.delete(code)) this.#onChange();
   }
 
   /** Runs `work`, and reports what it throws or rejects with. */
-  contain(code: RecorderErrorCode, what: string, work: () => unknown): void {
+  guard(code: RecorderErrorCode, what: string, work: () => unknown): void {
     const report = (cause: unknown): void => this.report(code, what, cause);
     try {
       const result = work();

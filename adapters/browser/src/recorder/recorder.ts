@@ -2,27 +2,28 @@
 //
 // | File | Job |
 // | --- | --- |
-// | `subscriber`, `take`, `events` | From an agent's callbacks to a run's events |
-// | `run`, `recordings` | What is recorded |
-// | `shelf`, `journal` | Keeping runs, in memory and in the browser's storage |
-// | `outbox` | Turns on a thread, and taking over the runs of pages that are gone |
-// | `publication`, `sender`, `link` | Sending one run: its rules, its loop and its requests |
-// | `camera`, `page` | Screenshots and DOM snapshots |
+// | `options`, `problems` | The app's settings; reporting what goes wrong |
+// | `events`, `run`, `recordings` | What is recorded |
+// | `run-store`, `run-cache` | Keeping runs, in the browser's storage and in memory |
+// | `publication`, `hub-client`, `sender` | Sending one run: its rules, its requests and its loop |
+// | `outbox` | The order in which a thread's runs are sent, and taking over those of closed pages |
+// | `page`, `capturer` | Screenshots and DOM snapshots |
+// | `subscriber`, `run-tap` | From an agent's callbacks to a run's events |
 import { type AgentSubscriber, type Message, randomUUID, type RunAgentInput } from "@ag-ui/client";
-import { Bell, within } from "../waiting.js";
-import { Camera } from "./camera.js";
-import { type Beginning, type Failure, PAGE_CLOSED, STOPPED } from "./events.js";
+import { Signal, within } from "../waiting.js";
+import { Capturer } from "./capturer.js";
+import { type RunStart, type Failure, PAGE_CLOSED, STOPPED } from "./events.js";
 import { type RecorderOptions, type Settings, settingsOf } from "./options.js";
 import { Outbox } from "./outbox.js";
 import { describe, Problems, type RecorderError } from "./problems.js";
 import { byRecording, recordedRun, type Recording, type RecordingSummary, summaryOf } from "./recordings.js";
 import { Run, type RunHead } from "./run.js";
 import { type RunRecorder, subscriberFor } from "./subscriber.js";
-import { type Studio, Take } from "./take.js";
+import { type TapHost, RunTap } from "./run-tap.js";
 
-/** The JSON that may be in memory: that of live runs, and of this page's runs that the hub has yet to take. */
-const MAX_WEIGHT = 128 << 20;
-/** How often watchers hear of changes, which come with every event. */
+/** The most JSON that is held in memory, for live runs and for runs that the hub has yet to take. */
+const MAX_SIZE = 128 << 20;
+/** How often watchers are called at most, since the status changes with every event. */
 const WATCH_MS = 100;
 const CLOSE_MS = 5000;
 
@@ -43,13 +44,13 @@ export const IDLE: RecorderStatus = { recordingId: undefined, events: 0, unsent:
 export class Recorder {
   /** For `agent.subscribe`. One recorder can take any number of agents. */
   readonly subscriber: AgentSubscriber = subscriberFor((input, messages) => this.beginRun(input, messages));
-  readonly #watchers = new Bell();
-  readonly #takes = new Set<Take>();
+  readonly #watchers = new Signal();
+  readonly #taps = new Set<RunTap>();
   readonly #problems: Problems;
-  /** Both are absent on a server, and after bad options. */
+  /** The outbox and the host are absent on a server, and after invalid options. */
   readonly #outbox: Outbox | undefined;
-  readonly #studio: Studio | undefined;
-  #recording: Beginning["recording"] | undefined;
+  readonly #host: TapHost | undefined;
+  #recording: RunStart["recording"] | undefined;
   #events = 0;
   #lastStart = 0;
   #status = IDLE;
@@ -67,19 +68,19 @@ export class Recorder {
       return;
     }
     const outbox = (this.#outbox = new Outbox(settings, this.#problems));
-    this.#studio = this.#studioFor(settings, outbox);
-    outbox.shelf.changed.listen(() => this.#changed());
+    this.#host = this.#hostFor(settings, outbox);
+    outbox.cache.changed.listen(() => this.#changed());
     outbox.open();
     const leave = ({ persisted }: PageTransitionEvent): void => {
       // A page in the back-forward cache may yet go on.
-      if (!persisted) this.#cutAll(PAGE_CLOSED);
+      if (!persisted) this.#endAllNow(PAGE_CLOSED);
       outbox.leave();
     };
     addEventListener("pagehide", leave, { signal: outbox.signal });
     this.start();
   }
 
-  /** It is the same object until something in it changes. */
+  /** The current status, which stays the same object until something in it changes. */
   get status(): RecorderStatus {
     const now: RecorderStatus = {
       recordingId: this.#recording?.id,
@@ -92,14 +93,14 @@ export class Recorder {
     return this.#status;
   }
 
-  /** Calls `listener` when the status changes, ten times a second at most. Gives a function that ends this. */
+  /** Calls `listener` when the status changes, ten times a second at most. Returns a function that ends this. */
   readonly watch = (listener: (status: RecorderStatus) => void): (() => void) =>
     this.#watchers.listen(() =>
-      this.#problems.contain("callback_failed", "a callback failed", () => listener(this.status)),
+      this.#problems.guard("callback_failed", "a callback failed", () => listener(this.status)),
     );
 
   /** Ends the recording, if there is one, and begins another. */
-  start(name = this.#studio?.settings.name): void {
+  start(name = this.#host?.settings.name): void {
     this.stop();
     if (!this.#outbox || this.#outbox.signal.aborted) return;
     this.#recording = { id: randomUUID(), name };
@@ -114,16 +115,20 @@ export class Recorder {
 
   /** Records a run by hand, for an app that has no `AbstractAgent`. */
   beginRun(input: RunAgentInput, messages: readonly Message[] = input.messages): RunRecorder {
-    const [studio, recording] = [this.#studio, this.#recording];
-    const take = studio && recording && new Take(studio, { input, messages: [...messages], at: Date.now(), recording });
-    if (take) this.#takes.add(take);
+    const host = this.#host;
+    const recording = this.#recording;
+    const tap = host && recording && new RunTap(host, { input, messages: [...messages], at: Date.now(), recording });
+    if (tap) this.#taps.add(tap);
     return {
-      record: (event) => this.#contain(() => take?.record(event)),
-      end: (error) => this.#contain(() => take?.end(error === undefined ? undefined : failureOf(error))),
+      record: (event) => this.#guard(() => tap?.record(event)),
+      end: (error) => this.#guard(() => tap?.end(error === undefined ? undefined : failureOf(error))),
     };
   }
 
-  /** Sends what is waiting. Gives true once the hub has it all, and false once an attempt fails. With no hub, it saves. */
+  /**
+   * Sends what is waiting. Resolves to true once the hub has it all, and to false once an attempt fails.
+   * With no hub, it saves to the browser's storage.
+   */
   async flush(): Promise<boolean> {
     return (await this.#outbox?.flush()) ?? false;
   }
@@ -138,13 +143,13 @@ export class Recorder {
 
   /** The recordings in this browser, newest first. A recording exists from its first run. */
   async list(): Promise<RecordingSummary[]> {
-    return byRecording((await this.#outbox?.shelf.heads()) ?? []).map(summaryOf);
+    return byRecording((await this.#outbox?.cache.heads()) ?? []).map(summaryOf);
   }
 
   async load(id: string): Promise<Recording | undefined> {
     const [heads] = byRecording(await this.#headsOf(id));
     if (!heads) return undefined;
-    const runs = await Promise.all(heads.map((head) => this.#outbox?.shelf.load(head.id)));
+    const runs = await Promise.all(heads.map((head) => this.#outbox?.cache.load(head.id)));
     return { ...summaryOf(heads), runs: runs.flatMap((run) => (run ? recordedRun(run) : [])) };
   }
 
@@ -155,35 +160,35 @@ export class Recorder {
   }
 
   async #headsOf(recordingId: string): Promise<RunHead[]> {
-    return ((await this.#outbox?.shelf.heads()) ?? []).filter((head) => head.recordingId === recordingId);
+    return ((await this.#outbox?.cache.heads()) ?? []).filter((head) => head.recordingId === recordingId);
   }
 
-  #studioFor(settings: Settings, outbox: Outbox): Studio {
+  #hostFor(settings: Settings, outbox: Outbox): TapHost {
     const isCapturing = settings.screenshots || settings.domSnapshots;
     return {
       settings,
       problems: this.#problems,
-      camera: isCapturing ? new Camera(settings, this.#problems, outbox.signal) : undefined,
-      createRun: (beginning) => {
-        const run = new Run(this.#headOf(beginning, settings));
+      capturer: isCapturing ? new Capturer(settings, this.#problems, outbox.signal) : undefined,
+      createRun: (start) => {
+        const run = new Run(this.#headOf(start, settings));
         outbox.add(run);
-        if (this.#events === 0) outbox.shelf.prune(settings.maxRecordings);
+        if (this.#events === 0) outbox.cache.prune(settings.maxRecordings);
         return run;
       },
       admit: (json) => {
         if (this.#events >= settings.maxEvents) return this.#limit(`its cap of ${settings.maxEvents} events`);
-        if (outbox.shelf.weight + json.length > MAX_WEIGHT) return this.#limit("128 MiB of live and unsent events");
+        if (outbox.cache.size + json.length > MAX_SIZE) return this.#limit("128 MiB of live and unsent events");
         this.#events++;
         return undefined;
       },
-      hasRoomToSpare: () => outbox.shelf.weight < MAX_WEIGHT / 2,
+      hasRoomToSpare: () => outbox.cache.size < MAX_SIZE / 2,
       halt: (failure) => this.#halt(failure),
-      release: (take) => this.#takes.delete(take),
+      release: (tap) => this.#taps.delete(tap),
     };
   }
 
-  #headOf({ input: { threadId, runId }, recording }: Beginning, { hub, project }: Settings): RunHead {
-    // Runs are sent in the order of their starts, so no two may share one.
+  #headOf({ input: { threadId, runId }, recording }: RunStart, { hub, project }: Settings): RunHead {
+    // Runs are sent in the order of their starts, so no two may have the same start time.
     this.#lastStart = Math.max(Date.now(), this.#lastStart + 1);
     return {
       id: `${runId.replace(/[^\w-]/g, "_").slice(0, 64)}.${randomUUID().slice(-12)}`,
@@ -211,16 +216,16 @@ export class Recorder {
 
   #halt(failure: Failure): void {
     this.#recording = undefined;
-    this.#cutAll(failure);
+    this.#endAllNow(failure);
     this.#changed();
   }
 
-  #cutAll(failure: Failure): void {
-    for (const take of [...this.#takes]) this.#contain(() => take.cut(failure));
+  #endAllNow(failure: Failure): void {
+    for (const tap of [...this.#taps]) this.#guard(() => tap.endNow(failure));
   }
 
-  #contain(work: () => unknown): void {
-    this.#problems.contain("internal_error", "the recorder failed", work);
+  #guard(work: () => unknown): void {
+    this.#problems.guard("internal_error", "the recorder failed", work);
   }
 
   #changed(): void {
@@ -228,7 +233,7 @@ export class Recorder {
     this.#isWatchDue = true;
     setTimeout(() => {
       this.#isWatchDue = false;
-      this.#watchers.ring();
+      this.#watchers.notify();
     }, WATCH_MS);
   }
 }

@@ -1,37 +1,39 @@
 // One recorded run, with no I/O.
 //
-// `events` only grows, so an index in it is the hub's offset. It never ends with a terminal event:
-// the hub would close the run there, and an agent may replay history or add a late error. Those
-// wait in `ending`, until more follows or the run is sealed.
-import { Bell } from "../waiting.js";
+// `events` only grows, so an index in it is the hub's offset. It never ends with a terminal event,
+// because the hub would close the run there, while an agent may yet replay history or add a late
+// error. Terminal events wait in `ending` until more events follow or the run is *sealed*, which
+// means that nothing more will be added.
+import { Signal } from "../waiting.js";
 import { decode, failed, type Failure, isTerminal, TRUNCATED } from "./events.js";
 
 /** `local` was recorded with no hub. `refused` is a run that the hub would not take whole. */
 export type Delivery = "local" | "pending" | "sent" | "refused";
 
 export interface RunInfo {
-  /** Its run id in the hub: the app's, with a suffix, because apps reuse theirs. */
+  /** The run's id in the hub. It is the app's id with a suffix, because apps reuse theirs. */
   id: string;
   recordingId: string;
   threadId: string;
-  /** The app's id for it. */
+  /** The app's id for the run. */
   runId: string;
-  /** In Unix milliseconds. */
+  /** When the run began, in Unix milliseconds. */
   startedAt: number;
 }
 
-/** All of a run but its events. */
+/** All of a run but its events. The browser stores it as it is, so its fields and values keep their names. */
 export interface RunHead extends RunInfo {
   hub: string | undefined;
   project: string | undefined;
   name: string | undefined;
   delivery: Delivery;
-  /** Counts changes, so that the newer of two copies can be told. */
+  /** Counts changes, which tells the newer of two copies. */
   version: number;
   /** The length of `events`. */
   length: number;
+  /** The terminal events that are held back. */
   ending: string[];
-  /** `settled`: its ending is the requested run's. `cut`: the recorder had to make one. */
+  /** `settled`: the agent has ended the requested run. `cut`: the recorder had to add the ending. */
   outcome: "open" | "settled" | "cut";
   isSealed: boolean;
 }
@@ -50,24 +52,24 @@ export const countOf = (head: RunHead): number => head.length + head.ending.leng
 export const isFinal = (head: RunHead): boolean => head.isSealed && head.delivery !== "pending";
 
 export class Run {
-  readonly changed = new Bell();
+  readonly changed = new Signal();
   readonly events: string[];
-  /** It is replaced on each change, so a reference to it stays as it was. */
+  /** Each change replaces the head, so one that a caller holds stays as it was. */
   head: RunHead;
-  /** What IndexedDB holds of it. */
+  /** The head that IndexedDB holds. */
   stored: RunHead | undefined;
   /** How many of its events the hub has taken. */
   sent = 0;
   /** Whether its recording has been deleted. */
   isDiscarded = false;
   /** The length of its events' JSON. */
-  weight: number;
+  size: number;
 
   constructor(head: RunHead, events: string[] = [], stored?: RunHead) {
     this.head = head;
     this.events = events;
     this.stored = stored;
-    this.weight = events.reduce((sum, json) => sum + json.length, 0);
+    this.size = events.reduce((sum, json) => sum + json.length, 0);
   }
 
   get isSaved(): boolean {
@@ -79,27 +81,27 @@ export class Run {
     return Math.max(0, this.head.length - this.sent) + this.head.ending.length;
   }
 
-  /** Takes the next event of the agent's. */
+  /** Adds the agent's next event. */
   append(json: string): void {
     if (!isTerminal(json)) {
       this.events.push(...this.head.ending);
       this.head = { ...this.head, ending: [], outcome: "open" };
-      return this.interject(json);
+      return this.insertBeforeEnding(json);
     }
     const { runId = this.head.runId } = decode(json);
     this.#change({ ending: [...this.head.ending, json], outcome: runId === this.head.runId ? "settled" : "open" });
   }
 
   /** Adds an event ahead of the ending. */
-  interject(json: string): void {
+  insertBeforeEnding(json: string): void {
     this.events.push(json);
-    this.weight += json.length;
+    this.size += json.length;
     this.#change({ length: this.events.length });
   }
 
   /**
-   * Settles how the run ends, and gives the event that this took. The finish of a run with another
-   * id may be replayed history, so it counts only if the stream ended there with no `failure`.
+   * Decides how the run ends, and returns the error event if one had to be added. The finish of a run
+   * with another id may be replayed history, so it counts only if the stream ended there with no `failure`.
    */
   conclude(failure?: Failure): string | undefined {
     if (this.head.outcome !== "open") return undefined;
@@ -123,6 +125,6 @@ export class Run {
 
   #change(change: Partial<RunHead>): void {
     this.head = { ...this.head, ...change, version: this.head.version + 1 };
-    this.changed.ring();
+    this.changed.notify();
   }
 }

@@ -1,14 +1,14 @@
-// Carries a publication's batches to the hub and its answers back, for as long as that takes.
+// Sends a publication's batches to the hub, and retries for as long as that takes.
 import { HubRefusal, retryDelay } from "../hub.js";
-import { Bell, pause } from "../waiting.js";
-import type { Link } from "./link.js";
+import { Signal, pause } from "../waiting.js";
+import type { HubClient } from "./hub-client.js";
 import type { Problems } from "./problems.js";
-import { Publication, type Verdict } from "./publication.js";
+import { Publication, type PublishResult } from "./publication.js";
 import type { Run } from "./run.js";
 
 /** How long events gather before they are sent. */
 const BATCH_MS = 200;
-/** Far below the hub's `producer_timeout`, also in a background tab, whose timers fire once a minute. */
+/** How often a quiet run sends an empty batch. Even in a background tab, that beats the hub's `producer_timeout`. */
 const HEARTBEAT_MS = 30_000;
 const LONGEST_RETRY_MS = 30_000;
 /** Copies of one run that the hub may end early before the recorder gives up. */
@@ -17,15 +17,15 @@ const MAX_ATTEMPTS = 3;
 export class Sender {
   /** Counts the requests that have failed. */
   failures = 0;
-  /** Ring it to have failed requests tried again at once. */
-  readonly retry = new Bell();
-  readonly #link: Link;
+  /** Notify this to have failed requests tried again at once. */
+  readonly retry = new Signal();
+  readonly #client: HubClient;
   readonly #problems: Problems;
   readonly #signal: AbortSignal;
   readonly #onProgress: () => void;
 
-  constructor(link: Link, problems: Problems, signal: AbortSignal, onProgress: () => void) {
-    this.#link = link;
+  constructor(client: HubClient, problems: Problems, signal: AbortSignal, onProgress: () => void) {
+    this.#client = client;
     this.#problems = problems;
     this.#signal = signal;
     this.#onProgress = onProgress;
@@ -33,26 +33,26 @@ export class Sender {
 
   /** Resolves once the hub has all of `run`, or will never take it. */
   async deliver(run: Run): Promise<void> {
-    let verdict: Verdict = "preempted";
-    for (let attempt = 1; verdict === "preempted" && attempt <= MAX_ATTEMPTS; attempt++) {
-      verdict = await this.#publish(run, new Publication(run, attempt));
-      if (verdict === "preempted") run.sent = 0;
+    let result: PublishResult = "preempted";
+    for (let attempt = 1; result === "preempted" && attempt <= MAX_ATTEMPTS; attempt++) {
+      result = await this.#publish(run, new Publication(run, attempt));
+      if (result === "preempted") run.sent = 0;
       // A second copy waits for the run's end, so that two live runs cannot keep superseding each other.
-      while (verdict === "preempted" && !run.head.isSealed) await run.changed.wait(this.#signal);
+      while (result === "preempted" && !run.head.isSealed) await run.changed.wait(this.#signal);
     }
-    if (verdict === "preempted")
+    if (result === "preempted")
       this.#problems.report("run_refused", "the hub kept ending a run before it was all sent");
-    run.setDelivery(verdict === "sent" ? "sent" : "refused");
+    run.setDelivery(result === "sent" ? "sent" : "refused");
   }
 
-  async #publish(run: Run, publication: Publication): Promise<Verdict> {
+  async #publish(run: Run, publication: Publication): Promise<PublishResult> {
     for (let failures = 0; ;) {
-      // One that the hub has begun is sent to its end, or it would stay open there.
+      // A deleted run that the hub has begun is still sent to its end, or it would stay open there.
       if (run.isDiscarded && publication.offset === 0) return "refused";
       try {
-        if (publication.offset > 0) await this.#link.name(run.head);
-        if (publication.verdict) return publication.verdict;
-        if (!publication.hasNews && failures === 0) await run.changed.wait(this.#signal, HEARTBEAT_MS);
+        if (publication.offset > 0) await this.#client.name(run.head);
+        if (publication.result) return publication.result;
+        if (!publication.hasUnsent && failures === 0) await run.changed.wait(this.#signal, HEARTBEAT_MS);
         await this.#sendBatch(run, publication);
         failures = 0;
         this.#problems.clear("send_failed");
@@ -73,13 +73,13 @@ export class Sender {
   async #sendBatch(run: Run, publication: Publication): Promise<void> {
     const batch = publication.next();
     try {
-      publication.accept(batch, await this.#link.publish(run.head, publication.id, batch.offset, batch.items));
+      publication.accept(batch, await this.#client.publish(run.head, publication.id, batch.offset, batch.items));
     } catch (error) {
       if (!(error instanceof HubRefusal)) throw error;
       const effect = publication.refuse(batch, error);
       if (effect === "unmoved") throw error;
       if (effect === "omitted") this.#problems.report("event_omitted", "the hub would not take an event", error);
-      if (publication.verdict === "refused")
+      if (publication.result === "refused")
         this.#problems.report("run_refused", "the hub would not take a run", error);
     }
     run.sent = publication.offset;

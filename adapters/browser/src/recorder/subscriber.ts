@@ -17,9 +17,9 @@ interface Watched {
   calls: number;
 }
 
-/** It changes nothing of the agent's, and makes it wait for nothing. */
+/** A subscriber that only observes: it changes nothing in the agent, and never makes the agent wait. */
 export function subscriberFor(begin: Begin): AgentSubscriber {
-  // By input, since runs may overlap and share their ids.
+  // Runs are told apart by their input object, since runs may overlap and share their ids.
   const runs = new WeakMap<RunAgentInput, Watched>();
   return {
     onRunInitialized({ input, messages }) {

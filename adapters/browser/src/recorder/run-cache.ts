@@ -1,6 +1,6 @@
-// The browser's runs: those in memory, and behind them the journal, to which they are saved.
-import { Bell, pause } from "../waiting.js";
-import { Journal, newest } from "./journal.js";
+// Holds the runs that are live or unsent in memory, and saves them to the `RunStore` behind it.
+import { Signal, pause } from "../waiting.js";
+import { RunStore, newest } from "./run-store.js";
 import type { Problems } from "./problems.js";
 import { expired } from "./recordings.js";
 import { isFinal, type Run, type RunHead } from "./run.js";
@@ -9,17 +9,17 @@ import { isFinal, type Run, type RunHead } from "./run.js";
 const SAVE_MS = 50;
 const SAVE_RETRY_MS = 2000;
 
-export class Shelf {
-  readonly changed = new Bell();
-  readonly journal: Journal;
+export class RunCache {
+  readonly changed = new Signal();
+  readonly store: RunStore;
   /** The length of the JSON that is in memory. */
-  weight = 0;
+  size = 0;
   readonly #runs = new Map<string, Run>();
   readonly #problems: Problems;
   readonly #signal: AbortSignal;
 
   constructor(account: string, problems: Problems, signal: AbortSignal) {
-    this.journal = new Journal(account, (cause) => this.#storageFailed(cause));
+    this.store = new RunStore(account, (cause) => this.#storageFailed(cause));
     this.#problems = problems;
     this.#signal = signal;
   }
@@ -29,14 +29,14 @@ export class Shelf {
     return [...this.#runs.values()];
   }
 
-  /** Oldest first. */
+  /** The heads of all runs, in memory or stored, oldest first. */
   async heads(): Promise<RunHead[]> {
     const held = this.held.filter((run) => !run.isDiscarded).map((run) => run.head);
-    return newest([...(await this.journal.heads()), ...held]);
+    return newest([...(await this.store.heads()), ...held]);
   }
 
   async load(id: string): Promise<Run | undefined> {
-    return this.#runs.get(id) ?? this.journal.load(id);
+    return this.#runs.get(id) ?? this.store.load(id);
   }
 
   async delete(heads: RunHead[]): Promise<void> {
@@ -44,7 +44,7 @@ export class Shelf {
       const run = this.#runs.get(id);
       if (run) run.isDiscarded = true;
     }
-    await this.journal.delete(heads.map(({ id }) => id));
+    await this.store.delete(heads.map(({ id }) => id));
   }
 
   /** Makes room for a recording that has just begun. */
@@ -53,15 +53,15 @@ export class Shelf {
     pruning.catch((cause) => this.#storageFailed(cause));
   }
 
-  /** Says whether all runs could be saved. */
+  /** Resolves to whether all runs could be saved. */
   async saveAll(): Promise<boolean> {
     return (await Promise.all(this.held.map((run) => this.#save(run)))).every(Boolean);
   }
 
-  /** Saves without waiting, for a page that is leaving. */
-  leaveNotes(): void {
+  /** Saves without waiting, for a page that is unloading. */
+  saveUnloadCopies(): void {
     for (const run of this.held.filter((run) => !run.isSaved && run.head.delivery !== "sent")) {
-      this.#problems.contain("storage_failed", "the last events could not be kept", () => this.journal.leaveNote(run));
+      this.#problems.guard("storage_failed", "the last events could not be kept", () => this.store.saveUnloadCopy(run));
     }
   }
 
@@ -69,15 +69,15 @@ export class Shelf {
     this.#runs.set(run.head.id, run);
     let counted = 0;
     const count = (): void => {
-      this.weight += run.weight - counted;
-      counted = run.weight;
-      this.changed.ring();
+      this.size += run.size - counted;
+      counted = run.size;
+      this.changed.notify();
     };
     run.changed.listen(count);
     count();
   }
 
-  /** Saves a held run as it changes, and lets go of it once it is final, and saved or in the hub. */
+  /** Saves a held run as it changes, and drops it from memory once it is final and either saved or sent. */
   async keep(run: Run): Promise<void> {
     for (;;) {
       const wasFinal = isFinal(run.head);
@@ -88,18 +88,18 @@ export class Shelf {
       else if (!run.head.isSealed) await pause(this.#signal, SAVE_MS);
     }
     this.#runs.delete(run.head.id);
-    this.weight -= run.weight;
-    this.journal.forgetNote(run.head.id);
+    this.size -= run.size;
+    this.store.removeUnloadCopy(run.head.id);
   }
 
   async #save(run: Run): Promise<boolean> {
     if (run.isSaved) return true;
     try {
-      await this.journal.save(run).catch(async (cause) => {
+      await this.store.save(run).catch(async (cause) => {
         if (!(cause instanceof DOMException && cause.name === "QuotaExceededError")) throw cause;
-        // What the hub has is only a copy.
-        await this.delete((await this.journal.heads()).filter((head) => head.isSealed && head.delivery === "sent"));
-        await this.journal.save(run);
+        // The runs that the hub has are only copies here, so they make room.
+        await this.delete((await this.store.heads()).filter((head) => head.isSealed && head.delivery === "sent"));
+        await this.store.save(run);
       });
       this.#problems.clear("storage_failed");
       return true;

@@ -1,8 +1,8 @@
-// Runs as the browser keeps them.
+// Keeps runs in the browser's storage.
 //
-// IndexedDB holds each run's head, and its events in chunks. A page that is leaving cannot wait for
-// IndexedDB, so it puts what is still unwritten into localStorage, as a *note*. Reading lays the
-// notes over the database.
+// IndexedDB holds each run's head, which is all of the run but its events, and the events in chunks.
+// A page that is unloading cannot wait for IndexedDB, so it puts what is still unwritten into
+// localStorage, as an *unload copy*. A read combines the database with those copies.
 import { type DBSchema, type IDBPDatabase, openDB } from "idb";
 import { isFinal, Run, type RunHead } from "./run.js";
 
@@ -12,32 +12,32 @@ interface Chunk {
   events: string[];
 }
 
-type Place = [threadId: string, startedAt: number];
+type SendOrder = [threadId: string, startedAt: number];
 
 interface Schema extends DBSchema {
   /** Only a run that is not final has a `place`, so the index lists the work that is left. */
-  heads: { key: string; value: RunHead & { place?: Place }; indexes: { place: Place } };
+  heads: { key: string; value: RunHead & { place?: SendOrder }; indexes: { place: SendOrder } };
   chunks: { key: [string, number]; value: Chunk };
 }
 
-interface Note {
+interface UnloadCopy {
   head: RunHead;
   chunk: Chunk;
 }
 
 const chunksOf = (id: string): IDBKeyRange => IDBKeyRange.bound([id, 0], [id, Infinity]);
 
-function unwritten({ head, events, stored }: Run): Note {
+function unwritten({ head, events, stored }: Run): UnloadCopy {
   const offset = stored?.length ?? 0;
   return { head, chunk: { id: head.id, offset, events: events.slice(offset) } };
 }
 
-export class Journal {
+export class RunStore {
   readonly #name: string;
   readonly #onFailure: (cause: unknown) => void;
   #opening: Promise<IDBPDatabase<Schema>> | undefined;
 
-  /** Reads tell `onFailure` of a store that fails, and go on without it. Writes throw. */
+  /** When the storage fails, a read calls `onFailure` and goes on without it, while a write throws. */
   constructor(account: string, onFailure: (cause: unknown) => void) {
     this.#name = `runbus-recorder/${encodeURIComponent(account)}/`;
     this.#onFailure = onFailure;
@@ -49,7 +49,7 @@ export class Journal {
     const { head, chunk } = unwritten(run);
     const { done, ...stores } = writing(database);
     const write = async (): Promise<void> => {
-      // Another tab has deleted it, and its later events alone would be of no use.
+      // If another tab has deleted the run, its later events alone would be of no use.
       if (run.stored && !(await stores.heads.getKey(head.id))) run.isDiscarded = true;
       if (run.isDiscarded) return;
       if (chunk.events.length > 0) await stores.chunks.put(chunk);
@@ -57,51 +57,51 @@ export class Journal {
     };
     await Promise.all([write(), done]);
     run.stored = head;
-    const note = this.#note(this.#name + head.id);
-    if (note && note.head.version <= head.version) this.forgetNote(head.id);
+    const copy = this.#unloadCopy(this.#name + head.id);
+    if (copy && copy.head.version <= head.version) this.removeUnloadCopy(head.id);
   }
 
-  /** Like `save`, but done when it returns. localStorage takes about 5 MB. */
-  leaveNote(run: Run): void {
+  /** Saves synchronously, to localStorage, which has room for about 5 MB. */
+  saveUnloadCopy(run: Run): void {
     localStorage.setItem(this.#name + run.head.id, JSON.stringify(unwritten(run)));
   }
 
-  forgetNote(id: string): void {
-    if (this.#note(this.#name + id)) localStorage.removeItem(this.#name + id);
+  removeUnloadCopy(id: string): void {
+    if (this.#unloadCopy(this.#name + id)) localStorage.removeItem(this.#name + id);
   }
 
-  isNote(key: string): boolean {
+  isUnloadCopy(key: string): boolean {
     return key.startsWith(this.#name);
   }
 
   /** The heads of all runs, oldest first. */
   heads(): Promise<RunHead[]> {
-    return this.#withNotes((database) => database.getAll("heads"));
+    return this.#withUnloadCopies((database) => database.getAll("heads"));
   }
 
-  /** The heads of the runs that are not final or have a note, oldest first. */
+  /** The heads of the runs that are not final or have an unload copy, oldest first. */
   unfinished(): Promise<RunHead[]> {
-    return this.#withNotes((database) => database.getAllFromIndex("heads", "place"));
+    return this.#withUnloadCopies((database) => database.getAllFromIndex("heads", "place"));
   }
 
-  /** Those of them that began before a run on its thread. */
+  /** The heads of the unfinished runs that began before this run on its thread. */
   async unfinishedBefore({ threadId, startedAt }: RunHead): Promise<RunHead[]> {
     const range = IDBKeyRange.bound([threadId, 0], [threadId, startedAt]);
-    const heads = await this.#withNotes((database) => database.getAllFromIndex("heads", "place", range));
+    const heads = await this.#withUnloadCopies((database) => database.getAllFromIndex("heads", "place", range));
     return heads.filter((head) => head.threadId === threadId && head.startedAt < startedAt);
   }
 
   async load(id: string): Promise<Run | undefined> {
-    const note = this.#note(this.#name + id);
+    const copy = this.#unloadCopy(this.#name + id);
     const [stored, chunks = []] =
       (await this.#read((database) => {
         const reading = database.transaction(["heads", "chunks"]);
         return Promise.all([reading.objectStore("heads").get(id), reading.objectStore("chunks").getAll(chunksOf(id))]);
       })) ?? [];
-    const head = note && note.head.version > (stored?.version ?? -1) ? note.head : stored;
+    const head = copy && copy.head.version > (stored?.version ?? -1) ? copy.head : stored;
     const events: string[] = [];
-    // A note may repeat a chunk that was being written as the page left.
-    for (const chunk of note ? [...chunks, note.chunk] : chunks) {
+    // An unload copy may repeat a chunk that was being written as the page unloaded.
+    for (const chunk of copy ? [...chunks, copy.chunk] : chunks) {
       if (chunk.offset > events.length) return undefined;
       chunk.events.forEach((json, index) => (events[chunk.offset + index] = json));
     }
@@ -110,12 +110,12 @@ export class Journal {
 
   async delete(ids: string[]): Promise<void> {
     if (ids.length === 0) return;
-    for (const id of ids) this.forgetNote(id);
+    for (const id of ids) this.removeUnloadCopy(id);
     const { heads, chunks, done } = writing(await this.#database());
     await Promise.all([...ids.flatMap((id) => [heads.delete(id), chunks.delete(chunksOf(id))]), done]);
   }
 
-  /** Lets go of the database until it is next needed. */
+  /** Closes the database until it is next needed. */
   disconnect(): void {
     this.#opening?.then((database) => database.close(), this.#onFailure);
     this.#opening = undefined;
@@ -146,14 +146,14 @@ export class Journal {
     }
   }
 
-  async #withNotes(read: (database: IDBPDatabase<Schema>) => Promise<RunHead[]>): Promise<RunHead[]> {
-    // Notes are read first, since one is removed once the database has what it held.
+  async #withUnloadCopies(read: (database: IDBPDatabase<Schema>) => Promise<RunHead[]>): Promise<RunHead[]> {
+    // Unload copies are read first, because one is removed as soon as the database has what it held.
     const keys = this.#readLocal(() => Object.keys(localStorage)) ?? [];
-    const noted = keys.flatMap((key) => (this.isNote(key) && this.#note(key)?.head) || []);
-    return newest([...((await this.#read(read)) ?? []), ...noted]);
+    const copied = keys.flatMap((key) => (this.isUnloadCopy(key) && this.#unloadCopy(key)?.head) || []);
+    return newest([...((await this.#read(read)) ?? []), ...copied]);
   }
 
-  #note(key: string): Note | undefined {
+  #unloadCopy(key: string): UnloadCopy | undefined {
     return this.#readLocal(() => JSON.parse(localStorage.getItem(key) ?? "null") ?? undefined);
   }
 

@@ -1,19 +1,19 @@
-// Takes captures one at a time, and loads the code for them on first use.
+// Takes screenshots and DOM snapshots one at a time, and loads the code for that on first use.
 import { type BaseEvent, EventType } from "@ag-ui/client";
 import { pause } from "../waiting.js";
 import type { Settings } from "./options.js";
 import type { Problems } from "./problems.js";
 
-/** For the app to show what it has just been sent. */
+/** How long a capture waits, so that the app can render the events that it has just been sent. */
 const RENDER_MS = 100;
 const MAX_CAPTURE_LENGTH = 8 << 20;
 
-export class Camera {
+export class Capturer {
   readonly #settings: Settings;
   readonly #problems: Problems;
   readonly #signal: AbortSignal;
   #running: Promise<unknown> = Promise.resolve();
-  /** The capture that has not begun yet, which all who ask meanwhile share. */
+  /** The capture that has not begun yet, which every caller shares until it does. */
   #next: Promise<BaseEvent[]> | undefined;
 
   constructor(settings: Settings, problems: Problems, signal: AbortSignal) {
@@ -22,12 +22,12 @@ export class Camera {
     this.#signal = signal;
   }
 
-  /** Gives events that show the page as it is after this call. Never rejects. */
+  /** Resolves to events that show the page as it is after this call. Never rejects. */
   capture(): Promise<BaseEvent[]> {
     if (this.#next) return this.#next;
     const capture = async (): Promise<BaseEvent[]> => {
       await pause(this.#signal, RENDER_MS).finally(() => (this.#next = undefined));
-      return this.#shoot();
+      return this.#captureNow();
     };
     return (this.#running = this.#next =
       this.#running.then(capture).catch((cause) => {
@@ -36,11 +36,11 @@ export class Camera {
       }));
   }
 
-  async #shoot(): Promise<BaseEvent[]> {
+  async #captureNow(): Promise<BaseEvent[]> {
     if (document.hidden) return [];
     const { copyPage, toHtml, toJpeg } = await import("./page.js");
     const timestamp = Date.now();
-    // The query and the fragment are where tokens travel.
+    // The query and the fragment are left out because they may hold tokens.
     const view = { width: innerWidth, height: innerHeight, url: location.origin + location.pathname };
     const copy = await copyPage();
     const events: BaseEvent[] = [];

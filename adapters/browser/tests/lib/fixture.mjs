@@ -27,8 +27,8 @@ export async function startStrictHub(more = "") {
   return startHub({ config: `cors_origins = "*"\n[publish]\nvalidation = "strict"\n${tenant}\n${more}` });
 }
 
-/** Call it once in a file. Gives the function that sets a test's stage. */
-export function stages() {
+/** Call this once in a file. It returns the function that sets up each test. */
+export function fixtures() {
   let sharedHub, browser, site;
   before(async () => {
     const root = fileURLToPath(new URL("../app", import.meta.url));

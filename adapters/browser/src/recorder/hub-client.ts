@@ -1,20 +1,20 @@
-// The recorder's requests.
+// The recorder's HTTP requests to the hub.
 import { accepted, authorization, HubRefusal, runUrl, threadUrl, type Token } from "../hub.js";
 import type { Problems } from "./problems.js";
 import type { Run, RunHead } from "./run.js";
 
-/** A request gets this long, and a second more for each 16 kB, which a slow uplink takes. */
+/** A request gets this long, plus a second for each 16 kB, which is what a slow uplink needs. */
 const REQUEST_MS = 30_000;
 const BYTES_PER_MS = 16;
 
-export class Link {
+export class HubClient {
   readonly #hub: string;
   readonly #token: Token | undefined;
   readonly #problems: Problems;
   readonly #signal: AbortSignal;
   /** The name that each thread was last given. */
   readonly #names = new Map<string, string>();
-  /** A page that is leaving cannot wait for a token. */
+  /** The newest token, for `sendOnUnload`, which cannot wait for a fresh one. */
   #lastAuthorization: Record<string, string> = {};
 
   constructor(hub: string, token: Token | undefined, problems: Problems, signal: AbortSignal) {
@@ -24,7 +24,7 @@ export class Link {
     this.#signal = signal;
   }
 
-  /** Publishes `items` to the run `id`, and gives the hub's next offset. */
+  /** Publishes `items` to the run `id`, and resolves to the hub's next offset. */
   async publish(head: RunHead, id: string, offset: number, items: string[]): Promise<number> {
     const response = await this.#request("POST", this.#eventsUrl(head, id, offset), `[${items.join()}]`);
     const { nextOffset } = await response.json().catch(() => ({}));
@@ -48,7 +48,7 @@ export class Link {
    * Sends the rest of a sealed run in a request that outlives the page. Browsers refuse one above
    * 64 KiB; then, as after any failure, the next page sends it.
    */
-  sendParting({ head, events, sent }: Run): void {
+  sendOnUnload({ head, events, sent }: Run): void {
     const body = `[${[...events.slice(sent), ...head.ending].join()}]`;
     const headers = { ...this.#lastAuthorization, "Content-Type": "application/json" };
     fetch(this.#eventsUrl(head, head.id, sent), { method: "POST", headers, body, keepalive: true }).catch(
