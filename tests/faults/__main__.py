@@ -20,51 +20,52 @@ from . import cluster, one_node
 from .disk import build_library
 from .judge import Damage, Violation
 from .shift import Shift
-from .tally import Tally, table
+from .stats import Stats, table
 
-ONE_NODE, THREE_NODES = "One node", "Three nodes"
+ONE_NODE = "One node"
+THREE_NODES = "Three nodes"
 
 
 @dataclass(frozen=True)
-class Lane:
-    """Shifts of one sort, one after another. Lanes run side by side."""
+class Series:
+    """Shifts of one sort, which run one after another. Different series run side by side."""
 
     name: str
     shifts: int
     work: Callable[[Shift], Awaitable[None]]
-    # Where its figures go, if they count.
+    # The column of the final table that its figures go to. A control has none.
     column: str | None
 
 
-def plan(is_long: bool, library: Path) -> list[Lane]:
+def plan(is_long: bool, library: Path) -> list[Series]:
     unsynced = partial(one_node.run_without_sync, library=library)
     unreplicated = partial(cluster.run_shift, kinds=[cluster.UNSAFE_FAILOVER], producers=0)
     controls = [
-        Lane("control-sync-off", 1, partial(expect_loss, unsynced), None),
-        Lane("control-asynchronous-standby", 1, partial(expect_loss, unreplicated), None),
+        Series("control-sync-off", 1, partial(expect_loss, unsynced), None),
+        Series("control-asynchronous-standby", 1, partial(expect_loss, unreplicated), None),
     ]
     shifts, faults, events = (12, 40, 420_000) if is_long else (1, 12, 0)
     shift = partial(one_node.run_shift, library=library, faults=faults, events=events)
     alone = [
-        Lane("one-node-short-runs", shifts, partial(shift, pace=one_node.SHORT_RUNS), ONE_NODE),
-        Lane("one-node-long-runs", shifts, partial(shift, pace=one_node.LONG_RUNS), ONE_NODE),
+        Series("one-node-short-runs", shifts, partial(shift, pace=one_node.SHORT_RUNS), ONE_NODE),
+        Series("one-node-long-runs", shifts, partial(shift, pace=one_node.LONG_RUNS), ONE_NODE),
     ]
     if is_long:
         together = partial(cluster.run_shift, kinds=list(cluster.FAULTS))
-        clusters = [Lane(f"cluster-{letter}", 8, together, THREE_NODES) for letter in "ab"]
+        clusters = [Series(f"cluster-{letter}", 8, together, THREE_NODES) for letter in "ab"]
         return [*controls, *alone, *clusters]
     nodes = partial(cluster.run_shift, kinds=list(cluster.NODE_FAULTS))
     database = partial(cluster.run_shift, kinds=list(cluster.DATABASE_FAULTS))
     return [
         *controls,
         *alone,
-        Lane("cluster-nodes", 1, nodes, THREE_NODES),
-        Lane("cluster-database", 1, database, THREE_NODES),
+        Series("cluster-nodes", 1, nodes, THREE_NODES),
+        Series("cluster-database", 1, database, THREE_NODES),
     ]
 
 
 async def expect_loss(work: Callable[[Shift], Awaitable[None]], shift: Shift) -> None:
-    """A harness that passes a set-up that is known to lose events proves nothing."""
+    """Runs a control: a set-up that is known to lose events, and that the judge must fail."""
     try:
         await work(shift)
     except Exception as error:
@@ -89,35 +90,36 @@ def report_stray_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any])
 
 class Round:
     def __init__(self, options: argparse.Namespace, directory: Path) -> None:
-        self._options, self._directory = options, directory
-        self.columns = {ONE_NODE: Tally(), THREE_NODES: Tally()}
+        self._options = options
+        self._directory = directory
+        self.columns = {ONE_NODE: Stats(), THREE_NODES: Stats()}
         self.passed = self.failed = 0
         self.was_interrupted = False
 
     async def run(self) -> None:
-        lanes = plan(self._options.long, build_library(self._directory))
+        all_series = plan(self._options.long, build_library(self._directory))
         loop = asyncio.get_running_loop()
         loop.set_exception_handler(report_stray_error)
         async with asyncio.TaskGroup() as tasks:
-            running = [tasks.create_task(self._run_lane(lane)) for lane in lanes]
+            running = [tasks.create_task(self._run_series(series)) for series in all_series]
             for number in (signal.SIGINT, signal.SIGTERM):
                 loop.add_signal_handler(number, self._interrupt, running)
 
-    def _interrupt(self, lanes: list[asyncio.Task[None]]) -> None:
-        """Only once, so that a second signal cannot cut the clean-up short."""
+    def _interrupt(self, all_series: list[asyncio.Task[None]]) -> None:
+        """Cancels the round only once, so that a second signal cannot cut the clean-up short."""
         if not self.was_interrupted:
             self.was_interrupted = True
-            for lane in lanes:
-                lane.cancel()
+            for series in all_series:
+                series.cancel()
 
-    async def _run_lane(self, lane: Lane) -> None:
-        names = [f"{lane.name}-{number + 1}" for number in range(lane.shifts)]
+    async def _run_series(self, series: Series) -> None:
+        names = [f"{series.name}-{number + 1}" for number in range(series.shifts)]
         for name in fnmatch.filter(names, self._options.only):
             shift = Shift(name, self._options.seed, self._options.binary, self._directory / name)
             shift.directory.mkdir()
             started = time.monotonic()
             try:
-                await lane.work(shift)
+                await series.work(shift)
             except Exception as error:
                 self._report_failure(shift, first_cause(error))
                 if self.was_interrupted:
@@ -125,9 +127,10 @@ class Round:
                 continue
             self.passed += 1
             shutil.rmtree(shift.directory)
-            if lane.column:
-                self.columns[lane.column].add(shift.tally)
-                faults, took = shift.tally.faults.total(), time.monotonic() - started
+            if series.column:
+                self.columns[series.column].add(shift.stats)
+                faults = shift.stats.faults.total()
+                took = time.monotonic() - started
                 print(f"{name}: passed {faults} faults in {took:.0f} s")
 
     def _report_failure(self, shift: Shift, cause: BaseException) -> None:
@@ -157,7 +160,8 @@ def main() -> int:
     parser.add_argument("--only", default="*", metavar="SHIFTS", help="such as 'cluster-*'")
     options = parser.parse_args()
 
-    directory, started = Path(tempfile.mkdtemp(prefix="runbus-faults-")), time.monotonic()
+    directory = Path(tempfile.mkdtemp(prefix="runbus-faults-"))
+    started = time.monotonic()
     round_ = Round(options, directory)
     try:
         asyncio.run(round_.run())

@@ -15,7 +15,7 @@ from .waiting import RETRY_SECONDS
 
 
 def agent_of(run: Run) -> str:
-    return f"worker-{run.home.name}" if run.kind == Kind.WORKER else run.kind
+    return f"worker-{run.first_node.name}" if run.kind == Kind.WORKER else run.kind
 
 
 def configuration(url: str, node_names: list[str]) -> str:
@@ -28,9 +28,9 @@ def configuration(url: str, node_names: list[str]) -> str:
 
 @contextlib.asynccontextmanager
 async def serve_upstream(runs: Mapping[str, Run]) -> AsyncIterator[str]:
-    """Speaks for `runs`, as SSE at /upstream and as lines at /stdio. Gives its URL."""
+    """Serves the events of `runs`, as SSE at /upstream and as lines at /stdio. Yields its URL."""
 
-    async def speak(request: web.Request) -> web.StreamResponse:
+    async def produce(request: web.Request) -> web.StreamResponse:
         # A relay posts nothing if its hub died before writing the input.
         body = await request.read()
         run = runs.get(json.loads(body)["threadId"]) if body else None
@@ -45,7 +45,7 @@ async def serve_upstream(runs: Mapping[str, Run]) -> AsyncIterator[str]:
         return response
 
     application = web.Application()
-    application.router.add_post("/{kind}", speak)
+    application.router.add_post("/{kind}", produce)
     runner = web.AppRunner(application, handler_cancellation=True, shutdown_timeout=0.1)
     await runner.setup()
     try:
@@ -60,17 +60,19 @@ async def work_for(node: Node, session: ClientSession, runs: Mapping[str, Run]) 
     while True:
         await node.in_rotation.wait()
         with contextlib.suppress(ClientError, ConnectionError):
-            url, since = f"{node.url}/v1/workers/worker-{node.name}", time.monotonic()
+            url = f"{node.url}/v1/workers/worker-{node.name}"
+            since = time.monotonic()
             async with session.ws_connect(url) as socket:
                 abandoned = await _Worker(socket, runs).serve()
-                for run in abandoned if node.had_trouble_since(since) else []:
-                    run.ledger.excused.add("failed")
+                for run in abandoned if node.was_disrupted_since(since) else []:
+                    run.history.allowed_endings.add("failed")
         await asyncio.sleep(RETRY_SECONDS)
 
 
 class _Worker:
     def __init__(self, socket: ClientWebSocketResponse, runs: Mapping[str, Run]) -> None:
-        self._socket, self._runs = socket, runs
+        self._socket = socket
+        self._runs = runs
         self._jobs: dict[str, tuple[Run, asyncio.Task[None]]] = {}
         self._has_ack = asyncio.Condition()
 
@@ -82,25 +84,25 @@ class _Worker:
             with contextlib.suppress(ClientError, ConnectionError):
                 async for message in self._socket:
                     if message.type == WSMsgType.TEXT:
-                        await self._obey(message.data)
+                        await self._handle(message.data)
         finally:
-            for _, speaking in self._jobs.values():
-                speaking.cancel()
+            for _, producing in self._jobs.values():
+                producing.cancel()
         return [run for run, _ in self._jobs.values()]
 
-    async def _obey(self, message: str) -> None:
+    async def _handle(self, message: str) -> None:
         match json.loads(message):
             case {"type": "start", "run": key, "input": {"threadId": name}} if name in self._runs:
                 run = self._runs[name]
-                self._jobs[key] = run, asyncio.create_task(self._speak(key, run))
+                self._jobs[key] = run, asyncio.create_task(self._produce(key, run))
             case {"type": "ack", "run": key, "offset": offset} if key in self._jobs:
-                self._jobs[key][0].ledger.acknowledge(offset)
+                self._jobs[key][0].history.acknowledge(offset)
                 async with self._has_ack:
                     self._has_ack.notify_all()
             case {"type": "stop", "run": key} if key in self._jobs:
                 self._jobs.pop(key)[1].cancel()
 
-    async def _speak(self, key: str, run: Run) -> None:
+    async def _produce(self, key: str, run: Run) -> None:
         with contextlib.suppress(ClientError, ConnectionError):
             async for batch in run.batches():
                 items = run.offer(batch)
@@ -108,5 +110,5 @@ class _Worker:
                 lines = [json.dumps(head).encode(), *items.lines]
                 await self._socket.send_str(b"\n".join(lines).decode())
                 async with self._has_ack:
-                    while run.ledger.acknowledged < items.events:
+                    while run.history.acknowledged < items.events:
                         await self._has_ack.wait()

@@ -1,7 +1,7 @@
 """Faults of three hubs on PostgreSQL.
 
-Beside the general traffic, each fault has witnesses: a run of every kind that is made at the node
-in question, and that talks for as long as the fault lasts.
+Beside the general traffic, each fault has *probes*: one run of every kind, which starts at the node
+in question and keeps sending events for as long as the fault lasts.
 """
 
 import asyncio
@@ -9,71 +9,76 @@ import signal
 import time
 from collections.abc import Awaitable, Callable
 
+from .balancer import Request
 from .database import Database
-from .fleet import Request
 from .judge import Damage
 from .node import Node
 from .script import Kind, Pace, Run
 from .shift import Shift
 from .traffic import Traffic
-from .waiting import patience, until
+from .waiting import deadline, until
 
-NODES, PRODUCERS = 3, 6
+NODES = 3
+PRODUCERS = 6
 PACE = Pace(batches=30, batch_events=40, pause_seconds=0.1)
-WITNESS_PACE = Pace(batches=1, batch_events=3, pause_seconds=0.2)
+PROBE_PACE = Pace(batches=1, batch_events=3, pause_seconds=0.2)
 # A node that has been silent for about this long is declared dead.
 LEASE_SECONDS = 8
-# By then its attached runs must have ended.
+# A lost node's attached runs must have ended within this time.
 PROMISED_SECONDS = 15
 
 
 class _Cluster:
     def __init__(self, shift: Shift, database: Database, traffic: Traffic) -> None:
-        self._shift, self._database, self._traffic = shift, database, traffic
-        self._fleet, self._random = traffic.fleet, shift.random("faults")
-        self._witnesses: list[Run] = []
+        self._shift = shift
+        self._database = database
+        self._traffic = traffic
+        self._balancer = traffic.balancer
+        self._random = shift.random("faults")
+        self._probes: list[Run] = []
 
     async def start(self) -> None:
-        """All at once, on an empty database."""
-        for node in self._fleet.nodes:
+        """Starts all nodes at once, on an empty database."""
+        for node in self._balancer.nodes:
             await node.start()
-        for node in self._fleet.nodes:
-            await self._admit(node)
+        for node in self._balancer.nodes:
+            await self._await_ready(node)
 
-    async def suffer(self, kind: str) -> None:
-        node = self._random.choice(self._fleet.nodes)
-        self._witnesses = [await self._witness(run_kind, node) for run_kind in Kind]
+    async def inject(self, kind: str) -> None:
+        node = self._random.choice(self._balancer.nodes)
+        self._probes = [await self._start_probe(run_kind, node) for run_kind in Kind]
         await asyncio.sleep(self._random.uniform(0, 0.5))
-        self._shift.log.info("fault: %s; the witnesses are at %s", kind, node.name)
-        await _MAKERS[kind](self, node)
+        self._shift.log.info("fault: %s; the probes are at %s", kind, node.name)
+        await _INJECTORS[kind](self, node)
         self._shift.log.info("the fault is over")
-        for run in self._witnesses:
+        for run in self._probes:
             run.is_held = False
-        for run in self._witnesses:
+        for run in self._probes:
             await run.is_over.wait()
-        for node in self._fleet.nodes:
+        for node in self._balancer.nodes:
             node.require_alive()
-        self._shift.tally.faults[kind] += 1
+        self._shift.stats.faults[kind] += 1
 
     async def kill_node(self, node: Node) -> None:
-        """It may be back before its lease has run out, which must not keep its old runs open."""
-        is_back_at_once, struck_at = self._random.random() < 0.3, time.monotonic()
+        """The node may be back before its lease has run out. Its old runs must end all the same."""
+        is_back_at_once = self._random.random() < 0.3
+        injected_at = time.monotonic()
         await node.kill()
         if is_back_at_once:
             await node.start()
-        await self._expect_takeover(struck_at)
+        await self._expect_takeover(injected_at)
         if not is_back_at_once:
             await node.start()
-        await self._admit(node)
+        await self._await_ready(node)
 
     async def freeze_node(self, node: Node) -> None:
-        """It wakes with its agents' events and some requests to write, and no right to."""
-        struck_at = await self._freeze(node)
-        await self._expect_takeover(struck_at)
+        """The node wakes with events and requests that it no longer has the right to write."""
+        injected_at = await self._freeze(node)
+        await self._expect_takeover(injected_at)
         await self._thaw(node)
 
     async def pause_node(self, node: Node) -> None:
-        """It wakes at about the time when the others give it up, so either may win."""
+        """The node wakes at about the time when the others expel it, so either may win."""
         await self._freeze(node)
         await asyncio.sleep(self._random.uniform(LEASE_SECONDS - 3, LEASE_SECONDS + 1))
         await self._thaw(node)
@@ -102,9 +107,9 @@ class _Cluster:
         """Nodes that find their commits gone may drop their viewers; the loss is what must show."""
         await self._database.stop_standby()
         await self._database.set_synchronous(False)
-        await _progress(self._witnesses)
-        for node in self._fleet.nodes:
-            node.trouble()
+        await _progress(self._probes)
+        for node in self._balancer.nodes:
+            node.mark_disrupted()
         await self._database.fail_over()
 
     async def _stop_database_for(self, seconds: float) -> None:
@@ -114,86 +119,86 @@ class _Cluster:
         await self._expect_resumption()
 
     async def _freeze(self, node: Node) -> float:
-        node.trouble()
+        node.mark_disrupted()
         node.signal(signal.SIGSTOP)
-        struck_at = time.monotonic()
+        injected_at = time.monotonic()
         # A load balancer takes a while to notice.
         await asyncio.sleep(0.2)
         node.in_rotation.clear()
-        return struck_at
+        return injected_at
 
     async def _thaw(self, node: Node) -> None:
         self._shift.log.info("%s wakes", node.name)
         node.signal(signal.SIGCONT)
         node.in_rotation.set()
-        await self._admit(node)
+        await self._await_ready(node)
 
-    async def _admit(self, node: Node) -> None:
-        """Waits until the node is ready and has seen a run through. Then it has no more excuses."""
+    async def _await_ready(self, node: Node) -> None:
+        """Waits until the node is ready and has seen a run through. Then it counts as stable."""
         await until(
             f"{node.name} to listen", lambda: node.in_rotation.is_set() or not node.is_alive
         )
-        async with patience(f"{node.name} to join"):
+        async with deadline(f"{node.name} to join"):
             while True:
                 node.require_alive()
-                ready = await self._fleet.ask_once(node, Request("GET", "/ready"))
+                ready = await self._balancer.ask_once(node, Request("GET", "/ready"))
                 if ready and ready.status == 200:
-                    trial = self._traffic.new_run(Kind.UPSTREAM, WITNESS_PACE, node)
-                    verdict = await self._traffic.play(trial)
+                    trial = self._traffic.new_run(Kind.UPSTREAM, PROBE_PACE, node)
+                    verdict = await self._traffic.drive(trial)
                     if verdict and verdict.status == "finished":
-                        return node.calm()
+                        return node.mark_stable()
                 await asyncio.sleep(0.1)
 
-    async def _witness(self, kind: Kind, node: Node) -> Run:
-        async with patience(f"a run of the kind {kind} to start at {node.name}"):
+    async def _start_probe(self, kind: Kind, node: Node) -> Run:
+        async with deadline(f"a run of the kind {kind} to start at {node.name}"):
             while True:
-                run = self._traffic.new_run(kind, WITNESS_PACE, node)
+                run = self._traffic.new_run(kind, PROBE_PACE, node)
                 run.is_held = True
-                playing = self._traffic.play(run)
-                if await _has_begun(run, playing.done):
+                driving = self._traffic.drive(run)
+                if await _has_begun(run, driving.done):
                     return run
                 run.is_held = False
 
-    async def _expect_takeover(self, struck_at: float) -> None:
-        for run in self._witnesses:
+    async def _expect_takeover(self, injected_at: float) -> None:
+        for run in self._probes:
             if run.kind.is_attached:
-                await self._expect_failure(run, struck_at + PROMISED_SECONDS)
-        took = time.monotonic() - struck_at
-        self._shift.tally.time("Longest until a lost node's attached runs had ended", took)
-        await _progress([run for run in self._witnesses if not run.kind.is_attached])
+                await self._expect_failure(run, injected_at + PROMISED_SECONDS)
+        took = time.monotonic() - injected_at
+        self._shift.stats.time("Longest until a lost node's attached runs had ended", took)
+        await _progress([run for run in self._probes if not run.kind.is_attached])
 
-    async def _expect_failure(self, run: Run, deadline: float) -> None:
-        """Only a question that was asked after the deadline counts against the hub."""
-        async with patience(f"run {run.name} to fail", Damage.ENDING):
+    async def _expect_failure(self, run: Run, due: float) -> None:
+        """Only a question that was asked after the time `due` counts against the hub."""
+        async with deadline(f"run {run.name} to fail", Damage.ENDING):
             while True:
-                is_late = time.monotonic() > deadline
-                status = (await self._fleet.ask("GET", run.path)).expect(200, run.name)["status"]
+                is_late = time.monotonic() > due
+                status = (await self._balancer.ask("GET", run.path)).expect(200, run.name)["status"]
                 if status == "failed":
-                    run.ledger.reported = status
+                    run.history.reported = status
                     return
                 if is_late:
                     evidence = f"it is {status}, {PROMISED_SECONDS} s after its node was lost"
-                    raise run.ledger.violation(Damage.ENDING, evidence)
+                    raise run.history.violation(Damage.ENDING, evidence)
                 await asyncio.sleep(0.1)
 
     async def _expect_resumption(self) -> None:
         since = time.monotonic()
-        await _progress(self._witnesses)
+        await _progress(self._probes)
         took = time.monotonic() - since
-        self._shift.tally.time("Longest until runs went on after a database fault", took)
+        self._shift.stats.time("Longest until runs went on after a database fault", took)
 
 
 async def _has_begun(run: Run, is_done: Callable[[], bool]) -> bool:
-    await until(f"run {run.name} to begin", lambda: run.ledger.shown or is_done())
+    await until(f"run {run.name} to begin", lambda: run.history.shown or is_done())
     return not is_done()
 
 
 async def _progress(runs: list[Run]) -> None:
-    """Waits until viewers have seen, of each run, something that it had not yet said."""
-    goals = {run.ledger: run.ledger.offered for run in runs}
+    """Waits until viewers have seen, of each run, an event that it had not yet sent."""
+    goals = {run.history: run.history.offered for run in runs}
     await until(
         f"the runs {[run.name for run in runs]} to go on",
-        lambda: all(len(ledger.shown) > goal for ledger, goal in goals.items()),
+        lambda: all(len(history.shown) > goal for history, goal in goals.items()),
     )
 
 
@@ -211,7 +216,7 @@ DATABASE_FAULTS: dict[str, Callable[[_Cluster, Node], Awaitable[None]]] = {
 FAULTS = NODE_FAULTS | DATABASE_FAULTS
 # The control, which loses acknowledged events.
 UNSAFE_FAILOVER = "failover to an asynchronous standby"
-_MAKERS = FAULTS | {UNSAFE_FAILOVER: _Cluster.fail_over_unsafely}
+_INJECTORS = FAULTS | {UNSAFE_FAILOVER: _Cluster.fail_over_unsafely}
 
 
 async def run_shift(shift: Shift, kinds: list[str], producers: int = PRODUCERS) -> None:
@@ -222,8 +227,8 @@ async def run_shift(shift: Shift, kinds: list[str], producers: int = PRODUCERS) 
     ):
         cluster = _Cluster(shift, database, traffic)
         await cluster.start()
-        traffic.flow(producers, PACE)
+        traffic.start_producers(producers, PACE)
         for kind in shift.random("order").sample(kinds, len(kinds)):
-            await cluster.suffer(kind)
-        await traffic.settle()
+            await cluster.inject(kind)
+        await traffic.drain()
         await traffic.audit()

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from .waiting import patience
+from .waiting import deadline
 
 SCRIPT = Path(__file__).parent.parent / "postgres.sh"
 LISTENERS = "FROM pg_stat_activity WHERE application_name LIKE '%-listener'"
@@ -15,7 +15,8 @@ LISTENERS = "FROM pg_stat_activity WHERE application_name LIKE '%-listener'"
 
 class Database:
     def __init__(self, primary: str, standby: str) -> None:
-        self._primary, self._standby = primary, standby
+        self._primary = primary
+        self._standby = standby
         hosts = ",".join(urlsplit(url).netloc.partition("@")[2] for url in (primary, standby))
         self.url = f"postgres://postgres@{hosts}/postgres"
 
@@ -71,7 +72,7 @@ class Database:
         await self._await("a synchronous standby", query)
 
     async def _await(self, expected: str, query: str) -> None:
-        async with patience(expected):
+        async with deadline(expected):
             while await self._sql(query) != "t":  # noqa: ASYNC110 (only the server knows)
                 await asyncio.sleep(0.1)
 

@@ -60,7 +60,8 @@ class Disk:
 
 
 def build_library(directory: Path) -> Path:
-    library, source = directory / "disk.so", Path(__file__).with_name("disk.c")
+    library = directory / "disk.so"
+    source = Path(__file__).with_name("disk.c")
     flags = ["-shared", "-fPIC", "-O1", "-Wall", "-Wextra", "-Werror"]
     subprocess.run(["cc", *flags, "-o", library, source], check=True)
     return library

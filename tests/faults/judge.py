@@ -40,8 +40,8 @@ class Verdict:
     digest: bytes
 
 
-class Ledger:
-    """One run's record. Positions count from 0, so an event's id is its position plus one."""
+class History:
+    """What happened to one run. Positions count from 0, and an event's id is its position + 1."""
 
     def __init__(self, name: str, *, is_verbatim: bool = True) -> None:
         self.name = name
@@ -53,8 +53,9 @@ class Ledger:
         self.acknowledged = 0
         # Each event as the first viewer to reach it saw it.
         self.shown: list[bytes] = []
-        # The statuses that the hub has reason to end the run with, and the one it has reported.
-        self.excused: set[str] = set()
+        # The statuses that a fault or a cancel gives the hub reason to end the run with.
+        self.allowed_endings: set[str] = set()
+        # The status that the hub has reported, which must not change.
         self.reported: str | None = None
 
     @property
@@ -100,7 +101,7 @@ class Ledger:
         if kept < self.acknowledged:
             raise self.violation(Damage.LOSS, f"{self.acknowledged} acknowledged, {kept} kept")
         status = status_of(log[-1])
-        if added and status not in self.excused:
+        if added and status not in self.allowed_endings:
             raise self.violation(Damage.ENDING, f"nothing called for {self.shown[-1]!r}")
         if self.reported not in (None, status):
             raise self.violation(Damage.ENDING, f"it was {self.reported}, and is now {status}")
@@ -109,7 +110,7 @@ class Ledger:
         return Verdict(status, len(log), self._digest())
 
     def confirm(self, verdict: Verdict) -> None:
-        """Checks that a later reading, shown to this ledger, is the run that had `verdict`."""
+        """Checks that a later reading, shown to this history, is the run that had `verdict`."""
         if len(self.shown) != verdict.events:
             damage = Damage.LOSS if len(self.shown) < verdict.events else Damage.DOUBLE
             raise self.violation(damage, f"it had {verdict.events} events, now {len(self.shown)}")
@@ -122,7 +123,8 @@ class Ledger:
     def _was_offered(self, shown_at: int, offered_at: int) -> bool:
         if offered_at >= len(self._offered):
             return False
-        event, versions = self.shown[shown_at], self._offered[offered_at]
+        event = self.shown[shown_at]
+        versions = self._offered[offered_at]
         if self._is_verbatim:
             return event in versions
         fields = json.loads(event).items()
@@ -140,8 +142,8 @@ class Ledger:
 class View:
     """What one viewer has seen of a run, over all its connections."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, history: History) -> None:
+        self._history = history
         self._unfinished = b""
         self.last_id = 0
 
@@ -150,33 +152,34 @@ class View:
 
     def receive(self, chunk: bytes) -> None:
         *frames, self._unfinished = (self._unfinished + chunk).split(b"\n\n")
-        start, events = self.last_id, []
+        start = self.last_id
+        events = []
         for frame in frames:
             head = b"id: %d\ndata: " % (self.last_id + 1)
             if frame.startswith(head):
                 events.append(frame[len(head) :])
                 self.last_id += 1
             elif not frame.startswith(b":"):
-                raise self._out_of_turn(frame)
-        self._ledger.show(start, events)
+                raise self._out_of_order(frame)
+        self._history.show(start, events)
 
     def end(self) -> None:
-        """The hub has said that nothing follows."""
-        shown = self._ledger.shown
+        """Checks the end of a stream, when the hub has said that nothing follows."""
+        shown = self._history.shown
         if self.last_id < len(shown):
             evidence = f"a stream ended at id {self.last_id}, but {len(shown)} had been shown"
-            raise self._ledger.violation(Damage.LOSS, evidence)
+            raise self._history.violation(Damage.LOSS, evidence)
         last = shown[-1] if shown else b""
         if self._unfinished or not any(f'"{kind}"'.encode() in last for kind in TERMINAL):
             evidence = f"a stream ended cleanly at id {self.last_id}, {last[:200]!r}"
-            raise self._ledger.violation(Damage.ENDING, evidence)
+            raise self._history.violation(Damage.ENDING, evidence)
 
-    def _out_of_turn(self, frame: bytes) -> Violation:
+    def _out_of_order(self, frame: bytes) -> Violation:
         parts = FRAME.fullmatch(frame)
         if not parts:
-            return self._ledger.violation(Damage.CHANGE, f"{frame[:200]!r} is not a frame")
+            return self._history.violation(Damage.CHANGE, f"{frame[:200]!r} is not a frame")
         damage = Damage.DOUBLE if int(parts[1]) <= self.last_id else Damage.GAP
-        return self._ledger.violation(damage, f"id {int(parts[1])} came after {self.last_id}")
+        return self._history.violation(damage, f"id {int(parts[1])} came after {self.last_id}")
 
 
 def status_of(terminal: dict[str, Any]) -> str:

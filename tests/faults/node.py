@@ -1,4 +1,4 @@
-"""One hub, through all the processes that it is in turn."""
+"""One hub, across all of its restarts."""
 
 import asyncio
 import contextlib
@@ -27,8 +27,10 @@ class Node:
         self.in_rotation = asyncio.Event()
         self.has_met_disk_fault = False
         self._command = [*command, "--listen", "127.0.0.1:0", "--until-stdin-closes"]
-        self._token, self._log, self._directory = token, log, directory
-        self._calm_since = math.inf
+        self._token = token
+        self._log = log
+        self._directory = directory
+        self._stable_since = math.inf
         self._process: Process
         self._output: asyncio.Task[None] | None = None
 
@@ -55,15 +57,15 @@ class Node:
         if not self.is_alive:
             raise Violation(Damage.SERVICE, f"{self.name} exited with {self._process.returncode}")
 
-    def trouble(self) -> None:
-        """From now until `calm`, it may drop its viewers and its agents."""
-        self._calm_since = math.inf
+    def mark_disrupted(self) -> None:
+        """From now until `mark_stable`, the node may drop its viewers and its agents."""
+        self._stable_since = math.inf
 
-    def calm(self) -> None:
-        self._calm_since = time.monotonic()
+    def mark_stable(self) -> None:
+        self._stable_since = time.monotonic()
 
-    def had_trouble_since(self, moment: float) -> bool:
-        return self._calm_since > moment
+    def was_disrupted_since(self, moment: float) -> bool:
+        return self._stable_since > moment
 
     def signal(self, number: signal.Signals) -> None:
         # Process.send_signal polls first, and so may reap the child behind asyncio's back.
@@ -73,7 +75,7 @@ class Node:
 
     async def kill(self) -> None:
         if self._output:
-            self.trouble()
+            self.mark_disrupted()
             self.in_rotation.clear()
             self.signal(signal.SIGKILL)
             await asyncio.shield(self._output)
@@ -81,7 +83,7 @@ class Node:
     def shut_down(self) -> None:
         """Asks for an orderly exit that waits for no run."""
         assert self._process.stdin
-        self.trouble()
+        self.mark_disrupted()
         self._process.stdin.close()
 
     async def _read_output(self) -> None:

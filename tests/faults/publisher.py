@@ -3,21 +3,21 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 
-from .fleet import Fleet, Request
+from .balancer import Balancer, Request
 from .judge import Damage
 from .script import Batch, Items, Run
 
 STREAMED_CHANCE = 0.2
 
 
-async def publish(fleet: Fleet, run: Run) -> None:
+async def publish(balancer: Balancer, run: Run) -> None:
     async for batch in run.batches():
-        items = await _deliver(fleet, run, batch)
-        run.ledger.acknowledge(items.events)
+        items = await _deliver(balancer, run, batch)
+        run.history.acknowledge(items.events)
         run.exists.set()
 
 
-async def _deliver(fleet: Fleet, run: Run, batch: Batch) -> Items:
+async def _deliver(balancer: Balancer, run: Run, batch: Batch) -> Items:
     items: Items
 
     def attempt(number: int) -> Request:
@@ -29,12 +29,14 @@ async def _deliver(fleet: Fleet, run: Run, batch: Batch) -> Items:
             return Request("POST", path, body, "application/x-ndjson")
         return Request("POST", path, b"[%b]" % b",".join(items.lines))
 
-    answer = await fleet.insist(attempt, None if run.exists.is_set() else run.home)
+    answer = await balancer.ask_until_answered(
+        attempt, None if run.exists.is_set() else run.first_node
+    )
     taken = answer.expect(200, f"run {run.name}, publishing at {items.offset}")["nextOffset"]
     sent = items.offset + len(items.lines)
     if taken != sent:
         damage = Damage.LOSS if taken < sent else Damage.DOUBLE
-        raise run.ledger.violation(damage, f"{sent} items were sent, and {taken} taken")
+        raise run.history.violation(damage, f"{sent} items were sent, and {taken} taken")
     return items
 
 

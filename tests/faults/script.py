@@ -1,4 +1,4 @@
-"""What a run says: one message, whose every piece names its run, its place and its attempt."""
+"""What a run sends: one message, whose every piece names its run, its position and its attempt."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from enum import StrEnum
 from random import Random
 
-from .judge import Ledger
+from .judge import History
 from .node import Node
 
 # The odd spacing, order and escapes would not survive being parsed and written again.
 CONTENT = b'{"delta": "%b", "type":"TEXT_MESSAGE_CONTENT","messageId":"m"}'
 FILLERS = [b"", b"token", "é \\u00e9 🙂".encode(), b'\\n\\ndata: \\"\\/', b"word " * 12]
 # An event of many database pages.
-LARGE_FILLER, LARGE_CHANCE = b"large " * 20_000, 0.005
+LARGE_FILLER = b"large " * 20_000
+LARGE_CHANCE = 0.005
 
 
 class Kind(StrEnum):
@@ -54,63 +55,69 @@ class Items:
 
 
 class Run:
-    def __init__(self, name: str, kind: Kind, pace: Pace, random: Random, home: Node) -> None:
-        self.name, self.kind, self.random = name, kind, random
+    def __init__(self, name: str, kind: Kind, pace: Pace, random: Random, first_node: Node) -> None:
+        self.name = name
+        self.kind = kind
+        self.random = random
         self.path = run_path(name)
-        self.ledger = Ledger(name, is_verbatim=kind != Kind.HOOKS)
+        self.history = History(name, is_verbatim=kind != Kind.HOOKS)
         # The node that its first request goes to, or that its worker is connected to.
-        self.home = home
+        self.first_node = first_node
         self.will_be_cancelled = False
-        # While it is held, it goes on past its last batch.
+        # While a run is held, it goes on past its last batch.
         self.is_held = False
         self.exists = asyncio.Event()
         self.awaits_cancel = asyncio.Event()
-        # Its producer has stopped, though viewers may still be reading.
+        # This is set once the producer has stopped, though viewers may still be reading.
         self.is_quiet = asyncio.Event()
         self.is_over = asyncio.Event()
         self._pace = pace
-        # Apart from `random`, whose draws depend on timing.
-        self._words = Random(random.random())
+        # This is separate from `random`, whose draws depend on timing.
+        self._content_random = Random(random.random())
 
     async def batches(self) -> AsyncIterator[Batch]:
         """A run that will be cancelled has no last batch, and falls silent until it is over."""
-        words, pace = self._words, self._pace
-        left, said = words.randint(1, pace.batches), 0
+        random = self._content_random
+        pace = self._pace
+        left = random.randint(1, pace.batches)
+        sent = 0
         while (left > 0 or self.is_held) and not self.is_over.is_set():
             left -= 1
-            size, filler = words.randint(1, pace.batch_events), words.choice(FILLERS)
-            if words.random() < LARGE_CHANCE:
-                size, filler = 1, LARGE_FILLER
+            size = random.randint(1, pace.batch_events)
+            filler = random.choice(FILLERS)
+            if random.random() < LARGE_CHANCE:
+                size = 1
+                filler = LARGE_FILLER
             is_last = left <= 0 and not self.is_held and not self.will_be_cancelled
-            yield Batch(range(said, said + size), filler, is_last)
+            yield Batch(range(sent, sent + size), filler, is_last)
             if is_last:
                 return
-            said += size
-            await asyncio.sleep(words.uniform(0, pace.pause_seconds))
+            sent += size
+            await asyncio.sleep(random.uniform(0, pace.pause_seconds))
         if self.will_be_cancelled:
             self.awaits_cancel.set()
             await self.is_over.wait()
         else:
-            yield Batch(range(said, said + 1), b"", is_last=True)
+            yield Batch(range(sent, sent + 1), b"", is_last=True)
 
     def offer(self, batch: Batch, attempt: int = 0) -> Items:
-        """Words a batch, and enters it in the ledger."""
+        """Turns a batch into items to send, and enters its events in the history."""
         # Only an exact repeat of its last request is acknowledged by a run that has ended.
         mark = f"{self.name} try {0 if batch.is_last else attempt} ".encode()
         pieces = [b"%b#%d %b" % (mark, number, batch.filler) for number in batch.pieces]
         is_first = batch.pieces.start == 0
-        opening, content, closing = self._wording()
+        opening, content, closing = self._templates()
         events = opening * is_first + [content % piece for piece in pieces]
         events += closing * batch.is_last
         start = 0 if is_first else len(opening) + batch.pieces.start
-        self.ledger.offer(start, events)
+        self.history.offer(start, events)
         if self.kind != Kind.HOOKS:
             return Items(start, events, start + len(events))
         hooks = [b'{"hook":"text","delta":"%b"}' % piece for piece in pieces]
         hooks += [b'{"hook":"done"}'] * batch.is_last
         return Items(batch.pieces.start, hooks, start + len(events))
 
-    def _wording(self) -> tuple[list[bytes], bytes, list[bytes]]:
+    def _templates(self) -> tuple[list[bytes], bytes, list[bytes]]:
         ids = b'"threadId":"%b","runId":"r"' % self.name.encode()
         started = b'{"type":"RUN_STARTED",%b}' % ids
         if self.kind == Kind.HOOKS:

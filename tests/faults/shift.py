@@ -15,10 +15,10 @@ from random import Random
 from aiohttp import ClientSession, ClientTimeout, TCPConnector
 
 from . import agents
-from .fleet import Fleet
+from .balancer import Balancer
 from .node import Node
 from .script import Run
-from .tally import Tally
+from .stats import Stats
 from .traffic import Traffic
 
 
@@ -28,7 +28,7 @@ class Shift:
     seed: int
     binary: Path
     directory: Path
-    tally: Tally = field(default_factory=Tally)
+    stats: Stats = field(default_factory=Stats)
 
     def __post_init__(self) -> None:
         self.log = logging.Logger(self.name)
@@ -39,8 +39,10 @@ class Shift:
     @contextlib.asynccontextmanager
     async def traffic(self, node_count: int, *flags: str | Path) -> AsyncIterator[Traffic]:
         """Sets up nodes, not yet started, and their peers. A violation anywhere ends it all."""
-        names, token = [f"node{number}" for number in range(node_count)], secrets.token_hex()
-        config, runs = self.directory / "runbus.toml", dict[str, Run]()
+        names = [f"node{number}" for number in range(node_count)]
+        token = secrets.token_hex()
+        config = self.directory / "runbus.toml"
+        runs = dict[str, Run]()
         command = [self.binary, "serve", "--config", config, *flags]
         nodes = [Node(name, command, token, self.log, self.directory) for name in names]
         async with contextlib.AsyncExitStack() as stack:
@@ -53,8 +55,8 @@ class Shift:
             tasks = await stack.enter_async_context(asyncio.TaskGroup())
             for node in nodes:
                 stack.callback(tasks.create_task(agents.work_for(node, session, runs)).cancel)
-            fleet = Fleet(nodes, session, self.random("routing"))
-            yield Traffic(fleet, runs, tasks, self.random("traffic"), self.tally)
+            balancer = Balancer(nodes, session, self.random("routing"))
+            yield Traffic(balancer, runs, tasks, self.random("traffic"), self.stats)
 
     def _logging(self) -> contextlib.closing[logging.Handler]:
         handler = logging.FileHandler(self.directory / "log")

@@ -4,11 +4,13 @@ import json
 
 import pytest
 
-from .judge import Damage, Ledger, View, Violation
+from .judge import Damage, History, View, Violation
 
-STARTED, OPENED = b'{"type":"RUN_STARTED"}', b'{"type":"TEXT_MESSAGE_START"}'
+STARTED = b'{"type":"RUN_STARTED"}'
+OPENED = b'{"type":"TEXT_MESSAGE_START"}'
 A, B, C = (b'{"type":"TEXT_MESSAGE_CONTENT","delta":"%b"}' % text for text in (b"a", b"b", b"c"))
-CLOSED, FINISHED = b'{"type":"TEXT_MESSAGE_END"}', b'{"type":"RUN_FINISHED"}'
+CLOSED = b'{"type":"TEXT_MESSAGE_END"}'
+FINISHED = b'{"type":"RUN_FINISHED"}'
 FAILED = b'{"type":"RUN_ERROR","code":"hub_restarted"}'
 CANCELLED = b'{"type":"RUN_FINISHED","outcome":{"type":"cancelled"}}'
 SENT = [STARTED, OPENED, A, B, C, CLOSED, FINISHED]
@@ -19,19 +21,19 @@ def frames(events, ids=None):
     return b"".join(b"id: %d\ndata: %b\n\n" % pair for pair in pairs)
 
 
-def ledger_of(acknowledged=0, excused=(), is_verbatim=True):
-    ledger = Ledger("r", is_verbatim=is_verbatim)
-    ledger.offer(0, SENT)
-    ledger.acknowledge(acknowledged)
-    ledger.excused.update(excused)
-    return ledger
+def history_of(acknowledged=0, allowed_endings=(), is_verbatim=True):
+    history = History("r", is_verbatim=is_verbatim)
+    history.offer(0, SENT)
+    history.acknowledge(acknowledged)
+    history.allowed_endings.update(allowed_endings)
+    return history
 
 
-def verdict_on(ledger, log, text=None):
-    View(ledger).receive(frames(log))
+def verdict_on(history, log, text=None):
+    View(history).receive(frames(log))
     if text is None:
         text = "".join(json.loads(event).get("delta", "") for event in log)
-    return ledger.verdict(text)
+    return history.verdict(text)
 
 
 def damage_in(action, *arguments):
@@ -50,7 +52,7 @@ def damage_in(action, *arguments):
     ],
 )
 def test_a_whole_run_passes(log, acknowledged, status):
-    verdict = verdict_on(ledger_of(acknowledged, {"failed", "cancelled"}), log)
+    verdict = verdict_on(history_of(acknowledged, {"failed", "cancelled"}), log)
     assert (verdict.status, verdict.events) == (status, len(log))
 
 
@@ -73,53 +75,54 @@ def test_a_whole_run_passes(log, acknowledged, status):
     ],
 )
 def test_a_damaged_log_is_named(log, damage, is_verbatim):
-    assert damage_in(verdict_on, ledger_of(4, {"failed"}, is_verbatim), log) == damage
+    assert damage_in(verdict_on, history_of(4, {"failed"}, is_verbatim), log) == damage
 
 
 def test_a_failure_needs_an_excuse():
-    assert damage_in(verdict_on, ledger_of(), [STARTED, FAILED]) == Damage.ENDING
+    assert damage_in(verdict_on, history_of(), [STARTED, FAILED]) == Damage.ENDING
 
 
 def test_a_reported_ending_must_stand():
-    ledger = ledger_of(excused={"failed", "cancelled"})
-    ledger.reported = "cancelled"
-    assert damage_in(verdict_on, ledger, [STARTED, FAILED]) == Damage.ENDING
+    history = history_of(allowed_endings={"failed", "cancelled"})
+    history.reported = "cancelled"
+    assert damage_in(verdict_on, history, [STARTED, FAILED]) == Damage.ENDING
 
 
 def test_the_same_json_in_other_bytes_is_a_change_except_for_hooks():
     log = [event.replace(b"}", b" }") for event in SENT]
-    assert damage_in(verdict_on, ledger_of(), log) == Damage.CHANGE
-    assert verdict_on(ledger_of(is_verbatim=False), log).status == "finished"
+    assert damage_in(verdict_on, history_of(), log) == Damage.CHANGE
+    assert verdict_on(history_of(is_verbatim=False), log).status == "finished"
 
 
 def test_a_torn_event_is_a_change():
-    assert damage_in(verdict_on, ledger_of(), [STARTED, A[:9], FINISHED], "") == Damage.CHANGE
+    assert damage_in(verdict_on, history_of(), [STARTED, A[:9], FINISHED], "") == Damage.CHANGE
 
 
 def test_the_thread_must_agree_with_the_log():
-    assert damage_in(verdict_on, ledger_of(), SENT, "ab") == Damage.CHANGE
+    assert damage_in(verdict_on, history_of(), SENT, "ab") == Damage.CHANGE
 
 
 def test_any_attempt_may_be_kept_but_not_one_after_another_was_shown():
     retried = B.replace(b'"b"', b'"b again"')
     log = [*SENT[:3], retried, *SENT[4:]]
-    unseen, seen = ledger_of(), ledger_of()
+    unseen = history_of()
+    seen = history_of()
     View(seen).receive(frames(SENT[:4]))
-    for ledger in (unseen, seen):
-        ledger.offer(3, [retried])
+    for history in (unseen, seen):
+        history.offer(3, [retried])
     assert verdict_on(unseen, log).events == len(log)
     assert damage_in(verdict_on, seen, log) == Damage.CHANGE
 
 
 def test_a_viewer_may_get_its_bytes_in_any_pieces_and_resume_in_a_frame():
-    ledger = ledger_of(7)
-    view = View(ledger)
+    history = history_of(7)
+    view = View(history)
     for byte in frames(SENT[:3]) + b": keep-alive\n\nid: 4\nda":
         view.receive(bytes([byte]))
     view.reconnect()
     view.receive(frames(SENT[3:], range(4, 8)))
     view.end()
-    assert ledger.shown == SENT
+    assert history.shown == SENT
 
 
 @pytest.mark.parametrize(
@@ -132,20 +135,20 @@ def test_a_viewer_may_get_its_bytes_in_any_pieces_and_resume_in_a_frame():
     ],
 )
 def test_a_viewer_must_get_each_id_in_turn(stream, damage):
-    assert damage_in(View(ledger_of()).receive, stream) == damage
+    assert damage_in(View(history_of()).receive, stream) == damage
 
 
 @pytest.mark.parametrize("stream", [b"", frames(SENT[:-1]), frames(SENT) + b"id: 8"])
 def test_a_stream_ends_cleanly_only_at_a_terminal_event(stream):
-    view = View(ledger_of())
+    view = View(history_of())
     view.receive(stream)
     assert damage_in(view.end) == Damage.ENDING
 
 
 def test_a_stream_must_reach_what_another_viewer_saw():
-    ledger = ledger_of()
-    View(ledger).receive(frames(SENT))
-    late = View(ledger)
+    history = history_of()
+    View(history).receive(frames(SENT))
+    late = View(history)
     late.receive(frames(SENT[:3]))
     assert damage_in(late.end) == Damage.LOSS
 
@@ -159,7 +162,9 @@ def test_a_stream_must_reach_what_another_viewer_saw():
     ],
 )
 def test_a_judged_run_must_stay_as_it_was(log, damage):
-    verdict, same, other = verdict_on(ledger_of(), SENT), Ledger("r"), Ledger("r")
+    verdict = verdict_on(history_of(), SENT)
+    same = History("r")
+    other = History("r")
     View(same).receive(frames(SENT))
     View(other).receive(frames(log))
     same.confirm(verdict)

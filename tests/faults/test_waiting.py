@@ -4,12 +4,12 @@ import asyncio
 
 import pytest
 
-from .judge import Damage, Ledger, Violation
-from .waiting import patience
+from .judge import Damage, History, Violation
+from .waiting import deadline
 
 
-class HurriedLoop(asyncio.SelectorEventLoop):
-    """Each turn of it takes a second, whatever the real clock says."""
+class FastLoop(asyncio.SelectorEventLoop):
+    """Each iteration of this loop takes a second, whatever the real clock says."""
 
     now = 0.0
 
@@ -21,26 +21,26 @@ class HurriedLoop(asyncio.SelectorEventLoop):
         self.call_soon(self.tick)
 
 
-def play(offered, shown, then_seconds):
+def drive(offered, shown, then_seconds):
     """Shows an event every 30 s, and then stands still."""
-    ledger = Ledger("r")
-    ledger.offer(0, [b"{}"] * offered)
+    history = History("r")
+    history.offer(0, [b"{}"] * offered)
 
     async def run():
         asyncio.get_running_loop().tick()
-        async with patience("the run", Damage.ENDING, 60, ledger.progress):
+        async with deadline("the run", Damage.ENDING, 60, history.progress):
             for at in range(shown):
                 await asyncio.sleep(30)
-                ledger.show(at, [b"{}"])
+                history.show(at, [b"{}"])
             await asyncio.sleep(then_seconds)
-        return len(ledger.shown)
+        return len(history.shown)
 
-    with asyncio.Runner(loop_factory=HurriedLoop) as runner:
+    with asyncio.Runner(loop_factory=FastLoop) as runner:
         return runner.run(run())
 
 
 def test_a_run_that_moves_may_outlast_the_deadline():
-    assert play(offered=10, shown=10, then_seconds=50) == 10
+    assert drive(offered=10, shown=10, then_seconds=50) == 10
 
 
 @pytest.mark.parametrize(
@@ -50,5 +50,5 @@ def test_a_run_that_moves_may_outlast_the_deadline():
 )
 def test_a_run_that_stands_still_is_a_violation(offered, shown, then_seconds):
     with pytest.raises(Violation, match="waited 60 s for the run") as found:
-        play(offered, shown, then_seconds)
+        drive(offered, shown, then_seconds)
     assert found.value.damage == Damage.ENDING

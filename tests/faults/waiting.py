@@ -1,4 +1,4 @@
-"""Deadlines, whose passing is a violation."""
+"""Deadlines. A hub that misses one has committed a violation."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -6,30 +6,30 @@ from contextlib import asynccontextmanager
 
 from .judge import Damage, Violation
 
-# For whatever has no promised time: far more than it takes on a busy machine.
-PATIENCE_SECONDS = 60.0
+# The limit for whatever has no promised time. It is far more than a busy machine needs.
+TIMEOUT_SECONDS = 60.0
 RETRY_SECONDS = 0.02
 
 
 @asynccontextmanager
-async def patience(
+async def deadline(
     expected: str,
     damage: Damage = Damage.SERVICE,
-    seconds: float = PATIENCE_SECONDS,
+    seconds: float = TIMEOUT_SECONDS,
     progress: Callable[[], int] = lambda: 0,
 ) -> AsyncIterator[None]:
-    """The time starts again whenever `progress` has grown."""
+    """Raises a violation if the block takes too long. The time restarts when `progress` grows."""
 
-    async def renew(deadline: asyncio.Timeout, reached: int) -> None:
-        while not deadline.expired():
+    async def renew(timer: asyncio.Timeout, reached: int) -> None:
+        while not timer.expired():
             if progress() > reached:
                 reached = progress()
-                deadline.reschedule(asyncio.get_running_loop().time() + seconds)
+                timer.reschedule(asyncio.get_running_loop().time() + seconds)
             await asyncio.sleep(seconds / 10)
 
     try:
-        async with asyncio.timeout(seconds) as deadline:
-            renewing = asyncio.create_task(renew(deadline, progress()))
+        async with asyncio.timeout(seconds) as timer:
+            renewing = asyncio.create_task(renew(timer, progress()))
             try:
                 yield
             finally:
@@ -39,6 +39,6 @@ async def patience(
 
 
 async def until(expected: str, condition: Callable[[], object]) -> None:
-    async with patience(expected):
+    async with deadline(expected):
         while not condition():  # noqa: ASYNC110 (the conditions are of many sources)
             await asyncio.sleep(0.005)

@@ -39,9 +39,11 @@ class Answer:
         return self.body
 
 
-class Fleet:
+class Balancer:
     def __init__(self, nodes: list[Node], session: ClientSession, random: Random) -> None:
-        self.nodes, self.session, self._random = nodes, session, random
+        self.nodes = nodes
+        self.session = session
+        self._random = random
 
     async def pick(self, preferred: Node | None = None) -> Node:
         while not (serving := [node for node in self.nodes if node.in_rotation.is_set()]):
@@ -49,7 +51,7 @@ class Fleet:
         return preferred if preferred in serving else self._random.choice(serving)
 
     async def ask_once(self, node: Node, request: Request) -> Answer | None:
-        """Gives None if no answer came."""
+        """Returns None if no answer came."""
         try:
             async with self.session.request(
                 request.method,
@@ -62,18 +64,21 @@ class Fleet:
         except (ClientError, TimeoutError):
             return None
 
-    async def insist(self, attempt: Callable[[int], Request], first: Node | None = None) -> Answer:
+    async def ask_until_answered(
+        self, attempt: Callable[[int], Request], first: Node | None = None
+    ) -> Answer:
         """Makes attempts until the outcome is known."""
         attempts = itertools.count()
         while True:
-            node, first = await self.pick(first), None
+            node = await self.pick(first)
+            first = None
             answer = await self.ask_once(node, attempt(next(attempts)))
             if answer and answer.status not in TRY_AGAIN:
                 return answer
             await asyncio.sleep(RETRY_SECONDS)
 
     async def ask(self, method: str, path: str) -> Answer:
-        return await self.insist(lambda _: Request(method, path))
+        return await self.ask_until_answered(lambda _: Request(method, path))
 
 
 def refusal(status: int, body: str, subject: str) -> Violation:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 
 @dataclass
-class Tally:
+class Stats:
     faults: Counter[str] = field(default_factory=Counter)
     counts: Counter[str] = field(default_factory=Counter)
     # The longest that each thing took, in seconds.
@@ -14,7 +14,7 @@ class Tally:
     def time(self, what: str, seconds: float) -> None:
         self.slowest[what] = max(seconds, self.slowest.get(what, 0))
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: "Stats") -> None:
         self.faults += other.faults
         self.counts += other.counts
         for what, seconds in other.slowest.items():
@@ -29,9 +29,9 @@ class Tally:
         }
 
 
-def table(columns: dict[str, Tally]) -> str:
-    """As Markdown, with a column for each tally."""
-    cells = [tally.rows() for tally in columns.values()]
+def table(columns: dict[str, Stats]) -> str:
+    """Formats the figures as a Markdown table."""
+    cells = [stats.rows() for stats in columns.values()]
     names = sorted({name for column in cells for name in column})
     rows = [
         ["", *columns],
