@@ -1,6 +1,10 @@
-//! What a store that several nodes share must offer besides. This joins runbus's own crates, and is
-//! no part of the stable interface.
-#![allow(missing_docs, reason = "each type's line covers its fields")]
+//! What a store must also offer when several nodes share it. This connects runbus's own crates, and
+//! is not part of the stable interface.
+//!
+//! A node holds a *lease*, which it renews for as long as it is alive. Only one node writes to a
+//! thread, and that node is the thread's *owner*. A run takes a *slot*, by which the limits on
+//! concurrent runs hold across all nodes. Nodes send each other *messages* through the store.
+#![allow(missing_docs, reason = "each type's comment covers its fields")]
 
 use futures::future::BoxFuture;
 use uuid::Uuid;
@@ -10,20 +14,21 @@ use crate::keys::{RunKey, ThreadKey};
 use crate::records::RunRecord;
 use crate::write::Batch;
 
-/// A node under one lease. It is above 0, and never used again.
+/// A node under one lease. Ids are above 0, and a node that joins again gets a new one.
 pub type NodeId = i64;
 
-/// It can be awaited on any executor, and ends within a bounded time.
+/// The store's answer. It can be awaited on any executor, and arrives within a bounded time.
 pub type Reply<'r, T> = BoxFuture<'r, Result<T, StoreError>>;
 
 pub trait Cluster: Send + Sync {
-    /// This node.
+    /// This node's current id.
     fn node(&self) -> NodeId;
 
-    /// Takes a new lease, after a commit has found the old one gone. For the log writer's thread.
+    /// Takes a new lease after a commit has found the old one gone. This blocks, and only the log
+    /// writer calls it.
     fn rejoin(&self) -> Result<(), StoreError>;
 
-    /// Gives the lease up, and beats no more. A commit that is waiting for the database fails.
+    /// Gives up the lease for good. A commit that is waiting for the database fails.
     fn leave(&self) -> Reply<'_, ()>;
 
     /// Shows that this node is alive, and says which agents it has workers for.
@@ -31,69 +36,75 @@ pub trait Cluster: Send + Sync {
 
     fn membership(&self) -> Reply<'_, Membership>;
 
-    /// Ends a node's lease, unless it has had another beat. Its threads then have no home.
+    /// Ends a node's lease, unless the node has renewed it since `member` was read. The node's
+    /// threads then have no owner.
     fn expel(&self, member: &Member) -> Reply<'_, ()>;
 
-    /// The threads that have open runs and no home.
+    /// The threads that have open runs and no owner.
     fn orphans(&self) -> Reply<'_, Vec<ThreadKey>>;
 
-    /// Makes this node the thread's home unless it has one, and gives its home. `None` if another
-    /// node took it just now.
+    /// Makes this node the thread's owner unless it has one, and returns the owner. `None` means
+    /// that another node claimed the thread at the same moment, so the caller should ask again.
     fn claim<'a>(&'a self, thread: &'a ThreadKey) -> Reply<'a, Option<NodeId>>;
 
-    /// Oldest first.
+    /// The thread's runs whose logs have not been closed, oldest first.
     fn open_runs_on<'a>(&'a self, thread: &'a ThreadKey) -> Reply<'a, Vec<RunRecord>>;
 
-    /// Counts a run toward the limits until its terminal event, or gives the limit that is in the way.
+    /// Counts a run toward the limits until its terminal event. If there is no room, this returns
+    /// the limit that was reached and its size.
     fn take_slot<'a>(
         &'a self,
         request: &'a SlotRequest<'a>,
     ) -> Reply<'a, Option<(SlotLimit, usize)>>;
 
-    /// The number of a tenant's runs that have a slot, or of one user's.
+    /// How many runs of a tenant, or of one of its users, hold a slot.
     fn active_runs<'a>(&'a self, tenant: &'a str, user: Option<&'a str>) -> Reply<'a, usize>;
 
-    /// What is new in runs after these sequence numbers. Those with no news are left out.
+    /// Reads each run's batches after the given sequence number. An open run that has none is left out.
     fn tail(&self, positions: Vec<(Uuid, u64)>) -> Reply<'_, Vec<Tail>>;
 
-    /// Leaves a letter for a node, and gives its number. It arrives once or not at all.
+    /// Leaves a message for a node, and returns the message's id. It arrives once or not at all.
     fn send(&self, to: NodeId, body: Vec<u8>) -> Reply<'_, i64>;
 
-    /// Takes a letter back. Says whether it was still unread.
-    fn withdraw(&self, to: NodeId, letter: i64) -> Reply<'_, bool>;
+    /// Takes a message back, and returns whether it was still unread.
+    fn withdraw(&self, to: NodeId, message: i64) -> Reply<'_, bool>;
 
-    /// Takes some of this node's letters.
+    /// Removes and returns some of the messages that wait for this node.
     fn collect(&self) -> Reply<'_, Vec<Vec<u8>>>;
 
-    /// Passes hints to `take` from now on. Any of them may be lost.
-    fn listen(&self, take: Box<dyn Fn(Wakeup) + Send + Sync>);
+    /// Passes wakeups to `on_wakeup` from now on. Any of them may be lost, so a node also polls.
+    fn listen(&self, on_wakeup: Box<dyn Fn(Wakeup) + Send + Sync>);
 }
 
-/// The nodes that have a lease, and the count of changes to settings.
+/// The nodes that have a lease, and a number that grows with every change to the settings.
 #[derive(Debug, Clone, Default)]
 pub struct Membership {
     pub members: Vec<Member>,
     pub settings_version: u64,
 }
 
-/// A node, the count of its beats, and the agents that it has workers for.
+/// A node that has a lease.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Member {
     pub node: NodeId,
+    /// How many times the node has renewed its lease.
     pub beats: i64,
+    /// The agents that the node has workers for.
     pub agents: Vec<String>,
 }
 
-/// A run, those that are about to be cancelled for it, and the limits that apply.
+/// A run that asks for a slot, and the most runs that its tenant, its agent and the hub may have.
 #[derive(Debug)]
 pub struct SlotRequest<'r> {
     pub run: &'r RunKey,
     pub agent: Option<&'r str>,
     pub user: Option<&'r str>,
+    /// The runs that are about to be cancelled for this one. Their slots count as free.
     pub superseded: Vec<Uuid>,
     pub of_tenant: Option<usize>,
     pub of_agent: Option<usize>,
     pub of_hub: usize,
+    /// Whether the hub has other tenants, for whom a share of the slots is kept.
     pub has_tenants: bool,
 }
 
@@ -107,20 +118,24 @@ pub enum SlotLimit {
     UserShare,
 }
 
-/// A run's next batches. `last_seq` is past them if the store has more, and a deleted run has none.
+/// A run's next batches.
 #[derive(Debug)]
 pub struct Tail {
     pub run: Uuid,
     pub batches: Vec<Batch>,
+    /// A sequence number that the store has reached. It lies past `batches` if there is more to
+    /// read, and is `None` if the run has been deleted.
     pub last_seq: Option<u64>,
     pub is_closed: bool,
 }
 
-/// That there is something to read.
+/// Tells a node that there is something to read, sooner than its next poll would.
 #[derive(Debug)]
 pub enum Wakeup {
+    /// These runs have new events.
     Runs(Vec<Uuid>),
+    /// A message waits for the node with this id.
     Message(NodeId),
-    /// Hints may have been lost.
+    /// Wakeups may have been lost, so everything is worth reading again.
     Missed,
 }

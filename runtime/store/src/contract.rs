@@ -1,18 +1,20 @@
 //! What a hub needs of its storage.
 //!
-//! Methods block. [`Store::commit`] and [`Store::clean_up`] are called from one OS thread, the log
-//! writer's; the others from a few at once. Reads see every commit that has returned.
+//! Every method blocks. Only the log writer's OS thread calls [`Store::commit`] and
+//! [`Store::clean_up`], while several OS threads may read at once. A read sees every commit that
+//! has returned.
 
 use runbus_protocol::Finding;
 
 use crate::cluster;
 use crate::error::StoreError;
 use crate::keys::{RunKey, RunSelector, ThreadKey};
-use crate::records::{Filter, Page, Project, RunRecord, ThreadRecord, Totals};
+use crate::paging::{Filter, Page};
+use crate::records::{Project, RunRecord, ThreadRecord, Totals};
 use crate::write::{Attachment, Batch, Write};
 
-/// No input, transcript or checkpoint is larger. A value that a database refuses would fail the
-/// commit of every run that shares it, and SQLite and PostgreSQL both stop at about 1 GB.
+/// The largest input, transcript or checkpoint that a hub stores. A value that the database refused
+/// would fail every run in the same commit, and SQLite and PostgreSQL both stop at about 1 GB.
 pub const MAX_DOCUMENT_BYTES: usize = 512 << 20;
 
 /// The most reads that a hub has under way at once.
@@ -21,27 +23,27 @@ pub const READERS: usize = 8;
 /// Durable storage for a hub.
 pub trait Store: Send + Sync + 'static {
     /// Applies all of `writes`, in order, or none. Returns once they would survive power loss.
-    /// After an error the hub writes nothing more, unless it is one that passes. There may be no writes.
+    /// `writes` may be empty. After an error that is not transient, the hub writes nothing more.
     fn commit(&self, writes: &[Write]) -> Result<(), StoreError>;
 
     /// Does one short step of housekeeping, such as giving back the space of what was deleted.
-    /// Says whether more is due. With nothing to do it must cost next to nothing.
+    /// Returns whether more is due. The hub calls this often, so it must be cheap when nothing is.
     fn clean_up(&self) -> Result<bool, StoreError>;
 
-    /// Lets go of files and connections. Later calls may fail.
+    /// Releases files and connections. Later calls may fail.
     fn close(&self);
 
-    /// Random bytes that are the same for as long as the data lasts.
+    /// Random bytes that stay the same for as long as the data lasts. The hub derives its keys from them.
     fn secret(&self) -> [u8; 32];
 
-    /// Present if several nodes share the store.
+    /// The store's side of a cluster, if several nodes share it.
     #[doc(hidden)]
     fn cluster(&self) -> Option<&dyn cluster::Cluster> {
         None
     }
 
-    /// The batches that hold events after `after`, up to about `max_bytes`, and one at least.
-    /// The first may begin earlier.
+    /// The batches that hold the run's events after the sequence number `after`. They add up to about
+    /// `max_bytes`, but there is one even if it is larger. The first may begin before `after`.
     fn read(&self, run: &RunKey, after: u64, max_bytes: usize) -> Result<Vec<Batch>, StoreError>;
 
     /// The newest run on `thread` that `selector` matches.
@@ -51,7 +53,7 @@ pub trait Store: Send + Sync + 'static {
         selector: RunSelector<'_>,
     ) -> Result<Option<RunRecord>, StoreError>;
 
-    /// What is kept with a run and is too large for its record.
+    /// One of the JSON documents that are kept with a run.
     fn attachment(&self, run: &RunKey, which: Attachment) -> Result<Option<String>, StoreError>;
 
     /// A run's stored findings, oldest first.
@@ -63,7 +65,7 @@ pub trait Store: Send + Sync + 'static {
     /// A page of a tenant's runs.
     fn runs(&self, tenant: &str, filter: &Filter) -> Result<Page<RunRecord>, StoreError>;
 
-    /// One thread.
+    /// The record of one thread.
     fn thread(&self, thread: &ThreadKey) -> Result<Option<ThreadRecord>, StoreError>;
 
     /// The thread as its newest closed run left it, as JSON.
@@ -87,7 +89,8 @@ pub trait Store: Send + Sync + 'static {
     /// The tenants that have threads.
     fn tenants(&self) -> Result<Vec<String>, StoreError>;
 
-    /// The JSON of every notice that has not been forgotten, and that no other node is delivering.
+    /// The JSON of every undelivered notice that no other node is delivering. In a cluster, the
+    /// notices that are returned become this node's to deliver.
     fn notices(&self) -> Result<Vec<String>, StoreError>;
 
     /// The keys and values of one kind of [`Write::Setting`].

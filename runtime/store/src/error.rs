@@ -10,30 +10,31 @@ use serde::{Deserialize, Serialize};
 #[error("{cause}")]
 pub struct StoreError {
     cause: Arc<str>,
+    /// Nodes of different versions send errors to each other, so the name in JSON is fixed.
     #[serde(rename = "passes")]
     is_transient: bool,
 }
 
 impl StoreError {
-    /// An error with this text.
+    /// An error that trying again will not cure.
     pub fn new(cause: impl std::fmt::Display) -> Self {
         Self { cause: cause.to_string().into(), is_transient: false }
     }
 
-    /// An error that passes: the store cannot be reached just now. From a commit, it means that this
-    /// node has lost its lease, and with it every run that it had.
+    /// A transient error: the store cannot be reached just now. When a commit returns one, this node
+    /// has lost its lease, and with it every run that it had.
     pub fn unavailable(cause: impl std::fmt::Display) -> Self {
         Self { is_transient: true, ..Self::new(cause) }
     }
 
-    /// Whether it was made by [`Self::unavailable`].
+    /// Whether the error was made by [`Self::unavailable`].
     pub fn is_transient(&self) -> bool {
         self.is_transient
     }
 }
 
 impl From<runbus_protocol::Violation> for StoreError {
-    /// What was stored cannot be read.
+    /// Stored events that are not valid AG-UI mean that the store is damaged.
     fn from(violation: runbus_protocol::Violation) -> Self {
         Self::new(violation)
     }

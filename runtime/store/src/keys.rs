@@ -25,7 +25,9 @@ impl ThreadKey {
         Self { tenant: tenant.into(), thread_id: thread_id.into() }
     }
 
-    /// A digest of the thread's id, if it is of the one tenant whose ids agents may be given.
+    /// The digest under which a store remembers this id once the thread is deleted, so that a new
+    /// thread with the same id does not inherit an agent's memory of the old one. Only the default
+    /// tenant needs that, because agents never see the ids of other tenants' threads.
     pub fn retired_id(&self) -> Option<i64> {
         (*self.tenant == *DEFAULT_TENANT).then(|| xxh3_64(self.thread_id.as_bytes()).cast_signed())
     }
@@ -48,8 +50,8 @@ impl From<&RunRecord> for RunKey {
 /// Which of a thread's runs is meant.
 #[derive(Debug, Clone, Copy)]
 pub enum RunSelector<'s> {
-    /// By the hub's id, or else by the client's.
+    /// The run that the hub knows by this id, or else the newest that the client knows by it.
     Id(&'s str),
-    /// By [`RunRecord::fingerprint`].
+    /// The newest run with this [`RunRecord::fingerprint`].
     Fingerprint(u64),
 }

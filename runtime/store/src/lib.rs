@@ -1,9 +1,25 @@
-//! The [`Store`] trait, what it keeps, and its two implementations.
+//! Where a hub keeps its threads, runs and events: the [`Store`] trait and its two implementations.
 //!
-//! | Store | Feature | For |
-//! | --- | --- | --- |
-//! | `Sqlite` | `sqlite` | One hub, in one directory |
-//! | `Postgres` | `postgres` | Any number of nodes that are one hub |
+//! `Sqlite` (feature `sqlite`) serves one hub from one directory. `Postgres` (feature `postgres`)
+//! serves any number of nodes that together are one hub.
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `error` | Why a store could not be opened, or has failed |
+//! | `records`, `keys` | What is known about a thread or a run; how one is named |
+//! | `paging` | Which threads or runs to list, and one page of the list |
+//! | `write` | [`Write`]: every change that a hub can commit |
+//! | `cluster`, `contract` | What a shared store offers its nodes; the [`Store`] trait |
+//! | `columns`, `packing` | Values and events that both stores keep in the same form |
+//! | `sqlite`, `postgres` | The two stores |
+//!
+//! # Changing what is stored
+//!
+//! Both stores match every variant of these types, take every struct apart without `..`, and build
+//! every record from a full literal. So when you add a variant or a field, the compiler lists each
+//! place that has to handle it. Keep it that way: where a store has no use for a field, it writes
+//! `field: _`. `tests/contract` then checks that the two stores answer alike.
+#![deny(clippy::wildcard_enum_match_arm, clippy::match_wildcard_for_single_variants)]
 
 #[doc(hidden)]
 pub mod cluster;
@@ -14,6 +30,7 @@ mod error;
 mod keys;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod packing;
+mod paging;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod records;
@@ -24,11 +41,10 @@ mod write;
 pub use contract::{MAX_DOCUMENT_BYTES, READERS, Store};
 pub use error::{OpenError, StoreError};
 pub use keys::{DEFAULT_TENANT, RunKey, RunSelector, ThreadKey};
+pub use paging::{Filter, Page};
 #[cfg(feature = "postgres")]
 pub use postgres::Postgres;
-pub use records::{
-    Filter, Page, Project, RunFailure, RunRecord, RunStatus, ThreadChange, ThreadRecord, Totals,
-};
+pub use records::{Project, RunFailure, RunRecord, RunStatus, ThreadChange, ThreadRecord, Totals};
 #[cfg(feature = "sqlite")]
 pub use sqlite::Sqlite;
 pub use write::{Append, Attachment, Batch, Changes, Close, NewRun, RunState, Write};

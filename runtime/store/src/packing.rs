@@ -1,4 +1,4 @@
-//! A batch's frames as they are stored.
+//! Compresses a batch's frames for storage.
 //!
 //! A commit takes as long as its bytes take to reach the disk, and most of a frame repeats the one
 //! before it. So frames are kept as an LZ4 block wherever that is shorter.
@@ -8,15 +8,18 @@ use std::borrow::Cow;
 use lz4_flex::block::DecompressError;
 use runbus_protocol::sse::Frames;
 
-/// Less than this is one or two events, with little to repeat.
+/// A smaller batch holds one or two events, which have too little in common to compress.
 const MIN_PACKED_BYTES: usize = 256;
 
 pub(crate) fn pack(frames: &[u8]) -> Cow<'_, [u8]> {
-    let packed = (frames.len() >= MIN_PACKED_BYTES).then(|| lz4_flex::compress(frames));
-    packed.filter(|packed| packed.len() < frames.len()).map_or(frames.into(), Cow::Owned)
+    if frames.len() < MIN_PACKED_BYTES {
+        return frames.into();
+    }
+    let packed = lz4_flex::compress(frames);
+    if packed.len() < frames.len() { packed.into() } else { frames.into() }
 }
 
-/// `bytes` is the length that the frames had.
+/// Reverses [`pack`]. `bytes` is the frames' original length, which tells whether they were packed.
 pub(crate) fn unpack(stored: &[u8], bytes: u32) -> Result<Frames, DecompressError> {
     if stored.len() == bytes as usize {
         return Ok(Frames::from_written(stored.to_vec()));

@@ -1,42 +1,36 @@
-//! What is known of runs and threads, beside their events.
+//! What is known about runs and threads, apart from their events.
 
 use jiff::Timestamp;
 use runbus_protocol::Event;
 use runbus_protocol::types::{Outcome, TokenUsage};
 use serde::{Deserialize, Serialize};
+use strum::VariantArray;
 use uuid::Uuid;
 
-/// Where a run stands.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+/// How far a run has come, or how it ended.
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize, VariantArray,
+)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum RunStatus {
-    /// It waits for an earlier run on its thread.
+    /// The run waits for an earlier run on its thread.
     Queued,
-    /// It has had no terminal event.
+    /// The run has had no terminal event yet.
     #[default]
     Running,
-    /// It succeeded.
+    /// The run succeeded.
     Finished,
-    /// It ended with a question for a person.
+    /// The run ended with a question for a person.
     Interrupted,
-    /// Someone stopped it.
+    /// Someone stopped the run.
     Cancelled,
-    /// It ended with `RUN_ERROR`.
+    /// The run ended with `RUN_ERROR`.
     Failed,
 }
 
 impl RunStatus {
-    const ALL: [Self; 6] = [
-        Self::Queued,
-        Self::Running,
-        Self::Finished,
-        Self::Interrupted,
-        Self::Cancelled,
-        Self::Failed,
-    ];
-
     /// The word that is stored and served.
     pub fn as_str(self) -> &'static str {
         match self {
@@ -51,7 +45,7 @@ impl RunStatus {
 
     /// The status that [`Self::as_str`] gives this word for.
     pub fn from_word(word: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|status| status.as_str() == word)
+        Self::VARIANTS.iter().copied().find(|status| status.as_str() == word)
     }
 
     /// Whether the run has had its terminal event.
@@ -61,13 +55,13 @@ impl RunStatus {
 
     /// The status of a run whose terminal event is `terminal`.
     pub fn after(terminal: &Event) -> Self {
-        match terminal {
-            Event::RunFinished(finished) => match finished.outcome {
-                Some(Outcome::Interrupt { .. }) => Self::Interrupted,
-                Some(Outcome::Cancelled) => Self::Cancelled,
-                _ => Self::Finished,
-            },
-            _ => Self::Failed,
+        let Event::RunFinished(finished) = terminal else { return Self::Failed };
+        if matches!(finished.outcome, Some(Outcome::Interrupt { .. })) {
+            Self::Interrupted
+        } else if matches!(finished.outcome, Some(Outcome::Cancelled)) {
+            Self::Cancelled
+        } else {
+            Self::Finished
         }
     }
 }
@@ -76,67 +70,67 @@ impl RunStatus {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct RunFailure {
-    /// Its code, if it had one.
+    /// The error's code, if it had one.
     pub code: Option<String>,
-    /// Its message.
+    /// The error's message.
     pub message: String,
 }
 
-/// One run.
+/// One run, without its events.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase", default)]
 pub struct RunRecord {
-    /// The hub's own id for it. Clients reuse theirs.
+    /// The hub's own id for the run. The hub needs one because clients reuse theirs.
     pub id: Uuid,
-    /// The tenant that it belongs to.
+    /// The tenant that the run belongs to.
     #[serde(skip)]
     pub tenant: String,
-    /// The thread that it belongs to.
+    /// The thread that the run belongs to.
     pub thread_id: String,
-    /// The client's id for it.
+    /// The client's id for the run.
     pub run_id: String,
-    /// Its agent. A published run has none.
+    /// The run's agent. A published run has none.
     pub agent: Option<String>,
-    /// The user whose thread it is on.
+    /// The user who owns the run's thread.
     pub user: Option<String>,
-    /// The project that its thread was in when it started.
+    /// The project that the thread was in when the run started.
     pub project: Option<String>,
-    /// Where it stands.
+    /// How far the run has come, or how it ended.
     pub status: RunStatus,
-    /// Why it failed.
+    /// Why the run failed, if it did.
     pub error: Option<RunFailure>,
-    /// Whether it added nothing to its thread: it never left the queue, or it brought only answers to
-    /// interrupts and failed before they were used.
+    /// Whether the run added nothing to its thread: it never left the queue, or it brought only
+    /// answers to interrupts and failed before they were used.
     pub skipped: bool,
-    /// The tokens that it reported.
+    /// The token usage that the run reported.
     #[cfg_attr(feature = "schema", schemars(with = "Vec<serde_json::Value>"))]
     pub usage: Vec<TokenUsage>,
-    /// The number of its events.
+    /// The sequence number of the run's newest event, which is also the number of its events.
     pub last_seq: u64,
-    /// The number of items that its producer has had taken.
+    /// How many of the producer's items the hub has taken. A publisher continues from here.
     pub next_offset: u64,
-    /// The number of its findings, stored or not.
+    /// The number of the run's findings, including those that were not stored.
     pub finding_count: u64,
-    /// When it was admitted.
+    /// When the run was admitted.
     #[cfg_attr(feature = "schema", schemars(with = "String"))]
     pub created_at: Timestamp,
-    /// When its log was closed. Nothing is added after that.
+    /// When the run's log was closed. Nothing is added after that.
     #[cfg_attr(feature = "schema", schemars(with = "Option<String>"))]
     pub ended_at: Option<Timestamp>,
-    /// Whether its agent answers by publishing.
+    /// Whether the run's agent answers by publishing to a callback URL.
     #[serde(skip)]
     pub calls_back: bool,
-    /// A digest of the request that started it, by which a repeat is known.
+    /// A digest of the request that started the run, by which the hub recognises a repeat.
     #[serde(skip)]
     pub fingerprint: Option<u64>,
-    /// The same, of the publisher's request that ended it.
+    /// A digest of the publisher's request that ended the run, by which the hub recognises a retry.
     #[serde(skip)]
     pub last_request: Option<u64>,
 }
 
 impl RunRecord {
-    /// Whether its items come by publishing, so that it carries on after a restart.
+    /// Whether the run's items arrive by publishing, so that the run continues after a restart.
     pub fn is_published(&self) -> bool {
         self.agent.is_none() || self.calls_back
     }
@@ -147,32 +141,32 @@ impl RunRecord {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase", default)]
 pub struct ThreadRecord {
-    /// The client's id for it.
+    /// The client's id for the thread.
     pub thread_id: String,
-    /// What someone has named it.
+    /// The name that someone has given the thread.
     pub name: Option<String>,
-    /// The agent of its newest run that had one.
+    /// The agent of the thread's newest run that had one.
     pub agent: Option<String>,
-    /// The user who began it. No other user can reach it.
+    /// The user who began the thread. No other user can reach it.
     pub user: Option<String>,
-    /// The project that it is in.
+    /// The project that the thread is in.
     pub project: Option<String>,
-    /// The status of its newest run.
+    /// The status of the thread's newest run.
     pub status: RunStatus,
-    /// Whether lists leave it out unless asked.
+    /// Whether the thread is archived. Lists leave such threads out unless they are asked for.
     pub archived: bool,
-    /// When its first run was admitted.
+    /// When the thread's first run was admitted.
     #[cfg_attr(feature = "schema", schemars(with = "String"))]
     pub created_at: Timestamp,
-    /// When a run last began or ended on it.
+    /// When a run last began or ended on the thread.
     #[cfg_attr(feature = "schema", schemars(with = "String"))]
     pub updated_at: Timestamp,
-    /// The id under which agents know it, if the hub has given it one of its own.
+    /// The id under which agents know the thread, if the hub has given it one of its own.
     #[serde(skip)]
     pub agent_thread_id: Option<String>,
 }
 
-/// What to change about a thread. A field that is left out stays.
+/// What to change about a thread. A field that is left out keeps its value.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ThreadChange {
@@ -188,11 +182,11 @@ pub struct ThreadChange {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Project {
-    /// The name.
+    /// The project's name.
     pub name: String,
-    /// The number of its threads.
+    /// The number of threads in the project.
     pub threads: u64,
-    /// When a run last began or ended in it.
+    /// When a run last began or ended in the project.
     #[cfg_attr(feature = "schema", schemars(with = "String"))]
     pub updated_at: Timestamp,
 }
@@ -210,62 +204,4 @@ pub struct Totals {
     pub stored_bytes: u64,
     pub input_tokens: u64,
     pub output_tokens: u64,
-}
-
-/// Which threads or runs to list. Lists come newest first.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Filter {
-    /// Only those of this agent.
-    pub agent: Option<String>,
-    /// Only those in this project.
-    pub project: Option<String>,
-    /// Only those of this user.
-    pub user: Option<String>,
-    /// Only those with this status.
-    pub status: Option<RunStatus>,
-    /// For runs: only those on this thread.
-    pub thread_id: Option<String>,
-    /// For threads: only archived ones, or only the others.
-    pub archived: Option<bool>,
-    /// Only threads updated, or runs created, at or after this time.
-    pub since: Option<Timestamp>,
-    /// Only threads updated, or runs created, before this time.
-    pub until: Option<Timestamp>,
-    /// The `next_cursor` of the page before.
-    pub cursor: Option<String>,
-    /// The size of a page: 50 by default, 1,000 at most.
-    pub limit: Option<usize>,
-}
-
-impl Filter {
-    /// The number of entries that a page is to hold.
-    pub fn page_size(&self) -> usize {
-        self.limit.unwrap_or(50).clamp(1, 1000)
-    }
-
-    /// The time in milliseconds and the store's own number of the last entry on the page before.
-    pub fn position(&self) -> Option<(i64, i64)> {
-        let (time, number) = self.cursor.as_deref()?.split_once('.')?;
-        Some((time.parse().ok()?, number.parse().ok()?))
-    }
-}
-
-/// Part of a list.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Page<T> {
-    /// The entries.
-    pub entries: Vec<T>,
-    /// What to put in [`Filter::cursor`] to get more, if there is more.
-    pub next_cursor: Option<String>,
-}
-
-impl<T> Page<T> {
-    /// A page from up to one row more than `size`, each with its [`Filter::position`].
-    pub fn from_rows(mut rows: Vec<((i64, i64), T)>, size: usize) -> Self {
-        let has_more = rows.len() > size;
-        rows.truncate(size);
-        let next_cursor =
-            rows.last().filter(|_| has_more).map(|((time, number), _)| format!("{time}.{number}"));
-        Self { entries: rows.into_iter().map(|(_, entry)| entry).collect(), next_cursor }
-    }
 }

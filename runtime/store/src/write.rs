@@ -4,36 +4,39 @@ use jiff::Timestamp;
 use runbus_protocol::Finding;
 use runbus_protocol::sse::Frames;
 use runbus_protocol::types::TokenUsage;
+use strum::VariantArray;
 
 use crate::keys::{RunKey, ThreadKey};
 use crate::records::{RunFailure, RunRecord, RunStatus, ThreadChange};
 
-/// A JSON text that is kept with a run.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// A kind of JSON document that is kept with a run, and is too large for its record. A run has at
+/// most one of each kind. Closing the run's log removes all but its input.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, VariantArray)]
 pub enum Attachment {
-    /// The input that it began with.
+    /// The input that the run began with.
     Input,
-    /// What its pipeline knows and its events do not show. Gone once the run is closed.
+    /// What the run's pipeline knows and its events do not show. It is needed to resume the run.
     ResumeState,
-    /// What its events add up to at some point. Gone once the run is closed.
+    /// The messages and state that the run's events add up to at some point, which spares a reader
+    /// from replaying them all.
     Checkpoint,
-    /// That an agent which calls back has taken it up. Gone once the run is closed.
+    /// A mark that an agent which answers by callback has accepted the run.
     Handover,
 }
 
 /// Events that were committed together.
 #[derive(Debug, Clone, Default)]
 pub struct Batch {
-    /// The events, ready to send.
+    /// The events, as SSE frames that are ready to send.
     pub frames: Frames,
-    /// The sequence number of the last of them.
+    /// The sequence number of the last event.
     pub last_seq: u64,
-    /// When the first of them reached the hub.
+    /// When the first event reached the hub.
     pub at: Timestamp,
 }
 
 impl Batch {
-    /// A batch as it was appended.
+    /// A batch of `frames` that ends at `last_seq`.
     pub fn new(frames: Frames, last_seq: u64, at: Timestamp) -> Self {
         Self { frames, last_seq, at }
     }
@@ -48,47 +51,60 @@ pub enum Write {
     Append(Append),
     /// Renames or archives a thread.
     ChangeThread(ThreadKey, ThreadChange),
-    /// Removes a thread with its runs. Nothing is appended to them afterwards. If it has had an agent,
-    /// and has no [`ThreadRecord::agent_thread_id`], its [`ThreadKey::retired_id`] is kept.
+    /// Removes a thread with its runs, to which nothing is appended afterwards. If an agent has known
+    /// the thread by the client's id, the store keeps its [`ThreadKey::retired_id`].
     DeleteThread(ThreadKey),
-    /// Gives up being the home of a thread that has no live run. Only a cluster's store gets this.
+    /// Ends this node's ownership of a thread that has no live run. Only a cluster's store gets this.
     ReleaseThread(ThreadKey),
-    /// Removes the one of [`Close::notices`] that has this id.
+    /// Removes the notice with this id, once it needs no more delivering. See [`Close::notices`].
     ForgetNotice(String),
     /// Sets or removes a small document that belongs to no thread, such as a tenant or a token.
     Setting {
-        /// What sort of document it is.
+        /// The sort of document.
         kind: &'static str,
-        /// Which one.
+        /// The document's name among those of its kind.
         key: String,
-        /// Its JSON, or `None` to remove it.
+        /// The document's JSON, or `None` to remove it.
         value: Option<String>,
     },
+}
+
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+impl Write {
+    /// The append, if this is one. Both stores commit neighbouring appends together.
+    pub(crate) fn as_append(&self) -> Option<&Append> {
+        if let Self::Append(append) = self { Some(append) } else { None }
+    }
+
+    /// Whether this leaves events behind for [`crate::Store::clean_up`] to remove.
+    pub(crate) fn needs_clean_up(&self) -> bool {
+        matches!(self, Self::DeleteThread(_))
+    }
 }
 
 /// A run that has been admitted.
 #[derive(Debug, Clone, Default)]
 pub struct NewRun {
-    /// The run. Its thread takes its agent and project, and, if new, its user.
+    /// The run. Its thread takes over its agent and project, and a new thread also its user.
     pub record: RunRecord,
-    /// Its [`Attachment::Input`].
+    /// The run's [`Attachment::Input`].
     pub input: Option<String>,
-    /// The interrupts that it answers.
+    /// The ids of the interrupts that the run answers.
     pub answers: Vec<String>,
-    /// The [`ThreadRecord::agent_thread_id`] of its thread, if that is new.
+    /// The [`crate::ThreadRecord::agent_thread_id`] of the run's thread, if the thread is new.
     pub agent_thread_id: Option<String>,
 }
 
 /// What has happened to a run since its last append.
 #[derive(Debug, Clone)]
 pub struct Append {
-    /// The run.
+    /// The run that is appended to.
     pub run: RunKey,
     /// The new events. There may be none.
     pub batch: Batch,
     /// See [`RunRecord::next_offset`].
     pub next_offset: u64,
-    /// Everything else. Most appends have none of it.
+    /// Every other change to the run. Most appends have none, and stores commit those faster.
     pub changes: Option<Box<Changes>>,
 }
 
@@ -102,13 +118,13 @@ impl Append {
 /// The rarer parts of an [`Append`].
 #[derive(Debug, Clone, Default)]
 pub struct Changes {
-    /// Findings to store.
+    /// The new findings that are to be stored.
     pub findings: Vec<Finding>,
-    /// The number of new findings, stored or not.
+    /// The number of new findings, including those that are not stored.
     pub finding_count: u64,
-    /// Attachments to replace, in order.
+    /// The attachments to set. Of two of the same kind, the later one stays.
     pub attachments: Vec<(Attachment, String)>,
-    /// The run's new standing. Its thread takes the status, unless the run never left the queue.
+    /// The run's new state. Its thread takes the status, unless the run never left the queue.
     pub state: Option<RunState>,
     /// Closes the run's log.
     pub close: Option<Close>,
@@ -126,7 +142,7 @@ pub struct RunState {
 /// What is written when a run's log is closed.
 #[derive(Debug, Clone, Default)]
 pub struct Close {
-    /// When.
+    /// When the log was closed.
     pub at: Timestamp,
     /// The thread's new transcript, unless it stays as it is.
     pub transcript: Option<String>,
@@ -134,8 +150,9 @@ pub struct Close {
     pub is_skipped: bool,
     /// See [`RunRecord::last_request`].
     pub last_request: Option<u64>,
-    /// Interrupts that are waiting for an answer again.
+    /// The ids of interrupts that are waiting for an answer again.
     pub unanswered: Vec<String>,
-    /// The ids and JSON of notices to keep. They outlast the run's thread.
+    /// The id and JSON of each notice that the run has ended. A notice is kept until it is forgotten,
+    /// even if the thread is deleted.
     pub notices: Vec<(String, String)>,
 }

@@ -1,31 +1,37 @@
-//! What nodes do through the database beside reading and committing.
+//! The [`Cluster`] trait as queries. The module above explains the names of the tables.
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::RunRecord;
-use crate::cluster::SlotLimit;
-use crate::cluster::{Cluster, Member, Membership, NodeId, Reply, SlotRequest, Tail, Wakeup};
-use crate::{StoreError, ThreadKey};
 use futures::FutureExt;
 use tokio_postgres::Row;
 use uuid::Uuid;
 
 use super::pool::{Pool, Statement, sql};
 use super::rows::{self, Columns, text};
-use super::{BEAT_PATIENCE, PATIENCE, Postgres, read, wakeups};
+use super::{Postgres, QUERY_TIMEOUT, SHORT_TIMEOUT, read, wakeups};
+use crate::cluster::{
+    Cluster, Member, Membership, NodeId, Reply, SlotLimit, SlotRequest, Tail, Wakeup,
+};
+use crate::{RunRecord, StoreError, ThreadKey};
 
-/// What one look at remote runs reads: this much in all, and at least this much of each.
+/// One call of `tail` reads about this much in all, but at least the second amount of each run.
 const TAIL_BYTES: usize = 8 << 20;
 const MIN_TAIL_BYTES: usize = 32 << 10;
 
 impl Postgres {
+    /// Runs one statement, and turns its rows into the reply.
     fn ask<'a, T: 'a>(
         &'a self,
         pool: &'a Pool,
         statement: Statement<'a>,
         read: impl FnOnce(Vec<Row>) -> Result<T, StoreError> + Send + 'a,
     ) -> Reply<'a, T> {
-        self.in_runtime(async move { read(pool.query(PATIENCE, statement).await?) }).boxed()
+        self.in_runtime(async move { read(pool.query(QUERY_TIMEOUT, statement).await?) }).boxed()
+    }
+
+    fn send_urgently<'a>(&'a self, statement: Statement<'a>) -> Reply<'a, ()> {
+        let sending = self.urgent.query(SHORT_TIMEOUT, statement);
+        self.in_runtime(async { Ok(sending.await.map(drop)?) }).boxed()
     }
 }
 
@@ -43,33 +49,29 @@ impl Cluster for Postgres {
             return async { Ok(()) }.boxed();
         }
         self.has_left.cancel();
-        let superseded =
-            self.prompt.query(BEAT_PATIENCE, sql!("SELECT expel($1, NULL)", self.node()));
-        self.in_runtime(async { Ok(superseded.await.map(drop)?) }).boxed()
+        self.send_urgently(sql!("SELECT expel($1, NULL)", self.node()))
     }
 
     fn renew_lease(&self, agents: Vec<String>) -> Reply<'_, ()> {
-        // If superseded has failed, the lease must run out.
+        // A node that has failed to leave must let its lease run out, so that others take its threads.
         if self.has_left.is_cancelled() {
             return async { Ok(()) }.boxed();
         }
-        // A lease must not run out for want of a standby, so this waits for no disk.
-        let beat = sql!(
+        // A missing standby must not make a lease run out, so this update does not wait for any disk.
+        self.send_urgently(sql!(
             "UPDATE nodes SET beats = beats + 1, agents = $2
              WHERE id = $1 AND set_config('synchronous_commit', 'off', true) = 'off'",
             self.node(),
             agents,
-        );
-        self.in_runtime(async { Ok(self.prompt.query(BEAT_PATIENCE, beat).await.map(drop)?) })
-            .boxed()
+        ))
     }
 
     fn membership(&self) -> Reply<'_, Membership> {
-        let asking = sql!(
+        let query = sql!(
             "SELECT id, beats, agents, settings_version FROM meta LEFT JOIN nodes ON true ORDER BY id"
         );
         let reading = async {
-            let rows = self.prompt.query(BEAT_PATIENCE, asking).await?;
+            let rows = self.urgent.query(SHORT_TIMEOUT, query).await?;
             let member = |row: &Row| {
                 Some(Member {
                     node: row.get::<_, Option<i64>>("id")?,
@@ -88,12 +90,13 @@ impl Cluster for Postgres {
     }
 
     fn orphans(&self) -> Reply<'_, Vec<ThreadKey>> {
-        let finding = sql!(
+        // Nodes call this regularly, so it also removes messages that no node has collected.
+        let query = sql!(
             "WITH stale AS (DELETE FROM letters WHERE sent_at < now() - interval '2 minutes')
              SELECT DISTINCT tenant, thread_id FROM runs WHERE ended_at IS NULL
                  AND NOT EXISTS (SELECT FROM homes WHERE (tenant, thread_id) = (runs.tenant, runs.thread_id))"
         );
-        self.ask(&self.readers, finding, |rows| {
+        self.ask(&self.readers, query, |rows| {
             Ok(rows
                 .iter()
                 .map(|row| ThreadKey::new(row.text("tenant"), row.text("thread_id")))
@@ -102,23 +105,23 @@ impl Cluster for Postgres {
     }
 
     fn claim<'a>(&'a self, thread: &'a ThreadKey) -> Reply<'a, Option<NodeId>> {
-        let claiming = sql!(
+        let query = sql!(
             "WITH held AS (SELECT node FROM homes WHERE tenant = $1 AND thread_id = $2), taken AS (
                  INSERT INTO homes SELECT $1, $2, $3 WHERE NOT EXISTS (SELECT FROM held) ON CONFLICT DO NOTHING RETURNING node
              )
              SELECT node FROM held UNION ALL SELECT node FROM taken",
             text(&thread.tenant), text(&thread.thread_id), self.node(),
         );
-        self.ask(&self.readers, claiming, |rows| Ok(rows.first().map(|row| row.get(0))))
+        self.ask(&self.readers, query, |rows| Ok(rows.first().map(|row| row.get(0))))
     }
 
     fn open_runs_on<'a>(&'a self, thread: &'a ThreadKey) -> Reply<'a, Vec<RunRecord>> {
-        let finding = sql!(
+        let query = sql!(
             "SELECT * FROM records WHERE tenant = $1 AND thread_id = $2 AND ended_at IS NULL ORDER BY no",
             text(&thread.tenant),
             text(&thread.thread_id),
         );
-        self.ask(&self.readers, finding, |rows| rows.iter().map(rows::run).collect())
+        self.ask(&self.readers, query, |rows| rows.iter().map(rows::run).collect())
     }
 
     fn take_slot<'a>(
@@ -136,7 +139,7 @@ impl Cluster for Postgres {
             has_tenants,
         } = request;
         let signed = |limit: usize| i64::try_from(limit).unwrap_or(i64::MAX);
-        let taking = sql!(
+        let query = sql!(
             "SELECT take_slot(($1::uuid, $2::text, $3::text, $4::text, $5::bigint)::slots, $6, $7, $8, $9, $10, $11)",
             run.id,
             text(&run.thread.tenant),
@@ -150,37 +153,38 @@ impl Cluster for Postgres {
             user.map(text),
             has_tenants,
         );
-        let in_the_way = move |refusal: &str| {
+        // The function answers with the name of the limit and, for a share, a space and its size.
+        let limit_reached = move |refusal: &str| {
             let (kind, share) = refusal.split_once(' ').unwrap_or((refusal, ""));
-            let (quota, limit) = match kind {
+            let (limit, size) = match kind {
                 "tenant" => (SlotLimit::TenantRuns, of_tenant),
                 "agent" => (SlotLimit::AgentRuns, of_agent),
                 "tenant_share" => (SlotLimit::TenantShare, share.parse().ok()),
                 "user_share" => (SlotLimit::UserShare, share.parse().ok()),
                 _ => (SlotLimit::HubRuns, None),
             };
-            (quota, limit.unwrap_or(of_hub))
+            (limit, size.unwrap_or(of_hub))
         };
-        self.ask(&self.readers, taking, move |rows| {
-            Ok(rows[0].get::<_, Option<&str>>(0).map(in_the_way))
+        self.ask(&self.readers, query, move |rows| {
+            Ok(rows[0].get::<_, Option<&str>>(0).map(limit_reached))
         })
     }
 
     fn active_runs<'a>(&'a self, tenant: &'a str, user: Option<&'a str>) -> Reply<'a, usize> {
-        let counting = sql!(
+        let query = sql!(
             "SELECT count(*) FROM slots WHERE tenant = $1
                  AND ($2::text IS NULL OR EXISTS (SELECT FROM runs WHERE id = slots.run AND owner = $2))",
             text(tenant), user.map(text),
         );
-        self.ask(&self.readers, counting, |rows| Ok(rows[0].count("count") as usize))
+        self.ask(&self.readers, query, |rows| Ok(rows[0].count("count") as usize))
     }
 
     fn tail(&self, positions: Vec<(Uuid, u64)>) -> Reply<'_, Vec<Tail>> {
-        let share = (TAIL_BYTES / positions.len().max(1)).max(MIN_TAIL_BYTES) as i64;
+        let bytes_each = (TAIL_BYTES / positions.len().max(1)).max(MIN_TAIL_BYTES) as i64;
         let (ids, afters): (Vec<Uuid>, Vec<i64>) =
             positions.into_iter().map(|(id, after)| (id, after.cast_signed())).unzip();
-        // `records` would double the cost of this, and the batches say as much.
-        let reading = sql!(
+        // The view `records` would double this query's cost, and the batches tell the position too.
+        let query = sql!(
             format!(
                 "SELECT watched.id, greatest(runs.last_seq, next.last_seq, ahead) AS stored,
                      runs.id IS NULL OR ended_at IS NOT NULL AS is_closed, next.*
@@ -189,7 +193,7 @@ impl Cluster for Postgres {
                  WHERE runs.id IS NULL OR ended_at IS NOT NULL OR next.last_seq IS NOT NULL ORDER BY place, next.last_seq",
                 read::batches_of("runs.id", "after", "$3"),
             ),
-            ids, afters, share,
+            ids, afters, bytes_each,
         );
         let tail = |rows: &[Row]| {
             let batches = rows.iter().filter(|row| row.number("last_seq").is_some());
@@ -200,7 +204,7 @@ impl Cluster for Postgres {
                 batches: batches.map(rows::batch).collect::<Result<_, _>>()?,
             })
         };
-        self.ask(&self.prompt, reading, move |rows| {
+        self.ask(&self.urgent, query, move |rows| {
             let is_one_run =
                 |one: &Row, next: &Row| one.get::<_, Uuid>("id") == next.get::<_, Uuid>("id");
             rows.chunk_by(is_one_run).map(tail).collect()
@@ -208,36 +212,35 @@ impl Cluster for Postgres {
     }
 
     fn send(&self, to: NodeId, body: Vec<u8>) -> Reply<'_, i64> {
-        let sending = sql!(
+        let query = sql!(
             "INSERT INTO letters (node, body) VALUES ($1, $2) RETURNING id, pg_notify('runbus_letters', node::text)",
             to,
             body,
         );
-        self.ask(&self.readers, sending, |rows| Ok(rows[0].get("id")))
+        self.ask(&self.readers, query, |rows| Ok(rows[0].get("id")))
     }
 
-    fn withdraw(&self, to: NodeId, letter: i64) -> Reply<'_, bool> {
-        let removing =
-            sql!("DELETE FROM letters WHERE node = $1 AND id = $2 RETURNING id", to, letter);
-        self.ask(&self.readers, removing, |rows| Ok(!rows.is_empty()))
+    fn withdraw(&self, to: NodeId, message: i64) -> Reply<'_, bool> {
+        let query =
+            sql!("DELETE FROM letters WHERE node = $1 AND id = $2 RETURNING id", to, message);
+        self.ask(&self.readers, query, |rows| Ok(!rows.is_empty()))
     }
 
     fn collect(&self) -> Reply<'_, Vec<Vec<u8>>> {
-        // Only a node that still has its lease takes a letter, so the sender can take back the others.
-        let taking = sql!(
+        // Only a node that still has its lease takes a message, so that senders can withdraw the rest.
+        let query = sql!(
             "DELETE FROM letters WHERE id IN (
                  SELECT letters.id FROM letters JOIN nodes ON nodes.id = node WHERE node = $1 ORDER BY letters.id LIMIT 64
              ) RETURNING body",
             self.node(),
         );
-        self.ask(&self.prompt, taking, |rows| Ok(rows.iter().map(|row| row.get(0)).collect()))
+        self.ask(&self.urgent, query, |rows| Ok(rows.iter().map(|row| row.get(0)).collect()))
     }
 
-    fn listen(&self, take: Box<dyn Fn(Wakeup) + Send + Sync>) {
+    fn listen(&self, on_wakeup: Box<dyn Fn(Wakeup) + Send + Sync>) {
         let mut address = self.address.clone();
         address.config.application_name(format!("{}-listener", self.name));
-        self.handle.spawn(
-            self.has_closed.clone().run_until_cancelled_owned(wakeups::listen(address, take)),
-        );
+        let listening = wakeups::listen(address, on_wakeup);
+        self.handle.spawn(self.has_closed.clone().run_until_cancelled_owned(listening));
     }
 }

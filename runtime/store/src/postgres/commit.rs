@@ -1,74 +1,77 @@
-//! Committing exactly once, under a lease, to a database that may go away in the middle.
+//! Commits exactly once, under a lease, to a database that may go away in the middle.
 //!
-//! A node numbers its commits, and each raises the node's count in the database. So a commit whose
-//! answer was lost is simply sent again, and one from a node that has been expelled is refused.
+//! A node numbers its commits, and the first statement of each raises the node's count in the
+//! database. That statement is the *fence*. It fails if the commit has been made already, so a commit
+//! whose answer was lost can simply be sent again. It also fails if the node has been expelled.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use backon::{ConstantBuilder, Retryable};
+
+use super::error::{ALREADY_COMMITTED, COMMITS_LOST, LEASE_LOST, QueryError};
+use super::pool::{Statement, sql};
+use super::{Postgres, QUERY_TIMEOUT, write};
 use crate::{StoreError, Write};
 
-use super::pool::{Fault, Statement, sql};
-use super::{Postgres, write};
-
-const RETRY_PAUSE: Duration = Duration::from_millis(100);
+/// Every run of the node waits for the commit, so the pause is short and does not grow.
+const RETRIES: ConstantBuilder =
+    ConstantBuilder::new().with_delay(Duration::from_millis(100)).without_max_times();
 
 impl Postgres {
     /// Waits for the database for as long as it takes, unless the node leaves.
-    pub(super) async fn commit_fenced(&self, writes: &[Write]) -> Result<(), StoreError> {
-        let mut writes = writes;
+    pub(super) async fn commit_fenced(&self, mut writes: &[Write]) -> Result<(), StoreError> {
         loop {
-            let (node, number) = (self.node.load(Relaxed), self.commits.load(Relaxed) + 1);
+            let node = self.node.load(Relaxed);
+            let number = self.commits.load(Relaxed) + 1;
             let statements = write::statements(node, number, writes);
-            let Err(fault) = self.persist(&statements).await else {
+            let Err(error) = self.transact_with_retries(&statements).await else {
                 self.commits.store(number, Relaxed);
                 return Ok(());
             };
-            match fault.code() {
-                Some("RB001") => return Err(StoreError::unavailable(fault)),
-                // It may not have reached the standby. An empty commit behind it waits until it has.
-                Some("RB002") => (writes, ()) = (&[], self.commits.store(number, Relaxed)),
-                Some("RB003") => {
-                    tracing::error!(
-                        "{fault}; was there a failover to a standby that is not synchronous?"
-                    );
-                    self.persist(&[sql!("SELECT expel($1, NULL)", node)]).await?;
-                    return Err(StoreError::unavailable(fault));
+            match error.code() {
+                Some(LEASE_LOST) => return Err(StoreError::unavailable(error)),
+                Some(ALREADY_COMMITTED) => {
+                    // The commit may not have reached the standby. An empty one behind it waits for that.
+                    self.commits.store(number, Relaxed);
+                    writes = &[];
                 }
-                _ => return Err(fault.into()),
+                Some(COMMITS_LOST) => {
+                    tracing::error!(
+                        "{error}; was there a failover to a standby that is not synchronous?"
+                    );
+                    self.transact_with_retries(&[sql!("SELECT expel($1, NULL)", node)]).await?;
+                    return Err(StoreError::unavailable(error));
+                }
+                _ => return Err(error.into()),
             }
         }
     }
 
     /// Takes a lease under a new id.
     pub(super) async fn join(&self) -> Result<(), StoreError> {
-        let joining = sql!(
+        let query = sql!(
             "WITH node AS (INSERT INTO nodes (name) VALUES ($1) RETURNING id)
              INSERT INTO commits SELECT id FROM node RETURNING node",
             &self.name,
         );
-        let rows = self.writer.query(super::PATIENCE, joining).await?;
+        let rows = self.writer.query(QUERY_TIMEOUT, query).await?;
         self.commits.store(0, Relaxed);
         self.node.store(rows[0].get(0), Relaxed);
         Ok(())
     }
 
-    async fn persist(&self, statements: &[Statement<'_>]) -> Result<(), Fault> {
-        let trying = async {
-            loop {
-                match async { self.writer.connection().await?.transact(statements).await }.await {
-                    Err(fault) if fault.may_pass() => {
-                        if !self.is_stalled.swap(true, Relaxed) {
-                            tracing::warn!(cause = %fault, "commits are waiting for the database");
-                        }
-                        tokio::time::sleep(RETRY_PAUSE).await;
-                    }
-                    result => return result,
-                }
+    async fn transact_with_retries(&self, statements: &[Statement<'_>]) -> Result<(), QueryError> {
+        let attempt = || async { self.writer.connection().await?.transact(statements).await };
+        let mut has_warned = false;
+        let attempts = attempt.retry(RETRIES).when(QueryError::is_transient).notify(|error, _| {
+            if !has_warned {
+                has_warned = true;
+                tracing::warn!(cause = %error, "commits are waiting for the database");
             }
-        };
-        let result = self.has_left.run_until_cancelled(trying).await;
-        self.is_stalled.store(false, Relaxed);
-        result.unwrap_or_else(|| Err(Fault::Unreachable("the node has left the cluster".into())))
+        });
+        let result = self.has_left.run_until_cancelled(attempts).await;
+        result
+            .unwrap_or_else(|| Err(QueryError::Unreachable("the node has left the cluster".into())))
     }
 }

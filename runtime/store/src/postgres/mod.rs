@@ -2,19 +2,34 @@
 //!
 //! | File | Job |
 //! | --- | --- |
-//! | `migrations`, `schema` | The layout, in the schema `runbus`, and getting a database to it |
-//! | `address`, `pool`, `rows` | Reaching the server; sending statements; values in columns |
-//! | `write`, `commit`, `read` | Writes as statements; committing them once; queries |
-//! | `cluster`, `hints` | Leases, homes, slots and letters; notifications |
-//! | `transfer` | Taking over all that a SQLite store holds |
+//! | `error`, `tls`, `address`, `pool` | Reaching the server, and sending it statements |
+//! | `migrations`, `schema` | The tables, which are in the schema `runbus`; bringing a database up to date |
+//! | `rows`, `read`, `list` | Values in columns; reading one run or thread; listing them |
+//! | `write`, `commit` | Each [`Write`] as statements; committing them exactly once |
+//! | `wakeups`, `cluster` | What nodes need to work together |
+//! | `transfer` | Copying a whole SQLite store into an empty database |
+//!
+//! Running nodes depend on the names in the database, so some differ from those in the code:
+//!
+//! | In the database | Is |
+//! | --- | --- |
+//! | `homes` | The node that owns each busy thread |
+//! | `letters`, and the channel `runbus_letters` | Messages between nodes, and their wakeups |
+//! | `nodes.beats` | How many times a node has renewed its lease |
+//! | The column `owner`, and `slot_owners` | The user of a thread or run, since `user` is a reserved word |
+//! | `leaving`, in `take_slot` | The runs that a new one supersedes |
+//! | The view `records` | Runs, with the current position and size of those that are open |
 
 mod address;
 mod cluster;
 mod commit;
+mod error;
+mod list;
 mod pool;
 mod read;
 mod rows;
 mod schema;
+mod tls;
 #[cfg(feature = "sqlite")]
 mod transfer;
 mod wakeups;
@@ -24,11 +39,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
-use crate::cluster::Cluster;
-use crate::{Attachment, Batch, READERS, RunKey, RunSelector, Store, StoreError, ThreadKey, Write};
-use crate::{Filter, Page, Project, RunRecord, ThreadRecord, Totals};
 use address::Address;
-use pool::{Fault, Pool, Statement, sql};
+use pool::{Pool, Statement, sql};
 use read::{RUN, THREAD};
 use rows::{Columns, text};
 use runbus_protocol::Finding;
@@ -37,36 +49,42 @@ use tokio_postgres::Row;
 use tokio_util::context::TokioContext;
 use tokio_util::sync::CancellationToken;
 
-use crate::OpenError;
+use crate::cluster::Cluster;
 use crate::columns::attachment_kind;
+use crate::{
+    Attachment, Batch, Filter, OpenError, Page, Project, READERS, RunKey, RunRecord, RunSelector,
+    Store, StoreError, ThreadKey, ThreadRecord, Totals, Write,
+};
 
-/// How long a query may take, with its wait for a connection.
-const PATIENCE: Duration = Duration::from_secs(20);
-const BEAT_PATIENCE: Duration = Duration::from_secs(3);
-/// One each for the heartbeat, hints, letters and remote runs, so that none waits behind requests.
-/// With the readers, one for commits and one for notifications, a node has 14 connections at most.
-const PROMPT: usize = 4;
-/// One step of housekeeping removes this many batches.
-const TIDY_BATCHES: i64 = 500;
+/// How long a query may take, including its wait for a connection.
+const QUERY_TIMEOUT: Duration = Duration::from_secs(20);
+/// The limit for a query that is better repeated than waited for, such as the renewal of a lease.
+const SHORT_TIMEOUT: Duration = Duration::from_secs(3);
+/// One connection each for the lease, wakeups, messages and remote runs. With the readers, one for
+/// commits and one that listens, a node has 14 connections at most.
+const URGENT_CONNECTIONS: usize = 4;
+/// One step of clean-up removes this many batches.
+const BATCHES_PER_STEP: i64 = 500;
 
 /// One node's connections to the database of a cluster.
 pub struct Postgres {
     address: Address,
-    /// What the server calls this node's connections.
+    /// The `application_name` of this node's connections, by which another node can end them.
     name: String,
     secret: [u8; 32],
     writer: Pool,
     readers: Pool,
-    prompt: Arc<Pool>,
+    /// The connections for the cluster's own queries, which must not wait behind clients' requests.
+    urgent: Arc<Pool>,
     node: AtomicI64,
     /// The number of the last commit under this node's id.
     commits: AtomicI64,
-    is_stalled: AtomicBool,
-    has_garbage: AtomicBool,
-    grown: Arc<wakeups::Grown>,
+    /// Whether deleted runs may have left batches behind.
+    needs_clean_up: AtomicBool,
+    announcer: Arc<wakeups::Announcer>,
     has_left: CancellationToken,
     has_closed: CancellationToken,
-    /// Drives the connections. Callers poll their own queries.
+    /// The runtime that drives the connections. Callers poll their own queries.
     runtime: Option<Runtime>,
     handle: Handle,
 }
@@ -76,34 +94,32 @@ impl Postgres {
     pub fn connect(url: &str) -> Result<Self, OpenError> {
         let store = Self::open(url)?;
         store.rejoin().map_err(|error| OpenError::Database(error.to_string()))?;
-        store.handle.spawn(store.grown.clone().announce(store.prompt.clone()));
+        store.handle.spawn(store.announcer.clone().run(store.urgent.clone()));
         Ok(store)
     }
 
+    /// Connects and migrates, but does not join the cluster.
     fn open(url: &str) -> Result<Self, OpenError> {
-        let (mut address, name) = (
-            Address::parse(url).map_err(OpenError::Database)?,
-            format!("runbus-{}", uuid::Uuid::new_v4().simple()),
-        );
+        let mut address = Address::parse(url).map_err(OpenError::Database)?;
+        let name = format!("runbus-{}", uuid::Uuid::new_v4().simple());
         address.config.application_name(&name);
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(1)
             .thread_name("runbus-postgres")
             .enable_all()
-            .build();
-        let runtime = runtime.map_err(|error| OpenError::Database(error.to_string()))?;
+            .build()
+            .map_err(|error| OpenError::Database(error.to_string()))?;
         let mut store = Self {
             writer: Pool::new(&address, 1),
             readers: Pool::new(&address, READERS),
-            prompt: Arc::new(Pool::new(&address, PROMPT)),
+            urgent: Arc::new(Pool::new(&address, URGENT_CONNECTIONS)),
             address,
             name,
             secret: [0; 32],
             node: AtomicI64::new(0),
             commits: AtomicI64::new(0),
-            is_stalled: AtomicBool::new(false),
-            has_garbage: AtomicBool::new(true),
-            grown: Arc::default(),
+            needs_clean_up: AtomicBool::new(true),
+            announcer: Arc::default(),
             has_left: CancellationToken::new(),
             has_closed: CancellationToken::new(),
             handle: runtime.handle().clone(),
@@ -120,6 +136,7 @@ impl Postgres {
         Ok(store)
     }
 
+    /// Lets `work` use this store's timers and sockets, whichever executor polls it.
     fn in_runtime<F: Future>(&self, work: F) -> TokioContext<F> {
         TokioContext::new(work, self.handle.clone())
     }
@@ -133,7 +150,7 @@ impl Postgres {
         statement: Statement<'_>,
         read: impl Fn(&Row) -> Result<T, StoreError>,
     ) -> Result<Vec<T>, StoreError> {
-        self.block_on(self.readers.query(PATIENCE, statement))?.iter().map(read).collect()
+        self.block_on(self.readers.query(QUERY_TIMEOUT, statement))?.iter().map(read).collect()
     }
 
     fn one<T>(
@@ -158,17 +175,13 @@ impl Postgres {
 impl Store for Postgres {
     fn commit(&self, writes: &[Write]) -> Result<(), StoreError> {
         self.block_on(self.commit_fenced(writes))?;
-        self.has_garbage
-            .fetch_or(writes.iter().any(|write| matches!(write, Write::DeleteThread(_))), Relaxed);
-        self.grown.add(writes.iter().filter_map(|write| match write {
-            Write::Append(append) => Some(append.run.id),
-            _ => None,
-        }));
+        self.needs_clean_up.fetch_or(writes.iter().any(Write::needs_clean_up), Relaxed);
+        self.announcer.add(writes.iter().filter_map(Write::as_append).map(|append| append.run.id));
         Ok(())
     }
 
     fn clean_up(&self) -> Result<bool, StoreError> {
-        if !self.has_garbage.load(Relaxed) {
+        if !self.needs_clean_up.load(Relaxed) {
             return Ok(false);
         }
         let step = sql!(
@@ -177,21 +190,23 @@ impl Store for Postgres {
                  RETURNING 1
              ), done AS (DELETE FROM deleted_runs WHERE run IN (SELECT run FROM next) AND (SELECT count(*) FROM removed) < $1)
              SELECT EXISTS (SELECT FROM next), set_config('synchronous_commit', 'off', true)",
-            TIDY_BATCHES,
+            BATCHES_PER_STEP,
         );
-        match self.block_on(self.writer.query(BEAT_PATIENCE, step)) {
-            Ok(rows) => self.has_garbage.store(rows[0].get(0), Relaxed),
-            // The next commit asks again.
-            Err(fault) if fault.may_pass() => return Ok(false),
-            Err(fault) => return Err(fault.into()),
+        match self.block_on(self.writer.query(SHORT_TIMEOUT, step)) {
+            Ok(rows) => self.needs_clean_up.store(rows[0].get(0), Relaxed),
+            // The flag stays set, so a later call tries again.
+            Err(error) if error.is_transient() => return Ok(false),
+            Err(error) => return Err(error.into()),
         }
-        Ok(self.has_garbage.load(Relaxed))
+        Ok(self.needs_clean_up.load(Relaxed))
     }
 
     fn close(&self) {
         self.has_left.cancel();
         self.has_closed.cancel();
-        [&self.writer, &self.readers, &self.prompt].into_iter().for_each(Pool::close);
+        self.writer.close();
+        self.readers.close();
+        self.urgent.close();
     }
 
     fn secret(&self) -> [u8; 32] {
@@ -232,7 +247,7 @@ impl Store for Postgres {
     }
 
     fn runs(&self, tenant: &str, filter: &Filter) -> Result<Page<RunRecord>, StoreError> {
-        self.page(read::runs(tenant, filter), filter, rows::run)
+        self.page(list::runs(tenant, filter), filter, rows::run)
     }
 
     fn thread(&self, thread: &ThreadKey) -> Result<Option<ThreadRecord>, StoreError> {
@@ -259,28 +274,15 @@ impl Store for Postgres {
     }
 
     fn threads(&self, tenant: &str, filter: &Filter) -> Result<Page<ThreadRecord>, StoreError> {
-        self.page(read::threads(tenant, filter), filter, rows::thread)
+        self.page(list::threads(tenant, filter), filter, rows::thread)
     }
 
     fn projects(&self, tenant: &str, user: Option<&str>) -> Result<Vec<Project>, StoreError> {
-        self.all(read::projects(tenant, user), |row| {
-            let mut project = Project::default();
-            (project.name, project.threads) = (row.text("project"), row.count("threads"));
-            project.updated_at = row.time("updated_at").unwrap_or_default();
-            Ok(project)
-        })
+        self.all(list::projects(tenant, user), rows::project)
     }
 
     fn totals(&self, tenant: &str) -> Result<Totals, StoreError> {
-        let read = |row: &Row| {
-            let mut totals = Totals::default();
-            (totals.threads, totals.runs) = (row.count("threads"), row.count("runs"));
-            (totals.events, totals.stored_bytes) = (row.count("events"), row.count("bytes"));
-            (totals.input_tokens, totals.output_tokens) =
-                (row.count("input_tokens"), row.count("output_tokens"));
-            Ok(totals)
-        };
-        Ok(self.one(read::totals(tenant), read)?.unwrap_or_default())
+        Ok(self.one(read::totals(tenant), rows::totals)?.unwrap_or_default())
     }
 
     fn tenants(&self) -> Result<Vec<String>, StoreError> {
@@ -290,9 +292,9 @@ impl Store for Postgres {
     }
 
     fn notices(&self) -> Result<Vec<String>, StoreError> {
-        let taking =
+        let query =
             sql!("UPDATE notices SET node = $1 WHERE node IS NULL RETURNING json", self.node());
-        self.all(taking, |row| Ok(row.text("json")))
+        self.all(query, |row| Ok(row.text("json")))
     }
 
     fn settings(&self, kind: &str) -> Result<Vec<(String, String)>, StoreError> {
@@ -304,22 +306,9 @@ impl Store for Postgres {
 
 impl Drop for Postgres {
     fn drop(&mut self) {
-        // Waiting for it would panic on a thread of another runtime.
-        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
-    }
-}
-
-impl From<Fault> for OpenError {
-    fn from(fault: Fault) -> Self {
-        Self::Database(fault.to_string())
-    }
-}
-
-/// The server's own message, or the client's with its cause. A server's detail may quote a row.
-fn explained(error: &tokio_postgres::Error) -> String {
-    match (error.as_db_error(), std::error::Error::source(error)) {
-        (Some(said), _) => format!("{} ({})", said.message(), said.code().code()),
-        (None, Some(cause)) => format!("{error}: {cause}"),
-        (None, None) => error.to_string(),
+        // Dropping a runtime waits for it, which panics on an OS thread of another runtime.
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
     }
 }

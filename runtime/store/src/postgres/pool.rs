@@ -3,18 +3,16 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use crate::StoreError;
-use deadpool_postgres::{Hook, HookError, Manager, Object, PoolError};
+use deadpool_postgres::{ClientWrapper, Hook, HookError, Manager, Object, PoolError};
 use futures::future::{MaybeDone, join_all, maybe_done};
 use tokio_postgres::Row;
-use tokio_postgres::error::SqlState;
 use tokio_postgres::types::ToSql;
 
 use super::address::Address;
-use super::explained;
+use super::error::{QueryError, explain};
 
-/// Every query looks up a few rows by an index, which takes less time than planning it. So plans are
-/// kept, and none may read a table whole because it was small.
+/// The settings of every connection. Each query looks up a few rows by an index, which takes less time
+/// than planning it. So plans are kept, and no plan may scan a table just because the table was small.
 const SESSION: &str = "
     SET search_path = runbus;
     SET default_transaction_isolation = 'read committed';
@@ -29,12 +27,13 @@ const USES_PER_PLAN: usize = 256;
 
 pub(super) type Value<'v> = Box<dyn ToSql + Send + Sync + 'v>;
 
-/// A statement with its values. Its text is always ours.
+/// A statement with its values. Its text is always ours, and whatever a client sent is a value.
 pub(super) struct Statement<'s> {
     pub sql: Cow<'static, str>,
     pub values: Vec<Value<'s>>,
 }
 
+/// Makes a [`Statement`] from its text and the values of `$1`, `$2` and so on.
 macro_rules! sql {
     ($sql:expr $(, $value:expr)* $(,)?) => {
         $crate::postgres::pool::Statement { sql: $sql.into(), values: vec![$(Box::new($value)),*] }
@@ -42,18 +41,10 @@ macro_rules! sql {
 }
 pub(super) use sql;
 
-/// Why a statement was not seen to succeed.
-#[derive(Debug, thiserror::Error)]
-pub(super) enum Fault {
-    #[error("{}", explained(.0))]
-    Database(#[from] tokio_postgres::Error),
-    #[error("{0}")]
-    Unreachable(String),
-}
-
 pub(super) struct Pool(deadpool_postgres::Pool);
 
-/// A connection that goes back to its pool only if it is known to be idle.
+/// A connection that goes back to its pool only if it is known to be idle. After a failure or a
+/// timeout, the server may still be inside a statement or a transaction.
 pub(super) struct Connection {
     client: Option<Object>,
     is_idle: bool,
@@ -61,49 +52,44 @@ pub(super) struct Connection {
 
 impl Pool {
     pub fn new(address: &Address, size: usize) -> Self {
-        let prepare = Hook::async_fn(|client: &mut deadpool_postgres::ClientWrapper, _| {
+        let prepare = Hook::async_fn(|client: &mut ClientWrapper, _| {
             Box::pin(async { client.batch_execute(SESSION).await.map_err(HookError::Backend) })
         });
-        let replan = Hook::async_fn(|client: &mut deadpool_postgres::ClientWrapper, metrics| {
+        let replan = Hook::async_fn(|client: &mut ClientWrapper, metrics| {
             let is_due = (metrics.recycle_count + 1).is_multiple_of(USES_PER_PLAN);
             Box::pin(async move {
-                match is_due {
-                    true => client.batch_execute("DISCARD PLANS").await.map_err(HookError::Backend),
-                    false => Ok(()),
+                if is_due {
+                    client.batch_execute("DISCARD PLANS").await.map_err(HookError::Backend)?;
                 }
+                Ok(())
             })
         });
-        let builder = deadpool_postgres::Pool::builder(Manager::new(
-            address.config.clone(),
-            address.tls.clone(),
-        ));
-        Self(
-            builder
-                .max_size(size)
-                .post_create(prepare)
-                .post_recycle(replan)
-                .build()
-                .expect("only a timeout needs a runtime"),
-        )
+        let manager = Manager::new(address.config.clone(), address.tls.clone());
+        let builder = deadpool_postgres::Pool::builder(manager)
+            .max_size(size)
+            .post_create(prepare)
+            .post_recycle(replan);
+        Self(builder.build().expect("only a pool with a timeout needs a runtime"))
     }
 
-    pub async fn connection(&self) -> Result<Connection, Fault> {
+    pub async fn connection(&self) -> Result<Connection, QueryError> {
         match self.0.get().await {
             Ok(client) => Ok(Connection { client: Some(client), is_idle: true }),
-            Err(PoolError::Backend(error)) => Err(Fault::Unreachable(explained(&error))),
-            Err(other) => Err(Fault::Unreachable(other.to_string())),
+            Err(PoolError::Backend(error)) => Err(QueryError::Unreachable(explain(&error))),
+            Err(other) => Err(QueryError::Unreachable(other.to_string())),
         }
     }
 
     /// Runs one statement, as a transaction of its own.
     pub async fn query(
         &self,
-        patience: Duration,
+        timeout: Duration,
         statement: Statement<'_>,
-    ) -> Result<Vec<Row>, Fault> {
+    ) -> Result<Vec<Row>, QueryError> {
         let querying = async { self.connection().await?.query(statement).await };
-        let late = |_| Fault::Unreachable(format!("the database did not answer in {patience:?}"));
-        tokio::time::timeout(patience, querying).await.map_err(late)?
+        let timed_out =
+            |_| QueryError::Unreachable(format!("the database did not answer in {timeout:?}"));
+        tokio::time::timeout(timeout, querying).await.map_err(timed_out)?
     }
 
     pub fn close(&self) {
@@ -112,29 +98,35 @@ impl Pool {
 }
 
 impl Connection {
-    pub async fn query(&mut self, statement: Statement<'_>) -> Result<Vec<Row>, Fault> {
+    pub async fn query(&mut self, statement: Statement<'_>) -> Result<Vec<Row>, QueryError> {
         let rows = self.send_all(&[statement]).await?;
         self.is_idle = true;
         Ok(rows)
     }
 
     /// Runs `statements` as one transaction. If one fails, the server takes the commit as a rollback.
-    pub async fn transact(&mut self, statements: &[Statement<'_>]) -> Result<(), Fault> {
-        // One statement is a transaction by itself, and its rows end only once that has committed.
-        let [begin, commit] =
-            ["BEGIN", "COMMIT"].map(|word| (statements.len() > 1).then(|| sql!(word)));
-        self.send_all(begin.iter().chain(statements).chain(&commit).collect::<Vec<_>>()).await?;
+    pub async fn transact(&mut self, statements: &[Statement<'_>]) -> Result<(), QueryError> {
+        if let [only] = statements {
+            // One statement is a transaction by itself, and its rows end only once that has committed.
+            self.send_all([only]).await?;
+        } else {
+            let begin = sql!("BEGIN");
+            let commit = sql!("COMMIT");
+            let all: Vec<_> = [&begin].into_iter().chain(statements).chain([&commit]).collect();
+            self.send_all(all).await?;
+        }
         self.is_idle = true;
         Ok(())
     }
 
-    /// Sends `statements` in order and in one round trip. Gives the first error, or the last one's rows.
+    /// Sends `statements` in order and in one round trip. Returns the first error, or the last rows.
     pub async fn send_all<'s>(
         &mut self,
         statements: impl IntoIterator<Item = &'s Statement<'s>>,
-    ) -> Result<Vec<Row>, Fault> {
+    ) -> Result<Vec<Row>, QueryError> {
         self.is_idle = false;
-        let (client, mut prepared) = (self.client(), Vec::new());
+        let client = self.client();
+        let mut prepared = Vec::new();
         for Statement { sql, values } in statements {
             let values: Vec<&(dyn ToSql + Sync)> =
                 values.iter().map(|value| &**value as _).collect();
@@ -165,41 +157,10 @@ impl Connection {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        drop(self.client.take().filter(|_| !self.is_idle).map(Object::take));
-    }
-}
-
-impl Fault {
-    pub fn code(&self) -> Option<&str> {
-        match self {
-            Self::Database(error) => error.code().map(SqlState::code),
-            Self::Unreachable(_) => None,
-        }
-    }
-
-    /// Whether the same statement may succeed once the database is back.
-    pub fn may_pass(&self) -> bool {
-        // Connection, rollback, resources, operator, I/O; a standby; a stalled transaction; a lock timeout.
-        const PASSING: [&str; 8] = ["08", "40", "53", "57", "58", "25006", "25P03", "55P03"];
-        match (self, self.code()) {
-            (Self::Unreachable(_), _) => true,
-            (_, Some(code)) => PASSING.iter().any(|class| code.starts_with(class)),
-            (Self::Database(error), None) => {
-                error.is_closed()
-                    || std::error::Error::source(error)
-                        .is_some_and(|cause| cause.is::<std::io::Error>())
-            }
-        }
-    }
-}
-
-impl From<Fault> for StoreError {
-    fn from(fault: Fault) -> Self {
-        match fault.code() {
-            // A row of a node that has been expelled fails its foreign key.
-            Some("RB001" | "23503") => Self::unavailable(fault),
-            _ if fault.may_pass() => Self::unavailable(fault),
-            _ => Self::new(fault),
+        if let Some(client) = self.client.take()
+            && !self.is_idle
+        {
+            drop(Object::take(client));
         }
     }
 }

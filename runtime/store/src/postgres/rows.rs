@@ -1,23 +1,24 @@
-//! Values as columns hold them.
+//! Turns values into columns, and rows into records.
 
 use std::borrow::Cow;
 
-use crate::{Batch, StoreError};
-use crate::{RunRecord, RunStatus, ThreadRecord};
 use jiff::Timestamp;
 use tokio_postgres::Row;
 
 use crate::packing::unpack;
+use crate::{Batch, Project, RunRecord, RunStatus, StoreError, ThreadRecord, Totals};
 
-/// Anyone's text, as a `text` column can hold it. A NUL would fail the commit of every run that shares it.
+/// Escapes text for a `text` column. PostgreSQL refuses a NUL, which would fail every run in the
+/// same commit.
 pub(super) fn text(text: &str) -> Cow<'_, str> {
-    match text.contains(['\0', '\u{1}']) {
-        true => text.replace('\u{1}', "\u{1}1").replace('\0', "\u{1}0").into(),
-        false => text.into(),
+    if text.contains(['\0', '\u{1}']) {
+        text.replace('\u{1}', "\u{1}1").replace('\0', "\u{1}0").into()
+    } else {
+        text.into()
     }
 }
 
-pub(super) fn some_text(given: &Option<String>) -> Option<Cow<'_, str>> {
+pub(super) fn optional_text(given: &Option<String>) -> Option<Cow<'_, str>> {
     given.as_deref().map(text)
 }
 
@@ -29,13 +30,13 @@ pub(super) fn json_text(value: &impl serde::Serialize) -> String {
     serde_json::json!(value).to_string()
 }
 
-/// Typed reads of a row whose columns our own query has chosen.
+/// Typed reads of a row's columns. They panic on a wrong name or type, which only our query can cause.
 pub(super) trait Columns {
-    fn some_text(&self, column: &str) -> Option<String>;
+    fn optional_text(&self, column: &str) -> Option<String>;
     fn number(&self, column: &str) -> Option<u64>;
 
     fn text(&self, column: &str) -> String {
-        self.some_text(column).unwrap_or_default()
+        self.optional_text(column).unwrap_or_default()
     }
 
     fn count(&self, column: &str) -> u64 {
@@ -52,7 +53,7 @@ pub(super) trait Columns {
 }
 
 impl Columns for Row {
-    fn some_text(&self, column: &str) -> Option<String> {
+    fn optional_text(&self, column: &str) -> Option<String> {
         let stored: &str = self.get::<_, Option<&str>>(column)?;
         Some(stored.replace("\u{1}0", "\0").replace("\u{1}1", "\u{1}"))
     }
@@ -68,35 +69,65 @@ pub(super) fn document(row: &Row) -> Result<String, StoreError> {
 
 pub(super) fn batch(row: &Row) -> Result<Batch, StoreError> {
     let frames = unpack(row.get("frames"), row.count("bytes") as u32).map_err(StoreError::new)?;
-    Ok(Batch::new(frames, row.count("last_seq"), row.time("at").unwrap_or_default()))
+    Ok(Batch { frames, last_seq: row.count("last_seq"), at: row.time("at").unwrap_or_default() })
 }
 
 pub(super) fn run(row: &Row) -> Result<RunRecord, StoreError> {
-    let mut run = RunRecord::default();
-    (run.id, run.tenant) = (row.get("id"), row.text("tenant"));
-    (run.thread_id, run.run_id) = (row.text("thread_id"), row.text("run_id"));
-    (run.agent, run.user, run.project) =
-        (row.some_text("agent"), row.some_text("owner"), row.some_text("project"));
-    (run.status, run.error, run.usage) = (status(row)?, row.json("error")?, row.json("usage")?);
-    (run.last_seq, run.next_offset) = (row.count("last_seq"), row.count("next_offset"));
-    (run.finding_count, run.skipped, run.calls_back) =
-        (row.count("finding_count"), row.get("skipped"), row.get("calls_back"));
-    (run.created_at, run.ended_at) =
-        (row.time("created_at").unwrap_or_default(), row.time("ended_at"));
-    (run.fingerprint, run.last_request) = (row.number("fingerprint"), row.number("last_request"));
-    Ok(run)
+    Ok(RunRecord {
+        id: row.get("id"),
+        tenant: row.text("tenant"),
+        thread_id: row.text("thread_id"),
+        run_id: row.text("run_id"),
+        agent: row.optional_text("agent"),
+        user: row.optional_text("owner"),
+        project: row.optional_text("project"),
+        status: status(row)?,
+        error: row.json("error")?,
+        skipped: row.get("skipped"),
+        usage: row.json("usage")?,
+        last_seq: row.count("last_seq"),
+        next_offset: row.count("next_offset"),
+        finding_count: row.count("finding_count"),
+        created_at: row.time("created_at").unwrap_or_default(),
+        ended_at: row.time("ended_at"),
+        calls_back: row.get("calls_back"),
+        fingerprint: row.number("fingerprint"),
+        last_request: row.number("last_request"),
+    })
 }
 
 pub(super) fn thread(row: &Row) -> Result<ThreadRecord, StoreError> {
-    let mut thread = ThreadRecord::default();
-    (thread.thread_id, thread.name) = (row.text("thread_id"), row.some_text("name"));
-    (thread.agent, thread.user, thread.project) =
-        (row.some_text("agent"), row.some_text("owner"), row.some_text("project"));
-    (thread.status, thread.archived) = (status(row)?, row.get("archived"));
-    thread.created_at = row.time("created_at").unwrap_or_default();
-    thread.updated_at = row.time("updated_at").unwrap_or_default();
-    thread.agent_thread_id = row.some_text("agent_thread_id");
-    Ok(thread)
+    Ok(ThreadRecord {
+        thread_id: row.text("thread_id"),
+        name: row.optional_text("name"),
+        agent: row.optional_text("agent"),
+        user: row.optional_text("owner"),
+        project: row.optional_text("project"),
+        status: status(row)?,
+        archived: row.get("archived"),
+        created_at: row.time("created_at").unwrap_or_default(),
+        updated_at: row.time("updated_at").unwrap_or_default(),
+        agent_thread_id: row.optional_text("agent_thread_id"),
+    })
+}
+
+pub(super) fn project(row: &Row) -> Result<Project, StoreError> {
+    Ok(Project {
+        name: row.text("project"),
+        threads: row.count("threads"),
+        updated_at: row.time("updated_at").unwrap_or_default(),
+    })
+}
+
+pub(super) fn totals(row: &Row) -> Result<Totals, StoreError> {
+    Ok(Totals {
+        threads: row.count("threads"),
+        runs: row.count("runs"),
+        events: row.count("events"),
+        stored_bytes: row.count("bytes"),
+        input_tokens: row.count("input_tokens"),
+        output_tokens: row.count("output_tokens"),
+    })
 }
 
 fn status(row: &Row) -> Result<RunStatus, StoreError> {

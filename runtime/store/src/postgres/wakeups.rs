@@ -1,51 +1,53 @@
-//! Telling nodes that there is something to read, by `NOTIFY`. They also poll, so a lost hint only delays.
+//! Tells nodes by `NOTIFY` that there is something to read. They also poll, so a lost wakeup only delays.
 //!
-//! A notification takes a lock on the whole server until its commit, so none is sent within a commit
-//! that waits for the disk.
+//! A notification holds a lock on the whole server until its transaction commits. So none is sent
+//! within a commit that waits for the disk.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::cluster::{NodeId, Wakeup};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_postgres::AsyncMessage;
 use uuid::Uuid;
 
 use super::address::Address;
-use super::pool::{Fault, Pool, sql};
+use super::error::QueryError;
+use super::pool::{Pool, sql};
+use crate::cluster::{NodeId, Wakeup};
 
 /// A payload has fewer than 8,000 bytes, and an id takes 33.
-const IDS_PER_HINT: usize = 240;
-/// What is committed meanwhile shares the next hint. With the reads that it causes, a hint costs the
-/// database about as much as a commit.
+const IDS_PER_NOTIFICATION: usize = 240;
+/// The shortest time between two announcements. One costs the database about as much as a commit,
+/// counting the reads that it causes, so commits that are close together share one.
 const MIN_GAP: Duration = Duration::from_millis(4);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
 
-/// The runs that have grown since the last hint went out.
+/// Collects the runs that have new events, and announces them to every node.
 #[derive(Default)]
-pub(super) struct Grown {
+pub(super) struct Announcer {
     runs: Mutex<HashSet<Uuid>>,
     changed: Notify,
 }
 
-impl Grown {
+impl Announcer {
     pub fn add(&self, runs: impl Iterator<Item = Uuid>) {
         self.runs.lock().extend(runs);
         self.changed.notify_one();
     }
 
-    pub async fn announce(self: Arc<Self>, pool: Arc<Pool>) {
+    pub async fn run(self: Arc<Self>, pool: Arc<Pool>) {
         loop {
             self.changed.notified().await;
             let gap = tokio::time::sleep(MIN_GAP);
             let ids: Vec<String> =
                 self.runs.lock().drain().map(|id| id.simple().to_string()).collect();
-            let payloads: Vec<String> = ids.chunks(IDS_PER_HINT).map(|ids| ids.join(" ")).collect();
+            let payloads: Vec<String> =
+                ids.chunks(IDS_PER_NOTIFICATION).map(|ids| ids.join(" ")).collect();
             if !payloads.is_empty() {
                 let notify = sql!("SELECT pg_notify('runbus_runs', unnest($1::text[]))", payloads);
-                let _ = pool.query(super::BEAT_PATIENCE, notify).await;
+                let _ = pool.query(super::SHORT_TIMEOUT, notify).await;
                 gap.await;
             }
         }
@@ -53,20 +55,23 @@ impl Grown {
 }
 
 /// Listens on a connection of its own, and connects again whenever that is lost.
-pub(super) async fn listen(address: Address, take: Box<dyn Fn(Wakeup) + Send + Sync>) {
+pub(super) async fn listen(address: Address, on_wakeup: Box<dyn Fn(Wakeup) + Send + Sync>) {
     loop {
-        if let Err(fault) = listen_once(&address, &take).await {
-            tracing::debug!(cause = %fault, "the connection for notifications was lost");
+        if let Err(error) = listen_once(&address, &on_wakeup).await {
+            tracing::debug!(cause = %error, "the connection for notifications was lost");
         }
         tokio::time::sleep(RECONNECT_PAUSE).await;
     }
 }
 
-async fn listen_once(address: &Address, take: &(impl Fn(Wakeup) + Sync)) -> Result<(), Fault> {
+async fn listen_once(
+    address: &Address,
+    on_wakeup: &(impl Fn(Wakeup) + Sync),
+) -> Result<(), QueryError> {
     let (client, mut connection) = address.config.connect(address.tls.clone()).await?;
     let subscribing = async {
         client.batch_execute("LISTEN runbus_runs; LISTEN runbus_letters").await?;
-        take(Wakeup::Missed);
+        on_wakeup(Wakeup::Missed);
         std::future::pending().await
     };
     let reading = async {
@@ -75,7 +80,7 @@ async fn listen_once(address: &Address, take: &(impl Fn(Wakeup) + Sync)) -> Resu
         {
             let AsyncMessage::Notification(notification) = message? else { continue };
             let payload = notification.payload();
-            take(match notification.channel() {
+            on_wakeup(match notification.channel() {
                 "runbus_letters" => Wakeup::Message(payload.parse::<NodeId>().unwrap_or_default()),
                 _ => Wakeup::Runs(payload.split(' ').flat_map(Uuid::try_parse).collect()),
             });

@@ -1,4 +1,4 @@
-//! Giving back the space of deleted runs, in steps short enough to fit between commits.
+//! Gives back the space of deleted runs, in steps that are short enough to fit between commits.
 
 use rusqlite::{Connection, OptionalExtension};
 
@@ -8,43 +8,35 @@ use super::index;
 const STEP_ROWS: usize = 16;
 const STEP_PAGES: u32 = 256;
 
-/// Removes some batches of deleted runs, and gives some free pages back. Says whether more is due.
-pub(super) fn collect(connection: &Connection) -> rusqlite::Result<bool> {
+/// Removes some batches of deleted runs or, once there are none, shrinks the file. Returns whether
+/// more is due.
+pub(super) fn step(connection: &Connection) -> rusqlite::Result<bool> {
+    let delete = |sql, key: i64| connection.prepare_cached(sql)?.execute([key]);
     let mut oldest = connection.prepare_cached(
         "SELECT deleted_runs.run, extents.rowid, entries FROM deleted_runs LEFT JOIN extents USING (run) LIMIT 1",
     )?;
     let mut rows = 0;
     while rows < STEP_ROWS {
-        let row = oldest.query_row([], |row| {
-            Ok((
-                row.get::<_, i64>(0)?,
-                row.get::<_, Option<i64>>(1)?,
-                row.get::<_, Option<Vec<u8>>>(2)?,
-            ))
+        let next = oldest.query_row([], |row| {
+            let extent = row.get::<_, Option<i64>>(1)?.zip(row.get::<_, Option<Vec<u8>>>(2)?);
+            Ok((row.get(0)?, extent))
         });
-        match row.optional()? {
-            Some((_, Some(extent), Some(entries))) => {
+        match next.optional()? {
+            Some((_, Some((extent, entries)))) => {
                 for entry in index::decode(&entries) {
-                    rows += connection
-                        .prepare_cached("DELETE FROM batches WHERE no = ?")?
-                        .execute([entry.batch])?;
+                    rows += delete("DELETE FROM batches WHERE no = ?", entry.batch)?;
                 }
-                connection
-                    .prepare_cached("DELETE FROM extents WHERE rowid = ?")?
-                    .execute([extent])?;
+                delete("DELETE FROM extents WHERE rowid = ?", extent)?;
             }
-            Some((run, ..)) => {
-                rows += connection
-                    .prepare_cached("DELETE FROM deleted_runs WHERE run = ?")?
-                    .execute([run])?
-            }
-            None => {
-                connection.pragma(None, "incremental_vacuum", STEP_PAGES, |_| Ok(()))?;
-                return connection.pragma_query_value(None, "freelist_count", |row| {
-                    Ok(row.get::<_, i64>(0)? > 0)
-                });
-            }
+            Some((run, None)) => rows += delete("DELETE FROM deleted_runs WHERE run = ?", run)?,
+            None => return free_pages(connection),
         }
     }
     Ok(true)
+}
+
+/// Returns whether the file has more free pages.
+fn free_pages(connection: &Connection) -> rusqlite::Result<bool> {
+    connection.pragma(None, "incremental_vacuum", STEP_PAGES, |_| Ok(()))?;
+    connection.pragma_query_value(None, "freelist_count", |row| Ok(row.get::<_, i64>(0)? > 0))
 }

@@ -1,4 +1,5 @@
-//! Moving the journal's rows into the table `batches`, and the thread that does so beside the commits.
+//! Moves the journal's rows into the table `batches`, on an OS thread of its own so that commits to
+//! the journal need not wait.
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
@@ -8,103 +9,115 @@ use parking_lot::Mutex;
 use rusqlite::Connection;
 use uuid::Uuid;
 
-use super::Fault;
-use super::index::{OpenRun, Recent};
-use super::journal::{self, Row, Waiting};
+use super::BoxError;
+use super::index::{OpenRun, OpenRuns};
+use super::journal::{self, BatchRow, Unflushed};
 
-/// All that waited at one moment.
-pub(super) struct Fold {
-    rows: Vec<(Uuid, Arc<Row>)>,
-    /// Those of their runs that are due for an extent, as they then were.
-    pub full: Vec<(Uuid, OpenRun)>,
+/// All the rows that were unflushed at one moment.
+pub(super) struct JournalFlush {
+    rows: Vec<(Uuid, Arc<BatchRow>)>,
+    /// The runs among them that are due for an extent, as they were at that moment.
+    pub full_runs: Vec<(Uuid, OpenRun)>,
     next_epoch: i64,
 }
 
-impl Fold {
-    pub fn of(waiting: &Waiting, recent: &Recent, next_epoch: i64) -> Option<Self> {
-        let rows = waiting.lock().clone();
-        let (runs, recent): (HashSet<Uuid>, _) =
-            (rows.iter().map(|(id, _)| *id).collect(), recent.lock());
-        let if_full = |id| Some((id, recent.get(&id).filter(|run| run.is_full())?.clone()));
-        let full = runs.into_iter().filter_map(if_full).collect();
-        (!rows.is_empty()).then_some(Self { rows, full, next_epoch })
+impl JournalFlush {
+    /// Returns `None` if there is nothing to flush.
+    pub fn of(unflushed: &Unflushed, open_runs: &OpenRuns, next_epoch: i64) -> Option<Self> {
+        let rows = unflushed.lock().clone();
+        if rows.is_empty() {
+            return None;
+        }
+        let ids: HashSet<Uuid> = rows.iter().map(|(id, _)| *id).collect();
+        let open_runs = open_runs.lock();
+        let if_full = |id| Some((id, open_runs.get(&id).filter(|run| run.is_full())?.clone()));
+        Some(Self { rows, full_runs: ids.into_iter().filter_map(if_full).collect(), next_epoch })
     }
 
     pub fn write(&self, transaction: &Connection) -> rusqlite::Result<()> {
-        journal::fold(transaction, self.rows.iter().map(|(_, row)| &**row), self.next_epoch)?;
-        self.full.iter().try_for_each(|(_, run)| run.write_extent(transaction))
+        let rows = self.rows.iter().map(|(_, row)| &**row);
+        journal::write_flush(transaction, rows, self.next_epoch)?;
+        for (_, run) in &self.full_runs {
+            run.write_extent(transaction)?;
+        }
+        Ok(())
     }
 
-    /// Takes out of memory what has been committed, and leaves what has come since.
-    pub fn forget(self, waiting: &Waiting, recent: &Recent) {
-        waiting.lock().drain(..self.rows.len());
-        let mut recent = recent.lock();
-        for (id, written) in self.full {
-            recent.entry(id).and_modify(|run| run.forget(&written));
+    /// Writes the flush in a transaction of its own. Then it removes from memory what it wrote, and
+    /// leaves what has been added since.
+    fn commit(
+        self,
+        connection: &mut Connection,
+        unflushed: &Unflushed,
+        open_runs: &OpenRuns,
+    ) -> rusqlite::Result<()> {
+        let transaction = connection.transaction()?;
+        self.write(&transaction)?;
+        transaction.commit()?;
+        unflushed.lock().drain(..self.rows.len());
+        let mut open_runs = open_runs.lock();
+        for (id, written) in self.full_runs {
+            open_runs.entry(id).and_modify(|run| run.forget(&written));
         }
+        Ok(())
     }
 }
 
-/// A thread that commits one fold at a time. After a failure, it is never free again.
-pub(super) struct Folder {
-    /// The connection comes with each, so that the thread never keeps the database open.
-    folds: Sender<(Fold, Arc<Mutex<Connection>>)>,
+/// The handle of an OS thread that commits one flush at a time. After a failure it is never idle
+/// again, so the store takes no more commits.
+pub(super) struct Flusher {
+    /// Each flush brings the connection along, so that the OS thread never keeps the database open.
+    flushes: Sender<(JournalFlush, Arc<Mutex<Connection>>)>,
     results: Receiver<rusqlite::Result<()>>,
     is_busy: bool,
 }
 
-impl Folder {
-    pub fn start(waiting: Waiting, recent: Recent) -> std::io::Result<Self> {
-        let (folds, queue) = mpsc::channel::<(Fold, Arc<Mutex<Connection>>)>();
+impl Flusher {
+    pub fn start(unflushed: Unflushed, open_runs: OpenRuns) -> std::io::Result<Self> {
+        let (flushes, queue) = mpsc::channel::<(JournalFlush, Arc<Mutex<Connection>>)>();
         let (report, results) = mpsc::channel();
-        let commit = move |(fold, connection): (Fold, Arc<Mutex<Connection>>)| {
-            let mut connection = connection.lock();
-            let transaction = connection.transaction()?;
-            fold.write(&transaction)?;
-            transaction.commit()?;
-            fold.forget(&waiting, &recent);
-            Ok(())
-        };
-        std::thread::Builder::new().name("runbus-folder".into()).spawn(move || {
-            for result in queue.into_iter().map(commit) {
+        std::thread::Builder::new().name("runbus-flusher".into()).spawn(move || {
+            for (flush, connection) in queue {
+                let result = flush.commit(&mut connection.lock(), &unflushed, &open_runs);
+                // The store may close as soon as it has the result, and must then hold the last reference.
+                drop(connection);
                 let has_failed = result.is_err();
                 if report.send(result).is_err() || has_failed {
                     break;
                 }
             }
         })?;
-        Ok(Self { folds, results, is_busy: false })
+        Ok(Self { flushes, results, is_busy: false })
     }
 
-    /// It must be free.
-    pub fn begin(&mut self, fold: Fold, connection: &Arc<Mutex<Connection>>) {
+    /// Hands over a flush. The flusher must be idle.
+    pub fn begin(&mut self, flush: JournalFlush, connection: &Arc<Mutex<Connection>>) {
         self.is_busy = true;
-        // If the thread has gone, the lack of a result says so.
-        let _ = self.folds.send((fold, connection.clone()));
+        // If the OS thread has gone, the missing result reports that.
+        let _ = self.flushes.send((flush, connection.clone()));
     }
 
-    pub fn is_free(&mut self) -> Result<bool, Fault> {
+    pub fn is_idle(&mut self) -> Result<bool, BoxError> {
         match self.results.try_recv() {
             Err(TryRecvError::Empty) => {}
-            result => self.take(result.ok())?,
+            result => self.take_result(result.ok())?,
         }
         Ok(!self.is_busy)
     }
 
-    /// Returns once it is free.
-    pub fn wait(&mut self) -> Result<(), Fault> {
-        if self.is_busy { self.take(self.results.recv().ok()) } else { Ok(()) }
+    pub fn wait_until_idle(&mut self) -> Result<(), BoxError> {
+        if self.is_busy { self.take_result(self.results.recv().ok()) } else { Ok(()) }
     }
 
-    fn take(&mut self, result: Option<rusqlite::Result<()>>) -> Result<(), Fault> {
+    fn take_result(&mut self, result: Option<rusqlite::Result<()>>) -> Result<(), BoxError> {
         result.ok_or("a fold of the journal has failed")??;
         self.is_busy = false;
         Ok(())
     }
 }
 
-impl Drop for Folder {
+impl Drop for Flusher {
     fn drop(&mut self) {
-        let _ = self.wait();
+        let _ = self.wait_until_idle();
     }
 }

@@ -1,51 +1,64 @@
 //! Lists, newest first. A page begins where the last one ended, so its cost does not grow with the list.
 
-use crate::{Filter, Page, Project, RunRecord, RunStatus, ThreadRecord};
 use rusqlite::types::Value;
 use rusqlite::{Connection, OptionalExtension, Row, params_from_iter};
 
-use super::index::Recent;
-use super::read;
+use super::index::OpenRuns;
+use super::{read, rows};
+use crate::{Filter, Page, Project, RunRecord, RunStatus, ThreadRecord};
 
-/// How many of an index's newest entries show how narrow its filter is.
+/// To judge how narrow a filter is, a query looks this many entries back in the filter's index.
 const SAMPLE: usize = 1000;
 
-/// A `WHERE` clause. Its text is ours, and the caller's values are bound.
+/// The query for one page. Its text is always ours, and the caller's values are bound as parameters.
 struct Query<'f> {
     table: &'static str,
+    /// The column that the list is ordered by.
     time: &'static str,
-    /// The filters that have an index: its name, and the text to match if it has one.
-    indexes: Vec<(&'static str, Option<&'f str>)>,
     tenant: &'f str,
+    page_size: usize,
     conditions: Vec<String>,
     values: Vec<Value>,
-    filter: &'f Filter,
+    /// The filters that have an index: the index's name, and the text to match if there is one.
+    indexes: Vec<(&'static str, Option<&'f str>)>,
 }
 
 impl<'f> Query<'f> {
+    /// Applies the filters that threads and runs have in common.
     fn new(table: &'static str, time: &'static str, tenant: &'f str, filter: &'f Filter) -> Self {
+        let Filter {
+            agent,
+            project,
+            user,
+            status,
+            since,
+            until,
+            thread_id: _,
+            archived: _,
+            cursor: _,
+            limit: _,
+        } = filter;
         let mut query = Self {
             table,
             time,
-            indexes: Vec::new(),
             tenant,
-            conditions: Vec::new(),
-            values: Vec::new(),
-            filter,
+            page_size: filter.page_size(),
+            conditions: vec!["tenant = ?".into()],
+            values: vec![tenant.to_owned().into()],
+            indexes: Vec::new(),
         };
-        query.and("tenant = ?".into(), [tenant.to_owned().into()]);
         for (column, value) in [
-            ("agent", filter.agent.as_deref()),
-            ("status", filter.status.map(RunStatus::as_str)),
-            ("project", filter.project.as_deref()),
-            ("user", filter.user.as_deref()),
+            ("agent", agent.as_deref()),
+            ("status", status.map(RunStatus::as_str)),
+            ("project", project.as_deref()),
+            ("user", user.as_deref()),
         ] {
             if let Some(value) = value {
                 query.and(format!("{column} = ?"), [value.to_owned().into()]);
                 query.indexes.push((column, Some(value)));
             }
         }
-        for (comparison, bound) in [(">=", filter.since), ("<", filter.until)] {
+        for (comparison, bound) in [(">=", since), ("<", until)] {
             if let Some(bound) = bound {
                 query.and(format!("{time} {comparison} ?"), [bound.as_millisecond().into()]);
             }
@@ -61,8 +74,8 @@ impl<'f> Query<'f> {
         self.values.extend(values);
     }
 
-    /// The index of the narrowest filter, which is the one whose sample reaches furthest back.
-    /// SQLite has no statistics to choose by.
+    /// Chooses the index of the narrowest filter, which is the one whose sample reaches furthest back
+    /// in time. SQLite has no statistics by which to choose for itself.
     fn index(&self, connection: &Connection) -> rusqlite::Result<&'static str> {
         let Self { table, time, indexes, tenant, .. } = self;
         if indexes.len() < 2 {
@@ -82,22 +95,21 @@ impl<'f> Query<'f> {
     }
 
     fn page<T>(
-        mut self,
+        self,
         connection: &Connection,
         entry: fn(&Row<'_>) -> rusqlite::Result<T>,
     ) -> rusqlite::Result<Page<T>> {
-        let (table, time, index, size) =
-            (self.table, self.time, self.index(connection)?, self.filter.page_size());
-        let conditions = self.conditions.join(" AND ");
-        self.values.push((size as i64 + 1).into());
-        let sql = format!(
+        let index = self.index(connection)?;
+        let Self { table, time, page_size, conditions, mut values, .. } = self;
+        let conditions = conditions.join(" AND ");
+        values.push((page_size as i64 + 1).into());
+        let mut select = connection.prepare_cached(&format!(
             "SELECT * FROM {table} INDEXED BY {table}_by_{index} WHERE {conditions} ORDER BY {time} DESC, no DESC LIMIT ?"
-        );
-        let mut select = connection.prepare_cached(&sql)?;
-        let rows = select.query_map(params_from_iter(self.values), |row| {
+        ))?;
+        let rows = select.query_map(params_from_iter(values), |row| {
             Ok(((row.get(time)?, row.get("no")?), entry(row)?))
         })?;
-        Ok(Page::from_rows(rows.collect::<rusqlite::Result<_>>()?, size))
+        Ok(Page::from_rows(rows.collect::<rusqlite::Result<_>>()?, page_size))
     }
 }
 
@@ -115,12 +127,12 @@ pub(super) fn threads(
         Some(false) => query.and("NOT archived".into(), []),
         None => {}
     }
-    query.page(connection, read::thread_record)
+    query.page(connection, rows::thread)
 }
 
 pub(super) fn runs(
     connection: &Connection,
-    recent: &Recent,
+    open_runs: &OpenRuns,
     tenant: &str,
     filter: &Filter,
 ) -> rusqlite::Result<Page<RunRecord>> {
@@ -130,9 +142,9 @@ pub(super) fn runs(
         query.and(thread.into(), [tenant.to_owned().into(), thread_id.clone().into()]);
         query.indexes = vec![("thread", None)];
     }
-    let mut page = query.page(connection, read::run_record)?;
+    let mut page = query.page(connection, rows::run)?;
     for run in &mut page.entries {
-        read::add_recent(run, recent);
+        read::add_unindexed(run, open_runs);
     }
     Ok(page)
 }
@@ -145,14 +157,8 @@ pub(super) fn projects(
     let of_user =
         if user.is_some() { "INDEXED BY threads_by_user WHERE user = ?2 AND" } else { "WHERE" };
     let mut select = connection.prepare_cached(&format!(
-        "SELECT project, count(*) AS threads, max(updated_at) FROM threads {of_user} tenant = ?1 AND project IS NOT NULL
+        "SELECT project, count(*) AS threads, max(updated_at) AS updated_at FROM threads {of_user} tenant = ?1 AND project IS NOT NULL
          GROUP BY project ORDER BY project"
     ))?;
-    let project = |row: &Row<'_>| {
-        let mut project = Project::default();
-        (project.name, project.threads, project.updated_at) =
-            (row.get(0)?, read::count(row, "threads")?, read::time(row.get(2)?)?);
-        Ok(project)
-    };
-    select.query_map(params_from_iter([tenant].into_iter().chain(user)), project)?.collect()
+    select.query_map(params_from_iter([tenant].into_iter().chain(user)), rows::project)?.collect()
 }

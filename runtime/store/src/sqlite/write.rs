@@ -1,61 +1,72 @@
-//! One transaction: each kind of write as its statements.
+//! One transaction: the statements for each kind of [`Write`].
 
-use crate::{Append, Changes, Close, NewRun, RunState, ThreadKey, Write};
-use crate::{RunStatus, ThreadChange};
 use foldhash::HashMap;
 use rusqlite::{Connection, params};
 use uuid::Uuid;
 
-use super::flush::Fold;
-use super::index::{Added, OpenRun, Recent};
-use super::journal::Row;
+use super::flush::JournalFlush;
+use super::index::{AddedBatch, OpenRun, OpenRuns};
+use super::journal::BatchRow;
 use crate::columns::{attachment_kind, token_totals};
+use crate::{
+    Append, Attachment, Changes, Close, NewRun, RunKey, RunRecord, RunState, RunStatus,
+    ThreadChange, ThreadKey, Write,
+};
 
+/// A transaction that is being written.
 pub(super) struct Commit<'c> {
     pub connection: &'c Connection,
-    recent: &'c Recent,
+    open_runs: &'c OpenRuns,
     last_batch: &'c mut i64,
-    touched: Touched,
+    index_changes: IndexChanges,
 }
 
-/// What a transaction changes in memory, once it has been committed.
+/// What a transaction changes in [`OpenRuns`]. Readers must not see that before it is committed.
 #[derive(Default)]
-pub(super) struct Touched {
-    /// Runs that were created, indexed or (as `None`) closed.
+pub(super) struct IndexChanges {
+    /// Runs that were created, were given an extent or several batches, or (as `None`) were closed.
     replaced: HashMap<Uuid, Option<OpenRun>>,
-    /// One batch for each other run, which is the common case and copies nothing.
-    added: HashMap<Uuid, Added>,
+    /// Runs that only gained one batch. That is the common case, and needs no copy of the run.
+    added: HashMap<Uuid, AddedBatch>,
 }
 
-impl Touched {
-    pub fn apply_to(self, recent: &Recent) {
-        let mut recent = recent.lock();
+impl IndexChanges {
+    pub fn apply_to(self, open_runs: &OpenRuns) {
+        let mut open_runs = open_runs.lock();
         for (id, added) in self.added {
-            recent.entry(id).and_modify(|run| run.add(added));
+            open_runs.entry(id).and_modify(|run| run.add(added));
         }
         for (id, run) in self.replaced {
             match run {
-                Some(run) => recent.insert(id, run),
-                None => recent.remove(&id),
+                Some(run) => open_runs.insert(id, run),
+                None => open_runs.remove(&id),
             };
         }
+    }
+
+    fn has(&self, id: &Uuid) -> bool {
+        self.replaced.contains_key(id) || self.added.contains_key(id)
     }
 }
 
 impl<'c> Commit<'c> {
-    pub fn new(connection: &'c Connection, recent: &'c Recent, last_batch: &'c mut i64) -> Self {
-        Self { connection, recent, last_batch, touched: Touched::default() }
+    pub fn new(
+        connection: &'c Connection,
+        open_runs: &'c OpenRuns,
+        last_batch: &'c mut i64,
+    ) -> Self {
+        Self { connection, open_runs, last_batch, index_changes: IndexChanges::default() }
     }
 
-    pub fn into_touched(self) -> Touched {
-        self.touched
+    pub fn into_index_changes(self) -> IndexChanges {
+        self.index_changes
     }
 
-    /// Comes before anything else in the transaction.
-    pub fn fold(&mut self, fold: &Fold) -> rusqlite::Result<()> {
-        let indexed = fold.full.iter().map(|(id, run)| (*id, Some(run.indexed())));
-        self.touched.replaced.extend(indexed);
-        fold.write(self.connection)
+    /// Flushes the journal. This must come before anything else in the transaction.
+    pub fn flush(&mut self, flush: &JournalFlush) -> rusqlite::Result<()> {
+        let indexed = flush.full_runs.iter().map(|(id, run)| (*id, Some(run.indexed())));
+        self.index_changes.replaced.extend(indexed);
+        flush.write(self.connection)
     }
 
     pub fn execute(&self, sql: &str, values: impl rusqlite::Params) -> rusqlite::Result<()> {
@@ -68,6 +79,8 @@ impl<'c> Commit<'c> {
             Write::Append(append) => self.append(append),
             Write::ChangeThread(thread, change) => self.change_thread(thread, change),
             Write::DeleteThread(thread) => self.delete_thread(thread),
+            // Only the nodes of a cluster own threads, and they cannot share this store.
+            Write::ReleaseThread(_) => Err(rusqlite::Error::InvalidQuery),
             Write::ForgetNotice(id) => self.execute("DELETE FROM notices WHERE id = ?", [id]),
             Write::Setting { kind, key, value: Some(value) } => {
                 self.execute("REPLACE INTO settings VALUES (?, ?, ?)", params![kind, key, value])
@@ -75,15 +88,35 @@ impl<'c> Commit<'c> {
             Write::Setting { kind, key, value: None } => {
                 self.execute("DELETE FROM settings WHERE kind = ? AND key = ?", params![kind, key])
             }
-            _ => Err(rusqlite::Error::InvalidQuery),
         }
     }
 
-    fn create_run(
-        &mut self,
-        NewRun { record: run, input, answers, agent_thread_id, .. }: &NewRun,
-    ) -> rusqlite::Result<()> {
-        let (status, at) = (run.status.as_str(), run.created_at.as_millisecond());
+    fn create_run(&mut self, new: &NewRun) -> rusqlite::Result<()> {
+        let NewRun { record, input, answers, agent_thread_id } = new;
+        let RunRecord {
+            id,
+            tenant,
+            thread_id,
+            run_id,
+            agent,
+            user,
+            project,
+            status,
+            created_at,
+            calls_back,
+            fingerprint,
+            // Appends set the rest.
+            error: _,
+            skipped: _,
+            usage: _,
+            last_seq: _,
+            next_offset: _,
+            finding_count: _,
+            ended_at: _,
+            last_request: _,
+        } = record;
+        let status = status.as_str();
+        let at = created_at.as_millisecond();
         let mut upsert = self.connection.prepare_cached(
             "INSERT INTO threads (tenant, thread_id, agent, user, project, status, created_at, updated_at, agent_thread_id)
              VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?7, ?8)
@@ -91,111 +124,120 @@ impl<'c> Commit<'c> {
                  agent = coalesce(?3, agent), project = ?5, status = iif(?6 = 'queued', status, ?6), updated_at = ?7
              RETURNING no",
         )?;
-        let thread: i64 = upsert.query_one(
-            params![
-                run.tenant,
-                run.thread_id,
-                run.agent,
-                run.user,
-                run.project,
-                status,
-                at,
-                agent_thread_id
-            ],
-            |row| row.get(0),
-        )?;
+        let values = params![tenant, thread_id, agent, user, project, status, at, agent_thread_id];
+        let thread: i64 = upsert.query_one(values, |row| row.get(0))?;
         self.execute(
             "INSERT INTO runs (id, thread, tenant, thread_id, run_id, agent, user, project, status, bytes, calls_back, fingerprint, created_at)
              VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             params![
-                run.id.as_bytes(), thread, run.tenant, run.thread_id, run.run_id, run.agent, run.user, run.project, status,
-                input.as_ref().map_or(0, String::len) as i64, run.calls_back, run.fingerprint.map(u64::cast_signed), at,
+                id.as_bytes(), thread, tenant, thread_id, run_id, agent, user, project, status,
+                input.as_ref().map_or(0, String::len) as i64, calls_back, fingerprint.map(u64::cast_signed), at,
             ],
         )?;
-        let no = self.connection.last_insert_rowid();
-        self.touched
-            .replaced
-            .insert(run.id, Some(OpenRun::new(no, run.tenant.as_str().into(), 0, 0)));
+        let run = self.connection.last_insert_rowid();
+        let open = OpenRun::new(run, tenant.as_str().into(), 0, 0);
+        self.index_changes.replaced.insert(*id, Some(open));
         if let Some(input) = input {
-            self.execute("INSERT INTO attachments VALUES (?, 'input', ?)", params![no, input])?;
+            self.attach(run, Attachment::Input, input)?;
         }
-        answers.iter().try_for_each(|id| {
-            self.execute("INSERT OR IGNORE INTO answers VALUES (?, ?)", params![thread, id])
-        })
-    }
-
-    /// The run as this transaction has it, to be changed.
-    fn open_run(&mut self, id: Uuid) -> Option<&mut OpenRun> {
-        let (recent, added) = (self.recent, &mut self.touched.added);
-        let as_committed = || {
-            let mut run = recent.lock().get(&id)?.clone();
-            added.remove(&id).into_iter().for_each(|added| run.add(added));
-            Some(run)
-        };
-        self.touched.replaced.entry(id).or_insert_with(as_committed).as_mut()
-    }
-
-    fn append(&mut self, append: &Append) -> rusqlite::Result<()> {
-        let Append { run, changes, .. } = append;
-        let is_first_touch = !self.touched.replaced.contains_key(&run.id)
-            && !self.touched.added.contains_key(&run.id);
-        let standing = |run: &OpenRun| (run.no, run.is_full());
-        let found = match is_first_touch {
-            true => self.recent.lock().get(&run.id).map(standing),
-            false => self.open_run(run.id).map(|run| standing(run)),
-        };
-        let (no, is_full) = found.ok_or(rusqlite::Error::QueryReturnedNoRows)?;
-
-        *self.last_batch += 1;
-        let row = Row::of(append, *self.last_batch, no);
-        row.insert(self.connection)?;
-        match self.touched.replaced.get_mut(&run.id) {
-            Some(Some(run)) => run.add(row.added()),
-            _ => drop(self.touched.added.insert(run.id, row.added())),
+        for interrupt in answers {
+            self.execute(
+                "INSERT OR IGNORE INTO answers VALUES (?, ?)",
+                params![thread, interrupt],
+            )?;
         }
-
-        if let Some(changes) = changes {
-            self.apply_changes(no, changes)?;
-        }
-        let closes = changes.as_ref().is_some_and(|changes| changes.close.is_some());
-        if closes || is_full { self.index(run.id, !closes) } else { Ok(()) }
-    }
-
-    pub fn index(&mut self, id: Uuid, stays_open: bool) -> rusqlite::Result<()> {
-        let connection = self.connection;
-        let write = |run: &mut OpenRun| run.write_extent(connection).map(|()| run.indexed());
-        let indexed = self.open_run(id).map(write).transpose()?;
-        self.touched.replaced.insert(id, indexed.filter(|_| stays_open));
         Ok(())
     }
 
-    fn apply_changes(&self, run: i64, changes: &Changes) -> rusqlite::Result<()> {
-        for finding in &changes.findings {
-            self.execute("INSERT INTO findings VALUES (?, ?)", params![run, json(finding)?])?;
-        }
-        if changes.finding_count > 0 {
-            self.execute(
-                "UPDATE runs SET finding_count = finding_count + ? WHERE no = ?",
-                [changes.finding_count.cast_signed(), run],
-            )?;
-        }
-        for (which, json) in &changes.attachments {
-            self.execute(
-                "REPLACE INTO attachments VALUES (?, ?, ?)",
-                params![run, attachment_kind(*which), json],
-            )?;
-        }
-        if let Some(standing) = &changes.state {
-            self.set_standing(run, standing)?;
-        }
-        changes.close.as_ref().map_or(Ok(()), |close| self.close_run(run, close))
+    fn attach(&self, run: i64, which: Attachment, json: &str) -> rusqlite::Result<()> {
+        let values = params![run, attachment_kind(which), json];
+        self.execute("REPLACE INTO attachments VALUES (?, ?, ?)", values)
     }
 
-    fn set_standing(
-        &self,
-        run: i64,
-        RunState { status, error, usage, .. }: &RunState,
-    ) -> rusqlite::Result<()> {
+    /// This transaction's own copy of an open run, which is made on first use.
+    fn open_run(&mut self, id: Uuid) -> Option<&mut OpenRun> {
+        let IndexChanges { replaced, added } = &mut self.index_changes;
+        let copy = || {
+            let mut run = self.open_runs.lock().get(&id)?.clone();
+            if let Some(added) = added.remove(&id) {
+                run.add(added);
+            }
+            Some(run)
+        };
+        replaced.entry(id).or_insert_with(copy).as_mut()
+    }
+
+    fn append(&mut self, append: &Append) -> rusqlite::Result<()> {
+        // `BatchRow::of` takes the batch and the offset.
+        let Append { run: RunKey { thread: _, id }, batch: _, next_offset: _, changes } = append;
+        let summary = |run: &OpenRun| (run.no, run.is_full());
+        let found = if self.index_changes.has(id) {
+            self.open_run(*id).map(|run| summary(run))
+        } else {
+            self.open_runs.lock().get(id).map(summary)
+        };
+        let (run, is_full) = found.ok_or(rusqlite::Error::QueryReturnedNoRows)?;
+
+        *self.last_batch += 1;
+        let row = BatchRow::of(append, *self.last_batch, run);
+        row.insert(self.connection)?;
+        if let Some(Some(copy)) = self.index_changes.replaced.get_mut(id) {
+            copy.add(row.added());
+        } else {
+            self.index_changes.added.insert(*id, row.added());
+        }
+
+        if let Some(changes) = changes {
+            self.change_run(run, changes)?;
+            if changes.close.is_some() {
+                return self.write_last_extent(*id);
+            }
+        }
+        if is_full { self.write_extent(*id) } else { Ok(()) }
+    }
+
+    /// Writes an extent for the run's batches that are in none.
+    pub fn write_extent(&mut self, id: Uuid) -> rusqlite::Result<()> {
+        let connection = self.connection;
+        if let Some(run) = self.open_run(id) {
+            run.write_extent(connection)?;
+            *run = run.indexed();
+        }
+        Ok(())
+    }
+
+    /// Writes the extent of a run that gets no more batches, and takes the run out of memory.
+    fn write_last_extent(&mut self, id: Uuid) -> rusqlite::Result<()> {
+        self.write_extent(id)?;
+        self.index_changes.replaced.insert(id, None);
+        Ok(())
+    }
+
+    fn change_run(&self, run: i64, changes: &Changes) -> rusqlite::Result<()> {
+        let Changes { findings, finding_count, attachments, state, close } = changes;
+        for finding in findings {
+            self.execute("INSERT INTO findings VALUES (?, ?)", params![run, json(finding)?])?;
+        }
+        if *finding_count > 0 {
+            self.execute(
+                "UPDATE runs SET finding_count = finding_count + ? WHERE no = ?",
+                [finding_count.cast_signed(), run],
+            )?;
+        }
+        for (which, json) in attachments {
+            self.attach(run, *which, json)?;
+        }
+        if let Some(state) = state {
+            self.set_state(run, state)?;
+        }
+        if let Some(close) = close {
+            self.close_run(run, close)?;
+        }
+        Ok(())
+    }
+
+    fn set_state(&self, run: i64, state: &RunState) -> rusqlite::Result<()> {
+        let RunState { status, error, usage } = state;
         self.execute(
             "UPDATE threads SET status = ?2 WHERE no = (SELECT thread FROM runs WHERE no = ?1 AND (status != 'queued' OR ?3))",
             params![run, status.as_str(), *status == RunStatus::Running],
@@ -208,15 +250,16 @@ impl<'c> Commit<'c> {
     }
 
     fn close_run(&self, run: i64, close: &Close) -> rusqlite::Result<()> {
-        let at = close.at.as_millisecond();
+        let Close { at, transcript, is_skipped, last_request, unanswered, notices } = close;
+        let at = at.as_millisecond();
         let mut update = self.connection.prepare_cached(
             "UPDATE runs SET ended_at = ?, last_request = ?, skipped = ?
              WHERE no = ? RETURNING thread",
         )?;
-        let values = params![at, close.last_request.map(u64::cast_signed), close.is_skipped, run];
+        let values = params![at, last_request.map(u64::cast_signed), is_skipped, run];
         let thread: i64 = update.query_one(values, |row| row.get(0))?;
         self.execute("DELETE FROM attachments WHERE run = ? AND kind != 'input'", [run])?;
-        if let Some(transcript) = &close.transcript {
+        if let Some(transcript) = transcript {
             self.execute("REPLACE INTO transcripts VALUES (?, ?)", params![thread, transcript])?;
             self.execute(
                 "UPDATE threads SET updated_at = ?, status = (SELECT status FROM runs WHERE no = ?)
@@ -224,42 +267,43 @@ impl<'c> Commit<'c> {
                 [at, run, thread],
             )?;
         }
-        for (id, json) in &close.notices {
+        for (id, json) in notices {
             self.execute("REPLACE INTO notices VALUES (?, ?)", [id, json])?;
         }
-        let forget_answer = |id| {
+        for interrupt in unanswered {
             self.execute(
                 "DELETE FROM answers WHERE thread = ? AND interrupt_id = ?",
-                params![thread, id],
-            )
-        };
-        close.unanswered.iter().try_for_each(forget_answer)
+                params![thread, interrupt],
+            )?;
+        }
+        Ok(())
     }
 
     fn change_thread(&self, thread: &ThreadKey, change: &ThreadChange) -> rusqlite::Result<()> {
+        let ThreadKey { tenant, thread_id } = thread;
+        let ThreadChange { name, archived } = change;
         self.execute(
             "UPDATE threads SET name = nullif(coalesce(?, name), ''), archived = coalesce(?, archived) WHERE tenant = ? AND thread_id = ?",
-            params![change.name, change.archived, thread.tenant, thread.thread_id],
+            params![name, archived, tenant, thread_id],
         )
     }
 
     fn delete_thread(&mut self, thread: &ThreadKey) -> rusqlite::Result<()> {
-        let key = [&thread.tenant, &thread.thread_id];
-        let mut still_open = self.connection.prepare_cached(
+        let ThreadKey { tenant, thread_id } = thread;
+        let mut select_open = self.connection.prepare_cached(
             "SELECT id FROM runs WHERE thread = (SELECT no FROM threads WHERE tenant = ? AND thread_id = ?) AND ended_at IS NULL",
         )?;
-        // Batches are collected by way of their extents.
-        for id in
-            still_open.query_map(key, |row| row.get(0))?.collect::<rusqlite::Result<Vec<_>>>()?
-        {
-            self.index(Uuid::from_bytes(id), false)?;
+        let open = select_open.query_map([tenant, thread_id], |row| row.get(0))?;
+        // Clean-up finds a deleted run's batches through its extents, so every batch must be in one.
+        for id in open.collect::<rusqlite::Result<Vec<_>>>()? {
+            self.write_last_extent(Uuid::from_bytes(id))?;
         }
         self.execute(
             "INSERT OR IGNORE INTO retired_thread_ids SELECT ?3 FROM threads
              WHERE tenant = ?1 AND thread_id = ?2 AND ?3 IS NOT NULL AND agent IS NOT NULL AND agent_thread_id IS NULL",
-            params![thread.tenant, thread.thread_id, thread.retired_id()],
+            params![tenant, thread_id, thread.retired_id()],
         )?;
-        self.execute("DELETE FROM threads WHERE tenant = ? AND thread_id = ?", key)
+        self.execute("DELETE FROM threads WHERE tenant = ? AND thread_id = ?", [tenant, thread_id])
     }
 }
 

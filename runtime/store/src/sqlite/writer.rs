@@ -1,167 +1,188 @@
-//! The one connection that writes: which way a commit takes to the disk, and housekeeping.
+//! The one connection that writes. It sends each commit to the journal or through a transaction.
 
 use std::sync::Arc;
 
-use crate::{Append, Write};
 use parking_lot::Mutex;
 use rusqlite::Connection;
 use uuid::Uuid;
 
-use super::flush::{Fold, Folder};
-use super::index::{self, OpenRun, Recent};
-use super::journal::{Journal, Row, Waiting};
+use super::flush::{Flusher, JournalFlush};
+use super::index::{self, OpenRun, OpenRuns};
+use super::journal::{BatchRow, Journal, Unflushed};
 use super::write::Commit;
-use super::{Fault, clean_up};
+use super::{BoxError, clean_up};
+use crate::write::{Append, Write};
 
-/// How many batches a restart may have to read through, at most about twice this.
+/// A restart reads every batch after `indexed_through`. When there are twice this many, clean-up
+/// writes extents for all but the newest this many.
 const MAX_UNINDEXED_SPAN: i64 = 1 << 16;
-/// One step of housekeeping writes the extents of this many runs.
-const TIDY_RUNS: usize = 256;
+/// One step of clean-up writes the extents of this many runs.
+const RUNS_PER_STEP: usize = 256;
 
 pub(super) struct Writer {
-    /// The folder has it while it is busy.
+    /// The flusher holds this lock while it is busy.
     pub connection: Arc<Mutex<Connection>>,
-    pub recent: Recent,
-    pub waiting: Waiting,
-    /// A store that keeps nothing has none.
+    pub open_runs: OpenRuns,
+    pub unflushed: Unflushed,
+    /// A temporary store has no journal.
     journal: Option<Journal>,
-    folder: Folder,
+    flusher: Flusher,
+    /// The `no` of the newest batch, whether that is in the table or in the journal.
     last_batch: i64,
+    /// Every batch up to this `no` is listed in an extent.
     indexed_through: i64,
-    has_garbage: bool,
+    /// Whether deleted runs may have left batches or free pages behind.
+    needs_clean_up: bool,
 }
 
 impl Writer {
-    pub fn new(connection: Connection, journal: Option<Journal>) -> Result<Self, Fault> {
+    pub fn new(connection: Connection, journal: Option<Journal>) -> Result<Self, BoxError> {
         let number = |sql| connection.query_one(sql, [], |row| row.get::<_, i64>(0));
         let indexed_through = number("SELECT indexed_through FROM meta")?;
         let newest = number("SELECT coalesce(max(no), 0) FROM batches")?;
-        let recent = Recent::new(index::load(&connection, indexed_through)?.into());
-        let waiting = Waiting::default();
+        let open_runs = OpenRuns::new(index::load(&connection, indexed_through)?.into());
+        let unflushed = Unflushed::default();
         Ok(Self {
             connection: Arc::new(connection.into()),
-            folder: Folder::start(waiting.clone(), recent.clone())?,
-            recent,
-            waiting,
+            flusher: Flusher::start(unflushed.clone(), open_runs.clone())?,
+            open_runs,
+            unflushed,
             journal,
             last_batch: newest.max(indexed_through),
             indexed_through,
-            has_garbage: true,
+            needs_clean_up: true,
         })
     }
 
-    pub fn commit(&mut self, writes: &[Write]) -> Result<(), Fault> {
-        self.fold_aside_if_due()?;
+    pub fn commit(&mut self, writes: &[Write]) -> Result<(), BoxError> {
+        self.begin_flush_if_due()?;
         if let Some(rows) = self.rows_for_journal(writes)
             && let Some(journal) = &mut self.journal
         {
             journal.add(rows.iter().map(|(_, row)| row))?;
-            self.show(rows);
+            self.show_to_readers(rows);
             return Ok(());
         }
-        self.has_garbage |= writes.iter().any(|write| matches!(write, Write::DeleteThread(_)));
-        self.transaction(|commit| writes.iter().try_for_each(|write| commit.apply(write)))
+        self.needs_clean_up |= writes.iter().any(Write::needs_clean_up);
+        self.transaction(|commit| {
+            for write in writes {
+                commit.apply(write)?;
+            }
+            Ok(())
+        })
     }
 
-    /// Leaves nothing in the journal.
-    pub fn fold(&mut self) -> Result<(), Fault> {
+    /// Flushes the whole journal, and waits for that.
+    pub fn flush(&mut self) -> Result<(), BoxError> {
         self.transaction(|_| Ok(()))
     }
 
-    pub fn clean_up(&mut self) -> Result<bool, Fault> {
-        self.fold_aside_if_due()?;
+    pub fn clean_up(&mut self) -> Result<bool, BoxError> {
+        self.begin_flush_if_due()?;
         if self.last_batch - self.indexed_through > 2 * MAX_UNINDEXED_SPAN {
             self.index_old_batches()?;
             return Ok(true);
         }
-        if self.has_garbage {
-            self.has_garbage = self.transaction(|commit| clean_up::collect(commit.connection))?;
-            if !self.has_garbage {
-                self.journal.iter_mut().try_for_each(Journal::wipe)?;
-                // The file shrinks only at a checkpoint. With a reader in the way, a later one does it.
-                self.connection.lock().execute_batch("PRAGMA busy_timeout = 20; PRAGMA wal_checkpoint(TRUNCATE); PRAGMA busy_timeout = 5000")?;
-            }
+        if !self.needs_clean_up {
+            return Ok(false);
         }
-        Ok(self.has_garbage)
+        self.needs_clean_up = self.transaction(|commit| clean_up::step(commit.connection))?;
+        if !self.needs_clean_up {
+            if let Some(journal) = &mut self.journal {
+                journal.wipe()?;
+            }
+            // The file shrinks only at a checkpoint. If a reader is in the way, a later one does it.
+            self.connection.lock().execute_batch("PRAGMA busy_timeout = 20; PRAGMA wal_checkpoint(TRUNCATE); PRAGMA busy_timeout = 5000")?;
+        }
+        Ok(self.needs_clean_up)
     }
 
-    /// Hands what waits to the folder. It fails if an earlier fold there has.
-    fn fold_aside_if_due(&mut self) -> Result<(), Fault> {
-        if self.folder.is_free()?
-            && let Some(journal) = self.journal.as_mut().filter(|journal| journal.is_due())
-            && let Some(fold) = Fold::of(&self.waiting, &self.recent, journal.next_epoch())
+    /// Hands the unflushed rows to the flusher if there are enough. Fails if an earlier flush has.
+    fn begin_flush_if_due(&mut self) -> Result<(), BoxError> {
+        if self.flusher.is_idle()?
+            && let Some(journal) = &mut self.journal
+            && journal.is_flush_due()
+            && let Some(flush) =
+                JournalFlush::of(&self.unflushed, &self.open_runs, journal.next_epoch())
         {
-            self.folder.begin(fold, &self.connection);
-            journal.turn();
+            self.flusher.begin(flush, &self.connection);
+            journal.begin_next_epoch();
         }
         Ok(())
     }
 
-    /// `None` unless all of `writes` only add events to open runs, and the journal has room.
-    fn rows_for_journal(&self, writes: &[Write]) -> Option<Vec<(Uuid, Row)>> {
-        let appends = writes.iter().map(|write| match write {
-            Write::Append(append @ Append { changes: None, .. }) => Some(append),
-            _ => None,
-        });
-        let appends: Vec<&Append> = appends.collect::<Option<_>>()?;
-        self.journal.as_ref().filter(|journal| journal.has_room(&appends))?;
+    /// Returns `None` unless all of `writes` only add events to open runs, and the journal has room.
+    fn rows_for_journal(&self, writes: &[Write]) -> Option<Vec<(Uuid, BatchRow)>> {
+        let appends: Vec<&Append> = writes
+            .iter()
+            .map(|write| write.as_append().filter(|append| append.changes.is_none()))
+            .collect::<Option<_>>()?;
+        if !self.journal.as_ref()?.has_room(&appends) {
+            return None;
+        }
         let row = |(no, append): (i64, &Append)| {
-            let run = self.recent.lock().get(&append.run.id)?.no;
-            Some((append.run.id, Row::of(append, no, run)))
+            let run = self.open_runs.lock().get(&append.run.id)?.no;
+            Some((append.run.id, BatchRow::of(append, no, run)))
         };
         (self.last_batch + 1..).zip(appends).map(row).collect()
     }
 
-    /// Lets readers find rows that the journal has taken.
-    fn show(&mut self, rows: Vec<(Uuid, Row)>) {
-        let (mut waiting, mut recent) = (self.waiting.lock(), self.recent.lock());
+    /// Lets readers find rows that the journal has made durable.
+    fn show_to_readers(&mut self, rows: Vec<(Uuid, BatchRow)>) {
+        let mut unflushed = self.unflushed.lock();
+        let mut open_runs = self.open_runs.lock();
         for (id, row) in rows {
-            recent.entry(id).and_modify(|run| run.add(row.added()));
+            open_runs.entry(id).and_modify(|run| run.add(row.added()));
             self.last_batch = row.no;
-            waiting.push((id, row.into()));
+            unflushed.push((id, row.into()));
         }
     }
 
-    /// Every transaction begins by folding the journal, so that `work` finds the whole log.
+    /// Every transaction begins by flushing the journal, so that `work` finds the whole log.
     fn transaction<T>(
         &mut self,
         work: impl FnOnce(&mut Commit<'_>) -> rusqlite::Result<T>,
-    ) -> Result<T, Fault> {
-        self.folder.wait()?;
-        let next_epoch = self.journal.as_ref().map(Journal::next_epoch);
-        let fold = next_epoch.and_then(|epoch| Fold::of(&self.waiting, &self.recent, epoch));
+    ) -> Result<T, BoxError> {
+        self.flusher.wait_until_idle()?;
+        let flush = self.journal.as_ref().and_then(|journal| {
+            JournalFlush::of(&self.unflushed, &self.open_runs, journal.next_epoch())
+        });
         let mut connection = self.connection.lock();
         let transaction = connection.transaction()?;
-        let mut commit = Commit::new(&transaction, &self.recent, &mut self.last_batch);
-        fold.iter().try_for_each(|fold| commit.fold(fold))?;
+        let mut commit = Commit::new(&transaction, &self.open_runs, &mut self.last_batch);
+        if let Some(flush) = &flush {
+            commit.flush(flush)?;
+        }
         let result = work(&mut commit)?;
-        let touched = commit.into_touched();
+        let index_changes = commit.into_index_changes();
         transaction.commit()?;
 
-        touched.apply_to(&self.recent);
-        if let Some(journal) = self.journal.as_mut().filter(|_| fold.is_some()) {
-            journal.turn();
-            self.waiting.lock().clear();
+        index_changes.apply_to(&self.open_runs);
+        if flush.is_some()
+            && let Some(journal) = &mut self.journal
+        {
+            journal.begin_next_epoch();
+            self.unflushed.lock().clear();
         }
         Ok(result)
     }
 
-    /// Writes extents for a few of the runs that hold `indexed_through` back, or moves it on.
-    fn index_old_batches(&mut self) -> Result<(), Fault> {
+    /// Writes extents for some of the runs that have old batches in none. Once no such run is left,
+    /// it advances `indexed_through`.
+    fn index_old_batches(&mut self) -> Result<(), BoxError> {
         let horizon = self.last_batch - MAX_UNINDEXED_SPAN;
         let is_old =
             |run: &OpenRun| run.entries.first().is_some_and(|entry| entry.batch <= horizon);
-        let old: Vec<Uuid> = self
-            .recent
-            .lock()
-            .iter()
+        let old: Vec<Uuid> = (self.open_runs.lock().iter())
             .filter(|(_, run)| is_old(run))
             .map(|(id, _)| *id)
-            .take(TIDY_RUNS)
+            .take(RUNS_PER_STEP)
             .collect();
-        let is_last_step = old.len() < TIDY_RUNS;
+        let is_last_step = old.len() < RUNS_PER_STEP;
         self.transaction(|commit| {
-            old.into_iter().try_for_each(|id| commit.index(id, true))?;
+            for id in old {
+                commit.write_extent(id)?;
+            }
             if is_last_step {
                 commit.execute("UPDATE meta SET indexed_through = ?", [horizon])?;
             }

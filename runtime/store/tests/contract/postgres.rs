@@ -5,12 +5,15 @@ use futures::executor::block_on;
 use jiff::Timestamp;
 use runbus_protocol::types::TokenUsage;
 use runbus_store::*;
-use runbus_store::{Filter, RunStatus, ThreadChange};
-use runbus_store::{OpenError, Postgres, Sqlite};
 use serde_json::json;
+use strum::VariantArray;
 
 use crate::database::{new_database, psql};
-use crate::{Model, commits_all_or_nothing, keeps_tenants_apart, matches_the_model};
+use crate::model::Model;
+use crate::rules::{
+    attachments, commits_all_or_nothing, keeps_attachments_apart, keeps_tenants_apart,
+    matches_the_model,
+};
 
 #[test]
 #[ignore = "needs PostgreSQL"]
@@ -30,12 +33,19 @@ fn postgres_keeps_the_contract() {
     commits_all_or_nothing(&store);
 }
 
-/// While a backup runs, old versions stay, and each append and read would have to pass them all.
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn each_attachment_is_stored_apart_from_the_others() {
+    keeps_attachments_apart(&Postgres::connect(&new_database()).unwrap());
+}
+
+/// While a backup runs, a row's old versions stay, and each append and read would have to pass them all.
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn appending_events_makes_no_new_version_of_the_runs_row() {
     let url = new_database();
-    let (store, (mut run, create)) = (Postgres::connect(&url).unwrap(), Model::create("a", "t"));
+    let store = Postgres::connect(&url).unwrap();
+    let (mut run, create) = Model::create("a", "t");
     let version = || psql(&url, "SELECT xmin FROM runbus.runs");
     store.commit(&[create]).unwrap();
     let first = version();
@@ -48,8 +58,7 @@ fn appending_events_makes_no_new_version_of_the_runs_row() {
 #[ignore = "needs PostgreSQL"]
 fn a_tail_that_stops_short_says_that_there_is_more() {
     let store = Postgres::connect(&new_database()).unwrap();
-    let (mut run, create) = Model::create("a", "t");
-    store.commit(&[create]).unwrap();
+    let mut run = Model::created_in(&store);
     store.commit(&(0..600).map(|_| run.append(1, false)).collect::<Vec<_>>()).unwrap();
     let id = run.key.id;
     let tail = |after| {
@@ -81,8 +90,10 @@ fn nodes_that_start_together_migrate_once_and_a_newer_layout_is_refused() {
 #[ignore = "needs PostgreSQL"]
 fn an_expelled_node_writes_nothing_and_a_commit_is_never_made_twice() {
     let url = new_database();
-    let (store, other) = (Postgres::connect(&url).unwrap(), Postgres::connect(&url).unwrap());
-    let (node, (mut run, create)) = (store.cluster().unwrap(), Model::create("a", "t"));
+    let store = Postgres::connect(&url).unwrap();
+    let other = Postgres::connect(&url).unwrap();
+    let node = store.cluster().unwrap();
+    let (mut run, create) = Model::create("a", "t");
     store.commit(&[create, run.append(1, false)]).unwrap();
 
     // As if this commit had been made, and its answer lost.
@@ -96,7 +107,7 @@ fn an_expelled_node_writes_nothing_and_a_commit_is_never_made_twice() {
     let member = block_on(node.membership()).unwrap().members.remove(0);
     block_on(node.renew_lease(Vec::new())).unwrap();
     block_on(other.cluster().unwrap().expel(&member)).unwrap();
-    store.commit(&[]).expect("it has had a beat since");
+    store.commit(&[]).expect("it has renewed its lease since");
     let member = block_on(node.membership()).unwrap().members.remove(0);
     block_on(other.cluster().unwrap().expel(&member)).unwrap();
     assert!(store.commit(&[run.append(1, true)]).unwrap_err().is_transient());
@@ -121,63 +132,90 @@ fn a_node_that_has_failed_to_leave_lets_its_lease_run_out() {
 const NAMES: [&str; 4] = ["plain", "nul\0", "nul\u{1}0", "'; -- é"];
 const TENANTS: [&str; 2] = ["default", "b"];
 
-/// A write of any kind, with every field in use.
+fn any_name(rng: &mut fastrand::Rng) -> String {
+    NAMES[rng.usize(..NAMES.len())].to_owned()
+}
+
+fn maybe_name(rng: &mut fastrand::Rng) -> Option<String> {
+    Some(any_name(rng)).filter(|_| rng.bool())
+}
+
+fn maybe_json(rng: &mut fastrand::Rng) -> Option<String> {
+    maybe_name(rng).map(|text| json!(text).to_string())
+}
+
+/// A random write. Its structs are full literals, so that a new field has to be given values here.
 fn any_write(rng: &mut fastrand::Rng, runs: &mut Vec<Model>, at: Timestamp) -> Write {
-    let name = |rng: &mut fastrand::Rng| NAMES[rng.usize(..NAMES.len())].to_owned();
-    let some = |rng: &mut fastrand::Rng| rng.bool().then(|| name(rng));
-    let thread = ThreadKey::new(TENANTS[rng.usize(..2)], name(rng));
+    let thread = ThreadKey::new(TENANTS[rng.usize(..2)], any_name(rng));
     let open = rng.choice(runs.iter_mut().filter(|run| run.is_open).collect::<Vec<_>>());
     match (rng.u8(..20), open) {
         (0, _) => {
             runs.retain(|run| run.key.thread != thread);
             Write::DeleteThread(thread)
         }
-        (1, _) => Write::Setting { kind: "k", key: name(rng), value: some(rng) },
+        (1, _) => Write::Setting { kind: "k", key: any_name(rng), value: maybe_name(rng) },
         (2, _) => {
-            let mut change = ThreadChange::default();
-            (change.name, change.archived) = (some(rng), rng.bool().then(|| rng.bool()));
-            Write::ChangeThread(thread, change)
+            let archived = [None, Some(false), Some(true)][rng.usize(..3)];
+            Write::ChangeThread(thread, ThreadChange { name: maybe_name(rng), archived })
         }
         (7.., Some(run)) => {
-            let Write::Append(mut append) = run.append(rng.u64(..3), rng.u8(..3) == 0) else {
-                unreachable!()
-            };
-            let changes = append.changes.get_or_insert_default();
-            let finding = json!({"seq": 1, "item": 1, "code": "invalid_json", "message": name(rng), "action": "flagged", "violation": true});
-            (changes.findings, changes.finding_count) =
-                (vec![serde_json::from_value(finding).unwrap()], 2);
-            changes.attachments = vec![(Attachment::ResumeState, json!(name(rng)).to_string())];
-            let standing = changes.state.insert(RunState::default());
-            standing.usage =
-                vec![TokenUsage::new().with_input_tokens(rng.u64(..9)).with_model(name(rng))];
-            if let Some(close) = &mut changes.close {
-                standing.status = [RunStatus::Finished, RunStatus::Failed][rng.usize(..2)];
-                (close.at, close.last_request, close.unanswered) =
-                    (at, Some(rng.u64(..)), vec![name(rng), name(rng)]);
-                close.is_skipped = rng.bool();
-                close.transcript = some(rng).map(|text| json!(text).to_string());
-            }
-            Write::Append(append)
+            let closes = rng.u8(..3) == 0;
+            let Write::Append(append) = run.append(rng.u64(..3), closes) else { unreachable!() };
+            Write::Append(Append { changes: Some(any_changes(rng, closes, at).into()), ..append })
         }
         _ => {
-            let (run, Write::CreateRun(mut new)) = Model::create(&thread.tenant, &thread.thread_id)
-            else {
-                unreachable!()
-            };
-            let record = &mut new.record;
-            (record.agent, record.user, record.project, record.run_id) =
-                (some(rng), some(rng), some(rng), name(rng));
-            (record.created_at, record.fingerprint, record.calls_back) =
-                (at, Some(u64::MAX - rng.u64(..2)), rng.bool());
-            record.status = [RunStatus::Queued, RunStatus::Running][rng.usize(..2)];
-            (new.input, new.answers) =
-                (some(rng).map(|text| json!(text).to_string()), vec![name(rng), name(rng)]);
-            // Only a thread's first run brings one.
+            let (run, create) = Model::create(&thread.tenant, &thread.thread_id);
+            let Write::CreateRun(new) = create else { unreachable!() };
             let is_first = runs.iter().all(|other| other.key.thread != thread);
-            new.agent_thread_id = some(rng).filter(|_| is_first);
             runs.push(run);
-            Write::CreateRun(new)
+            let record = RunRecord {
+                run_id: any_name(rng),
+                agent: maybe_name(rng),
+                user: maybe_name(rng),
+                project: maybe_name(rng),
+                status: [RunStatus::Queued, RunStatus::Running][rng.usize(..2)],
+                created_at: at,
+                calls_back: rng.bool(),
+                fingerprint: Some(u64::MAX - rng.u64(..2)),
+                ..new.record
+            };
+            Write::CreateRun(Box::new(NewRun {
+                record,
+                input: maybe_json(rng),
+                answers: vec![any_name(rng), any_name(rng)],
+                // Only a thread's first run brings one.
+                agent_thread_id: maybe_name(rng).filter(|_| is_first),
+            }))
         }
+    }
+}
+
+fn any_changes(rng: &mut fastrand::Rng, closes: bool, at: Timestamp) -> Changes {
+    let finding = json!({"seq": 1, "item": 1, "code": "invalid_json", "message": any_name(rng), "action": "flagged", "violation": true});
+    // The input is set only when a run is created.
+    let kinds = Attachment::VARIANTS.iter().filter(|&&which| which != Attachment::Input);
+    let ending = [RunStatus::Finished, RunStatus::Failed][rng.usize(..2)];
+    let close = Close {
+        at,
+        transcript: maybe_json(rng),
+        is_skipped: rng.bool(),
+        last_request: Some(rng.u64(..)),
+        unanswered: vec![any_name(rng), any_name(rng)],
+        // The stores differ here on purpose: a node returns only notices that no node is delivering.
+        notices: Vec::new(),
+    };
+    Changes {
+        findings: vec![serde_json::from_value(finding).unwrap()],
+        finding_count: 2,
+        attachments: kinds.filter_map(|&which| Some((which, maybe_json(rng)?))).collect(),
+        state: Some(RunState {
+            status: if closes { ending } else { RunStatus::Running },
+            error: maybe_name(rng).map(|message| RunFailure { code: maybe_name(rng), message }),
+            usage: vec![
+                TokenUsage::new().with_input_tokens(rng.u64(..9)).with_model(any_name(rng)),
+            ],
+        }),
+        close: closes.then_some(close),
     }
 }
 
@@ -198,24 +236,28 @@ fn everything(store: &dyn Store, runs: &[Model]) -> Vec<String> {
             }
         }
     }
-    let (mut settings, mut tenants) = (store.settings("k").unwrap(), store.tenants().unwrap());
+    let mut settings = store.settings("k").unwrap();
+    let mut tenants = store.tenants().unwrap();
     settings.sort();
     tenants.sort();
-    let mut said = vec![format!("{settings:?} {tenants:?} {}", store.open_runs().unwrap().len())];
+    let mut replies =
+        vec![format!("{settings:?} {tenants:?} {}", store.open_runs().unwrap().len())];
     for (tenant, name) in TENANTS.into_iter().flat_map(|tenant| NAMES.map(|name| (tenant, name))) {
-        let (thread, named) = (ThreadKey::new(tenant, name), Some(name.to_owned()));
+        let thread = ThreadKey::new(tenant, name);
         let mut filters = [(); 8].map(|()| Filter::default());
-        (filters[1].agent, filters[2].user, filters[3].project) =
-            (named.clone(), named.clone(), named.clone());
-        (filters[4].thread_id, filters[5].status, filters[6].archived) =
-            (named, Some(RunStatus::Failed), Some(name == "plain"));
-        (filters[7].since, filters[7].until) =
-            (Timestamp::from_second(60).ok(), Timestamp::from_second(130).ok());
+        filters[1].agent = Some(name.into());
+        filters[2].user = Some(name.into());
+        filters[3].project = Some(name.into());
+        filters[4].thread_id = Some(name.into());
+        filters[5].status = Some(RunStatus::Failed);
+        filters[6].archived = Some(name == "plain");
+        filters[7].since = Timestamp::from_second(60).ok();
+        filters[7].until = Timestamp::from_second(130).ok();
         for filter in filters {
-            said.push(pages(filter.clone(), |filter| store.threads(tenant, filter).unwrap()));
-            said.push(pages(filter, |filter| store.runs(tenant, filter).unwrap()));
+            replies.push(pages(filter.clone(), |filter| store.threads(tenant, filter).unwrap()));
+            replies.push(pages(filter, |filter| store.runs(tenant, filter).unwrap()));
         }
-        said.push(format!(
+        replies.push(format!(
             "{:?}",
             (
                 store.thread(&thread),
@@ -224,34 +266,35 @@ fn everything(store: &dyn Store, runs: &[Model]) -> Vec<String> {
                 store.totals(tenant)
             )
         ));
-        said.push(format!(
+        replies.push(format!(
             "{:?}",
             (store.projects(tenant, None), store.projects(tenant, Some(name)))
         ));
-        said.push(format!(
+        replies.push(format!(
             "{:?}",
             NAMES.map(|id| (
                 store.is_answered(&thread, id),
                 store.run(&thread, RunSelector::Id(id))
             ))
         ));
-        said.push(format!("{:?}", store.run(&thread, RunSelector::Fingerprint(u64::MAX))));
+        replies.push(format!("{:?}", store.run(&thread, RunSelector::Fingerprint(u64::MAX))));
     }
     for Model { key, .. } in runs {
-        let attachments =
-            [Attachment::Input, Attachment::ResumeState].map(|which| store.attachment(key, which));
-        said.push(format!("{:?}", (attachments, store.findings(key), store.read(key, 0, 1 << 20))));
+        let attachments = attachments(store, key);
+        replies
+            .push(format!("{:?}", (attachments, store.findings(key), store.read(key, 0, 1 << 20))));
     }
-    said
+    replies
 }
 
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn both_stores_and_a_transferred_copy_answer_every_question_alike() {
     for seed in 0..3 {
-        let (rng, mut runs) = (&mut fastrand::Rng::with_seed(seed), Vec::new());
-        let (sqlite, postgres) =
-            (Sqlite::temporary().unwrap(), Postgres::connect(&new_database()).unwrap());
+        let rng = &mut fastrand::Rng::with_seed(seed);
+        let mut runs = Vec::new();
+        let sqlite = Sqlite::temporary().unwrap();
+        let postgres = Postgres::connect(&new_database()).unwrap();
         for step in 0..40 {
             let at = |nth: i64| Timestamp::from_second(4 * step + nth).unwrap();
             let writes: Vec<Write> = (0..4).map(|nth| any_write(rng, &mut runs, at(nth))).collect();
@@ -266,8 +309,8 @@ fn both_stores_and_a_transferred_copy_answer_every_question_alike() {
         let expected = everything(&sqlite, &runs);
         assert!(!expected.concat().contains("Err("));
         for store in [&postgres, &copy] {
-            for (said, expected) in everything(store, &runs).iter().zip(&expected) {
-                assert_eq!(said, expected, "seed {seed}");
+            for (reply, expected) in everything(store, &runs).iter().zip(&expected) {
+                assert_eq!(reply, expected, "seed {seed}");
             }
         }
     }

@@ -18,7 +18,7 @@ CREATE TABLE slot_owners (
 );
 
 -- How many of `size` slots one of `holders` may have, when the others have `others`. The last tenth
--- is only for those who have less than an equal share. The hub's `admission` module has the same rule.
+-- is only for those who have less than an equal share. A single node's supervisor has the same rule.
 CREATE FUNCTION share(size bigint, others bigint, holders bigint) RETURNS bigint LANGUAGE sql IMMUTABLE
 RETURN least(size - others, greatest(size - greatest(size / 10, 1) - others, (size - 1) / greatest(holders, 2) + 1));
 

@@ -1,0 +1,232 @@
+//! SQLite under the contract, and its journal, index and backups.
+
+use runbus_store::*;
+
+use crate::model::Model;
+use crate::rules::{
+    commits_all_or_nothing, keeps_attachments_apart, keeps_tenants_apart, matches_the_model,
+};
+
+fn reopened(store: Sqlite, directory: &tempfile::TempDir) -> Sqlite {
+    drop(store);
+    Sqlite::open(directory).unwrap()
+}
+
+#[test]
+fn a_store_on_disk_keeps_the_contract() {
+    for seed in 0..4 {
+        let directory = tempfile::tempdir().unwrap();
+        matches_the_model(seed, Sqlite::open(&directory).unwrap(), |store| {
+            reopened(store, &directory)
+        });
+    }
+    let directory = tempfile::tempdir().unwrap();
+    let store = Sqlite::open(&directory).unwrap();
+    keeps_tenants_apart(&store);
+    commits_all_or_nothing(&store);
+}
+
+#[test]
+fn a_temporary_store_keeps_the_contract() {
+    matches_the_model(4, Sqlite::temporary().unwrap(), |store| store);
+    keeps_tenants_apart(&Sqlite::temporary().unwrap());
+    commits_all_or_nothing(&Sqlite::temporary().unwrap());
+}
+
+#[test]
+fn each_attachment_is_stored_apart_from_the_others() {
+    keeps_attachments_apart(&Sqlite::temporary().unwrap());
+}
+
+#[test]
+fn an_idle_run_is_found_after_a_restart_however_far_the_log_has_moved_on() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = Sqlite::open(&directory).unwrap();
+    let (mut idle, create_idle) = Model::create("a", "idle");
+    let (mut busy, create_busy) = Model::create("a", "busy");
+    store.commit(&[create_idle, create_busy, idle.append(3, false)]).unwrap();
+    for _ in 0..14 {
+        store.commit(&(0..10_000).map(|_| busy.append(0, false)).collect::<Vec<_>>()).unwrap();
+        while store.clean_up().unwrap() {}
+    }
+    store.commit(&[idle.append(1, false), busy.append(1, false)]).unwrap();
+
+    let store = reopened(store, &directory);
+    idle.check(&store, 0, 1);
+    busy.check(&store, 0, 1);
+    let raw = rusqlite::Connection::open(directory.path().join("runbus.db")).unwrap();
+    assert!(
+        raw.query_one("SELECT indexed_through FROM meta", [], |row| row.get::<_, i64>(0)).unwrap()
+            > 60_000
+    );
+}
+
+#[test]
+fn the_schema_has_a_version_and_a_newer_one_is_refused() {
+    let directory = tempfile::tempdir().unwrap();
+    let secret = Sqlite::open(&directory).unwrap().secret();
+    assert_eq!(Sqlite::open(&directory).unwrap().secret(), secret);
+    assert_ne!(Sqlite::temporary().unwrap().secret(), secret);
+
+    let raw = rusqlite::Connection::open(directory.path().join("runbus.db")).unwrap();
+    assert_eq!(raw.pragma_query_value(None, "user_version", |row| row.get(0)), Ok(2));
+    raw.pragma_update(None, "user_version", 99).unwrap();
+    assert!(matches!(Sqlite::open(&directory), Err(OpenError::TooNew)));
+}
+
+#[test]
+fn the_wal_outlasts_closing_only_after_a_failed_commit() {
+    let directory = tempfile::tempdir().unwrap();
+    let wal = directory.path().join("runbus.db-wal");
+    let store = Sqlite::open(&directory).unwrap();
+    let (mut run, create) = Model::create("a", "kept");
+    store.commit(&[create, run.append(3, false)]).unwrap();
+    commits_all_or_nothing(&store);
+    store.close();
+    assert!(wal.exists());
+
+    let store = Sqlite::open(&directory).unwrap();
+    run.check(&store, 0, usize::MAX);
+    store.close();
+    assert!(!wal.exists());
+}
+
+#[test]
+fn after_closing_the_database_needs_no_journal() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = Sqlite::open(&directory).unwrap();
+    let mut run = Model::created_in(&store);
+    store.commit(&[run.append(3, false)]).unwrap();
+    store.close();
+    std::fs::remove_file(directory.path().join("runbus.journal")).unwrap();
+    run.check(&Sqlite::open(&directory).unwrap(), 0, usize::MAX);
+}
+
+#[test]
+fn a_read_opens_no_file() {
+    let directory = tempfile::tempdir().unwrap();
+    let before = directory.path().join("before");
+    let store = Sqlite::open(&before).unwrap();
+    let (mut run, create) = Model::create("a", "t");
+    store.commit(&[create, run.append(3, false)]).unwrap();
+    std::fs::rename(before, directory.path().join("after")).unwrap();
+    run.check(&store, 0, usize::MAX);
+}
+
+#[test]
+fn a_deleted_runs_events_leave_the_journal() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = Sqlite::open(&directory).unwrap();
+    let mut run = Model::created_in(&store);
+    store.commit(&[run.append(1, false)]).unwrap();
+    let is_in_journal = || {
+        let journal = std::fs::read(directory.path().join("runbus.journal")).unwrap();
+        String::from_utf8_lossy(&journal).contains(&run.event(1))
+    };
+    assert!(is_in_journal());
+    store.commit(&[Write::DeleteThread(run.key.thread.clone())]).unwrap();
+    while store.clean_up().unwrap() {}
+    assert!(!is_in_journal());
+}
+
+#[test]
+fn a_reader_misses_nothing_while_the_journal_is_flushed() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = Sqlite::open(&directory).unwrap();
+    let mut run = Model::created_in(&store);
+    let key = run.key.clone();
+    let (committed, commits) = std::sync::mpsc::sync_channel(0);
+    std::thread::scope(|scope| {
+        let store = &store;
+        scope.spawn(move || {
+            for number in 0..300 {
+                store.commit(&[run.append(1, false)]).unwrap();
+                committed.send(run.events).unwrap();
+                store.commit(&[Model::create("a", &format!("other-{number}")).1]).unwrap();
+            }
+        });
+        for seq in commits {
+            assert_eq!(store.read(&key, seq - 1, 1).unwrap()[0].last_seq, seq);
+        }
+    });
+}
+
+#[test]
+fn reads_backups_and_totals_are_whole_while_flushes_go_on_beside_the_commits() {
+    let directory = tempfile::tempdir().unwrap();
+    let source = directory.path().join("source");
+    let store = Sqlite::open(&source).unwrap();
+    let (mut runs, creates): (Vec<_>, Vec<_>) =
+        ["t1", "t2", "t3"].map(|thread| Model::create("a", thread)).into_iter().unzip();
+    store.commit(&creates).unwrap();
+    for commit in 0..200 {
+        store.commit(&(0..20).map(|at| runs[at % 3].append(2, false)).collect::<Vec<_>>()).unwrap();
+        for run in &runs {
+            run.check(&store, run.events.saturating_sub(600), 5000);
+        }
+        if commit % 26 < 2 {
+            let copy = directory.path().join(commit.to_string());
+            Sqlite::backup(&source, &copy).unwrap();
+            runs[0].check(&Sqlite::open(&copy).unwrap(), 0, usize::MAX);
+        }
+    }
+    store.commit(&[runs[0].append(1, true)]).unwrap();
+    let totals = store.totals("a").unwrap();
+    let sum = |of: fn(&Model) -> u64| runs.iter().map(of).sum();
+    assert_eq!((totals.events, totals.stored_bytes), (sum(|run| run.events), sum(|run| run.bytes)));
+}
+
+#[test]
+fn commits_go_on_while_a_flush_is_held_up_and_a_crash_then_loses_neither_half() {
+    let directory = tempfile::tempdir().unwrap();
+    let [source, crashed] = ["source", "crashed"].map(|name| directory.path().join(name));
+    let store = Sqlite::open(&source).unwrap();
+    let mut run = Model::created_in(&store);
+    let other_writer = rusqlite::Connection::open(source.join("runbus.db")).unwrap();
+    other_writer.execute_batch("BEGIN IMMEDIATE").unwrap();
+    for _ in 0..4 {
+        store.commit(&(0..600).map(|_| run.append(1, false)).collect::<Vec<_>>()).unwrap();
+    }
+    Sqlite::backup(&source, &crashed).unwrap();
+    drop(other_writer);
+    run.check(&Sqlite::open(&crashed).unwrap(), 0, usize::MAX);
+    run.check(&store, 0, usize::MAX);
+}
+
+#[test]
+fn a_flush_that_fails_beside_the_commits_fails_all_later_ones_and_loses_nothing() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = Sqlite::open(&directory).unwrap();
+    let mut run = Model::created_in(&store);
+    let raw = rusqlite::Connection::open(directory.path().join("runbus.db")).unwrap();
+    let refuse =
+        "CREATE TRIGGER refuse BEFORE INSERT ON batches BEGIN SELECT raise(ABORT, 'full'); END";
+    raw.execute_batch(refuse).unwrap();
+    for _ in 0..2 {
+        store.commit(&(0..600).map(|_| run.append(1, false)).collect::<Vec<_>>()).unwrap();
+    }
+    let error = store.commit(&[Model::create("a", "later").1]).unwrap_err();
+    assert!(error.to_string().contains("full"), "{error}");
+    raw.execute_batch("DROP TRIGGER refuse").unwrap();
+    assert!(store.commit(&[Model::create("a", "later").1]).is_err());
+    run.check(&reopened(store, &directory), 0, usize::MAX);
+}
+
+#[test]
+fn a_backup_of_a_store_in_use_has_every_commit_so_far() {
+    let directory = tempfile::tempdir().unwrap();
+    let source = directory.path().join("source");
+    let copy = directory.path().join("it's a copy");
+    let store = Sqlite::open(&source).unwrap();
+    let mut run = Model::created_in(&store);
+    for _ in 0..300 {
+        store.commit(&[run.append(2, false)]).unwrap();
+    }
+    Sqlite::backup(&source, &copy).unwrap();
+    assert!(Sqlite::backup(&source, &copy).is_err());
+
+    let restored = Sqlite::open(&copy).unwrap();
+    assert_eq!(restored.secret(), store.secret());
+    restored.commit(&[run.append(1, true)]).unwrap();
+    run.check(&restored, 0, 1000);
+}
