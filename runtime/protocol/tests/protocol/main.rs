@@ -15,6 +15,7 @@ mod redaction;
 mod repair;
 mod resume;
 mod served;
+mod stored_formats;
 mod thread;
 mod tokens;
 mod types;
