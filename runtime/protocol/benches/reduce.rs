@@ -13,53 +13,69 @@ const ROUNDS: usize = 5;
 const SMALL: usize = 100_000;
 const LARGE: usize = 10 * SMALL;
 
-/// A name, the events that open the stream, and the one at each later position.
-type Workload = (&'static str, &'static [&'static str], fn(usize) -> String);
+struct Workload {
+    name: &'static str,
+    /// The events that open the stream.
+    opening: &'static [&'static str],
+    /// Makes the event at each later position.
+    event_at: fn(usize) -> String,
+}
 
 const WORKLOADS: &[Workload] = &[
-    (
-        "text",
-        &[r#"{"type":"TEXT_MESSAGE_START","messageId":"0b1c6f0e-7a52-4a3b-9c1d-2f4e6a8b0c1d"}"#],
-        |_| {
+    Workload {
+        name: "text",
+        opening: &[
+            r#"{"type":"TEXT_MESSAGE_START","messageId":"0b1c6f0e-7a52-4a3b-9c1d-2f4e6a8b0c1d"}"#,
+        ],
+        event_at: |_| {
             r#"{"type":"TEXT_MESSAGE_CONTENT","messageId":"0b1c6f0e-7a52-4a3b-9c1d-2f4e6a8b0c1d","delta":" token"}"#.into()
         },
-    ),
-    ("arguments", &[r#"{"type":"TOOL_CALL_START","toolCallId":"c","toolCallName":"f"}"#], |_| {
-        r#"{"type":"TOOL_CALL_ARGS","toolCallId":"c","delta":"\"word\","}"#.into()
-    }),
-    ("state patches", &[r#"{"type":"STATE_SNAPSHOT","snapshot":{"list":[]}}"#], |at| {
-        format!(
-            r#"{{"type":"STATE_DELTA","delta":[{{"op":"add","path":"/list/-","value":{}}}]}}"#,
-            at % 10
-        )
-    }),
-    ("tool calls", &[], |at| {
-        let call = at / 4;
-        let fields = match at % 4 {
-            0 => r#""type":"TOOL_CALL_START","toolCallName":"f""#.into(),
-            1 => r#""type":"TOOL_CALL_ARGS","delta":"{}""#.into(),
-            2 => r#""type":"TOOL_CALL_END""#.into(),
-            _ => format!(r#""type":"TOOL_CALL_RESULT","messageId":"r{call}","content":"ok""#),
-        };
-        format!(r#"{{{fields},"toolCallId":"c{call}"}}"#)
-    }),
+    },
+    Workload {
+        name: "arguments",
+        opening: &[r#"{"type":"TOOL_CALL_START","toolCallId":"c","toolCallName":"f"}"#],
+        event_at: |_| r#"{"type":"TOOL_CALL_ARGS","toolCallId":"c","delta":"\"word\","}"#.into(),
+    },
+    Workload {
+        name: "state patches",
+        opening: &[r#"{"type":"STATE_SNAPSHOT","snapshot":{"list":[]}}"#],
+        event_at: |at| {
+            format!(
+                r#"{{"type":"STATE_DELTA","delta":[{{"op":"add","path":"/list/-","value":{}}}]}}"#,
+                at % 10
+            )
+        },
+    },
+    Workload { name: "tool calls", opening: &[], event_at: tool_call_event },
 ];
+
+fn tool_call_event(at: usize) -> String {
+    let call = at / 4;
+    let fields = match at % 4 {
+        0 => r#""type":"TOOL_CALL_START","toolCallName":"f""#.into(),
+        1 => r#""type":"TOOL_CALL_ARGS","delta":"{}""#.into(),
+        2 => r#""type":"TOOL_CALL_END""#.into(),
+        _ => format!(r#""type":"TOOL_CALL_RESULT","messageId":"r{call}","content":"ok""#),
+    };
+    format!(r#"{{{fields},"toolCallId":"c{call}"}}"#)
+}
 
 fn main() {
     let only = std::env::args().skip(1).find(|argument| !argument.starts_with('-'));
     println!("| Stream | Reduce 100k | Reduce 1M | Ratio | Strict | Repair | Ratio |");
     println!("| --- | --- | --- | --- | --- | --- | --- |");
     for workload in
-        WORKLOADS.iter().filter(|(name, ..)| only.as_deref().is_none_or(|only| only == *name))
+        WORKLOADS.iter().filter(|workload| only.as_deref().is_none_or(|only| only == workload.name))
     {
-        let (small, large) = (stream(workload, SMALL), stream(workload, LARGE));
+        let small = stream(workload, SMALL);
+        let large = stream(workload, LARGE);
         let [short, long] = best([&|| reduce(&small), &|| reduce(&large)]);
         let [strict, repair] = best([&|| validate(&small, Validation::Strict), &|| {
             validate(&small, Validation::Repair)
         }]);
         println!(
             "| {} | {} ms | {} ms | {:.1} | {} ns | {} ns | {:.2} |",
-            workload.0,
+            workload.name,
             short.as_millis(),
             long.as_millis(),
             long.div_duration_f64(short),
@@ -70,13 +86,14 @@ fn main() {
     }
 }
 
-fn stream((_, opening, event_at): &Workload, count: usize) -> Vec<String> {
+fn stream(Workload { opening, event_at, .. }: &Workload, count: usize) -> Vec<String> {
     let started = r#"{"type":"RUN_STARTED","threadId":"t","runId":"r"}"#;
     let opening = [started].into_iter().chain(opening.iter().copied()).map(String::from);
     opening.chain((0..count).map(event_at)).collect()
 }
 
-/// The two jobs take turns, so that a busy moment of the machine is not held against one.
+/// Returns each job's best time. The jobs alternate, so that a busy moment of the machine does not
+/// count against only one.
 fn best(jobs: [&dyn Fn(); 2]) -> [Duration; 2] {
     let mut best = [Duration::MAX; 2];
     for _ in 0..ROUNDS {

@@ -65,7 +65,8 @@ fn serve(case: &Case, validation: Validation, join_at: usize) -> Result<Value> {
     let mut settings = Settings::new(input.thread_id(), input.run_id());
     settings.validation = validation;
     let mut pipeline = Pipeline::new(settings, baseline, "made");
-    let (mut refusal, mut joined) = (None, (Frames::default(), 0));
+    let mut refusal = None;
+    let mut joined = (Frames::default(), 0);
     for (index, item) in case.items.iter().enumerate() {
         if index == join_at {
             joined = (pipeline.catch_up(), pipeline.last_seq());
@@ -77,11 +78,13 @@ fn serve(case: &Case, validation: Validation, join_at: usize) -> Result<Value> {
     let output = pipeline.take_output();
     let frames = Frames::from_written(output.frames);
     let mut joiner = runbus_protocol::LateJoinFilter::default();
-    let (snapshot, later) = (joiner.admit(joined.0), joiner.admit(frames.after(joined.1)));
+    let snapshot = joiner.admit(joined.0);
+    let later = joiner.admit(frames.after(joined.1));
     let events: Vec<&str> = frames.iter().map(|frame| frame.json).collect();
     let caught_up: Vec<&str> =
         snapshot.iter().chain(later.iter()).map(|frame| frame.json).collect();
-    let (mut encoder, mut binary) = (protobuf::Encoder::default(), Vec::new());
+    let mut encoder = protobuf::Encoder::default();
+    let mut binary = Vec::new();
     for event in &events {
         encoder.write_frame(&EventView::parse(event)?, &mut binary);
     }

@@ -1,8 +1,8 @@
-//! A run's input on its way through a relay: completed and checked, but otherwise as it was sent.
+//! A run's input as the hub relays it: checked and completed, but otherwise as the client sent it.
 
 use std::borrow::Cow;
 
-use crate::event::ids::Ids;
+use crate::event::ids::IdGenerator;
 use crate::event::shape::{self, Fill};
 use crate::event::{Code, Limits, PROTOCOL_VERSION, Violation};
 use crate::json::{self, Object};
@@ -15,8 +15,8 @@ pub struct RunInput {
 }
 
 impl RunInput {
-    /// Reads a request body. Whatever may be left out is filled in, ids from `id_seed`; snake_case
-    /// keys, a `context` object and 0.x binary parts are taken.
+    /// Parses a request body. Missing fields are filled in, and missing ids are made from
+    /// `id_seed`. It also accepts snake_case keys, a `context` object and 0.x binary parts.
     pub fn parse(body: &[u8], id_seed: &str, limits: &Limits) -> Result<Self, Violation> {
         let invalid = |error: &dyn std::fmt::Display| {
             Violation::new(Code::InvalidJson, format!("the input is not a JSON object: {error}"))
@@ -29,15 +29,15 @@ impl RunInput {
         if let Some(context) = fields.get("context").and_then(context_list) {
             fields.set("context", context);
         }
-        // A pipeline with the same seed must not make the same ids.
-        let mut ids = Ids::new(&format!("{id_seed}-input"));
+        // The run's pipeline gets the same seed, and the suffix keeps their ids apart.
+        let mut ids = IdGenerator::new(&format!("{id_seed}-input"));
         let completed = shape::complete_input(&fields, limits, &mut |fill| match fill {
             Fill::ThreadId | Fill::RunId => Some(json::quote(id_seed)),
             _ => Some(json::quote(&ids.fresh())),
         })?;
         let mut fields = Object::parse(&completed).map_err(|error| invalid(&error))?;
         let checked = ["threadId", "messages", "state", "forwardedProps", "resume", "runbus"];
-        drop_second_spellings(&mut fields, &checked);
+        drop_other_spellings(&mut fields, &checked);
         for (name, empty) in
             [("tools", "[]"), ("context", "[]"), ("state", "{}"), ("forwardedProps", "{}")]
         {
@@ -56,7 +56,7 @@ impl RunInput {
         self.fields.text("threadId").unwrap_or_default()
     }
 
-    /// The client's name for the run.
+    /// The id that the client gave the run.
     pub fn run_id(&self) -> Cow<'_, str> {
         self.fields.text("runId").unwrap_or_default()
     }
@@ -80,13 +80,14 @@ impl RunInput {
         let entries = json::objects(self.fields.get("resume")).filter(is_kept);
         let entries: Vec<String> = entries
             .map(|mut entry| {
-                drop_second_spellings(&mut entry, &["interruptId", "status"]);
+                drop_other_spellings(&mut entry, &["interruptId", "status"]);
                 entry.to_json()
             })
             .collect();
-        match entries.is_empty() {
-            true => self.fields.remove("resume"),
-            false => self.fields.set("resume", json::array(entries)),
+        if entries.is_empty() {
+            self.fields.remove("resume")
+        } else {
+            self.fields.set("resume", json::array(entries))
         }
     }
 
@@ -103,15 +104,15 @@ impl RunInput {
         }
         let messages = self.fields.get("messages").unwrap_or("[]");
         if messages.contains("\"activity\"") {
-            let spoken = json::objects(Some(messages))
+            let kept = json::objects(Some(messages))
                 .filter(|message| message.get("role") != Some("\"activity\""));
-            let spoken = json::array(spoken.map(|message| message.to_json()));
-            self.fields.set("messages", spoken);
+            let kept = json::array(kept.map(|message| message.to_json()));
+            self.fields.set("messages", kept);
         }
         self
     }
 
-    /// About the length of [`Self::to_json`].
+    /// The approximate length of [`Self::to_json`].
     pub fn size(&self) -> usize {
         self.fields.iter().map(|(name, value)| name.len() + value.len()).sum()
     }
@@ -121,21 +122,22 @@ impl RunInput {
         self.fields.to_json().replace(['\n', '\r'], " ")
     }
 
-    /// The input as Rust values, less what AG-UI 1.0 does not describe.
+    /// The input as Rust values, without the fields that AG-UI 1.0 does not describe.
     pub fn to_typed(&self) -> Result<RunAgentInput, Violation> {
         json::decode(&shape::strip_input(&self.fields)?)
             .map_err(|error| Violation::new(Code::InvalidField, format!("the input: {error}")))
     }
 }
 
-/// Leaves one member under each name that the hub has `checked` or sets. Agents differ on which of two
-/// equal keys counts, and some read keys in any letter case.
-fn drop_second_spellings(object: &mut Object<'_>, checked: &[&str]) {
+/// Removes repeated keys, and other spellings of the names that the hub has `checked` or sets. An
+/// agent might otherwise read a value that the hub never saw: agents differ on which of two equal
+/// keys counts, and some read keys in any letter case.
+fn drop_other_spellings(object: &mut Object<'_>, checked: &[&str]) {
     object.retain(|name| checked.iter().all(|own| name == *own || !json::spelled_alike(name, own)));
     object.drop_repeated_keys();
 }
 
-/// The list of context entries that an object of descriptions and values stands for.
+/// Converts an object of descriptions and values to a list of context entries.
 fn context_list(context: &str) -> Option<String> {
     let entry = |(description, value): (&str, &str)| {
         let value = if value == "null" { "\"\"" } else { value };

@@ -4,6 +4,17 @@
 //! is written again only when a rule has to change it. To follow an event from an agent to the log,
 //! begin at [`Pipeline::push`].
 //!
+//! # Terms
+//!
+//! - A *producer* is whatever sends a run's events: an agent, or a program that publishes them.
+//! - An *item* of a stream is the text of one event or hook as the producer sent it. An *open item*
+//!   is a message, tool call, step or subagent that has started and not ended.
+//! - A *hook* is runbus's shorthand for events, which needs no ids and no pairing. See [`Hook`].
+//! - A *finding* records a defect in a stream and what was done about it. See [`Finding`].
+//! - The *official client* is `@ag-ui/client`. A stream is valid if that client accepts it.
+//!
+//! # Source map
+//!
 //! A module imports only those above it in this table.
 //!
 //! | Module | Job |

@@ -1,7 +1,8 @@
-//! A consumer's stages between decoding and applying, in the specification's order. Nothing is mended.
+//! The stages that a client runs between decoding an event and applying it, in the order of the
+//! specification. Nothing is repaired.
 
-use crate::event::ids::Ids;
-use crate::event::legacy::Thinking;
+use crate::event::ids::IdGenerator;
+use crate::event::legacy::ThinkingTranslator;
 use crate::event::{EventView, Limits, SurrogateJoiner, Violation};
 use crate::expand::ChunkExpander;
 use crate::verify::Verifier;
@@ -11,8 +12,8 @@ use crate::verify::Verifier;
 #[derive(Debug)]
 pub struct Reader {
     limits: Limits,
-    ids: Ids,
-    thinking: Thinking,
+    ids: IdGenerator,
+    thinking: ThinkingTranslator,
     chunks: ChunkExpander,
     joiner: SurrogateJoiner,
     verifier: Verifier,
@@ -23,15 +24,16 @@ impl Reader {
     pub fn new(limits: Limits, id_seed: &str) -> Self {
         Self {
             limits,
-            ids: Ids::new(id_seed),
-            thinking: Thinking::default(),
+            ids: IdGenerator::new(id_seed),
+            thinking: ThinkingTranslator::default(),
             chunks: ChunkExpander::default(),
             joiner: SurrogateJoiner::default(),
             verifier: Verifier::default(),
         }
     }
 
-    /// Hands `each` the plain events that `json` stands for, with whole characters in their deltas.
+    /// Calls `each` with the plain events that `json` stands for. Their deltas hold only whole
+    /// characters.
     pub fn read(
         &mut self,
         json: &str,

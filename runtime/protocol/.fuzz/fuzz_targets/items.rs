@@ -39,7 +39,8 @@ fn printed(bytes: &[u8], piece: usize) -> Vec<Piece> {
 }
 
 fn lines(bytes: &[u8], piece: usize) -> (Vec<Bytes>, bool) {
-    let (mut splitter, mut lines) = (Lines::new(256), Vec::new());
+    let mut splitter = Lines::new(256);
+    let mut lines = Vec::new();
     let is_read = bytes
         .chunks(piece)
         .all(|piece| splitter.push(&Bytes::copy_from_slice(piece), &mut lines).is_ok());

@@ -2,6 +2,7 @@
 
 #![no_main]
 
+use runbus_protocol::dialect::Downgrade;
 use runbus_protocol::sse::Frames;
 use runbus_protocol::*;
 
@@ -24,7 +25,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
 
 fn verify(frames: &Frames) -> Verifier {
     let input = RunInput::parse(br#"{"messages":[]}"#, "in", &Limits::default()).unwrap();
-    let (mut verifier, mut downgrade) = (Verifier::default(), Downgrade::new(&input));
+    let mut verifier = Verifier::default();
+    let mut downgrade = Downgrade::new(&input);
     for frame in frames.iter() {
         let event = EventView::parse(frame.json).unwrap();
         event.check(&Limits::default()).unwrap();

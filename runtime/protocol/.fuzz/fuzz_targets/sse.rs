@@ -11,7 +11,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
 });
 
 fn decode(bytes: &[u8], piece: usize) -> (Vec<Data>, bool) {
-    let (mut decoder, mut frames) = (Decoder::new(256), Vec::new());
+    let mut decoder = Decoder::new(256);
+    let mut frames = Vec::new();
     let is_read = bytes.chunks(piece).all(|piece| decoder.push(piece, &mut frames).is_ok());
     if is_read {
         frames.extend(decoder.finish());

@@ -92,25 +92,26 @@ pub enum Action {
     Refused,
 }
 
-/// One defect in a stream. Nothing is mended without one.
+/// One defect in a stream. Every repair records a finding, so that no defect is hidden.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Finding {
-    /// The recorded event that it concerns; for a dropped event, the one recorded before it.
+    /// The sequence number of the event that it concerns. For a dropped event, this is the number
+    /// of the event before it.
     pub seq: u64,
-    /// The position, from 1, among the items that the producer sent.
+    /// The position of the faulty item among those that the producer sent, counted from 1.
     pub item: u64,
     /// The kind of defect.
     pub code: Code,
     /// What was wrong and what was done.
     pub message: String,
-    /// What was done, as a word.
+    /// Whether the defect was repaired, flagged or refused.
     pub action: Action,
     /// Whether the stream as sent breaks the protocol, and does not merely lose content or look wrong.
     pub violation: bool,
 }
 
-/// A producer's own text, cut short enough to stand in a message.
+/// Quotes a producer's text for an error message, cut to a safe length.
 pub(crate) fn excerpt(text: &str) -> String {
     const MAX_BYTES: usize = 80;
     let end = text.floor_char_boundary(MAX_BYTES);

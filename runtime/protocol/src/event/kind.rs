@@ -72,13 +72,14 @@ impl fmt::Display for EventType {
     }
 }
 
-/// A kind of thing that a run opens and must close.
+/// A kind of item: something that a run opens with one event and must close with another.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Item {
     Text,
     ToolCall,
     Reasoning,
+    /// A reasoning span, which groups reasoning messages.
     Span,
     Step,
     Subagent,
@@ -90,6 +91,7 @@ pub(crate) enum Verb {
     Open,
     Continue,
     Close,
+    /// A `*_CHUNK` event, which opens or continues its item as needed.
     Chunk,
 }
 
@@ -99,6 +101,7 @@ impl EventType {
         matches!(self, Self::RunFinished | Self::RunError)
     }
 
+    /// What events of this type do, and to which kind of item.
     pub(crate) fn acts_on(self) -> Option<(Verb, Item)> {
         Some(match self {
             Self::TextMessageStart => (Verb::Open, Item::Text),
@@ -182,7 +185,22 @@ impl fmt::Display for Item {
 }
 
 impl Object<'_> {
-    /// An event that so far has only its type.
+    /// Begins an event about the tool call `id`.
+    pub fn call_event(kind: EventType, id: &str) -> Self {
+        Self::event(kind).with_text("toolCallId", id)
+    }
+
+    /// Begins an event about the message `id`.
+    pub fn message_event(kind: EventType, id: &str) -> Self {
+        Self::event(kind).with_text("messageId", id)
+    }
+
+    /// Begins a `RUN_STARTED` or a `RUN_FINISHED`.
+    pub fn run_event(kind: EventType, thread_id: &str, run_id: &str) -> Self {
+        Self::event(kind).with_text("threadId", thread_id).with_text("runId", run_id)
+    }
+
+    /// Begins an event, with `type` as its only field.
     pub fn event(kind: EventType) -> Self {
         Self::default().with_text("type", kind.as_str())
     }

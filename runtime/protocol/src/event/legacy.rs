@@ -5,20 +5,21 @@ use std::borrow::Cow;
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
-use super::ids::Ids;
+use super::ids::IdGenerator;
 use super::{EventType, EventView};
 use crate::json::{self, Object};
 
-/// The ids made up for `THINKING_*` events, which have none.
+/// Translates the `THINKING_*` events of 0.x. They have no ids, so this remembers the ids that it
+/// has made up for the open span and the open message.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Thinking {
+pub(crate) struct ThinkingTranslator {
     span: Option<String>,
     message: Option<String>,
 }
 
-impl Thinking {
-    /// The `REASONING_*` event that a `THINKING_*` event stands for.
-    pub fn translate(&mut self, event: &EventView<'_>, ids: &mut Ids) -> Option<String> {
+impl ThinkingTranslator {
+    /// Returns the `REASONING_*` event that `event` stands for, if it is a `THINKING_*` event.
+    pub fn translate(&mut self, event: &EventView<'_>, ids: &mut IdGenerator) -> Option<String> {
         let mut fresh = || ids.fresh();
         let (kind, id) = match &*event.text("type")? {
             "THINKING_START" => (EventType::ReasoningStart, self.span.insert(fresh()).clone()),
@@ -46,7 +47,8 @@ impl Thinking {
     }
 }
 
-/// A `RUN_FINISHED` in the form of the draft on interrupts, which had them beside a one-word outcome.
+/// Upgrades a `RUN_FINISHED` from the draft on interrupts, in which the outcome was one word and
+/// the interrupts stood beside it.
 pub(crate) fn upgrade_draft_interrupt(event: &EventView<'_>) -> Option<String> {
     if event.kind()? != EventType::RunFinished || event.text("outcome")? != "interrupt" {
         return None;
@@ -57,12 +59,13 @@ pub(crate) fn upgrade_draft_interrupt(event: &EventView<'_>) -> Option<String> {
     Some(event.edit().without(name).with("outcome", outcome.to_json()).to_json())
 }
 
-/// A list of content parts with each `binary` part as a media part, if it had any.
+/// Rewrites each `binary` part in a list of content parts as a media part. Returns `None` if the
+/// list has no such part.
 pub(crate) fn upgrade_parts(list: &str) -> Option<String> {
     if !list.contains("\"binary\"") {
         return None;
     }
-    // Producers in transition send each attachment in both forms.
+    // Producers that serve both versions send each attachment in both forms. Only one is kept.
     let mut modern = HashSet::default();
     for (source, filename) in json::objects(Some(list)).filter_map(|part| identity(&part)) {
         modern.extend([(source.clone(), None), (source, filename)]);
@@ -106,7 +109,7 @@ fn media_part<'a>(binary: &'a Object<'_>) -> Option<Object<'a>> {
     Some(part)
 }
 
-/// What makes two media parts the same attachment: kind and source, and then the file name.
+/// Returns what identifies an attachment: its kind and source, and its file name.
 fn identity(part: &Object<'_>) -> Option<([String; 4], Option<String>)> {
     let source = Object::parse(part.get("source")?).ok()?;
     let metadata =

@@ -4,17 +4,17 @@
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Limits {
-    /// One event's JSON. The default is the official client's own cap.
+    /// The size of one event's JSON. The default is the official client's own cap.
     pub max_event_bytes: usize,
-    /// A thread's state, or one activity's content.
+    /// The size of a thread's state, or of one activity's content.
     pub max_state_bytes: usize,
-    /// A thread's messages, together with the ids that its run has to remember.
+    /// The size of a thread's messages, together with the ids that its run has to remember.
     pub max_thread_bytes: usize,
-    /// Levels of arrays and objects, in an event or in the state that patches build.
+    /// How deeply arrays and objects may nest, in an event or in the state that patches build.
     pub max_nesting: usize,
-    /// A thread, run, message, tool call or subagent id.
+    /// The length of a thread, run, message, tool call or subagent id.
     pub max_id_bytes: usize,
-    /// The interrupts that one run raises, or that one input answers.
+    /// How many interrupts one run may raise, or one input may answer.
     pub max_interrupts: usize,
 }
 
@@ -23,7 +23,8 @@ impl Limits {
     /// many levels fit a 2 MiB stack.
     pub const NESTING_CEILING: usize = 256;
 
-    /// For text that has been checked before, which must stay readable if limits are lowered.
+    /// The limits for text that has been checked before. Stored events must stay readable after an
+    /// operator lowers a limit.
     pub const LOOSEST: Self = Self {
         max_event_bytes: usize::MAX,
         max_state_bytes: usize::MAX,

@@ -11,25 +11,26 @@ use crate::json::surrogates::{ESCAPE_LEN, HIGH, LOW, lone_halves, may_hold_halve
 /// next delta of the same item.
 #[derive(Debug, Clone, Default)]
 pub struct SurrogateJoiner {
-    held: HashMap<String, Option<u16>>,
+    /// The first halves that wait for their second, by item.
+    held: HashMap<String, u16>,
     held_of_chunk: Option<u16>,
 }
 
 impl SurrogateJoiner {
-    /// The event's JSON, with whole characters in its `delta`.
+    /// Returns the event's JSON with only whole characters in its `delta`.
     pub fn join<'a>(&mut self, event: &EventView<'a>) -> Cow<'a, str> {
         let unchanged = Cow::Borrowed(event.json());
-        let Some((verb, item, id)) = event.item() else { return unchanged };
+        let Some((verb, item)) = event.acts_on() else { return unchanged };
         if self.held.is_empty() && !may_hold_halves(event.json()) {
             return unchanged;
         }
-        let key = format!("{item}:{id}");
-        let mut held = self.held.remove(&key).flatten();
+        let key = format!("{item}:{}", event.item_id());
+        let mut held = self.held.remove(&key);
         let (Verb::Continue | Verb::Chunk, Some(delta)) = (verb, event.fields.get("delta")) else {
             return unchanged;
         };
         let joined = rejoin(delta, &mut held);
-        if held.is_some() {
+        if let Some(held) = held {
             self.held.insert(key, held);
         }
         match joined {
@@ -38,13 +39,16 @@ impl SurrogateJoiner {
         }
     }
 
-    /// The same for a stream of JSON in any other shape, such as a model's: a half that ends a string
-    /// joins the one that begins a string of a later chunk. Any other half becomes U+FFFD.
+    /// Does the same for a stream of JSON chunks of any shape, such as a model provider's. A half
+    /// that ends a string is joined to the half that begins a string of a later chunk. Any other
+    /// half becomes U+FFFD.
     pub fn join_chunk<'a>(&mut self, json: &'a str) -> Cow<'a, str> {
         if !may_hold_halves(json) {
             return json.into();
         }
-        let (held, mut whole, mut copied) = (self.held_of_chunk.take(), String::new(), 0);
+        let held = self.held_of_chunk.take();
+        let mut whole = String::new();
+        let mut copied = 0;
         for (at, half) in lone_halves(json) {
             whole += &json[copied..at];
             copied = at + ESCAPE_LEN;

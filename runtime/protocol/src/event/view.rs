@@ -1,4 +1,4 @@
-//! A look at one event that borrows its text.
+//! Reading one event without copying its text.
 
 use std::borrow::Cow;
 
@@ -10,13 +10,13 @@ use crate::json::{self, Object};
 pub struct EventView<'a> {
     json: &'a str,
     kind: Option<EventType>,
-    /// The id of the item that the event acts on. Every stage asks for it.
+    /// The id of the item that the event acts on. It is looked up once, since every stage needs it.
     item_id: Cow<'a, str>,
     pub(crate) fields: Object<'a>,
 }
 
 impl<'a> EventView<'a> {
-    /// Reads any JSON object. Whether it is a well-formed event is [`Self::check`]'s question.
+    /// Parses any JSON object. Call [`Self::check`] to learn whether it is a well-formed event.
     pub fn parse(json: &'a str) -> Result<Self, Violation> {
         let fields = Object::parse(json).map_err(|error| {
             Violation::new(Code::InvalidJson, format!("not a JSON object: {error}"))
@@ -62,15 +62,25 @@ impl<'a> EventView<'a> {
         }
     }
 
-    /// The subagent that the event is tagged with.
+    /// The event's tag: the id of the subagent that sent it, from its `subagentRunId`.
     pub(crate) fn tag(&self) -> Option<Cow<'_, str>> {
         self.text("subagentRunId")
     }
 
-    /// What the event does, to which kind of item, and that item's id (empty if it names none).
+    /// What the event does, and to which kind of item.
+    pub(crate) fn acts_on(&self) -> Option<(Verb, Item)> {
+        self.kind?.acts_on()
+    }
+
+    /// The id of the item that the event acts on. It is empty if the event names none.
+    pub(crate) fn item_id(&self) -> &str {
+        &self.item_id
+    }
+
+    /// Returns [`Self::acts_on`] and [`Self::item_id`] together.
+    #[allow(dead_code, reason = "only `dialect` may still call it, and it goes once that does not")]
     pub(crate) fn item(&self) -> Option<(Verb, Item, Cow<'_, str>)> {
-        let (verb, item) = self.kind?.acts_on()?;
-        Some((verb, item, Cow::Borrowed(&self.item_id)))
+        self.acts_on().map(|(verb, item)| (verb, item, self.item_id().into()))
     }
 
     /// The event's type as it should be named in a message.
@@ -84,6 +94,7 @@ impl<'a> EventView<'a> {
     }
 }
 
+/// Fails if an event is too long or nests too deeply.
 pub(crate) fn check_size(json: &str, limits: &Limits) -> Result<(), Violation> {
     if json.len() > limits.max_event_bytes {
         return Err(Violation::too_large("an event", limits.max_event_bytes));

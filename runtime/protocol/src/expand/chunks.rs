@@ -1,6 +1,7 @@
-//! Expanding `*_CHUNK` events into start, content and end, as the official client does.
+//! Expanding `*_CHUNK` events into start, content and end events, as the official client does.
 //!
-//! The run's own agent and each subagent have a lane, which holds at most one chunked item.
+//! The run's own agent and each subagent stream at most one chunked item at a time. That item is
+//! kept in the agent's *lane*, and is ended when the same agent sends something else.
 
 use std::borrow::Cow;
 
@@ -9,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use crate::event::{Code, EventType, EventView, Item, Verb, Violation, shape};
 use crate::json::Object;
 
-/// Lanes are searched in turn, so their number is bounded. It is that of parallel subagents.
+/// How many subagents may stream chunks at once. Lanes are searched one by one, so their number is
+/// bounded.
 const MAX_LANES: usize = 1024;
 
 /// Turns chunks into plain events, and ends a chunked item when another event interrupts it.
@@ -18,6 +20,7 @@ pub struct ChunkExpander {
     lanes: Vec<Lane>,
 }
 
+/// The chunked item that one agent is streaming.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 struct Lane {
     owner: Option<String>,
@@ -30,10 +33,11 @@ struct Lane {
 /// Why a chunk cannot be expanded.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum BadChunk {
-    /// It begins an item without this field.
+    /// The chunk begins an item, and lacks this field.
     Lacks(&'static str),
-    /// This field differs from that of the item which it continues.
+    /// This field differs from that of the item which the chunk continues.
     Contradicts(&'static str),
+    /// The chunk has no id, and could continue the item of more than one subagent.
     Ambiguous,
     TooManyLanes,
 }
@@ -60,18 +64,20 @@ impl BadChunk {
 }
 
 impl ChunkExpander {
-    /// The events that `event` stands for, in order. An event that is no chunk comes last, unchanged.
+    /// Returns the events that `event` stands for, in order. An event that is not a chunk comes
+    /// last, unchanged, after the end events that it causes.
     pub fn expand<'a>(&mut self, event: &EventView<'a>) -> Result<Vec<Cow<'a, str>>, Violation> {
         let owned = |events: Vec<String>| events.into_iter().map(Cow::Owned);
-        Ok(match event.item() {
-            Some((Verb::Chunk, item, _)) => {
+        Ok(match event.acts_on() {
+            Some((Verb::Chunk, item)) => {
                 owned(self.chunk(event, item).map_err(|bad| bad.describe(event))?).collect()
             }
             _ => owned(self.ends_before(event)).chain([event.json().into()]).collect(),
         })
     }
 
-    /// The end events that must precede `event`, which is no chunk.
+    /// Ends the chunked items that `event`, which is not a chunk, interrupts. Returns their end
+    /// events.
     pub(crate) fn ends_before(&mut self, event: &EventView<'_>) -> Vec<String> {
         use EventType::*;
         if self.lanes.is_empty() {
@@ -89,6 +95,7 @@ impl ChunkExpander {
         }
     }
 
+    /// Expands one chunk event.
     pub(crate) fn chunk(
         &mut self,
         chunk: &EventView<'_>,
@@ -123,6 +130,7 @@ impl ChunkExpander {
         Ok(events)
     }
 
+    /// Decides whose lane a chunk belongs in. `None` is the run's own agent.
     fn owner_for(
         &self,
         item: Item,
@@ -171,7 +179,7 @@ impl Lane {
     fn start(&self, chunk: &EventView<'_>) -> String {
         let mut start = self.event(self.item.opener());
         for ((name, default), value) in opener_fields(self.item).iter().zip(&self.opened_with) {
-            // A reasoning chunk has no role of its own to give.
+            // A reasoning message always has the role `reasoning`, whatever its chunk says.
             start = start.with_some_text(
                 name,
                 if self.item == Item::Reasoning { *default } else { value.as_deref() },
@@ -180,24 +188,25 @@ impl Lane {
         start.with_copies(&chunk.fields, &["timestamp", "metadata"]).to_json()
     }
 
-    /// The content event for `chunk`, with its unknown fields, if there is anything to carry.
+    /// Makes the content event for `chunk`, with the chunk's unknown fields. Returns `None` if it
+    /// would be empty.
     fn content(&self, chunk: &EventView<'_>, continues: bool) -> Option<String> {
-        let is_stranger =
+        let is_unknown =
             |name: &str| chunk.kind().is_some_and(|kind| !shape::has_field(kind, name));
-        let strangers: Vec<&str> =
-            chunk.fields.iter().map(|(name, _)| name).filter(|name| is_stranger(name)).collect();
+        let unknown_fields: Vec<&str> =
+            chunk.fields.iter().map(|(name, _)| name).filter(|name| is_unknown(name)).collect();
         let has = |name| chunk.field(name).is_some();
         if !(has("delta")
             || has("rawEvent")
             || (continues && has("metadata"))
-            || !strangers.is_empty())
+            || !unknown_fields.is_empty())
         {
             return None;
         }
         let content =
             self.event(self.item.content()?).with("delta", chunk.field("delta").unwrap_or("\"\""));
         let content = content.with_copies(&chunk.fields, &["timestamp", "metadata", "rawEvent"]);
-        Some(content.with_copies(&chunk.fields, &strangers).to_json())
+        Some(content.with_copies(&chunk.fields, &unknown_fields).to_json())
     }
 }
 

@@ -15,26 +15,29 @@ use crate::wire::sse::{self, Frames};
 
 /// `CUSTOM` events with such a name are the hub's own, and for debugging.
 const DEBUG_PREFIX: &str = "runbus.";
-/// These have the prefix too, but hold what the user's own page has recorded.
+/// These events have the debug prefix too, but are shown, since they hold what the user's own page
+/// recorded.
 const RECORDINGS: [&str; 3] = ["runbus.screenshot", "runbus.dom", "runbus.omitted"];
-/// Strict validation passes the second spelling on as an unknown field.
+/// The spellings of `rawEvent`. Strict validation passes the second one on as an unknown field.
 const RAW_FIELDS: [&str; 2] = ["rawEvent", "raw_event"];
 /// The members of an error event that cannot hold the error's text.
 const PLAIN_ERROR_FIELDS: [&str; 5] = ["type", "code", "timestamp", "usage", "subagentRunId"];
 
-/// Every event that could need a change has one of these. The last finds a letter that is escaped.
-static SIGNS: LazyLock<[Finder<'static>; 7]> = LazyLock::new(|| {
+/// Every event that could need redacting contains one of these strings, so most frames are never
+/// parsed. The last string catches a name whose letters are escaped.
+static NEEDLES: LazyLock<[Finder<'static>; 7]> = LazyLock::new(|| {
     ["\"RAW\"", "\"raw", DEBUG_PREFIX, "rror\"", "ERROR\"", "RUN_STARTED", "\\u00"].map(Finder::new)
 });
-static STATE_SIGN: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new("STATE_"));
+static STATE_NEEDLE: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new("STATE_"));
 
-/// What is kept from one reader of one run. The default keeps nothing from them.
+/// What is hidden from one reader of one run. The default hides nothing.
 #[derive(Debug, Clone, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Redaction {
     /// Whether `RAW` events, `rawEvent` and the hub's own debug events are left out.
     pub hides_debug_events: bool,
-    /// If the text of errors is left out: the run's id, which the sentence in its place names.
+    /// The run's id, if the text of errors is hidden. The sentence that replaces the text names the
+    /// run.
     pub hides_error_text_of: Option<String>,
     /// The keys of the state that are shown, if not all.
     pub state_keys: Option<StateKeys>,
@@ -46,7 +49,8 @@ impl Redaction {
         *self == Self::default()
     }
 
-    /// `frames` as the reader gets them. Mostly they are the same bytes, which readers share.
+    /// Returns `frames` as the reader gets them. Usually they are unchanged, and readers share the
+    /// bytes.
     pub fn frames(&self, frames: Frames) -> Frames {
         if !self.may_change(frames.bytes()) {
             return frames;
@@ -60,7 +64,7 @@ impl Redaction {
         Frames::from_written(written)
     }
 
-    /// The JSON of one event as the reader gets it, unless they do not.
+    /// Returns one event's JSON as the reader gets it, or `None` if the event is hidden.
     pub fn event<'j>(&self, json: &'j str) -> Option<Cow<'j, str>> {
         use EventType::*;
         if !self.may_change(json.as_bytes()) {
@@ -108,7 +112,7 @@ impl Redaction {
         input.with("state", state).to_json().into()
     }
 
-    /// Leaves in `transcript` what the reader would hold.
+    /// Removes from `transcript` what the reader may not see.
     pub fn transcript(&self, transcript: &mut Transcript) {
         if let Some(keys) = &self.state_keys {
             transcript.state = keys.part_of(transcript.state.take()).into();
@@ -120,14 +124,16 @@ impl Redaction {
         }
     }
 
-    /// Findings quote what the agent sent, so they count as the text of errors.
+    /// Replaces a finding's message with general advice if error text is hidden, since the message
+    /// quotes what the agent sent.
     pub fn finding(&self, finding: &mut Finding) {
         if self.hides_error_text_of.is_some() {
             finding.message = finding.code.advice().into();
         }
     }
 
-    /// What the reader is told of an error with this code, unless they get its own text.
+    /// Returns the sentence that replaces the text of an error with this code, or `None` if the
+    /// reader may see the text.
     pub fn error_sentence(&self, code: Option<&str>) -> Option<String> {
         let run = self.hides_error_text_of.as_ref()?;
         Some(match code.filter(|code| Self::is_plain_code(code)) {
@@ -136,7 +142,8 @@ impl Redaction {
         })
     }
 
-    /// Repair writes a `code` that is an object as JSON, and that can hold the error's text.
+    /// Whether an error's `code` is safe to show. Repair turns a `code` that is an object into JSON
+    /// text, and that can contain the error's message.
     pub fn is_plain_code(code: &str) -> bool {
         !code.starts_with(['{', '['])
     }
@@ -148,9 +155,9 @@ impl Redaction {
     }
 
     fn may_change(&self, text: &[u8]) -> bool {
-        let has = |sign: &Finder<'_>| sign.find(text).is_some();
+        let has = |needle: &Finder<'_>| needle.find(text).is_some();
         !self.is_empty()
-            && (SIGNS.iter().any(has) || (self.state_keys.is_some() && has(&STATE_SIGN)))
+            && (NEEDLES.iter().any(has) || (self.state_keys.is_some() && has(&STATE_NEEDLE)))
     }
 }
 

@@ -15,7 +15,7 @@ pub struct StateKeys(Arc<[String]>);
 
 /// What one operation of a patch touches.
 #[derive(PartialEq)]
-enum Reach {
+enum Touches {
     Named,
     Other,
     /// The whole state, or a named key and another.
@@ -23,12 +23,12 @@ enum Reach {
 }
 
 impl StateKeys {
-    /// These keys and no others.
+    /// Makes a list of these keys.
     pub fn new(keys: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self(keys.into_iter().map(Into::into).collect())
     }
 
-    /// The keys that each of `lists` names, unless there is no list.
+    /// Returns the keys that all of `lists` name, or `None` if there is no list.
     pub fn common<'k>(lists: impl IntoIterator<Item = &'k Self>) -> Option<Self> {
         let both = |held: Self, next: Self| Self::new(held.0.iter().filter(|key| next.names(key)));
         lists.into_iter().cloned().reduce(both)
@@ -38,24 +38,25 @@ impl StateKeys {
         self.0.iter().any(|named| named == key)
     }
 
-    /// The named members of `state`. A state that is no object has none.
+    /// Returns the named members of `state`. A state that is not an object has none.
     pub(crate) fn part_of(&self, state: Value) -> Map {
         let Value::Object(mut members) = state else { return Map::new() };
         members.retain(|key, _| self.names(key));
         members
     }
 
-    /// The same, of a state that is JSON text.
+    /// Does the same as [`Self::part_of`], for a state that is JSON text.
     pub(crate) fn part_of_json(&self, state: &str) -> String {
         let mut members = Object::parse(state).unwrap_or_default();
         members.retain(|key| self.names(key));
         members.to_json()
     }
 
-    /// The operations of a `STATE_DELTA` that concern named keys, if it has any that can stand alone.
+    /// Returns the operations of a `STATE_DELTA` that touch named keys. Returns `None` if there are
+    /// none, or if they depend on the other operations.
     pub(crate) fn part_of_patch(&self, delta: &EventView<'_>) -> Option<String> {
         let operations = json::objects(delta.field("delta"));
-        let named: Vec<String> = (operations.filter(|one| self.reach_of(one) == Reach::Named))
+        let named: Vec<String> = (operations.filter(|one| self.touches(one) == Touches::Named))
             .map(|operation| operation.to_json())
             .collect();
         (!named.is_empty() && !self.cannot_split(delta)).then(|| json::array(named))
@@ -64,23 +65,23 @@ impl StateKeys {
     /// Whether `event` is a `STATE_DELTA` whose effect on the named keys depends on the others.
     pub(crate) fn cannot_split(&self, event: &EventView<'_>) -> bool {
         event.kind() == Some(EventType::StateDelta)
-            && json::objects(event.field("delta")).any(|one| self.reach_of(&one) == Reach::Both)
+            && json::objects(event.field("delta")).any(|one| self.touches(&one) == Touches::Both)
     }
 
-    fn reach_of(&self, operation: &Object<'_>) -> Reach {
-        let target = self.reach_of_pointer(&operation.text("path").unwrap_or_default());
+    fn touches(&self, operation: &Object<'_>) -> Touches {
+        let target = self.pointer_touches(&operation.text("path").unwrap_or_default());
         match operation.text("from") {
-            Some(from) if self.reach_of_pointer(&from) != target => Reach::Both,
+            Some(from) if self.pointer_touches(&from) != target => Touches::Both,
             _ => target,
         }
     }
 
-    fn reach_of_pointer(&self, pointer: &str) -> Reach {
+    fn pointer_touches(&self, pointer: &str) -> Touches {
         let first = json_patch::jsonptr::Pointer::parse(pointer).ok().and_then(|path| path.first());
         match first {
-            Some(key) if self.names(&key.decoded()) => Reach::Named,
-            Some(_) => Reach::Other,
-            None => Reach::Both,
+            Some(key) if self.names(&key.decoded()) => Touches::Named,
+            Some(_) => Touches::Other,
+            None => Touches::Both,
         }
     }
 }

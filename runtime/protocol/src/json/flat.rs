@@ -1,32 +1,33 @@
-//! A quick reader for the JSON that nearly every event is: one level of strings and whole numbers.
+//! A fast parser for the JSON that nearly every event is: one level of strings and whole numbers.
 //!
-//! It gives up on anything else, valid or not, and leaves the verdict to `serde_json`.
+//! It gives up on anything else, valid or not. The caller then falls back on `serde_json`.
 
-/// Hands each key and each value's text to `member`. After `None`, forget what was handed over.
-pub(crate) fn read_object<'a>(text: &'a str, member: impl FnMut(&'a str, &'a str)) -> Option<()> {
-    after_members(text.strip_prefix('{')?, member)?.is_empty().then_some(())
+/// Calls `member` with each key and the text of its value. Returns `false` if the parser gave up,
+/// and the caller must then discard what it was given.
+pub(crate) fn read_object<'a>(text: &'a str, member: impl FnMut(&'a str, &'a str)) -> bool {
+    text.strip_prefix('{').and_then(|members| after_members(members, member)) == Some("")
 }
 
-/// Hands the text of each object in an array to `element`. After `None`, forget what was handed over.
+/// Calls `element` with the text of each object in an array. Returns `false` if the parser gave up,
+/// and the caller must then discard what it was given.
 ///
-/// Tokens differ only in their last member. So what an object has ahead of that is not read again
-/// in the next, if that begins with the same text.
-pub(crate) fn read_array<'a>(text: &'a str, mut element: impl FnMut(&'a str)) -> Option<()> {
-    let (mut rest, mut known) = (text.strip_prefix('[')?, "{");
-    loop {
-        let members = rest.strip_prefix(known).or_else(|| rest.strip_prefix('{'))?;
+/// In a batch of deltas, the objects differ only in their last member. So when an object begins
+/// with the same text as the one before it, that prefix is not parsed again.
+pub(crate) fn read_array<'a>(text: &'a str, mut element: impl FnMut(&'a str)) -> bool {
+    let Some(mut rest) = text.strip_prefix('[') else { return false };
+    let mut prefix = "{";
+    while let Some(members) = rest.strip_prefix(prefix).or_else(|| rest.strip_prefix('{')) {
         let mut last_key = members;
-        let after = after_members(members, |key, _| last_key = key)?;
+        let Some(after) = after_members(members, |key, _| last_key = key) else { return false };
         element(&rest[..rest.len() - after.len()]);
-        if after == "]" {
-            return Some(());
-        }
-        known = &rest[..last_key.as_ptr().addr() - rest.as_ptr().addr() - "\"".len()];
-        rest = after.strip_prefix(',')?.trim_start_matches(' ');
+        let Some(next) = after.strip_prefix(',') else { return after == "]" };
+        prefix = &rest[..last_key.as_ptr().addr() - rest.as_ptr().addr() - "\"".len()];
+        rest = next.trim_start_matches(' ');
     }
+    false
 }
 
-/// Reads the members that `rest` begins with and the end of their object, and gives what follows.
+/// Reads the members at the start of `rest` and the closing brace, and returns what follows.
 fn after_members<'a>(
     mut rest: &'a str,
     mut member: impl FnMut(&'a str, &'a str),
@@ -43,7 +44,7 @@ fn after_members<'a>(
     }
 }
 
-/// The key that `text` begins with, if it has no escapes, and what follows it.
+/// Splits `text` into the key at its start and what follows. A key with escapes is not read.
 #[inline]
 fn plain_key(text: &str) -> Option<(&str, &str)> {
     let text = text.strip_prefix('"')?;
@@ -51,7 +52,7 @@ fn plain_key(text: &str) -> Option<(&str, &str)> {
     Some((key, rest.strip_prefix('"')?))
 }
 
-/// The value that `text` begins with, and what follows it.
+/// Splits `text` into the string or whole number at its start and what follows.
 #[inline]
 pub(crate) fn split_value(text: &str) -> Option<(&str, &str)> {
     let bytes = text.as_bytes();
@@ -77,13 +78,14 @@ fn string_len(bytes: &[u8]) -> Option<usize> {
     }
 }
 
-/// How many bytes come before the first quote, backslash or control character.
+/// Counts the bytes before the first quote, backslash or control character.
 ///
-/// The strings are too short for `memchr` to pay, so eight bytes are tested at once in a word.
+/// Most strings are too short for `memchr` to pay off, so this tests eight bytes at once in a
+/// `u64`.
 #[inline]
 pub(crate) fn plain_len(bytes: &[u8]) -> usize {
     const ONES: u64 = u64::from_le_bytes([1; 8]);
-    // Sets the top bit of the first byte that is below `limit`, and of none before it.
+    // `below` sets the top bit of the first byte that is less than `limit`, and of no earlier byte.
     let below =
         |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word & (ONES << 7);
     let equal = |word: u64, byte: u8| below(word ^ (ONES * u64::from(byte)), 1);

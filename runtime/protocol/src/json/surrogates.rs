@@ -1,8 +1,8 @@
 //! Halves of UTF-16 surrogate pairs, which JavaScript strings can hold and Rust strings cannot.
 //!
 //! A producer that cuts text by UTF-16 index can end one delta with `\ud83d` and begin the next
-//! with `\ude00`. The log keeps both as sent. Whatever turns deltas into Rust strings joins them
-//! here first.
+//! with `\ude00`. The log keeps both as they were sent. Code that turns deltas into Rust strings
+//! must join the halves first.
 
 use std::borrow::Cow;
 use std::ops::RangeInclusive;
@@ -11,7 +11,8 @@ pub(crate) const HIGH: RangeInclusive<u16> = 0xD800..=0xDBFF;
 pub(crate) const LOW: RangeInclusive<u16> = 0xDC00..=0xDFFF;
 pub(crate) const ESCAPE_LEN: usize = r"\ud83d".len();
 
-/// Puts the `held` half in front of the JSON string `delta`, and holds back a trailing one.
+/// Puts the `held` half in front of the JSON string `delta`. If `delta` ends with a first half,
+/// that one is removed and stored in `held` for the next delta.
 pub(crate) fn rejoin<'a>(delta: &'a str, held: &mut Option<u16>) -> Cow<'a, str> {
     let is_plain = held.is_none() && !delta.bytes().any(|byte| byte == b'\\');
     if is_plain || delta == "\"\"" || !delta.starts_with('"') {
@@ -33,7 +34,7 @@ pub(crate) fn rejoin<'a>(delta: &'a str, held: &mut Option<u16>) -> Cow<'a, str>
     delta
 }
 
-/// The JSON string `text`, with the `held` half back at its end.
+/// Puts the `held` half back at the end of the JSON string `text`.
 pub(crate) fn restore(mut text: String, held: Option<u16>) -> String {
     if let Some(high) = held {
         text.insert_str(text.len() - 1, &format!("\\u{high:04x}"));
@@ -41,7 +42,7 @@ pub(crate) fn restore(mut text: String, held: Option<u16>) -> String {
     text
 }
 
-/// JSON text with U+FFFD in place of each half that has no partner.
+/// Replaces each half that has no partner with U+FFFD.
 pub(crate) fn replace_lone(json: &str) -> Cow<'_, str> {
     let mut json = Cow::Borrowed(json);
     for (at, _) in lone_halves(&json) {
@@ -54,7 +55,7 @@ pub(crate) fn may_hold_halves(json: &str) -> bool {
     json.contains(r"\ud") || json.contains(r"\uD")
 }
 
-/// The position and value of each `\uXXXX` escape that is half a pair on its own.
+/// Returns the position and value of each `\uXXXX` escape that is a half with no partner.
 pub(crate) fn lone_halves(json: &str) -> Vec<(usize, u16)> {
     let unit_at = |at: usize| {
         u16::from_str_radix(json.get(at..at + ESCAPE_LEN)?.strip_prefix(r"\u")?, 16).ok()

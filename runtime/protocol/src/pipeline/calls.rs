@@ -1,7 +1,8 @@
-//! What repair does about tool calls.
+//! Repairing the order of tool call events.
 //!
-//! Clients act on a call's end, and take the first delta after a second start for the whole of the
-//! arguments. So no end is added to arguments that are cut off, and nothing is appended twice.
+//! Clients run a tool when its call ends, so repair never ends a call whose arguments are cut off.
+//! After a second start event, clients replace the arguments with the next delta, so repair takes
+//! care that no argument text is lost or added twice.
 
 use super::Pipeline;
 use super::order::opener;
@@ -9,7 +10,8 @@ use crate::event::{Code, EventType, EventView, Item, Verb, Violation, excerpt};
 use crate::json::{self, Object};
 
 impl Pipeline {
-    /// Opens the call that `arguments` is for. Without a name, there is no safe way.
+    /// Opens the call that the event `arguments` continues. Fails with `violation` if the tool's
+    /// name is not known.
     pub(super) fn open_call_for(
         &mut self,
         arguments: &EventView<'_>,
@@ -19,25 +21,27 @@ impl Pipeline {
         let held = self.conversation.call(id).map(|(_, call)| call.function.clone());
         let name = held.as_ref().map(|held| held.name.as_str().into());
         let name = name.or(arguments.text("toolCallName")).ok_or(violation.clone())?;
-        self.note_mended(&violation, "opened it");
+        self.report_repair(&violation, "opened it");
         let mut start = opener(arguments, Item::ToolCall).with_text("toolCallName", &name);
-        // Without its message, a start behind the result would pass for that of another call.
+        // The start names the call's message, since a bare start after a result would look like a
+        // new call.
         if let Some((holder, _)) = self.conversation.call(id)
             && (self.conversation.has_result(id) || self.conversation.has_run_answered(id))
         {
             start = start.with_text("parentMessageId", &holder.id);
         }
-        self.admit_made(start)?;
+        self.admit_generated(start)?;
         match held.filter(|held| !held.arguments.is_empty()) {
-            Some(held) => self.admit_made(
-                call_event(EventType::ToolCallArgs, id).with_text("delta", &held.arguments),
+            Some(held) => self.admit_generated(
+                Object::call_event(EventType::ToolCallArgs, id).with_text("delta", &held.arguments),
             ),
             None => Ok(()),
         }
     }
 
+    /// Fails if an open call's arguments are cut off.
     pub(super) fn check_calls_can_end(&self) -> Result<(), Violation> {
-        // A call that has its result and never had arguments takes none.
+        // A call that has a result and never had arguments is a call of a tool that takes none.
         let can_end = |id: &str| {
             self.has_whole_arguments(id)
                 || (self.arguments(id) == Some("")
@@ -56,20 +60,21 @@ impl Pipeline {
         }
     }
 
-    /// Ends parked calls where `next` shows that no more of their arguments will come.
-    pub(super) fn release_parked_calls(&mut self, next: &EventView<'_>) -> Result<(), Violation> {
+    /// Ends the chunked calls that were left open, where `next` shows that no more of their
+    /// arguments will come.
+    pub(super) fn end_chunked_calls(&mut self, next: &EventView<'_>) -> Result<(), Violation> {
         use EventType::*;
-        let parked = &mut self.carry.parked_calls;
-        if parked.is_empty() {
+        let incomplete = &mut self.resume_state.incomplete_chunked_calls;
+        if incomplete.is_empty() {
             return Ok(());
         }
         let named = next.text("toolCallId").unwrap_or_default();
-        let released = match next.kind() {
-            Some(RunFinished | MessagesSnapshot) => std::mem::take(parked),
-            Some(ToolCallStart | ToolCallResult) => parked.take(&*named).into_iter().collect(),
-            Some(kind @ (ToolCallArgs | ToolCallEnd)) if parked.remove(&*named) => {
+        let ended = match next.kind() {
+            Some(RunFinished | MessagesSnapshot) => std::mem::take(incomplete),
+            Some(ToolCallStart | ToolCallResult) => incomplete.take(&*named).into_iter().collect(),
+            Some(kind @ (ToolCallArgs | ToolCallEnd)) if incomplete.remove(&*named) => {
                 let problem = format!("{kind} is for call {}, which was chunked", excerpt(&named));
-                self.note_mended(
+                self.report_repair(
                     &Violation::new(Code::InvalidChunk, problem),
                     "kept the call open for it",
                 );
@@ -77,36 +82,42 @@ impl Pipeline {
             }
             _ => return Ok(()),
         };
-        released.iter().try_for_each(|id| self.admit_made(call_event(ToolCallEnd, id)))
+        for id in &ended {
+            self.admit_generated(Object::call_event(ToolCallEnd, id))?;
+        }
+        Ok(())
     }
 
-    /// Deals with arguments that follow a second start of an open call, and says if it has.
-    pub(super) fn takes_repeated_arguments(
+    /// Handles arguments that follow a second start of an open call, which often repeat the first
+    /// ones. Returns `true` if `event` needs nothing more.
+    pub(super) fn handle_repeated_arguments(
         &mut self,
         event: &EventView<'_>,
     ) -> Result<bool, Violation> {
-        if self.carry.repeated_calls.is_empty() {
+        if self.resume_state.repeated_calls.is_empty() {
             return Ok(false);
         }
-        let Some((verb, Item::ToolCall, id)) = event.item() else { return Ok(false) };
-        if !self.carry.repeated_calls.remove(&*id) || verb != Verb::Continue {
+        let Some((verb, Item::ToolCall)) = event.acts_on() else { return Ok(false) };
+        let id = event.item_id();
+        if !self.resume_state.repeated_calls.remove(id) || verb != Verb::Continue {
             return Ok(false);
         }
-        let Some((_, held)) = self.conversation.call(&id) else { return Ok(false) };
-        let (held, delta) = (&held.function, event.text("delta").unwrap_or_default());
+        let Some((_, held)) = self.conversation.call(id) else { return Ok(false) };
+        let held = &held.function;
+        let delta = event.text("delta").unwrap_or_default();
         // Some producers announce a call before they know its arguments.
         if held.arguments == "{}" && delta.starts_with('{') && delta != "{}" {
             let start = opener(event, Item::ToolCall).with_text("toolCallName", &held.name);
-            self.admit_made(call_event(EventType::ToolCallEnd, &id))?;
-            self.admit_made(start)?;
+            self.admit_generated(Object::call_event(EventType::ToolCallEnd, id))?;
+            self.admit_generated(start)?;
             return Ok(false);
         }
         if json::is_whole(&held.arguments) {
-            self.carry.repeated_calls.insert(id.into_owned());
+            self.resume_state.repeated_calls.insert(id.to_owned());
             return Ok(true);
         }
         let Some(rest) = delta.strip_prefix(&*held.arguments) else { return Ok(false) };
-        self.admit_made(event.edit().with_text("delta", rest))?;
+        self.admit_generated(event.edit().with_text("delta", rest))?;
         Ok(true)
     }
 
@@ -121,8 +132,4 @@ impl Pipeline {
     pub(super) fn is_open_and_partial(&self, call_id: &str) -> bool {
         self.verifier.is_open(Item::ToolCall, call_id) && !self.has_whole_arguments(call_id)
     }
-}
-
-pub(super) fn call_event(kind: EventType, call_id: &str) -> Object<'static> {
-    Object::event(kind).with_text("toolCallId", call_id)
 }

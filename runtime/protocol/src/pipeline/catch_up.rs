@@ -1,44 +1,48 @@
-//! Restating a thread for a viewer who has not seen its events.
+//! Summing up a thread for a viewer who has not seen its events.
 //!
-//! The cost follows the conversation's size, not the number of events that built it. A viewer may
-//! hold stale text, so closed items go in a snapshot, which replaces, and an open item goes there
-//! hollow and is then streamed whole.
+//! The cost follows the size of the conversation, not the number of events that built it. A viewer
+//! may hold outdated text, so the messages go in a snapshot, which replaces that text. An item that
+//! is still open is empty in the snapshot, and is then started again and streamed from its
+//! beginning.
 
 use std::borrow::Cow;
 
 use foldhash::HashSet;
 
 use super::Pipeline;
-use super::restate::Restatement;
+use super::snapshot_writer::SnapshotWriter;
 use crate::event::Item;
 use crate::json::Object;
 use crate::types::{Content, Message, ToolCall};
-use crate::verify::{Open, Phase};
+use crate::verify::{OpenItem, Phase};
 use crate::wire::sse::Frames;
 
 impl Pipeline {
-    /// Frames that bring a new viewer to [`Self::last_seq`], from where the recorded events go on.
-    /// Send both through a [`crate::LateJoinFilter`].
+    /// Returns frames that bring a new viewer up to [`Self::last_seq`]. The recorded events
+    /// continue from there. Send both through a [`LateJoinFilter`](crate::LateJoinFilter).
     pub fn catch_up(&self) -> Frames {
-        let (thread_id, run_id) =
-            self.verifier.run().unwrap_or((&self.settings.thread_id, &self.settings.run_id));
+        let (thread_id, run_id) = self.run_ids();
         let is_active = self.verifier.phase() == Phase::Active;
         let run_id = if self.verifier.phase() == Phase::Unstarted {
             format!("{run_id}-history").into()
         } else {
             Cow::from(run_id)
         };
-        let mut out = Restatement::new(thread_id, &run_id, &self.settings.limits);
+        let mut out = SnapshotWriter::new(thread_id, &run_id, &self.settings.limits);
         let left_out = self.calls_left_out();
-        let messages = self.conversation.messages().map(|message| match is_active {
-            true => self.hollowed(message, &left_out),
-            false => Cow::Borrowed(message),
+        let messages = self.conversation.messages().map(|message| {
+            if is_active {
+                self.without_open_content(message, &left_out)
+            } else {
+                Cow::Borrowed(message)
+            }
         });
-        // A snapshot also says who owns what, and clients hold the rest of its run to that.
-        let stands_apart = is_active
+        // A snapshot also says which subagent owns each message, and clients check the rest of its
+        // run against that. If it disagrees with the live events, it goes in a run of its own.
+        let needs_own_run = is_active
             && !self.conversation.messages().all(|message| self.verifier.agrees_with(message));
-        out.begin(messages, self.conversation.state(), stands_apart);
-        out.ask(self.conversation.custom_interrupts());
+        out.begin(messages, self.conversation.state(), needs_own_run);
+        out.emit_custom_interrupts(self.conversation.custom_interrupts());
         if !is_active {
             out.end(
                 self.conversation.interrupts(),
@@ -46,8 +50,8 @@ impl Pipeline {
             );
             return out.into_frames();
         }
-        for event in self.conversation.standing_events() {
-            out.repeat(event);
+        for event in self.conversation.events_for_late_viewers() {
+            out.emit_json(event);
         }
         for open in
             self.verifier.open_items().into_iter().filter(|open| open.item != Item::Subagent)
@@ -57,29 +61,33 @@ impl Pipeline {
         out.into_frames()
     }
 
-    /// `message` without the text and arguments that are about to be streamed.
-    fn hollowed<'m>(&self, message: &'m Message, left_out: &HashSet<&str>) -> Cow<'m, Message> {
-        let mut hollow = Cow::Borrowed(message);
+    /// Returns `message` without the text and arguments that are about to be streamed.
+    fn without_open_content<'m>(
+        &self,
+        message: &'m Message,
+        left_out: &HashSet<&str>,
+    ) -> Cow<'m, Message> {
+        let mut emptied = Cow::Borrowed(message);
         let is_open = |item| self.verifier.is_open(item, &message.id);
         if (is_open(Item::Text) || is_open(Item::Reasoning))
             && self.is_first_with_its_id(message)
             && matches!(message.content, Some(Content::Text(_)))
         {
-            hollow.to_mut().content = Some("".into());
+            emptied.to_mut().content = Some("".into());
         }
         for (at, call) in message.calls().iter().enumerate().rev() {
             if self.streaming(call).is_some()
-                && let Some(calls) = &mut hollow.to_mut().tool_calls
+                && let Some(calls) = &mut emptied.to_mut().tool_calls
             {
                 calls[at].function.arguments.clear();
                 calls.pop_if(|_| left_out.contains(&*call.id));
             }
         }
-        hollow
+        emptied
     }
 
-    /// The open calls that their start events alone put back as they were, each last in its message.
-    /// 0.x clients would list them twice if they were in the snapshot too.
+    /// Returns the open calls to leave out of the snapshot, because 0.x clients would list them
+    /// twice. These are the last calls of their messages that a start event alone restores exactly.
     fn calls_left_out(&self) -> HashSet<&str> {
         let shared_ids: HashSet<&str> = self
             .conversation
@@ -111,18 +119,19 @@ impl Pipeline {
         left_out
     }
 
-    /// The open item, if `call` is the one that further deltas will be appended to.
-    fn streaming(&self, call: &ToolCall) -> Option<&Open> {
+    /// Returns the open item for `call`, if further deltas will be appended to this very call.
+    fn streaming(&self, call: &ToolCall) -> Option<&OpenItem> {
         let open = self.verifier.open(Item::ToolCall, &call.id)?;
-        let (_, meant) = self.conversation.call(&call.id)?;
-        (std::ptr::eq(meant, call) && !self.conversation.is_restating(&call.id)).then_some(open)
+        let (_, target) = self.conversation.call(&call.id)?;
+        (std::ptr::eq(target, call) && !self.conversation.is_restarted(&call.id)).then_some(open)
     }
 
     fn is_first_with_its_id(&self, message: &Message) -> bool {
         self.conversation.message(&message.id).is_some_and(|first| std::ptr::eq(first, message))
     }
 
-    fn reopen(&self, open: &Open, is_left_out: bool, out: &mut Restatement<'_>) {
+    /// Starts an open item again for the new viewer, and streams its content so far.
+    fn reopen(&self, open: &OpenItem, is_left_out: bool, out: &mut SnapshotWriter<'_>) {
         let id = open.id();
         let event = |kind| Object::event(kind).with(open.item.id_field(), open.id_json.clone());
         let opener = event(open.item.opener());
@@ -134,7 +143,8 @@ impl Pipeline {
                     _ => None,
                 });
                 let is_reasoning = open.item == Item::Reasoning;
-                // A message that is open as both kinds is filled once.
+                // A message that is open both as text and as reasoning must get its content only
+                // once.
                 let text =
                     text.filter(|_| !is_reasoning || !self.verifier.is_open(Item::Text, &id));
                 (opener.with_some_text("role", is_reasoning.then_some("reasoning")), text)
@@ -147,7 +157,7 @@ impl Pipeline {
                         "parentMessageId",
                         held.filter(|_| is_left_out).map(|(holder, _)| &*holder.id),
                     );
-                (opener, self.arguments(&id).filter(|_| !self.conversation.is_restating(&id)))
+                (opener, self.arguments(&id).filter(|_| !self.conversation.is_restarted(&id)))
             }
             Item::Span | Item::Step | Item::Subagent => (opener, None),
         };

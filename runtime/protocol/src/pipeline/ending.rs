@@ -1,4 +1,5 @@
-//! Every stream ends with a terminal event, and a cut-off one never as a success.
+//! Ending a stream. Every stream ends with a terminal event, and one that was cut off never ends as
+//! a success.
 
 use super::Pipeline;
 use crate::event::{Action, Code, EventType, EventView, Violation};
@@ -27,14 +28,14 @@ pub enum Ending {
     },
 }
 
-/// The `RUN_FINISHED` or `RUN_ERROR` at which a stream stands.
+/// A `RUN_FINISHED` or `RUN_ERROR` that is the stream's newest event.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Terminal {
     /// The event.
     pub event: Box<Event>,
     pub(super) json: String,
-    /// Whether it is a `RUN_ERROR` that the hub made, and not the producer's own word.
+    /// Whether the event is a `RUN_ERROR` that the hub made, and not one that the producer sent.
     pub(crate) is_hubs_error: bool,
 }
 
@@ -49,7 +50,7 @@ impl Pipeline {
             self.refuse(&violation);
         }
         self.is_ended = true;
-        self.anchor_findings(findings_before);
+        self.clamp_finding_seqs(findings_before);
     }
 
     /// Whether later items are refused.
@@ -57,7 +58,8 @@ impl Pipeline {
         self.is_ended
     }
 
-    /// Whether the run that was asked for has had its terminal event. Replayed history has not.
+    /// Whether the requested run has had its terminal event. The terminal events of earlier runs,
+    /// which some agents replay first, do not count.
     pub fn has_terminal_event(&self) -> bool {
         self.has_terminal_event || self.is_ended
     }
@@ -67,9 +69,9 @@ impl Pipeline {
         self.terminal.as_ref()
     }
 
-    /// Whether the stream would be whole if it ended now, with its own terminal event.
+    /// Whether the stream could end now with a terminal event of the producer's own.
     pub fn is_at_terminal_event(&self) -> bool {
-        self.terminal.is_some() || self.carry.owed_finish.is_some()
+        self.terminal.is_some() || self.resume_state.deferred_finish.is_some()
     }
 
     /// The tokens that the newest run has reported.
@@ -83,17 +85,18 @@ impl Pipeline {
             Ending::Unreadable(violation) => return Err(violation),
             _ if self.has_terminal_event && self.verifier.is_complete() => {}
             Ending::Complete if self.verifier.is_complete() => {}
-            Ending::Complete if let Some(finished) = self.carry.inner_finish.take() => {
+            Ending::Complete if let Some(finished) = self.resume_state.inner_finish.take() => {
                 self.intake(&finished)?;
             }
             Ending::Complete
-                if self.settings.opens_run && (is_unstarted || self.carry.is_opened_by_hub) =>
+                if self.settings.opens_run
+                    && (is_unstarted || self.resume_state.is_opened_by_hub) =>
             {
                 self.take_hook(&Object::default().with_text("hook", "done"))?;
             }
             Ending::Complete => {
                 let message = "the agent's stream ended before its run did";
-                self.note(Action::Refused, true, Code::Truncated, message.into());
+                self.add_finding(Action::Refused, true, Code::Truncated, message.into());
                 self.fail("stream_truncated", message);
             }
             Ending::Cancelled => {
@@ -102,19 +105,23 @@ impl Pipeline {
                     self.open_run()?;
                 }
                 self.close_all(Some(CANCELLED))?;
-                self.admit_made(self.boundary(EventType::RunFinished).with("outcome", CANCELLED))?;
+                self.admit_generated(
+                    self.run_event(EventType::RunFinished).with("outcome", CANCELLED),
+                )?;
             }
             Ending::Failed { code, message } => self.fail(&code, &message),
         }
         Ok(())
     }
 
+    /// Ends the run with `RUN_ERROR` because of `violation`.
     pub(super) fn refuse(&mut self, violation: &Violation) {
-        self.note(Action::Refused, true, violation.code, violation.message.clone());
+        self.add_finding(Action::Refused, true, violation.code, violation.message.clone());
         self.fail("protocol_violation", &violation.message);
     }
 
-    /// Records `RUN_ERROR` with no rule or limit in its way. It abandons whatever is open.
+    /// Records a `RUN_ERROR`, bypassing every rule and limit so that it cannot fail. Open items
+    /// stay open.
     fn fail(&mut self, code: &str, message: &str) {
         self.is_ended = true;
         let error = Object::event(EventType::RunError)
@@ -122,16 +129,21 @@ impl Pipeline {
             .with_text("code", code);
         let events = match self.verifier.phase() {
             Phase::Failed => vec![],
-            Phase::Unstarted => vec![self.started(), error],
+            Phase::Unstarted => vec![self.requested_run_started(), error],
             Phase::Active | Phase::Finished => vec![error],
         };
         for json in events.iter().map(Object::to_json) {
-            EventView::parse(&json).iter().for_each(|event| self.record(event));
-            self.terminal.iter_mut().for_each(|terminal| terminal.is_hubs_error = true);
+            if let Ok(event) = EventView::parse(&json) {
+                self.record(&event);
+            }
+            if let Some(terminal) = &mut self.terminal {
+                terminal.is_hubs_error = true;
+            }
         }
     }
 
-    /// Takes an event just before the verifier does.
+    /// Keeps track of terminal events and usage. Call this before the verifier records `event`,
+    /// since it needs the run that was active until then.
     pub(super) fn track_ending(&mut self, event: &EventView<'_>) {
         match event.kind() {
             Some(EventType::RunStarted) => {
@@ -148,14 +160,15 @@ impl Pipeline {
                     Event::RunError(error) => (&error.usage, None),
                     _ => return,
                 };
-                // Some producers name a run differently at its two ends.
+                // Some producers give a run different ids in its start and its finish, so either id
+                // counts.
                 let is_requested = |run_id: &str| run_id == self.settings.run_id;
                 self.has_terminal_event |= finished_id.is_some_and(is_requested)
                     || self.verifier.run().is_none_or(|(_, run_id)| is_requested(run_id));
                 if let Some(usage) = usage {
                     self.usage.clone_from(usage);
                 }
-                self.carry.forget_run();
+                self.resume_state.forget_run();
                 let json = event.json().to_owned();
                 self.terminal =
                     Some(Terminal { event: Box::new(typed), json, is_hubs_error: false });

@@ -1,4 +1,5 @@
-//! What the official client takes without a word, and which is probably not what was meant.
+//! Stage 4: flagging what the official client accepts silently, but is probably not what the agent
+//! meant.
 
 use foldhash::HashSet;
 
@@ -8,10 +9,10 @@ use crate::json;
 use crate::types::{Event, Message, Role};
 
 impl Pipeline {
-    /// Looks at an event just before it is applied.
+    /// Records a finding if `event` looks wrong. Call this before the event is applied.
     pub(super) fn flag(&mut self, event: &EventView<'_>) {
         if let Some((code, suspicion)) = self.suspicion(event).filter(|_| !self.is_ended) {
-            self.note(Action::Flagged, false, code, format!("{} {suspicion}", event.name()));
+            self.add_finding(Action::Flagged, false, code, format!("{} {suspicion}", event.name()));
         }
     }
 
@@ -21,7 +22,7 @@ impl Pipeline {
         match event.kind()? {
             EventType::ToolCallEnd => {
                 let id = event.text("toolCallId")?;
-                is_garbled(self.arguments(&id)?).then(|| garbled(&id))
+                is_malformed(self.arguments(&id)?).then(|| malformed_arguments(&id))
             }
             EventType::ToolCallStart => {
                 let id = event.text("toolCallId")?;
@@ -35,9 +36,11 @@ impl Pipeline {
                 })
             }
             EventType::ToolCallResult => {
-                let (id, call_id) = (event.text("messageId")?, event.text("toolCallId")?);
-                (self.conversation.holds(&id) && !self.conversation.holds_result(&id, &call_id))
-                    .then(|| shared(&id))
+                let id = event.text("messageId")?;
+                let call_id = event.text("toolCallId")?;
+                (self.conversation.has_message(&id)
+                    && !self.conversation.has_result_message(&id, &call_id))
+                .then(|| shared(&id))
             }
             EventType::TextMessageStart | EventType::ReasoningMessageStart => {
                 let id = event.text("messageId")?;
@@ -77,12 +80,14 @@ impl Pipeline {
             for call in message.calls() {
                 let held = self.conversation.call(&call.id);
                 let arguments = &call.function.arguments;
-                if is_garbled(arguments)
+                if is_malformed(arguments)
                     && held.is_none_or(|(_, held)| held.function.arguments != *arguments)
                 {
-                    return Some(garbled(&call.id));
+                    return Some(malformed_arguments(&call.id));
                 }
-                if let Some((holder, _)) = held.filter(|_| !self.conversation.holds(&message.id)) {
+                if let Some((holder, _)) =
+                    held.filter(|_| !self.conversation.has_message(&message.id))
+                {
                     return Some(renames(holder, message));
                 }
             }
@@ -96,16 +101,16 @@ impl Pipeline {
             .filter(|held| !ids.contains(&*held.id))
             .last()?;
         let mut added =
-            messages.iter().filter(is_answer).filter(|new| !self.conversation.holds(&new.id));
+            messages.iter().filter(is_answer).filter(|new| !self.conversation.has_message(&new.id));
         added.find(|new| new.text() == dropped.text()).map(|new| renames(dropped, new))
     }
 }
 
-fn is_garbled(arguments: &str) -> bool {
+fn is_malformed(arguments: &str) -> bool {
     !arguments.is_empty() && !json::is_whole(arguments)
 }
 
-fn garbled(call_id: &str) -> (Code, String) {
+fn malformed_arguments(call_id: &str) -> (Code, String) {
     (
         Code::IncompleteArguments,
         format!("leaves call {} with arguments that are not one JSON value", excerpt(call_id)),

@@ -1,123 +1,74 @@
-//! Whatever an agent sends, to a stream that the official client accepts.
+//! The pipeline turns whatever an agent sends into a stream that the official client accepts.
 //!
-//! An item goes through these stages, one file each:
+//! [`Pipeline::push`] takes an item, which is the text of one event or hook, through four stages:
 //!
-//! 1. `intake`: text to an event with the right fields. Hooks, 0.x shapes and chunks are expanded.
-//! 2. `order`: the verifier's rules, and what repair does about each. `calls` and `runs` hold the
-//!    remedies that are particular to those.
-//! 3. `content`: the reducer, and what repair does where a client would lose something.
-//!    `twins` gives two things under one id two ids, and `renames` puts those into later events.
-//! 4. `flags`: what is valid and still looks wrong.
+//! | Stage | Job | Helped by |
+//! | --- | --- | --- |
+//! | 1. `intake` | Parses the item, expands hooks, 0.x shapes and chunks, and checks fields | `syntax`, `chunks` |
+//! | 2. `order` | Checks the event against the verifier, and repairs the order | `runs`, `calls`, `renames` |
+//! | 3. `content` | Applies the event to the conversation, and keeps what a client would lose | `duplicate_ids`, `open_items` |
+//! | 4. `flags` | Reports what is valid but looks wrong | |
 //!
-//! `ending` closes a stream that did not close itself, `catch_up` and `restate` sum one up for a
-//! late viewer, and `resume` rebuilds a pipeline from what was stored.
+//! An event that a stage adds or changes enters stage 2 like any other. So the verifier has passed
+//! everything that is recorded, and a clean stream runs no repair code at all.
 //!
-//! Whatever a stage adds or changes enters stage 2 like any other event. So nothing is recorded
-//! that the verifier has not passed, and a clean stream meets no repair code at all. `streak` spares
-//! a token the stages that the token before it has passed.
+//! | File | Job |
+//! | --- | --- |
+//! | `settings` | What a pipeline is told about its run |
+//! | `fast_path` | Letting a delta skip the stages that the delta before it has passed |
+//! | `ending` | Ending a stream that did not end itself |
+//! | `interject` | Adding a user's message to a running stream |
+//! | `stray` | Reporting a program's output that was not accepted as an item |
+//! | `catch_up`, `snapshot_writer` | Summing up a stream for a viewer who joins late |
+//! | `resume` | Rebuilding a pipeline from what was stored |
 
 mod calls;
 mod catch_up;
+mod chunks;
 mod content;
+mod duplicate_ids;
 mod ending;
+mod fast_path;
 mod flags;
 mod intake;
 mod interject;
+mod open_items;
 mod order;
 mod renames;
-mod restate;
 mod resume;
 mod runs;
+mod settings;
+mod snapshot_writer;
 mod stray;
-mod streak;
 mod syntax;
-mod twins;
 
 pub use ending::{Ending, Terminal};
-use resume::Carry;
+use fast_path::DeltaFastPath;
+use resume::ResumeState;
 pub use resume::StoredResumeState;
-use serde::{Deserialize, Serialize};
-use streak::Streak;
+pub use settings::{Settings, Validation};
 
 use crate::event::{Action, Code, EventView, Finding, Limits, Violation};
-use crate::filter::StateKeys;
+use crate::json;
 use crate::reduce::{Conversation, Transcript};
 use crate::types::TokenUsage;
 use crate::verify::Verifier;
 use crate::wire::sse;
 
-/// Expansion and repair add to a stream, and some repairs repeat what came before. Over time the
-/// frames may weigh this many times the items, and at once this many events of the largest size.
+/// Expansion and repair add to a stream, and some repairs repeat earlier content. Over time, the
+/// output may be at most this many times the size of the input.
 const MAX_GROWTH: usize = 32;
+/// The output may run ahead of [`MAX_GROWTH`] by this many events of the largest size.
 const MAX_BURST_EVENTS: usize = 8;
-
-/// What to do with a stream that breaks the protocol.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Validation {
-    /// Make it valid with the least change, and record a finding.
-    #[default]
-    Repair,
-    /// End the run with `RUN_ERROR`.
-    Strict,
-}
-
-/// What a [`Pipeline`] is told about its run.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Settings {
-    /// The thread's id, as clients know it.
-    pub thread_id: String,
-    /// The id of the run that was asked for.
-    pub run_id: String,
-    /// The id under which the agent knows the thread, if that is another.
-    pub agent_thread_id: Option<String>,
-    /// Whether violations are mended or end the run.
-    pub validation: Validation,
-    /// The sizes past which the run is ended.
-    pub limits: Limits,
-    /// Whether the producer may leave `RUN_STARTED` out. If it does, a clean end is a success.
-    pub opens_run: bool,
-    /// Whether an unreadable item is handed back to the producer, and does not end the run.
-    pub returns_bad_items: bool,
-    /// Earlier runs' calls that the input's answers resume. The producer may announce them again.
-    pub resumed_calls: Vec<String>,
-    /// Earlier runs' calls that will never have a result. A call under one of these ids is a new one.
-    pub cut_off_calls: Vec<String>,
-    /// The calls that earlier turns have left to the application, and that have no result so far.
-    pub passed_calls: Vec<String>,
-    /// The keys of the state that end users see, if not all.
-    pub state_keys: Option<StateKeys>,
-}
-
-impl Settings {
-    /// Repair, with the default limits, for a producer that speaks AG-UI.
-    pub fn new(thread_id: impl Into<String>, run_id: impl Into<String>) -> Self {
-        Self {
-            thread_id: thread_id.into(),
-            run_id: run_id.into(),
-            agent_thread_id: None,
-            validation: Validation::default(),
-            limits: Limits::default(),
-            opens_run: false,
-            returns_bad_items: false,
-            resumed_calls: Vec::new(),
-            cut_off_calls: Vec::new(),
-            passed_calls: Vec::new(),
-            state_keys: None,
-        }
-    }
-}
 
 /// Why an item was not taken.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Refusal {
-    /// It is neither an event nor a hook. Nothing has changed, and the run goes on.
+    /// The item is neither an event nor a hook. Nothing has changed, and the run goes on.
     #[error(transparent)]
     BadItem(Violation),
-    /// It broke a rule, and the run has been ended with `RUN_ERROR`.
+    /// The item broke a rule, and the run has been ended with `RUN_ERROR`.
     #[error(transparent)]
     Violation(Violation),
     /// The stream had been ended before.
@@ -135,40 +86,43 @@ pub struct Output {
     pub findings: Vec<Finding>,
 }
 
-/// The state of one run's stream.
+/// Validates, repairs, numbers and frames the events of one run.
 #[derive(Debug)]
 pub struct Pipeline {
     settings: Settings,
-    carry: Carry,
+    resume_state: ResumeState,
     verifier: Verifier,
     conversation: Conversation,
-    streak: Option<Box<Streak>>,
+    fast_path: Option<Box<DeltaFastPath>>,
     output: Output,
     last_seq: u64,
     items_taken: u64,
-    /// The bytes of frames that the items so far have not paid for.
+    /// The bytes of output beyond what [`MAX_GROWTH`] allows for the items so far.
     excess_bytes: usize,
-    /// The newest event, while that is a terminal one.
+    /// The newest event, if it is a terminal event.
     terminal: Option<Terminal>,
     usage: Vec<TokenUsage>,
     /// Whether the requested run has had its terminal event.
     has_terminal_event: bool,
+    /// Whether the stream has been ended, so that later items are refused.
     is_ended: bool,
-    /// Events made from hooks are always mended: their author had no say in their order.
+    /// Whether the current event was made from a hook. Such events are repaired even in strict mode,
+    /// since the hub chose their order.
     is_in_hook: bool,
-    /// How many mends deep the event in hand is.
+    /// How many repairs the current event is nested in.
     depth: u8,
 }
 
 impl Pipeline {
-    /// A pipeline for a client that holds `baseline`. Ids that it has to make up begin with `id_seed`.
+    /// Makes a pipeline for a client that already holds `baseline`. The ids that the pipeline makes
+    /// up begin with `id_seed`.
     pub fn new(settings: Settings, baseline: Transcript, id_seed: &str) -> Self {
         let mut pipeline = Self {
-            carry: Carry::new(id_seed),
+            resume_state: ResumeState::new(id_seed),
             verifier: Verifier::default(),
             conversation: Conversation::new(baseline, settings.limits),
             settings,
-            streak: None,
+            fast_path: None,
             output: Output::default(),
             last_seq: 0,
             items_taken: 0,
@@ -180,32 +134,32 @@ impl Pipeline {
             is_in_hook: false,
             depth: 0,
         };
-        if pipeline.repairs() {
+        if pipeline.is_repairing() {
             pipeline.learn_renames();
         }
         pipeline
     }
 
-    /// Takes the text of one event or hook.
+    /// Takes the text of one event or hook. Collect the result with [`Self::take_output`].
     pub fn push(&mut self, item: &[u8]) -> Result<(), Refusal> {
         if self.is_ended {
             return Err(Refusal::Ended);
         }
-        let (seq_before, findings_before) = (self.last_seq, self.output.findings.len());
+        let seq_before = self.last_seq;
+        let findings_before = self.output.findings.len();
         self.items_taken += 1;
         self.excess_bytes = self.excess_bytes.saturating_sub(MAX_GROWTH * item.len());
-        // Checking is several times faster than converting.
-        let text = str::from_utf8(item).map_or_else(|_| String::from_utf8_lossy(item), Into::into);
-        if self.follows_streak(&text) {
+        let text = json::lossy_text(item);
+        if self.try_fast_path(&text) {
             return Ok(());
         }
-        self.streak = None;
+        self.fast_path = None;
         let frame_at = self.output.frames.len();
-        let taken = match self.intake(&text) {
+        let result = match self.intake(&text) {
             Ok(()) => {
                 if self.last_seq == seq_before + 1 && self.output.findings.len() == findings_before
                 {
-                    self.begin_streak(&text, frame_at);
+                    self.prepare_fast_path(&text, frame_at);
                 }
                 Ok(())
             }
@@ -223,8 +177,8 @@ impl Pipeline {
                 Err(Refusal::Violation(violation))
             }
         };
-        self.anchor_findings(findings_before);
-        taken
+        self.clamp_finding_seqs(findings_before);
+        result
     }
 
     /// Hands over the frames and findings made so far.
@@ -232,7 +186,7 @@ impl Pipeline {
         std::mem::take(&mut self.output)
     }
 
-    /// Makes room for frames that will hold about this many bytes of events.
+    /// Reserves memory for about this many bytes of frames.
     pub fn reserve(&mut self, bytes: usize) {
         self.output.frames.reserve(bytes);
     }
@@ -252,7 +206,7 @@ impl Pipeline {
         &self.conversation
     }
 
-    /// What a client holds, once the pipeline is done with.
+    /// Consumes the pipeline, and returns what a client holds after its events.
     pub fn into_transcript(self) -> Transcript {
         self.conversation.into_transcript()
     }
@@ -278,13 +232,18 @@ impl Pipeline {
         Ok(())
     }
 
-    fn repairs(&self) -> bool {
+    /// The thread id and run id of the newest `RUN_STARTED`, or else of the requested run.
+    fn run_ids(&self) -> (&str, &str) {
+        self.verifier.run().unwrap_or((&self.settings.thread_id, &self.settings.run_id))
+    }
+
+    fn is_repairing(&self) -> bool {
         self.settings.validation == Validation::Repair || self.is_in_hook
     }
 
     /// Makes `event` part of the stream. It has passed the verifier and the reducer.
     fn record(&mut self, event: &EventView<'_>) {
-        self.streak = None;
+        self.fast_path = None;
         self.last_seq += 1;
         self.excess_bytes += event.json().len();
         sse::write_frame(&mut self.output.frames, Some(self.last_seq), event.json());
@@ -292,25 +251,28 @@ impl Pipeline {
         self.verifier.record(event);
     }
 
-    fn note(&mut self, action: Action, violation: bool, code: Code, message: String) {
-        let (seq, item) = (self.last_seq + 1, self.items_taken);
+    fn add_finding(&mut self, action: Action, violation: bool, code: Code, message: String) {
+        let seq = self.last_seq + 1;
+        let item = self.items_taken;
         self.output.findings.push(Finding { seq, item, code, message, action, violation });
     }
 
-    /// Records that `violation` is about to be mended by `remedy`.
-    fn note_mended(&mut self, violation: &Violation, remedy: &str) {
-        self.note(Action::Repaired, true, violation.code, format!("{violation}; {remedy}"));
+    /// Records that `violation` is about to be repaired. `repair` says how.
+    fn report_repair(&mut self, violation: &Violation, repair: &str) {
+        self.add_finding(Action::Repaired, true, violation.code, format!("{violation}; {repair}"));
     }
 
-    /// A finding names the event about to be recorded. If none was, it names the one before.
-    fn anchor_findings(&mut self, from: usize) {
+    /// A finding gets the sequence number of the event that is about to be recorded. If that event
+    /// was dropped, this moves the findings from index `from` onto the event before.
+    fn clamp_finding_seqs(&mut self, from: usize) {
         for finding in self.output.findings.iter_mut().skip(from) {
             finding.seq = finding.seq.min(self.last_seq);
         }
     }
 
-    /// Runs one more level of mending. Each mend removes a defect, so the limit is only a backstop.
-    fn deeper(
+    /// Runs `step` as a repair inside the current one. Each repair removes a defect, so the limit
+    /// on depth only guards against a bug.
+    fn nested(
         &mut self,
         step: impl FnOnce(&mut Self) -> Result<(), Violation>,
     ) -> Result<(), Violation> {
@@ -330,4 +292,9 @@ impl Pipeline {
 
 fn is_unreadable(violation: &Violation) -> bool {
     matches!(violation.code, Code::InvalidJson | Code::NotAnEvent | Code::InvalidHook)
+}
+
+/// Returns the one element of `items`, or `None` if there is none or more than one.
+fn only<T>(mut items: impl Iterator<Item = T>) -> Option<T> {
+    items.next().filter(|_| items.next().is_none())
 }

@@ -1,119 +1,124 @@
-//! Holding events to the verifier's rules, and the remedy for each rule that one breaks.
+//! Stage 2: checking each event against the verifier's rules, and the repair for each broken rule.
 //!
-//! Content gets the opener that it lacks. Openers and closers that say nothing new are dropped.
-//! What is open at the finish is closed, unless it is a call whose arguments are cut off.
+//! Content gets the start event that it lacks. Start and end events that say nothing new are
+//! dropped. Whatever is open when the run finishes is closed, unless it is a call whose arguments
+//! are cut off.
 
-use super::Pipeline;
-use super::calls::call_event;
+use super::{Pipeline, only};
 use crate::event::{EventType, EventView, Item, Verb, Violation, check_size};
 use crate::json::Object;
-use crate::verify::{Misstep, Open};
+use crate::verify::{OpenItem, OrderError};
 
 impl Pipeline {
-    /// Admits a plain event that is the producer's own, under the ids that clients know.
+    /// Admits one of the producer's own events, after replacing its ids with those that clients
+    /// know.
     pub(super) fn admit_from_producer(&mut self, event: &EventView<'_>) -> Result<(), Violation> {
-        self.carry.inner_finish = None;
+        self.resume_state.inner_finish = None;
         match event.kind() {
-            Some(EventType::RunStarted) => self.before_start(event)?,
-            Some(EventType::RunFinished) if self.sets_finish_aside(event)? => return Ok(()),
-            // Hooks have told their calls apart already.
-            Some(EventType::ToolCallStart) if self.repairs() && !self.is_in_hook => {
-                self.tell_calls_apart(event)?
+            Some(EventType::RunStarted) => self.note_run_started(event)?,
+            Some(EventType::RunFinished) if self.handle_extra_finish(event)? => return Ok(()),
+            // The hook expander has already given each call an id of its own.
+            Some(EventType::ToolCallStart) if self.is_repairing() && !self.is_in_hook => {
+                self.rename_if_new_call(event)?
             }
             _ => {}
         }
         let Some(changed) = self.with_client_ids(event) else {
-            self.release_parked_calls(event)?;
+            self.end_chunked_calls(event)?;
             return self.admit(event);
         };
-        self.release_parked_calls(&EventView::parse(&changed.to_json())?)?;
-        self.admit_made(changed)
+        self.end_chunked_calls(&EventView::parse(&changed.to_json())?)?;
+        self.admit_generated(changed)
     }
 
+    /// Passes `event` on to the content stage if the verifier accepts it, and otherwise repairs or
+    /// refuses it.
     pub(super) fn admit(&mut self, event: &EventView<'_>) -> Result<(), Violation> {
         match self.verifier.check(event) {
-            Ok(()) if self.takes_repeated_arguments(event)? => Ok(()),
+            Ok(()) if self.handle_repeated_arguments(event)? => Ok(()),
             Ok(()) => self.apply(event),
-            Err(Misstep::NotStarted) if self.settings.opens_run => {
+            Err(OrderError::NotStarted) if self.settings.opens_run => {
                 self.open_run()?;
                 self.admit(event)
             }
-            Err(misstep) if self.repairs() => {
-                self.deeper(|pipeline| pipeline.mend_order(event, misstep))
+            Err(error) if self.is_repairing() => {
+                self.nested(|pipeline| pipeline.repair_order(event, error))
             }
-            Err(misstep) => Err(self.verifier.describe(misstep, event)),
+            Err(error) => Err(self.verifier.describe(error, event)),
         }
     }
 
-    /// Admits an event that a rule has made or changed.
-    pub(super) fn admit_made(&mut self, event: Object<'_>) -> Result<(), Violation> {
+    /// Admits an event that the hub has made or changed. Its ids are already those that clients
+    /// know.
+    pub(super) fn admit_generated(&mut self, event: Object<'_>) -> Result<(), Violation> {
         let json = event.to_json();
         check_size(&json, &self.settings.limits)?;
-        self.deeper(|pipeline| pipeline.admit(&EventView::parse(&json)?))
+        self.nested(|pipeline| pipeline.admit(&EventView::parse(&json)?))
     }
 
-    fn mend_order(&mut self, event: &EventView<'_>, misstep: Misstep) -> Result<(), Violation> {
-        let violation = self.verifier.describe(misstep, event);
-        let (verb, id) = event.item().map(|(verb, _, id)| (verb, id)).unzip();
-        let id = id.unwrap_or_default();
+    fn repair_order(&mut self, event: &EventView<'_>, error: OrderError) -> Result<(), Violation> {
+        let violation = self.verifier.describe(error, event);
+        let verb = event.acts_on().map(|(verb, _)| verb);
+        let id = event.item_id();
         let is_empty = event.field("delta") == Some("\"\"") && event.field("metadata").is_none();
-        let is_needless = verb == Some(Verb::Close)
+        let can_be_dropped = verb == Some(Verb::Close)
             || (verb == Some(Verb::Continue) && is_empty)
-            || (event.kind() == Some(EventType::ToolCallArgs) && self.has_whole_arguments(&id));
-        match misstep {
-            Misstep::NotStarted => {
-                self.note_mended(&violation, "added one");
+            || (event.kind() == Some(EventType::ToolCallArgs) && self.has_whole_arguments(id));
+        match error {
+            OrderError::NotStarted => {
+                self.report_repair(&violation, "added one");
                 self.open_run()?;
             }
-            Misstep::AfterFinish if !is_needless && !self.repeats_finish(event) => {
-                self.note_mended(&violation, "opened the run again to keep it");
+            OrderError::AfterFinish if !can_be_dropped && !self.repeats_finish(event) => {
+                self.report_repair(&violation, "opened the run again to keep it");
                 self.reopen_run()?;
             }
-            Misstep::StillOpen => {
+            OrderError::StillOpen => {
                 self.check_calls_can_end()?;
-                self.note_mended(&violation, "closed what was open");
+                self.report_repair(&violation, "closed what was open");
                 self.close_all(event.field("outcome"))?;
             }
-            Misstep::WrongOwner(field) => {
-                self.note_mended(&violation, "left that field out");
-                return self.admit_made(event.edit().without(field));
+            OrderError::WrongOwner(field) => {
+                self.report_repair(&violation, "left that field out");
+                return self.admit_generated(event.edit().without(field));
             }
-            Misstep::NotOpen(Item::Step) if let Some(step) = self.open_step_named(&id) => {
-                self.note_mended(&violation, "gave it the tag of the step that was");
-                return self.admit_made(step);
+            OrderError::NotOpen(Item::Step) if let Some(step) = self.closer_of_step(id) => {
+                self.report_repair(&violation, "gave it the tag of the step that was");
+                return self.admit_generated(step);
             }
-            Misstep::NotOpen(item)
+            OrderError::NotOpen(item)
                 if id.is_empty()
                     && item.content().is_some()
                     && let Some(open) = only(self.verifier.open_of(item)) =>
             {
                 let named = event.edit().with(item.id_field(), open.id_json.clone());
-                self.note_mended(&violation, "gave it the id of the one that was");
-                return self.admit_made(named);
+                self.report_repair(&violation, "gave it the id of the one that was");
+                return self.admit_generated(named);
             }
-            Misstep::NotOpen(Item::ToolCall) if !is_needless => {
-                self.open_call_for(event, &id, violation)?;
+            OrderError::NotOpen(Item::ToolCall) if !can_be_dropped => {
+                self.open_call_for(event, id, violation)?;
             }
-            Misstep::NotOpen(item) if !is_needless => {
-                self.note_mended(&violation, "opened it");
-                self.admit_made(opener(event, item))?;
+            OrderError::NotOpen(item) if !can_be_dropped => {
+                self.report_repair(&violation, "opened it");
+                self.admit_generated(opener(event, item))?;
                 // Opening may have given the item another id.
                 return self.admit_from_producer(event);
             }
             _ => {
-                if misstep == Misstep::AlreadyOpen(Item::ToolCall)
-                    && self.arguments(&id) != Some("")
+                if error == OrderError::AlreadyOpen(Item::ToolCall)
+                    && self.arguments(id) != Some("")
                 {
-                    self.carry.repeated_calls.insert(id.into_owned());
+                    self.resume_state.repeated_calls.insert(id.to_owned());
                 }
-                self.note_mended(&violation, "dropped it");
+                self.report_repair(&violation, "dropped it");
                 return Ok(());
             }
         }
         self.admit(event)
     }
 
-    fn open_step_named(&self, name: &str) -> Option<Object<'static>> {
+    /// Makes the end event for the newest open step of this name, whichever agent started it.
+    fn closer_of_step(&self, name: &str) -> Option<Object<'static>> {
         self.verifier
             .open_of(Item::Step)
             .filter(|step| step.id() == name)
@@ -121,7 +126,8 @@ impl Pipeline {
             .map(|step| self.closer(step))
     }
 
-    /// Closes everything that is open, newest first, as befits a run with this `outcome`.
+    /// Closes everything that is open, newest first. The run's `outcome` decides how subagents and
+    /// calls end.
     pub(super) fn close_all(&mut self, outcome: Option<&str>) -> Result<(), Violation> {
         let outcome = outcome.and_then(|outcome| Object::parse(outcome).ok()).unwrap_or_default();
         let outcome = outcome.text("type").unwrap_or_default();
@@ -144,17 +150,21 @@ impl Pipeline {
                     if outcome != "cancelled" && self.arguments(&open.id()) == Some("") =>
                 {
                     closers.extend([
-                        call_event(EventType::ToolCallArgs, &open.id()).with_text("delta", "{}"),
+                        Object::call_event(EventType::ToolCallArgs, &open.id())
+                            .with_text("delta", "{}"),
                         closer,
                     ]);
                 }
                 _ => closers.push(closer),
             }
         }
-        closers.into_iter().try_for_each(|closer| self.admit_made(closer))
+        for closer in closers {
+            self.admit_generated(closer)?;
+        }
+        Ok(())
     }
 
-    fn closer(&self, open: &Open) -> Object<'static> {
+    fn closer(&self, open: &OpenItem) -> Object<'static> {
         // A snapshot may have given the item another owner since it was opened.
         let tag = open.tag.as_deref().filter(|&tag| self.verifier.tag_of(open) == Some(tag));
         let closer = Object::event(open.item.closer()).with_some_text("subagentRunId", tag);
@@ -162,7 +172,7 @@ impl Pipeline {
     }
 }
 
-/// The start event for the item that `content` continues.
+/// Makes the start event for the item that `content` continues.
 pub(super) fn opener<'e>(content: &'e EventView<'_>, item: Item) -> Object<'e> {
     let opener = Object::event(item.opener())
         .with_copies(&content.fields, &[item.id_field(), "subagentRunId"]);
@@ -171,8 +181,4 @@ pub(super) fn opener<'e>(content: &'e EventView<'_>, item: Item) -> Object<'e> {
         Item::Reasoning => opener.with_text("role", "reasoning"),
         _ => opener,
     }
-}
-
-pub(super) fn only<T>(mut items: impl Iterator<Item = T>) -> Option<T> {
-    items.next().filter(|_| items.next().is_none())
 }

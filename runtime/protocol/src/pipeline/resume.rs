@@ -1,60 +1,72 @@
-//! Carrying a stream on in another process.
+//! Continuing a stream after a restart, or on another node.
 //!
 //! Most of a pipeline's state follows from the events that it recorded, and a checkpoint only saves
-//! reading them all. The rest is the carry, which must be stored with the events that changed it.
+//! replaying them all. The rest is the resume state, which must be stored in the same commit as the
+//! events that changed it.
+//!
+//! To resume, make a new pipeline and call [`Pipeline::restore_checkpoint`], [`Pipeline::replay`]
+//! and [`Pipeline::restore_resume_state`], in that order.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use super::Pipeline;
-use crate::event::ids::Ids;
-use crate::event::legacy::Thinking;
+use crate::event::ids::IdGenerator;
+use crate::event::legacy::ThinkingTranslator;
 use crate::event::{Code, EventView, Item, Limits, Violation};
 use crate::expand::ChunkExpander;
-use crate::expand::hooks::Hooks;
+use crate::expand::hooks::HookExpander;
 use crate::json;
 use crate::reduce::Conversation;
 use crate::verify::Verifier;
 use crate::wire::sse::Frames;
 
-/// Raise this when the verifier's or the reducer's fields change. Older checkpoints are then ignored.
+/// Raise this version when the verifier's or the reducer's fields change. Older checkpoints are
+/// then ignored.
 const CHECKPOINT_VERSION: u32 = 2;
 
-/// What the recorded events do not show. This is a stored format: fields may be added, not changed.
+/// The part of a pipeline's state that its recorded events do not show. It is stored, so fields may
+/// be added but not changed.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Carry {
-    pub ids: Ids,
-    pub lanes: ChunkExpander,
-    pub thinking: Thinking,
-    pub hooks: Hooks,
+pub(super) struct ResumeState {
+    pub ids: IdGenerator,
+    #[serde(rename = "lanes")]
+    pub chunks: ChunkExpander,
+    pub thinking: ThinkingTranslator,
+    pub hooks: HookExpander,
     /// The item that a chunk with no id and no lane most likely continues.
     pub last_chunked: Option<(Item, String)>,
-    /// Chunked calls that have left their lane with partial arguments, and are still open.
-    pub parked_calls: BTreeSet<String>,
+    /// Chunked calls that another event interrupted in the middle of their arguments. They are
+    /// still open.
+    #[serde(rename = "parked_calls")]
+    pub incomplete_chunked_calls: BTreeSet<String>,
     /// Open calls that were announced a second time, whose arguments may come again.
     pub repeated_calls: BTreeSet<String>,
-    /// From the producer's id to the one that clients were given.
+    /// These four map the producer's id to the one that clients were given.
     pub renamed_messages: BTreeMap<String, String>,
     pub renamed_reasoning: BTreeMap<String, String>,
     pub renamed_activities: BTreeMap<String, String>,
     pub renamed_calls: BTreeMap<String, String>,
-    /// The `RUN_FINISHED` that a run reopened for late content is to end with.
-    pub owed_finish: Option<String>,
+    /// The `RUN_FINISHED` to repeat at the end of a run that was reopened for late content.
+    #[serde(rename = "owed_finish")]
+    pub deferred_finish: Option<String>,
     /// Runs that the producer started inside the active one, and has not finished.
     pub inner_runs: BTreeSet<String>,
-    /// The finish of such a run, while it is the producer's newest event.
+    /// The `RUN_FINISHED` of an inner run, while it is the producer's newest event. If nothing
+    /// follows, it finishes the outer run.
     pub inner_finish: Option<String>,
+    /// Whether the hub made the active run's `RUN_STARTED`, because the producer sent none.
     pub is_opened_by_hub: bool,
 }
 
-impl Carry {
+impl ResumeState {
     pub fn new(id_seed: &str) -> Self {
-        Self { ids: Ids::new(id_seed), ..Self::default() }
+        Self { ids: IdGenerator::new(id_seed), ..Self::default() }
     }
 
-    /// The renamed messages of one kind. An activity is no item.
+    /// Returns the renames of one kind of message. `None` means activities, which are not items.
     pub fn renames_of(&mut self, item: Option<Item>) -> &mut BTreeMap<String, String> {
         match item {
             Some(Item::Reasoning) => &mut self.renamed_reasoning,
@@ -63,12 +75,12 @@ impl Carry {
         }
     }
 
-    /// Forgets what a terminal event makes moot.
+    /// Forgets what no longer matters after a terminal event.
     pub fn forget_run(&mut self) {
-        self.hooks = Hooks::default();
-        self.parked_calls.clear();
+        self.hooks = HookExpander::default();
+        self.incomplete_chunked_calls.clear();
         self.repeated_calls.clear();
-        self.owed_finish = None;
+        self.deferred_finish = None;
         self.inner_runs.clear();
         self.inner_finish = None;
         self.is_opened_by_hub = false;
@@ -84,16 +96,17 @@ struct Checkpoint<V, C> {
 }
 
 impl Pipeline {
-    /// What the recorded events do not show, as JSON, unless `stored` says the same already.
+    /// Returns the resume state as JSON if it differs from `stored`, and updates `stored`.
     pub fn resume_state_if_changed(&self, stored: &mut StoredResumeState) -> Option<String> {
-        if stored.0.as_deref() == Some(&self.carry) {
+        if stored.0.as_deref() == Some(&self.resume_state) {
             return None;
         }
-        stored.0 = Some(Box::new(self.carry.clone()));
-        Some(json::encode(&self.carry))
+        stored.0 = Some(Box::new(self.resume_state.clone()));
+        Some(json::encode(&self.resume_state))
     }
 
-    /// What the events so far add up to, so that a restart need not read them. Only for an active run.
+    /// Returns a checkpoint: what the events so far add up to, so that a restart need not replay
+    /// them. There is none while the stream is at a terminal event.
     pub fn checkpoint(&self) -> Option<String> {
         let Self { last_seq, verifier, conversation, .. } = self;
         let checkpoint =
@@ -101,24 +114,25 @@ impl Pipeline {
         (!self.is_at_terminal_event()).then(|| json::encode(&checkpoint))
     }
 
-    /// Begins a new pipeline from a checkpoint. One that cannot be read is ignored, at the price of
-    /// replaying more: [`Self::last_seq`] says from where.
+    /// Starts a new pipeline from a checkpoint. An unreadable checkpoint is ignored, which only
+    /// means more to replay. [`Self::last_seq`] says where the replay must begin.
     pub fn restore_checkpoint(&mut self, checkpoint: &str) {
         if let Ok(checkpoint) = json::decode::<Checkpoint<Verifier, Conversation>>(checkpoint)
             && checkpoint.version == CHECKPOINT_VERSION
         {
-            (self.last_seq, self.verifier, self.conversation) =
-                (checkpoint.last_seq, checkpoint.verifier, checkpoint.conversation);
+            self.last_seq = checkpoint.last_seq;
+            self.verifier = checkpoint.verifier;
+            self.conversation = checkpoint.conversation;
             self.conversation.set_limits(self.settings.limits);
         }
     }
 
-    /// Takes events that were recorded before, and records nothing.
+    /// Applies events that were recorded before. They produce no output.
     pub fn replay(&mut self, frames: &Frames) -> Result<(), Violation> {
         self.conversation.set_limits(Limits::LOOSEST);
         for frame in frames.iter() {
             let event = EventView::parse(frame.json)?;
-            // What a client skipped the first time, it skips now.
+            // An event that was skipped when it was recorded is skipped again, which is no error.
             let _ = self.conversation.apply(&event);
             self.track_ending(&event);
             self.verifier.record(&event);
@@ -128,25 +142,26 @@ impl Pipeline {
         Ok(())
     }
 
-    /// Completes a replay with the stored carry and the producer's position.
+    /// Completes a replay with the stored resume state and the number of items that the producer
+    /// had sent.
     pub fn restore_resume_state(
         &mut self,
-        carry: Option<&str>,
+        resume_state: Option<&str>,
         items_taken: u64,
     ) -> Result<(), Violation> {
-        if let Some(carry) = carry {
+        if let Some(resume_state) = resume_state {
             let unreadable = |error| {
                 Violation::new(Code::InvalidJson, format!("the run's stored state: {error}"))
             };
-            self.carry = json::decode(carry).map_err(unreadable)?;
+            self.resume_state = json::decode(resume_state).map_err(unreadable)?;
         }
         self.items_taken = items_taken;
-        // Only the carry tells a producer's new run from one that was opened again.
+        // Only the resume state tells a producer's new run from one that the hub reopened.
         self.has_terminal_event &= self.is_at_terminal_event();
         Ok(())
     }
 }
 
-/// The carry as it was last handed out by [`Pipeline::resume_state_if_changed`].
+/// The resume state as [`Pipeline::resume_state_if_changed`] last returned it.
 #[derive(Debug, Default)]
-pub struct StoredResumeState(Option<Box<Carry>>);
+pub struct StoredResumeState(Option<Box<ResumeState>>);

@@ -1,4 +1,4 @@
-//! A program's output that looks like an item, and was not taken as one.
+//! Reporting a program's output that looks like an event or a hook, but was not accepted as one.
 
 use super::Pipeline;
 use crate::event::{Action, Code, Violation};
@@ -18,12 +18,12 @@ impl Pipeline {
         let violation = Violation::new(code, format!("line {line} of the output {problem}"));
         let findings_before = self.output.findings.len();
         if flaw == Flaw::InLogText {
-            self.note(Action::Flagged, false, code, format!("{violation}; only logged it"));
-        } else if self.repairs() {
-            self.note_mended(&violation, "only logged it");
+            self.add_finding(Action::Flagged, false, code, format!("{violation}; only logged it"));
+        } else if self.is_repairing() {
+            self.report_repair(&violation, "only logged it");
         } else {
             self.refuse(&violation);
         }
-        self.anchor_findings(findings_before);
+        self.clamp_finding_seqs(findings_before);
     }
 }

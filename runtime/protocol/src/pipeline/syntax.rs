@@ -1,4 +1,4 @@
-//! Mending text that is not a JSON object, where its meaning is plain.
+//! Repairing text that is not a JSON object, where its meaning is plain.
 
 use std::borrow::Cow;
 
@@ -7,21 +7,21 @@ use serde_json::value::RawValue;
 use crate::event::Code;
 use crate::json;
 
-/// What to use in place of unreadable text.
-pub(crate) struct Mended {
-    /// The items that the text stood for. Each may need mending in turn.
+/// What to use in place of unreadable text, and the finding to record for it.
+pub(crate) struct RepairedText {
+    /// The items that the text stood for. Each may need repairs of its own.
     pub items: Vec<String>,
     pub code: Code,
     pub message: &'static str,
 }
 
-pub(crate) fn mend(text: &str) -> Option<Mended> {
-    let mended = |items, code, message| Some(Mended { items, code, message });
+pub(crate) fn repair(text: &str) -> Option<RepairedText> {
+    let repaired = |items, code, message| Some(RepairedText { items, code, message });
     let text = text.trim();
     if ["", "[DONE]", "DONE", "null", "ping", "keep-alive", "keepalive"].contains(&text)
         || text.starts_with(':') && !text.contains("data:")
     {
-        return mended(
+        return repaired(
             Vec::new(),
             Code::NotAnEvent,
             "dropped a keep-alive or end marker sent as data",
@@ -32,26 +32,26 @@ pub(crate) fn mend(text: &str) -> Option<Mended> {
     {
         let payloads = text.lines().filter_map(|line| line.strip_prefix("data:"));
         let items = payloads.map(|payload| payload.trim().to_owned()).collect();
-        return mended(items, Code::InvalidJson, "unwrapped an SSE frame sent inside another");
+        return repaired(items, Code::InvalidJson, "unwrapped an SSE frame sent inside another");
     }
     if let Some(inner) = json::unquote(text).filter(|_| json::is_whole(text)) {
         let items = vec![inner.into_owned()];
-        return mended(items, Code::InvalidJson, "unwrapped an event that was encoded twice");
+        return repaired(items, Code::InvalidJson, "unwrapped an event that was encoded twice");
     }
     if let Some(elements) = json::elements(text) {
         let items = elements.into_iter().map(str::to_owned).collect();
-        return mended(items, Code::InvalidJson, "unwrapped events sent as one array");
+        return repaired(items, Code::InvalidJson, "unwrapped events sent as one array");
     }
     let values = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>();
     if let Ok(values) = values.collect::<Result<Vec<_>, _>>()
         && values.len() > 1
     {
         let items = values.into_iter().map(|value| value.get().to_owned()).collect();
-        return mended(items, Code::InvalidJson, "parted events that were sent in one frame");
+        return repaired(items, Code::InvalidJson, "parted events that were sent in one frame");
     }
     match json::replace_non_finite(text, |_| "null".into()) {
         Cow::Owned(text) => {
-            mended(vec![text], Code::InvalidJson, "wrote null for a bare NaN or Infinity")
+            repaired(vec![text], Code::InvalidJson, "wrote null for a bare NaN or Infinity")
         }
         Cow::Borrowed(_) => None,
     }

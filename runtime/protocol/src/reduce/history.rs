@@ -23,24 +23,26 @@ pub struct Transcript {
     pub state: Value,
     /// What the agent is waiting to have answered.
     pub interrupts: Vec<Interrupt>,
-    /// The newest run's `CUSTOM` events named `on_interrupt`. LangGraph asks so by default, and
-    /// CopilotKit shows the question until another run starts.
+    /// The newest run's `CUSTOM` events named `on_interrupt`. This is how LangGraph asks a question
+    /// by default, and CopilotKit shows the question until another run starts.
     #[serde(default, rename = "customInterrupts", skip_serializing_if = "Vec::is_empty")]
     pub custom_interrupts: Vec<Map>,
 }
 
-/// What the messages in a run's input are.
+/// How the messages in a run's input are to be read.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum History {
-    /// The whole conversation, as AG-UI has it. Edits and regenerations simply replace the old one.
+    /// The input has the whole conversation, as AG-UI specifies. It replaces the stored one, which
+    /// is how edits and regenerations work.
     #[default]
     Replace,
-    /// Only what is new or changed. The agent is given the whole.
+    /// The input has only what is new or changed. The agent is given the whole conversation.
     Merge,
-    /// Only the client's own side: what its user said and what its tools returned, known by their
-    /// calls. The agent is given the whole, and what the client passed over is marked as abandoned.
+    /// The input has only the client's own side: what its user said and what its tools returned.
+    /// The agent is given the whole conversation, in which the calls and interrupts that the client
+    /// left unanswered are marked as abandoned.
     Sparse,
 }
 
@@ -63,21 +65,22 @@ impl Transcript {
         })
     }
 
-    /// `{"messages": [...], "state": ..., "interrupts": [...]}`.
+    /// Writes `{"messages": [...], "state": ..., "interrupts": [...]}`.
     pub fn to_json(&self) -> String {
         json::encode(self)
     }
 
-    /// The thread as it stands when a run with `input` begins.
+    /// Returns the thread as it stands when a run with `input` begins.
     ///
-    /// Where `input` lacks history, it is given the whole. Either way, doing this again
-    /// with the resulting input and [`History::Replace`] gives the same thread.
+    /// If `input` has only part of the history, it is given the whole. Calling this again with the
+    /// resulting input and [`History::Replace`] returns the same thread.
     pub fn continue_with(self, input: &mut RunInput, history: History) -> Result<Self, Violation> {
         let sent = input.to_typed()?;
         Ok(self.continue_with_typed(input, sent, history))
     }
 
-    /// The same, for a caller that has read `input` as `sent` already.
+    /// Does the same as [`Self::continue_with`], for a caller that has already parsed `input` as
+    /// `sent`.
     pub(crate) fn continue_with_typed(
         mut self,
         input: &mut RunInput,
@@ -119,7 +122,7 @@ impl Transcript {
     }
 }
 
-/// A [`Transcript`] as a JSON object, from parts that are only borrowed.
+/// Builds the JSON object of a [`Transcript`] from borrowed parts.
 pub(crate) fn transcript_object(
     messages: &impl Serialize,
     state: &Value,
@@ -133,38 +136,42 @@ pub(crate) fn transcript_object(
         .with("customInterrupts", json::encode(custom_interrupts))
 }
 
-/// `sent`, with each held activity back behind the message that it followed, if that is still there.
-/// Clients never send activities.
+/// Puts the held activities back into `sent`, since clients never send activities. Each goes after
+/// the message that it followed, and is dropped if that message is gone.
 fn with_activities(held: Vec<Message>, sent: Vec<Message>) -> Vec<Message> {
     let sent_ids: HashSet<&str> = sent.iter().map(|message| &*message.id).collect();
-    let first_spoken = held.iter().find(|message| message.role != Role::Activity);
+    let first_message = held.iter().find(|message| message.role != Role::Activity);
     let is_same_thread =
-        first_spoken.map_or(!sent.is_empty(), |first| sent_ids.contains(&*first.id));
-    let mut followers: HashMap<Option<String>, Vec<Message>> = HashMap::default();
+        first_message.map_or(!sent.is_empty(), |first| sent_ids.contains(&*first.id));
+    let mut activities_after: HashMap<Option<String>, Vec<Message>> = HashMap::default();
     let mut anchor = None;
     for message in held {
         let is_sent = sent_ids.contains(&*message.id);
         match message.role {
             Role::Activity if !is_sent => {
-                followers.entry(anchor.clone()).or_default().push(message)
+                activities_after.entry(anchor.clone()).or_default().push(message)
             }
-            // Some clients leave reasoning out, and what followed it has not been edited away.
+            // Some clients leave reasoning out, which does not mean that the user removed what
+            // followed it.
             Role::Reasoning if !is_sent => {}
             _ => anchor = Some(message.id),
         }
     }
-    let mut messages = followers.remove(&None).filter(|_| is_same_thread).unwrap_or_default();
+    let mut messages =
+        activities_after.remove(&None).filter(|_| is_same_thread).unwrap_or_default();
     for message in sent {
-        let activities = followers.remove(&Some(message.id.clone()));
+        let activities = activities_after.remove(&Some(message.id.clone()));
         messages.push(message);
         messages.extend(activities.unwrap_or_default());
     }
     messages
 }
 
-/// `held` with `sent` added. A known message is replaced where it is; if that is a user's message and
-/// nothing new comes with it, it is asked again and what followed it goes.
-fn merged(mut held: Vec<Message>, sent: Vec<Message>, may_ask_again: bool) -> Vec<Message> {
+/// Adds `sent` to `held`. A message with a known id replaces the held one.
+///
+/// If `sent` has nothing new and ends with a known user message, the client wants that answer
+/// regenerated, so the messages after it are removed.
+fn merged(mut held: Vec<Message>, sent: Vec<Message>, may_regenerate: bool) -> Vec<Message> {
     let by_id: HashMap<String, usize> =
         held.iter().enumerate().map(|(at, message)| (message.id.clone(), at)).collect();
     let known = held.len();
@@ -177,7 +184,7 @@ fn merged(mut held: Vec<Message>, sent: Vec<Message>, may_ask_again: bool) -> Ve
         }
     }
     if let Some(at) = last_replaced
-        .filter(|&at| may_ask_again && held.len() == known && held[at].role == Role::User)
+        .filter(|&at| may_regenerate && held.len() == known && held[at].role == Role::User)
     {
         held.truncate(at + 1);
     }

@@ -1,28 +1,28 @@
-//! The message list, in which finding, appending and inserting take constant time.
+//! The list of messages. Finding, appending and inserting a message take constant time.
 //!
-//! Ids need not be unique. As in the official client, the first message with an id is the one meant.
+//! It is a linked list whose nodes live in one `Vec`, so a message's index stays valid when another
+//! is inserted before it. Ids need not be unique. As in the official client, an id means the first
+//! message that has it.
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::patch::Extent;
-use crate::types::{Content, Map, Message, Role, ToolCall};
+use super::size::{Size, call_bytes, content_size, message_bytes};
+use crate::types::{Content, Message, Role, ToolCall};
 
-/// What a message or a call costs beyond its text.
-const OVERHEAD_BYTES: usize = 256;
-
-/// A message's place in the arena. It never changes, short of a whole new list.
+/// A message's index among the nodes. It changes only when the whole list is rebuilt.
 pub(super) type Slot = usize;
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(from = "Vec<Message>")]
 pub(super) struct MessageList {
     nodes: Vec<Node>,
-    /// The list is linked, and always begins at slot 0.
+    /// The last message, if there is any. The first is always in slot 0.
     last: Option<Slot>,
-    /// `None` where an insertion left in doubt which of several comes first.
+    /// The first message with each id. The value is `None` if an insertion has left it unclear
+    /// which of several comes first, and the list must then be searched.
     by_id: HashMap<String, Option<Slot>>,
-    calls: HashMap<String, Call>,
+    calls: HashMap<String, CallEntry>,
     /// Tool messages by message id and call id.
     results: HashMap<(String, String), Slot>,
     bytes: usize,
@@ -32,17 +32,18 @@ pub(super) struct MessageList {
 struct Node {
     message: Message,
     next: Option<Slot>,
-    /// The newest result put behind this message; the next goes no earlier.
+    /// The newest tool result that was inserted after this message. The next one goes after it.
     last_result: Option<Slot>,
-    /// Of an activity's content.
-    extent: Extent,
+    /// The size of the content, if the message is an activity.
+    size: Size,
 }
 
 #[derive(Debug, Clone, Copy)]
-struct Call {
+struct CallEntry {
+    /// The message that holds the call, and the call's position in it.
     holder: Slot,
     index: usize,
-    /// Some models number their calls from 1 in every turn.
+    /// Whether several calls have this id. Some models number their calls from 1 in every turn.
     is_repeated: bool,
     has_result: bool,
 }
@@ -85,14 +86,15 @@ impl MessageList {
         &self.nodes[slot].message
     }
 
-    /// For changes that leave ids, role and the list of calls alone.
+    /// Returns a message to edit. The caller must not change its id, its role or its list of calls,
+    /// since those are indexed.
     pub fn get_mut(&mut self, slot: Slot) -> &mut Message {
         &mut self.nodes[slot].message
     }
 
-    pub fn activity_mut(&mut self, slot: Slot) -> (&mut Message, &mut Extent) {
+    pub fn activity_mut(&mut self, slot: Slot) -> (&mut Message, &mut Size) {
         let node = &mut self.nodes[slot];
-        (&mut node.message, &mut node.extent)
+        (&mut node.message, &mut node.size)
     }
 
     /// The call `id`, and the message that holds it.
@@ -119,17 +121,22 @@ impl MessageList {
         self.insert_after(self.last, message)
     }
 
+    /// Adds a call to the message in the slot `holder`.
     pub fn add_call(&mut self, holder: Slot, call: ToolCall) {
         self.bytes += call_bytes(&call);
         let index = self.get(holder).calls().len();
-        self.calls
-            .insert(call.id.clone(), Call { holder, index, is_repeated: false, has_result: false });
+        self.calls.insert(
+            call.id.clone(),
+            CallEntry { holder, index, is_repeated: false, has_result: false },
+        );
         self.get_mut(holder).tool_calls.get_or_insert_default().push(call);
     }
 
-    /// Puts a tool message behind its call and the results that are there, or else last.
+    /// Inserts a tool result after its call and the results that follow that call. A result with no
+    /// call goes last.
     pub fn add_result(&mut self, result: Message) -> Slot {
-        let Some(holder) = result.tool_call_id.as_deref().and_then(|id| self.awaiting(id)) else {
+        let Some(holder) = result.tool_call_id.as_deref().and_then(|id| self.holder_for_result(id))
+        else {
             return self.push(result);
         };
         let mut before = self.nodes[holder].last_result.unwrap_or(holder);
@@ -143,8 +150,9 @@ impl MessageList {
         slot
     }
 
-    /// The message whose call `id` a result answers: the newest with no result yet, or the newest.
-    fn awaiting(&self, id: &str) -> Option<Slot> {
+    /// Finds the message whose call `id` a new result answers: the newest one that has no result
+    /// yet, or else the newest.
+    fn holder_for_result(&self, id: &str) -> Option<Slot> {
         let call = self.calls.get(id)?;
         if !call.is_repeated {
             return Some(call.holder);
@@ -163,9 +171,9 @@ impl MessageList {
 
     /// Puts a message of another role in the place of the one at `slot`.
     pub fn overwrite(&mut self, slot: Slot, message: Message) {
-        let extent = content_extent(&message);
+        let size = content_size(&message);
         self.resized(message_bytes(self.get(slot)), message_bytes(&message));
-        self.nodes[slot].extent = extent;
+        self.nodes[slot].size = size;
         let old = std::mem::replace(self.get_mut(slot), message);
         if old.tool_calls.is_some() || old.tool_call_id.is_some() {
             *self = std::mem::take(self).into_vec().into();
@@ -173,7 +181,8 @@ impl MessageList {
     }
 
     fn insert_after(&mut self, before: Option<Slot>, mut message: Message) -> Slot {
-        // A patch can leave any value as an activity's content, which is then read back as text or parts.
+        // A patch can leave a string or a list as an activity's content. Deserializing reads that
+        // as text or parts, so it is turned back here.
         if message.role == Role::Activity && !matches!(message.content, Some(Content::Activity(_)))
         {
             let content = serde_json::to_value(&message.content).unwrap_or_default();
@@ -190,7 +199,7 @@ impl MessageList {
             *first = None;
         }
         for (index, call) in message.calls().iter().enumerate() {
-            let new = Call { holder: slot, index, is_repeated: false, has_result: false };
+            let new = CallEntry { holder: slot, index, is_repeated: false, has_result: false };
             self.calls
                 .entry(call.id.clone())
                 .and_modify(|first| first.is_repeated = true)
@@ -198,19 +207,17 @@ impl MessageList {
         }
         if let Some(call_id) = &message.tool_call_id {
             self.results.entry((message.id.clone(), call_id.clone())).or_insert(slot);
-            self.calls.get_mut(call_id).into_iter().for_each(|call| call.has_result = true);
+            if let Some(call) = self.calls.get_mut(call_id) {
+                call.has_result = true;
+            }
         }
         self.bytes += message_bytes(&message);
-        // Most runs hold a few messages, and a node is large: do not start with room for four.
+        // Most runs hold only a few messages, and a node is large, so the first nodes get no spare
+        // capacity.
         if self.nodes.len() < 4 {
             self.nodes.reserve_exact(1);
         }
-        self.nodes.push(Node {
-            extent: content_extent(&message),
-            message,
-            next,
-            last_result: None,
-        });
+        self.nodes.push(Node { size: content_size(&message), message, next, last_result: None });
         slot
     }
 }
@@ -229,46 +236,4 @@ impl Serialize for MessageList {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_seq(self.iter())
     }
-}
-
-fn content_extent(message: &Message) -> Extent {
-    match &message.content {
-        Some(Content::Activity(value)) => Extent::of(value),
-        _ => Extent::default(),
-    }
-}
-
-pub(super) fn content_bytes(content: Option<&Content>) -> usize {
-    match content {
-        None => 0,
-        Some(Content::Text(text)) => text.len(),
-        Some(Content::Activity(value)) => Extent::of(value).bytes,
-        Some(parts) => crate::json::encode(parts).len(),
-    }
-}
-
-fn message_bytes(message: &Message) -> usize {
-    let labels = [
-        &message.name,
-        &message.error,
-        &message.activity_type,
-        &message.encrypted_value,
-        &message.encrypted_value_type,
-    ];
-    OVERHEAD_BYTES
-        + content_bytes(message.content.as_ref())
-        + labels.into_iter().flatten().map(String::len).sum::<usize>()
-        + message.calls().iter().map(call_bytes).sum::<usize>()
-        + metadata_bytes(message.metadata.as_ref())
-}
-
-fn call_bytes(call: &ToolCall) -> usize {
-    OVERHEAD_BYTES
-        + call.function.name.len()
-        + call.function.arguments.len()
-        + metadata_bytes(call.metadata.as_ref())
-}
-
-fn metadata_bytes(metadata: Option<&Map>) -> usize {
-    metadata.into_iter().flatten().map(|(key, value)| key.len() + Extent::of(value).bytes).sum()
 }

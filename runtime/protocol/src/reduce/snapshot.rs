@@ -1,35 +1,39 @@
-//! `MESSAGES_SNAPSHOT`, which reconciles the held messages and does not simply replace them.
+//! Applying a `MESSAGES_SNAPSHOT`. Clients reconcile their messages with it, and do not simply
+//! replace them.
 
 use foldhash::{HashMap, HashSet};
 
 use crate::types::{Message, MessagesSnapshot, Role, Value};
 
-/// Held messages stay where they are, those that the snapshot lacks go, and new ones come last.
+/// Messages that the snapshot lists keep their position, those that it lacks are removed, and new
+/// ones are added at the end.
 pub(super) fn reconcile(held: Vec<Message>, snapshot: MessagesSnapshot) -> Vec<Message> {
     let has = |role| snapshot.messages.iter().any(|message| message.role == role);
-    let (has_activity, has_reasoning) = (has(Role::Activity), has(Role::Reasoning));
-    // Agents seldom keep these two roles, so a snapshot with none of them says nothing of them.
-    let is_spared = |message: &Message| match message.role {
+    let has_activity = has(Role::Activity);
+    let has_reasoning = has(Role::Reasoning);
+    // Agents seldom store reasoning or activities, so a snapshot that has none leaves the held ones
+    // alone.
+    let survives = |message: &Message| match message.role {
         Role::Reasoning => !has_reasoning,
-        Role::Activity => {
-            !speaks_for(&snapshot, message.activity_type.as_deref()).unwrap_or(has_activity)
-        }
+        Role::Activity => !is_authoritative_for(&snapshot, message.activity_type.as_deref())
+            .unwrap_or(has_activity),
         _ => false,
     };
-    let restated: HashMap<&str, &Message> =
+    let listed: HashMap<&str, &Message> =
         snapshot.messages.iter().map(|message| (&*message.id, message)).collect();
-    let keep = |message: Message| match restated.get(&*message.id) {
-        Some(&restated) => Some(restated.clone()),
-        None => is_spared(&message).then_some(message),
+    let keep = |message: Message| match listed.get(&*message.id) {
+        Some(&listed) => Some(listed.clone()),
+        None => survives(&message).then_some(message),
     };
     let mut messages: Vec<Message> = held.into_iter().filter_map(keep).collect();
     let kept: HashSet<String> = messages.iter().map(|message| message.id.clone()).collect();
     messages.extend(snapshot.messages.into_iter().filter(|message| !kept.contains(&message.id)));
-    reunite_results(messages)
+    move_results_to_calls(messages)
 }
 
-/// Whether the snapshot declares itself complete for this activity type, if it declares anything.
-fn speaks_for(snapshot: &MessagesSnapshot, activity_type: Option<&str>) -> Option<bool> {
+/// Whether the snapshot's metadata says that it lists every activity of this type. Returns `None`
+/// if the metadata does not say.
+fn is_authoritative_for(snapshot: &MessagesSnapshot, activity_type: Option<&str>) -> Option<bool> {
     let Some(declaration) = snapshot.metadata.as_ref()?.get("@ag-ui/client")?.as_object() else {
         return Some(false);
     };
@@ -43,27 +47,28 @@ fn speaks_for(snapshot: &MessagesSnapshot, activity_type: Option<&str>) -> Optio
     })
 }
 
-/// Whether a message begins a new turn, and so parts a call from a result that follows.
-fn is_turn(message: &Message) -> bool {
+/// Whether a message begins a new turn, and so separates a call from a result that follows.
+fn begins_turn(message: &Message) -> bool {
     !matches!(message.role, Role::Tool | Role::Activity | Role::Reasoning)
 }
 
-/// Moves each stray result back behind its call, ahead of any reasoning that ends that turn.
-fn reunite_results(messages: Vec<Message>) -> Vec<Message> {
-    let issuers = issuers_of_strays(&messages);
-    if issuers.is_empty() {
+/// Moves each misplaced tool result back after its call, but before any reasoning that ends that
+/// turn.
+fn move_results_to_calls(messages: Vec<Message>) -> Vec<Message> {
+    let callers = callers_of_misplaced_results(&messages);
+    if callers.is_empty() {
         return messages;
     }
-    let mut owed: HashMap<usize, Vec<Message>> = HashMap::default();
+    let mut moved: HashMap<usize, Vec<Message>> = HashMap::default();
     let mut turns: Vec<(usize, Vec<Message>)> = Vec::new();
     for (index, message) in messages.into_iter().enumerate() {
-        match (issuers.get(&index), turns.last_mut()) {
-            (Some(&issuer), _) => owed.entry(issuer).or_default().push(message),
-            (None, Some((_, turn))) if !is_turn(&message) => turn.push(message),
+        match (callers.get(&index), turns.last_mut()) {
+            (Some(&caller), _) => moved.entry(caller).or_default().push(message),
+            (None, Some((_, turn))) if !begins_turn(&message) => turn.push(message),
             (None, _) => turns.push((index, vec![message])),
         }
     }
-    let settle = |(issuer, mut turn): (usize, Vec<Message>)| {
+    let insert_results = |(caller, mut turn): (usize, Vec<Message>)| {
         let tail =
             turn.iter().enumerate().rev().take_while(|(_, message)| {
                 matches!(message.role, Role::Activity | Role::Reasoning)
@@ -72,16 +77,16 @@ fn reunite_results(messages: Vec<Message>) -> Vec<Message> {
             .filter(|(_, message)| message.role == Role::Reasoning)
             .last()
             .map_or(turn.len(), |(at, _)| at);
-        turn.splice(at..at, owed.remove(&issuer).unwrap_or_default());
+        turn.splice(at..at, moved.remove(&caller).unwrap_or_default());
         turn
     };
-    turns.into_iter().flat_map(settle).collect()
+    turns.into_iter().flat_map(insert_results).collect()
 }
 
 /// The uses of one call id, as positions in the list.
 #[derive(Default)]
 struct Uses {
-    issued: usize,
+    call_count: usize,
     unanswered: Vec<usize>,
     /// Results that come after a call, but in another turn.
     late: Vec<usize>,
@@ -89,41 +94,41 @@ struct Uses {
     early: Option<usize>,
 }
 
-/// For each result that is apart from its call, the position of the message that made the call.
-fn issuers_of_strays(messages: &[Message]) -> HashMap<usize, usize> {
+/// Maps the position of each misplaced result to the position of the message that made its call.
+fn callers_of_misplaced_results(messages: &[Message]) -> HashMap<usize, usize> {
     let mut calls: HashMap<&str, Uses> = HashMap::default();
     let mut turn = None;
     for (index, message) in messages.iter().enumerate() {
-        if is_turn(message) {
+        if begins_turn(message) {
             turn = Some(index);
         }
         for call in message.calls() {
             let uses = calls.entry(&call.id).or_default();
-            uses.issued += 1;
+            uses.call_count += 1;
             uses.unanswered.push(index);
         }
         let Some(uses) = message.tool_call_id.as_deref().map(|id| calls.entry(id).or_default())
         else {
             continue;
         };
-        if uses.issued == 0 {
+        if uses.call_count == 0 {
             uses.early.get_or_insert(index);
-        } else if uses.unanswered.pop_if(|issuer| Some(*issuer) == turn).is_none()
+        } else if uses.unanswered.pop_if(|caller| Some(*caller) == turn).is_none()
             && !uses.unanswered.is_empty()
         {
             uses.late.push(index);
         }
     }
 
-    let mut issuers = HashMap::default();
-    for Uses { issued, mut unanswered, late, early } in calls.into_values() {
+    let mut callers = HashMap::default();
+    for Uses { call_count, mut unanswered, late, early } in calls.into_values() {
         for result in late.into_iter().rev() {
-            unanswered.truncate(unanswered.partition_point(|&issuer| issuer < result));
-            issuers.extend(unanswered.pop().map(|issuer| (result, issuer)));
+            unanswered.truncate(unanswered.partition_point(|&caller| caller < result));
+            callers.extend(unanswered.pop().map(|caller| (result, caller)));
         }
-        if issued == 1 {
-            issuers.extend(early.zip(unanswered.pop()));
+        if call_count == 1 {
+            callers.extend(early.zip(unanswered.pop()));
         }
     }
-    issuers
+    callers
 }

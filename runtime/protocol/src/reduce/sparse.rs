@@ -1,5 +1,8 @@
-//! Making a whole history of a client's own side of it. Models refuse a result that lacks its call,
-//! and a call that lacks its result.
+//! Rebuilding a whole history from a client that sends only its own side: user messages and tool
+//! results.
+//!
+//! Models refuse a result that lacks its call and a call that lacks its result, so the history must
+//! have neither.
 
 use foldhash::{HashMap, HashSet};
 
@@ -7,14 +10,16 @@ use crate::types::{Message, Role, ToolCall};
 
 const NOT_RUN: &str = "Error: this call was not run";
 
-/// `held`, with what is new in `sent`. Each call gets a result, unless it is `awaiting_approval`.
+/// Adds the new messages in `sent` to `held`. Every call gets a result, unless it is
+/// `awaiting_approval`.
 pub(super) fn restore(
     held: Vec<Message>,
     sent: Vec<Message>,
     awaiting_approval: &HashSet<String>,
 ) -> Vec<Message> {
     let known: HashSet<String> = held.iter().map(|message| message.id.clone()).collect();
-    // Each call, and how many results it has that the client can send again.
+    // This maps each call's id to the call, and to how many of its results the client may send
+    // again.
     let mut calls: HashMap<String, (ToolCall, usize)> = HashMap::default();
     let answered: HashSet<String> =
         held.iter().filter_map(|message| message.tool_call_id.clone()).collect();
@@ -28,11 +33,14 @@ pub(super) fn restore(
         }
     }
 
-    let (mut first_results, mut added) = (HashMap::default(), Vec::new());
+    let mut first_results = HashMap::default();
+    let mut added = Vec::new();
     let mut times_sent: HashMap<String, usize> = HashMap::default();
     for message in sent {
         let Some(call_id) = message.tool_call_id.clone() else {
-            added.extend(Some(message).filter(|message| !known.contains(&message.id)));
+            if !known.contains(&message.id) {
+                added.push(message);
+            }
             continue;
         };
         let Some((call, results)) = calls.get(&call_id) else { continue };
@@ -40,27 +48,31 @@ pub(super) fn restore(
         if *nth == 1 && !answered.contains(&call_id) {
             first_results.insert(call_id, message);
         } else if *nth > *results {
-            // The agent has used the id again, and the thread holds both calls as one.
+            // The agent reused this call id, and the thread has only one call under it. The extra
+            // result gets a copy of that call.
             let caller = Message::new(format!("{}-call", message.id), Role::Assistant);
             added.extend([caller.with_tool_calls(vec![call.clone()]), message]);
         }
     }
 
-    let (mut whole, mut owed) = (Vec::new(), Vec::new());
+    let mut whole = Vec::new();
+    let mut new_results = Vec::new();
     for message in held {
-        // Results stand right behind their calls, and those that are held come first.
+        // Results go straight after their calls, and the stored results come before the new ones.
         if message.role != Role::Tool {
-            whole.append(&mut owed);
+            whole.append(&mut new_results);
         }
         let unanswered = message.calls().iter().filter(|call| !answered.contains(&call.id));
-        owed.extend(unanswered.filter_map(|call| {
-            let not_run = || Message::tool(not_run_id(&call.id), &call.id, NOT_RUN);
-            (first_results.remove(&call.id))
-                .or_else(|| (!awaiting_approval.contains(&call.id)).then(not_run))
-        }));
+        for call in unanswered {
+            if let Some(result) = first_results.remove(&call.id) {
+                new_results.push(result);
+            } else if !awaiting_approval.contains(&call.id) {
+                new_results.push(Message::tool(not_run_id(&call.id), &call.id, NOT_RUN));
+            }
+        }
         whole.push(message);
     }
-    [whole, owed, added].into_iter().flatten().collect()
+    [whole, new_results, added].into_iter().flatten().collect()
 }
 
 fn not_run_id(call_id: &str) -> String {

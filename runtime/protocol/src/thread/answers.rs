@@ -1,8 +1,8 @@
-//! Which answers an input may bring.
+//! Checking the answers that an input brings.
 //!
-//! No caller's answer is passed on if the hub knows it to be stale, expired or meant for another agent.
-//! An end user's must also be to a question that the hub holds. Anyone else may have the question from
-//! a time before the hub.
+//! No answer is passed on if the hub knows that it is stale, expired or meant for another agent. An
+//! end user's answer must also be to a question that the hub has stored. Other callers are trusted,
+//! since their question may date from before the thread came to the hub.
 
 use jiff::Timestamp;
 
@@ -11,7 +11,7 @@ use super::{SavedThread, Starter};
 use crate::event::{Violation, excerpt};
 use crate::input::RunInput;
 use crate::json::{self, Object};
-use crate::reduce::{CUSTOM_INTERRUPT, is_same};
+use crate::reduce::{CUSTOM_INTERRUPT, js_equals};
 use crate::types::{Interrupt, Message, Role, Value};
 
 /// Why an input's answer must not reach the agent.
@@ -48,10 +48,10 @@ pub(super) struct Command {
 }
 
 impl SavedThread {
-    /// The ids under which the answers in `input` take their one turn. No two runs may share one.
+    /// Returns the ids of the questions that `input` answers. Only one run may answer each.
     pub fn answers_in(&self, input: &RunInput) -> Result<Vec<String>, Violation> {
         let mut answers = Answers::of(input);
-        if answers.has_cancels() && self.has_moved_on(&input.to_typed()?.messages) {
+        if answers.has_cancels() && self.has_new_user_message(&input.to_typed()?.messages) {
             answers.entries.retain(|entry| !entry.is_cancel);
         }
         Ok(answers.ids())
@@ -69,16 +69,17 @@ impl SavedThread {
             return Ok(());
         }
         let sent = input.to_typed()?.messages;
-        self.drop_needless_cancels(&mut answers, &sent, starter);
+        self.drop_outdated_cancels(&mut answers, &sent, starter);
         let pending = self.pending_questions(starter);
-        let check_expiry = |interrupt: &Interrupt| match interrupt.has_expired(now) {
-            true => Err(RefusedAnswer::Expired(interrupt.id.clone())),
-            false => Ok(()),
+        let check_expiry = |interrupt: &Interrupt| {
+            if interrupt.has_expired(now) {
+                Err(RefusedAnswer::Expired(interrupt.id.clone()))
+            } else {
+                Ok(())
+            }
         };
         for entry in &answers.entries {
-            match pending
-                .and_then(|pending| Some((pending, pending.interrupt(&entry.interrupt_id)?)))
-            {
+            match pending.zip(pending.and_then(|pending| pending.interrupt(&entry.interrupt_id))) {
                 Some((pending, interrupt)) => {
                     check_asker(pending, starter)?;
                     if !entry.is_cancel {
@@ -92,7 +93,9 @@ impl SavedThread {
             (Some(command), Some(pending)) => {
                 check_asker(pending, starter)?;
                 command.check_question(pending)?;
-                pending.interrupts.iter().try_for_each(check_expiry)?;
+                for interrupt in &pending.interrupts {
+                    check_expiry(interrupt)?;
+                }
             }
             (Some(_), None) => check_trusted(starter, CUSTOM_INTERRUPT)?,
             (None, _) => {}
@@ -103,33 +106,34 @@ impl SavedThread {
         Ok(())
     }
 
-    /// Those of the starter's agent, or else the thread's newest.
+    /// Returns the pending questions of the starter's agent, or else the thread's newest.
     pub(super) fn pending_questions(&self, starter: &Starter) -> Option<&Questions> {
-        self.displaced_questions(starter).filter(|own| own.are_pending()).or(self.notes.pending())
+        self.earlier_questions_of(starter).filter(|own| own.are_pending()).or(self.notes.pending())
     }
 
-    /// What the starter's agent had asked when another asked something too.
-    pub(super) fn displaced_questions(&self, starter: &Starter) -> Option<&Questions> {
+    /// Returns what the starter's agent had asked, if another agent has asked something since.
+    pub(super) fn earlier_questions_of(&self, starter: &Starter) -> Option<&Questions> {
         self.notes.other_questions.iter().find(|other| other.are_from(starter.agent.as_deref()))
     }
 
     /// Whether `sent` has a message of the user's that the thread does not.
-    pub(super) fn has_moved_on(&self, sent: &[Message]) -> bool {
+    pub(super) fn has_new_user_message(&self, sent: &[Message]) -> bool {
         let newest = sent.iter().rfind(|message| message.role == Role::User);
         newest
             .is_some_and(|newest| !self.transcript.messages.iter().any(|held| held.id == newest.id))
     }
 
-    /// A client must cancel every interrupt that it holds before it can send a message, even one that
-    /// has been dealt with since. The message goes on without those.
-    pub(super) fn drop_needless_cancels(
+    /// Drops the cancels of interrupts that are no longer pending. A client must cancel every
+    /// interrupt that it holds before it can send a message, even one that was dealt with in
+    /// another tab, and that must not block the message.
+    pub(super) fn drop_outdated_cancels(
         &self,
         answers: &mut Answers,
         sent: &[Message],
         starter: &Starter,
     ) {
         let knows_thread = starter.is_end_user || !self.transcript.messages.is_empty();
-        if !answers.has_cancels() || !knows_thread || !self.has_moved_on(sent) {
+        if !answers.has_cancels() || !knows_thread || !self.has_new_user_message(sent) {
             return;
         }
         let own =
@@ -141,7 +145,8 @@ impl SavedThread {
 }
 
 impl RunInput {
-    /// The ids of the interrupts that it answers, and `on_interrupt` if it answers LangGraph's way.
+    /// The ids of the interrupts that this input answers. `on_interrupt` stands for an answer in
+    /// LangGraph's form.
     pub fn answer_ids(&self) -> Vec<String> {
         Answers::of(self).ids()
     }
@@ -184,11 +189,12 @@ impl Command {
     fn check_question(&self, pending: &Questions) -> Result<(), RefusedAnswer> {
         let Some(answered) = self.question.as_ref().map(parsed) else { return Ok(()) };
         let mut asked = pending.custom_interrupts.iter().filter_map(|event| event.get("value"));
-        match pending.custom_interrupts.is_empty()
-            || asked.any(|asked| is_same(&parsed(asked), &answered))
+        if pending.custom_interrupts.is_empty()
+            || asked.any(|asked| js_equals(&parsed(asked), &answered))
         {
-            true => Ok(()),
-            false => Err(RefusedAnswer::Stale),
+            Ok(())
+        } else {
+            Err(RefusedAnswer::Stale)
         }
     }
 }
@@ -201,9 +207,10 @@ fn parsed(question: &Value) -> Value {
 
 fn check_asker(pending: &Questions, starter: &Starter) -> Result<(), RefusedAnswer> {
     let is_trusted = pending.asker == Asker::Publisher && !starter.is_end_user;
-    match is_trusted || pending.are_from(starter.agent.as_deref()) {
-        true => Ok(()),
-        false => Err(RefusedAnswer::OtherAgent),
+    if is_trusted || pending.are_from(starter.agent.as_deref()) {
+        Ok(())
+    } else {
+        Err(RefusedAnswer::OtherAgent)
     }
 }
 

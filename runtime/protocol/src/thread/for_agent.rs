@@ -1,7 +1,7 @@
-//! The history as the agent must get it: with the ids that it gave, and with no call left hanging.
+//! Preparing the history for the agent: it gets the ids that it gave, and a result for every call.
 //!
-//! Models refuse a call that has no result or half its arguments, and would do so on every later turn.
-//! Clients are not given these changes, so their copy and the stored thread stay the same.
+//! Models refuse a call that has no result or only half its arguments, and would do so on every
+//! later turn. Clients do not get these changes, so their copy stays the same as the stored thread.
 
 use foldhash::HashSet;
 
@@ -14,7 +14,7 @@ const CUT_OFF: &str = "This call was cut off and has no result. It may not have 
 
 pub(super) fn restore_history(input: &mut RunInput, cut_off_calls: &[String]) {
     let sent = input.fields.get("messages").unwrap_or("[]");
-    if cut_off_calls.is_empty() && !sent.contains(ids::MARK) {
+    if cut_off_calls.is_empty() && !sent.contains(ids::SEPARATOR) {
         return;
     }
     let cut_off: HashSet<&str> = cut_off_calls.iter().map(String::as_str).collect();
@@ -22,11 +22,12 @@ pub(super) fn restore_history(input: &mut RunInput, cut_off_calls: &[String]) {
     let answered: HashSet<_> =
         sent.iter().filter_map(|message| message.text("toolCallId")).collect();
     let mut messages = Vec::new();
-    let mut owed_results = Vec::new();
+    let mut added_results = Vec::new();
     for message in &sent {
-        // Results stand right behind their calls, and the real ones come first.
+        // Results go straight after their calls, and the real ones come before those that the hub
+        // adds.
         if !matches!(message.text("role").as_deref(), Some("tool" | "activity")) {
-            messages.append(&mut owed_results);
+            messages.append(&mut added_results);
         }
         let mut calls = Vec::new();
         for call in json::objects(message.get("toolCalls")) {
@@ -35,7 +36,7 @@ pub(super) fn restore_history(input: &mut RunInput, cut_off_calls: &[String]) {
             if is_cut_off && !answered.contains(&*id) {
                 let result =
                     Message::tool(ids::cut_off_result_id(&id), ids::split_call_id(&id).0, CUT_OFF);
-                owed_results.push(json::encode(&result));
+                added_results.push(json::encode(&result));
             }
             let call = if is_cut_off { with_whole_arguments(call) } else { call };
             calls.push(with_agents_call_id(call, "id").to_json());
@@ -47,11 +48,12 @@ pub(super) fn restore_history(input: &mut RunInput, cut_off_calls: &[String]) {
         }
         messages.push(message.to_json());
     }
-    messages.append(&mut owed_results);
+    messages.append(&mut added_results);
     input.fields.set("messages", json::array(messages));
 }
 
-/// Closing half a value would invent one, such as 40 for 4000. So such a call has no arguments.
+/// Replaces incomplete arguments with `{}`. Closing half a value would invent another, such as 40
+/// for 4000.
 fn with_whole_arguments(call: Object<'_>) -> Object<'_> {
     let function = Object::parse(call.get("function").unwrap_or("{}")).unwrap_or_default();
     if function.text("arguments").is_some_and(|arguments| json::is_whole(&arguments)) {
@@ -64,7 +66,7 @@ fn with_whole_arguments(call: Object<'_>) -> Object<'_> {
 fn with_agents_call_id<'o>(object: Object<'o>, field: &'static str) -> Object<'o> {
     let id = object.text(field).unwrap_or_default().into_owned();
     match ids::split_call_id(&id) {
-        (own, 2..) => object.with_text(field, own),
+        (agents_id, 2..) => object.with_text(field, agents_id),
         _ => object,
     }
 }
@@ -72,7 +74,7 @@ fn with_agents_call_id<'o>(object: Object<'o>, field: &'static str) -> Object<'o
 fn with_agents_message_id(message: Object<'_>) -> Object<'_> {
     let id = message.text("id").unwrap_or_default().into_owned();
     match ids::split_message_id(&id) {
-        Some((own, _)) => message.with_text("id", own),
+        Some((agents_id, _)) => message.with_text("id", agents_id),
         None => message,
     }
 }

@@ -1,7 +1,8 @@
-//! Calls of which a client has missed the end, as the official one does when its Stop hangs up.
+//! Completing the calls of which a client has missed the end. The official client misses it when
+//! its Stop button hangs up.
 //!
-//! The run goes on in the hub, so the thread has the rest. Without that, the client would send half a
-//! call on every later turn, and models would refuse each.
+//! The run goes on in the hub, so the stored thread has the rest. Without it, the client would send
+//! half a call on every later turn, and models would refuse each one.
 
 use foldhash::{HashMap, HashSet};
 
@@ -62,7 +63,8 @@ fn is_start_of(sent: &ToolCall, held: &ToolCall) -> bool {
         && held.function.arguments.starts_with(&sent.function.arguments)
 }
 
-/// Some agents give a call that takes no arguments none at all.
+/// Whether the call's arguments are cut off. Empty arguments are not, since some agents send none
+/// for a tool that takes none.
 fn is_half(sent: &ToolCall, held: Option<&ToolCall>) -> bool {
     let arguments = &held.unwrap_or(sent).function.arguments;
     !arguments.is_empty() && !json::is_whole(&sent.function.arguments)

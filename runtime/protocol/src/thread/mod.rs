@@ -1,38 +1,45 @@
-//! A thread as a hub stores it between runs: what a client holds, and the hub's notes on that.
+//! A thread as a hub stores it between runs: what a client holds, and the hub's own notes.
 //!
-//! A client sends its own copy of the history, so the notes hold what no client may change: who asked
-//! the open questions and about which calls, and which calls were cut off.
+//! A client sends its own copy of the history with every run. The notes hold what no client may
+//! change: who asked the open questions, which calls they are about, and which calls were cut off.
+//! A *question* is an AG-UI interrupt or one of LangGraph's `on_interrupt` events.
 //!
 //! | File | Job |
 //! | --- | --- |
-//! | `questions` | What an agent is waiting to have answered, and how that stands |
-//! | `answers` | Which answers an input may bring |
-//! | `staleness` | Whether an answer is from a tab that has seen another question |
+//! | `notes` | The hub's notes on a thread |
+//! | `questions` | What an agent is waiting to have answered |
+//! | `answers` | Checking the answers that an input brings |
+//! | `staleness` | Detecting an answer from a tab that shows an earlier question |
+//! | `begin` | Preparing a run's input, and the thread that the run begins from |
 //! | `missed_calls` | Completing the calls of which a client has only the start |
-//! | `asked_calls` | An end user's approval runs the call that the agent asked about |
-//! | `continuation` | One run's part: the thread that it begins from, and the thread that it leaves |
-//! | `for_agent` | The history as the agent must get it |
+//! | `asked_calls` | Making sure that an approval runs the call that the agent asked about |
 //! | `private_state` | Keeping an end user's input away from the agent's own keys of the state |
+//! | `continuation` | What a run remembers of its thread while it is live |
+//! | `for_agent` | Preparing the history for the agent |
+//! | `close` | The thread that a run leaves behind |
 
 mod answers;
 mod asked_calls;
+mod begin;
+mod close;
 mod continuation;
 mod for_agent;
 mod missed_calls;
+mod notes;
 mod private_state;
 mod questions;
 mod staleness;
 
 pub use answers::RefusedAnswer;
-pub use continuation::{Closing, Continuation};
-use questions::{Asker, Questions, Stage};
-use serde::{Deserialize, Serialize};
-use staleness::Marks;
+pub use close::Closing;
+pub use continuation::Continuation;
+use notes::Notes;
+use serde::Deserialize;
 
-use crate::event::{Code, Limits, Violation};
+use crate::event::{Code, Violation};
 use crate::filter::StateKeys;
 use crate::json;
-use crate::reduce::{CUSTOM_INTERRUPT, Conversation, History, Transcript};
+use crate::reduce::{CUSTOM_INTERRUPT, History, Transcript};
 use crate::types::{Interrupt, Map, Message, Value};
 
 /// A thread as its newest closed run left it.
@@ -42,27 +49,7 @@ pub struct SavedThread {
     notes: Notes,
 }
 
-/// This is a stored format: fields may be added, not changed.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Notes {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    questions: Option<Box<Questions>>,
-    /// What other agents of the thread are still waiting to have answered, one entry for each at most.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    other_questions: Vec<Questions>,
-    /// Of the questions that have been asked, the newest included.
-    #[serde(skip_serializing_if = "Marks::is_empty")]
-    marks: Marks,
-    /// The calls that a Stop or a failure left with no result, or with half their arguments.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    cut_off_calls: Vec<String>,
-    /// The only keys of the state that an end user could have set, if there was such a limit.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    state_keys: Option<StateKeys>,
-}
-
-/// Who asks for a run, and of whom.
+/// Who starts a run, and on which agent.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Starter {
@@ -70,7 +57,7 @@ pub struct Starter {
     pub agent: Option<String>,
     /// Whether the input is an end user's, which is not trusted.
     pub is_end_user: bool,
-    /// What the input's messages are.
+    /// How the input's messages are to be read.
     pub history: History,
     /// The keys of the state that end users may see and set, if not all.
     pub state_keys: Option<StateKeys>,
@@ -91,8 +78,8 @@ struct Stored {
 }
 
 impl SavedThread {
-    /// Reads a [`Closing::json`]. Of a thread that was stored with no notes, `was_cut_off` is asked
-    /// whether its newest run was stopped or failed.
+    /// Reads a [`Closing::json`]. If the thread was stored by a version that kept no notes,
+    /// `was_cut_off` is called to learn whether its newest run was stopped or failed.
     pub fn from_json<E: From<Violation>>(
         json: &str,
         was_cut_off: impl FnOnce() -> Result<bool, E>,
@@ -124,53 +111,15 @@ impl SavedThread {
         self.transcript
     }
 
-    /// What a client that joins is told. Clients send nothing but answers while they hold an interrupt.
-    /// So they are spared questions that the agent may have forgotten, until it insists on them.
+    /// Returns the transcript for a client that joins the thread.
+    ///
+    /// A client that holds an interrupt can send nothing but its answer. So questions that the
+    /// agent may have forgotten are left out, until the agent shows that it is still waiting.
     pub fn into_joiners_transcript(mut self) -> Transcript {
-        if self.notes.questions.is_some_and(|questions| questions.are_in_doubt()) {
+        if self.notes.questions.is_some_and(|questions| questions.are_doubtful()) {
             self.transcript.interrupts.clear();
             self.transcript.custom_interrupts.clear();
         }
         self.transcript
-    }
-}
-
-impl Notes {
-    /// The thread's newest questions, if they can be answered.
-    fn pending(&self) -> Option<&Questions> {
-        self.questions.as_deref().filter(|questions| questions.are_pending())
-    }
-
-    /// Makes `newer` the thread's questions. Those before are kept if another agent has asked them.
-    fn put_questions(&mut self, newer: Questions) {
-        self.other_questions.retain(|other| other.asker != newer.asker);
-        self.marks.add(&newer.marks);
-        let older = self.questions.take().filter(|older| older.asker != newer.asker);
-        if let Some(older) = older.filter(|older| matches!(older.asker, Asker::Agent(_))) {
-            self.other_questions.push(*older);
-        }
-        // An answer could be meant for either, and the user is shown the newer.
-        for other in self.other_questions.iter_mut().filter(|other| other.shares_id_with(&newer)) {
-            other.stage = Stage::SetAside;
-        }
-        self.questions = Some(Box::new(newer));
-    }
-
-    fn inferred(transcript: &Transcript, was_cut_off: bool) -> Self {
-        let Transcript { interrupts, custom_interrupts, .. } = transcript;
-        let is_asking = !interrupts.is_empty() || !custom_interrupts.is_empty();
-        if !is_asking && !was_cut_off {
-            return Self::default();
-        }
-        let conversation = Conversation::new(transcript.clone(), Limits::LOOSEST);
-        let calls = conversation.messages().flat_map(Message::calls).map(|call| &*call.id);
-        let unanswered = calls.filter(|id| !conversation.has_result(id));
-        if !is_asking {
-            return Self { cut_off_calls: unanswered.map(Into::into).collect(), ..Self::default() };
-        }
-        let questions = Questions::new(Asker::Unknown, interrupts, &conversation, unanswered);
-        let mut notes = Self::default();
-        notes.put_questions(questions);
-        notes
     }
 }

@@ -8,8 +8,9 @@ use crate::reduce::History;
 use crate::types::{Map, Value};
 
 impl SavedThread {
-    /// Leaves the user's values for `keys` in the state of `input`, and the thread's for all others.
-    pub(super) fn guard_state(
+    /// Rebuilds the state in `input` from the user's values for `keys` and the thread's stored
+    /// values for all other keys.
+    pub(super) fn protect_private_state(
         &mut self,
         input: &mut RunInput,
         keys: &StateKeys,
@@ -21,11 +22,12 @@ impl SavedThread {
             .and_then(|state| json::decode(state).ok())
             .unwrap_or_default();
         let mut state = keys.part_of(sent);
-        // Under the other readings of history, a client that sends no state means the stored one.
+        // Unless the history is replaced, a client that sends no state means the stored one.
         let keeps_stored = starter.history != History::Replace && state.is_empty();
         let stored = self.transcript.state.as_object().into_iter().flat_map(Map::iter);
         for (key, value) in stored {
-            // A value that an end user was able to set is not the agent's, whatever its key is now.
+            // If end users could set a key when the thread was stored, its value is not trusted as
+            // the agent's, even though the key is private now.
             let is_agents = self.notes.state_keys.as_ref().is_some_and(|open| !open.names(key));
             let is_kept = if keys.names(key) { keeps_stored } else { is_agents };
             if is_kept {

@@ -1,7 +1,7 @@
-//! Whether an answer comes from a tab that has seen another question than the pending one.
+//! Detecting an answer from a tab that shows an earlier question than the pending one.
 //!
-//! Agents use an interrupt's id again, and LangGraph's questions have none. So only the history that
-//! comes with an answer shows which question its user saw.
+//! Agents reuse interrupt ids, and LangGraph's questions have none. So only the history that comes
+//! with an answer shows which question its user saw.
 
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
@@ -12,17 +12,18 @@ use super::questions::Questions;
 use crate::json;
 use crate::types::{Message, Role, ToolCall, Value};
 
-/// How many marks of earlier questions a thread keeps.
-const MAX_MARKS: usize = 256;
+/// How many fingerprints of earlier questions a thread keeps.
+const MAX_FINGERPRINTS: usize = 256;
 
-/// Digests of what a tab shows with a question: the user's newest message, and each call that waits.
+/// Hashes of what a tab shows beside a question: the user's newest message, and each call that
+/// waits.
 ///
-/// This is a stored format.
+/// They are stored, so the way they are computed must not change.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(transparent)]
-pub(super) struct Marks(Vec<u64>);
+pub(super) struct Fingerprints(Vec<u64>);
 
-impl Marks {
+impl Fingerprints {
     pub fn of<'m>(
         messages: impl Iterator<Item = &'m Message>,
         waiting: impl Iterator<Item = &'m ToolCall>,
@@ -30,7 +31,8 @@ impl Marks {
         let asked = messages.filter(|message| message.role == Role::User).last();
         let asked = asked.map(|message| json::encode(&(&message.id, message.text())));
         let calls = waiting.map(|call| {
-            // Some clients parse the arguments and write them anew.
+            // Some clients parse the arguments and write them again, so key order and white space
+            // must not count.
             let mut arguments: Value = json::decode(&call.function.arguments).unwrap_or_default();
             arguments.sort_all_objects();
             json::encode(&(&call.id, &call.function.name, arguments))
@@ -44,9 +46,9 @@ impl Marks {
 
     /// Adds `newer`, and forgets the oldest past the limit.
     pub fn add(&mut self, newer: &Self) {
-        self.0.retain(|mark| !newer.0.contains(mark));
+        self.0.retain(|fingerprint| !newer.0.contains(fingerprint));
         self.0.extend(&newer.0);
-        self.0.drain(..self.0.len().saturating_sub(MAX_MARKS));
+        self.0.drain(..self.0.len().saturating_sub(MAX_FINGERPRINTS));
     }
 }
 
@@ -55,16 +57,19 @@ impl SavedThread {
     pub(super) fn is_stale(&self, sent: &[Message], pending: Option<&Questions>) -> bool {
         let held = &self.transcript.messages;
         let Some(pending) = pending else { return is_behind(sent, held) };
-        let (sent, held) = (up_to(pending, sent), up_to(pending, held));
+        let sent = up_to(pending, sent);
+        let held = up_to(pending, held);
         let waiting: HashSet<&str> = pending.calls().map(|call| &*call.id).collect();
         let calls = sent.iter().flat_map(Message::calls).filter(|call| waiting.contains(&*call.id));
-        let current: HashSet<&u64> = pending.marks.0.iter().collect();
-        let is_of_earlier = |mark| !current.contains(mark) && self.notes.marks.0.contains(mark);
-        Marks::of(sent.iter(), calls).0.iter().any(is_of_earlier) || is_behind(sent, held)
+        let current: HashSet<&u64> = pending.fingerprints.0.iter().collect();
+        let is_of_earlier = |fingerprint| {
+            !current.contains(fingerprint) && self.notes.fingerprints.0.contains(fingerprint)
+        };
+        Fingerprints::of(sent.iter(), calls).0.iter().any(is_of_earlier) || is_behind(sent, held)
     }
 }
 
-/// `messages`, without what others have said since `questions` were asked.
+/// Returns `messages` without those that were added after `questions` were asked.
 fn up_to<'m>(questions: &Questions, messages: &'m [Message]) -> &'m [Message] {
     let is_last = |message: &Message| Some(&message.id) == questions.last_message_id.as_ref();
     messages.iter().rposition(is_last).map_or(messages, |last| &messages[..=last])
@@ -72,20 +77,20 @@ fn up_to<'m>(questions: &Questions, messages: &'m [Message]) -> &'m [Message] {
 
 /// Whether `sent` has some of what the agent said in `held`, but not the last of it.
 fn is_behind(sent: &[Message], held: &[Message]) -> bool {
-    let has_substance = |message: &&Message| {
+    let has_content = |message: &&Message| {
         message.role == Role::Assistant
             && (!message.calls().is_empty() || !message.text().is_empty())
     };
-    let sent: Vec<&Message> = sent.iter().filter(has_substance).collect();
+    let sent: Vec<&Message> = sent.iter().filter(has_content).collect();
     let message_ids: HashSet<&str> = sent.iter().map(|message| &*message.id).collect();
     let call_ids: HashSet<&str> =
         sent.iter().flat_map(|message| message.calls()).map(|call| &*call.id).collect();
-    // Some clients join the messages of one answer, so a call counts wherever it stands.
+    // Some clients merge the messages of one answer, so a call counts in whichever message it is.
     let is_sent = |message: &Message| match message.calls().last() {
         Some(call) => call_ids.contains(&*call.id),
         None => message_ids.contains(&*message.id),
     };
-    let said: Vec<&Message> = held.iter().filter(has_substance).collect();
+    let said: Vec<&Message> = held.iter().filter(has_content).collect();
     let Some((newest, earlier)) = said.split_last() else { return false };
     let has_its_text = newest.calls().is_empty()
         && sent.last().is_some_and(|last| last.text().ends_with(&*newest.text()));

@@ -1,4 +1,4 @@
-//! What an agent says it can do. It is advice: silence is not a "no".
+//! What an agent says it can do. This is only advice, and a missing field does not mean "no".
 
 use super::{Map, Tool};
 

@@ -1,4 +1,4 @@
-//! Hooks as Rust values, for agents in this process.
+//! Hooks as Rust values. A hook is a shorthand for events that needs no ids and no pairing.
 
 use serde::Serialize;
 

@@ -47,7 +47,8 @@ impl Message {
         self.content.as_ref().map(Content::text).unwrap_or_default()
     }
 
-    /// A patch can turn an activity's content into something that a message list may not hold.
+    /// Empties an activity's content if it is not an object. A patch can leave any value there, but
+    /// clients refuse a list of messages that holds one.
     pub(crate) fn servable(mut message: Cow<'_, Self>) -> Cow<'_, Self> {
         if message.role == Role::Activity
             && !matches!(message.content, Some(Content::Activity(Value::Object(_))))

@@ -14,7 +14,8 @@ use super::Map;
 #[non_exhaustive]
 pub enum Outcome {
     Success {
-        /// Calls that the application is to answer. An empty list proves nothing.
+        /// The calls that the application is to answer. Agents need not list them, so there may be
+        /// some even if this is empty.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         pending_tool_call_ids: Vec<String>,
     },

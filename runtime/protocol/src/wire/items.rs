@@ -1,4 +1,5 @@
-//! Splitting NDJSON and JSON bodies into items. An item is the text of one event or hook.
+//! Splitting NDJSON and JSON bodies into items. An item is the text of one event or hook, as its
+//! producer sent it.
 
 use bytes::{Bytes, BytesMut};
 use serde_json::value::RawValue;
@@ -19,11 +20,12 @@ impl Lines {
         Self { partial: BytesMut::new(), max_line_bytes }
     }
 
-    /// Adds the lines that `chunk` completes to `lines`. Those ahead of an overlong one are added too.
+    /// Adds the lines that `chunk` completes to `lines`. If a line is too long, the lines before it
+    /// are still added.
     pub fn push(&mut self, chunk: &Bytes, lines: &mut Vec<Bytes>) -> Result<(), Violation> {
         let mut start = 0;
         for end in memchr::memchr_iter(b'\n', chunk) {
-            self.make_room(end - start)?;
+            self.check_length(end - start)?;
             if self.partial.is_empty() {
                 lines.extend(trimmed(chunk, &chunk[start..end]));
             } else {
@@ -32,7 +34,7 @@ impl Lines {
             }
             start = end + 1;
         }
-        self.make_room(chunk.len() - start)?;
+        self.check_length(chunk.len() - start)?;
         self.partial.extend_from_slice(&chunk[start..]);
         Ok(())
     }
@@ -43,7 +45,7 @@ impl Lines {
         trimmed(&line, &line)
     }
 
-    fn make_room(&self, more: usize) -> Result<(), Violation> {
+    fn check_length(&self, more: usize) -> Result<(), Violation> {
         if self.partial.len() + more > self.max_line_bytes {
             return Err(Violation::too_large("a line", self.max_line_bytes));
         }
@@ -56,23 +58,25 @@ fn trimmed(whole: &Bytes, line: &[u8]) -> Option<Bytes> {
     (!line.is_empty()).then(|| whole.slice_ref(line))
 }
 
-/// The items of a body that is one JSON value, or an array of them.
+/// Splits a body that is one JSON value, or an array of them, into items.
 ///
-/// Python's bare `NaN` and `Infinity` stay in their items, for validation to mend or refuse.
+/// Python's bare `NaN` and `Infinity` stay in their items, for the pipeline to repair or refuse.
 pub fn split_json(body: &Bytes) -> Result<Vec<Bytes>, Violation> {
     let invalid = |error: &dyn std::fmt::Display| {
         Violation::new(Code::InvalidJson, format!("the body is not JSON: {error}"))
     };
     let text = str::from_utf8(without_bom(body)).map_err(|error| invalid(&error))?;
     let mut items = Vec::new();
-    if flat::read_array(text, |item| items.push(body.slice_ref(item.as_bytes()))).is_some() {
+    if flat::read_array(text, |item| items.push(body.slice_ref(item.as_bytes()))) {
         return Ok(items);
     }
-    // `readable` has the length of `text`, so a position in one is a position in the other.
+    // `NaN` is replaced by digits of the same length, so a position in `readable` is the same
+    // position in `text`.
     let split = |readable: &str| -> serde_json::Result<Vec<Bytes>> {
-        let values: Vec<&RawValue> = match readable.trim_start().starts_with('[') {
-            true => serde_json::from_str(readable)?,
-            false => vec![serde_json::from_str(readable)?],
+        let values: Vec<&RawValue> = if readable.trim_start().starts_with('[') {
+            serde_json::from_str(readable)?
+        } else {
+            vec![serde_json::from_str(readable)?]
         };
         let original = |value: &RawValue| {
             let start = value.get().as_ptr().addr() - readable.as_ptr().addr();

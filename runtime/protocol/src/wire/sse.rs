@@ -27,7 +27,7 @@ pub fn write_frame(out: &mut Vec<u8>, seq: Option<u64>, json: &str) {
     });
 }
 
-/// The same around JSON that `write` appends, which must be on one line.
+/// Appends one frame around the JSON that `write` appends, which must be on one line.
 pub(crate) fn write_frame_with(
     out: &mut Vec<u8>,
     seq: Option<u64>,
@@ -68,12 +68,12 @@ impl Frames {
         &self.0
     }
 
-    /// Each event in turn.
+    /// Iterates over the events.
     pub fn iter(&self) -> impl Iterator<Item = Frame<'_>> {
         self.with_positions().map(|(_, frame)| frame)
     }
 
-    /// The frames that follow `seq`.
+    /// Returns the frames whose sequence number is greater than `seq`.
     pub fn after(&self, seq: u64) -> Self {
         let next = self.with_positions().find(|(_, frame)| frame.seq > Some(seq));
         Self(next.map_or_else(Bytes::new, |(at, _)| self.0.slice(at..)))
@@ -87,7 +87,8 @@ impl Frames {
             let mut seq = None;
             if let Some(numbered) = rest.strip_prefix("id: ") {
                 let (number, data) = numbered.split_once('\n')?;
-                (seq, rest) = (number.parse().ok(), data);
+                seq = number.parse().ok();
+                rest = data;
             }
             let data = rest.strip_prefix("data: ")?;
             let end = memchr::memchr(b'\n', data.as_bytes())?;
@@ -121,7 +122,8 @@ impl Decoder {
         Self { inner: sse_core::SseDecoder::with_limit(limit), max_event_bytes }
     }
 
-    /// Adds the frames that `chunk` completes to `out`. Those ahead of an overlong one are added too.
+    /// Adds the frames that `chunk` completes to `out`. If a frame is too long, the frames before
+    /// it are still added.
     pub fn push(&mut self, mut chunk: &[u8], out: &mut Vec<Data>) -> Result<(), Violation> {
         while let Some(event) = self.inner.next(&mut chunk) {
             let event =

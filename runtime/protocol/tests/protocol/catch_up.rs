@@ -17,7 +17,9 @@ fn join(case: &Case, at: usize, settings: Settings) -> (Vec<String>, Transcript)
     let mut sent = pipeline.catch_up().bytes().to_vec();
     pipeline.take_output();
     let later = finish(pipeline, &case.items[at..]);
-    later.events.iter().for_each(|event| sse::write_frame(&mut sent, None, event));
+    for event in later.events.iter() {
+        sse::write_frame(&mut sent, None, event);
+    }
     (events_of(&LateJoinFilter::default().admit(Frames::from_written(sent))), later.thread)
 }
 
@@ -80,7 +82,7 @@ fn whatever_the_agent_sends_a_late_viewer_accepts_the_stream() {
 }
 
 #[test]
-fn a_stored_thread_is_restated_with_its_interrupts() {
+fn the_snapshot_of_a_stored_thread_has_its_interrupts() {
     let thread = repair(&script(
         r#"{"hook":"text","delta":"May I?"}
         {"hook":"interrupt","reason":"approval"}"#,
@@ -93,7 +95,7 @@ fn a_stored_thread_is_restated_with_its_interrupts() {
 }
 
 #[test]
-fn custom_interrupts_are_restated_until_another_run_starts() {
+fn late_viewers_get_custom_interrupts_until_another_run_starts() {
     let asking = r#"{"type":"RUN_STARTED","threadId":"t1","runId":"r1"}
         {"type":"CUSTOM","name":"on_interrupt","value":{"ask":"May I?"}}
         {"type":"CUSTOM","name":"progress","value":1}

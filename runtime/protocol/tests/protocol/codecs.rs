@@ -12,7 +12,8 @@ use crate::generate;
 use crate::served::seeds;
 
 fn pieces(rng: &mut Rng, text: &str) -> Vec<Bytes> {
-    let (mut rest, longest) = (Bytes::from(text.to_owned()), rng.usize(1..200));
+    let mut rest = Bytes::from(text.to_owned());
+    let longest = rng.usize(1..200);
     std::iter::from_fn(|| {
         (!rest.is_empty()).then(|| rest.split_to(rng.usize(..=longest).min(rest.len())))
     })
@@ -26,7 +27,8 @@ fn bom(rng: &mut Rng) -> String {
 #[test]
 fn sse_gives_the_same_items_in_any_spelling_and_any_pieces() {
     for seed in seeds() {
-        let (items, rng) = (generate::orderly(seed).items, &mut Rng::with_seed(seed));
+        let items = generate::orderly(seed).items;
+        let rng = &mut Rng::with_seed(seed);
         let end = rng.choice(["\n", "\r\n", "\r"]).unwrap();
         let mut text = bom(rng);
         for item in &items {
@@ -37,7 +39,8 @@ fn sse_gives_the_same_items_in_any_spelling_and_any_pieces() {
         }
         text.truncate(text.len() - end.len() * rng.usize(..=2));
 
-        let (mut decoder, mut frames) = (sse::Decoder::new(1 << 20), Vec::new());
+        let mut decoder = sse::Decoder::new(1 << 20);
+        let mut frames = Vec::new();
         for piece in pieces(rng, &text) {
             decoder.push(&piece, &mut frames).unwrap();
         }
@@ -53,11 +56,13 @@ fn sse_gives_the_same_items_in_any_spelling_and_any_pieces() {
 #[test]
 fn ndjson_gives_the_same_items_in_any_spelling_and_any_pieces() {
     for seed in seeds() {
-        let (items, rng) = (generate::orderly(seed).items, &mut Rng::with_seed(seed));
+        let items = generate::orderly(seed).items;
+        let rng = &mut Rng::with_seed(seed);
         let end = rng.choice(["\n", "\r\n", "\n \n"]).unwrap();
         let text = bom(rng) + &items.join(end) + rng.choice(["", end]).unwrap();
 
-        let (mut splitter, mut lines) = (Lines::new(1 << 20), Vec::new());
+        let mut splitter = Lines::new(1 << 20);
+        let mut lines = Vec::new();
         for piece in pieces(rng, &text) {
             splitter.push(&piece, &mut lines).unwrap();
         }

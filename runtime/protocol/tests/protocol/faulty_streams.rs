@@ -50,7 +50,8 @@ fn only(want: &Value, actual: &Value) -> Value {
 #[test]
 fn repaired_streams_give_the_user_what_the_agent_meant() {
     for case in cases("repair") {
-        let (name, want) = (&case["name"], &case["want"]);
+        let name = &case["name"];
+        let want = &case["want"];
         let Served { events, thread: transcript, .. } = repair(&case);
         assert_eq!(
             only(&want["messages"], &json!(transcript.messages)),
@@ -64,7 +65,7 @@ fn repaired_streams_give_the_user_what_the_agent_meant() {
 }
 
 #[test]
-fn nothing_is_mended_without_a_finding() {
+fn nothing_is_repaired_without_a_finding() {
     for case in cases("repair") {
         let Served { events, findings, .. } = repair(&case);
         assert_eq!(events != items(&case), !findings.is_empty(), "{}", case["name"]);

@@ -8,7 +8,8 @@ use crate::served::*;
 
 fn pipeline() -> Pipeline {
     let mut settings = settings(Validation::Strict);
-    (settings.opens_run, settings.returns_bad_items) = (true, true);
+    settings.opens_run = true;
+    settings.returns_bad_items = true;
     Pipeline::new(settings, Transcript::default(), "made")
 }
 
@@ -201,8 +202,8 @@ fn state_goes_as_a_patch_where_that_is_smaller() {
 
 #[test]
 fn what_lies_inside_a_subagent_belongs_to_it() {
-    let (text, start) =
-        (json!({"hook": "text", "delta": "Hi"}), json!({"hook": "subagent", "name": "helper"}));
+    let text = json!({"hook": "text", "delta": "Hi"});
+    let start = json!({"hook": "subagent", "name": "helper"});
     let served = hooks(
         json!([start, text, start, text, {"hook": "subagent_end"}, {"hook": "subagent_end"}, text]),
     );

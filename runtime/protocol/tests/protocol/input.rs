@@ -87,7 +87,7 @@ fn the_last_of_two_equal_keys_counts() {
 }
 
 #[test]
-fn a_misspelled_key_is_mended_even_if_its_value_is_of_an_unknown_kind() {
+fn a_misspelled_key_is_repaired_even_if_its_value_is_of_an_unknown_kind() {
     let part = json!({"type": "image", "Source": {"type": "later"}});
     let input = parse_input(&json!({"messages": [{"role": "user", "content": [part]}]}));
     assert_eq!(json!(input.to_typed().unwrap().messages[0].content), json!([]));
@@ -130,7 +130,7 @@ fn merge_adds_what_is_new_and_gives_the_agent_the_whole() {
 }
 
 #[test]
-fn merge_asks_a_known_question_again() {
+fn merge_regenerates_from_a_known_user_message() {
     let (said, ..) =
         continued(json!({"messages": [Message::user("u1", "changed")]}), History::Merge);
     assert_eq!(said, ["user: changed"]);

@@ -161,7 +161,9 @@ fn only_an_item_can_be_too_large_and_other_text_is_not_held() {
         let mut pieces = Vec::new();
         printed.push(&Bytes::copy_from_slice(start.as_bytes()), &mut pieces)?;
         let chunk = Bytes::from(filler.repeat(4096 / filler.len()));
-        (0..256).try_for_each(|_| printed.push(&chunk, &mut pieces))?;
+        for _ in 0..256 {
+            printed.push(&chunk, &mut pieces)?;
+        }
         pieces.clear();
         printed.finish(&mut pieces);
         Ok::<_, runbus_protocol::Violation>(Sorted::of(pieces).text.len())

@@ -68,7 +68,9 @@ fn a_clean_stream_without_chunks_keeps_its_bytes() {
     for seed in seeds() {
         let mut case = generate::orderly(seed);
         case.items.retain(|item| !item.contains("_CHUNK"));
-        case.items.iter_mut().for_each(|item| *item = item.replacen('{', "{ ", 1));
+        for item in case.items.iter_mut() {
+            *item = item.replacen('{', "{ ", 1);
+        }
         assert_eq!(repair(&case).events, case.items, "seed {seed}");
         assert_eq!(strict(&case).events, case.items, "seed {seed}");
     }
@@ -95,7 +97,8 @@ fn strict_takes_just_what_a_client_takes_and_changes_no_meaning() {
 fn whatever_strict_refuses_is_a_finding_in_repair() {
     for seed in seeds() {
         let case = generate::any(seed);
-        let (strict, repaired) = (strict(&case), repair(&case));
+        let strict = strict(&case);
+        let repaired = repair(&case);
         assert!(
             !strict.has(Action::Refused) || !repaired.findings.is_empty(),
             "seed {seed}: {:?}",

@@ -17,7 +17,9 @@ fn for_end_user(state_keys: Option<StateKeys>) -> Redaction {
 
 fn frames_of(events: &[String]) -> Frames {
     let mut written = Vec::new();
-    events.iter().for_each(|event| sse::write_frame(&mut written, None, event));
+    for event in events.iter() {
+        sse::write_frame(&mut written, None, event);
+    }
     Frames::from_written(written)
 }
 

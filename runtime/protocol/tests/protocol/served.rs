@@ -67,7 +67,8 @@ pub fn events_of(frames: &Frames) -> Vec<String> {
 
 /// What a client that holds `held` makes of `events`, unless it rejects them.
 pub fn read(held: Transcript, events: &[String], limits: Limits) -> Result<Transcript, String> {
-    let (mut lanes, mut verifier) = (ChunkExpander::default(), Verifier::default());
+    let mut lanes = ChunkExpander::default();
+    let mut verifier = Verifier::default();
     let mut conversation = Conversation::new(held, limits);
     for json in events {
         let rejected = |violation: Violation| format!("{violation}: {json}");
@@ -100,7 +101,9 @@ pub fn run_of(lines: &str) -> Case {
 fn item(line: &str) -> String {
     let mut words = line.splitn(3, ' ');
     let mut word = || words.next().unwrap_or_default();
-    let (kind, id, rest) = (word(), word(), word());
+    let kind = word();
+    let id = word();
+    let rest = word();
     let mut event = match kind {
         _ if EventType::from_name(kind).is_none() => return line.into(),
         "RUN_STARTED" | "RUN_FINISHED" => json!({"threadId": "t1", "runId": id}),

@@ -111,7 +111,7 @@ impl Chat {
 }
 
 /// The messages of an input, each with the id of the call that it makes or answers.
-fn heard(input: &Value) -> Vec<String> {
+fn summaries(input: &Value) -> Vec<String> {
     let describe = |message: &Value| {
         let message: Message = serde_json::from_value(message.clone()).unwrap();
         let call = message.calls().first().map(|call| &call.id).or(message.tool_call_id.as_ref());
@@ -153,14 +153,14 @@ fn a_refused_question_is_not_shown_until_the_agent_insists() {
 
     let input = forgetful.run(forgetful.typing("hello?"), FINISH);
     assert_eq!(
-        heard(&input)[1..],
+        summaries(&input)[1..],
         ["c assistant: refund([40])", "c tool: This call", "user: hello?"]
     );
     assert_eq!(forgetful.question(), (false, false));
 }
 
 #[test]
-fn an_agent_that_breaks_on_every_answer_traps_nobody() {
+fn a_thread_goes_on_even_if_its_agent_fails_on_every_answer() {
     let mut chat = Chat::asked();
     for is_shown in [true, false] {
         chat.run_until(chat.answering(), "", lost());
@@ -216,7 +216,7 @@ fn an_answer_from_a_tab_that_has_not_seen_the_question_is_stale() {
     assert_eq!(chat.check(&stale), Err(RefusedAnswer::Stale.into()));
     let input = chat.run(chat.answering(), &format!("TOOL_CALL_RESULT c again\n{FINISH}"));
     assert_eq!(
-        heard(&input)[1..],
+        summaries(&input)[1..],
         ["c assistant: refund([40])", "c tool: paid", "c assistant: refund([900])"]
     );
     assert_eq!(chat.said()[3..], ["assistant: refund([900])", "tool: again"]);
@@ -263,7 +263,7 @@ fn a_question_outlasts_the_runs_of_publishers_and_other_agents() {
     chat.agent = "";
     assert_eq!((chat.question(), chat.check(&answer)), ((true, false), Ok(())));
     let input = chat.run(chat.answering(), &format!("TOOL_CALL_RESULT c paid\n{FINISH}"));
-    assert_eq!(heard(&input)[1..3], ["c assistant: refund([40])", "assistant: Shipped"]);
+    assert_eq!(summaries(&input)[1..3], ["c assistant: refund([40])", "assistant: Shipped"]);
     assert_eq!(chat.question(), (false, false));
 }
 
@@ -279,8 +279,8 @@ fn two_agents_of_a_thread_each_get_the_answer_to_their_own_question() {
         let mut answer = chat.answering();
         answer["resume"][0]["interruptId"] = id.into();
         let input = chat.run(answer.clone(), &format!("TOOL_CALL_RESULT {call} done\n{FINISH}"));
-        let heard = heard(&input);
-        assert_eq!(Vec::from_iter(heard.iter().filter(|line| line.contains("tool:"))), results);
+        let summaries = summaries(&input);
+        assert_eq!(Vec::from_iter(summaries.iter().filter(|line| line.contains("tool:"))), results);
         assert!(chat.check(&answer).is_err());
     }
 }
@@ -348,7 +348,7 @@ fn a_call_that_was_cut_off_is_whole_and_answered_in_every_later_input() {
             "d tool: This call",
         ];
         for text in ["one", "two"] {
-            assert_eq!(heard(&chat.run(chat.typing(text), FINISH))[1..5], whole);
+            assert_eq!(summaries(&chat.run(chat.typing(text), FINISH))[1..5], whole);
         }
         assert_eq!(
             chat.said()[1..4],
@@ -380,7 +380,7 @@ fn a_client_that_hung_up_in_the_middle_of_a_call_goes_on_with_what_the_thread_ha
         ];
         for text in ["one", "two"] {
             messages.push(json!(Message::user(text, text)));
-            assert_eq!(heard(&chat.run(json!({"messages": messages}), FINISH))[1..3], expected);
+            assert_eq!(summaries(&chat.run(json!({"messages": messages}), FINISH))[1..3], expected);
         }
     }
 }
@@ -400,7 +400,7 @@ fn a_call_that_an_earlier_turn_left_unanswered_is_not_overwritten() {
 fn a_call_that_a_finished_run_left_to_the_application_gets_no_result() {
     let mut chat = Chat::default();
     chat.run(chat.typing("go"), &format!("{CALL}\n{FINISH}"));
-    assert_eq!(heard(&chat.run(chat.typing("wait"), FINISH)).len(), 3);
+    assert_eq!(summaries(&chat.run(chat.typing("wait"), FINISH)).len(), 3);
 }
 
 #[test]
@@ -422,7 +422,7 @@ fn a_thread_of_version_1_keeps_its_question_and_gets_past_its_cut_off_call() {
     let thread = json!({"messages": [{"id": "a", "role": "assistant", "toolCalls": [call]}], "state": {}, "interrupts": []});
     let mut chat = Chat { stored: Some(thread.to_string()), ..Chat::default() };
     assert_eq!(
-        heard(&chat.run(chat.typing("hi"), FINISH))[..2],
+        summaries(&chat.run(chat.typing("hi"), FINISH))[..2],
         ["c assistant: refund({})", "c tool: This call"]
     );
 

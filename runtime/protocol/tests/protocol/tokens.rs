@@ -1,4 +1,4 @@
-//! Streams of many deltas in a row: taking them the short way, and merging them.
+//! Streams of many deltas in a row: the pipeline's fast path, and merging them.
 
 use fastrand::Rng;
 use runbus_protocol::dialect::merge_deltas;
@@ -9,14 +9,15 @@ use serde_json::{Value, json};
 use crate::generate::{self, Case};
 use crate::served::*;
 
-/// As JSON text. Among them are half characters, and values that are no delta or no time.
+/// The values are JSON text. Among them are half characters, and values of the wrong type.
 const DELTAS: &[&str] =
     &[r#""a""#, r#""é\n\"""#, r#""""#, r#""\ud83d""#, r#""\ude00""#, r#""{}""#, "7", "null"];
 const TIMES: &[&str] = &["1", "1766000000000", "0", "12345678901234567", r#""now""#, "1.5"];
 
 /// A generated case in which each delta is followed by more of its kind.
-fn with_streaks(seed: u64) -> Case {
-    let (case, rng) = (generate::any(seed), &mut Rng::with_seed(seed));
+fn with_repeated_deltas(seed: u64) -> Case {
+    let case = generate::any(seed);
+    let rng = &mut Rng::with_seed(seed);
     let mut items = Vec::new();
     for item in case.items {
         let fields = serde_json::from_str::<Value>(&item).ok();
@@ -47,16 +48,17 @@ fn frames_of(case: &Case) -> Frames {
 }
 
 #[test]
-fn a_token_is_taken_the_same_whether_or_not_it_follows_its_like() {
+fn the_fast_path_gives_the_same_output_as_the_slow_path() {
     for seed in seeds() {
-        let case = with_streaks(seed);
-        // No streak begins with an item that has a tab after it.
+        let case = with_repeated_deltas(seed);
+        // An item with a tab after it never switches the fast path on.
         let pad =
             |item: &String| if item.ends_with('}') { format!("{item}\t") } else { item.clone() };
         let padded =
             Case { items: case.items.iter().map(pad).collect(), input: case.input.clone() };
         for serve in [repair, strict] {
-            let (short, long) = (serve(&case), serve(&padded));
+            let short = serve(&case);
+            let long = serve(&padded);
             let unpadded: Vec<&str> = long.events.iter().map(|event| event.trim_end()).collect();
             let events: Vec<&str> = short.events.iter().map(|event| event.trim_end()).collect();
             assert_eq!(events, unpadded, "seed {seed}");
@@ -66,7 +68,7 @@ fn a_token_is_taken_the_same_whether_or_not_it_follows_its_like() {
 }
 
 #[test]
-fn a_streak_of_tokens_is_held_to_the_limits() {
+fn the_fast_path_keeps_to_the_limits() {
     let hooks = |last: usize| {
         let hook = |length| json!({"hook": "text", "delta": "x".repeat(length)}).to_string();
         Case { input: json!({"messages": []}), items: [200, 200, 200, 200, last].map(hook).into() }
@@ -87,7 +89,7 @@ fn a_streak_of_tokens_is_held_to_the_limits() {
 fn merging_keeps_the_meaning_also_for_a_viewer_who_resumes_after_any_merged_event() {
     let mut spared = 0;
     for seed in seeds() {
-        let case = with_streaks(seed);
+        let case = with_repeated_deltas(seed);
         let frames = frames_of(&case);
         let merged = merge_deltas(&frames);
         let seen = seed as usize % merged.iter().count() + 1;

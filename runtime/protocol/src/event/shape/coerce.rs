@@ -2,10 +2,10 @@
 
 use json_patch::jsonptr::PointerBuf;
 
-use super::table::Shape;
+use super::rules::Shape;
 use crate::json::{self, Object};
 
-/// `value` as JSON that may fit `shape`. The caller checks that it does.
+/// Converts `value` to JSON that may fit `shape`. The caller checks whether it does.
 pub(super) fn to_shape(value: &str, shape: Shape) -> Option<String> {
     let text = json::unquote(value);
     // A string that holds the wanted array or object was encoded once too often.
@@ -53,7 +53,8 @@ pub(super) fn means(word: &str, known: &str) -> bool {
     [known].iter().chain(synonyms).any(|name| json::spelled_alike(name, word))
 }
 
-/// The patch that an object of changed keys stands for. One with a `path` is a lone operation.
+/// Converts an object of changed keys to the patch that sets them. An object with an `op` or a
+/// `path` is a single operation, and is not converted.
 fn patch_that_sets(changes: &str) -> Option<String> {
     let changes = Object::parse(changes).ok()?;
     let add = |(key, value): (&str, &str)| {
@@ -68,7 +69,7 @@ fn patch_that_sets(changes: &str) -> Option<String> {
         .then(|| json::array(changes.iter().map(add)))
 }
 
-/// The text of one text part, or of a list that has only those, as model SDKs hand them out.
+/// Joins the text of one text part or of a list of them, which is what model SDKs return.
 fn joined_text_parts(value: &str) -> Option<String> {
     let text_of = |part| {
         let part = Object::parse(part).ok()?;
@@ -80,7 +81,7 @@ fn joined_text_parts(value: &str) -> Option<String> {
     Some(format!("\"{}\"", joined?))
 }
 
-/// `path` with its leading slash, and with each stray `~` escaped.
+/// Makes `path` a JSON Pointer: adds the leading slash, and escapes each bare `~`.
 fn pointer(path: &str) -> String {
     let mut pointer = String::from(if path.starts_with('/') { "" } else { "/" });
     let mut characters = path.chars().peekable();

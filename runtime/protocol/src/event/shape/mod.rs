@@ -1,16 +1,23 @@
-//! Whether an event has the right fields, and what to make of one that has not.
+//! Checking and repairing the fields of an event or an input.
 //!
-//! `table` says what the fields are, `walk` holds a value against it, and `coerce` knows the
-//! lossless conversions. Free-form values, such as state and arguments, are never entered.
+//! Free-form values, such as state and tool arguments, are never looked into.
+//!
+//! | File | Job |
+//! | --- | --- |
+//! | `rules` | The vocabulary in which a field is described |
+//! | `table` | The fields of every protocol object |
+//! | `walk` | Comparing a JSON value with its description |
+//! | `coerce` | Converting a value of the wrong type without losing anything |
 
 mod coerce;
+mod rules;
 mod table;
 mod walk;
 
 use std::borrow::Cow;
 
-pub(crate) use table::Fill;
-use table::{Field, Shape};
+pub(crate) use rules::Fill;
+use rules::{Field, Shape};
 use walk::{Mode, Walk};
 
 use crate::event::{Code, EventType, EventView, Limits, Violation};
@@ -19,21 +26,21 @@ use crate::json::{self, Object};
 /// Supplies the JSON for a missing field, if it can be known.
 pub(crate) type Filler<'f> = &'f mut dyn FnMut(Fill) -> Option<String>;
 
-/// Refuses what the official client refuses. Gives new text if 0.x parts had to be upgraded.
+/// Refuses what the official client refuses. Returns new JSON if 0.x parts had to be upgraded.
 pub(crate) fn check(event: &EventView<'_>, limits: &Limits) -> Result<Option<String>, Violation> {
     walk_event(event, &mut Walk::new(Mode::Check, limits, &mut |_| None))
 }
 
-/// Whether the event has its required fields and no others but plain strings and integers, all of
-/// them right. Nearly every event has, and then there is nothing to walk.
-pub(crate) fn is_plainly_right(event: &EventView<'_>, limits: &Limits) -> bool {
+/// Whether the event has all its required fields, and every field is a valid string or integer.
+/// Nearly every event does, and it can then skip the slower [`check`].
+pub(crate) fn is_simple_and_valid(event: &EventView<'_>, limits: &Limits) -> bool {
     let Some(groups) = event.kind().map(table::fields_of) else { return false };
     let is_right = |(key, value): (&str, &str)| {
         let field = groups.iter().find_map(|group| group.iter().find(|field| field.name == key));
         match field.map(|field| field.shape) {
             Some(Shape::Text | Shape::JsonText) => value.starts_with('"'),
             Some(Shape::Id) => value.starts_with('"') && value.len() <= limits.max_id_bytes,
-            // Fifteen digits are always a safe integer.
+            // A number of up to fifteen digits is always a safe integer in JavaScript.
             Some(Shape::Int(_)) => {
                 value.len() <= 15 && value.bytes().all(|byte| byte.is_ascii_digit())
             }
@@ -44,24 +51,33 @@ pub(crate) fn is_plainly_right(event: &EventView<'_>, limits: &Limits) -> bool {
     event.fields.iter().all(is_right) && groups.iter().all(|group| group.iter().all(is_there))
 }
 
-/// As [`check`], and leaves only what AG-UI 1.0 describes.
+/// Checks the event as [`check`] does, and removes whatever AG-UI 1.0 does not describe.
 pub(crate) fn strip<'a>(event: &EventView<'a>) -> Result<Cow<'a, str>, Violation> {
     let stripped = walk_event(event, &mut Walk::new(Mode::Strip, &Limits::LOOSEST, &mut |_| None))?;
     Ok(stripped.map_or(event.json().into(), Cow::Owned))
 }
 
-/// Mends the event's fields. Gives new text if anything changed, and a sentence for each mend.
-pub(crate) fn mend(
+/// The result of [`repair`].
+pub(crate) struct RepairedFields {
+    /// The event's new JSON, if anything changed.
+    pub json: Option<String>,
+    /// A description of each repair.
+    pub repairs: Vec<String>,
+}
+
+/// Repairs the event's fields. Fails if a field has no safe repair.
+pub(crate) fn repair(
     event: &EventView<'_>,
     limits: &Limits,
     fill: Filler<'_>,
-) -> Result<(Option<String>, Vec<String>), Violation> {
-    let mut walk = Walk::new(Mode::Mend, limits, fill);
-    let mended = walk_event(event, &mut walk)?;
-    Ok((mended, walk.mends))
+) -> Result<RepairedFields, Violation> {
+    let mut walk = Walk::new(Mode::Repair, limits, fill);
+    let json = walk_event(event, &mut walk)?;
+    Ok(RepairedFields { json, repairs: walk.repairs })
 }
 
-/// Completes a run's input: spelling is mended and gaps are filled, but a wrong type is refused.
+/// Completes a run's input: spelling is repaired and missing fields are filled in, but a wrong type
+/// is refused.
 pub(crate) fn complete_input(
     input: &Object<'_>,
     limits: &Limits,
@@ -72,7 +88,7 @@ pub(crate) fn complete_input(
     Ok(completed.unwrap_or_else(|| input.to_json()))
 }
 
-/// A completed input with only what AG-UI 1.0 describes.
+/// Removes from a completed input whatever AG-UI 1.0 does not describe.
 pub(crate) fn strip_input(input: &Object<'_>) -> Result<String, Violation> {
     let stripped = Walk::new(Mode::Strip, &Limits::LOOSEST, &mut |_| None).root(
         "the input",
@@ -91,17 +107,23 @@ pub(crate) fn event_type_spelled(name: &str) -> Option<EventType> {
     })
 }
 
-/// The key and the word by which an object names an event type in some other spelling.
-pub(crate) fn misspelled_type<'o>(
-    object: &'o Object<'_>,
-) -> Option<(&'o str, Cow<'o, str>, EventType)> {
+/// An event type that is named in a spelling that clients do not accept.
+pub(crate) struct MisspelledType<'o> {
+    /// The key that names the type, such as `event_type`.
+    pub key: &'o str,
+    /// The type as the producer spelled it.
+    pub name: Cow<'o, str>,
+    pub kind: EventType,
+}
+
+pub(crate) fn misspelled_type<'o>(object: &'o Object<'_>) -> Option<MisspelledType<'o>> {
     let is_type_key = |key: &str| match object.get("type") {
         Some(_) => key == "type",
         None => ["type", "eventType", "event"].iter().any(|name| json::spelled_alike(name, key)),
     };
-    let (key, word) = object.iter().filter(|(key, _)| is_type_key(key)).last()?;
-    let word = json::unquote(word)?;
-    event_type_spelled(&word).map(|kind| (key, word, kind))
+    let (key, name) = object.iter().filter(|(key, _)| is_type_key(key)).last()?;
+    let name = json::unquote(name)?;
+    event_type_spelled(&name).map(|kind| MisspelledType { key, name, kind })
 }
 
 /// Whether AG-UI 1.0 gives events of type `kind` a field of this name.

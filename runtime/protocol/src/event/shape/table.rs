@@ -1,107 +1,14 @@
 //! The fields of every protocol object, with what repair may do about each.
 
-use crate::event::EventType;
-
-/// What a value must look like.
-#[derive(Debug, Clone, Copy)]
-pub(super) enum Shape {
-    Any,
-    Text,
-    /// A string whose length is limited.
-    Id,
-    /// A string that holds JSON, which producers often forget to encode.
-    JsonText,
-    Word(&'static [&'static str]),
-    Pointer,
-    Bool,
-    /// A JavaScript safe integer, from this minimum.
-    Int(f64),
-    /// An object with free keys.
-    Map,
-    /// Text or parts, in a message. 0.x binary parts are upgraded here.
-    MessageContent,
-    /// Text or parts, in a tool's result.
-    ResultContent,
-    List(&'static Shape),
-    /// A list with an entry for each interrupt, and so of limited length, from this minimum.
-    PerInterrupt(usize, &'static Shape),
-    Record(Fields),
-    /// Records told apart by a tag. Clients remove one with an unknown tag and carry on.
-    Union(&'static str, &'static [(&'static str, Fields)]),
-}
-
-/// Groups of fields that together make up one object.
-pub(super) type Fields = &'static [&'static [Field]];
-
-/// Where the value of a missing field can come from.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Fill {
-    /// This JSON, which says nothing.
-    Neutral(&'static str),
-    ThreadId,
-    RunId,
-    FreshId,
-    /// The one open item of the kind that the event acts on.
-    OpenItem,
-    /// The one call that has no result yet.
-    UnansweredCall,
-    /// The type of the activity that the event names.
-    ActivityType,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Field {
-    pub name: &'static str,
-    pub shape: Shape,
-    pub required: bool,
-    /// The official client reads `null` here as absent.
-    pub nullable: bool,
-    /// Optional, but leaving out a malformed value would lose content or change the outcome.
-    pub essential: bool,
-    pub fill: Option<Fill>,
-    /// Other names under which producers send it.
-    pub aliases: &'static [&'static str],
-}
-
-const fn optional(name: &'static str, shape: Shape) -> Field {
-    Field {
-        name,
-        shape,
-        required: false,
-        nullable: false,
-        essential: false,
-        fill: None,
-        aliases: &[],
-    }
-}
-
-const fn required(name: &'static str, shape: Shape) -> Field {
-    Field { required: true, ..optional(name, shape) }
-}
-
-impl Field {
-    const fn nullable(self) -> Self {
-        Self { nullable: true, ..self }
-    }
-
-    const fn essential(self) -> Self {
-        Self { essential: true, ..self }
-    }
-
-    const fn or(self, fill: Fill) -> Self {
-        Self { fill: Some(fill), ..self }
-    }
-
-    const fn aka(self, aliases: &'static [&'static str]) -> Self {
-        Self { aliases, ..self }
-    }
-}
-
-use Fill::{ActivityType, FreshId, Neutral, OpenItem, RunId, ThreadId, UnansweredCall};
-use Shape::{
-    Any, Bool, Id, Int, JsonText, List, Map, MessageContent, PerInterrupt, Pointer, Record,
+use super::rules::Fill::{
+    self, ActivityType, FreshId, Neutral, OpenItem, RunId, ThreadId, UnansweredCall,
+};
+use super::rules::Shape::{
+    self, Any, Bool, Id, Int, JsonText, List, Map, MessageContent, PerInterrupt, Pointer, Record,
     ResultContent, Text, Union, Word,
 };
+use super::rules::{Field, Fields, optional, required};
+use crate::event::EventType;
 
 pub(super) const MAX_SAFE_INTEGER: f64 = 9_007_199_254_740_991.0;
 const EMPTY: Fill = Neutral("\"\"");
@@ -116,7 +23,7 @@ const SOURCE: Shape = Union(
     "type",
     &[
         ("data", &[&[required("value", Text), required("mimeType", Text)]]),
-        ("url", &[&[required("value", Text).aka(&["url"]), optional("mimeType", Text)]]),
+        ("url", &[&[required("value", Text).aliases(&["url"]), optional("mimeType", Text)]]),
         (
             "file",
             &[&[required("value", Text), optional("provider", Text), optional("mimeType", Text)]],
@@ -252,7 +159,7 @@ pub(super) const INPUT: Fields = &[&[
 ]];
 
 const PATH: Field = required("path", Pointer);
-// A serialiser that leaves out nulls does so here too.
+// A serialiser that leaves out nulls also leaves out a `value` of null, so repair puts it back.
 const WITH_VALUE: Fields = &[&[PATH, required("value", Any).or(Neutral("null"))]];
 const WITH_FROM: Fields = &[&[PATH, required("from", Pointer)]];
 const PATCH: Shape = List(&Union(
@@ -283,7 +190,7 @@ const OUTCOME: Shape = Union(
         ("success", &[&[optional("pendingToolCallIds", List(&Id)).nullable()]]),
         (
             "interrupt",
-            &[&[required("interrupts", PerInterrupt(1, &INTERRUPT)).aka(&["interrupt"])]],
+            &[&[required("interrupts", PerInterrupt(1, &INTERRUPT)).aliases(&["interrupt"])]],
         ),
         ("cancelled", &[]),
     ],
@@ -320,18 +227,18 @@ const BASE: &[Field] = &[
 const TAG: &[Field] = &[optional("subagentRunId", Id).nullable()];
 const RUN_IDS: &[Field] = &[required("threadId", Id).or(ThreadId), required("runId", Id).or(RunId)];
 const ERROR: &[Field] =
-    &[required("message", Text).or(EMPTY).aka(&["error", "detail"]), optional("code", Text)];
+    &[required("message", Text).or(EMPTY).aliases(&["error", "detail"]), optional("code", Text)];
 const TEXT_ROLE: Field = optional("role", Word(&["assistant", "user", "system", "developer"]));
-const NEW_MESSAGE: Field = required("messageId", Id).or(FreshId).aka(&["id"]);
-const OPEN_MESSAGE: Field = required("messageId", Id).or(OpenItem).aka(&["id"]);
-const OPEN_CALL: Field = required("toolCallId", Id).or(OpenItem).aka(&["id", "callId"]);
+const NEW_MESSAGE: Field = required("messageId", Id).or(FreshId).aliases(&["id"]);
+const OPEN_MESSAGE: Field = required("messageId", Id).or(OpenItem).aliases(&["id"]);
+const OPEN_CALL: Field = required("toolCallId", Id).or(OpenItem).aliases(&["id", "callId"]);
 const OPEN_SUBAGENT: Field = required("subagentRunId", Id).or(OpenItem);
 const TEXT_ALIASES: &[&str] = &["content", "text"];
 const ARGUMENT_ALIASES: &[&str] = &["args", "arguments"];
 const TOOL_NAME_ALIASES: &[&str] = &["toolName", "name"];
-const CHUNK_DELTA: Field = optional("delta", Text).essential().aka(TEXT_ALIASES);
+const CHUNK_DELTA: Field = optional("delta", Text).essential().aliases(TEXT_ALIASES);
 const PARENT_MESSAGE: Field = optional("parentMessageId", Id).nullable();
-const STEP_NAME: Field = required("stepName", Text).aka(&["name", "step"]);
+const STEP_NAME: Field = required("stepName", Text).aliases(&["name", "step"]);
 
 pub(super) const fn fields_of(kind: EventType) -> Fields {
     use EventType::*;
@@ -356,29 +263,29 @@ pub(super) const fn fields_of(kind: EventType) -> Fields {
         StepFinished => fields![TAG; STEP_NAME.or(OpenItem)],
         TextMessageStart => fields![TAG; NEW_MESSAGE, TEXT_ROLE, NAME],
         TextMessageContent | ReasoningMessageContent => {
-            fields![TAG; OPEN_MESSAGE, required("delta", Text).or(EMPTY).aka(TEXT_ALIASES)]
+            fields![TAG; OPEN_MESSAGE, required("delta", Text).or(EMPTY).aliases(TEXT_ALIASES)]
         }
         TextMessageEnd | ReasoningMessageEnd | ReasoningEnd => fields![TAG; OPEN_MESSAGE],
         TextMessageChunk => fields![TAG; optional("messageId", Id), TEXT_ROLE, NAME, CHUNK_DELTA],
         ToolCallStart => fields![TAG;
             OPEN_CALL.or(FreshId),
-            required("toolCallName", Text).aka(TOOL_NAME_ALIASES),
+            required("toolCallName", Text).aliases(TOOL_NAME_ALIASES),
             PARENT_MESSAGE,
         ],
         ToolCallArgs => {
-            fields![TAG; OPEN_CALL, required("delta", JsonText).or(EMPTY).aka(ARGUMENT_ALIASES)]
+            fields![TAG; OPEN_CALL, required("delta", JsonText).or(EMPTY).aliases(ARGUMENT_ALIASES)]
         }
         ToolCallEnd => fields![TAG; OPEN_CALL],
         ToolCallChunk => fields![TAG;
             optional("toolCallId", Id),
-            optional("toolCallName", Text).aka(TOOL_NAME_ALIASES),
+            optional("toolCallName", Text).aliases(TOOL_NAME_ALIASES),
             PARENT_MESSAGE,
-            optional("delta", JsonText).essential().aka(ARGUMENT_ALIASES),
+            optional("delta", JsonText).essential().aliases(ARGUMENT_ALIASES),
         ],
         ToolCallResult => fields![TAG;
             required("messageId", Id).or(FreshId),
-            required("toolCallId", Id).or(UnansweredCall).aka(&["callId"]),
-            required("content", ResultContent).or(EMPTY).aka(&["result", "output"]),
+            required("toolCallId", Id).or(UnansweredCall).aliases(&["callId"]),
+            required("content", ResultContent).or(EMPTY).aliases(&["result", "output"]),
             optional("role", Word(&["tool"])).nullable(),
         ],
         ReasoningStart => fields![TAG; NEW_MESSAGE],
@@ -392,21 +299,23 @@ pub(super) const fn fields_of(kind: EventType) -> Fields {
             required("encryptedValue", Text),
             ENCRYPTED_TYPE,
         ],
-        StateSnapshot => fields![TAG; required("snapshot", Any).aka(&["state", "data", "value"])],
-        StateDelta => {
-            fields![TAG; required("delta", PATCH).aka(&["patch", "patches", "operations", "ops"])]
+        StateSnapshot => {
+            fields![TAG; required("snapshot", Any).aliases(&["state", "data", "value"])]
         }
-        MessagesSnapshot => fields![; required("messages", List(&MESSAGE)).aka(&["snapshot"])],
+        StateDelta => {
+            fields![TAG; required("delta", PATCH).aliases(&["patch", "patches", "operations", "ops"])]
+        }
+        MessagesSnapshot => fields![; required("messages", List(&MESSAGE)).aliases(&["snapshot"])],
         ActivitySnapshot => fields![TAG;
             NEW_MESSAGE,
             required("activityType", Text).or(ActivityType),
-            required("content", Map).aka(&["snapshot", "data"]),
+            required("content", Map).aliases(&["snapshot", "data"]),
             optional("replace", Bool),
         ],
         ActivityDelta => fields![TAG;
             required("messageId", Id),
             required("activityType", Text).or(ActivityType),
-            required("patch", PATCH).aka(&["delta"]),
+            required("patch", PATCH).aliases(&["delta"]),
         ],
         SubagentStarted => fields![;
             OPEN_SUBAGENT.or(FreshId),
@@ -423,11 +332,11 @@ pub(super) const fn fields_of(kind: EventType) -> Fields {
         ],
         SubagentError => fields![ERROR; OPEN_SUBAGENT],
         Raw => {
-            fields![TAG; required("event", Any).or(Neutral("null")).aka(&["data"]), optional("source", Text)]
+            fields![TAG; required("event", Any).or(Neutral("null")).aliases(&["data"]), optional("source", Text)]
         }
         Custom => fields![TAG;
             required("name", Text).or(EMPTY),
-            required("value", Any).or(Neutral("null")).aka(&["data", "payload"]),
+            required("value", Any).or(Neutral("null")).aliases(&["data", "payload"]),
         ],
     }
 }

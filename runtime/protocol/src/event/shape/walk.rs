@@ -1,16 +1,17 @@
-//! Holding JSON text against a [`Shape`].
+//! Comparing a JSON value with a [`Shape`], and editing it where the [`Mode`] allows.
 
 use std::borrow::Cow;
 
-use super::table::{self, Field, Fields, Fill, MAX_SAFE_INTEGER, Shape};
+use super::rules::{Field, Fields, Fill, Shape};
+use super::table::{self, MAX_SAFE_INTEGER};
 use super::{Filler, coerce};
 use crate::event::{Code, Limits, Violation, excerpt, legacy};
 use crate::json::{self, Object};
 
 /// The official client gives up on an event with more described members and elements than this.
 const MAX_ENTRIES: usize = 1_000_000;
-/// Mends that are described for one event. Further ones are still made.
-const MAX_MENDS_TOLD: usize = 8;
+/// How many repairs of one event are described. Further ones are still made.
+const MAX_DESCRIBED_REPAIRS: usize = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Mode {
@@ -18,12 +19,13 @@ pub(super) enum Mode {
     Check,
     /// Refuse what is malformed, and remove what is unknown.
     Strip,
-    /// Mend spelling and fill gaps; refuse a wrong type.
+    /// Repair spelling and fill in missing fields, but refuse a wrong type.
     Complete,
-    /// Mend whatever can be mended.
-    Mend,
+    /// Repair whatever can be repaired.
+    Repair,
 }
 
+/// What became of one value.
 enum Walked {
     Same,
     Changed(String),
@@ -31,13 +33,14 @@ enum Walked {
     Unknown,
 }
 
-struct Misfit {
+/// What is wrong with a value, and where in the event that value is.
+struct FieldError {
     code: Code,
     path: String,
     problem: String,
 }
 
-impl Misfit {
+impl FieldError {
     fn new(problem: impl Into<String>) -> Self {
         Self { code: Code::InvalidField, path: String::new(), problem: problem.into() }
     }
@@ -46,6 +49,7 @@ impl Misfit {
         Self { code: Code::LimitExceeded, ..Self::new(problem) }
     }
 
+    /// Puts the parent's key or index in front of the path.
     fn under(mut self, step: impl std::fmt::Display) -> Self {
         self.path = format!("/{step}{}", self.path);
         self
@@ -57,7 +61,7 @@ enum Edit {
     Keep,
     Set(String),
     Remove,
-    /// Its whole object is unknown material.
+    /// Clients do not know the member's value, so they remove the whole object.
     Unknown,
 }
 
@@ -67,16 +71,16 @@ pub(super) struct Walk<'w> {
     max_interrupts: usize,
     entries: usize,
     fill: Filler<'w>,
-    pub mends: Vec<String>,
+    pub repairs: Vec<String>,
 }
 
 impl<'w> Walk<'w> {
     pub fn new(mode: Mode, limits: &Limits, fill: Filler<'w>) -> Self {
         let &Limits { max_id_bytes, max_interrupts, .. } = limits;
-        Self { mode, max_id_bytes, max_interrupts, entries: 0, fill, mends: Vec::new() }
+        Self { mode, max_id_bytes, max_interrupts, entries: 0, fill, repairs: Vec::new() }
     }
 
-    /// Walks a whole event or input, and gives its new text if it changed.
+    /// Walks a whole event or input, and returns its new JSON if it changed.
     pub fn root(
         &mut self,
         name: &str,
@@ -86,27 +90,27 @@ impl<'w> Walk<'w> {
         match self.record(object, fields, None) {
             Ok(Walked::Changed(json)) => Ok(Some(json)),
             Ok(Walked::Same | Walked::Unknown) => Ok(None),
-            Err(Misfit { code, path, problem }) => Err(Violation::new(
+            Err(FieldError { code, path, problem }) => Err(Violation::new(
                 code,
                 format!("{name}: {} {problem}", path.trim_start_matches('/')),
             )),
         }
     }
 
-    fn mending(&self) -> bool {
-        matches!(self.mode, Mode::Complete | Mode::Mend)
+    fn is_repairing(&self) -> bool {
+        matches!(self.mode, Mode::Complete | Mode::Repair)
     }
 
-    fn tell(&mut self, mend: std::fmt::Arguments<'_>) {
-        if self.mends.len() < MAX_MENDS_TOLD {
-            self.mends.push(mend.to_string());
+    fn describe(&mut self, repair: std::fmt::Arguments<'_>) {
+        if self.repairs.len() < MAX_DESCRIBED_REPAIRS {
+            self.repairs.push(repair.to_string());
         }
     }
 
-    fn count(&mut self, entries: usize) -> Result<(), Misfit> {
+    fn count(&mut self, entries: usize) -> Result<(), FieldError> {
         self.entries += entries;
         if self.entries > MAX_ENTRIES {
-            return Err(Misfit::past_limit(format!("has more than {MAX_ENTRIES} entries")));
+            return Err(FieldError::past_limit(format!("has more than {MAX_ENTRIES} entries")));
         }
         Ok(())
     }
@@ -116,36 +120,37 @@ impl<'w> Walk<'w> {
         object: &Object<'_>,
         fields: Fields,
         tag: Option<&str>,
-    ) -> Result<Walked, Misfit> {
+    ) -> Result<Walked, FieldError> {
         self.count(object.len())?;
         let all = || fields.iter().copied().flatten();
         let is_known = |key: &str| {
             tag == Some(key)
                 || fields.iter().any(|group| group.iter().any(|field| field.name == key))
         };
-        let has_strangers =
+        let has_unknown_fields =
             self.mode != Mode::Check && !object.iter().all(|(key, _)| is_known(key));
         let mut edited: Option<Object<'_>> = None;
-        // A misfit does not count if a later field shows that clients remove the whole object.
-        let mut misfit = None;
+        // An error is not returned at once, since a later field may show that clients remove the
+        // whole object.
+        let mut first_error = None;
 
         for field in all() {
             let mut value = object.get(field.name);
-            if value.is_none() && has_strangers && self.mending() {
+            if value.is_none() && has_unknown_fields && self.is_repairing() {
                 let spelled = |key: &str| {
                     [field.name]
                         .iter()
                         .chain(field.aliases)
                         .any(|name| json::spelled_alike(name, key))
                 };
-                if let Some((key, stray)) =
+                if let Some((key, misspelled)) =
                     object.iter().find(|(key, _)| !is_known(key) && spelled(key))
                 {
-                    self.tell(format_args!("renamed {} to {}", excerpt(key), field.name));
+                    self.describe(format_args!("renamed {} to {}", excerpt(key), field.name));
                     let edited = edited.get_or_insert_with(|| object.clone());
                     edited.remove(key);
-                    edited.set(field.name, stray);
-                    value = Some(stray);
+                    edited.set(field.name, misspelled);
+                    value = Some(misspelled);
                 }
             }
             if value.is_none() && !field.required {
@@ -157,22 +162,22 @@ impl<'w> Walk<'w> {
                     edited.get_or_insert_with(|| object.clone()).set(field.name, json)
                 }
                 Ok(Edit::Remove) => edited.get_or_insert_with(|| object.clone()).remove(field.name),
-                // Clients only find the unknown value, and remove the object, under its right name.
+                // Clients remove the object only if the unknown value came under its right name.
                 Ok(Edit::Unknown) if object.get(field.name).is_none() => {}
                 Ok(Edit::Unknown) => return Ok(Walked::Unknown),
-                Err(error) => misfit = misfit.or(Some(error.under(field.name))),
+                Err(error) => first_error = first_error.or(Some(error.under(field.name))),
             }
         }
-        if let Some(misfit) = misfit {
-            return Err(misfit);
+        if let Some(error) = first_error {
+            return Err(error);
         }
-        if has_strangers && self.mode == Mode::Strip {
+        if has_unknown_fields && self.mode == Mode::Strip {
             edited.get_or_insert_with(|| object.clone()).retain(is_known);
         }
         Ok(edited.map_or(Walked::Same, |object| Walked::Changed(object.to_json())))
     }
 
-    fn member(&mut self, field: &Field, value: Option<&str>) -> Result<Edit, Misfit> {
+    fn member(&mut self, field: &Field, value: Option<&str>) -> Result<Edit, FieldError> {
         let name = field.name;
         let value = match value {
             Some("null") if !field.required => return self.optional_null(field),
@@ -184,12 +189,12 @@ impl<'w> Walk<'w> {
             value => value,
         };
         let Some(value) = value else {
-            let filled = field.fill.filter(|_| self.mending()).and_then(|fill| match fill {
+            let filled = field.fill.filter(|_| self.is_repairing()).and_then(|fill| match fill {
                 Fill::Neutral(json) => Some(json.to_owned()),
                 fill => (self.fill)(fill),
             });
-            let filled = filled.ok_or_else(|| Misfit::new("is missing"))?;
-            self.tell(format_args!("filled in the missing {name}"));
+            let filled = filled.ok_or_else(|| FieldError::new("is missing"))?;
+            self.describe(format_args!("filled in the missing {name}"));
             return Ok(Edit::Set(filled));
         };
         match self.value_or_coerced(name, value, field.shape) {
@@ -198,24 +203,26 @@ impl<'w> Walk<'w> {
             Ok(Walked::Unknown) if field.required => Ok(Edit::Unknown),
             Ok(Walked::Unknown) if self.mode == Mode::Strip => Ok(Edit::Remove),
             Ok(Walked::Unknown) => Ok(Edit::Keep),
-            Err(misfit) if self.mode != Mode::Mend || misfit.code == Code::LimitExceeded => {
-                Err(misfit)
+            Err(error) if self.mode != Mode::Repair || error.code == Code::LimitExceeded => {
+                Err(error)
             }
-            Err(misfit) if field.required || field.essential => Err(misfit),
-            Err(Misfit { path, problem, .. }) => {
-                self.tell(format_args!("left out {name}, since {name}{path} {problem}"));
+            Err(error) if field.required || field.essential => Err(error),
+            Err(FieldError { path, problem, .. }) => {
+                self.describe(format_args!("left out {name}, since {name}{path} {problem}"));
                 Ok(Edit::Remove)
             }
         }
     }
 
-    fn optional_null(&mut self, field: &Field) -> Result<Edit, Misfit> {
+    fn optional_null(&mut self, field: &Field) -> Result<Edit, FieldError> {
         match self.mode {
             Mode::Check if field.nullable => Ok(Edit::Keep),
             Mode::Strip if field.nullable => Ok(Edit::Remove),
-            Mode::Check | Mode::Strip => Err(Misfit::new("is null, and must be left out instead")),
-            Mode::Complete | Mode::Mend => {
-                self.tell(format_args!("left out {}, which was null", field.name));
+            Mode::Check | Mode::Strip => {
+                Err(FieldError::new("is null, and must be left out instead"))
+            }
+            Mode::Complete | Mode::Repair => {
+                self.describe(format_args!("left out {}, which was null", field.name));
                 Ok(Edit::Remove)
             }
         }
@@ -226,35 +233,37 @@ impl<'w> Walk<'w> {
         name: &str,
         value: &str,
         shape: Shape,
-    ) -> Result<Walked, Misfit> {
-        let may_coerce = self.mode == Mode::Mend
+    ) -> Result<Walked, FieldError> {
+        let may_coerce = self.mode == Mode::Repair
             || (self.mode == Mode::Complete && matches!(shape, Shape::JsonText | Shape::Word(_)));
-        let told = self.mends.len();
-        let misfit = match self.value(value, shape) {
-            Err(misfit) if may_coerce && misfit.code == Code::InvalidField => misfit,
+        let described = self.repairs.len();
+        let error = match self.value(value, shape) {
+            Err(error) if may_coerce && error.code == Code::InvalidField => error,
             walked => return walked,
         };
-        self.mends.truncate(told);
-        let Some(coerced) = coerce::to_shape(value, shape) else { return Err(misfit) };
-        self.tell(format_args!("converted {name}, since {name}{} {}", misfit.path, misfit.problem));
+        self.repairs.truncate(described);
+        let Some(coerced) = coerce::to_shape(value, shape) else { return Err(error) };
+        self.describe(format_args!(
+            "converted {name}, since {name}{} {}",
+            error.path, error.problem
+        ));
         match self.value(&coerced, shape) {
             Ok(Walked::Same) => Ok(Walked::Changed(coerced)),
             Ok(Walked::Changed(json)) => Ok(Walked::Changed(json)),
-            Ok(Walked::Unknown) | Err(_) => Err(misfit),
+            Ok(Walked::Unknown) | Err(_) => Err(error),
         }
     }
 
-    fn value(&mut self, json: &str, shape: Shape) -> Result<Walked, Misfit> {
-        let fits = |fits: bool, wanted: &str| match fits {
-            true => Ok(Walked::Same),
-            false => Err(Misfit::new(format!("must be {wanted}"))),
+    fn value(&mut self, json: &str, shape: Shape) -> Result<Walked, FieldError> {
+        let fits = |fits: bool, wanted: &str| {
+            if fits { Ok(Walked::Same) } else { Err(FieldError::new(format!("must be {wanted}"))) }
         };
         let is_text = json.starts_with('"');
-        let object = || Object::parse(json).map_err(|_| Misfit::new("must be an object"));
+        let object = || Object::parse(json).map_err(|_| FieldError::new("must be an object"));
         match shape {
             Shape::Any => Ok(Walked::Same),
             Shape::Id if json.len() > self.max_id_bytes && self.is_overlong(json) => {
-                Err(Misfit::past_limit(format!(
+                Err(FieldError::past_limit(format!(
                     "is longer than the limit of {} bytes",
                     self.max_id_bytes
                 )))
@@ -299,7 +308,7 @@ impl<'w> Walk<'w> {
             Shape::PerInterrupt(min_len, element) => {
                 let max_len = self.max_interrupts;
                 if json::elements(json).is_some_and(|elements| elements.len() > max_len) {
-                    return Err(Misfit::past_limit(format!("has more than {max_len} entries")));
+                    return Err(FieldError::past_limit(format!("has more than {max_len} entries")));
                 }
                 self.list(json, *element, min_len)
             }
@@ -312,16 +321,16 @@ impl<'w> Walk<'w> {
         json::unquote(id).is_some_and(|id| id.len() > self.max_id_bytes)
     }
 
-    fn list(&mut self, json: &str, shape: Shape, min_len: usize) -> Result<Walked, Misfit> {
-        let elements = json::elements(json).ok_or_else(|| Misfit::new("must be a list"))?;
+    fn list(&mut self, json: &str, shape: Shape, min_len: usize) -> Result<Walked, FieldError> {
+        let elements = json::elements(json).ok_or_else(|| FieldError::new("must be a list"))?;
         self.count(elements.len())?;
         if elements.len() < min_len {
-            return Err(Misfit::new("must not be empty"));
+            return Err(FieldError::new("must not be empty"));
         }
         let mut kept: Vec<Cow<'_, str>> = Vec::with_capacity(elements.len());
         let mut changed = false;
         for (index, element) in elements.into_iter().enumerate() {
-            match self.value(element, shape).map_err(|misfit| misfit.under(index))? {
+            match self.value(element, shape).map_err(|error| error.under(index))? {
                 Walked::Unknown if self.mode == Mode::Strip => changed = true,
                 Walked::Same | Walked::Unknown => kept.push(element.into()),
                 Walked::Changed(json) => {
@@ -338,21 +347,24 @@ impl<'w> Walk<'w> {
         object: Object<'_>,
         tag: &'static str,
         members: &[(&'static str, Fields)],
-    ) -> Result<Walked, Misfit> {
-        let word = object.text(tag).ok_or_else(|| Misfit::new("must be a string").under(tag))?;
+    ) -> Result<Walked, FieldError> {
+        let word =
+            object.text(tag).ok_or_else(|| FieldError::new("must be a string").under(tag))?;
         if let Some((_, fields)) = members.iter().find(|(name, _)| *name == word) {
             return self.record(&object, fields, Some(tag));
         }
-        let alike = members.iter().find(|(name, _)| self.mending() && coerce::means(&word, name));
+        let alike =
+            members.iter().find(|(name, _)| self.is_repairing() && coerce::means(&word, name));
         let Some((name, fields)) = alike else { return Ok(Walked::Unknown) };
         let respelled = object.clone().with_text(tag, name);
         let walked = match self.record(&respelled, fields, Some(tag)) {
             Ok(Walked::Same) => respelled.to_json(),
             Ok(Walked::Changed(json)) => json,
-            // As it was spelled, clients remove it and carry on.
+            // With the original spelling, clients remove the object and carry on, which is no
+            // error.
             Ok(Walked::Unknown) | Err(_) => return Ok(Walked::Unknown),
         };
-        self.tell(format_args!("respelled the {tag} {}", excerpt(&word)));
+        self.describe(format_args!("respelled the {tag} {}", excerpt(&word)));
         Ok(Walked::Changed(walked))
     }
 }

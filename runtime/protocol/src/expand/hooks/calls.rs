@@ -1,7 +1,8 @@
 //! Hooks for tool calls and their results.
 //!
-//! Clients act on a call's end, so a call whose arguments are not whole never gets one: the run fails.
-//! And they overwrite a call whose id comes again, so a new call under a used id is given another.
+//! Clients run a tool when its call ends, so a call whose arguments are incomplete is never ended:
+//! the run fails instead. Clients also overwrite a call whose id comes again, so a new call under a
+//! used id is given another id.
 
 use super::Expansion;
 use crate::event::{EventType, Item, excerpt};
@@ -17,8 +18,8 @@ impl Expansion<'_, '_> {
             Some(args) => json::quote(args),
         };
         let id = self.start_call(name);
-        self.emit(of_call(EventType::ToolCallArgs, &id).with("delta", arguments));
-        self.emit(of_call(EventType::ToolCallEnd, &id));
+        self.emit(Object::call_event(EventType::ToolCallArgs, &id).with("delta", arguments));
+        self.emit(Object::call_event(EventType::ToolCallEnd, &id));
     }
 
     pub(super) fn start_streamed_call(&mut self, name: &str) {
@@ -27,20 +28,23 @@ impl Expansion<'_, '_> {
     }
 
     pub(super) fn add_arguments(&mut self, delta: &str) {
-        match self.meant_open_call() {
+        match self.addressed_call() {
             _ if delta == "\"\"" => {}
-            Some(id) => self.emit(of_call(EventType::ToolCallArgs, &id).with("delta", delta)),
-            None => self.emit_stray("runbus.tool_args", delta),
+            Some(id) => {
+                self.emit(Object::call_event(EventType::ToolCallArgs, &id).with("delta", delta))
+            }
+            None => self.emit_orphan("runbus.tool_args", delta),
         }
     }
 
-    pub(super) fn end_meant_call(&mut self) {
-        if let Some(id) = self.meant_open_call() {
+    pub(super) fn end_addressed_call(&mut self) {
+        if let Some(id) = self.addressed_call() {
             self.end_call(&id, true);
         }
     }
 
-    /// Ends the calls that the current scope has left open. One with no arguments was cut off.
+    /// Ends the calls that the current scope has left open. A call with no arguments counts as cut
+    /// off.
     pub(super) fn end_open_calls(&mut self) {
         while let Some(id) = self.scope().open_calls.first().cloned() {
             self.end_call(&id, false);
@@ -54,14 +58,14 @@ impl Expansion<'_, '_> {
         };
         // A tool message with no call would break the thread's next request to a model.
         let Some(call) = self.call_to_answer() else {
-            return self.emit_stray("runbus.tool_result", &content);
+            return self.emit_orphan("runbus.tool_result", &content);
         };
         self.end_call(&call, true);
-        let result = of_call(EventType::ToolCallResult, &call)
+        let result = Object::call_event(EventType::ToolCallResult, &call)
             .with_text("messageId", &self.run.ids.fresh())
             .with("content", content);
         self.emit(result.with_text("role", "tool"));
-        self.scope().carrier = None;
+        self.scope().call_parent = None;
     }
 
     /// The unanswered calls of the current scope, oldest first.
@@ -85,14 +89,15 @@ impl Expansion<'_, '_> {
                 id
             }
         };
-        let carrier = self.scope().carrier.take().unwrap_or_else(|| self.run.ids.fresh());
-        let start = of_call(EventType::ToolCallStart, &id).with("toolCallName", name);
-        self.emit(start.with_text("parentMessageId", &carrier));
-        self.scope().carrier = Some(carrier);
+        let call_parent = self.scope().call_parent.take().unwrap_or_else(|| self.run.ids.fresh());
+        let start = Object::call_event(EventType::ToolCallStart, &id).with("toolCallName", name);
+        self.emit(start.with_text("parentMessageId", &call_parent));
+        self.scope().call_parent = Some(call_parent);
         id
     }
 
-    /// Whether `id` is unused, or is that of the same call, which an earlier run left for approval.
+    /// Whether a new call may keep the agent's `id`. It may if the id is unused, or if this is the
+    /// same call that an earlier run left waiting for approval.
     fn is_free(&self, id: &str, name: &str) -> bool {
         let conversation = self.run.conversation;
         let Some((_, held)) = conversation.call(id) else { return true };
@@ -102,6 +107,8 @@ impl Expansion<'_, '_> {
             && !self.run.cut_off_calls.iter().any(|cut_off| cut_off == id)
     }
 
+    /// Ends a streamed call, or fails the run if its arguments are incomplete. With `may_be_empty`,
+    /// a call that has no arguments is given `{}`.
     fn end_call(&mut self, id: &str, may_be_empty: bool) {
         let Some((subagent, calls, at)) = self.hooks.scopes().find_map(|scope| {
             let at = scope.open_calls.iter().position(|open| open == id)?;
@@ -110,8 +117,11 @@ impl Expansion<'_, '_> {
             return;
         };
         calls.remove(at);
-        let event = |kind| of_call(kind, id).with_some_text("subagentRunId", subagent.as_deref());
-        // The agent's own events may have closed it.
+        let event = |kind| {
+            Object::call_event(kind, id).with_some_text("subagentRunId", subagent.as_deref())
+        };
+        // An agent may mix hooks with events, and one of its events may have ended the call
+        // already.
         let held = self.run.conversation.call(id);
         let Some((_, call)) = held.filter(|_| self.run.verifier.is_open(Item::ToolCall, id)) else {
             return;
@@ -127,19 +137,21 @@ impl Expansion<'_, '_> {
         self.push(event(EventType::ToolCallEnd));
     }
 
-    /// The current scope's newest open call that the hook's `id`, if it has one, can mean.
-    fn meant_open_call(&self) -> Option<String> {
+    /// Finds the open call that the hook addresses: the newest in the current scope that matches
+    /// the hook's `id`, if it has one.
+    fn addressed_call(&self) -> Option<String> {
         let given = self.given_id();
         let aliases = given.as_ref().and_then(|given| self.hooks.call_aliases.get(given));
-        let is_meant = |id: &&String| {
+        let is_addressed = |id: &&String| {
             given.as_ref().is_none_or(|given| given == *id)
                 || aliases.is_some_and(|aliases| aliases.contains(id))
         };
         let scope = self.hooks.subagents.last().unwrap_or(&self.hooks.own);
-        scope.open_calls.iter().rfind(is_meant).cloned()
+        scope.open_calls.iter().rfind(is_addressed).cloned()
     }
 
-    /// Of several calls that came under one id, the first is answered first.
+    /// Finds the call that a result answers. Of several calls under one id, the oldest is answered
+    /// first.
     fn call_to_answer(&mut self) -> Option<String> {
         let conversation = self.run.conversation;
         let Some(given) = self.given_id() else {
@@ -155,18 +167,16 @@ impl Expansion<'_, '_> {
             && let Some(alias) =
                 std::iter::from_fn(|| aliases.pop_front()).find(|id| is_pending(id))
         {
-            self.hooks.call_aliases.extend((!aliases.is_empty()).then_some((given, aliases)));
+            if !aliases.is_empty() {
+                self.hooks.call_aliases.insert(given, aliases);
+            }
             return Some(alias);
         }
         conversation.call(&given).map(|_| given)
     }
 
-    /// Keeps what belongs to no call where a person can find it.
-    fn emit_stray(&mut self, name: &str, value: &str) {
+    /// Sends a value that belongs to no call as a `CUSTOM` event, so that it is not lost.
+    fn emit_orphan(&mut self, name: &str, value: &str) {
         self.emit(Object::event(EventType::Custom).with_text("name", name).with("value", value));
     }
-}
-
-fn of_call(kind: EventType, id: &str) -> Object<'static> {
-    Object::event(kind).with_text("toolCallId", id)
 }

@@ -1,9 +1,18 @@
-//! Hooks: what an agent says when it would rather not think about ids and pairing.
+//! Expanding hooks into events. A hook, such as `{"hook":"text","delta":"Hi"}`, needs no ids and no
+//! pairing.
 //!
-//! [`Hooks`] opens, names and closes things, so that any sequence of hooks gives a valid run.
-//! This file holds steps, subagents and endings; `text`, `calls` and `values` hold the rest.
+//! [`HookExpander`] opens, names and closes things, so that any sequence of hooks gives a valid
+//! run.
+//!
+//! | File | Hooks |
+//! | --- | --- |
+//! | `text` | Text and reasoning |
+//! | `calls` | Tool calls and their results |
+//! | `values` | State and activities |
+//! | `lifecycle` | Steps, subagents and the end of the run |
 
 mod calls;
+mod lifecycle;
 mod text;
 mod values;
 
@@ -11,7 +20,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
-use crate::event::ids::Ids;
+use crate::event::ids::IdGenerator;
 use crate::event::{Code, EventType, Item, Violation, excerpt};
 use crate::json::{self, Object};
 use crate::reduce::Conversation;
@@ -23,11 +32,13 @@ const MAX_DEPTH: usize = 64;
 /// How many calls one agent may be streaming at once.
 const MAX_OPEN_CALLS: usize = 1024;
 
-/// What hooks have opened, innermost scope last.
+/// Remembers what hooks have opened. It is part of the resume state, so its stored form must not
+/// change.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Hooks {
+pub(crate) struct HookExpander {
     own: Scope,
+    /// The subagents that are running, innermost last.
     subagents: Vec<Scope>,
     /// For an id that the agent has used again, the ids that those calls were given instead.
     call_aliases: BTreeMap<String, VecDeque<String>>,
@@ -42,27 +53,32 @@ struct Scope {
     /// The step's name, as JSON.
     step: Option<String>,
     /// The assistant message that the next call joins, until a result or new text comes between.
-    carrier: Option<String>,
+    #[serde(rename = "carrier")]
+    call_parent: Option<String>,
     /// The calls whose arguments are being streamed, oldest first.
     open_calls: Vec<String>,
-    /// From an activity's own id, or else its type, to its message's id.
+    /// Maps an activity's own id, or else its type, to the id of its message.
     activities: BTreeMap<String, String>,
 }
 
 /// What hooks need to know of the run.
-pub(crate) struct Run<'r> {
+pub(crate) struct RunContext<'r> {
     pub thread_id: &'r str,
     pub run_id: &'r str,
-    pub ids: &'r mut Ids,
+    pub ids: &'r mut IdGenerator,
     pub conversation: &'r Conversation,
     pub verifier: &'r Verifier,
     pub cut_off_calls: &'r [String],
     pub max_event_bytes: usize,
 }
 
-impl Hooks {
-    /// The events that `hook` stands for. A hook that is refused changes nothing.
-    pub fn expand(&mut self, hook: &Object<'_>, run: Run<'_>) -> Result<Vec<String>, Violation> {
+impl HookExpander {
+    /// Returns the events that `hook` stands for. A hook that is refused changes nothing.
+    pub fn expand(
+        &mut self,
+        hook: &Object<'_>,
+        run: RunContext<'_>,
+    ) -> Result<Vec<String>, Violation> {
         let mut expansion =
             Expansion { hooks: self, hook, run, events: Vec::new(), has_failed: false };
         let name = hook.text("hook").unwrap_or_default();
@@ -77,22 +93,24 @@ impl Hooks {
     }
 }
 
+/// The expansion of one hook, with the events that it has made so far.
 struct Expansion<'e, 'r> {
-    hooks: &'e mut Hooks,
+    hooks: &'e mut HookExpander,
     hook: &'e Object<'e>,
-    run: Run<'r>,
+    run: RunContext<'r>,
     events: Vec<String>,
-    /// Nothing may follow a `RUN_ERROR`.
+    /// Whether a `RUN_ERROR` has been made, which no event may follow.
     has_failed: bool,
 }
 
 impl<'e> Expansion<'e, '_> {
     fn expand(&mut self, name: &str) -> Result<(), String> {
         match name {
-            // A hook that is missing from the list must fail everywhere, and not only for programs.
+            // Checking the list first means that a hook which was added only here fails in every
+            // test, and not only in a program's output.
             _ if !is_known(name) => return Err("is not known".into()),
-            "text" => self.say(Item::Text, self.string("delta")?),
-            "reasoning" => self.say(Item::Reasoning, self.string("delta")?),
+            "text" => self.add_text(Item::Text, self.string("delta")?),
+            "reasoning" => self.add_text(Item::Reasoning, self.string("delta")?),
             "text_end" if self.hook.present("text").is_some() => {
                 self.end_text_as(self.string("text")?)
             }
@@ -103,7 +121,7 @@ impl<'e> Expansion<'e, '_> {
             }
             "tool_call_start" => self.start_streamed_call(self.string("name")?),
             "tool_args" => self.add_arguments(self.string("delta")?),
-            "tool_call_end" => self.end_meant_call(),
+            "tool_call_end" => self.end_addressed_call(),
             "tool_result" => self.tool_result(),
             "step" => self.step(self.string("name")?),
             "step_end" => self.end_step(),
@@ -135,6 +153,7 @@ impl<'e> Expansion<'e, '_> {
         Ok(())
     }
 
+    /// Returns the hook's field `name`, which must be a string, as JSON text.
     fn string(&self, name: &str) -> Result<&'e str, String> {
         self.hook
             .get(name)
@@ -154,9 +173,12 @@ impl<'e> Expansion<'e, '_> {
     }
 
     /// Adds an event that belongs to the current scope.
-    fn emit(&mut self, event: Object<'_>) {
+    fn emit(&mut self, mut event: Object<'_>) {
         let subagent = self.scope().subagent.as_deref().map(json::quote);
-        self.push(subagent.into_iter().fold(event, |event, id| event.with("subagentRunId", id)));
+        if let Some(id) = subagent {
+            event.set("subagentRunId", id);
+        }
+        self.push(event);
     }
 
     fn push(&mut self, event: Object<'_>) {
@@ -166,7 +188,7 @@ impl<'e> Expansion<'e, '_> {
     }
 
     fn fail(&mut self, error: Object<'_>) {
-        *self.hooks = Hooks::default();
+        *self.hooks = HookExpander::default();
         self.push(error);
         self.has_failed = true;
     }
@@ -174,88 +196,5 @@ impl<'e> Expansion<'e, '_> {
     fn custom(&mut self, name: &str) {
         let value = self.hook.get("value").unwrap_or("null");
         self.emit(Object::event(EventType::Custom).with("name", name).with("value", value));
-    }
-
-    fn step(&mut self, name: &str) {
-        self.end_step();
-        self.emit(Object::event(EventType::StepStarted).with("stepName", name));
-        self.scope().step = Some(name.to_owned());
-    }
-
-    fn end_step(&mut self) {
-        if let Some(name) = self.scope().step.take() {
-            self.emit(Object::event(EventType::StepFinished).with("stepName", name));
-        }
-    }
-
-    fn subagent(&mut self, name: &str) {
-        self.end_message();
-        let id = self.run.ids.fresh();
-        let started = Object::event(EventType::SubagentStarted)
-            .with_text("subagentRunId", &id)
-            .with("name", name)
-            .with_some_text("parentSubagentRunId", self.scope().subagent.as_deref())
-            .with_some_text("parentToolCallId", self.own_pending_calls().last());
-        self.push(started);
-        self.scope().carrier = None;
-        self.hooks.subagents.push(Scope { subagent: Some(id), ..Scope::default() });
-    }
-
-    fn end_subagent(&mut self, last_event: Object<'_>) {
-        if !self.hooks.subagents.is_empty() {
-            self.close_scope();
-            self.emit(last_event);
-            self.hooks.subagents.pop();
-        }
-    }
-
-    fn close_scope(&mut self) {
-        self.end_message();
-        self.end_open_calls();
-        self.end_step();
-    }
-
-    fn finish(&mut self, outcome: Object<'_>, subagent_end: &Object<'_>) {
-        while !self.hooks.subagents.is_empty() {
-            self.end_subagent(subagent_end.clone());
-        }
-        self.close_scope();
-        let finished = Object::event(EventType::RunFinished)
-            .with_text("threadId", self.run.thread_id)
-            .with_text("runId", self.run.run_id)
-            .with("outcome", outcome.to_json());
-        self.emit(finished.with_copies(self.hook, &["result", "usage"]));
-    }
-
-    fn done(&mut self) {
-        let mut success = Object::default().with_text("type", "success");
-        let pending: Vec<&str> = self.run.conversation.pending_calls().collect();
-        if !pending.is_empty() {
-            success.set("pendingToolCallIds", json::encode(&pending));
-        }
-        self.finish(success, &Object::event(EventType::SubagentFinished));
-    }
-
-    fn interrupt(&mut self, reason: &str) {
-        let id = self.given_id().unwrap_or_else(|| self.run.ids.fresh());
-        let details = ["message", "toolCallId", "responseSchema", "expiresAt", "metadata"];
-        let interrupt = Object::default()
-            .with_text("id", &id)
-            .with("reason", reason)
-            .with_copies(self.hook, &details);
-        let outcome = Object::default()
-            .with_text("type", "interrupt")
-            .with("interrupts", json::array([interrupt.to_json()]));
-        let suspended =
-            Object::event(EventType::SubagentFinished).with("outcome", r#"{"type":"suspended"}"#);
-        self.finish(outcome, &suspended);
-    }
-
-    fn error(&mut self, message: &str) {
-        self.fail(
-            Object::event(EventType::RunError)
-                .with("message", message)
-                .with_copies(self.hook, &["code", "usage"]),
-        );
     }
 }

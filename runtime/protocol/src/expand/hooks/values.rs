@@ -7,7 +7,7 @@ use crate::types::{Content, Role, Value};
 
 impl Expansion<'_, '_> {
     pub(super) fn state(&mut self, state: &str) {
-        // Not every viewer has the input's state, so a run's first word on it is a snapshot.
+        // Not every viewer has the input's state, so the first state of a run is always a snapshot.
         match self.run.conversation.streamed_state().and_then(|base| smaller_patch(base, state)) {
             Some(patch) if patch == "[]" => {}
             Some(patch) => self.emit(Object::event(EventType::StateDelta).with("delta", patch)),
@@ -16,7 +16,8 @@ impl Expansion<'_, '_> {
     }
 
     pub(super) fn activity(&mut self, activity_type: &str, content: &str) {
-        let (conversation, given) = (self.run.conversation, self.given_id());
+        let conversation = self.run.conversation;
+        let given = self.given_id();
         let key = given.clone().unwrap_or_else(|| activity_type.to_owned());
         let shown = self.scope().activities.get(&key).cloned();
         let subagent = self.scope().subagent.clone();
@@ -29,13 +30,12 @@ impl Expansion<'_, '_> {
             _ => None,
         });
 
-        // A snapshot replaces whatever has its id, and that must not be a message.
+        // An activity snapshot replaces any message with its id, so the agent's id is used only if
+        // no other kind of message has it.
         let is_free =
             |id: &String| conversation.message(id).is_none_or(|held| held.role == Role::Activity);
         let id = shown.or(given.filter(is_free)).unwrap_or_else(|| self.run.ids.fresh());
-        let event = |kind| {
-            Object::event(kind).with_text("messageId", &id).with("activityType", activity_type)
-        };
+        let event = |kind| Object::message_event(kind, &id).with("activityType", activity_type);
         match patch {
             Some(patch) if patch == "[]" => {}
             Some(patch) => self.emit(event(EventType::ActivityDelta).with("patch", patch)),
@@ -45,7 +45,7 @@ impl Expansion<'_, '_> {
     }
 }
 
-/// The patch from `base` to `next`, if it is empty or the shorter way to say it.
+/// Returns the patch from `base` to `next`, if it is empty or shorter than `next` itself.
 fn smaller_patch(base: &Value, next: &str) -> Option<String> {
     let patch = json::encode(&json_patch::diff(base, &json::decode(next).ok()?));
     (patch == "[]" || patch.len() < next.len()).then_some(patch)

@@ -1,23 +1,23 @@
-//! What a program prints, sorted into its events and hooks and its other text.
+//! Sorting a program's output into items (its events and hooks) and other text.
 //!
-//! An item may stand beside others on a line, behind text, or on several lines. Log text that quotes
-//! an item is not one. Whatever looks like an item and is not taken as one is reported as a [`Stray`].
-//! The time is linear in the output, however that is cut into chunks.
+//! An item may share a line with other items, follow text, or span several lines. Log text that
+//! quotes an item is not an item. Output that looks like an item and is not accepted as one is
+//! reported as a [`Stray`]. Sorting takes linear time, however the output is cut into chunks.
 //!
 //! | File | Job |
 //! | --- | --- |
-//! | `cutter` | Where an object begins and ends |
-//! | `likeness` | Whether an object or a text is meant as an item |
-//! | `quotes` | The items that the program's input holds |
+//! | `splitter` | Finding where each JSON object begins and ends |
+//! | `classify` | Deciding whether an object or a text is meant as an item |
+//! | `quoted_items` | Remembering the items that are quoted in the program's input |
 
-mod cutter;
-mod likeness;
-mod quotes;
+mod classify;
+mod quoted_items;
+mod splitter;
 
 use bytes::Bytes;
-use cutter::{Cut, Cutter};
-use likeness::Likeness;
-use quotes::Quotes;
+use classify::Class;
+use quoted_items::QuotedItems;
+use splitter::{Segment, Splitter};
 
 use crate::event::Violation;
 use crate::json::without_bom;
@@ -50,7 +50,7 @@ pub struct Stray {
 pub enum Flaw {
     /// It begins as an item does, and is not JSON.
     NotJson,
-    /// Its `hook` is none that exists.
+    /// Its `hook` names no known hook.
     UnknownHook,
     /// It is part of log text, or repeats the program's input.
     InLogText,
@@ -59,18 +59,18 @@ pub enum Flaw {
 /// Sorts one program's output. It holds at most one event and 64 KiB of text.
 #[derive(Debug)]
 pub struct Printed {
-    cutter: Cutter,
-    quotes: Quotes,
+    splitter: Splitter,
+    quoted_items: QuotedItems,
     max_event_bytes: usize,
     line: u64,
-    lead: Lead,
+    line_prefix: LinePrefix,
     /// Whether the last thing printed, white space aside, was not an item.
     follows_text: bool,
 }
 
-/// What stands ahead of the next byte on its line.
+/// What has been printed on the current line so far.
 #[derive(Debug, Clone, Copy, PartialEq)]
-enum Lead {
+enum LinePrefix {
     /// Only white space, or an item.
     Nothing,
     Text,
@@ -82,98 +82,104 @@ impl Printed {
     /// A reader that refuses an item longer than `max_event_bytes`.
     pub fn new(max_event_bytes: usize) -> Self {
         Self {
-            cutter: Cutter::new(max_event_bytes),
-            quotes: Quotes::default(),
+            splitter: Splitter::new(max_event_bytes),
+            quoted_items: QuotedItems::default(),
             max_event_bytes,
             line: 1,
-            lead: Lead::Nothing,
+            line_prefix: LinePrefix::Nothing,
             follows_text: false,
         }
     }
 
-    /// Takes note of JSON that the program is given, whose strings it may repeat in its log text.
+    /// Remembers JSON that the program is given. The program may repeat its strings in log text,
+    /// and items inside them must not be accepted.
     pub fn note_input(&mut self, json: &str) {
-        self.quotes.add_strings_of(json);
+        self.quoted_items.add_strings_of(json);
     }
 
-    /// Adds what `chunk` completes to `pieces`. What is ahead of an overlong item is added too.
+    /// Adds what `chunk` completes to `pieces`. If an item is too long, the pieces before it are
+    /// still added.
     pub fn push(&mut self, chunk: &Bytes, pieces: &mut Vec<Piece>) -> Result<(), Violation> {
         let mut start = 0;
         for end in memchr::memchr_iter(b'\n', chunk) {
             let line = &chunk[start..=end];
             start = end + 1;
-            // Nearly every line is one item behind another, and needs no cutting.
+            // Nearly every line is a single item that follows another item, and needs no splitting.
             let item = line.trim_ascii_end();
-            if self.cutter.is_empty() && !self.follows_text && is_one_item(item) {
+            if self.splitter.is_empty() && !self.follows_text && is_one_item(item) {
                 pieces.push(Piece::Item(chunk.slice_ref(item)));
                 self.line += 1;
             } else {
-                self.cut(line, pieces)?;
+                self.split(line, pieces)?;
             }
         }
-        self.cut(&chunk[start..], pieces)
+        self.split(&chunk[start..], pieces)
     }
 
     /// Adds what is left at the end of the output.
     pub fn finish(&mut self, pieces: &mut Vec<Piece>) {
-        let rest = self.cutter.finish();
+        let rest = self.splitter.finish();
         self.take_text(rest, pieces);
     }
 
-    fn cut(&mut self, bytes: &[u8], pieces: &mut Vec<Piece>) -> Result<(), Violation> {
-        for cut in self.cutter.push(bytes) {
-            match cut {
-                Cut::Object(object) => self.take_object(object, pieces),
-                Cut::Overlong(start) if likeness::begins_as_item(&start) => {
+    fn split(&mut self, bytes: &[u8], pieces: &mut Vec<Piece>) -> Result<(), Violation> {
+        for segment in self.splitter.push(bytes) {
+            match segment {
+                Segment::Object(object) => self.take_object(object, pieces),
+                Segment::Overlong(start) if classify::begins_as_item(&start) => {
                     return Err(Violation::too_large("an event", self.max_event_bytes));
                 }
-                Cut::Text(text) | Cut::Overlong(text) => self.take_text(text, pieces),
+                Segment::Text(text) | Segment::Overlong(text) => self.take_text(text, pieces),
             }
         }
         Ok(())
     }
 
     fn take_object(&mut self, object: Bytes, pieces: &mut Vec<Piece>) {
-        let begins_line = self.lead == Lead::Nothing;
-        let flaw = match likeness::of_object(&object) {
-            Likeness::NotJson => return self.take_text(object, pieces),
-            Likeness::Other => None,
-            Likeness::Probable | Likeness::UnknownHook if !begins_line => Some(Flaw::InLogText),
-            Likeness::UnknownHook => Some(Flaw::UnknownHook),
-            Likeness::Item | Likeness::Probable if self.is_quoted(&object) => Some(Flaw::InLogText),
-            Likeness::Item | Likeness::Probable => {
+        let begins_line = self.line_prefix == LinePrefix::Nothing;
+        let flaw = match classify::of_object(&object) {
+            Class::NotJson => return self.take_text(object, pieces),
+            Class::Other => None,
+            Class::Probable | Class::UnknownHook if !begins_line => Some(Flaw::InLogText),
+            Class::UnknownHook => Some(Flaw::UnknownHook),
+            Class::Item | Class::Probable if self.is_quoted(&object) => Some(Flaw::InLogText),
+            Class::Item | Class::Probable => {
                 self.count_lines(&object);
-                self.lead = Lead::Nothing;
+                self.line_prefix = LinePrefix::Nothing;
                 self.follows_text = false;
                 return pieces.push(Piece::Item(object));
             }
         };
-        self.pass_on(object, flaw, pieces);
+        self.push_text(object, flaw, pieces);
     }
 
     fn is_quoted(&self, item: &[u8]) -> bool {
-        match self.lead {
-            Lead::Nothing => self.follows_text && self.quotes.holds_behind_text(item),
-            Lead::Text => self.quotes.holds(item),
-            Lead::Label => true,
+        match self.line_prefix {
+            LinePrefix::Nothing => self.follows_text && self.quoted_items.contains_after_text(item),
+            LinePrefix::Text => self.quoted_items.contains(item),
+            LinePrefix::Label => true,
         }
     }
 
     fn take_text(&mut self, text: Bytes, pieces: &mut Vec<Piece>) {
-        let flaw = if self.lead == Lead::Nothing && likeness::begins_as_item(&text) {
+        let flaw = if self.line_prefix == LinePrefix::Nothing && classify::begins_as_item(&text) {
             Some(Flaw::NotJson)
         } else {
-            likeness::mentions_item(&text).then_some(Flaw::InLogText)
+            classify::mentions_item(&text).then_some(Flaw::InLogText)
         };
-        self.pass_on(text, flaw, pieces);
+        self.push_text(text, flaw, pieces);
     }
 
-    fn pass_on(&mut self, text: Bytes, flaw: Option<Flaw>, pieces: &mut Vec<Piece>) {
-        pieces.extend(flaw.map(|flaw| Piece::Stray(Stray { line: self.line, flaw })));
+    fn push_text(&mut self, text: Bytes, flaw: Option<Flaw>, pieces: &mut Vec<Piece>) {
+        if let Some(flaw) = flaw {
+            pieces.push(Piece::Stray(Stray { line: self.line, flaw }));
+        }
         self.count_lines(&text);
-        self.lead = self.lead.after(&text);
+        self.line_prefix = self.line_prefix.after(&text);
         self.follows_text |= !is_blank(&text);
-        pieces.extend((!text.is_empty()).then_some(Piece::Text(text)));
+        if !text.is_empty() {
+            pieces.push(Piece::Text(text));
+        }
     }
 
     fn count_lines(&mut self, bytes: &[u8]) {
@@ -181,7 +187,7 @@ impl Printed {
     }
 }
 
-impl Lead {
+impl LinePrefix {
     fn after(self, text: &[u8]) -> Self {
         match memchr::memrchr2(b'\n', b'\r', text) {
             Some(end) => Self::Nothing.after(&text[end + 1..]),
@@ -192,8 +198,9 @@ impl Lead {
     }
 }
 
-/// A whole log line that another thread's item runs into must not count. So a closing quote, a row
-/// of `=` and a colon with no space behind it do not.
+/// Whether `text` ends as a label does, such as `sending: `. Another OS thread may print a real
+/// item straight after a whole log line, so a closing quote, a row of `=` and a colon with no space
+/// after it do not count.
 fn is_label(text: &[u8]) -> bool {
     match text {
         [b'"' | b'\'' | b'`'] => true,
@@ -208,7 +215,8 @@ fn is_blank(text: &[u8]) -> bool {
     without_bom(text).trim_ascii().is_empty()
 }
 
-/// `line` has no line end, which the quick reader of JSON would give up on.
+/// Whether `line` is exactly one item. Pass it without its line end, which the fast JSON parser
+/// does not accept.
 fn is_one_item(line: &[u8]) -> bool {
-    line.starts_with(b"{") && likeness::of_object(line) == Likeness::Item
+    line.starts_with(b"{") && classify::of_object(line) == Class::Item
 }

@@ -1,20 +1,21 @@
-//! The `Event` message: one arm, whose message begins with what all events share.
+//! The protobuf `Event` message, a `oneof` with an arm for each event type. The message in each arm
+//! begins with the fields that all events share.
 //!
-//! Its keys are read here and not by a derived `oneof`, which would keep the last of two arms and
-//! could not tell an empty envelope from an arm of a later version.
+//! The arms are decoded by hand. A derived `oneof` would keep the last of two arms, and could not
+//! tell an empty message from an arm of a later version.
 
 use bytes::Bytes;
 use prost::Message;
 use prost::encoding::{self, DecodeContext, WireType};
 
-use super::field::{Decoded, Record, Room};
+use super::field::{Decoded, Record, SizeLimit};
 use super::{malformed, schema};
 use crate::event::{EventType, Violation};
 use crate::json::Object;
 
 const BASE_TAG: u32 = 1;
 
-/// Any event's message, read for its first field alone.
+/// The first field of any event's message. Decoding this skips the other fields.
 #[derive(Message)]
 struct Head {
     #[prost(message, optional, tag = 1)]
@@ -30,10 +31,10 @@ macro_rules! arms {
             }
         }
 
-        fn arm_decoder(arm: u32) -> Option<fn(Bytes, Room) -> Decoded> {
+        fn arm_decoder(arm: u32) -> Option<fn(Bytes, SizeLimit) -> Decoded> {
             match arm {
-                $($arm => Some(|body, room| {
-                    decode_arm::<schema::$kind>(EventType::$kind, $number, body, room)
+                $($arm => Some(|body, limit| {
+                    decode_arm::<schema::$kind>(EventType::$kind, $number, body, limit)
                 }),)*
                 _ => None,
             }
@@ -41,7 +42,7 @@ macro_rules! arms {
     };
 }
 
-// The arm, the event, and its number in the enum `EventType`.
+// Each row has the arm's field number, the event, and its number in the enum `EventType`.
 arms! {
     1 TextMessageStart 0,
     2 TextMessageContent 1,
@@ -87,8 +88,8 @@ fn encode_arm<R: Record>(arm: u32, number: i64, fields: Object<'_>, out: &mut Ve
     own.encode_raw(out);
 }
 
-/// The JSON of the event in `frame`, unless it is of a later version.
-pub(super) fn decode(mut frame: Bytes, room: Room) -> Decoded {
+/// Decodes the event in `frame` to JSON. Returns `None` for an event of a later version.
+pub(super) fn decode(mut frame: Bytes, limit: SizeLimit) -> Decoded {
     let mut known = None;
     let mut bodies = Vec::new();
     let mut has_unknown_arm = false;
@@ -113,32 +114,35 @@ pub(super) fn decode(mut frame: Bytes, room: Room) -> Decoded {
         .map_err(malformed)?;
     }
     match known {
-        Some((_, decoder)) => decoder(merged(bodies), room),
+        Some((_, decoder)) => decoder(merged(bodies), limit),
         None if has_unknown_arm => Ok(None),
         None => Err(malformed("it holds no event")),
     }
 }
 
-/// Protobuf merges the copies of a singular message, which is to read them as one.
+/// Protobuf merges repeated copies of a singular message, which is the same as decoding their
+/// concatenation.
 fn merged(mut bodies: Vec<Bytes>) -> Bytes {
     if bodies.len() == 1 { bodies.remove(0) } else { bodies.concat().into() }
 }
 
-fn decode_arm<R: Record>(kind: EventType, number: i64, body: Bytes, room: Room) -> Decoded {
+fn decode_arm<R: Record>(kind: EventType, number: i64, body: Bytes, limit: SizeLimit) -> Decoded {
     let base = Head::decode(body.clone()).map_err(malformed)?.base;
     let base = base.ok_or_else(|| malformed(format_args!("{kind} has no base_event")))?;
     if base.r#type != number {
         return Err(malformed(format_args!("{kind} has the type of another event")));
     }
-    let own = fields_of(R::decode(body).map_err(malformed)?, room)?;
-    let shared = fields_of(base, room)?.without("type");
+    let own = fields_of(R::decode(body).map_err(malformed)?, limit)?;
+    let shared = fields_of(base, limit)?.without("type");
     let mut event = Object::event(kind);
-    own.iter().chain(shared.iter()).for_each(|(name, json)| event.set(name, json));
+    for (name, json) in own.iter().chain(shared.iter()) {
+        event.set(name, json);
+    }
     let json = event.to_json();
-    room.check(&json)?;
+    limit.check(&json)?;
     Ok(Some(json))
 }
 
-fn fields_of(record: impl Record, room: Room) -> Result<Object<'static>, Violation> {
-    record.into_fields(room).map(Option::unwrap_or_default)
+fn fields_of(record: impl Record, limit: SizeLimit) -> Result<Object<'static>, Violation> {
+    record.into_fields(limit).map(Option::unwrap_or_default)
 }

@@ -13,14 +13,11 @@ use crate::json::{self, Object};
 
 /// The most bytes of JSON that one frame may decode to.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Room(pub usize);
+pub(super) struct SizeLimit(pub usize);
 
-impl Room {
+impl SizeLimit {
     pub fn check(self, json: &str) -> Result<(), Violation> {
-        match json.len() > self.0 {
-            true => Err(Violation::too_large("an event", self.0)),
-            false => Ok(()),
-        }
+        if json.len() > self.0 { Err(Violation::too_large("an event", self.0)) } else { Ok(()) }
     }
 }
 
@@ -30,13 +27,13 @@ pub(super) type Decoded = Result<Option<String>, Violation>;
 /// What a field can hold.
 pub(super) trait Json: Sized {
     fn from_json(json: &str) -> Option<Self>;
-    fn into_json(self, room: Room) -> Decoded;
+    fn into_json(self, limit: SizeLimit) -> Decoded;
 }
 
 /// A message that is a JSON object.
 pub(super) trait Record: Message + Default {
     fn from_fields(fields: Object<'_>) -> Option<Self>;
-    fn into_fields(self, room: Room) -> Result<Option<Object<'static>>, Violation>;
+    fn into_fields(self, limit: SizeLimit) -> Result<Option<Object<'static>>, Violation>;
 }
 
 impl<R: Record> Json for R {
@@ -44,8 +41,8 @@ impl<R: Record> Json for R {
         Self::from_fields(Object::parse(json).ok()?)
     }
 
-    fn into_json(self, room: Room) -> Decoded {
-        Ok(self.into_fields(room)?.map(|fields| fields.to_json()))
+    fn into_json(self, limit: SizeLimit) -> Decoded {
+        Ok(self.into_fields(limit)?.map(|fields| fields.to_json()))
     }
 }
 
@@ -54,7 +51,7 @@ impl Json for String {
         json::unquote(json).map(Into::into)
     }
 
-    fn into_json(self, _: Room) -> Decoded {
+    fn into_json(self, _: SizeLimit) -> Decoded {
         Ok(Some(json::quote(&self)))
     }
 }
@@ -64,18 +61,18 @@ impl Json for bool {
         json.parse().ok()
     }
 
-    fn into_json(self, _: Room) -> Decoded {
+    fn into_json(self, _: SizeLimit) -> Decoded {
         Ok(Some(self.to_string()))
     }
 }
 
 impl Json for i64 {
-    /// By way of a double, because `1.0` and `1e3` are integers too.
+    /// The number is parsed as a float, because `1.0` and `1e3` are integers too.
     fn from_json(json: &str) -> Option<Self> {
         json.parse::<f64>().ok().map(|number| number as i64)
     }
 
-    fn into_json(self, _: Room) -> Decoded {
+    fn into_json(self, _: SizeLimit) -> Decoded {
         Ok(Some(self.to_string()))
     }
 }
@@ -92,20 +89,20 @@ pub(super) fn encoded(message: impl Message) -> Bytes {
     message.encode_to_vec().into()
 }
 
-pub(super) fn write<T: Json>(value: Option<T>, room: Room) -> Decoded {
-    value.map_or(Ok(None), |value| value.into_json(room))
+pub(super) fn write<T: Json>(value: Option<T>, limit: SizeLimit) -> Decoded {
+    value.map_or(Ok(None), |value| value.into_json(limit))
 }
 
-/// A JSON array of encoded messages; `None` if there are none.
-pub(super) fn write_all<R: Record>(elements: Vec<Bytes>, room: Room) -> Decoded {
+/// Decodes a list of messages to a JSON array. Returns `None` if the list is empty.
+pub(super) fn write_all<R: Record>(elements: Vec<Bytes>, limit: SizeLimit) -> Decoded {
     if elements.is_empty() {
         return Ok(None);
     }
     let mut array = String::from("[");
     for element in elements {
-        if let Some(json) = R::decode(element).map_err(malformed)?.into_json(room)? {
+        if let Some(json) = R::decode(element).map_err(malformed)?.into_json(limit)? {
             array.extend([if array.len() > 1 { "," } else { "" }, &json]);
-            room.check(&array)?;
+            limit.check(&array)?;
         }
     }
     Ok(Some(array + "]"))
@@ -135,9 +132,9 @@ macro_rules! messages {
                 )*})
             }
 
-            fn into_fields(self, room: Room) -> Result<Option<Object<'static>>, Violation> {
+            fn into_fields(self, limit: SizeLimit) -> Result<Option<Object<'static>>, Violation> {
                 let mut fields = Object::default();
-                $(if let Some(json) = messages!(@write self.$field, room, $kind $(($($of)*))?) {
+                $(if let Some(json) = messages!(@write self.$field, limit, $kind $(($($of)*))?) {
                     fields.set(messages!(@name $field), json);
                 })*
                 $(let Some(fields) = $reshape::to_json(fields)? else { return Ok(None) };)?
@@ -155,15 +152,15 @@ macro_rules! messages {
     (@read $json:expr, $presence:ident($of:ty)) => { read($json) };
     (@read $json:expr, $scalar:ident) => { read($json).unwrap_or_default() };
 
-    (@write $value:expr, $room:ident, optional(list(string))) => {
+    (@write $value:expr, $limit:ident, optional(list(string))) => {
         (!$value.is_empty()).then(|| json::encode(&$value))
     };
-    (@write $value:expr, $room:ident, optional(list($of:ty))) => { write_all::<$of>($value, $room)? };
-    (@write $value:expr, $room:ident, list($of:ty)) => {
-        write_all::<$of>($value, $room)?.or_else(|| Some("[]".into()))
+    (@write $value:expr, $limit:ident, optional(list($of:ty))) => { write_all::<$of>($value, $limit)? };
+    (@write $value:expr, $limit:ident, list($of:ty)) => {
+        write_all::<$of>($value, $limit)?.or_else(|| Some("[]".into()))
     };
-    (@write $value:expr, $room:ident, $presence:ident($of:ty)) => { write($value, $room)? };
-    (@write $value:expr, $room:ident, $scalar:ident) => { $value.into_json($room)? };
+    (@write $value:expr, $limit:ident, $presence:ident($of:ty)) => { write($value, $limit)? };
+    (@write $value:expr, $limit:ident, $scalar:ident) => { $value.into_json($limit)? };
 
     (@struct $name:ident [$([$field:ident: $type:ty = $($attribute:tt)*])*]) => {
         #[derive(prost::Message)]

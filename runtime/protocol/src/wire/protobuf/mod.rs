@@ -48,9 +48,10 @@ impl Encoder {
         }
         let joined = self.joiner.join(event);
         let whole = surrogates::replace_lone(&joined);
-        let fields = match whole == event.json() {
-            true => event.edit(),
-            false => Object::parse(&whole).unwrap_or_default(),
+        let fields = if whole == event.json() {
+            event.edit()
+        } else {
+            Object::parse(&whole).unwrap_or_default()
         };
         let start = out.len();
         out.extend_from_slice(&[0; PREFIX_BYTES]);
@@ -78,8 +79,8 @@ impl Decoder {
         Self { pending: BytesMut::new(), max_event_bytes, frames_read: 0 }
     }
 
-    /// Adds the events that `chunk` completes to `out`. Those ahead of a bad frame are added too.
-    /// A frame that holds an event of a later version is passed over.
+    /// Adds the events that `chunk` completes to `out`. If a frame is bad, the events before it are
+    /// still added. A frame that holds an event of a later protocol version is skipped.
     pub fn push(&mut self, chunk: &[u8], out: &mut Vec<String>) -> Result<(), Violation> {
         self.pending.extend_from_slice(chunk);
         while let Some(prefix) = self.pending.first_chunk() {
@@ -92,24 +93,23 @@ impl Decoder {
             }
             self.pending.advance(PREFIX_BYTES);
             let frame = self.pending.split_to(length).freeze();
-            out.extend(envelope::decode(frame, field::Room(self.max_event_bytes))?);
+            out.extend(envelope::decode(frame, field::SizeLimit(self.max_event_bytes))?);
             self.frames_read += 1;
         }
         Ok(())
     }
 
-    /// The number of whole frames read, those passed over included.
+    /// The number of whole frames read, including those that were skipped.
     pub fn frames_read(&self) -> u64 {
         self.frames_read
     }
 
     /// Fails, with [`Code::Truncated`], if the stream ended inside a frame.
     pub fn finish(&mut self) -> Result<(), Violation> {
-        match self.pending.is_empty() {
-            true => Ok(()),
-            false => {
-                Err(Violation::new(Code::Truncated, "the stream ends inside a protobuf frame"))
-            }
+        if self.pending.is_empty() {
+            Ok(())
+        } else {
+            Err(Violation::new(Code::Truncated, "the stream ends inside a protobuf frame"))
         }
     }
 }

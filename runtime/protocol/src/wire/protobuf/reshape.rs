@@ -1,5 +1,5 @@
-//! Where a message is laid out unlike its JSON: outcomes lie flat, content has a field for each of
-//! its forms, and a `type` picks the arm of a `oneof`.
+//! The messages that are laid out differently from their JSON. An outcome's fields sit in the event
+//! itself, content has one field for each of its forms, and a `type` picks the arm of a `oneof`.
 
 use super::malformed;
 use crate::event::Violation;
@@ -68,10 +68,7 @@ fn nest_outcome(mut wire: Object<'static>, lists: &Lists) -> Object<'static> {
             outcome.set(list, elements);
         }
     }
-    match word.is_empty() {
-        true => wire.without("outcome"),
-        false => wire.with("outcome", outcome.to_json()),
-    }
+    if word.is_empty() { wire.without("outcome") } else { wire.with("outcome", outcome.to_json()) }
 }
 
 impl Reshape for MessageContent {
@@ -104,7 +101,10 @@ impl Reshape for MessageContent {
             }
             (_, text, parts, activity) => text.or(parts).or(activity),
         };
-        Ok(Some(content.into_iter().fold(wire, |wire, content| wire.with("content", content))))
+        if let Some(content) = content {
+            wire.set("content", content);
+        }
+        Ok(Some(wire))
     }
 }
 
@@ -122,7 +122,7 @@ impl Reshape for ResultContent {
     }
 }
 
-/// In the order of the enum `JsonPatchOperationType`.
+/// The patch operations, in the order of the enum `JsonPatchOperationType`.
 const OPS: [&str; 6] = ["add", "remove", "replace", "move", "copy", "test"];
 
 impl Reshape for PatchOp {
@@ -146,7 +146,7 @@ const SOURCES: &[&str] = &["data", "url", "file"];
 
 impl Reshape for PartArm {
     fn to_wire<'a>(json: &'a Object<'_>) -> Option<Object<'a>> {
-        // An unknown source takes its part with it.
+        // A media part with an unknown kind of source is dropped as a whole.
         if arm_named(json, PARTS)? != "text" {
             arm_named(&Object::parse(json.get("source")?).ok()?, SOURCES)?;
         }

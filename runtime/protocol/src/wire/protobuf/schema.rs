@@ -4,7 +4,7 @@
 
 use bytes::Bytes;
 
-use super::field::{Json, Record, Room, encoded, messages, read, read_all, write, write_all};
+use super::field::{Json, Record, SizeLimit, encoded, messages, read, read_all, write, write_all};
 use super::reshape::*;
 use super::value::{Struct, Value};
 use crate::event::Violation;

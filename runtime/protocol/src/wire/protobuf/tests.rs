@@ -27,7 +27,8 @@ const OFFICIAL: &[(&str, &str)] = &[
 ];
 
 fn encode<'a>(events: impl IntoIterator<Item = &'a str>) -> Vec<u8> {
-    let (mut encoder, mut out) = (Encoder::default(), Vec::new());
+    let mut encoder = Encoder::default();
+    let mut out = Vec::new();
     for event in events {
         encoder.write_frame(&EventView::parse(event).unwrap(), &mut out);
     }
@@ -35,7 +36,8 @@ fn encode<'a>(events: impl IntoIterator<Item = &'a str>) -> Vec<u8> {
 }
 
 fn decode(bytes: &[u8]) -> Result<Vec<Value>, Violation> {
-    let (mut decoder, mut out) = (Decoder::new(1 << 20), Vec::new());
+    let mut decoder = Decoder::new(1 << 20);
+    let mut out = Vec::new();
     decoder.push(bytes, &mut out)?;
     decoder.finish()?;
     Ok(out.iter().map(|json| value(json)).collect())
@@ -73,8 +75,11 @@ fn any_split_of_the_bytes_gives_the_same_events() {
     let bytes = encode(EVENTS.lines());
     let expected: Vec<_> = EVENTS.lines().map(value).collect();
     for size in (1..40).chain([500, bytes.len() - 1]) {
-        let (mut decoder, mut out) = (Decoder::new(1 << 20), Vec::new());
-        bytes.chunks(size).for_each(|chunk| decoder.push(chunk, &mut out).unwrap());
+        let mut decoder = Decoder::new(1 << 20);
+        let mut out = Vec::new();
+        for chunk in bytes.chunks(size) {
+            decoder.push(chunk, &mut out).unwrap();
+        }
         decoder.finish().unwrap();
         assert_eq!(out.iter().map(|json| value(json)).collect::<Vec<_>>(), expected);
     }

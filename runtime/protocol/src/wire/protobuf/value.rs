@@ -6,7 +6,7 @@
 use bytes::Bytes;
 use prost::Message;
 
-use super::field::{Decoded, Json, Room, encoded};
+use super::field::{Decoded, Json, SizeLimit, encoded};
 use super::malformed;
 use crate::event::{Limits, Violation};
 use crate::json::{self, Object};
@@ -69,11 +69,11 @@ impl Json for Value {
         Some(Self { kind: Some(kind) })
     }
 
-    fn into_json(self, room: Room) -> Decoded {
+    fn into_json(self, limit: SizeLimit) -> Decoded {
         if self.kind.is_none() {
             return Ok(None);
         }
-        let mut writer = Writer { json: String::new(), room };
+        let mut writer = Writer { json: String::new(), limit };
         writer.value(self, 0)?;
         Ok(Some(writer.json))
     }
@@ -88,8 +88,8 @@ impl Json for Struct {
         Some(Self { entries: Object::parse(json).ok()?.iter().map(entry).collect() })
     }
 
-    fn into_json(self, room: Room) -> Decoded {
-        let mut writer = Writer { json: String::new(), room };
+    fn into_json(self, limit: SizeLimit) -> Decoded {
+        let mut writer = Writer { json: String::new(), limit };
         writer.object(self, 1)?;
         Ok(Some(writer.json))
     }
@@ -97,7 +97,7 @@ impl Json for Struct {
 
 struct Writer {
     json: String,
-    room: Room,
+    limit: SizeLimit,
 }
 
 impl Writer {
@@ -117,14 +117,15 @@ impl Writer {
                 self.list(List::decode(bytes).map_err(malformed)?, depth + 1)?;
             }
         }
-        self.room.check(&self.json)
+        self.limit.check(&self.json)
     }
 
     /// A whole number has no `.0`, and one that JSON cannot spell is `null`, as in JavaScript.
     fn number(&mut self, number: f64) {
-        match number.fract() == 0.0 && number.abs() < i64::MAX as f64 {
-            true => self.json.push_str(itoa::Buffer::new().format(number as i64)),
-            false => self.json.push_str(&json::encode(&number)),
+        if number.fract() == 0.0 && number.abs() < i64::MAX as f64 {
+            self.json.push_str(itoa::Buffer::new().format(number as i64))
+        } else {
+            self.json.push_str(&json::encode(&number))
         }
     }
 

@@ -1,4 +1,4 @@
-//! Well-formed events and hooks, drawn from so few ids that they keep meeting.
+//! Well-formed events and hooks. They are drawn from only a few ids, so that ids often collide.
 
 use fastrand::Rng;
 use runbus_protocol::EventType::{self, *};
@@ -39,9 +39,11 @@ pub fn closer(rng: &mut Rng) -> Value {
 
 /// An event of this type. Fields written with a `?` are there half of the time.
 pub fn of_kind(rng: &mut Rng, kind: EventType) -> Value {
-    let (id, call, subagent) = (message_id(rng), call_id(rng), subagent_id(rng));
-    let (name, role) =
-        (pick(rng, &["f", "f", "g"]), pick(rng, &["assistant", "assistant", "user"]));
+    let id = message_id(rng);
+    let call = call_id(rng);
+    let subagent = subagent_id(rng);
+    let name = pick(rng, &["f", "f", "g"]);
+    let role = pick(rng, &["assistant", "assistant", "user"]);
     let arguments = pick(rng, &["{}", "{\"a\":", "1}", "{\"b\":[2]}", "}", ""]);
     let usage = json!([{"provider": "p", "model": "m", "inputTokens": 3, "outputTokens": 0}]);
     let run = pick(rng, &["r1", "r1", "r0"]);

@@ -33,7 +33,8 @@ const JUNK: &[&str] = &[
 ];
 
 pub fn add(rng: &mut Rng, items: &mut Vec<String>) {
-    let (at, other) = (rng.usize(..items.len()), rng.usize(..=items.len()));
+    let at = rng.usize(..items.len());
+    let other = rng.usize(..=items.len());
     match rng.u8(..16) {
         0 | 1 if items.len() > 1 => drop(items.remove(at)),
         2 => items.insert(at, items[at].clone()),

@@ -1,4 +1,5 @@
-//! Seeded streams of three tempers. `examples/differential.rs` uses them too.
+//! Seeded streams of three kinds: orderly, tangled and faulty. `examples/differential.rs` uses them
+//! too.
 
 mod events;
 mod faults;
@@ -30,10 +31,12 @@ pub fn orderly(seed: u64) -> Case {
 /// A stream that is mostly valid and makes little sense: a few ids are used for everything.
 pub fn tangled(seed: u64) -> Case {
     let rng = &mut Rng::with_seed(seed);
-    let (mut lanes, mut verifier) = (ChunkExpander::default(), Verifier::default());
+    let mut lanes = ChunkExpander::default();
+    let mut verifier = Verifier::default();
     let mut events = Vec::new();
     let mut offer = |event: Value, is_forced: bool| {
-        let (mut next_lanes, mut next_verifier) = (lanes.clone(), verifier.clone());
+        let mut next_lanes = lanes.clone();
+        let mut next_verifier = verifier.clone();
         let is_valid =
             next_lanes.expand(&EventView::parse(&event.to_string()).unwrap()).is_ok_and(|plain| {
                 plain
@@ -41,7 +44,8 @@ pub fn tangled(seed: u64) -> Case {
                     .all(|json| next_verifier.accept(&EventView::parse(json).unwrap()).is_ok())
             });
         if is_valid {
-            (lanes, verifier) = (next_lanes, next_verifier);
+            lanes = next_lanes;
+            verifier = next_verifier;
         }
         if is_valid || is_forced {
             events.push(event);
@@ -49,7 +53,8 @@ pub fn tangled(seed: u64) -> Case {
     };
     offer(of_kind(rng, EventType::RunStarted), false);
     for _ in 0..rng.usize(..70) {
-        // Some events go in unasked, or a rule that is too strict would never be found out.
+        // Some events are added without asking the verifier, or a rule that is too strict would
+        // never be noticed.
         offer(events::any(rng), rng.u8(..100) == 0);
     }
     for _ in 0..40 {
@@ -61,7 +66,7 @@ pub fn tangled(seed: u64) -> Case {
     case(&history, events::state(rng), &events)
 }
 
-/// One of the other two, with a few of the faults that real producers have.
+/// An orderly or a tangled stream, with a few of the faults that real producers have.
 pub fn faulty(seed: u64) -> Case {
     let rng = &mut Rng::with_seed(!seed);
     let mut case = if rng.u8(..3) == 0 { tangled(seed) } else { orderly(seed) };
@@ -71,7 +76,7 @@ pub fn faulty(seed: u64) -> Case {
     case
 }
 
-/// Each temper in turn.
+/// A stream of any of the three kinds, chosen by the seed.
 pub fn any(seed: u64) -> Case {
     [orderly, tangled, faulty, faulty][seed as usize % 4](seed)
 }

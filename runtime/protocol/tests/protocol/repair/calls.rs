@@ -2,12 +2,12 @@
 
 use serde_json::json;
 
-use super::mended;
+use super::assert_repaired;
 use crate::served::*;
 
 #[track_caller]
 fn assert_call(lines: &str, call: &str) {
-    let served = mended(run_of(&format!("TOOL_CALL_START c f\n{lines}")));
+    let served = assert_repaired(run_of(&format!("TOOL_CALL_START c f\n{lines}")));
     assert_eq!(served.said()[0], format!("assistant: {call}"));
 }
 
@@ -58,14 +58,14 @@ fn arguments_for_a_call_with_no_name_end_the_run() {
 
 #[test]
 fn calls_of_two_tools_under_one_id_are_both_kept() {
-    let served = mended(run_of("TOOL_CALL_START c f\nTOOL_CALL_ARGS c [1]\nTOOL_CALL_END c
+    let served = assert_repaired(run_of("TOOL_CALL_START c f\nTOOL_CALL_ARGS c [1]\nTOOL_CALL_END c
         TOOL_CALL_START c g\nTOOL_CALL_ARGS c [2]\nTOOL_CALL_END c\nTOOL_CALL_RESULT c one\nTOOL_CALL_RESULT c two"));
     assert_eq!(served.said(), ["assistant: f([1])", "tool: one", "assistant: g([2])", "tool: two"]);
 }
 
 #[test]
 fn a_renamed_call_is_pending_under_its_new_id() {
-    let served = mended(script(
+    let served = assert_repaired(script(
         r#"RUN_STARTED r1
         TOOL_CALL_START c f
         TOOL_CALL_END c
@@ -82,7 +82,7 @@ fn a_renamed_call_is_pending_under_its_new_id() {
 
 #[test]
 fn chunks_of_parallel_calls_may_interleave() {
-    let served = mended(run_of(
+    let served = assert_repaired(run_of(
         r#"{"type":"TOOL_CALL_CHUNK","toolCallId":"c","toolCallName":"f","delta":"[1"}
         {"type":"TOOL_CALL_CHUNK","toolCallId":"d","toolCallName":"g","delta":"[2"}
         {"type":"TOOL_CALL_CHUNK","toolCallId":"","delta":",3"}

@@ -3,7 +3,7 @@
 use runbus_protocol::{Action, Validation};
 use serde_json::{Value, json};
 
-use super::mended;
+use super::assert_repaired;
 use crate::generate::Case;
 use crate::served::*;
 
@@ -21,13 +21,13 @@ fn a_patch_whose_intent_is_plain_is_rewritten() {
     let patch = json!([{"op": "replace", "path": "/a/b", "value": 1}, {"op": "add", "path": "/new/-", "value": 2},
         {"op": "remove", "path": "/gone"}, {"op": "add", "path": "/list/5", "value": 3}]);
     assert_eq!(
-        mended(patching(&patch)).thread.state,
+        assert_repaired(patching(&patch)).thread.state,
         json!({"list": [1, 3], "a": {"b": 1}, "new": [2]})
     );
 }
 
 #[test]
-fn a_patch_that_cannot_be_mended_passes_on_and_changes_nothing() {
+fn a_patch_that_cannot_be_repaired_passes_on_and_changes_nothing() {
     for last in [
         json!({"op": "test", "path": "/list/0", "value": 2}),
         json!({"op": "add", "path": "/__proto__", "value": 2}),
@@ -49,10 +49,10 @@ fn a_patch_that_the_official_client_applies_is_applied() {
 #[test]
 fn an_activity_and_a_message_under_one_id_are_both_kept() {
     assert_eq!(
-        mended(run_of(&format!("{ACTIVITY}\nTEXT_MESSAGE_CHUNK m Hi"))).said(),
+        assert_repaired(run_of(&format!("{ACTIVITY}\nTEXT_MESSAGE_CHUNK m Hi"))).said(),
         ["activity: {}", "assistant: Hi"]
     );
-    let served = mended(run_of(&format!(
+    let served = assert_repaired(run_of(&format!(
         "TEXT_MESSAGE_CHUNK m H\n{ACTIVITY}\nTEXT_MESSAGE_CHUNK m i\n{ACTIVITY}"
     )));
     assert_eq!(served.said(), ["assistant: Hi", "activity: {}"]);
@@ -60,7 +60,7 @@ fn an_activity_and_a_message_under_one_id_are_both_kept() {
 
 #[test]
 fn a_snapshot_keeps_what_is_still_streaming() {
-    let served = mended(run_of(
+    let served = assert_repaired(run_of(
         r#"TEXT_MESSAGE_START m
         TEXT_MESSAGE_CONTENT m H
         TOOL_CALL_START c f

@@ -2,17 +2,17 @@
 
 use serde_json::{Value, json};
 
-use super::mended;
+use super::assert_repaired;
 use crate::served::*;
 
 /// The event that `item` becomes, inside a run with the message `m` and the call `c` open.
 #[track_caller]
-fn mend(item: impl ToString) -> Value {
+fn repaired_event(item: impl ToString) -> Value {
     let mut case = run_of(
         "TEXT_MESSAGE_START m\nTOOL_CALL_START c f\nTOOL_CALL_ARGS c {}\nTOOL_CALL_END c\nTEXT_MESSAGE_END m",
     );
     case.items.insert(5, item.to_string());
-    mended(case).values().swap_remove(5)
+    assert_repaired(case).values().swap_remove(5)
 }
 
 #[test]
@@ -26,21 +26,21 @@ fn wrapped_events_are_unwrapped() {
         format!("{event}\n{event}"),
     ];
     for item in wrapped {
-        assert_eq!(mend(&item), event, "{item}");
+        assert_eq!(repaired_event(&item), event, "{item}");
     }
 }
 
 #[test]
 fn keep_alives_and_end_markers_are_dropped() {
     for item in ["[DONE]", "", "{}", ": ping"] {
-        assert_eq!(mend(item)["type"], "TEXT_MESSAGE_END", "{item}");
+        assert_eq!(repaired_event(item)["type"], "TEXT_MESSAGE_END", "{item}");
     }
 }
 
 #[test]
 fn bare_nan_becomes_null_outside_strings_only() {
     assert_eq!(
-        mend(r#"{"type":"CUSTOM","name":"NaN","value":[NaN,-Infinity,"Infinity"]}"#),
+        repaired_event(r#"{"type":"CUSTOM","name":"NaN","value":[NaN,-Infinity,"Infinity"]}"#),
         json!({"type": "CUSTOM", "name": "NaN", "value": [null, null, "Infinity"]})
     );
 }
@@ -52,7 +52,7 @@ fn a_number_too_large_for_a_float_is_no_violation() {
 }
 
 #[test]
-fn spelling_is_mended_and_what_can_be_known_is_filled_in() {
+fn spelling_is_repaired_and_what_can_be_known_is_filled_in() {
     let items = [
         json!({"type": "TEXT_MESSAGE_CONTENT", "message_id": "m", "delta": "Hi", "timestamp": null}),
         json!({"Type": "TextMessageContent", "MessageId": "m", "Delta": "Hi"}),
@@ -62,7 +62,7 @@ fn spelling_is_mended_and_what_can_be_known_is_filled_in() {
     ];
     for item in items {
         assert_eq!(
-            mend(&item),
+            repaired_event(&item),
             json!({"type": "TEXT_MESSAGE_CONTENT", "messageId": "m", "delta": "Hi"}),
             "{item}"
         );
@@ -71,7 +71,7 @@ fn spelling_is_mended_and_what_can_be_known_is_filled_in() {
 
 #[test]
 fn a_value_of_the_wrong_type_is_converted_where_nothing_is_lost() {
-    let result = mend(
+    let result = repaired_event(
         json!({"type": "TOOL_CALL_RESULT", "messageId": 7, "content": {"a_b": null}, "timestamp": 1.5}),
     );
     assert_eq!(
@@ -82,7 +82,7 @@ fn a_value_of_the_wrong_type_is_converted_where_nothing_is_lost() {
 
 #[test]
 fn other_frameworks_roles_are_understood() {
-    let served = mended(run_of(
+    let served = assert_repaired(run_of(
         r#"{"type":"MESSAGES_SNAPSHOT","messages":[{"id":"u","role":"human","content":"Hi"},{"id":"a","role":"AI","content":"Ho","toolCalls":null}]}"#,
     ));
     assert_eq!(served.said(), ["user: Hi", "assistant: Ho"]);
@@ -91,7 +91,8 @@ fn other_frameworks_roles_are_understood() {
 #[test]
 fn a_delta_that_is_no_patch_becomes_one() {
     let add = |path, value| json!([{"op": "add", "path": path, "value": value}]);
-    let delta = |delta| mend(json!({"type": "STATE_DELTA", "delta": delta}))["delta"].take();
+    let delta =
+        |delta| repaired_event(json!({"type": "STATE_DELTA", "delta": delta}))["delta"].take();
     assert_eq!(delta(json!({"a/b": 1})), add("/a~1b", json!(1)));
     assert_eq!(delta(json!({"op": "add", "path": "a", "value": 1})), add("/a", json!(1)));
     assert_eq!(delta(json!([{"op": "add", "path": "/a"}])), add("/a", json!(null)));
@@ -99,7 +100,7 @@ fn a_delta_that_is_no_patch_becomes_one() {
 
 #[test]
 fn an_interrupt_beside_the_outcome_moves_into_it() {
-    let served = mended(script(
+    let served = assert_repaired(script(
         r#"{"type":"RUN_FINISHED","outcome":"interrupt","interrupt":{"id":"i","reason":"ask"}}"#,
     ));
     assert_eq!(json!(served.thread.interrupts), json!([{"id": "i", "reason": "ask"}]));
@@ -130,7 +131,7 @@ fn thinking_events_become_reasoning_in_either_mode() {
 
 #[test]
 fn a_chunk_with_no_id_continues_the_message_before_it() {
-    let served = mended(run_of(
+    let served = assert_repaired(run_of(
         r#"{"type":"TEXT_MESSAGE_CHUNK","delta":"H"}
         {"type":"CUSTOM","name":"n","value":1}
         {"type":"TEXT_MESSAGE_CHUNK","delta":"i"}

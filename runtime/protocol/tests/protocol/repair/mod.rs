@@ -1,10 +1,10 @@
-//! Each rule of repair, on the least stream that needs it.
+//! Each rule of repair, on the smallest stream that needs it.
 
 mod calls;
 mod content;
+mod duplicate_ids;
 mod fields;
 mod order;
-mod twins;
 
 use runbus_protocol::{Action, Limits};
 
@@ -13,7 +13,7 @@ use crate::served::*;
 
 /// Repairs `case`, and checks that it took a repair and no refusal.
 #[track_caller]
-fn mended(case: Case) -> Served {
+fn assert_repaired(case: Case) -> Served {
     let served = repair(&case);
     assert!(served.has(Action::Repaired) && !served.has(Action::Refused), "{:?}", served.findings);
     assert_eq!(

@@ -3,7 +3,7 @@
 use runbus_protocol::{Action, Ending, Pipeline, Transcript, Validation};
 use serde_json::json;
 
-use super::mended;
+use super::assert_repaired;
 use crate::served::*;
 
 const ASKS: &str = r#"{"type":"RUN_FINISHED","threadId":"t1","runId":"r1","outcome":{"type":"interrupt","interrupts":[{"id":"i","reason":"ask"}]}}"#;
@@ -16,7 +16,7 @@ fn after(lines: &str) -> Pipeline {
 
 #[test]
 fn missing_openers_and_closers_are_added() {
-    let served = mended(script(
+    let served = assert_repaired(script(
         "TEXT_MESSAGE_CONTENT m Hi\nREASONING_MESSAGE_CONTENT k Hm\nSTEP_STARTED s\nRUN_FINISHED r1",
     ));
     assert_eq!(served.said(), ["assistant: Hi", "reasoning: Hm"]);
@@ -28,8 +28,8 @@ fn missing_openers_and_closers_are_added() {
 }
 
 #[test]
-fn repeated_and_orphaned_ones_are_dropped() {
-    let served = mended(run_of(
+fn repeated_and_orphaned_openers_and_closers_are_dropped() {
+    let served = assert_repaired(run_of(
         "RUN_STARTED r1\nSTEP_STARTED s\nSTEP_STARTED s\nSTEP_FINISHED s\nSTEP_FINISHED s
         TOOL_CALL_END c\nREASONING_END k\nTEXT_MESSAGE_CONTENT m\nRUN_FINISHED r1",
     ));
@@ -39,7 +39,8 @@ fn repeated_and_orphaned_ones_are_dropped() {
 
 #[test]
 fn a_finding_names_its_item_its_event_and_what_was_done() {
-    let served = mended(run_of("TEXT_MESSAGE_START m\nTEXT_MESSAGE_START m\nTEXT_MESSAGE_END m"));
+    let served =
+        assert_repaired(run_of("TEXT_MESSAGE_START m\nTEXT_MESSAGE_START m\nTEXT_MESSAGE_END m"));
     let message = "TEXT_MESSAGE_START came while text message 'm' was open already; dropped it";
     assert_eq!(
         json!(served.findings),
@@ -59,7 +60,7 @@ fn strict_ends_the_run_at_the_first_violation() {
 
 #[test]
 fn text_that_comes_late_is_kept() {
-    let served = mended(script(
+    let served = assert_repaired(script(
         "RUN_STARTED r1\nTEXT_MESSAGE_START m\nTEXT_MESSAGE_CONTENT m a\nTEXT_MESSAGE_END m
         TEXT_MESSAGE_CONTENT m b\nRUN_FINISHED r1\nTEXT_MESSAGE_CONTENT m c",
     ));
@@ -71,13 +72,14 @@ fn text_that_comes_late_is_kept() {
 
 #[test]
 fn an_empty_id_means_the_one_open_message() {
-    let served = mended(run_of("TEXT_MESSAGE_START m\nTEXT_MESSAGE_CONTENT  Hi\nTEXT_MESSAGE_END"));
+    let served =
+        assert_repaired(run_of("TEXT_MESSAGE_START m\nTEXT_MESSAGE_CONTENT  Hi\nTEXT_MESSAGE_END"));
     assert_eq!(served.said(), ["assistant: Hi"]);
 }
 
 #[test]
 fn what_trails_an_error_is_dropped_up_to_the_next_run() {
-    let served = mended(script("RUN_STARTED r0\nRUN_ERROR first\nTEXT_MESSAGE_CHUNK m lost\nRUN_ERROR second\nRUN_FINISHED r0
+    let served = assert_repaired(script("RUN_STARTED r0\nRUN_ERROR first\nTEXT_MESSAGE_CHUNK m lost\nRUN_ERROR second\nRUN_FINISHED r0
         RUN_STARTED r1\nTEXT_MESSAGE_CHUNK n kept\nRUN_FINISHED r1"));
     assert_eq!(served.said(), ["assistant: kept"]);
 }
@@ -90,7 +92,7 @@ fn an_interrupt_survives_a_second_finish_in_either_order() {
         format!("{ASKS}\nTEXT_MESSAGE_CHUNK m late\nRUN_FINISHED r1"),
     ] {
         assert_eq!(
-            mended(script(&format!("RUN_STARTED r1\n{lines}"))).thread.interrupts.len(),
+            assert_repaired(script(&format!("RUN_STARTED r1\n{lines}"))).thread.interrupts.len(),
             1,
             "{lines}"
         );
@@ -100,24 +102,24 @@ fn an_interrupt_survives_a_second_finish_in_either_order() {
 #[test]
 fn a_run_inside_a_run_becomes_part_of_it() {
     let inner = "RUN_STARTED inner\nTEXT_MESSAGE_CHUNK m Hi\nRUN_FINISHED inner";
-    let served = mended(run_of(&format!(
+    let served = assert_repaired(run_of(&format!(
         "TOOL_CALL_START c f\n{inner}\nTOOL_CALL_ARGS c {{}}\nTOOL_CALL_END c"
     )));
     assert_eq!(served.kinds().iter().filter(|kind| kind.starts_with("RUN_")).count(), 2);
-    assert_eq!(mended(script(&format!("RUN_STARTED r1\n{inner}"))).last()["runId"], "r1");
+    assert_eq!(assert_repaired(script(&format!("RUN_STARTED r1\n{inner}"))).last()["runId"], "r1");
     let cut_off = repair(&script(&format!("RUN_STARTED r1\n{inner}\nTEXT_MESSAGE_CHUNK n and")));
     assert_eq!(cut_off.last()["code"], "stream_truncated");
 }
 
 #[test]
-fn only_the_requested_run_settles_the_stream_whatever_its_finish_is_called() {
+fn only_the_requested_run_has_the_terminal_event_whatever_id_its_finish_has() {
     assert!(!after("RUN_STARTED r0\nRUN_FINISHED r0").has_terminal_event());
     assert!(after("RUN_STARTED r1\nRUN_FINISHED other").has_terminal_event());
 }
 
 #[test]
 fn a_tag_that_contradicts_the_owner_is_left_out() {
-    let served = mended(run_of(
+    let served = assert_repaired(run_of(
         r#"TEXT_MESSAGE_START m
         {"type":"TEXT_MESSAGE_CONTENT","messageId":"m","delta":"Hi","subagentRunId":"s"}
         TEXT_MESSAGE_END m

@@ -13,7 +13,7 @@ pub(crate) const CUSTOM_INTERRUPT: &str = "on_interrupt";
 /// The `CUSTOM` event that tells CopilotKit which calls' arguments to show as state while they stream.
 const PREDICT_STATE: &str = "PredictState";
 
-/// What is forgotten at each `RUN_STARTED`, but for half characters.
+/// Everything here but `halves` is cleared at each `RUN_STARTED`.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct RunMemory {
     /// The run's calls in order, and whether each has a result.
@@ -23,7 +23,8 @@ pub(super) struct RunMemory {
     /// The calls of earlier runs that this one has given a result.
     pub answered_earlier: HashSet<String>,
     /// Known calls that were started again: their next delta replaces the arguments.
-    pub restating: HashSet<String>,
+    #[serde(rename = "restating")]
+    pub restarted_calls: HashSet<String>,
     /// By item id, the first half of a character whose second half has not come.
     pub halves: HashMap<String, u16>,
     pub has_state_snapshot: bool,
@@ -34,12 +35,13 @@ pub(super) struct RunMemory {
     pub subagent_events: Vec<String>,
     /// The JSON of the newest [`PREDICT_STATE`] event.
     pub predict_state: Option<String>,
-    /// What the events that are kept for late viewers weigh.
+    /// The size of the events that are kept for late viewers.
     pub kept_bytes: usize,
 }
 
 impl RunMemory {
-    /// The JSON string `delta`, with no character cut in two.
+    /// Returns the JSON string `delta` with no character cut in two. A trailing first half waits in
+    /// `halves`.
     pub fn whole_characters<'d>(&mut self, id: &str, delta: &'d str) -> std::borrow::Cow<'d, str> {
         let mut half = if self.halves.is_empty() { None } else { self.halves.remove(id) };
         let delta = surrogates::rejoin(delta, &mut half);
@@ -52,7 +54,9 @@ impl RunMemory {
     pub fn answer(&mut self, call_id: &str) {
         match self.calls.get_mut(call_id) {
             Some(answered) => *answered = true,
-            None => drop(self.answered_earlier.insert(call_id.to_owned())),
+            None => {
+                self.answered_earlier.insert(call_id.to_owned());
+            }
         }
         while self.calls.get_index(self.answered_through).is_some_and(|(_, answered)| *answered) {
             self.answered_through += 1;
@@ -64,7 +68,8 @@ impl RunMemory {
         self.subagent_events.push(event.json().to_owned());
     }
 
-    /// Keeps a `CUSTOM` event if clients go on acting on it once it has passed.
+    /// Keeps a `CUSTOM` event if it still affects clients later in the run, so that a late viewer
+    /// gets it too.
     pub fn keep_custom(&mut self, event: &EventView<'_>) {
         match event.text("name").as_deref() {
             Some(CUSTOM_INTERRUPT) => {

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::mended;
+use super::assert_repaired;
 use crate::generate::Case;
 use crate::served::*;
 
@@ -17,21 +17,22 @@ fn snapshot_call(id: &str, argument: u32) -> serde_json::Value {
 
 #[test]
 fn reasoning_and_its_answer_are_two_messages_in_either_order_and_when_they_interleave() {
-    let (think, say) = ("REASONING_MESSAGE_START m", "TEXT_MESSAGE_START m");
+    let think = "REASONING_MESSAGE_START m";
+    let say = "TEXT_MESSAGE_START m";
     let rest = "REASONING_MESSAGE_CONTENT m Hm\nTEXT_MESSAGE_CONTENT m So\nREASONING_MESSAGE_END m\nTEXT_MESSAGE_END m";
     assert_eq!(
-        mended(run_of(&format!("{think}\n{say}\n{rest}"))).said(),
+        assert_repaired(run_of(&format!("{think}\n{say}\n{rest}"))).said(),
         ["reasoning: Hm", "assistant: So"]
     );
     assert_eq!(
-        mended(run_of(&format!("{say}\n{think}\n{rest}"))).said(),
+        assert_repaired(run_of(&format!("{say}\n{think}\n{rest}"))).said(),
         ["assistant: So", "reasoning: Hm"]
     );
 }
 
 #[test]
-fn a_signature_stays_with_the_reasoning_and_a_snapshot_restates_the_answer() {
-    let served = mended(run_of(
+fn a_signature_stays_with_the_reasoning_and_a_snapshot_repeats_the_answer() {
+    let served = assert_repaired(run_of(
         r#"REASONING_MESSAGE_CHUNK m Hm
         TEXT_MESSAGE_CHUNK m So
         {"type":"REASONING_ENCRYPTED_VALUE","subtype":"message","entityId":"m","encryptedValue":"x","encryptedValueType":"y"}
@@ -51,13 +52,13 @@ fn reasoning_outlasts_a_snapshot_in_which_a_call_has_its_id() {
     let lines = format!(
         "REASONING_MESSAGE_CHUNK m Hm\n{start}\nTOOL_CALL_ARGS c [1]\nTOOL_CALL_END c\n{snapshot}"
     );
-    assert_eq!(mended(run_of(&lines)).said(), ["reasoning: Hm", "assistant: f([1])"]);
+    assert_eq!(assert_repaired(run_of(&lines)).said(), ["reasoning: Hm", "assistant: f([1])"]);
 }
 
 #[test]
 fn each_call_under_an_answered_id_keeps_its_arguments_and_its_result() {
     let rounds = [1, 2, 3].map(|nth| format!("{}\nTOOL_CALL_RESULT c {nth}", round(nth)));
-    let said = mended(run_of(&rounds.join("\n"))).said();
+    let said = assert_repaired(run_of(&rounds.join("\n"))).said();
     assert_eq!(
         said.join(" "),
         "assistant: f([1]) tool: 1 assistant: f([2]) tool: 2 assistant: f([3]) tool: 3"
@@ -81,7 +82,7 @@ fn a_result_finds_its_renamed_call_after_a_snapshot() {
         let messages = [kept, &[snapshot_call("b", 2)]].concat();
         let snapshot = json!({"type": "MESSAGES_SNAPSHOT", "messages": messages});
         let items = run_of(&format!("{}\n{snapshot}\nTOOL_CALL_RESULT c 2", round(2))).items;
-        let said = mended(Case { input: json!({"messages": earlier}), items }).said();
+        let said = assert_repaired(Case { input: json!({"messages": earlier}), items }).said();
         assert_eq!(
             said,
             ["assistant: f([1])", "tool: 1", "assistant: f([2])", "tool: 2"][2 - kept.len()..]

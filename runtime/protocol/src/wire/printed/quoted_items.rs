@@ -1,19 +1,21 @@
-//! The items that the strings of a program's input hold.
+//! The items that are quoted in the strings of a program's input.
 //!
-//! A program that logs a user's message must not thereby send the events that the user wrote in it.
+//! A user can write an event into a message. If the program logs that message, the hub must not
+//! accept the event as the program's own.
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hasher};
 
-use super::cutter::{Cut, Cutter};
-use super::likeness::{self, Likeness};
+use super::classify::{self, Class};
+use super::splitter::{Segment, Splitter};
 use crate::json;
 
-/// For each item's digest, whether a string holds it behind other text. The input bounds their number.
+/// Maps each quoted item's digest to whether other text comes before it in its string. The size of
+/// the input bounds this map.
 #[derive(Debug, Default)]
-pub(super) struct Quotes(HashMap<u64, bool>);
+pub(super) struct QuotedItems(HashMap<u64, bool>);
 
-impl Quotes {
+impl QuotedItems {
     pub fn add_strings_of(&mut self, json: &str) {
         let may_hold_brace = |literal: &&str| literal.contains('{') || literal.contains("\\u007");
         for text in literals(json).filter(may_hold_brace).filter_map(json::unquote) {
@@ -21,23 +23,25 @@ impl Quotes {
         }
     }
 
-    pub fn holds(&self, item: &[u8]) -> bool {
+    pub fn contains(&self, item: &[u8]) -> bool {
         !self.0.is_empty() && self.0.contains_key(&digest(item))
     }
 
-    /// Whether a string could put `item` at the start of a line, though it is printed behind a label.
-    pub fn holds_behind_text(&self, item: &[u8]) -> bool {
+    /// Whether `item` is quoted after other text. Such an item can land at the start of a line even
+    /// though the program printed a label before the string.
+    pub fn contains_after_text(&self, item: &[u8]) -> bool {
         !self.0.is_empty() && self.0.get(&digest(item)) == Some(&true)
     }
 
     fn add_items_of(&mut self, text: &[u8]) {
-        let mut cutter = Cutter::new(text.len());
+        let mut splitter = Splitter::new(text.len());
         let mut is_behind_text = false;
-        // Small parts keep the list of cuts short.
-        for cut in text.chunks(4096).flat_map(|part| cutter.push(part)) {
-            let (Cut::Text(bytes) | Cut::Object(bytes) | Cut::Overlong(bytes)) = &cut;
-            if let Cut::Object(object) = &cut
-                && let Likeness::Item | Likeness::Probable = likeness::of_object(object)
+        // Pushing small parts keeps the list of segments short.
+        for segment in text.chunks(4096).flat_map(|part| splitter.push(part)) {
+            let (Segment::Text(bytes) | Segment::Object(bytes) | Segment::Overlong(bytes)) =
+                &segment;
+            if let Segment::Object(object) = &segment
+                && let Class::Item | Class::Probable = classify::of_object(object)
             {
                 *self.0.entry(digest(object)).or_default() |= is_behind_text;
             }
@@ -46,7 +50,8 @@ impl Quotes {
     }
 }
 
-/// Only letters and digits count, since a log may fold white space, double backslashes or change case.
+/// Hashes only an item's letters and digits, since a logger may fold white space, double
+/// backslashes or change case.
 fn digest(item: &[u8]) -> u64 {
     let mut hasher = DefaultHasher::new();
     for byte in item.iter().filter(|byte| byte.is_ascii_alphanumeric()) {
@@ -55,7 +60,7 @@ fn digest(item: &[u8]) -> u64 {
     hasher.finish()
 }
 
-/// The strings of `json`, with their quotes.
+/// Iterates over the string literals of `json`, with their quotes.
 fn literals(json: &str) -> impl Iterator<Item = &str> {
     let mut start = None;
     let mut escaped = None;

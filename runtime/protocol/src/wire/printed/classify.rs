@@ -1,4 +1,4 @@
-//! Whether an object or a text is meant as an event or a hook.
+//! Deciding whether an object or a text is meant as an event or a hook.
 
 use crate::event::{EventType, shape};
 use crate::json::{self, Object, without_bom};
@@ -8,38 +8,37 @@ use crate::types::hook;
 const LOG_KEYS: [&str; 5] = ["level", "levelname", "log.level", "severity", "msg"];
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Likeness {
+pub(super) enum Class {
     /// It has an event's type or a hook's name.
     Item,
-    /// Its type is an event's in another spelling, or is written as a later version's would be.
+    /// Its `type` is an event type in another spelling, or looks like one of a later version.
     Probable,
     UnknownHook,
-    /// JSON of the program's own.
+    /// It is other JSON, such as a structured log record.
     Other,
     NotJson,
 }
 
-pub(super) fn of_object(object: &[u8]) -> Likeness {
-    // Checking is several times faster than converting.
-    let text = str::from_utf8(object).map_or_else(|_| String::from_utf8_lossy(object), Into::into);
+pub(super) fn of_object(object: &[u8]) -> Class {
+    let text = json::lossy_text(object);
     Object::parse(&text).map(|fields| of_fields(&fields)).unwrap_or_else(|_| {
         Object::parse(&json::replace_non_finite(&text, |_| "null".into()))
-            .map_or(Likeness::NotJson, |fields| of_fields(&fields))
+            .map_or(Class::NotJson, |fields| of_fields(&fields))
     })
 }
 
-fn of_fields(fields: &Object<'_>) -> Likeness {
+fn of_fields(fields: &Object<'_>) -> Class {
     let could_be_type = |name: &str| {
         shape::event_type_spelled(name).is_some()
             || (name.contains('_') && !name.contains(char::is_lowercase))
     };
     match (fields.text("type"), fields.text("hook")) {
-        (Some(name), _) if EventType::from_name(&name).is_some() => Likeness::Item,
-        (None, Some(name)) if hook::is_known(&name) => Likeness::Item,
-        _ if LOG_KEYS.iter().any(|key| fields.get(key).is_some()) => Likeness::Other,
-        (Some(name), _) if could_be_type(&name) => Likeness::Probable,
-        (_, Some(_)) => Likeness::UnknownHook,
-        _ => Likeness::Other,
+        (Some(name), _) if EventType::from_name(&name).is_some() => Class::Item,
+        (None, Some(name)) if hook::is_known(&name) => Class::Item,
+        _ if LOG_KEYS.iter().any(|key| fields.get(key).is_some()) => Class::Other,
+        (Some(name), _) if could_be_type(&name) => Class::Probable,
+        (_, Some(_)) => Class::UnknownHook,
+        _ => Class::Other,
     }
 }
 
@@ -67,7 +66,8 @@ fn names_item(key: &str, name: &str) -> bool {
     }
 }
 
-/// The key and the word with which `text` begins, quoted as in JSON, Python or JavaScript.
+/// Reads the key and the one-word value at the start of `text`. They may be quoted as in JSON,
+/// Python or JavaScript.
 fn member(text: &[u8]) -> Option<(&str, &str)> {
     let (key, rest) = word(text);
     let (name, _) = word(past_quotes(rest).strip_prefix(b":")?);

@@ -1,15 +1,16 @@
 //! Which events show that an agent has done something.
 //!
-//! Frameworks begin a run with steps, debug events and snapshots of what they were given, even if they
-//! then refuse it. None of those counts.
+//! The hub needs this to tell whether a failed run has used the user's answer. Frameworks begin a
+//! run with steps, debug events and snapshots of their input even if they then refuse it, so none
+//! of those counts.
 
 use super::Conversation;
 use crate::event::{EventType, EventView, ids};
 use crate::json;
 
 impl Conversation {
-    /// Asked before `event` is applied.
-    pub(super) fn is_work(&self, event: &EventView<'_>) -> bool {
+    /// Call this before `event` is applied, since it compares the event with the conversation.
+    pub(super) fn shows_progress(&self, event: &EventView<'_>) -> bool {
         use EventType::*;
         let text = |name| event.text(name).unwrap_or_default();
         match event.kind() {
@@ -19,7 +20,7 @@ impl Conversation {
             Some(Custom) => text("name") != HOOK_ERROR,
             Some(MessagesSnapshot) => json::objects(event.field("messages")).any(|message| {
                 let id = message.text("id").unwrap_or_default();
-                !self.holds(&id) && !ids::is_cut_off_result_id(&id)
+                !self.has_message(&id) && !ids::is_cut_off_result_id(&id)
             }),
             _ => false,
         }

@@ -1,4 +1,4 @@
-//! Where the official client's JSON Patch differs from RFC 6902 as `json-patch` has it.
+//! Where the official client's JSON Patch differs from RFC 6902, which `json-patch` follows.
 
 use json_patch::jsonptr::Pointer;
 use json_patch::{PatchOperation, ReplaceOperation};
@@ -22,8 +22,9 @@ pub(super) fn is_banned(operation: &PatchOperation) -> bool {
     }
 }
 
-/// Whether [`forgiven`] is worth asking.
-pub(super) fn may_forgive(operation: &PatchOperation) -> bool {
+/// Whether [`tolerated_as`] could return anything for this operation. The check needs no copy of
+/// the value.
+pub(super) fn may_be_tolerated(operation: &PatchOperation) -> bool {
     match operation {
         PatchOperation::Add(_) | PatchOperation::Replace(_) => false,
         PatchOperation::Remove(remove) => remove.path.is_root(),
@@ -31,12 +32,16 @@ pub(super) fn may_forgive(operation: &PatchOperation) -> bool {
     }
 }
 
-/// What the client does for an operation that fails on `value` by the letter, if it carries on.
-pub(super) fn forgiven(value: &Value, operation: &PatchOperation) -> Option<Vec<PatchOperation>> {
+/// Returns what the client does in place of an operation that the RFC says fails on `value`, or
+/// `None` if the client fails too.
+pub(super) fn tolerated_as(
+    value: &Value,
+    operation: &PatchOperation,
+) -> Option<Vec<PatchOperation>> {
     let mut operation = operation.clone();
     let target = match &mut operation {
         PatchOperation::Test(test) => {
-            return is_same(value.pointer(test.path.as_str())?, &test.value).then(Vec::new);
+            return js_equals(value.pointer(test.path.as_str())?, &test.value).then(Vec::new);
         }
         PatchOperation::Remove(remove) if remove.path.is_root() => {
             let emptied = ReplaceOperation { path: remove.path.clone(), value: Value::Null };
@@ -53,19 +58,19 @@ pub(super) fn forgiven(value: &Value, operation: &PatchOperation) -> Option<Vec<
     Some(vec![operation])
 }
 
-/// Equality in JavaScript, where `1.0` is `1`.
-pub(crate) fn is_same(left: &Value, right: &Value) -> bool {
+/// Compares two values as JavaScript would, where `1.0` equals `1`.
+pub(crate) fn js_equals(left: &Value, right: &Value) -> bool {
     match (left, right) {
         (Value::Number(left), Value::Number(right)) => left.as_f64() == right.as_f64(),
         (Value::Array(left), Value::Array(right)) => {
             left.len() == right.len()
-                && left.iter().zip(right).all(|(left, right)| is_same(left, right))
+                && left.iter().zip(right).all(|(left, right)| js_equals(left, right))
         }
         (Value::Object(left), Value::Object(right)) => {
             left.len() == right.len()
                 && left
                     .iter()
-                    .all(|(key, left)| right.get(key).is_some_and(|right| is_same(left, right)))
+                    .all(|(key, left)| right.get(key).is_some_and(|right| js_equals(left, right)))
         }
         _ => left == right,
     }

@@ -1,0 +1,82 @@
+//! Walking over JSON text byte by byte, for what a parser cannot do or would do too slowly.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+/// Writes `null` for each number that is too large for a float. Returns `None` if there is none.
+pub(super) fn without_huge_numbers(json: &str) -> Option<String> {
+    let mut replaced = String::new();
+    let mut copied = 0;
+    let mut start = None;
+    for (at, byte) in outside_strings(json.as_bytes()).chain([(json.len(), b' ')]) {
+        if matches!(byte, b'0'..=b'9' | b'-' | b'+' | b'.' | b'e' | b'E') {
+            start.get_or_insert(at);
+        } else if let Some(start) = start.take()
+            && json[start..at].parse().is_ok_and(f64::is_infinite)
+        {
+            replaced.extend([&json[copied..start], "null"]);
+            copied = at;
+        }
+    }
+    (copied > 0).then(|| replaced + &json[copied..])
+}
+
+/// Whether arrays and objects nest more than `limit` deep.
+pub(crate) fn nests_deeper(json: &str, limit: usize) -> bool {
+    // Each level takes two brackets, so most events are too short to nest that deep.
+    if json.len() <= 2 * limit || memchr::memchr2_iter(b'{', b'[', json.as_bytes()).count() <= limit
+    {
+        return false;
+    }
+    let mut depth = 0_usize;
+    outside_strings(json.as_bytes()).any(|(_, byte)| {
+        match byte {
+            b'{' | b'[' => depth += 1,
+            b'}' | b']' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        depth > limit
+    })
+}
+
+/// The bytes of `json` that are not part of a string, with their positions.
+fn outside_strings(json: &[u8]) -> impl Iterator<Item = (usize, u8)> {
+    let mut in_string = false;
+    let mut escaped = false;
+    json.iter().copied().enumerate().filter(move |&(_, byte)| {
+        let was_in_string = in_string;
+        if byte == b'"' && !escaped {
+            in_string = !in_string;
+        }
+        escaped = in_string && byte == b'\\' && !escaped;
+        !was_in_string && !in_string
+    })
+}
+
+/// Replaces the bare `NaN` and `Infinity` that Python writes. `replacement` is called with the
+/// length of each.
+pub(crate) fn replace_non_finite(
+    text: &str,
+    replacement: impl Fn(usize) -> String,
+) -> Cow<'_, str> {
+    let mut spans: Vec<Range<usize>> = Vec::new();
+    for (at, _) in outside_strings(text.as_bytes()) {
+        let rest = &text.as_bytes()[at..];
+        let word = ["NaN", "-Infinity", "Infinity"]
+            .into_iter()
+            .find(|word| rest.starts_with(word.as_bytes()));
+        if let Some(word) = word.filter(|_| spans.last().is_none_or(|last| last.end <= at)) {
+            spans.push(at..at + word.len());
+        }
+    }
+    if spans.is_empty() {
+        return text.into();
+    }
+    let mut replaced = String::with_capacity(text.len());
+    let mut copied = 0;
+    for span in spans {
+        replaced.extend([&text[copied..span.start], &replacement(span.len())]);
+        copied = span.end;
+    }
+    (replaced + &text[copied..]).into()
+}
