@@ -12,10 +12,10 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::commands::remote::Remote;
 
-/// A stream is held whole, so that its format and its lines can be told.
+/// The limit on a stream's size. It is read whole, since its format is told from all of it.
 const MAX_BYTES: usize = 512 << 20;
 
-/// A file's bytes, or with `-` those of stdin.
+/// Reads a file, or stdin if `path` is `-`.
 pub fn read(path: &str) -> anyhow::Result<Bytes> {
     let source: Box<dyn Read> =
         if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
@@ -30,17 +30,17 @@ pub fn is_replay(remote: &Remote) -> bool {
     remote.url().path().contains("/v1/threads/") && remote.url().path().ends_with("/events")
 }
 
-/// The body that `remote` answers `input` with, and why it broke off, if it did.
+/// Returns the body with which `remote` answers `input`, and why that body broke off, if it did.
 pub async fn download(
     remote: &mut Remote,
     input: &RunAgentInput,
     wants_protobuf: bool,
-    patience: Duration,
+    timeout: Duration,
 ) -> anyhow::Result<(Bytes, Option<String>)> {
-    let deadline = Instant::now() + patience;
-    let too_slow = format!("it did not end within {} s (see --timeout)", patience.as_secs());
+    let deadline = Instant::now() + timeout;
+    let too_slow = format!("it did not end within {} s (see --timeout)", timeout.as_secs());
     let request = async |remote: &Remote| match (is_replay(remote), wants_protobuf) {
-        (true, _) => remote.get(remote.url().clone(), 2 * patience).await,
+        (true, _) => remote.get(remote.url().clone(), 2 * timeout).await,
         (false, true) => remote.agent()?.with_protobuf().post(input.clone()).await,
         (false, false) => remote.agent()?.post(input.clone()).await,
     };
@@ -48,7 +48,7 @@ pub async fn download(
         timeout_at(deadline, remote.ask(request)).await.ok().context(too_slow.clone())?;
     let mut response: Response = response.map_err(|error| remote.explain(error))?;
     let mut body = Vec::new();
-    let fault = loop {
+    let cut_off_by = loop {
         match timeout_at(deadline, response.chunk()).await {
             Ok(Ok(Some(chunk))) => body.extend_from_slice(&chunk),
             Ok(Ok(None)) => break None,
@@ -57,7 +57,7 @@ pub async fn download(
         }
         check_size(&body)?;
     };
-    Ok((body.into(), fault))
+    Ok((body.into(), cut_off_by))
 }
 
 fn check_size(bytes: &[u8]) -> anyhow::Result<()> {

@@ -23,7 +23,7 @@
 //! | `event` | Event types, the borrowed view, required fields, 0.x shapes, findings and limits |
 //! | `types` | Owned events, messages and inputs, for application code: see [`types`] |
 //! | `input` | A run's input, checked and completed but otherwise as the client sent it |
-//! | `wire` | Events to and from bytes: [`sse`], [`protobuf`], [`items`] and [`printed`] |
+//! | `wire` | Events to and from bytes: [`sse`], [`protobuf`], [`items`], [`printed`] and [`Capture`] |
 //! | `verify` | Which event may follow which |
 //! | `reduce` | Building messages and state from events |
 //! | `expand` | Turning chunks and hooks into plain events |
@@ -55,7 +55,8 @@ pub use expand::ChunkExpander;
 pub use filter::{LateJoinFilter, Redaction, StateKeys};
 pub use input::RunInput;
 pub use pipeline::{
-    Ending, Output, Pipeline, Refusal, Settings, StoredResumeState, Terminal, Validation,
+    Ending, Output, Pipeline, Problem, Refusal, Review, Settings, StoredResumeState, Terminal,
+    Validation,
 };
 pub use reader::Reader;
 pub use reduce::{Conversation, History, Skipped, Transcript};
@@ -63,6 +64,7 @@ pub use thread::{Closing, Continuation, RefusedAnswer, SavedThread, Starter};
 pub use types::hook::Hook;
 pub use types::{Event, Message, RunAgentInput};
 pub use verify::Verifier;
+pub use wire::capture::{Capture, CaptureError};
 pub use wire::{items, printed, protobuf, sse};
 
 // These paths are left only for `dialect`, and go once it imports from `crate::event`.

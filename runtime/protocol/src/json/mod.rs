@@ -33,6 +33,12 @@ pub(crate) fn elements(json: &str) -> Option<Vec<&str>> {
     Some(elements.into_iter().map(RawValue::get).collect())
 }
 
+/// Splits JSON values that follow one another, as in NDJSON or in what `jq` prints.
+pub(crate) fn values(text: &str) -> serde_json::Result<Vec<&str>> {
+    let values = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>();
+    values.map(|value| value.map(RawValue::get)).collect()
+}
+
 /// Iterates over the objects in an array. Anything that is not an array yields nothing.
 pub(crate) fn objects(json: Option<&str>) -> impl Iterator<Item = Object<'_>> {
     json.and_then(elements).into_iter().flatten().filter_map(|element| Object::parse(element).ok())

@@ -21,6 +21,7 @@
 //! | `stray` | Reporting a program's output that was not accepted as an item |
 //! | `catch_up`, `snapshot_writer` | Summing up a stream for a viewer who joins late |
 //! | `resume` | Rebuilding a pipeline from what was stored |
+//! | `review` | Listing everything that is wrong with a saved stream |
 
 mod calls;
 mod catch_up;
@@ -36,6 +37,7 @@ mod open_items;
 mod order;
 mod renames;
 mod resume;
+mod review;
 mod runs;
 mod settings;
 mod snapshot_writer;
@@ -46,6 +48,7 @@ pub use ending::{Ending, Terminal};
 use fast_path::DeltaFastPath;
 use resume::ResumeState;
 pub use resume::StoredResumeState;
+pub use review::{Problem, Review};
 pub use settings::{Settings, Validation};
 
 use crate::event::{Action, Code, EventView, Finding, Limits, Violation};

@@ -2,8 +2,6 @@
 
 use std::borrow::Cow;
 
-use serde_json::value::RawValue;
-
 use crate::event::Code;
 use crate::json;
 
@@ -42,11 +40,10 @@ pub(crate) fn repair(text: &str) -> Option<RepairedText> {
         let items = elements.into_iter().map(str::to_owned).collect();
         return repaired(items, Code::InvalidJson, "unwrapped events sent as one array");
     }
-    let values = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>();
-    if let Ok(values) = values.collect::<Result<Vec<_>, _>>()
+    if let Ok(values) = json::values(text)
         && values.len() > 1
     {
-        let items = values.into_iter().map(|value| value.get().to_owned()).collect();
+        let items = values.into_iter().map(str::to_owned).collect();
         return repaired(items, Code::InvalidJson, "parted events that were sent in one frame");
     }
     match json::replace_non_finite(text, |_| "null".into()) {

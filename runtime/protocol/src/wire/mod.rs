@@ -6,7 +6,9 @@
 //! | [`protobuf`] | AG-UI's binary format |
 //! | [`items`] | The bodies that a publisher posts: NDJSON, or a JSON array |
 //! | [`printed`] | A program's standard output, in which events are mixed with log text |
+//! | `capture` | A whole saved stream, in whichever format it turns out to be |
 
+pub(crate) mod capture;
 pub mod items;
 pub mod printed;
 pub mod protobuf;
