@@ -9,7 +9,7 @@ use crate::{Error, Event, RunAgentInput};
 /// A run's events. An `Err` is its last item. A `RUN_ERROR` is an event like any other.
 pub type EventStream = BoxStream<'static, Result<Event, Error>>;
 
-/// The far side of a conversation. Only [`run`](Self::run) has to be written.
+/// Something that runs an agent. Only [`run`](Self::run) has to be implemented.
 ///
 /// ```
 /// use futures::{StreamExt, stream};
@@ -47,7 +47,7 @@ pub trait Agent: Send + Sync + 'static {
         future::ok(false).boxed()
     }
 
-    /// What the agent says that it can do, if it says anything. Silence is not a "no".
+    /// What the agent says that it can do, if it says anything. A missing field does not mean "no".
     fn capabilities(&self) -> BoxFuture<'_, Result<Option<AgentCapabilities>, Error>> {
         future::ok(None).boxed()
     }

@@ -7,9 +7,10 @@ use reqwest::{Response, StatusCode};
 use runbus_protocol::{Code, Violation};
 
 use crate::ItemsError;
+use crate::transport::{read_body, retry_after};
 use crate::types::{RunError, Value};
 
-/// Why a run gave no result. Whatever it delivered before stands.
+/// Why a run gave no result. The events that it delivered before the error remain valid.
 ///
 /// No variant holds a URL or a header. Text that comes from the server is not escaped.
 #[derive(Debug, thiserror::Error)]
@@ -39,7 +40,7 @@ pub enum Error {
     /// The run was stopped through its [`AbortHandle`](crate::AbortHandle).
     #[error("the run was aborted")]
     Aborted,
-    /// The pending interrupts were not rightly answered. Nothing was sent.
+    /// The pending interrupts were not answered correctly, so nothing was sent.
     #[error(transparent)]
     Resume(#[from] ResumeError),
     /// The agent was still calling tools after this many runs.
@@ -53,8 +54,8 @@ pub enum Error {
     Other(Box<dyn std::error::Error + Send + Sync>),
 }
 
-/// The `RUN_ERROR` codes with which a runbus hub reports a fault that may pass.
-const PASSING_FAULTS: &[&str] = &[
+/// The `RUN_ERROR` codes with which a runbus hub reports a temporary failure.
+const TRANSIENT_ERROR_CODES: &[&str] = &[
     "agent_disconnected",
     "agent_unavailable",
     "hub_restarted",
@@ -75,7 +76,7 @@ impl Error {
                     || rejection.code.as_deref() == Some("thread_busy")
             }
             Self::Run(error) => {
-                error.code.as_deref().is_some_and(|code| PASSING_FAULTS.contains(&code))
+                error.code.as_deref().is_some_and(|code| TRANSIENT_ERROR_CODES.contains(&code))
             }
             _ => false,
         }
@@ -96,7 +97,7 @@ impl Error {
         }
     }
 
-    /// How long the server asked to be left alone.
+    /// How long the server asked the client to wait before it tries again.
     pub fn retry_after(&self) -> Option<Duration> {
         match self {
             Self::Rejected(rejection) => rejection.retry_after,
@@ -139,10 +140,10 @@ impl From<ItemsError> for Error {
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum ResumeError {
-    /// It is pending, and the run has no entry for it.
+    /// The interrupt is pending, and the run has no answer for it.
     #[error("the interrupt {0:?} has no answer; resume with an entry for each interrupt")]
     Unanswered(String),
-    /// It has expired, so it can only be cancelled.
+    /// The interrupt has expired, so it can only be cancelled.
     #[error("the interrupt {0:?} has expired, and can only be cancelled")]
     Expired(String),
 }
@@ -171,10 +172,10 @@ impl Rejection {
         if status.is_success() {
             return Ok(response);
         }
-        let retry_after = crate::retry_after(response.headers());
+        let retry_after = retry_after(response.headers());
         // The status says enough if the body is slow or broken.
         let mut body = Vec::new();
-        let read = crate::http::read_body(&mut response, &mut body, Self::MAX_BODY_BYTES);
+        let read = read_body(&mut response, &mut body, Self::MAX_BODY_BYTES);
         let _ = tokio::time::timeout(Self::BODY_TIMEOUT, read).await;
         body.truncate(Self::MAX_BODY_BYTES);
         let json: Value = serde_json::from_slice(&body).unwrap_or_default();

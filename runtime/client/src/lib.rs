@@ -21,16 +21,31 @@
 //!
 //! A stream that stops before its run has ended is an error, never a success. Against a runbus hub
 //! a broken connection is resumed, with no event lost or repeated.
+//!
+//! # Source map
+//!
+//! A module imports only those above it in this table.
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `transport` | The `reqwest` client, and reading a response's headers and body |
+//! | `other_content` | Naming a response that is not an event stream |
+//! | `body` | Cutting a response's body into frames |
+//! | `error` | What can go wrong, and whether to try again |
+//! | `agent` | The [`Agent`] trait |
+//! | `http` | [`HttpAgent`], which reconnects when a stream breaks |
+//! | `runner` | [`Runner`], which holds a conversation and runs its tools |
 
 mod agent;
+mod body;
 mod error;
 mod http;
 mod other_content;
 mod runner;
 mod transport;
-mod wire;
 
 pub use agent::{Agent, EventStream};
+pub use body::{ItemsError, items};
 pub use error::{Error, Rejection, ResumeError};
 pub use http::HttpAgent;
 pub use other_content::OtherContent;
@@ -40,7 +55,6 @@ pub use runbus_protocol::types::{self, Event, Message, RunAgentInput};
 pub use runbus_protocol::{Code, Conversation, Limits, Skipped, Transcript, Violation};
 pub use runner::{AbortHandle, Next, RunResult, Runner, Subscriber, ToolError};
 pub use transport::{http_client, http_url, retry_after};
-pub use wire::{ItemsError, items};
 
 fn fresh_id() -> String {
     uuid::Uuid::new_v4().to_string()
@@ -50,6 +64,7 @@ fn fresh_id() -> String {
 /// official client has none.
 pub fn default_limits() -> Limits {
     let mut limits = Limits::default();
-    (limits.max_id_bytes, limits.max_interrupts) = (limits.max_event_bytes, usize::MAX);
+    limits.max_id_bytes = limits.max_event_bytes;
+    limits.max_interrupts = usize::MAX;
     limits
 }

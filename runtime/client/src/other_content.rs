@@ -7,7 +7,7 @@ use reqwest::Response;
 use reqwest::header::CONTENT_ENCODING;
 use runbus_protocol::{protobuf, sse};
 
-use crate::wire::media_type;
+use crate::transport::media_type;
 
 const MAX_START_BYTES: usize = 2048;
 const MAX_NAME_BYTES: usize = 80;
@@ -30,16 +30,18 @@ impl fmt::Display for OtherContent {
 
 /// The start of a body in which no frame has been found so far.
 #[derive(Default)]
-pub(crate) struct Unframed(Vec<u8>);
+pub(crate) struct BodyStart(Vec<u8>);
 
-impl Unframed {
+impl BodyStart {
     pub fn push(&mut self, chunk: &[u8]) {
         self.0.extend(chunk.iter().take(MAX_START_BYTES - self.0.len()));
     }
 
-    /// What `response` is, unless it is an event stream that was cut off before its first event.
+    /// Says what `response` is. Returns `None` for an event stream that was cut off before its
+    /// first event.
     pub fn identify(&self, response: &Response) -> Option<OtherContent> {
-        // A body that was unpacked has lost this header.
+        // `reqwest` removes this header when it decompresses a body, so it is left only for an
+        // encoding that cannot be read.
         let encoding = response.headers().get(CONTENT_ENCODING).and_then(|name| name.to_str().ok());
         let encoding = encoding.filter(|name| !name.eq_ignore_ascii_case("identity"));
         let mut name = match (encoding, media_type(response).as_deref(), self.0.trim_ascii_start())

@@ -1,12 +1,12 @@
-//! The HTTP client that runbus uses wherever it calls out, and what all its callers read.
+//! The HTTP client that runbus uses wherever it calls out, and helpers that read its responses.
 
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
-use reqwest::header::{ACCEPT_ENCODING, HeaderMap, HeaderValue};
-use reqwest::{ClientBuilder, NoProxy, Proxy, StatusCode, Url, redirect};
+use reqwest::header::{ACCEPT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderValue};
+use reqwest::{ClientBuilder, NoProxy, Proxy, Response, StatusCode, Url, redirect};
 use rustls::{ClientConfig, RootCertStore};
 use rustls_platform_verifier::BuilderVerifierExt;
 
@@ -14,7 +14,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REDIRECTS: usize = 5;
 const LOOPBACK: &str = "localhost,127.0.0.0/8,::1";
 
-/// `text` as a URL, if it is a whole one of HTTP or HTTPS.
+/// Parses `text` as an absolute HTTP or HTTPS URL.
 pub fn http_url(text: &str) -> Option<Url> {
     Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
 }
@@ -97,4 +97,24 @@ fn proxies() -> impl Iterator<Item = Proxy> {
 fn variable(name: &str) -> Option<String> {
     let value = std::env::var(name).or_else(|_| std::env::var(name.to_lowercase()));
     value.ok().filter(|value| !value.is_empty())
+}
+
+/// The media type of `response`, in lower case and without parameters.
+pub(crate) fn media_type(response: &Response) -> Option<String> {
+    let header = response.headers().get(CONTENT_TYPE)?.to_str().ok()?;
+    Some(header.split(';').next()?.trim().to_ascii_lowercase())
+}
+
+/// Reads into `body` until the response ends or `body` is longer than `limit`.
+pub(crate) async fn read_body(
+    response: &mut Response,
+    body: &mut Vec<u8>,
+    limit: usize,
+) -> reqwest::Result<()> {
+    while body.len() <= limit
+        && let Some(chunk) = response.chunk().await?
+    {
+        body.extend_from_slice(&chunk);
+    }
+    Ok(())
 }

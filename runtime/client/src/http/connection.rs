@@ -1,6 +1,6 @@
-//! One run's events, over as many HTTP responses as it takes.
+//! Reading one run's events, over as many HTTP responses as it takes.
 //!
-//! Each event is handed over once and in order. The stream ends without an error only after a
+//! Each event is delivered once and in order. The stream ends without an error only after a
 //! terminal event. The request that starts a run is never sent twice.
 
 use std::collections::VecDeque;
@@ -13,7 +13,7 @@ use runbus_protocol::{Code, EventType, Reader};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use super::{HttpAgent, routes};
-use crate::wire::{Body, Frame};
+use crate::body::{Body, Frame};
 use crate::{Error, Event, EventStream, Rejection};
 
 /// How long a body may stay silent after the run's terminal event. A late `RUN_ERROR` may yet come.
@@ -21,8 +21,18 @@ const LINGER: Duration = Duration::from_secs(5);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
-/// Where a run lives on its hub: unknown until the headers come, and then `None` for other servers.
-pub(super) type RunUrl = tokio::sync::watch::Sender<Option<Option<Url>>>;
+/// Where a run can be resumed and cancelled.
+#[derive(Clone, PartialEq)]
+pub(super) enum RunLocation {
+    /// The response's headers have not come yet.
+    Unknown,
+    /// The server is not a runbus hub, so the run has no URL.
+    NotAHub,
+    Hub(Url),
+}
+
+/// Shares a run's location between its stream and a call that wants to cancel it.
+pub(super) type RunUrl = tokio::sync::watch::Sender<RunLocation>;
 
 pub(super) struct Connection {
     agent: HttpAgent,
@@ -34,15 +44,17 @@ pub(super) struct Connection {
     reader: Reader,
     frames_taken: u64,
     last_id: Option<Arc<str>>,
-    /// Frames that a response from the run's start repeats.
+    /// How many frames the current response repeats, because it began again at the start of the
+    /// run.
     frames_to_skip: u64,
-    /// The run that was asked for, and whether it is the stream's newest.
-    asked: Option<String>,
-    is_in_asked_run: bool,
+    /// The id of the run that was asked for. There is none when attaching to a thread.
+    requested_run: Option<String>,
+    /// Whether the stream's newest run is the requested one.
+    is_in_requested_run: bool,
     outage: Option<Outage>,
 }
 
-/// A stretch of failed attempts to go on.
+/// A series of attempts to reconnect. It ends when an event arrives.
 struct Outage {
     began: Instant,
     pause: Duration,
@@ -53,14 +65,14 @@ impl Connection {
         agent: HttpAgent,
         request: RequestBuilder,
         run_url: Arc<RunUrl>,
-        asked: Option<String>,
+        requested_run: Option<String>,
     ) -> EventStream {
         let events = |connection: Self| {
             stream::try_unfold(connection, async |mut connection| {
                 Ok(connection.next().await?.map(|event| (event, connection)))
             })
         };
-        let opening = Self::open(agent, request, run_url, asked);
+        let opening = Self::open(agent, request, run_url, requested_run);
         stream::once(opening).map_ok(events).try_flatten().fuse().boxed()
     }
 
@@ -68,11 +80,15 @@ impl Connection {
         agent: HttpAgent,
         request: RequestBuilder,
         run_url: Arc<RunUrl>,
-        asked: Option<String>,
+        requested_run: Option<String>,
     ) -> Result<Self, Error> {
         let response = Rejection::check(request.send().await?).await?;
         let named = routes::run_of(&agent.url, &response);
-        run_url.send_modify(|known| *known = Some(named.or(known.take().flatten())));
+        run_url.send_modify(|location| match named {
+            Some(url) => *location = RunLocation::Hub(url),
+            None if *location == RunLocation::Unknown => *location = RunLocation::NotAHub,
+            None => {}
+        });
         Ok(Self {
             body: Body::new(response, agent.limits.max_event_bytes),
             opened: Instant::now(),
@@ -82,11 +98,11 @@ impl Connection {
             frames_taken: 0,
             last_id: None,
             frames_to_skip: 0,
-            is_in_asked_run: false,
+            is_in_requested_run: false,
             outage: None,
             agent,
             run_url,
-            asked,
+            requested_run,
         })
     }
 
@@ -110,17 +126,19 @@ impl Connection {
         }
         let read = self.reader.read(&frame.json, |event| {
             if event.kind() == Some(EventType::RunStarted) {
-                self.is_in_asked_run = event.text("runId").as_deref() == self.asked.as_deref();
+                self.is_in_requested_run =
+                    event.text("runId").as_deref() == self.requested_run.as_deref();
             }
             self.events.push_back(Event::from_json(event.json())?);
             Ok(())
         });
         match read {
-            // A cut in mid-frame is the fault of the connection, not of the agent.
+            // A frame that is cut off is the fault of the connection, not of the agent, so it is
+            // read again.
             Err(violation)
                 if frame.is_unterminated
                     && violation.code == Code::InvalidJson
-                    && !self.is_settled() =>
+                    && !self.has_terminal_event() =>
             {
                 return Ok(());
             }
@@ -133,15 +151,16 @@ impl Connection {
     }
 
     /// Whether the run that was asked for has ended. Replayed history does not count.
-    fn is_settled(&self) -> bool {
-        self.is_in_asked_run && self.reader.is_complete()
+    fn has_terminal_event(&self) -> bool {
+        self.is_in_requested_run && self.reader.is_complete()
     }
 
-    /// Gets more frames, or a response that will have more. `false` is the stream's proper end.
+    /// Reads more frames, or reconnects. Returns `false` when the stream has ended properly.
     async fn read(&mut self) -> Result<bool, Error> {
-        let read = match self.is_settled() {
-            true => timeout(LINGER, self.body.next()).await.unwrap_or(Ok(None)),
-            false => self.body.next().await,
+        let read = if self.has_terminal_event() {
+            timeout(LINGER, self.body.next()).await.unwrap_or(Ok(None))
+        } else {
+            self.body.next().await
         };
         let cause = match read.map_err(Error::from) {
             Ok(Some(frames)) => {
@@ -156,23 +175,20 @@ impl Connection {
             },
             Err(error) => error,
         };
-        match cause.is_retryable() {
-            true => self.reconnect(cause).await,
-            false => Err(cause),
-        }
+        if cause.is_retryable() { self.reconnect(cause).await } else { Err(cause) }
     }
 
-    /// Tries to go on until the window has passed, and then fails with `cause`.
+    /// Tries to reconnect until the reconnect window has passed, and then fails with `cause`.
     async fn reconnect(&mut self, cause: Error) -> Result<bool, Error> {
-        // A connection that lasted was no failed attempt, even if the run was quiet all along.
-        let unrelieved = self.outage.take().filter(|_| self.opened.elapsed() < LONGEST_PAUSE);
-        let mut outage =
-            unrelieved.unwrap_or(Outage { began: Instant::now(), pause: Duration::ZERO });
+        // A connection that lasted a while was a success even if it brought no event, so a new
+        // outage begins.
+        let ongoing = self.outage.take().filter(|_| self.opened.elapsed() < LONGEST_PAUSE);
+        let mut outage = ongoing.unwrap_or(Outage { began: Instant::now(), pause: Duration::ZERO });
         let deadline = later(outage.began, self.agent.reconnect_window);
-        let mut asked_pause = Duration::ZERO;
-        while let Some(request) = self.request_for_the_rest() {
+        let mut requested_pause = Duration::ZERO;
+        while let Some(request) = self.resume_request() {
             // Jitter keeps a restarted hub's clients from all coming back at once.
-            let pause = outage.pause.mul_f64(0.5 + fastrand::f64() / 2.0).max(asked_pause);
+            let pause = outage.pause.mul_f64(0.5 + fastrand::f64() / 2.0).max(requested_pause);
             outage.pause = (outage.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
             let next_try = later(Instant::now(), pause);
             if next_try >= deadline {
@@ -186,10 +202,10 @@ impl Connection {
                 }
                 Ok(Ok(response)) => {
                     self.outage = Some(outage);
-                    return if self.go_on_with(response) { Ok(true) } else { Err(cause) };
+                    return if self.continue_with(response) { Ok(true) } else { Err(cause) };
                 }
                 Ok(Err(error)) if error.is_retryable() => {
-                    asked_pause = error.retry_after().unwrap_or_default();
+                    requested_pause = error.retry_after().unwrap_or_default();
                 }
                 Ok(Err(_)) | Err(_) => break,
             }
@@ -198,13 +214,14 @@ impl Connection {
     }
 
     /// The request that continues this stream, if its server and its position allow one.
-    fn request_for_the_rest(&self) -> Option<RequestBuilder> {
-        let run = self.run_url.borrow().clone()??;
+    fn resume_request(&self) -> Option<RequestBuilder> {
+        let RunLocation::Hub(run) = self.run_url.borrow().clone() else { return None };
         let request = self.agent.request(Method::GET, routes::below(&run, &["events"]));
         let request = HttpAgent::accepting_events(request, self.body.is_protobuf());
         match &self.last_id {
             Some(id) => Some(request.header("last-event-id", &**id)),
-            // Counting frames cannot give an id: an event with no encoding has an id and no frame.
+            // Protobuf has no ids, and counting its frames cannot give one, since an event with no
+            // encoding has an id and no frame. So the run is read again from its start.
             None if self.body.is_protobuf() => Some(request),
             // A thread's stream has no position until its snapshots are over.
             None => self.is_at_start().then_some(request),
@@ -212,16 +229,17 @@ impl Connection {
     }
 
     fn is_at_start(&self) -> bool {
-        self.frames_taken == 0 && self.asked.is_some()
+        self.frames_taken == 0 && self.requested_run.is_some()
     }
 
-    fn go_on_with(&mut self, response: Response) -> bool {
+    fn continue_with(&mut self, response: Response) -> bool {
         let body = Body::new(response, self.agent.limits.max_event_bytes);
         if body.is_protobuf() != self.body.is_protobuf() {
             return false;
         }
         self.frames_to_skip = if body.is_protobuf() { self.frames_taken } else { 0 };
-        (self.body, self.opened) = (body, Instant::now());
+        self.body = body;
+        self.opened = Instant::now();
         true
     }
 }

@@ -1,4 +1,5 @@
-//! An agent at a URL.
+//! An agent that is reached by HTTP. `connection` reads one run's stream, and `routes` builds the
+//! URLs of a runbus hub.
 
 mod connection;
 mod routes;
@@ -8,21 +9,23 @@ use std::fmt;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use connection::{Connection, RunUrl};
+use connection::{Connection, RunLocation, RunUrl};
 use futures::future::{BoxFuture, FutureExt};
 use parking_lot::Mutex;
 use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, Method, RequestBuilder, Response, Url};
 use runbus_protocol::{Limits, PROTOCOL_VERSION, Transcript, protobuf, sse};
 
+use crate::transport::{http_client, media_type, read_body};
 use crate::types::{AgentCapabilities, Role};
-use crate::{Agent, Error, EventStream, Rejection, RunAgentInput, http_client, wire};
+use crate::{Agent, Error, EventStream, Rejection, RunAgentInput};
 
-/// Long enough for a hub to drain for its 30 seconds and start again.
+/// The default is long enough for a hub to drain for its 30 seconds and start again.
 const RECONNECT_WINDOW: Duration = Duration::from_secs(60);
-/// A hub sends its headers at once, so a server that takes longer has no cancel route.
-const HEADERS_PATIENCE: Duration = Duration::from_secs(1);
-/// For the requests that are not streams.
+/// How long a cancel waits for the run's response headers. A hub sends them at once, so a server
+/// that takes longer has no cancel route.
+const HEADERS_TIMEOUT: Duration = Duration::from_secs(1);
+/// The timeout of the requests that are not streams.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// An AG-UI endpoint, reached by HTTP. Clones share their connections.
@@ -101,7 +104,9 @@ impl HttpAgent {
     /// Sends these headers with every request, in place of earlier ones of their names.
     #[must_use]
     pub fn with_headers(mut self, mut headers: HeaderMap) -> Self {
-        headers.values_mut().for_each(|value| value.set_sensitive(true));
+        for value in headers.values_mut() {
+            value.set_sensitive(true);
+        }
         self.headers.extend(headers);
         self
     }
@@ -139,7 +144,7 @@ impl HttpAgent {
         let request = self.request(Method::GET, routes::below(&run, &["events"]));
         let request = Self::accepting_events(request, self.wants_protobuf);
         let run_url = self.track(thread_id, run_id);
-        run_url.send_replace(Some(Some(run)));
+        run_url.send_replace(RunLocation::Hub(run));
         Connection::stream(self.clone(), request, run_url, Some(run_id.into()))
     }
 
@@ -150,7 +155,8 @@ impl HttpAgent {
         self.fetch(url, limit, |json| Transcript::from_json(json).ok()).await
     }
 
-    /// The unread response to `input`, for [`items`](crate::items). It fails unless it is a success.
+    /// Posts `input`, and returns the unread response for [`items`](crate::items). Fails unless its
+    /// status is a success.
     pub async fn post(&self, input: RunAgentInput) -> Result<Response, Error> {
         Rejection::check(self.run_request(input).send().await?).await
     }
@@ -176,20 +182,23 @@ impl HttpAgent {
         self.client.request(method, url).headers(self.headers.clone())
     }
 
-    /// Sets `Accept` over any that the user gave, since only these two types can be read.
+    /// Sets `Accept`, replacing any that the user gave, since only these two types can be read.
     fn accepting_events(request: RequestBuilder, protobuf: bool) -> RequestBuilder {
-        let types = match protobuf {
-            true => format!("{}, {};q=0.9", protobuf::MEDIA_TYPE, sse::MEDIA_TYPE),
-            false => sse::MEDIA_TYPE.into(),
+        let types = if protobuf {
+            format!("{}, {};q=0.9", protobuf::MEDIA_TYPE, sse::MEDIA_TYPE)
+        } else {
+            sse::MEDIA_TYPE.into()
         };
         let accept = HeaderValue::try_from(types).expect("media types are ASCII");
         request.headers(HeaderMap::from_iter([(ACCEPT, accept)]))
     }
 
+    /// Registers a run so that [`Agent::cancel`] can find it for as long as its stream is alive.
     fn track(&self, thread_id: &str, run_id: &str) -> Arc<RunUrl> {
-        let run_url = Arc::new(RunUrl::new(None));
+        let run_url = Arc::new(RunUrl::new(RunLocation::Unknown));
         let mut live = self.live.lock();
-        // Sweeping only when the map would grow keeps the cost of a run constant.
+        // Finished runs are removed only when the map would grow, which keeps the cost for each run
+        // constant.
         if live.len() == live.capacity() {
             live.retain(|_, run_url| run_url.strong_count() > 0);
             let room = live.len();
@@ -203,19 +212,18 @@ impl HttpAgent {
         let Some(run_url) = self.live.lock().get(&key).and_then(Weak::upgrade) else {
             return Ok(false);
         };
-        let _ =
-            tokio::time::timeout(HEADERS_PATIENCE, run_url.subscribe().wait_for(Option::is_some))
-                .await;
-        let Some(Some(run)) = run_url.borrow().clone() else { return Ok(false) };
+        let is_known = |location: &RunLocation| *location != RunLocation::Unknown;
+        let _ = tokio::time::timeout(HEADERS_TIMEOUT, run_url.subscribe().wait_for(is_known)).await;
+        let RunLocation::Hub(run) = run_url.borrow().clone() else { return Ok(false) };
         let request = self.request(Method::POST, routes::below(&run, &["cancel"]));
         match Rejection::check(request.timeout(REQUEST_TIMEOUT).send().await?).await {
-            // The run ended first.
+            // A 409 means that the run had ended already.
             Err(error) if error.status().is_some_and(|status| status == 409) => Ok(true),
             answer => answer.map(|_| true),
         }
     }
 
-    /// A JSON resource, or `None` if the server has no such route.
+    /// Gets a JSON resource. Returns `None` if the server has no such route.
     async fn fetch<T>(
         &self,
         url: Url,
@@ -228,7 +236,7 @@ impl HttpAgent {
         }
         let mut response = Rejection::check(response).await?;
         // A web application may answer every path with its page.
-        if wire::media_type(&response).as_deref() != Some("application/json") {
+        if media_type(&response).as_deref() != Some("application/json") {
             return Ok(None);
         }
         let mut body = Vec::new();
@@ -245,20 +253,20 @@ impl Agent for HttpAgent {
         Connection::stream(self.clone(), self.run_request(input), run_url, Some(run_id))
     }
 
-    /// It needs a runbus hub.
+    /// Attaching needs a runbus hub.
     fn attach(&self, thread_id: &str) -> EventStream {
         let events = routes::below(&routes::thread(&self.url, thread_id), &["events"]);
         // Only SSE says where the snapshots end and the run's own events begin.
         let request = Self::accepting_events(self.request(Method::GET, events), false);
-        Connection::stream(self.clone(), request, Arc::new(RunUrl::new(None)), None)
+        Connection::stream(self.clone(), request, Arc::new(RunUrl::new(RunLocation::Unknown)), None)
     }
 
-    /// It posts to the run's cancel route, if the server is a runbus hub.
+    /// Posts to the run's cancel route, if the server is a runbus hub.
     fn cancel(&self, thread_id: &str, run_id: &str) -> BoxFuture<'_, Result<bool, Error>> {
         self.cancel_run((thread_id.into(), run_id.into())).boxed()
     }
 
-    /// It reads `URL/capabilities`. AG-UI has no route for this, so most servers give `None`.
+    /// Reads `URL/capabilities`. AG-UI has no route for this, so most servers give `None`.
     fn capabilities(&self) -> BoxFuture<'_, Result<Option<AgentCapabilities>, Error>> {
         let url = routes::capabilities(&self.url);
         self.fetch(url, self.limits.max_event_bytes, |json| serde_json::from_str(json).ok()).boxed()
@@ -274,20 +282,6 @@ impl fmt::Debug for HttpAgent {
     }
 }
 
-/// Reads into `body` until the response ends or `body` is longer than `limit`.
-pub(crate) async fn read_body(
-    response: &mut Response,
-    body: &mut Vec<u8>,
-    limit: usize,
-) -> reqwest::Result<()> {
-    while body.len() <= limit
-        && let Some(chunk) = response.chunk().await?
-    {
-        body.extend_from_slice(&chunk);
-    }
-    Ok(())
-}
-
 fn not_ag_ui(response: &Response) -> Error {
-    Error::NotAgUi(wire::media_type(response).unwrap_or_else(|| "no content type".into()))
+    Error::NotAgUi(media_type(response).unwrap_or_else(|| "no content type".into()))
 }

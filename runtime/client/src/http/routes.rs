@@ -1,12 +1,12 @@
-//! Where a runbus hub's routes are, seen from one of its agents' URLs.
+//! Building the URLs of a runbus hub's routes from the URL of one of its agents.
 //!
 //! Every URL is built on the one that the user gave. So a hub may sit under a proxy's path prefix,
-//! and no response can steer the user's headers to another server.
+//! and no response can send the user's headers to another server.
 
 use reqwest::header::CONTENT_LOCATION;
 use reqwest::{Response, Url};
 
-/// `url` with more path segments, which are escaped.
+/// Appends path segments to `url`, escaping each.
 pub(super) fn below(url: &Url, segments: &[&str]) -> Url {
     let mut url = url.clone();
     if let Ok(mut path) = url.path_segments_mut() {
@@ -23,7 +23,8 @@ fn hub_above(agent: &Url) -> Option<Url> {
     Some(hub)
 }
 
-/// Where `/v1` is. The agent's query stays behind, since those routes refuse what they do not apply.
+/// Returns the URL under which `/v1` lies. The agent's query is dropped, since those routes refuse
+/// parameters that they do not know.
 fn root(agent: &Url) -> Url {
     let mut root = hub_above(agent).unwrap_or_else(|| agent.clone());
     root.set_query(None);

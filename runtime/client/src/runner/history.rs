@@ -27,7 +27,8 @@ pub(super) fn check_resume(
     Ok(())
 }
 
-/// Adds a message at the end, but a tool's result behind its call, where model providers demand it.
+/// Adds a message at the end. A tool's result goes after its call instead, as model providers
+/// demand.
 pub(super) fn append(messages: &mut Vec<Message>, message: Message) {
     let holder = message.tool_call_id.as_ref().and_then(|id| {
         messages.iter().rposition(|held| held.calls().iter().any(|call| call.id == *id))
@@ -41,23 +42,23 @@ pub(super) fn append(messages: &mut Vec<Message>, message: Message) {
     messages.insert(after_results.unwrap_or(messages.len()), message);
 }
 
-/// The calls that a run has left for the application, in order.
+/// Returns the calls that a run has left for the application to answer, in order.
 ///
-/// They have no result, and either the run `named` them, or they came with a snapshot: they were
-/// not `known` before, and follow the last thing that the user said.
+/// Such a call has no result, and the run `named` it or it came with a snapshot. It came with a
+/// snapshot if it was not `known` before and follows the user's newest message.
 pub(super) fn pending_calls(
     messages: &[Message],
     named: &HashSet<String>,
     known: &HashSet<String>,
 ) -> Vec<ToolCall> {
-    let mut settled: HashSet<&str> =
+    let mut seen: HashSet<&str> =
         messages.iter().filter_map(|message| message.tool_call_id.as_deref()).collect();
     let last_user = messages.iter().rposition(|message| message.role == Role::User);
     let calls = messages.iter().enumerate().flat_map(|(at, message)| {
         let is_new = move |call: &ToolCall| Some(at) > last_user && !known.contains(&call.id);
         message.calls().iter().filter(move |call| named.contains(&call.id) || is_new(call))
     });
-    calls.filter(|call| settled.insert(&call.id)).cloned().collect()
+    calls.filter(|call| seen.insert(&call.id)).cloned().collect()
 }
 
 pub(super) fn call_ids(messages: &[Message]) -> HashSet<String> {

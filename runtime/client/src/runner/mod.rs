@@ -1,11 +1,17 @@
-//! A conversation with an agent.
+//! A conversation with an agent. This file has the public methods of [`Runner`].
 //!
-//! This file is the runner's surface. `turn` is the loop of runs and tools behind each call,
-//! `reading` applies one stream, and `history` has the rules for what may be sent.
+//! | File | Job |
+//! | --- | --- |
+//! | `turn` | The loop of runs and tool calls behind each method |
+//! | `run_reader` | Applying one run's stream to the conversation |
+//! | `history` | The rules that a conversation must keep before it is sent again |
+//! | `tools` | Tools that run in the application |
+//! | `middleware` | Functions that change a run's input or events |
+//! | `subscriber` | Callbacks that watch a run as it streams |
 
 mod history;
 mod middleware;
-mod reading;
+mod run_reader;
 mod subscriber;
 mod tools;
 mod turn;
@@ -168,8 +174,8 @@ impl Runner {
 
     /// Adds a subscriber that has only [`Subscriber::on_event`].
     #[must_use]
-    pub fn on_event(self, hook: impl Fn(&Event) + Send + Sync + 'static) -> Self {
-        self.with_subscriber(subscriber::OnEvent(hook))
+    pub fn on_event(self, callback: impl Fn(&Event) + Send + Sync + 'static) -> Self {
+        self.with_subscriber(subscriber::OnEvent(callback))
     }
 
     /// Adds a function that may change each run's input and events. The first added is outermost.
@@ -286,7 +292,7 @@ impl fmt::Debug for Runner {
     }
 }
 
-/// Stops one call on a [`Runner`], from any task or thread.
+/// Stops one call on a [`Runner`], from any task or OS thread.
 #[derive(Debug, Clone)]
 pub struct AbortHandle(CancellationToken);
 

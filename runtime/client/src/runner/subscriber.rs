@@ -3,17 +3,18 @@
 use runbus_protocol::{Conversation, Skipped};
 
 use super::RunResult;
-use crate::types::{ToolCall, Value};
+use crate::types::{ReasoningMessageEnd, TextMessageEnd, ToolCall, Value};
 use crate::{Error, Event, Message, RunAgentInput};
 
-/// Hooks that a [`Runner`](crate::Runner) calls, in order, on the task that awaits it. None should
-/// block. To change a run, use [middleware](crate::Runner::with_middleware).
+/// Callbacks that a [`Runner`](crate::Runner) calls, in order, on the task that awaits it. None
+/// should block. To change a run, use [middleware](crate::Runner::with_middleware).
 #[allow(unused_variables, reason = "the names document the arguments")]
 pub trait Subscriber: Send + Sync + 'static {
     /// A run is about to be asked for. The tool loop may ask for several.
     fn on_input(&self, input: &RunAgentInput) {}
 
-    /// An event has been applied to `conversation`. It comes ahead of the event's other hook.
+    /// An event has been applied to `conversation`. This is called before the event's more specific
+    /// callback.
     fn on_event(&self, event: &Event, conversation: &Conversation) {}
 
     /// Text has been added to `message`.
@@ -50,33 +51,36 @@ impl<F: Fn(&Event) + Send + Sync + 'static> Subscriber for OnEvent<F> {
     }
 }
 
-/// Calls the hooks that an event leads to.
+/// Calls the callbacks that `event` leads to.
 pub(super) fn notify(
     subscriber: &dyn Subscriber,
     event: &Event,
-    held: &Conversation,
+    conversation: &Conversation,
     skipped: Option<&Skipped>,
 ) {
-    subscriber.on_event(event, held);
+    subscriber.on_event(event, conversation);
     if let Some(reason) = skipped {
         return subscriber.on_skipped(event, reason);
     }
-    let with = |id: &str, hook: &dyn Fn(&Message)| held.message(id).into_iter().for_each(hook);
     match event {
-        Event::TextMessageContent(content) => {
-            with(&content.message_id, &|message| subscriber.on_text(message, &content.delta));
+        Event::TextMessageContent(content)
+            if let Some(message) = conversation.message(&content.message_id) =>
+        {
+            subscriber.on_text(message, &content.delta);
         }
-        Event::ReasoningMessageContent(content) => {
-            with(&content.message_id, &|message| subscriber.on_reasoning(message, &content.delta));
+        Event::ReasoningMessageContent(content)
+            if let Some(message) = conversation.message(&content.message_id) =>
+        {
+            subscriber.on_reasoning(message, &content.delta);
         }
-        Event::TextMessageEnd(end) => with(&end.message_id, &|whole| subscriber.on_message(whole)),
-        Event::ReasoningMessageEnd(end) => {
-            with(&end.message_id, &|whole| subscriber.on_message(whole));
+        Event::TextMessageEnd(TextMessageEnd { message_id, .. })
+        | Event::ReasoningMessageEnd(ReasoningMessageEnd { message_id, .. })
+            if let Some(message) = conversation.message(message_id) =>
+        {
+            subscriber.on_message(message);
         }
-        Event::ToolCallEnd(end) => {
-            if let Some((_, call)) = held.call(&end.tool_call_id) {
-                subscriber.on_tool_call(call);
-            }
+        Event::ToolCallEnd(end) if let Some((_, call)) = conversation.call(&end.tool_call_id) => {
+            subscriber.on_tool_call(call);
         }
         // Some agents give several results one id, so this one cannot be looked up.
         Event::ToolCallResult(result) => {
@@ -86,7 +90,7 @@ pub(super) fn notify(
             message.metadata.clone_from(&result.metadata);
             subscriber.on_tool_result(&message);
         }
-        Event::StateSnapshot(_) | Event::StateDelta(_) => subscriber.on_state(held.state()),
+        Event::StateSnapshot(_) | Event::StateDelta(_) => subscriber.on_state(conversation.state()),
         _ => {}
     }
 }

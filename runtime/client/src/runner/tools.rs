@@ -39,7 +39,7 @@ where
     })
 }
 
-/// A call with no arguments has `{}` or no text at all, and either suits `()`.
+/// Parses a call's arguments. A call with none has `{}` or no text at all, and both parse as `()`.
 fn arguments<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {
     match text.trim() {
         "" | "{}" => {
@@ -49,7 +49,8 @@ fn arguments<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {
     }
 }
 
-/// The message that answers `call`. A failure is in `content` too, since many agents read only that.
+/// Makes the message that answers `call`. A failure is put in `content` too, since many agents read
+/// only that.
 pub(super) fn answer(call: &ToolCall, output: Result<String, ToolError>) -> Message {
     let message = |content: String| Message::tool(crate::fresh_id(), &call.id, content);
     match output {

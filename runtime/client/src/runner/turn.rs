@@ -1,4 +1,5 @@
-//! One call on a runner: a run, its frontend tools, and further runs until the agent is done.
+//! One turn of a conversation: a run, the tools that it calls, and further runs until the agent is
+//! done.
 
 use std::collections::HashSet;
 
@@ -6,7 +7,7 @@ use jiff::Timestamp;
 use runbus_protocol::PROTOCOL_VERSION;
 use tokio_util::sync::CancellationToken;
 
-use super::reading::{Finished, Reading};
+use super::run_reader::{Finished, RunReader};
 use super::tools::{self, LocalTool};
 use super::{Next, Runner, history};
 use crate::types::{Outcome, ResumeEntry, Role, TokenUsage, ToolCall, Value};
@@ -77,15 +78,17 @@ impl Runner {
             let new = self.messages().iter().filter(|message| !held.contains(&message.id));
             result.new_messages = new.cloned().collect();
         }
-        self.subscribers.iter().for_each(|subscriber| subscriber.on_end(result.as_ref()));
+        for subscriber in &self.subscribers {
+            subscriber.on_end(result.as_ref());
+        }
         result
     }
 
     async fn follow_thread(&mut self, abort: &CancellationToken) -> Result<RunResult, Error> {
         let events = self.agent.attach(&self.thread_id);
-        let reading = Reading::new(&mut self.transcript, &self.subscribers, self.limits);
-        // The run is someone else's: a viewer only hangs up.
-        let finished = reading.finish(events, abort, async { Ok(false) }).await?;
+        let reader = RunReader::new(&mut self.transcript, &self.subscribers, self.limits);
+        // The run belongs to another client, so an abort only hangs up and does not cancel it.
+        let finished = reader.finish(events, abort, async { Ok(false) }).await?;
         let mut result = RunResult::empty();
         result.record(finished, self.messages(), &HashSet::new());
         Ok(result)
@@ -106,11 +109,13 @@ impl Runner {
             }
             let known_calls = history::call_ids(self.messages());
             let input = self.input(std::mem::take(&mut resume));
-            self.subscribers.iter().for_each(|subscriber| subscriber.on_input(&input));
+            for subscriber in &self.subscribers {
+                subscriber.on_input(&input);
+            }
             let chain = Next::new(self.middleware.clone(), self.agent.clone());
             let events = chain.run(input);
-            let reading = Reading::new(&mut self.transcript, &self.subscribers, self.limits);
-            let finished = reading.finish(events, abort, chain.cancel()).await?;
+            let reader = RunReader::new(&mut self.transcript, &self.subscribers, self.limits);
+            let finished = reader.finish(events, abort, chain.cancel()).await?;
             result.record(finished, self.messages(), &known_calls);
             // An interrupt may be asking whether a call is allowed at all.
             let is_success = matches!(result.outcome, Outcome::Success { .. });
@@ -121,7 +126,8 @@ impl Runner {
         Err(Error::TooManyRuns(self.max_runs))
     }
 
-    /// Answers the calls that have a handler, in order. `true` if the agent can now go on.
+    /// Answers the calls that have a handler, in order. Returns `true` if the agent can now be run
+    /// again.
     async fn run_tools(
         &mut self,
         pending: &mut Vec<ToolCall>,
@@ -140,7 +146,9 @@ impl Runner {
                 output = async { handler(&call.function.arguments).await } => output,
             };
             let answer = tools::answer(&call, output);
-            self.subscribers.iter().for_each(|subscriber| subscriber.on_tool_result(&answer));
+            for subscriber in &self.subscribers {
+                subscriber.on_tool_result(&answer);
+            }
             self.push(answer);
             has_answered = true;
         }
@@ -155,12 +163,12 @@ impl Runner {
     }
 
     fn input(&self, resume: Vec<ResumeEntry>) -> RunAgentInput {
-        let spoken = self.messages().iter().filter(|message| message.role != Role::Activity);
+        let messages = self.messages().iter().filter(|message| message.role != Role::Activity);
         let tools = self.tools.iter().map(|tool| tool.declaration.clone());
         let mut input = RunAgentInput::new(
             &self.thread_id,
             crate::fresh_id(),
-            spoken.cloned().collect::<Vec<_>>(),
+            messages.cloned().collect::<Vec<_>>(),
         )
         .with_protocol_version(PROTOCOL_VERSION)
         .with_state(self.state().clone())

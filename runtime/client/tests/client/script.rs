@@ -111,7 +111,8 @@ impl Reply {
     }
 
     pub fn protobuf(events: &[Value]) -> Self {
-        let (mut encoder, mut body) = (protobuf::Encoder::default(), Vec::new());
+        let mut encoder = protobuf::Encoder::default();
+        let mut body = Vec::new();
         for event in events {
             encoder.write_frame(&EventView::parse(&event.to_string()).unwrap(), &mut body);
         }

@@ -1,14 +1,14 @@
-//! A response's body as the JSON text of its frames, before any check.
+//! Cutting a response's body into the JSON text of its frames. The events are not checked here.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::Stream;
 use reqwest::Response;
-use reqwest::header::CONTENT_TYPE;
 use runbus_protocol::{Violation, protobuf, sse};
 
-use crate::other_content::{OtherContent, Unframed};
+use crate::other_content::{BodyStart, OtherContent};
+use crate::transport::media_type;
 
 /// Why a response's frames could not be read.
 #[derive(Debug, thiserror::Error)]
@@ -25,11 +25,11 @@ pub enum ItemsError {
     NotAgUi(OtherContent),
 }
 
-/// The raw, unverified JSON of each frame of `response`: a `Vec` for each network read that
-/// completes any.
+/// Streams the unchecked JSON of each frame of `response`, with one `Vec` for each network read
+/// that completes any.
 ///
-/// The body is protobuf if its `Content-Type` says so, and otherwise SSE. An error comes after the
-/// frames that were ahead of it, and ends the stream.
+/// The body is read as protobuf if its `Content-Type` says so, and otherwise as SSE. An error comes
+/// after the frames that were before it, and ends the stream.
 pub fn items(
     response: Response,
     max_event_bytes: usize,
@@ -44,12 +44,6 @@ pub fn items(
     })
 }
 
-/// The media type of `response`, in lower case and without parameters.
-pub(crate) fn media_type(response: &Response) -> Option<String> {
-    let header = response.headers().get(CONTENT_TYPE)?.to_str().ok()?;
-    Some(header.split(';').next()?.trim().to_ascii_lowercase())
-}
-
 pub(crate) struct Frame {
     /// The last SSE `id:` up to here.
     pub id: Option<Arc<str>>,
@@ -61,9 +55,9 @@ pub(crate) struct Frame {
 pub(crate) struct Body {
     response: Response,
     decoder: Decoder,
-    /// `None` from the first frame on.
-    unframed: Option<Unframed>,
-    /// How the body ended, held until the frames ahead of that are handed over.
+    /// The body's first bytes, which are kept only until a frame has been found.
+    start: Option<BodyStart>,
+    /// How the body ended. This is returned once the frames before the end have been.
     end: Option<Result<(), Violation>>,
 }
 
@@ -80,37 +74,40 @@ impl Body {
             }
             _ => Decoder::Sse(Box::new(sse::Decoder::new(max_event_bytes))),
         };
-        Self { response, decoder, unframed: Some(Unframed::default()), end: None }
+        Self { response, decoder, start: Some(BodyStart::default()), end: None }
     }
 
     pub fn is_protobuf(&self) -> bool {
         matches!(self.decoder, Decoder::Protobuf(_))
     }
 
-    /// What a body that has ended with no frame is, if it is not an event stream.
+    /// Says what a body that ended with no frame was, if it was not an event stream.
     pub fn other_content(&self) -> Option<OtherContent> {
-        self.unframed.as_ref()?.identify(&self.response)
+        self.start.as_ref()?.identify(&self.response)
     }
 
-    /// One or more frames, or `None` at the body's end.
+    /// Returns one or more frames, or `None` at the end of the body.
     pub async fn next(&mut self) -> Result<Option<Vec<Frame>>, ItemsError> {
         let mut frames = Vec::new();
         while frames.is_empty() {
             if let Some(end) = &self.end {
                 return Ok(end.clone().map(|()| None)?);
             }
-            // One read from the network may unpack to thousands of chunks.
+            // One read from the network may decompress to thousands of chunks, so other tasks get a
+            // chance here.
             tokio::task::coop::consume_budget().await;
             let chunk = self.response.chunk().await;
             self.end = match chunk.map_err(|error| ItemsError::Transport(error.without_url()))? {
                 Some(chunk) => {
-                    self.unframed.iter_mut().for_each(|unframed| unframed.push(&chunk));
+                    if let Some(start) = &mut self.start {
+                        start.push(&chunk);
+                    }
                     self.decoder.push(&chunk, &mut frames).err().map(Err)
                 }
                 None => Some(self.decoder.finish(&mut frames)),
             };
         }
-        self.unframed = None;
+        self.start = None;
         Ok(Some(frames))
     }
 }

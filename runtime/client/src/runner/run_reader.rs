@@ -1,4 +1,4 @@
-//! One stream, applied to a runner's transcript.
+//! Applying one run's stream to a runner's transcript.
 
 use std::collections::HashSet;
 use std::pin::pin;
@@ -16,8 +16,9 @@ use crate::{Error, Event, EventStream};
 /// How long a server that took a cancel is given to end the run's stream.
 const CANCEL_GRACE: Duration = Duration::from_secs(5);
 
-/// Borrows a transcript, and gives it back on drop: what was delivered stands, however the run ends.
-pub(super) struct Reading<'r> {
+/// Takes a runner's transcript and puts it back on drop, so that delivered events are kept however
+/// the run ends.
+pub(super) struct RunReader<'r> {
     transcript: &'r mut Transcript,
     subscribers: &'r [Arc<dyn Subscriber>],
     limits: Limits,
@@ -34,7 +35,7 @@ pub(super) struct Finished {
     pub unanswered: HashSet<String>,
 }
 
-impl<'r> Reading<'r> {
+impl<'r> RunReader<'r> {
     pub fn new(
         transcript: &'r mut Transcript,
         subscribers: &'r [Arc<dyn Subscriber>],
@@ -45,24 +46,27 @@ impl<'r> Reading<'r> {
         Self { transcript, subscribers, limits, conversation, reader, terminal: None }
     }
 
-    /// Reads `events` to their end. On `abort` it awaits `cancel`, and keeps reading if the server
-    /// took that, so as to hold what the server holds.
+    /// Reads `events` to their end. On `abort` it awaits `cancel`. If the server accepts the
+    /// cancel, reading continues for a while, so that the client ends up with the same messages as
+    /// the server.
     pub async fn finish(
         mut self,
         events: EventStream,
         abort: &CancellationToken,
         cancel: impl Future<Output = Result<bool, Error>>,
     ) -> Result<Finished, Error> {
-        let (mut reading, mut cancel) = (pin!(self.read(events)), pin!(cancel));
+        let mut reading = pin!(self.read(events));
+        let mut cancel = pin!(cancel);
         tokio::select! {
             biased;
             () = abort.cancelled() => {}
             read = &mut reading => return read,
         }
-        // The stream is polled meanwhile: its response's headers may be what the cancel waits for.
+        // The stream must still be polled, since the cancel may be waiting for its response's
+        // headers.
         tokio::select! {
             biased;
-            is_taken = &mut cancel => if is_taken? {
+            is_accepted = &mut cancel => if is_accepted? {
                 let _ = tokio::time::timeout(CANCEL_GRACE, reading).await;
             },
             _ = &mut reading => {}
@@ -90,7 +94,7 @@ impl<'r> Reading<'r> {
         }
     }
 
-    /// Checks the event again, since it may be from any agent or middleware.
+    /// Applies one event. It is checked again here, since it may come from any agent or middleware.
     fn apply(&mut self, event: &Event) -> Result<(), Error> {
         self.reader.read(&event.to_json(), |view| {
             let Some(kind) = view.kind() else { return Ok(()) };
@@ -100,8 +104,8 @@ impl<'r> Reading<'r> {
             };
             self.conversation.check_size()?;
             let event = Event::from_json(view.json())?;
-            for watcher in self.subscribers {
-                subscriber::notify(&**watcher, &event, &self.conversation, skipped.as_ref());
+            for subscriber in self.subscribers {
+                subscriber::notify(&**subscriber, &event, &self.conversation, skipped.as_ref());
             }
             self.terminal = kind.is_terminal().then_some(event);
             Ok(())
@@ -110,7 +114,7 @@ impl<'r> Reading<'r> {
     }
 }
 
-impl Drop for Reading<'_> {
+impl Drop for RunReader<'_> {
     fn drop(&mut self) {
         let empty = Conversation::new(Transcript::default(), self.limits);
         *self.transcript = std::mem::replace(&mut self.conversation, empty).into_transcript();
