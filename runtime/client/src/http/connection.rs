@@ -4,9 +4,11 @@
 //! terminal event. The request that starts a run is never sent twice.
 
 use std::collections::VecDeque;
+use std::iter::{self, Chain, Once};
 use std::sync::Arc;
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use futures::{StreamExt, TryStreamExt, stream};
 use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
 use runbus_protocol::{Code, EventType, Reader};
@@ -57,7 +59,20 @@ pub(super) struct Connection {
 /// A series of attempts to reconnect. It ends when an event arrives.
 struct Outage {
     began: Instant,
-    pause: Duration,
+    pauses: Chain<Once<Duration>, ExponentialBackoff>,
+}
+
+impl Outage {
+    /// The first attempt is made at once. Jitter keeps the clients of a restarted hub from all
+    /// coming back together; it can double a pause, so the bounds are halved.
+    fn begin() -> Self {
+        let backoff = ExponentialBuilder::new()
+            .with_min_delay(FIRST_PAUSE / 2)
+            .with_max_delay(LONGEST_PAUSE / 2)
+            .with_jitter()
+            .without_max_times();
+        Self { began: Instant::now(), pauses: iter::once(Duration::ZERO).chain(backoff.build()) }
+    }
 }
 
 impl Connection {
@@ -183,14 +198,13 @@ impl Connection {
         // A connection that lasted a while was a success even if it brought no event, so a new
         // outage begins.
         let ongoing = self.outage.take().filter(|_| self.opened.elapsed() < LONGEST_PAUSE);
-        let mut outage = ongoing.unwrap_or(Outage { began: Instant::now(), pause: Duration::ZERO });
+        let mut outage = ongoing.unwrap_or_else(Outage::begin);
         let deadline = later(outage.began, self.agent.reconnect_window);
         let mut requested_pause = Duration::ZERO;
-        while let Some(request) = self.resume_request() {
-            // Jitter keeps a restarted hub's clients from all coming back at once.
-            let pause = outage.pause.mul_f64(0.5 + fastrand::f64() / 2.0).max(requested_pause);
-            outage.pause = (outage.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
-            let next_try = later(Instant::now(), pause);
+        while let Some(request) = self.resume_request()
+            && let Some(pause) = outage.pauses.next()
+        {
+            let next_try = later(Instant::now(), pause.max(requested_pause));
             if next_try >= deadline {
                 break;
             }
