@@ -148,9 +148,10 @@ impl Pipeline {
         match event.kind() {
             Some(EventType::RunStarted) => {
                 self.terminal = None;
-                // A run that is opened again has reported its tokens already.
+                // A run that the hub reopens keeps its id, its usage and its terminal event.
                 if self.verifier.run().map(|(_, run_id)| run_id) != event.text("runId").as_deref() {
                     self.usage.clear();
+                    self.has_terminal_event = false;
                 }
             }
             Some(kind) if kind.is_terminal() => {
@@ -163,8 +164,12 @@ impl Pipeline {
                 // Some producers give a run different ids in its start and its finish, so either id
                 // counts.
                 let is_requested = |run_id: &str| run_id == self.settings.run_id;
-                self.has_terminal_event |= finished_id.is_some_and(is_requested)
-                    || self.verifier.run().is_none_or(|(_, run_id)| is_requested(run_id));
+                if finished_id.is_some_and(is_requested)
+                    || self.verifier.run().is_none_or(|(_, run_id)| is_requested(run_id))
+                {
+                    self.has_terminal_event = true;
+                    self.resume_state.has_started_again = false;
+                }
                 if let Some(usage) = usage {
                     self.usage.clone_from(usage);
                 }

@@ -59,6 +59,10 @@ pub(super) struct ResumeState {
     pub inner_finish: Option<String>,
     /// Whether the hub made the active run's `RUN_STARTED`, because the producer sent none.
     pub is_opened_by_hub: bool,
+    /// Whether the producer has started another run since the requested run's terminal event. In
+    /// the log, that can look just like a run that the hub reopened for late content.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_started_again: bool,
 }
 
 impl ResumeState {
@@ -156,8 +160,10 @@ impl Pipeline {
             self.resume_state = json::decode(resume_state).map_err(unreadable)?;
         }
         self.items_taken = items_taken;
-        // Only the resume state tells a producer's new run from one that the hub reopened.
-        self.has_terminal_event &= self.is_at_terminal_event();
+        // Earlier versions did not store `has_started_again`, so a run that is active counts as well.
+        if self.resume_state.has_started_again || !self.is_at_terminal_event() {
+            self.has_terminal_event = false;
+        }
         Ok(())
     }
 }

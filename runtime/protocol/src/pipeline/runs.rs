@@ -42,7 +42,10 @@ impl Pipeline {
     /// drops the event.
     pub(super) fn note_run_started(&mut self, started: &EventView<'_>) -> Result<(), Violation> {
         self.finish_reopened_run()?;
-        self.has_terminal_event = false;
+        if self.has_terminal_event {
+            self.has_terminal_event = false;
+            self.resume_state.has_started_again = true;
+        }
         let run_id = started.text("runId").unwrap_or_default();
         let is_inner = !std::mem::take(&mut self.resume_state.is_opened_by_hub)
             && self.verifier.phase() == Phase::Active

@@ -1,7 +1,7 @@
 //! A run that is resumed in another process goes on exactly as it would have without the restart.
 
 use runbus_protocol::sse::Frames;
-use runbus_protocol::{Pipeline, StoredResumeState, Validation};
+use runbus_protocol::{Pipeline, StoredResumeState, Transcript, Validation};
 
 use crate::generate;
 use crate::served::*;
@@ -48,4 +48,41 @@ fn plain_deltas_leave_the_resume_state_as_it_was() {
     assert!(pipeline.resume_state_if_changed(&mut stored).is_some());
     push_all(&mut pipeline, &case.items);
     assert_eq!(pipeline.resume_state_if_changed(&mut stored), None);
+}
+
+#[test]
+fn a_resumed_pipeline_knows_whether_the_requested_run_has_its_terminal_event() {
+    // In the last two, the log cannot show who started `r0` again: the producer, or the hub.
+    for (lines, expected) in [
+        ("RUN_STARTED r1\nRUN_FINISHED r1\nRUN_STARTED r2\nRUN_FINISHED r2", false),
+        ("RUN_STARTED r1\nRUN_FINISHED r1\nRUN_STARTED r1\nRUN_FINISHED r1", true),
+        ("RUN_STARTED r0\nRUN_FINISHED r1\nRUN_STARTED r0\nRUN_ERROR failed", false),
+        ("RUN_STARTED r0\nRUN_FINISHED r1\nTEXT_MESSAGE_START m\nRUN_ERROR failed", true),
+    ] {
+        let mut first = new_pipeline();
+        push_all(&mut first, &script(lines).items);
+        let resume_state = first.resume_state_if_changed(&mut StoredResumeState::default());
+
+        let mut second = new_pipeline();
+        second.replay(&Frames::from_written(first.take_output().frames)).unwrap();
+        second.restore_resume_state(resume_state.as_deref(), first.items_taken()).unwrap();
+        assert_eq!(first.has_terminal_event(), expected, "{lines}");
+        assert_eq!(second.has_terminal_event(), expected, "{lines}");
+    }
+}
+
+#[test]
+fn a_replay_alone_sees_that_a_run_with_another_id_has_followed_the_requested_one() {
+    let mut first = new_pipeline();
+    let case = script("RUN_STARTED r1\nRUN_FINISHED r1\nRUN_STARTED r2\nRUN_FINISHED r2");
+    push_all(&mut first, &case.items);
+
+    let mut second = new_pipeline();
+    second.replay(&Frames::from_written(first.take_output().frames)).unwrap();
+    second.restore_resume_state(None, first.items_taken()).unwrap();
+    assert!(!second.has_terminal_event());
+}
+
+fn new_pipeline() -> Pipeline {
+    Pipeline::new(settings(Validation::Repair), Transcript::default(), "made")
 }
