@@ -1,0 +1,47 @@
+//! An AG-UI endpoint that emits a script, for a hub to relay.
+
+use std::ops::Range;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+
+use crate::script::Script;
+
+pub struct Upstream(TcpListener);
+
+/// The answer to one run's request. Keep it until the run has ended: the request is left unread, so
+/// dropping it resets the connection.
+pub struct Answer(TcpStream);
+
+impl Upstream {
+    pub async fn bind() -> std::io::Result<Self> {
+        TcpListener::bind("127.0.0.1:0").await.map(Self)
+    }
+
+    /// The line of a config file that makes it the agent `name`.
+    pub fn config(&self, name: &str) -> std::io::Result<String> {
+        let address = self.0.local_addr()?;
+        Ok(format!("agents.{name} = {{ kind = 'upstream', url = 'http://{address}/' }}\n"))
+    }
+
+    pub async fn accept(&self) -> std::io::Result<Answer> {
+        let (mut socket, _) = self.0.accept().await?;
+        socket.set_nodelay(true)?;
+        // An answer may not come before its request has begun.
+        socket.read_u8().await?;
+        socket.write_all(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n").await?;
+        Ok(Answer(socket))
+    }
+}
+
+impl Answer {
+    /// Sends these events, and ends the answer if the script's last event is among them.
+    pub async fn send(&mut self, script: &Script, events: Range<usize>) -> std::io::Result<()> {
+        let bytes = script.bytes_of(events.start)..script.bytes_of(events.end);
+        self.0.write_all(&script.frames()[bytes]).await?;
+        if events.end == script.len() {
+            self.0.shutdown().await?;
+        }
+        Ok(())
+    }
+}
