@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use procfs_core::FromRead;
+use procfs_core::process::{Stat, Status};
+
 #[derive(Clone, Copy)]
 pub struct Process(pub u32);
 
@@ -13,17 +16,18 @@ impl Process {
 
     /// The user and system time of all its OS threads, without that of its children.
     pub fn cpu(self) -> Option<Duration> {
-        let ticks = self.stat(14)? + self.stat(15)?;
+        let stat: Stat = self.read("stat")?;
+        let ticks = stat.utime + stat.stime;
         Some(Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64))
     }
 
     pub fn resident_bytes(self) -> Option<f64> {
-        self.status_bytes("VmRSS:")
+        Some(self.read::<Status>("status")?.vmrss? as f64 * 1024.0)
     }
 
     /// The most memory that has been resident at once.
     pub fn peak_bytes(self) -> Option<f64> {
-        self.status_bytes("VmHWM:")
+        Some(self.read::<Status>("status")?.vmhwm? as f64 * 1024.0)
     }
 
     pub fn descriptors(self) -> Option<usize> {
@@ -37,23 +41,13 @@ impl Process {
         let entries = std::fs::read_dir("/proc").ok()?;
         let ids = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
         let is_descendant = |other: &Self| {
-            other.stat(4) == Some(self.0.into()) || directory(*other).as_ref() == Some(&own)
+            other.read("stat").is_some_and(|stat: Stat| stat.ppid.cast_unsigned() == self.0)
+                || directory(*other).as_ref() == Some(&own)
         };
         Some(ids.filter(|id| *id != self.0).map(Self).filter(is_descendant).count())
     }
 
-    /// A field of `stat`, by its number in proc(5). The second is a name, which may hold anything.
-    fn stat(self, field: usize) -> Option<u64> {
-        self.read("stat")?.rsplit_once(") ")?.1.split(' ').nth(field - 3)?.parse().ok()
-    }
-
-    fn status_bytes(self, key: &str) -> Option<f64> {
-        let status = self.read("status")?;
-        let kib: f64 = status.split_once(key)?.1.split_whitespace().next()?.parse().ok()?;
-        Some(kib * 1024.0)
-    }
-
-    fn read(self, file: &str) -> Option<String> {
-        std::fs::read_to_string(format!("/proc/{}/{file}", self.0)).ok()
+    fn read<T: FromRead>(self, file: &str) -> Option<T> {
+        T::from_file(format!("/proc/{}/{file}", self.0)).ok()
     }
 }

@@ -1,9 +1,10 @@
 //! What stderr shows while a round is under way.
 
 use std::convert::Infallible;
-use std::io::IsTerminal;
-use std::time::{Duration, Instant};
+use std::fmt::Write;
+use std::time::Duration;
 
+use indicatif::{ProgressBar, ProgressFinish, ProgressState, ProgressStyle};
 use runbus_load::{Output, checked_events};
 
 use crate::commands::terminal::aside;
@@ -16,24 +17,25 @@ pub struct Stderr;
 
 impl Output for Stderr {
     async fn show_round(&self, title: &str) -> Infallible {
-        let started = Instant::now();
-        let line = || {
-            format!(
-                "{title}: {} s, {} events checked",
-                started.elapsed().as_secs(),
-                checked_events()
-            )
-        };
-        if !std::io::stderr().is_terminal() {
+        let style =
+            ProgressStyle::with_template("{prefix}: {status}").expect("the template is valid");
+        let style = style.with_key("status", |state: &ProgressState, out: &mut dyn Write| {
+            let _ = out.write_str(&status(state.elapsed()));
+        });
+        let line = ProgressBar::no_length()
+            .with_style(style)
+            .with_prefix(title.to_owned())
+            .with_finish(ProgressFinish::Abandon);
+        // The line is hidden when stderr is not a terminal.
+        if line.is_hidden() {
             aside(&format!("{title}\n"));
             loop {
                 tokio::time::sleep(LOG_INTERVAL).await;
-                aside(&format!("{}\n", line()));
+                aside(&format!("{title}: {}\n", status(line.elapsed())));
             }
         }
-        let _last = OnDrop(|| aside(&format!("\r{}\n", line())));
         loop {
-            aside(&format!("\r{}", line()));
+            line.tick();
             tokio::time::sleep(REDRAW_INTERVAL).await;
         }
     }
@@ -43,10 +45,6 @@ impl Output for Stderr {
     }
 }
 
-struct OnDrop<F: Fn()>(F);
-
-impl<F: Fn()> Drop for OnDrop<F> {
-    fn drop(&mut self) {
-        self.0();
-    }
+fn status(elapsed: Duration) -> String {
+    format!("{} s, {} events checked", elapsed.as_secs(), checked_events())
 }

@@ -1,6 +1,8 @@
 //! The whole report as one HTML file, which runs no script and fetches nothing.
 
-use super::{Row, escape, plot, table};
+use html_escape::encode_double_quoted_attribute as escape;
+
+use super::{Row, plot, table};
 
 const STYLE: &str = "\
 :root{color-scheme:light dark}\

@@ -1,25 +1,33 @@
 //! Plots, each an SVG that stands alone or in a page, and follows the reader's light or dark theme.
 
+use html_escape::encode_double_quoted_attribute as escape;
+use plotters::coord::Shift;
+use plotters::prelude::*;
+use plotters::style::text_anchor::{HPos, Pos, VPos};
+
 use super::table::label;
-use super::{Figure, Figures, Row, escape};
+use super::{Figure, Figures, Row};
 
-const WIDTH: f64 = 820.0;
-/// Between these two lie the marks. Names are to their left, and figures to their right.
-const LEFT: f64 = 230.0;
-const RIGHT: f64 = 670.0;
-/// The room for the title above the marks, and for the axis below.
-const TOP: f64 = 44.0;
-const BOTTOM: f64 = 32.0;
-const LINE: f64 = 22.0;
-const TIMELINE_HEIGHT: f64 = 140.0;
+const WIDTH: i32 = 820;
+/// The room for the title above a chart, and for the axis below it.
+const TOP: i32 = 44;
+const BOTTOM: i32 = 32;
+const LINE_HEIGHT: i32 = 22;
+const TIMELINE_HEIGHT: i32 = 140;
 
+const INK: RGBColor = RGBColor(0x1f, 0x23, 0x28);
+const DIM: RGBColor = RGBColor(0x65, 0x6d, 0x76);
+const GRID: RGBColor = RGBColor(0xd8, 0xde, 0xe4);
+const OURS: RGBColor = RGBColor(0x09, 0x69, 0xda);
+const OTHER: RGBColor = RGBColor(0xbc, 0x4c, 0x00);
+
+/// plotters writes fixed colours, so the dark theme inverts their lightness and keeps their hues.
 const STYLE: &str = "\
-.plot{font:13px system-ui,sans-serif;fill:#1f2328}.plot .paper{fill:#fff}\
-.plot .title{font-weight:600;font-size:14px}.plot .dim{fill:#656d76}.plot .grid{stroke:#d8dee4}\
-.plot .ours{color:#0969da}.plot .other{color:#bc4c00}\
-@media(prefers-color-scheme:dark){.plot{fill:#e6edf3}.plot .paper{fill:#0d1117}\
-.plot .dim{fill:#9198a1}.plot .grid{stroke:#30363d}\
-.plot .ours{color:#4493f8}.plot .other{color:#f0883e}}";
+.plot text{font:13px system-ui,sans-serif}.plot text:first-of-type{font-weight:600;font-size:14px}\
+@media(prefers-color-scheme:dark){.plot>*{filter:invert(.94) hue-rotate(180deg)}}";
+
+type Canvas<'c> = DrawingArea<SVGBackend<'c>, Shift>;
+type Drawn = Result<(), DrawingAreaErrorKind<std::io::Error>>;
 
 const COMPARISONS: [(&str, &str, &[Figure]); 8] = [
     ("lead", "How many times better runbus did than each peer", &[Figure::Lead]),
@@ -59,87 +67,109 @@ fn comparison(title: &str, rows: &[Row], figures: &[Figure]) -> Option<String> {
     let least = all().reduce(f64::min)?;
     let most = all().reduce(f64::max)?;
     let ticks = if is_ratio { ticks(least.min(1.0), most.max(1.0)) } else { ticks(least, most) };
-    let first = ticks.first()?;
-    let last = ticks.last()?;
-    let x = |value: f64| LEFT + (RIGHT - LEFT) * (value / first).ln() / (last / first).ln();
+    let axis = (*ticks.first()?..*ticks.last()?).log_scale().with_key_points(ticks.clone());
     let unit = if is_ratio { "×" } else { "" };
-    let written = |value: f64| format!("{}{unit}", short(value));
+    let written = |value: &f64| format!("{}{unit}", short(*value));
 
-    let bottom = TOP + LINE * lines.len() as f64;
-    let mut marks = String::new();
-    for &tick in &ticks {
-        marks += &format!(r#"<path class="grid" d="M{:.1} {TOP}V{bottom}"/>"#, x(tick));
-        marks += &text(x(tick), bottom + 16.0, "middle", "dim", &written(tick));
-    }
-    for (number, (row, values)) in lines.iter().enumerate() {
-        let y = TOP + LINE * (number as f64 + 0.5);
-        let is_ours =
-            row.get(Figure::Lead).is_none_or(|lead| figures == [Figure::Lead] && lead >= 1.0);
-        let from = if is_ratio { 1.0 } else { values[0] };
-        let to = values[values.len() - 1];
-        marks += &format!(
-            r#"<g class="{}" fill="currentColor"><path stroke="currentColor" stroke-width="{}" d="M{:.1} {y}H{:.1}"/>"#,
-            if is_ours { "ours" } else { "other" },
-            if is_ratio { 12 } else { 2 },
-            x(from),
-            x(to),
-        );
-        for &value in values.iter().filter(|_| !is_ratio) {
-            marks += &format!(r#"<circle cx="{:.1}" cy="{y}" r="4"/>"#, x(value));
+    Some(svg(title, LINE_HEIGHT * lines.len() as i32, |canvas| {
+        // The margins hold each line's name on the left, and its figures on the right.
+        let mut chart = chart_on(canvas)
+            .margin_left(230)
+            .margin_right(150)
+            .build_cartesian_2d(axis, 0.0..lines.len() as f64)?;
+        chart
+            .configure_mesh()
+            .disable_axes()
+            .disable_y_mesh()
+            .bold_line_style(GRID)
+            .label_style(font(&DIM))
+            .x_label_formatter(&written)
+            .draw()?;
+        for (number, (row, values)) in lines.iter().rev().enumerate() {
+            let y = number as f64 + 0.5;
+            let is_ours =
+                row.get(Figure::Lead).is_none_or(|lead| figures == [Figure::Lead] && lead >= 1.0);
+            let colour = if is_ours { OURS } else { OTHER };
+            let points = values.iter().map(|&value| (value, y));
+            if is_ratio {
+                chart.draw_series(LineSeries::new(
+                    points.chain([(1.0, y)]),
+                    colour.stroke_width(12),
+                ))?;
+            } else {
+                chart.draw_series(
+                    LineSeries::new(points, colour.filled().stroke_width(2)).point_size(4),
+                )?;
+            }
+            let (_, y) = chart.backend_coord(&(values[0], y));
+            let figures: Vec<String> = values.iter().map(written).collect();
+            canvas.draw_text(&label(row, rows), &aligned(HPos::Left), (16, y))?;
+            canvas.draw_text(&figures.join(" · "), &aligned(HPos::Right), (WIDTH - 16, y))?;
         }
-        let figures: Vec<String> = values.iter().copied().map(written).collect();
-        marks += "</g>";
-        marks += &text(16.0, y + 4.0, "start", "", &label(row, rows));
-        marks += &text(WIDTH - 16.0, y + 4.0, "end", "", &figures.join(" · "));
-    }
-    Some(svg(title, bottom, &marks))
+        Ok(())
+    }))
 }
 
-/// One figure over time, from zero.
+/// One figure over time, on an axis from zero.
 fn timeline(title: &str, samples: &[Figures], figure: Figure) -> Option<String> {
     let point = |sample: &Figures| Some((*sample.get(&Figure::Seconds)?, *sample.get(&figure)?));
     let points: Vec<(f64, f64)> = samples.iter().filter_map(point).collect();
     let end = points.last()?.0;
     let most = points.iter().map(|(_, value)| *value).fold(1.0, f64::max);
     let top = *ticks(most, most).last()?;
-    let bottom = TOP + TIMELINE_HEIGHT;
-    let left = 60.0;
-    let right = WIDTH - 40.0;
-    let x = |seconds: f64| left + (right - left) * seconds / end;
-    let y = |value: f64| bottom - TIMELINE_HEIGHT * value / top;
-
-    let mut marks = String::new();
-    for part in [0.0, 0.5, 1.0] {
-        let seconds = part * end;
-        let value = part * top;
-        marks += &format!(r#"<path class="grid" d="M{left} {:.1}H{right}"/>"#, y(value));
-        marks += &text(left - 8.0, y(value) + 4.0, "end", "dim", &short(value));
-        marks += &text(x(seconds), bottom + 18.0, "middle", "dim", &format!("{seconds:.0} s"));
-    }
-    let points = points.iter().map(|&(at, value)| format!("{:.1},{:.1} ", x(at), y(value)));
-    marks += &format!(
-        r#"<polyline class="ours" fill="none" stroke="currentColor" stroke-width="2" points="{}"/>"#,
-        points.collect::<String>()
-    );
-    Some(svg(title, bottom, &marks))
+    Some(svg(title, TIMELINE_HEIGHT, |canvas| {
+        let mut chart = chart_on(canvas)
+            .y_label_area_size(60)
+            .margin_right(40)
+            .build_cartesian_2d(0.0..end, 0.0..top)?;
+        chart
+            .configure_mesh()
+            .disable_axes()
+            .disable_x_mesh()
+            .max_light_lines(0)
+            .y_labels(3)
+            .bold_line_style(GRID)
+            .label_style(font(&DIM))
+            .x_label_formatter(&|seconds| format!("{} s", short(*seconds)))
+            .y_label_formatter(&|value| short(*value))
+            .draw()?;
+        chart.draw_series(LineSeries::new(points, OURS.stroke_width(2))).map(drop)
+    }))
 }
 
-fn svg(title: &str, bottom: f64, marks: &str) -> String {
-    let height = bottom + BOTTOM;
-    let heading = text(16.0, 26.0, "start", "title", title);
-    format!(
-        r#"<svg xmlns="http://www.w3.org/2000/svg" class="plot" role="img" aria-label="{}" viewBox="0 0 {WIDTH} {height}" width="{WIDTH}" height="{height}">
-<style>{STYLE}</style>
-<rect class="paper" width="100%" height="100%"/>{heading}{marks}
-</svg>
-"#,
-        escape(title)
+/// An SVG with `title`, and below it a chart of this height, which `draw` makes.
+fn svg(title: &str, chart_height: i32, draw: impl FnOnce(&Canvas<'_>) -> Drawn) -> String {
+    let mut svg = String::new();
+    let size = (WIDTH as u32, (TOP + chart_height + BOTTOM) as u32);
+    let canvas = SVGBackend::with_string(&mut svg, size).into_drawing_area();
+    canvas
+        .fill(&WHITE)
+        .and_then(|()| canvas.draw_text(title, &aligned(HPos::Left), (16, TOP / 2)))
+        .and_then(|()| draw(&canvas))
+        .expect("drawing into a string cannot fail");
+    drop(canvas);
+    // The first `>` ends the `svg` tag, to which plotters can add neither attributes nor a style
+    // sheet.
+    let name = escape(title);
+    svg.replacen(
+        '>',
+        &format!(r#" class="plot" role="img" aria-label="{name}"><style>{STYLE}</style>"#),
+        1,
     )
 }
 
-fn text(x: f64, y: f64, anchor: &str, class: &str, words: &str) -> String {
-    let words = escape(words);
-    format!(r#"<text x="{x:.1}" y="{y:.1}" text-anchor="{anchor}" class="{class}">{words}</text>"#)
+fn chart_on<'a, 'c>(canvas: &'a Canvas<'c>) -> ChartBuilder<'a, 'static, SVGBackend<'c>> {
+    let mut chart = ChartBuilder::on(canvas);
+    chart.margin_top(TOP).x_label_area_size(BOTTOM);
+    chart
+}
+
+fn font(colour: &RGBColor) -> TextStyle<'static> {
+    ("sans-serif", 16).into_font().color(colour)
+}
+
+fn aligned(side: HPos) -> TextStyle<'static> {
+    font(&INK).pos(Pos::new(side, VPos::Center))
 }
 
 /// Round numbers, from below `least` to above `most`.

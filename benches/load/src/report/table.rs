@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use comfy_table::{CellAlignment, Table, presets};
+
 use super::{Figure, Row};
 
 const GUARANTEE: &str = "guarantee";
@@ -30,13 +32,16 @@ pub fn cells(rows: &[Row]) -> Vec<Vec<String>> {
 /// The rows as aligned text.
 pub fn table(rows: &[Row]) -> String {
     let lines = cells(rows);
-    let width = |column: usize| lines.iter().map(|line| line[column].chars().count()).max();
-    let pad = |(column, cell): (usize, &String)| match (column, width(column).unwrap_or(0)) {
-        (0, width) => format!("{cell:<width$}"),
-        _ if lines[0][column] == GUARANTEE => format!("  {cell}"),
-        (_, width) => format!("  {cell:>width$}"),
-    };
-    lines.iter().flat_map(|line| line.iter().enumerate().map(pad).chain(["\n".into()])).collect()
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).add_rows(&lines);
+    for (column, heading) in table.column_iter_mut().zip(&lines[0]) {
+        let is_first = column.index == 0;
+        column.set_padding((if is_first { 0 } else { 2 }, 0));
+        if !is_first && heading != GUARANTEE {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    table.trim_fmt() + "\n"
 }
 
 /// The row's name, with its server's if `rows` have more than one.
@@ -65,5 +70,22 @@ fn column(figure: Figure) -> (&'static str, usize) {
         Figure::Ratio => ("ratio", 2),
         Figure::Lead => ("lead", 2),
         Figure::Seconds => ("seconds", 0),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_and_guarantees_are_aligned_left_and_figures_right() {
+        let raced = Row { guarantee: Some("Synced".into()), ..Row::new("bulk", 8) };
+        let rows = [raced.with(Figure::Ratio, 2.0), Row::new("slow/beside", 1200)];
+        let expected = [
+            "workload     checked  ratio  guarantee\n",
+            "bulk               8   2.00  Synced\n",
+            "slow/beside     1200      -\n",
+        ];
+        assert_eq!(table(&rows), expected.concat());
     }
 }
