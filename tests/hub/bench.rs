@@ -180,6 +180,22 @@ async fn a_peer_gets_the_same_work_and_its_row_says_what_it_guarantees() {
     assert_eq!(figure(1, "lead"), lead);
 }
 
+#[test]
+fn the_race_script_gives_a_second_runbus_the_same_work() {
+    let binary = env!("CARGO_BIN_EXE_runbus");
+    let directory = TempDir::new().unwrap();
+    let output = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/benches/race"))
+        .args(["--against", binary, "batches", "thread", "--scale", "0.001", "--json"])
+        .env("RUNBUS", binary)
+        .current_dir(&directory)
+        .output()
+        .unwrap();
+    let rows = rows_of(&output);
+    let servers = json!(["runbus", "other runbus", "runbus", "other runbus"]);
+    assert_eq!(events::column(&rows, "server"), servers);
+    assert_eq!(events::column(&rows, "checked"), json!([324, 324, 1004, 1004]));
+}
+
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn a_short_soak_ends_with_no_children() {
