@@ -1,5 +1,5 @@
-//! An actor-based event bus for AG-UI. Runs outlive their connections, every event is durable before
-//! it is shown, and whatever an agent sends, viewers get a valid stream.
+//! An actor-based event bus for AG-UI. Runs outlive their connections, every event is durable
+//! before it is shown, and whatever an agent sends, viewers get a valid stream.
 //!
 //! ```
 //! use runbus::{Event, Hub, Sqlite, ThreadAgent, block_on};
@@ -21,7 +21,7 @@
 //!
 //! | Feature | Adds |
 //! | --- | --- |
-//! | none | [`protocol`], the [`Hub`], and thread and stdio agents |
+//! | none | [`protocol`], the [`Hub`], and agents that are functions or programs |
 //! | `sqlite` | The embedded store |
 //! | `postgres` | The store that several nodes share |
 //! | `server` | The HTTP routes, alone or in your actix-web app |
@@ -29,8 +29,25 @@
 //! | `llm` | An agent made of a language model, tools and MCP servers |
 //! | `cli` (default) | All of these, and the `runbus` command |
 
-pub use runbus_adapters::*;
-pub use runbus_bus::*;
+pub use runbus_adapters::demo;
+#[cfg(unix)]
+pub use runbus_adapters::program::Program;
+pub use runbus_adapters::replay::{ReplayAgent, ReplayError};
+#[cfg(unix)]
+pub use runbus_adapters::stdio::StdioAgent;
+pub use runbus_adapters::thread::ThreadAgent;
+#[cfg(feature = "client")]
+pub use runbus_adapters::upstream::{UpstreamAgent, UpstreamError};
+#[cfg(feature = "client")]
+pub use runbus_adapters::webhook::{Webhook, WebhookAgent, WebhookError};
+pub use runbus_bus::{
+    Agent, AgentError, AgentRun, AgentSpec, Builder, Callback, Caller, Emit, EmitError, Emitter,
+    EndUserAccess, Events, Filter, FoundThread, Health, Hub, HubError, Importer, Item, Limits,
+    Listener, Notice, OnBusyThread, OnDisconnect, Page, Project, Publisher, Quota, Receipt,
+    RunFailure, RunRecord, RunRequest, RunStatus, StartedRun, StoredEvent, Subscription,
+    TenantLimits, ThreadChange, ThreadRecord, ThreadView, Totals, Undelivered, Usage, UsageMeter,
+    WorkerLink, block_on,
+};
 #[cfg(feature = "client")]
 pub use runbus_client as client;
 #[cfg(feature = "llm")]

@@ -1,42 +1,35 @@
-//! The kinds of agent that a hub can run, one module each.
+//! The kinds of agent that a hub can run, with one module for each.
 //!
-//! | Kind | The agent is |
+//! To add a kind, write a module with an [`Agent`](runbus_bus::Agent) and a [config
+//! table](config::AgentTable), and add one line for it to the list in `bin/config/kinds.rs`.
+//! [`echo`] is the shortest example.
+//!
+//! | Module | Job |
 //! | --- | --- |
-//! | [`ThreadAgent`] | A function in this process |
-//! | [`StdioAgent`] | A process for each run |
-//! | `UpstreamAgent` (feature `upstream`) | Any AG-UI endpoint |
-//! | `WebhookAgent` (feature `upstream`) | A service that is told of a run, and answers later |
-//! | [`ReplayAgent`] | A recording |
-//! | [`demo`] | One of a few scripted examples, such as an echo |
+//! | [`secrets`] | Masking secrets in what an agent says |
+//! | [`program`] | Starting a process, logging its output and ending it |
+//! | [`config`] | The trait of a kind's table in the config file |
+//! | [`thread`] | An agent that is a function in this process |
+//! | [`echo`] | An agent that says the user's message back |
+//! | [`stdio`] | An agent that is a process for each run |
+//! | `upstream` | An agent that is any AG-UI endpoint (feature `upstream`) |
+//! | `webhook` | An agent that is told of a run, and answers later (feature `upstream`) |
+//! | [`worker`] | An agent that connects to the hub |
+//! | [`replay`] | An agent that answers with a recording |
+//! | [`demo`] | Scripted examples of what a frontend can show |
 
+pub mod config;
 pub mod demo;
+pub mod echo;
 #[cfg(unix)]
-mod program;
-mod replay;
-mod secrets;
+pub mod program;
+pub mod replay;
+pub mod secrets;
 #[cfg(unix)]
-mod stdio;
-mod thread;
+pub mod stdio;
+pub mod thread;
 #[cfg(feature = "upstream")]
-mod upstream;
+pub mod upstream;
 #[cfg(feature = "upstream")]
-mod webhook;
-
-#[cfg(unix)]
-pub use program::Program;
-pub use replay::{ReplayAgent, ReplayError};
-#[cfg(unix)]
-pub use stdio::StdioAgent;
-pub use thread::ThreadAgent;
-#[cfg(feature = "upstream")]
-pub use upstream::{UpstreamAgent, UpstreamError};
-#[cfg(feature = "upstream")]
-pub use webhook::{Webhook, WebhookAgent, WebhookError};
-
-/// For the crates of other kinds of agent. It may change in any release.
-#[doc(hidden)]
-pub mod shared {
-    #[cfg(unix)]
-    pub use crate::program::{Pipe, Speaker};
-    pub use crate::secrets::Secrets;
-}
+pub mod webhook;
+pub mod worker;

@@ -4,24 +4,55 @@
 //! through the recording its conversation is.
 
 use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::{Context, anyhow, ensure};
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use jiff::Timestamp;
-use runbus_bus::{Agent, AgentError, AgentRun, RunRecord};
+use runbus_bus::{Agent, AgentError, AgentRun, AgentSpec, RunRecord};
 use runbus_protocol::types::{Outcome, Role};
 use runbus_protocol::{Event, EventType, EventView, RunAgentInput};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
+use crate::config::{AgentTable, BuildContext};
+
+/// A recording's file is limited, since all of it is held in memory.
+const MAX_FILE_BYTES: u64 = 1 << 30;
 /// No pause is longer, whatever the recording did meanwhile.
 const MAX_PAUSE: Duration = Duration::from_secs(5);
 /// What a recorder saw of the page, which the agent never sent.
 const CAPTURES: [&str; 2] = ["runbus.screenshot", "runbus.dom"];
+
+/// The keys of `kind = "replay"`.
+#[derive(Deserialize)]
+pub struct Table {
+    file: Option<PathBuf>,
+    speed: Option<f64>,
+}
+
+impl AgentTable for Table {
+    fn build(&self, context: &BuildContext<'_>) -> anyhow::Result<AgentSpec> {
+        let file =
+            self.file.as_deref().context("a replay agent needs a file: a thread's export")?;
+        let file = context.path(file);
+        let agent = read(&file).map_err(|error| anyhow!("{}: {error}", file.display()))?;
+        let mut spec = AgentSpec::new(agent.speed(self.speed.unwrap_or(1.0))?);
+        spec.description = "Answers with a recording".into();
+        Ok(spec)
+    }
+}
+
+fn read(file: &Path) -> anyhow::Result<ReplayAgent> {
+    let bytes = file.metadata()?.len();
+    ensure!(bytes <= MAX_FILE_BYTES, "a recording is limited to {MAX_FILE_BYTES} bytes");
+    Ok(ReplayAgent::from_export(&std::fs::read_to_string(file)?)?)
+}
 
 /// Serves the runs of an exported thread, one for each turn of a conversation.
 pub struct ReplayAgent {

@@ -1,26 +1,31 @@
-//! An agent that is a process: the input goes to its stdin, and events or hooks come from its stdout.
+//! An agent that is a process: the input goes to its stdin, and events or hooks come from its
+//! stdout.
 //!
 //! Each process leads a process group, and however its run ends, the whole group ends with it.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Context;
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
-use runbus_bus::{Agent, AgentError, AgentRun, Emitter};
+use runbus_bus::{Agent, AgentError, AgentRun, AgentSpec, Emitter};
 use runbus_protocol::printed::{Piece, Printed};
 use rustix::process::Signal;
+use serde::Deserialize;
 use tokio::io::AsyncWriteExt;
 use tokio::process::{ChildStdin, ChildStdout};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use crate::config::{AgentTable, BuildContext, secrets};
 use crate::program::{Group, Log, Pipe, Program, Speaker};
 
 const DEFAULT_MAX_PROCESSES: usize = 32;
@@ -29,10 +34,31 @@ const TERMINATION_WAIT: Duration = Duration::from_secs(2);
 /// For the last of a process's output to be read, once it has been killed.
 const OUTPUT_WAIT: Duration = Duration::from_secs(1);
 
+/// The keys of `kind = "stdio"`.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Table {
+    command: Vec<String>,
+    env: BTreeMap<String, String>,
+    directory: Option<PathBuf>,
+}
+
+impl AgentTable for Table {
+    fn build(&self, context: &BuildContext<'_>) -> anyhow::Result<AgentSpec> {
+        let program = context.program(&self.command, &self.env, self.directory.as_deref());
+        let agent = StdioAgent::of(program.context("a stdio agent needs a command")?);
+        Ok(agent.max_processes(context.max_concurrent_runs.unwrap_or(DEFAULT_MAX_PROCESSES)).into())
+    }
+
+    fn secrets(&self) -> Vec<String> {
+        secrets::of_variables(&self.env).collect()
+    }
+}
+
 /// Runs a command for each run, with no shell.
 ///
-/// Its first line on stdin is the input, and each further one a steering message. Events and hooks are
-/// read from stdout; other text, and stderr, go to the log at a bounded rate.
+/// Its first line on stdin is the input, and each further one a steering message. Events and hooks
+/// are read from stdout; other text, and stderr, go to the log at a bounded rate.
 #[derive(Clone)]
 pub struct StdioAgent {
     program: Program,
@@ -47,8 +73,12 @@ impl StdioAgent {
         program: impl Into<OsString>,
         arguments: impl IntoIterator<Item = impl Into<OsString>>,
     ) -> Self {
+        Self::of(Program::new(program, arguments))
+    }
+
+    fn of(program: Program) -> Self {
         Self {
-            program: Program::new(program, arguments),
+            program,
             max_processes: DEFAULT_MAX_PROCESSES,
             processes: Arc::new(Semaphore::new(DEFAULT_MAX_PROCESSES)),
         }
@@ -60,8 +90,8 @@ impl StdioAgent {
         Self { program: self.program.env(name, value), ..self }
     }
 
-    /// Masks `secret` in the log, and keeps every inherited variable that holds it from the process.
-    /// A later [`Self::env`] can still hand it over.
+    /// Masks `secret` in the log, and keeps every inherited variable that holds it from the
+    /// process. A later [`Self::env`] can still hand it over.
     #[must_use]
     pub fn secret(self, secret: &str) -> Self {
         Self { program: self.program.secret(secret), ..self }

@@ -1,21 +1,52 @@
 //! An agent that is an AG-UI endpoint. Nothing of its address or its replies reaches a viewer.
 
+use std::collections::BTreeMap;
 use std::pin::pin;
 use std::time::Duration;
 
+use anyhow::Context;
 use futures::future::LocalBoxFuture;
 use futures::{FutureExt, StreamExt};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, RequestBuilder, Response, Url};
-use runbus_bus::{Agent, AgentError, AgentRun, Emitter};
+use runbus_bus::{Agent, AgentError, AgentRun, AgentSpec, Emitter};
 use runbus_client::ItemsError;
 use runbus_protocol::sse;
+use serde::Deserialize;
 
+use crate::config::{AgentTable, BuildContext, secrets};
 use crate::secrets::Secrets;
 
 /// With other bytes outside ASCII, these are percent-encoded in the headers that name the caller.
 const ENCODED_IN_HEADERS: &AsciiSet = &CONTROLS.add(b'%').add(b' ');
+
+/// The keys of `kind = "upstream"`.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Table {
+    url: Option<String>,
+    headers: BTreeMap<String, String>,
+    forward_headers: Vec<String>,
+}
+
+impl AgentTable for Table {
+    fn build(&self, _: &BuildContext<'_>) -> anyhow::Result<AgentSpec> {
+        let url = self.url.as_deref().context("an upstream agent needs a url")?;
+        let mut agent = UpstreamAgent::new(url)?;
+        for (name, value) in &self.headers {
+            agent = agent.header(name, value)?;
+        }
+        let mut spec = AgentSpec::new(agent);
+        spec.forward_headers.clone_from(&self.forward_headers);
+        Ok(spec)
+    }
+
+    fn secrets(&self) -> Vec<String> {
+        let of_url = self.url.iter().flat_map(|url| secrets::of_url(url));
+        of_url.chain(secrets::of_headers(&self.headers)).collect()
+    }
+}
 
 /// Posts each run's input to a URL, and relays the events that come back.
 ///

@@ -1,54 +1,34 @@
 //! One `[agents.NAME]` table, and the agent that it makes.
+//!
+//! The keys that all kinds share and the kind's own keys are read separately. serde's `flatten`
+//! could read them together, but it forgets the line of each key, which an error must name.
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::ensure;
 use runbus::protocol::types::AgentCapabilities;
-use runbus::server::Secret;
-use runbus::{
-    AgentSpec, EndUserAccess, History, OnBusyThread, OnDisconnect, StdioAgent, UpstreamAgent,
-    Validation, Webhook, WebhookAgent,
-};
+use runbus::{AgentSpec, EndUserAccess, History, OnBusyThread, OnDisconnect, Validation};
+use runbus_adapters::config::{AgentTable, BuildContext, any_case};
 use serde::Deserialize;
+use serde_aux::serde_introspection::serde_introspect;
+use toml::Spanned;
+use toml::de::{DeTable, Deserializer};
 
-use super::{any_case, secrets};
+use super::kinds::{KINDS, Kind};
+use super::problem::Problem;
 
-#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Kind {
-    Upstream,
-    Stdio,
-    Webhook,
-    Worker,
-    Replay,
-    Llm,
-    Echo,
+pub struct AgentConfig {
+    /// The table's position in the file, in bytes.
+    pub offset: usize,
+    shared: SharedKeys,
+    own: Box<dyn AgentTable>,
 }
 
 /// The keys that an agent of any kind may have.
-pub const COMMON_KEYS: [&str; 12] = [
-    "kind",
-    "description",
-    "capabilities",
-    "validation",
-    "history",
-    "on_busy_thread",
-    "on_disconnect",
-    "disconnect_grace",
-    "timeout",
-    "max_concurrent_runs",
-    "hide_raw_events",
-    "end_users",
-];
-
-/// The keys of every kind stand in one struct, since only so does a wrong key's error name its line.
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct AgentConfig {
-    #[serde(with = "any_case")]
-    kind: Kind,
+struct SharedKeys {
+    kind: Spanned<String>,
     description: Option<String>,
     capabilities: Option<AgentCapabilities>,
     #[serde(default, with = "any_case")]
@@ -68,35 +48,30 @@ pub struct AgentConfig {
     hide_raw_events: bool,
     #[serde(default)]
     end_users: EndUserAccess,
-
-    url: Option<String>,
-    headers: Option<BTreeMap<String, String>>,
-    forward_headers: Option<Vec<String>>,
-
-    command: Option<Vec<String>>,
-    env: Option<BTreeMap<String, String>>,
-    directory: Option<PathBuf>,
-
-    secret: Option<Secret>,
-    #[serde(default, with = "humantime_serde")]
-    retry_for: Option<Duration>,
-
-    #[serde(default, with = "humantime_serde")]
-    reconnect_grace: Option<Duration>,
-
-    file: Option<PathBuf>,
-    speed: Option<f64>,
-
-    /// Made by [`super::llm::gather_keys`].
-    llm: Option<super::llm::LlmConfig>,
 }
 
 impl AgentConfig {
-    /// `base` is the config file's directory, and `hub_url` where agents reach the hub.
+    pub fn read(name: &str, table: Spanned<DeTable<'_>>) -> Result<Self, Problem> {
+        let shared = SharedKeys::deserialize(Deserializer::from(table.clone()))?;
+        let kind = find_kind(&shared.kind)?;
+        let mut own = DeTable::new();
+        for (key, value) in table.get_ref().clone() {
+            let word: &str = key.get_ref();
+            if (kind.keys)().contains(&word) {
+                own.insert(key, value);
+            } else if !serde_introspect::<SharedKeys>().contains(&word) {
+                return Err(Problem::at(key.span().start, unknown_key(word, name, kind)));
+            }
+        }
+        let own = (kind.read)(Spanned::new(table.span(), own).into())?;
+        Ok(Self { offset: table.span().start, shared, own })
+    }
+
+    /// `directory` is that of the config file, and `hub_url` is where agents reach the hub.
     pub fn build(
         &self,
         name: &str,
-        base: Option<&Path>,
+        directory: &Path,
         secrets: &[&str],
         hub_url: &str,
     ) -> anyhow::Result<AgentSpec> {
@@ -105,97 +80,63 @@ impl AgentConfig {
             (1..=64).contains(&name.len()) && name.bytes().all(is_plain),
             "a name has 1 to 64 letters, digits, dots, hyphens and underscores"
         );
-        self.check_keys()?;
-        let mut spec = match self.kind {
-            Kind::Upstream => self.upstream()?,
-            Kind::Stdio => self.stdio(base, secrets)?,
-            Kind::Webhook => self.webhook(hub_url)?,
-            Kind::Worker => AgentSpec::worker(),
-            Kind::Replay => super::replay::agent(self.file.as_deref(), self.speed, base)?,
-            Kind::Llm => self.llm.as_ref().context("it needs a model")?.build(base, secrets)?,
-            Kind::Echo => runbus::demo::echo(),
-        };
-        spec.description = self.description.clone().unwrap_or(spec.description);
-        spec.capabilities = self.capabilities.clone().unwrap_or(spec.capabilities);
-        spec.disconnect_grace = self.disconnect_grace.unwrap_or(spec.disconnect_grace);
-        spec.reconnect_grace = self.reconnect_grace.unwrap_or(spec.reconnect_grace);
-        spec.timeout = self.timeout.or(spec.timeout);
-        spec.max_concurrent_runs = self.max_concurrent_runs.or(spec.max_concurrent_runs);
-        (spec.validation, spec.history, spec.hide_raw_events) =
-            (self.validation, self.history, self.hide_raw_events);
-        (spec.on_busy_thread, spec.on_disconnect) = (self.on_busy_thread, self.on_disconnect);
-        spec.end_users = self.end_users.clone();
+        let shared = &self.shared;
+        let max_concurrent_runs = shared.max_concurrent_runs;
+        let mut spec =
+            self.own.build(&BuildContext { directory, secrets, hub_url, max_concurrent_runs })?;
+        spec.description = shared.description.clone().unwrap_or(spec.description);
+        spec.capabilities = shared.capabilities.clone().unwrap_or(spec.capabilities);
+        spec.validation = shared.validation;
+        spec.history = shared.history;
+        spec.on_busy_thread = shared.on_busy_thread;
+        spec.on_disconnect = shared.on_disconnect;
+        spec.disconnect_grace = shared.disconnect_grace.unwrap_or(spec.disconnect_grace);
+        spec.timeout = shared.timeout.or(spec.timeout);
+        spec.max_concurrent_runs = max_concurrent_runs.or(spec.max_concurrent_runs);
+        spec.hide_raw_events = shared.hide_raw_events;
+        spec.end_users = shared.end_users.clone();
         Ok(spec)
     }
 
     /// The secrets that its keys hold or name.
-    pub fn secrets(&self) -> impl Iterator<Item = String> {
-        (self.secret.iter().map(|secret| secret.expose().to_owned()))
-            .chain(self.url.iter().flat_map(|url| secrets::of_url(url)))
-            .chain(self.headers.iter().flat_map(secrets::of_headers))
-            .chain(self.env.iter().flat_map(secrets::of_variables))
-            .chain(self.llm.iter().flat_map(super::llm::LlmConfig::secrets))
+    pub fn secrets(&self) -> Vec<String> {
+        self.own.secrets()
     }
+}
 
-    fn check_keys(&self) -> anyhow::Result<()> {
-        use Kind::*;
-        let keys: &[(&str, bool, &[Kind])] = &[
-            ("url", self.url.is_some(), &[Upstream, Webhook]),
-            ("headers", self.headers.is_some(), &[Upstream]),
-            ("forward_headers", self.forward_headers.is_some(), &[Upstream]),
-            ("llm", self.llm.is_some(), &[Llm]),
-            ("command", self.command.is_some(), &[Stdio]),
-            ("env", self.env.is_some(), &[Stdio]),
-            ("directory", self.directory.is_some(), &[Stdio]),
-            ("secret", self.secret.is_some(), &[Webhook]),
-            ("retry_for", self.retry_for.is_some(), &[Webhook]),
-            ("reconnect_grace", self.reconnect_grace.is_some(), &[Worker]),
-            ("file", self.file.is_some(), &[Replay]),
-            ("speed", self.speed.is_some(), &[Replay]),
-        ];
-        match keys.iter().find(|(_, is_set, kinds)| *is_set && !kinds.contains(&self.kind)) {
-            Some((key, _, kinds)) => {
-                let kinds: Vec<String> = kinds.iter().map(|kind| format!("{kind:?}")).collect();
-                bail!("{key} is for agents of the kind {}", kinds.join(" or ").to_lowercase())
+fn find_kind(word: &Spanned<String>) -> Result<&'static Kind, Problem> {
+    let found = KINDS.iter().find(|kind| kind.name.eq_ignore_ascii_case(word.get_ref().trim()));
+    found.ok_or_else(|| {
+        let names: Vec<&str> = KINDS.iter().map(|kind| kind.name).collect();
+        let message = format!("unknown variant `{word}`, expected one of `{}`", names.join("`, `"));
+        Problem::at(word.span().start, message)
+    })
+}
+
+/// Says which other kinds have `key` or, if none has it, which keys an agent of this `kind` may
+/// have.
+fn unknown_key(key: &str, agent: &str, kind: &Kind) -> String {
+    let others = KINDS.iter().filter(|other| (other.keys)().contains(&key));
+    let others: Vec<&str> = others.map(|other| other.name).collect();
+    if others.is_empty() {
+        let known = [(kind.keys)(), serde_introspect::<SharedKeys>()].concat();
+        format!("unknown field `{key}`, expected one of `{}`", known.join("`, `"))
+    } else {
+        let others = others.join(" or ");
+        format!("unknown field `{key}` in agent {agent}: {key} is for agents of the kind {others}")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_kind_has_a_key_that_is_also_a_shared_one() {
+        for kind in KINDS {
+            for key in (kind.keys)() {
+                assert!(!serde_introspect::<SharedKeys>().contains(key), "{}: {key}", kind.name);
             }
-            None => Ok(()),
         }
-    }
-
-    fn webhook(&self, hub_url: &str) -> anyhow::Result<AgentSpec> {
-        let url = self.url.as_deref().context("a webhook agent needs a url")?;
-        let webhook = Webhook::new(url, self.secret.as_ref().map_or("", Secret::expose))?;
-        let agent = WebhookAgent::new(webhook, hub_url).context("public_url")?;
-        Ok(self.retry_for.into_iter().fold(agent, WebhookAgent::retry_for).into())
-    }
-
-    fn upstream(&self) -> anyhow::Result<AgentSpec> {
-        let agent =
-            UpstreamAgent::new(self.url.as_deref().context("an upstream agent needs a url")?)?;
-        let mut spec = AgentSpec::new(
-            self.headers
-                .iter()
-                .flatten()
-                .try_fold(agent, |agent, (name, value)| agent.header(name, value))?,
-        );
-        spec.forward_headers = self.forward_headers.clone().unwrap_or_default();
-        Ok(spec)
-    }
-
-    fn stdio(&self, base: Option<&Path>, secrets: &[&str]) -> anyhow::Result<AgentSpec> {
-        let (program, arguments) = self
-            .command
-            .as_deref()
-            .and_then(<[String]>::split_first)
-            .context("a stdio agent needs a command")?;
-        let agent = secrets
-            .iter()
-            .fold(StdioAgent::new(program, arguments), |agent, secret| agent.secret(secret));
-        let agent =
-            self.env.iter().flatten().fold(agent, |agent, (name, value)| agent.env(name, value));
-        let agent = self.max_concurrent_runs.into_iter().fold(agent, StdioAgent::max_processes);
-        let directory =
-            self.directory.as_ref().map(|directory| base.unwrap_or(Path::new("")).join(directory));
-        Ok(directory.into_iter().fold(agent, StdioAgent::directory).into())
     }
 }

@@ -1,10 +1,15 @@
-//! The config file. An unknown key is an error that names its line.
+//! The config file. A wrong or unknown key is an error that names its line.
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `problem` | A mistake in the file, and where it is |
+//! | `variables` | Replacing `${NAME}` with the environment variable |
+//! | `kinds` | The list of the kinds of agent. Each kind's own keys are beside its adapter |
+//! | `agent` | One `[agents.NAME]` table |
 
 mod agent;
-mod any_case;
-mod llm;
-mod replay;
-pub mod secrets;
+mod kinds;
+mod problem;
 mod variables;
 
 use std::collections::BTreeMap;
@@ -14,11 +19,16 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail};
 use ipnet::IpNet;
-use runbus::server::{Secret, TenantSettings, WebhookSettings};
+use runbus::server::{Secret, TenantSettings};
 use runbus::{AgentSpec, Limits, Listener, Validation, Webhook};
+use runbus_adapters::config::{any_case, secrets};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use toml::Spanned;
 use toml::de::{DeTable, Deserializer};
+
+use self::agent::AgentConfig;
+use self::problem::Problem;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -32,7 +42,11 @@ pub struct Config {
     pub limits: Limits,
     pub publish: Publish,
     pub tenants: BTreeMap<String, TenantSettings>,
-    agents: BTreeMap<String, Spanned<agent::AgentConfig>>,
+    /// serde only checks that each agent is a table. [`AgentConfig::read`] reads its keys.
+    #[serde(rename = "agents")]
+    _agent_tables: BTreeMap<String, BTreeMap<String, IgnoredAny>>,
+    #[serde(skip)]
+    agents: BTreeMap<String, AgentConfig>,
     #[serde(skip)]
     source: Source,
 }
@@ -62,35 +76,20 @@ impl Default for Origins {
 struct Source {
     path: PathBuf,
     text: String,
-    /// The values of the variables that it names.
+    /// The secrets that the file holds or names, which errors mask.
     secrets: Vec<String>,
 }
 
 impl Source {
-    /// An error that names a line and does not quote it, since it may hold a secret.
-    fn error_at(&self, offset: Option<usize>, problem: impl std::fmt::Display) -> anyhow::Error {
-        let line = offset.map(|offset| {
-            format!(
-                ", line {}",
-                self.text.as_bytes()[..offset].split(|&byte| byte == b'\n').count()
-            )
-        });
-        let problem = self
-            .secrets
-            .iter()
-            .filter(|secret| secret.len() > 3)
-            .fold(problem.to_string(), |text, secret| text.replace(secret, "[secret]"));
-        anyhow!("{}{}: {problem}", self.path.display(), line.unwrap_or_default())
-    }
-}
-
-/// serde's "invalid type: string \"TEXT\", expected ...", less the text.
-fn without_text(message: &str) -> String {
-    match (message.split_once(": string \""), message.rsplit_once("\", expected")) {
-        (Some((problem, _)), Some((_, wanted))) => {
-            format!("{problem}: this text, expected{wanted}")
+    /// An error that names the file and the line, with every secret masked.
+    fn error(&self, Problem { offset, mut message }: Problem) -> anyhow::Error {
+        for secret in self.secrets.iter().filter(|secret| secret.len() > 3) {
+            message = message.replace(secret, "[secret]");
         }
-        _ => message.to_owned(),
+        let path = self.path.display();
+        let Some(offset) = offset else { return anyhow!("{path}: {message}") };
+        let line = self.text.as_bytes()[..offset].split(|&byte| byte == b'\n').count();
+        anyhow!("{path}, line {line}: {message}")
     }
 }
 
@@ -98,19 +97,12 @@ impl Config {
     pub fn load(path: &Path) -> anyhow::Result<Self> {
         let text = std::fs::read_to_string(path)
             .with_context(|| format!("cannot read {} as UTF-8 text", path.display()))?;
-        let mut source = Source { path: path.to_owned(), text: text.clone(), secrets: Vec::new() };
-        let located = |source: &Source, error: toml::de::Error| {
-            source.error_at(error.span().map(|span| span.start), without_text(error.message()))
-        };
-        let mut table = DeTable::parse(&text).map_err(|error| located(&source, error))?;
-        let expanded = variables::expand(table.get_mut(), &mut source.secrets);
-        expanded.map_err(|(offset, problem)| source.error_at(Some(offset), problem))?;
-        llm::gather_keys(table.get_mut());
-        let mut config = Self::deserialize(Deserializer::from(table))
-            .map_err(|error| located(&source, error))?;
+        let mut source = Source { path: path.to_owned(), text, secrets: Vec::new() };
+        let parsed = Self::parse(&source.text, &mut source.secrets);
+        let mut config = parsed.map_err(|problem| source.error(problem))?;
         // A relative path means the same wherever the hub is started from.
         config.data_dir = config.data_dir.map(|data_dir| path.with_file_name("").join(data_dir));
-        source.secrets.extend(config.agents.values().flat_map(|agent| agent.get_ref().secrets()));
+        source.secrets.extend(config.agents.values().flat_map(AgentConfig::secrets));
         let webhooks = config.tenants.values().flat_map(|tenant| &tenant.webhook);
         let urls = webhooks.map(|webhook| webhook.url.expose()).chain(config.store.as_deref());
         source.secrets.extend(urls.flat_map(secrets::of_url));
@@ -118,36 +110,50 @@ impl Config {
         Ok(config)
     }
 
-    /// The configured agents. Their processes are kept from `secrets`.
+    /// Adds the values of the variables that `text` names to `secrets`, even if it then fails.
+    fn parse(text: &str, secrets: &mut Vec<String>) -> Result<Self, Problem> {
+        let mut file = DeTable::parse(text)?;
+        variables::expand(file.get_mut(), secrets)?;
+        let mut config = Self::deserialize(Deserializer::from(file.clone()))?;
+        let agents = file.get_ref().get("agents").and_then(|agents| agents.get_ref().as_table());
+        for (name, agent) in agents.into_iter().flatten() {
+            let keys = agent.get_ref().as_table().cloned().unwrap_or_default();
+            let agent = AgentConfig::read(name.get_ref(), Spanned::new(agent.span(), keys))?;
+            config.agents.insert(name.to_string(), agent);
+        }
+        Ok(config)
+    }
+
+    /// Makes the configured agents. Their programs inherit none of `secrets`.
     pub fn agents(
         &self,
         secrets: &[&str],
         hub_url: &str,
     ) -> anyhow::Result<BTreeMap<String, AgentSpec>> {
-        let build = |(name, agent): (&String, &Spanned<agent::AgentConfig>)| {
-            let built = agent.get_ref().build(name, self.source.path.parent(), secrets, hub_url);
-            Ok((
-                name.clone(),
-                built.map_err(|error| {
-                    self.source.error_at(Some(agent.span().start), format!("agent {name}: {error}"))
-                })?,
-            ))
-        };
-        self.agents.iter().map(build).collect()
+        let directory = self.source.path.parent().unwrap_or(Path::new(""));
+        let mut agents = BTreeMap::new();
+        for (name, agent) in &self.agents {
+            let spec = agent.build(name, directory, secrets, hub_url).map_err(|error| {
+                self.source.error(Problem::at(agent.offset, format!("agent {name}: {error}")))
+            })?;
+            agents.insert(name.clone(), spec);
+        }
+        Ok(agents)
     }
 
-    /// The webhook of each tenant that has one.
+    /// Makes the webhook of each tenant that has one.
     pub fn listeners(&self) -> anyhow::Result<Vec<(String, Arc<dyn Listener>)>> {
-        let webhooks =
-            self.tenants.iter().filter_map(|(name, tenant)| Some((name, tenant.webhook.as_ref()?)));
-        let build = |(name, settings): (&String, &WebhookSettings)| {
+        let mut listeners: Vec<(String, Arc<dyn Listener>)> = Vec::new();
+        for (name, tenant) in &self.tenants {
+            let Some(settings) = &tenant.webhook else { continue };
             let webhook =
                 Webhook::new(settings.url.expose(), settings.secret.expose()).map_err(|error| {
-                    self.source.error_at(None, format!("the webhook of tenant {name}: {error}"))
+                    let message = format!("the webhook of tenant {name}: {error}");
+                    self.source.error(Problem { offset: None, message })
                 })?;
-            Ok((name.clone(), Arc::new(webhook) as Arc<dyn Listener>))
-        };
-        webhooks.map(build).collect()
+            listeners.push((name.clone(), Arc::new(webhook)));
+        }
+        Ok(listeners)
     }
 
     /// Every secret that the file holds or names.
@@ -159,10 +165,10 @@ impl Config {
         self.source.secrets.iter().map(String::as_str).chain(of_tenants.map(Secret::expose))
     }
 
-    /// The allowed origins, as browsers spell them.
-    pub fn cors_origins(&self, in_place: &[String]) -> anyhow::Result<Vec<String>> {
+    /// The allowed origins, as browsers spell them. Any that are `from_flags` replace the file's.
+    pub fn cors_origins(&self, from_flags: &[String]) -> anyhow::Result<Vec<String>> {
         let listed = match &self.cors_origins {
-            _ if !in_place.is_empty() => in_place,
+            _ if !from_flags.is_empty() => from_flags,
             Origins::One(origin) => std::slice::from_ref(origin),
             Origins::List(origins) => origins,
         };

@@ -1,29 +1,34 @@
 //! `${NAME}` in the config file's strings.
 //!
-//! It is replaced after parsing, so a value stays text whatever it holds. `$${` is a literal `${`.
+//! Variables are replaced after parsing, so a value stays text whatever it holds. `$${` is a
+//! literal `${`.
 
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+use super::problem::Problem;
+
 /// Processes need these, and paths in a config are often written with them.
 const NOT_SECRET: [&str; 5] = ["HOME", "PATH", "PWD", "TMPDIR", "USER"];
 
-/// Where in the file, and what is wrong.
-type Problem = (usize, String);
-
 /// Replaces every variable in `table`, and adds the secret ones' values to `used`.
 pub fn expand(table: &mut DeTable<'_>, used: &mut Vec<String>) -> Result<(), Problem> {
-    table.iter_mut().try_for_each(|(_, value)| expand_value(value, used))
+    for (_, value) in table.iter_mut() {
+        expand_value(value, used)?;
+    }
+    Ok(())
 }
 
 fn expand_value(value: &mut Spanned<DeValue<'_>>, used: &mut Vec<String>) -> Result<(), Problem> {
     let offset = value.span().start;
     match value.get_mut() {
         DeValue::String(text) => {
-            *text = expand_text(text, used).map_err(|problem| (offset, problem))?.into()
+            *text = expand_text(text, used).map_err(|message| Problem::at(offset, message))?.into()
         }
         DeValue::Array(values) => {
-            values.iter_mut().try_for_each(|value| expand_value(value, used))?
+            for value in values.iter_mut() {
+                expand_value(value, used)?;
+            }
         }
         DeValue::Table(table) => expand(table, used)?,
         _ => {}
@@ -45,7 +50,9 @@ fn expand_text(mut text: &str, used: &mut Vec<String>) -> Result<String, String>
         let value = std::env::var(name)
             .map_err(|_| format!("the environment variable {name} is not set"))?;
         expanded.extend([before, &value]);
-        used.extend((!NOT_SECRET.contains(&name)).then_some(value));
+        if !NOT_SECRET.contains(&name) {
+            used.push(value);
+        }
         text = after;
     }
     Ok(expanded + text)

@@ -89,8 +89,16 @@ fn a_mistake_is_named_with_its_line_and_no_secret() {
         ),
         (
             "[agents.a]\nkind = \"stdio\"\nurl = \"http://localhost/\"",
-            "url is for agents of the kind upstream",
+            "line 3: unknown field `url` in agent a: url is for agents of the kind upstream or webhook",
         ),
+        (
+            "[agents.a]\nkind = \"worker\"\ntimout = \"1s\"",
+            "expected one of `reconnect_grace`, `kind`",
+        ),
+        ("[agents.a]\nkind = \"worker\"\nreconnect_grace = \"${SECRET}\"", "line 3: invalid value"),
+        ("\n[agents.a]\nurl = \"s3cr3t\"", "line 2: missing field `kind`"),
+        ("[agents.a]\nkind = \"${SECRET}\"", "line 2: unknown variant `[secret]`"),
+        ("[agents]\na = \"s3cr3t\"", "line 2: invalid type"),
         ("[agents.a]\nkind = \"upstream\"\nheaders = \"Key: s3cr3t\"", "line 3: invalid type"),
         (
             "[agents.a]\nkind = \"webhook\"\nurl = \"http://localhost/\"\nsecret = \"whsec_s3cr3t\"",

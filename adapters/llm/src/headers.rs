@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, Url};
-use runbus_adapters::shared::Secrets;
+use runbus_adapters::secrets::Secrets;
 
 use crate::error::SetupError;
 

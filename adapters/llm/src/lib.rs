@@ -24,6 +24,8 @@ mod agent;
 mod approval;
 mod arguments;
 mod budget;
+#[cfg(unix)]
+mod config;
 mod error;
 mod guardrail;
 mod headers;
@@ -34,6 +36,8 @@ mod run;
 mod tool;
 
 pub use agent::LlmAgent;
+#[cfg(unix)]
+pub use config::Table;
 pub use error::{Error, SetupError};
 pub use guardrail::Verdict;
 pub use mcp::McpServer;

@@ -14,17 +14,8 @@ use std::time::Duration;
 
 use runbus_bus::{AgentSpec, EmitError, Emitter};
 
-use crate::ThreadAgent;
-
-/// Says the user's last message back.
-pub fn echo() -> AgentSpec {
-    let agent = ThreadAgent::new(|input, out| async move {
-        out.text("You said: ").await?;
-        out.text(input.last_user_text()).await?;
-        Ok(())
-    });
-    described(agent, "Says your message back")
-}
+pub use crate::echo::echo;
+use crate::thread::ThreadAgent;
 
 /// Every demo agent, by name.
 pub fn all() -> Vec<(&'static str, AgentSpec)> {

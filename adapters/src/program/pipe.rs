@@ -12,7 +12,8 @@ use tokio_util::sync::CancellationToken;
 use super::log::Log;
 
 const CHUNK_BYTES: usize = 32 << 10;
-/// From a process that has flooded the log. A whole chunk of short lines takes too long a turn.
+/// The size of a read from a process that has flooded the log. A whole chunk of short lines would
+/// keep other runs waiting for too long.
 const FLOOD_CHUNK_BYTES: usize = 2 << 10;
 /// How long in all, and for how many bytes, the children of a process that has exited are waited
 /// for. One of them may be a filter such as `tee`, with the process's last words still in it.

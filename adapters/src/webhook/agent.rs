@@ -3,21 +3,49 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use anyhow::Context;
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{StatusCode, Url};
-use runbus_bus::{Agent, AgentError, AgentRun, Callback, Listener};
+use runbus_bus::{Agent, AgentError, AgentRun, AgentSpec, Callback, Listener};
+use serde::Deserialize;
 use serde_json::json;
 
 use super::{Miss, Webhook, WebhookError};
+use crate::config::{AgentTable, BuildContext, secrets};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(8);
 const ENCODED_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
-/// Posts `{input, callbackUrl, callbackToken}` for each run, and notice of a run that ends without it.
+/// The keys of `kind = "webhook"`.
+#[derive(Deserialize)]
+pub struct Table {
+    url: Option<String>,
+    secret: Option<String>,
+    #[serde(default, with = "humantime_serde")]
+    retry_for: Option<Duration>,
+}
+
+impl AgentTable for Table {
+    fn build(&self, context: &BuildContext<'_>) -> anyhow::Result<AgentSpec> {
+        let url = self.url.as_deref().context("a webhook agent needs a url")?;
+        let webhook = Webhook::new(url, self.secret.as_deref().unwrap_or_default())?;
+        let mut agent = WebhookAgent::new(webhook, context.hub_url).context("public_url")?;
+        agent.retry_for = self.retry_for.unwrap_or(agent.retry_for);
+        Ok(agent.into())
+    }
+
+    fn secrets(&self) -> Vec<String> {
+        let of_url = self.url.iter().flat_map(|url| secrets::of_url(url));
+        self.secret.iter().cloned().chain(of_url).collect()
+    }
+}
+
+/// Posts `{input, callbackUrl, callbackToken}` for each run, and notice of a run that ends without
+/// it.
 #[derive(Clone)]
 pub struct WebhookAgent {
     webhook: Webhook,

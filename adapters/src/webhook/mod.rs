@@ -1,12 +1,13 @@
 //! Signed posts to an address that the operator chose, as Standard Webhooks has them.
 //!
-//! This file makes one attempt. `agent` hands runs over with it; for notices, the hub does the retrying.
+//! This file makes one attempt. `agent` hands runs over with it; for notices, the hub does the
+//! retrying.
 
 mod agent;
 
 use std::time::Duration;
 
-pub use agent::WebhookAgent;
+pub use agent::{Table, WebhookAgent};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_PAD_INDIFFERENT};
 use bytes::Bytes;

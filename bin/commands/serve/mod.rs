@@ -16,20 +16,21 @@ use anyhow::{Context, anyhow, bail, ensure};
 use clap::builder::BoolishValueParser;
 use runbus::server::{Api, Directory, Server, ServerOptions};
 use runbus::{AgentSpec, Hub, HubError, StdioAgent, UpstreamAgent};
+use runbus_adapters::config::secrets;
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
 use crate::admin_token;
-use crate::config::{Config, secrets};
+use crate::config::Config;
 
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:8401";
 pub const DEFAULT_DATA_DIR: &str = "runbus-data";
 
 /// Run the hub
 ///
-/// Flags beat RUNBUS_* variables, which beat the config file. The admin token is RUNBUS_TOKEN, or is
-/// made at the first start and kept in the data directory. RUNBUS_LOG sets the log level. SIGHUP
+/// Flags beat RUNBUS_* variables, which beat the config file. The admin token is RUNBUS_TOKEN, or
+/// is made at the first start and kept in the data directory. RUNBUS_LOG sets the log level. SIGHUP
 /// reloads the file's agents and tenants; SIGTERM and SIGINT let runs finish first.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -47,7 +48,8 @@ pub struct Args {
     /// Where the database and the admin token are kept [default: runbus-data]
     #[arg(long, env = "RUNBUS_DATA_DIR", value_name = "DIR")]
     data_dir: Option<PathBuf>,
-    /// "sqlite" in the data directory, a postgres:// URL that several nodes share, or "memory" to keep nothing [default: sqlite]
+    /// "sqlite" in the data directory, a postgres:// URL that several nodes share, or "memory" to
+    /// keep nothing [default: sqlite]
     #[arg(long, env = "RUNBUS_STORE", value_name = "URL", hide_env_values = true)]
     store: Option<String>,
     /// Ask for no token. For loopback only; a proxy, or a foreign Host or Origin, is refused
@@ -273,7 +275,8 @@ fn with_cause(error: HubError) -> anyhow::Error {
 
 fn start_logging(as_json: bool) -> anyhow::Result<()> {
     let level = std::env::var("RUNBUS_LOG").unwrap_or_else(|_| "info".into());
-    // actix logs every viewer who leaves early as an error, and rmcp logs URLs and messages unmasked.
+    // actix logs every viewer who leaves early as an error, and rmcp logs URLs and messages
+    // unmasked.
     let libraries = "actix_server=warn,rusqlite_migration=warn,actix_http=off,rmcp=off";
     let filter = EnvFilter::try_new(format!("{libraries},{level}")).context("RUNBUS_LOG")?;
     let logger = tracing_subscriber::fmt()

@@ -9,8 +9,8 @@ use rmcp::service::{ClientLifecycleMode, ClientServiceExt, RoleClient, RunningSe
 use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
 #[cfg(unix)]
-use runbus_adapters::Program;
-use runbus_adapters::shared::Secrets;
+use runbus_adapters::program::Program;
+use runbus_adapters::secrets::Secrets;
 use serde_json::json;
 use tokio_util::sync::DropGuard;
 
@@ -157,14 +157,15 @@ impl McpServer {
         }
     }
 
-    /// Starts the process. It ends, with its group, soon after the guard is dropped or with the runtime.
+    /// Starts the process. It ends, with its group, soon after the guard is dropped or with the
+    /// runtime.
     #[cfg(unix)]
     fn start(
         &self,
         program: &Program,
     ) -> Result<((tokio::process::ChildStdout, tokio::process::ChildStdin), DropGuard), Failure>
     {
-        use runbus_adapters::shared::{Pipe, Speaker};
+        use runbus_adapters::program::{Pipe, Speaker};
         use tokio_util::sync::CancellationToken;
 
         /// For a server to exit by itself once its stdin has closed.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rmcp::model::ErrorData;
 use rmcp::service::{ClientInitializeError, ServiceError};
-use runbus_adapters::shared::Secrets;
+use runbus_adapters::secrets::Secrets;
 use runbus_protocol::types::{Custom, Value};
 use serde_json::json;
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::{StreamExt, TryStreamExt, stream};
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::{Client, Response};
-use runbus_adapters::shared::Secrets;
+use runbus_adapters::secrets::Secrets;
 use runbus_protocol::types::{Map, Value};
 use runbus_protocol::{SurrogateJoiner, sse};
 use tokio::time::{Instant, timeout};
@@ -74,7 +74,8 @@ impl HttpProvider {
         Ok(self)
     }
 
-    /// Sets a member of every request's body, such as `reasoning_effort`. Null leaves the member out.
+    /// Sets a member of every request's body, such as `reasoning_effort`. Null leaves the member
+    /// out.
     pub fn extra_body(mut self, name: impl Into<String>, value: Value) -> Self {
         self.extra_body.insert(name.into(), value);
         self

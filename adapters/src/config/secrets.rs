@@ -1,10 +1,11 @@
-//! The secrets within settings that are not secrets as a whole.
+//! Finds the secrets inside settings that are not secret as a whole, such as a URL's password.
 
 use std::collections::BTreeMap;
 
 use percent_encoding::percent_decode_str;
 
-/// A variable or a query parameter whose name has one of these holds a secret, however it is written.
+/// A variable or a query parameter whose name has one of these holds a secret, however it is
+/// written.
 const SECRET_WORDS: [&str; 5] = ["KEY", "TOKEN", "SECRET", "PASS", "CREDENTIAL"];
 /// A shorter value is no secret, and an unrelated variable may well hold the same.
 const MIN_SECRET_BYTES: usize = 6;

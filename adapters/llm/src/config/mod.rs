@@ -5,25 +5,23 @@ mod mcp;
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
-use std::path::Path;
+
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
-use runbus::AgentSpec;
-use runbus::llm::{Api, HttpProvider, LlmAgent};
-use runbus::protocol::types::Map;
+use runbus_adapters::config::{AgentTable, BuildContext, any_case, secrets};
+use runbus_bus::AgentSpec;
+use runbus_protocol::types::Map;
 use serde::Deserialize;
-use toml::Spanned;
-use toml::de::{DeTable, DeValue};
 
 use self::guardrail::Guardrail;
-use self::mcp::McpConfig;
-use super::agent::{COMMON_KEYS, Kind};
-use super::{any_case, secrets};
+use self::mcp::McpTable;
+use crate::agent::LlmAgent;
+use crate::provider::{Api, HttpProvider};
 
+/// The keys of `kind = "llm"` in the config file.
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct LlmConfig {
+pub struct Table {
     #[serde(default, with = "any_case")]
     provider: ProviderName,
     model: String,
@@ -46,7 +44,7 @@ pub struct LlmConfig {
     #[serde(default, with = "humantime_serde")]
     tool_timeout: Option<Duration>,
     #[serde(default)]
-    mcp: BTreeMap<String, McpConfig>,
+    mcp: BTreeMap<String, McpTable>,
     #[serde(default)]
     guardrails: Vec<Guardrail>,
 }
@@ -61,39 +59,18 @@ enum ProviderName {
     Azure,
 }
 
-/// Moves each such agent's own keys into a table `llm`, where a wrong one still names its line.
-pub fn gather_keys(file: &mut DeTable<'_>) {
-    let Some(DeValue::Table(agents)) = file.get_mut("agents").map(Spanned::get_mut) else { return };
-    for (_, agent) in agents.iter_mut() {
-        let span = agent.span();
-        if let DeValue::Table(keys) = agent.get_mut()
-            && let Some(kind) = keys.get("kind").and_then(|kind| kind.get_ref().as_str())
-            // With a misspelt kind, the error must be about that and not about these keys.
-            && any_case::parse::<_, toml::de::Error>(kind).ok().is_none_or(|kind: Kind| kind == Kind::Llm)
-        {
-            let mut own = DeTable::new();
-            for (key, value) in std::mem::take(keys) {
-                let table =
-                    if COMMON_KEYS.contains(&&**key.get_ref()) { &mut *keys } else { &mut own };
-                table.insert(key, value);
-            }
-            let name = Spanned::new(span.clone(), "llm".into());
-            keys.insert(name, Spanned::new(span, DeValue::Table(own)));
-        }
-    }
-}
-
-impl LlmConfig {
-    /// The key, and the secrets of the URL, the headers and the MCP servers.
-    pub fn secrets(&self) -> impl Iterator<Item = String> {
-        (self.key_variable().and_then(|name| std::env::var(name).ok()).into_iter())
+impl AgentTable for Table {
+    fn secrets(&self) -> Vec<String> {
+        let key = self.key_variable().and_then(|name| std::env::var(name).ok());
+        key.into_iter()
             .flat_map(|key| [key.trim().to_owned(), key])
             .chain(self.base_url.iter().flat_map(|url| secrets::of_url(url)))
             .chain(secrets::of_headers(&self.headers))
-            .chain(self.mcp.values().flat_map(McpConfig::secrets))
+            .chain(self.mcp.values().flat_map(McpTable::secrets))
+            .collect()
     }
 
-    pub fn build(&self, base: Option<&Path>, secrets: &[&str]) -> anyhow::Result<AgentSpec> {
+    fn build(&self, context: &BuildContext<'_>) -> anyhow::Result<AgentSpec> {
         ensure!(!self.model.trim().is_empty(), "model is empty");
         ensure!(
             self.temperature
@@ -104,44 +81,40 @@ impl LlmConfig {
             !self.summarise || self.max_input_tokens.is_some(),
             "summarise needs max_input_tokens"
         );
-        let mut agent = LlmAgent::new(self.provider(secrets)?)
+        let mut agent = LlmAgent::new(self.provider(context.secrets)?)
             .system_prompt(&self.system_prompt)
             .summarise(self.summarise);
-        agent = self.temperature.into_iter().fold(agent, LlmAgent::temperature);
-        agent = self
-            .max_output_tokens
-            .map(u32::from)
-            .into_iter()
-            .fold(agent, LlmAgent::max_output_tokens);
-        agent = self
-            .max_input_tokens
-            .map(u32::from)
-            .into_iter()
-            .fold(agent, LlmAgent::max_input_tokens);
-        agent = self.images.into_iter().fold(agent, LlmAgent::images);
-        agent = self.max_turns.map(u32::from).into_iter().fold(agent, LlmAgent::max_turns);
-        agent = self.max_retries.into_iter().fold(agent, LlmAgent::max_retries);
-        agent = self.tool_timeout.into_iter().fold(agent, LlmAgent::tool_timeout);
+        agent.temperature = self.temperature;
+        agent.max_output_tokens = self.max_output_tokens.map(u32::from);
+        agent.max_input_tokens = self.max_input_tokens.map(u32::from);
+        agent.sees_images = self.images.unwrap_or(agent.sees_images);
+        agent.max_turns = self.max_turns.map_or(agent.max_turns, u32::from);
+        agent.max_retries = self.max_retries.unwrap_or(agent.max_retries);
+        agent.tool_timeout = self.tool_timeout.unwrap_or(agent.tool_timeout);
         for (name, server) in &self.mcp {
-            let server = server.build(name, base, secrets);
+            let server = server.build(name, context);
             agent = agent.mcp(server.map_err(|error| anyhow!("the MCP server {name}: {error}"))?);
         }
-        agent =
-            self.guardrails.iter().cloned().try_fold(agent, |agent, rule| rule.add_to(agent))?;
+        for guardrail in &self.guardrails {
+            agent = guardrail.clone().add_to(agent)?;
+        }
         let capabilities = agent.capabilities();
         let mut spec = AgentSpec::new(agent);
         spec.capabilities = capabilities;
         Ok(spec)
     }
+}
 
-    /// The provider's usual variable is read only for the provider's own URL.
+impl Table {
+    /// The variable that holds the API key. A provider's usual variable is read only for that
+    /// provider's own URL, so that its key goes to no other server.
     fn key_variable(&self) -> Option<&str> {
-        let usual = self.provider.home().filter(|_| self.base_url.is_none());
+        let usual = self.provider.defaults().filter(|_| self.base_url.is_none());
         self.api_key_env.as_deref().or(usual.map(|(_, variable)| variable))
     }
 
     fn provider(&self, secrets: &[&str]) -> anyhow::Result<HttpProvider> {
-        let url = self.base_url.as_deref().or(self.provider.home().map(|(url, _)| url));
+        let url = self.base_url.as_deref().or(self.provider.defaults().map(|(url, _)| url));
         let url = url.context("the provider azure needs a base_url")?;
         let mut provider = HttpProvider::new(self.provider.api(), url, self.model.trim())
             .map_err(|error| anyhow!("base_url: {error}"))?;
@@ -174,8 +147,8 @@ impl ProviderName {
         }
     }
 
-    /// Its own URL, and the variable that usually holds its key.
-    fn home(self) -> Option<(&'static str, &'static str)> {
+    /// The provider's own URL, and the variable that usually holds its key.
+    fn defaults(self) -> Option<(&'static str, &'static str)> {
         match self {
             Self::Openai | Self::OpenaiResponses => {
                 Some(("https://api.openai.com/v1", "OPENAI_API_KEY"))

@@ -1,19 +1,19 @@
 //! One `[agents.NAME.mcp.SERVER]` table.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{bail, ensure};
-use runbus::Program;
-use runbus::llm::McpServer;
+use runbus_adapters::config::{BuildContext, secrets};
 use serde::Deserialize;
 
-use crate::config::secrets;
+use crate::mcp::McpServer;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct McpConfig {
-    command: Option<Vec<String>>,
+pub struct McpTable {
+    #[serde(default)]
+    command: Vec<String>,
     #[serde(default)]
     env: BTreeMap<String, String>,
     directory: Option<PathBuf>,
@@ -31,33 +31,19 @@ enum Approve {
     Named(Vec<String>),
 }
 
-impl McpConfig {
+impl McpTable {
     pub fn secrets(&self) -> impl Iterator<Item = String> {
         (self.url.iter().flat_map(|url| secrets::of_url(url)))
             .chain(secrets::of_headers(&self.headers))
             .chain(secrets::of_variables(&self.env))
     }
 
-    pub fn build(
-        &self,
-        name: &str,
-        base: Option<&Path>,
-        secrets: &[&str],
-    ) -> anyhow::Result<McpServer> {
-        let secrets = secrets.iter().copied();
-        let server = match (self.command.as_deref().and_then(<[String]>::split_first), &self.url) {
-            (Some((path, arguments)), None) => {
+    pub fn build(&self, name: &str, context: &BuildContext<'_>) -> anyhow::Result<McpServer> {
+        let program = context.program(&self.command, &self.env, self.directory.as_deref());
+        let mut server = match (program, &self.url) {
+            (Some(program), None) => {
                 ensure!(self.headers.is_empty(), "headers is for a server with a url");
-                let program = secrets.fold(Program::new(path, arguments), Program::secret);
-                let program = self
-                    .env
-                    .iter()
-                    .fold(program, |program, (name, value)| program.env(name, value));
-                let directory = self
-                    .directory
-                    .iter()
-                    .map(|directory| base.unwrap_or(Path::new("")).join(directory));
-                McpServer::stdio(name, directory.fold(program, Program::directory))
+                McpServer::stdio(name, program)
             }
             (None, Some(url)) => {
                 ensure!(
@@ -65,11 +51,14 @@ impl McpConfig {
                     "env and directory are for a server with a command"
                 );
                 let headers = self.headers.iter().map(|(name, value)| (&**name, &**value));
-                secrets.fold(McpServer::http(name, url, headers)?, McpServer::secret)
+                let server = McpServer::http(name, url, headers)?;
+                context.secrets.iter().copied().fold(server, McpServer::secret)
             }
             _ => bail!("it needs either a command or a url"),
         };
-        let server = self.tools.iter().fold(server, McpServer::only);
+        if let Some(tools) = &self.tools {
+            server = server.only(tools);
+        }
         Ok(match &self.approve {
             Some(Approve::All(true)) => server.needs_approval(),
             Some(Approve::Named(tools)) => server.needs_approval_for(tools),

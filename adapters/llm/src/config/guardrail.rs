@@ -4,11 +4,12 @@ use std::future::ready;
 
 use anyhow::ensure;
 use regex_lite::{Regex, RegexBuilder};
-use runbus::llm::{LlmAgent, Verdict};
-use runbus::protocol::types::Value;
+use runbus_adapters::config::any_case;
+use runbus_protocol::types::Value;
 use serde::Deserialize;
 
-use crate::config::any_case;
+use crate::agent::LlmAgent;
+use crate::guardrail::Verdict;
 
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
