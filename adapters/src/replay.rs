@@ -26,7 +26,7 @@ use crate::config::{AgentTable, BuildContext};
 const MAX_FILE_BYTES: u64 = 1 << 30;
 /// No pause is longer, whatever the recording did meanwhile.
 const MAX_PAUSE: Duration = Duration::from_secs(5);
-/// What a recorder saw of the page, which the agent never sent.
+/// The custom events in which a browser records the page. The agent never sent them.
 const CAPTURES: [&str; 2] = ["runbus.screenshot", "runbus.dom"];
 
 /// The keys of `kind = "replay"`.
@@ -85,7 +85,7 @@ struct Recording {
 struct Recorded {
     at_millisecond: i64,
     json: Bytes,
-    /// Whether it names the thread and the run.
+    /// Whether it is `RUN_STARTED` or `RUN_FINISHED`, whose ids must be replaced.
     is_boundary: bool,
 }
 
@@ -107,14 +107,17 @@ enum Line<'l> {
 impl ReplayAgent {
     /// An agent for what [`runbus_bus::Hub::export_thread`] wrote. It keeps the recorded pace.
     pub fn from_export(export: &str) -> Result<Self, ReplayError> {
-        let (mut recording, mut is_in_run) = (Recording::default(), false);
+        let mut recording = Recording::default();
+        let mut is_in_run = false;
         let lines = export.trim_start_matches('\u{feff}').lines().zip(1..);
         for (text, line) in lines.filter(|(text, _)| !text.trim().is_empty()) {
             let unreadable = |problem: String| ReplayError::Line { line, problem };
             match serde_json::from_str(text).map_err(|error| unreadable(error.to_string()))? {
                 Line::Run(record) => {
                     is_in_run = !record.skipped;
-                    recording.runs.extend(is_in_run.then(Vec::new));
+                    if is_in_run {
+                        recording.runs.push(Vec::new());
+                    }
                 }
                 Line::Event { at, event } if is_in_run => {
                     let event = EventView::parse(event.get());
@@ -170,11 +173,15 @@ impl Recording {
     /// further message from the user moves on by one.
     fn answer_to(&self, input: &RunAgentInput) -> Option<&[Recorded]> {
         let after = |id: &String| self.run_by_id.get(id).map(|run| run + 1);
-        let (mut next, mut unanswered) = (0, 0_usize);
+        let mut next = 0;
+        let mut unanswered = 0_usize;
         for message in &input.messages {
             let ids = [&message.id].into_iter().chain(message.calls().iter().map(|call| &call.id));
             match ids.filter_map(after).max() {
-                Some(run) => (next, unanswered) = (next.max(run), 0),
+                Some(run) => {
+                    next = next.max(run);
+                    unanswered = 0;
+                }
                 None => unanswered += usize::from(message.role == Role::User),
             }
         }
@@ -218,27 +225,34 @@ async fn play(recording: Arc<Recording>, speed: f64, run: AgentRun) -> Result<()
             let pause = (recorded / speed).min(MAX_PAUSE.as_secs_f64());
             tokio::time::sleep(Duration::from_secs_f64(pause)).await;
         }
-        match event.is_boundary {
-            true => run.emitter.emit(addressed(&event.json, &input)?).await?,
-            false => run.emitter.emit_json(vec![event.json.clone()]).await?,
+        if event.is_boundary {
+            run.emitter.emit(readdressed(&event.json, &input)?).await?;
+        } else {
+            run.emitter.emit_json(vec![event.json.clone()]).await?;
         }
     }
     Ok(())
 }
 
-/// A run's start or finish, for this run. The recorded input and deadlines were another's.
-fn addressed(boundary: &[u8], input: &RunAgentInput) -> Result<Event, AgentError> {
+/// A recorded start or finish, with the ids of `input`. The recorded input and deadlines belonged
+/// to another run, and are dropped.
+fn readdressed(boundary: &[u8], input: &RunAgentInput) -> Result<Event, AgentError> {
     let mut event = Event::from_json(str::from_utf8(boundary)?)?;
-    let ids = (input.thread_id.clone(), input.run_id.clone());
+
     match &mut event {
         Event::RunStarted(started) => {
-            ((started.thread_id, started.run_id), started.input) = (ids, None);
+            started.thread_id.clone_from(&input.thread_id);
+            started.run_id.clone_from(&input.run_id);
+            started.input = None;
             started.parent_run_id.clone_from(&input.parent_run_id);
         }
         Event::RunFinished(finished) => {
-            (finished.thread_id, finished.run_id) = ids;
+            finished.thread_id.clone_from(&input.thread_id);
+            finished.run_id.clone_from(&input.run_id);
             if let Some(Outcome::Interrupt { interrupts }) = &mut finished.outcome {
-                interrupts.iter_mut().for_each(|interrupt| interrupt.expires_at = None);
+                for interrupt in interrupts {
+                    interrupt.expires_at = None;
+                }
             }
         }
         _ => {}

@@ -1,8 +1,8 @@
-//! Keeping an agent's secrets out of the log when its own words go there.
+//! Keeps an agent's secrets out of the log when the agent's own output goes there.
 
 /// Anything shorter is too likely to occur by chance, and masking it would give it away.
 const MIN_SECRET_BYTES: usize = 6;
-/// What is logged of one line or one reply.
+/// The most that is logged of one line or one reply.
 pub(crate) const MAX_LOGGED_BYTES: usize = 4096;
 
 /// Texts that must not be repeated.
@@ -13,7 +13,8 @@ impl Secrets {
     /// Adds `secret`, unless it is too short to be masked.
     pub fn add(&mut self, secret: &str) {
         if secret.len() >= MIN_SECRET_BYTES {
-            // The longest first, or one that holds another would be masked only in part.
+            // The longest are masked first, or a secret that contains another would be masked only
+            // in part.
             let at = self.0.partition_point(|held| held.len() > secret.len());
             self.0.insert(at, secret.to_owned());
         }

@@ -26,12 +26,12 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::config::{AgentTable, BuildContext, secrets};
-use crate::program::{Group, Log, Pipe, Program, Speaker};
+use crate::program::{Group, Log, LogSource, Pipe, Process, Program};
 
 const DEFAULT_MAX_PROCESSES: usize = 32;
-/// From SIGTERM to SIGKILL.
+/// How long a process has between SIGTERM and SIGKILL.
 const TERMINATION_WAIT: Duration = Duration::from_secs(2);
-/// For the last of a process's output to be read, once it has been killed.
+/// How long the rest of a process's output is read for, once the process has been killed.
 const OUTPUT_WAIT: Duration = Duration::from_secs(1);
 
 /// The keys of `kind = "stdio"`.
@@ -118,23 +118,24 @@ impl StdioAgent {
         if emitter.is_cancelled() {
             return Ok(());
         }
-        let (mut group, stdin, stdout, stderr) = self.program.spawn().map_err(|cause| {
-            AgentError::unavailable("the agent could not be started").caused_by(cause)
-        })?;
+        let Process { mut group, stdin, stdout, stderr } =
+            self.program.spawn().map_err(|cause| {
+                AgentError::unavailable("the agent could not be started").caused_by(cause)
+            })?;
 
         let has_exited = CancellationToken::new();
         let printed = RefCell::new(Printed::new(emitter.max_event_bytes()));
-        let log = |speaker: fn(String) -> Speaker| {
-            self.program.log(speaker(emitter.id().to_string()), self.program.secrets())
+        let log = |source: fn(String) -> LogSource| {
+            self.program.log(source(emitter.id().to_string()), self.program.secrets())
         };
         let exiting = wait(&mut group, &emitter).inspect(|_| has_exited.cancel());
         let stdout = Pipe::new(stdout, has_exited.clone());
-        let reading = read_output(stdout, &printed, log(Speaker::Stdout), &emitter)
+        let reading = read_output(stdout, &printed, log(LogSource::Stdout), &emitter)
             .map(|read| read.unwrap_or_else(|error| emitter.fail(error)));
-        let logging = Pipe::new(stderr, has_exited.clone()).copy_to(log(Speaker::Stderr));
+        let logging = Pipe::new(stderr, has_exited.clone()).copy_to(log(LogSource::Stderr));
         let working = futures::future::join3(exiting, reading, logging);
         let status = tokio::select! {
-            // The input is noted before any output is read.
+            // `printed` must know the input before any output is read, to recognise an echo of it.
             biased;
             never = write_input(stdin, input.to_json(), &printed, &emitter) => match never {},
             (status, ..) = working => status?,
@@ -195,17 +196,18 @@ async fn read_output(
     // Once the run has ended, reading on lets the process finish what it is writing and exit.
     while let Some(chunk) = stdout.next().await? {
         let sorted = printed.borrow_mut().push(&chunk, &mut pieces);
-        hand_on(&mut pieces, &mut log, emitter).await;
+        forward(&mut pieces, &mut log, emitter).await;
         sorted.map_err(AgentError::unreadable)?;
         stdout.pace(&log).await;
     }
     printed.borrow_mut().finish(&mut pieces);
-    hand_on(&mut pieces, &mut log, emitter).await;
+    forward(&mut pieces, &mut log, emitter).await;
     Ok(())
 }
 
-/// Sends text to the log, and the rest to the run in its order. A run that has ended refuses it.
-async fn hand_on(pieces: &mut Vec<Piece>, log: &mut Log, emitter: &Emitter) {
+/// Sends text to the log, and the rest to the run in its order. Errors are ignored, since they only
+/// mean that the run has ended.
+async fn forward(pieces: &mut Vec<Piece>, log: &mut Log, emitter: &Emitter) {
     let mut items = Vec::new();
     let emit = async |items: Vec<Bytes>| {
         if !items.is_empty() {

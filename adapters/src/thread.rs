@@ -20,7 +20,8 @@ pub struct ThreadAgent {
 }
 
 impl ThreadAgent {
-    /// An agent from an async function, which must not block. It is dropped when its run is cancelled.
+    /// An agent from an async function, which must not block. It is dropped when its run is
+    /// cancelled.
     pub fn new<F>(handler: impl Fn(RunAgentInput, Emitter) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<(), AgentError>> + 'static,
@@ -31,8 +32,8 @@ impl ThreadAgent {
         }
     }
 
-    /// An agent from a plain function, which gets an OS thread for each run. After a cancel its next
-    /// emit fails, and [`Emitter::is_cancelled`] is true.
+    /// An agent from a plain function, which gets an OS thread for each run. After a cancel its
+    /// next emit fails, and [`Emitter::is_cancelled`] is true.
     pub fn blocking(
         handler: impl Fn(RunAgentInput, &Emitter) -> Result<(), AgentError> + Send + Sync + 'static,
     ) -> Self {
@@ -41,7 +42,7 @@ impl ThreadAgent {
             let handler = handler.clone();
             let serve =
                 move || handler(input, &emitter).unwrap_or_else(|error| emitter.fail(error));
-            // The thread's clone of the emitter keeps the run open.
+            // The OS thread's clone of the emitter keeps the run open.
             let spawned = std::thread::Builder::new().name("runbus-agent".into()).spawn(serve);
             std::future::ready(spawned.map(drop).map_err(AgentError::from))
         })

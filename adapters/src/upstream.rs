@@ -80,7 +80,9 @@ impl UpstreamAgent {
         let client = runbus_client::http_client().pool_idle_timeout(Duration::from_secs(2)).build();
         let client = client.map_err(|error| UpstreamError::Client(error.to_string()))?;
         let mut secrets = Secrets::default();
-        url.query_pairs().for_each(|(_, value)| secrets.add(&value));
+        for (_, value) in url.query_pairs() {
+            secrets.add(&value);
+        }
         let defaults = [(CONTENT_TYPE, "application/json"), (ACCEPT, sse::MEDIA_TYPE)];
         let headers = defaults
             .into_iter()
@@ -91,21 +93,20 @@ impl UpstreamAgent {
 
     /// Sends this header with every run. Its value is treated as a secret.
     pub fn header(mut self, name: &str, value: &str) -> Result<Self, UpstreamError> {
-        insert(&mut self.headers, &mut self.secrets, name, value)
-            .ok_or_else(|| UpstreamError::Header(name.to_owned()))?;
+        insert_header(&mut self.headers, &mut self.secrets, name, value)?;
         Ok(self)
     }
 }
 
 impl Agent for UpstreamAgent {
     fn run(&self, run: AgentRun) -> LocalBoxFuture<'static, Result<(), AgentError>> {
-        let (mut headers, mut secrets) = (HeaderMap::new(), self.secrets.clone());
-        for (name, value) in run
-            .headers
-            .iter()
-            .filter(|(name, _)| !name.to_ascii_lowercase().starts_with("x-runbus-"))
-        {
-            insert(&mut headers, &mut secrets, name, value);
+        let mut headers = HeaderMap::new();
+        let mut secrets = self.secrets.clone();
+        for (name, value) in &run.headers {
+            if !name.to_ascii_lowercase().starts_with("x-runbus-") {
+                // A client's header that HTTP does not allow is left out.
+                let _ = insert_header(&mut headers, &mut secrets, name, value);
+            }
         }
         // The operator's headers replace a client's.
         let mut request =
@@ -127,13 +128,22 @@ impl Agent for UpstreamAgent {
     }
 }
 
-fn insert(headers: &mut HeaderMap, secrets: &mut Secrets, name: &str, value: &str) -> Option<()> {
-    let mut sensitive = HeaderValue::from_str(value).ok()?;
+/// Adds a header, and records its value as a secret.
+fn insert_header(
+    headers: &mut HeaderMap,
+    secrets: &mut Secrets,
+    name: &str,
+    value: &str,
+) -> Result<(), UpstreamError> {
+    let (Ok(name), Ok(mut sensitive)) = (HeaderName::try_from(name), HeaderValue::from_str(value))
+    else {
+        return Err(UpstreamError::Header(name.to_owned()));
+    };
     sensitive.set_sensitive(true);
-    headers.insert(HeaderName::try_from(name).ok()?, sensitive);
+    headers.insert(name, sensitive);
     // The part that matters comes after any scheme, such as `Bearer`.
     secrets.add(value.rsplit(' ').next().unwrap_or(value));
-    Some(())
+    Ok(())
 }
 
 async fn relay(
@@ -145,11 +155,12 @@ async fn relay(
         AgentError::new("agent_disconnected", "the connection to the agent was lost")
             .caused_by(error.without_url())
     };
-    let response = request.send().await.map_err(|error| match error.is_connect() {
-        true => {
+    let response = request.send().await.map_err(|error| {
+        if error.is_connect() {
             AgentError::unavailable("the agent could not be reached").caused_by(error.without_url())
+        } else {
+            lost(error)
         }
-        false => lost(error),
     })?;
     if !response.status().is_success() {
         return Err(refusal(response, &secrets).await);

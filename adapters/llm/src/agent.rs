@@ -1,18 +1,15 @@
-//! An agent's settings, and the agent as a hub sees it.
+//! An agent's model, tools and settings. The `run` module makes it run.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::FutureExt;
-use futures::future::LocalBoxFuture;
-use runbus_bus::{Agent, AgentError, AgentRun};
 use runbus_protocol::types::*;
 
 use crate::budget::Summaries;
 use crate::guardrail::{Guardrails, Verdict};
 use crate::mcp::{Connections, McpServer};
 use crate::provider::Provider;
-use crate::run::Run;
+
 use crate::tool::{Call, Tool};
 
 /// A model with tools. Give it to a hub as an agent, or [`Self::ask`] it directly.
@@ -82,7 +79,7 @@ impl LlmAgent {
 
     /// Sets whether the model summarises what [`Self::max_input_tokens`] leaves out.
     pub fn summarise(self, summarises: bool) -> Self {
-        Self { summaries: summarises.then(Arc::default), ..self }
+        Self { summaries: summarises.then(|| Arc::new(Summaries::default())), ..self }
     }
 
     /// Sets whether the model sees images, as it does by default. If not, a note stands for each.
@@ -150,17 +147,6 @@ impl LlmAgent {
         self
     }
 
-    /// A run on a new thread with one message, and no hub. Await it.
-    pub fn ask(&self, text: impl Into<Content>) -> Run<'_> {
-        let message = Message::user(crate::fresh_id(), text);
-        self.answer(RunAgentInput::new(crate::fresh_id(), crate::fresh_id(), [message]))
-    }
-
-    /// A run on `input`, with no hub. Await it.
-    pub fn answer(&self, input: RunAgentInput) -> Run<'_> {
-        Run::new(self, input)
-    }
-
     /// What the agent can do, for [`runbus_bus::AgentSpec::capabilities`].
     pub fn capabilities(&self) -> AgentCapabilities {
         let tools = ToolsCapabilities::new().with_supported(true).with_parallel_calls(true);
@@ -171,31 +157,5 @@ impl LlmAgent {
             .with_multimodal(MultimodalCapabilities::new().with_input(media))
             .with_execution(ExecutionCapabilities::new().with_max_iterations(self.max_turns))
             .with_human_in_the_loop(people.with_interrupts(true))
-    }
-}
-
-impl Agent for LlmAgent {
-    fn run(&self, run: AgentRun) -> LocalBoxFuture<'static, Result<(), AgentError>> {
-        let (agent, AgentRun { input, emitter, interrupts, .. }) = (self.clone(), run);
-        let input = input.to_typed();
-        async move {
-            let (id, run) = (emitter.id(), agent.answer(input?).after(interrupts));
-            // The run has sent its own `RUN_ERROR`, which holds the tokens that it used.
-            if let Err(error) = run.in_hub(emitter).await
-                && error.code() != crate::run::ENDED
-            {
-                tracing::warn!(run = %id, code = error.code(), cause = error.cause(), "{error}");
-            }
-            Ok(())
-        }
-        .boxed_local()
-    }
-
-    fn speaks_ag_ui(&self) -> bool {
-        true
-    }
-
-    fn is_steerable(&self) -> bool {
-        true
     }
 }

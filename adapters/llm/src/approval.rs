@@ -1,10 +1,10 @@
 //! Calls that wait for a person.
 //!
-//! The interrupt holds the call whole. An answer runs what the recorded interrupt holds, whatever the
-//! history says by then, so nothing else has to outlive the run that asked.
+//! The interrupt holds the call whole. An answer runs what the recorded interrupt holds, whatever
+//! the history says by then, so nothing else has to outlive the run that asked.
 //!
-//! Others can write interrupts into a thread too. So each is signed, over what the person is shown and
-//! what would run, with a key that the hub has for this agent and thread.
+//! Others can write interrupts into a thread too. So each is signed, over what the person is shown
+//! and what would run, with a key that the hub has for this agent and thread.
 
 use hmac::{Hmac, KeyInit, Mac};
 use runbus_protocol::types::{Interrupt, Map, ResumeEntry, ResumeStatus, Value};
@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sha2::Sha256;
 
+use crate::text::{fresh_id, start_of};
 use crate::tool::Call;
 
 const METADATA_KEY: &str = "runbus.call";
@@ -20,7 +21,7 @@ const MAX_SHOWN_BYTES: usize = 1024;
 
 /// The call that an interrupt asks about. This is a stored format.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Asked {
+pub(crate) struct PendingCall {
     pub id: String,
     pub name: String,
     pub arguments: Map,
@@ -28,38 +29,38 @@ pub(crate) struct Asked {
 
 pub(crate) fn interrupt_for(call: Call, key: &[u8; 32]) -> Interrupt {
     let arguments = json!(call.arguments).to_string();
-    let shown = crate::start_of(&arguments, MAX_SHOWN_BYTES);
+    let shown = start_of(&arguments, MAX_SHOWN_BYTES);
     let more = if shown.len() < arguments.len() { "…" } else { "" };
     let properties = json!({"approved": {"type": "boolean"}, "reason": {"type": "string"}});
     let schema =
         [("type", json!("object")), ("properties", properties), ("required", json!(["approved"]))];
-    let interrupt = Interrupt::new(crate::fresh_id(), "tool_call")
+    let interrupt = Interrupt::new(fresh_id(), "tool_call")
         .with_message(format!("Run {} with {shown}{more}?", call.name))
         .with_tool_call_id(&call.id)
         .with_response_schema(Map::from_iter(schema.map(|(key, value)| (key.into(), value))));
-    let asked = Asked { id: call.id, name: call.name, arguments: call.arguments };
-    let signature = hex::encode(signer(&interrupt, &asked, key).finalize().into_bytes());
-    let metadata = [(METADATA_KEY, json!(asked)), (SIGNATURE_KEY, json!(signature))];
+    let pending = PendingCall { id: call.id, name: call.name, arguments: call.arguments };
+    let signature = hex::encode(signer(&interrupt, &pending, key).finalize().into_bytes());
+    let metadata = [(METADATA_KEY, json!(pending)), (SIGNATURE_KEY, json!(signature))];
     interrupt.with_metadata(Map::from_iter(metadata.map(|(key, value)| (key.into(), value))))
 }
 
-/// `None` unless the interrupt is as it was made with `key`.
-pub(crate) fn asked_by(interrupt: &Interrupt, key: &[u8; 32]) -> Option<Asked> {
+/// The call that `interrupt` asks about, or `None` if its signature does not match `key`.
+pub(crate) fn pending_call_of(interrupt: &Interrupt, key: &[u8; 32]) -> Option<PendingCall> {
     let metadata = interrupt.metadata.as_ref()?;
-    let asked = Asked::deserialize(metadata.get(METADATA_KEY)?).ok()?;
+    let pending = PendingCall::deserialize(metadata.get(METADATA_KEY)?).ok()?;
     let signature = hex::decode(metadata.get(SIGNATURE_KEY)?.as_str()?).ok()?;
-    signer(interrupt, &asked, key).verify_slice(&signature).ok().map(|()| asked)
+    signer(interrupt, &pending, key).verify_slice(&signature).ok().map(|()| pending)
 }
 
-fn signer(interrupt: &Interrupt, asked: &Asked, key: &[u8; 32]) -> Hmac<Sha256> {
-    let mut signed = json!([interrupt.id, interrupt.message, interrupt.tool_call_id, asked]);
+fn signer(interrupt: &Interrupt, pending: &PendingCall, key: &[u8; 32]) -> Hmac<Sha256> {
+    let mut signed = json!([interrupt.id, interrupt.message, interrupt.tool_call_id, pending]);
     // A caller's own store may put members in another order.
     signed.sort_all_objects();
     let signer = Hmac::<Sha256>::new_from_slice(key).expect("HMAC takes a key of any length");
     signer.chain_update(signed.to_string())
 }
 
-/// What the model is told, unless `answer` is a plain yes.
+/// The refusal that the model is given, or `None` if `answer` is a plain yes.
 pub(crate) fn refusal_in(answer: &ResumeEntry) -> Option<String> {
     let payload = answer.payload.as_ref().unwrap_or(&Value::Null);
     if answer.status == ResumeStatus::Resolved && (payload == true || payload["approved"] == true) {

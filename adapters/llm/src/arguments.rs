@@ -1,7 +1,7 @@
 //! A call's arguments: one JSON object, somewhere in what the model wrote.
 //!
-//! Fences and prose around the object are dropped. Nothing inside it is mended or completed, since a
-//! tool must not run on a guess.
+//! Fences and prose around the object are dropped. Nothing inside it is mended or completed, since
+//! a tool must not run on a guess.
 
 use std::ops::Range;
 
@@ -45,7 +45,9 @@ impl Arguments {
                 b'}' if !self.in_string => self.depth -= 1,
                 _ => {}
             }
-            self.groups.last_mut().into_iter().for_each(|group| group.end = at + 1);
+            if let Some(group) = self.groups.last_mut() {
+                group.end = at + 1;
+            }
         }
         self.text += piece;
     }
@@ -89,14 +91,15 @@ impl Arguments {
                 (Ok(object), Some((_, first))) if object.is_empty() || object == *first => {}
                 (Ok(_), Some((_, first))) if !first.is_empty() => return Err(NOT_AN_OBJECT.into()),
                 (Ok(object), _) => found = Some((group, object)),
-                // Braces in prose.
+                // These braces are part of the prose around the object.
                 (Err(_), _) if !text.contains([':', '"']) => {}
                 (Err(error), _) => return Err(format!("the arguments are not JSON: {error}")),
             }
         }
         let (group, object) = found.ok_or(NOT_AN_OBJECT)?;
         // The object may be only a part: of a list, or of a larger object that lacks a brace.
-        let (before, after) = (&self.text[..group.start], self.after_groups());
+        let before = &self.text[..group.start];
+        let after = self.after_groups();
         if before.trim_end().ends_with('[')
             || before.trim_start().starts_with('"')
             || after.contains("\":")
@@ -182,9 +185,11 @@ mod tests {
     #[test]
     fn what_is_shown_early_is_the_start_of_what_is_recovered() {
         let pieces = ["{", "}", "\"a\"", ":", "1", " ", "\\", "\"", "```", "é", WHOLE];
-        let (mut random, mut streamed) = (fastrand::Rng::with_seed(7), 0);
+        let mut random = fastrand::Rng::with_seed(7);
+        let mut streamed = 0;
         for _ in 0..20_000 {
-            let (mut arguments, mut shown) = (Arguments::default(), String::new());
+            let mut arguments = Arguments::default();
+            let mut shown = String::new();
             for _ in 0..random.usize(1..7) {
                 arguments.push(pieces[random.usize(..pieces.len())]);
                 assert!(arguments.certain().starts_with(&shown), "{arguments:?}");

@@ -1,7 +1,8 @@
 //! Keeping a request within what the model has room for. The thread itself loses nothing.
 //!
-//! The oldest exchanges go first, and go whole, so a call is never parted from its result. The user's
-//! newest message and the newest exchange always stay.
+//! An exchange is a user's message, or the model's message with its calls' results. The oldest
+//! exchanges go first, and go whole, so a call is never parted from its result. The user's newest
+//! message and the newest exchange always stay.
 
 use indexmap::IndexMap;
 use parking_lot::Mutex;
@@ -12,11 +13,12 @@ use sha2::{Digest, Sha256};
 use crate::error::Error;
 use crate::history::{self, Exchange};
 use crate::provider::Request;
+use crate::text::start_of;
 
-/// Prose has about four, and code and JSON about three.
+/// Prose has about four bytes for a token, and code and JSON about three.
 pub(crate) const BYTES_PER_TOKEN: usize = 3;
 const IMAGE_BYTES: usize = 1500 * BYTES_PER_TOKEN;
-/// A role and the marks around a message or a call.
+/// The estimated size of the role and the delimiters around a message or a call.
 const FRAMING_BYTES: usize = 4 * BYTES_PER_TOKEN;
 const CUT_MARK: &str = "\n[The rest was cut.]";
 
@@ -24,7 +26,7 @@ const SUMMARY_HEADING: &str = "A summary of the conversation so far:\n";
 const MIN_SUMMARY_BYTES: usize = 100;
 const MAX_SUMMARY_BYTES: usize = 16 << 10;
 const MAX_SUMMARIES: usize = 1024;
-/// Model calls for one summary. What is older than they can read is dropped unread.
+/// The most model requests for one summary. Text that is older than they can read is dropped.
 const MAX_SUMMARY_CALLS: usize = 8;
 
 /// Names the start of one tenant's conversation by what was said in it.
@@ -46,7 +48,7 @@ pub(crate) struct Budget {
 /// What has to be done to have a summary of the exchanges ahead of `cut`.
 pub(crate) struct Plan {
     pub cut: usize,
-    /// What is known already, of a part of them or of all.
+    /// The cached summary, which covers some or all of those exchanges.
     pub summary: String,
     /// The rest as text, in pieces that fit in one request each.
     pub unread: Vec<String>,
@@ -80,7 +82,8 @@ impl Budget {
         self.kept_from(cut, 0)
     }
 
-    /// Uses a summary that is known if it leaves room, and otherwise makes room for some turns to come.
+    /// Uses a summary that is known if it leaves room, and otherwise makes room for some turns to
+    /// come.
     pub fn plan(&self, summaries: &Summaries, tenant: &str) -> Plan {
         let keys = self.keys(tenant);
         let known = {
@@ -95,7 +98,8 @@ impl Budget {
 
         let transcript: String =
             self.exchanges[known_cut..cut].iter().flatten().map(line).collect();
-        let (mut rest, mut unread) = (&*transcript, Vec::new());
+        let mut rest = &*transcript;
+        let mut unread = Vec::new();
         while !rest.is_empty() && unread.len() < MAX_SUMMARY_CALLS {
             let start = rest.ceil_char_boundary(rest.len().saturating_sub(self.room / 2));
             unread.insert(0, rest[start..].to_owned());
@@ -192,7 +196,7 @@ fn line(message: &Message) -> String {
     format!("{:?}: {}{calls}\n", message.role, message.text())
 }
 
-/// Takes `excess` bytes off the longest results. Says whether they had that many.
+/// Takes `excess` bytes off the longest results. Returns whether they had that many.
 fn shorten_results(exchanges: &mut [Exchange], excess: usize) -> bool {
     let mut results: Vec<_> =
         exchanges.iter_mut().flatten().filter(|message| message.role == Role::Tool).collect();
@@ -200,9 +204,10 @@ fn shorten_results(exchanges: &mut [Exchange], excess: usize) -> bool {
     let total: usize = results.iter().map(|result| result.text().len()).sum();
     let Some(mut room) = total.checked_sub(excess) else { return false };
     for (left, result) in (1..=results.len()).rev().zip(results) {
-        let (text, share) = (result.text().into_owned(), room / left);
+        let text = result.text().into_owned();
+        let share = room / left;
         if text.len() > share {
-            let start = crate::start_of(&text, share.saturating_sub(CUT_MARK.len()));
+            let start = start_of(&text, share.saturating_sub(CUT_MARK.len()));
             result.content = Some(format!("{start}{CUT_MARK}").into());
         }
         room -= share.min(text.len());

@@ -12,7 +12,9 @@ use crate::error::SetupError;
 pub(crate) fn parse_url(url: &str, secrets: &mut Secrets) -> Result<Url, SetupError> {
     let url = runbus_client::http_url(url).ok_or(SetupError::Url)?;
     secrets.add(url.password().unwrap_or_default());
-    url.query_pairs().for_each(|(_, value)| secrets.add(&value));
+    for (_, value) in url.query_pairs() {
+        secrets.add(&value);
+    }
     Ok(url)
 }
 

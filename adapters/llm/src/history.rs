@@ -1,4 +1,4 @@
-//! A thread as a client sent it, to a conversation that providers accept.
+//! Turns a thread, as a client sent it, into a conversation that providers accept.
 //!
 //! Providers refuse a call with no result, a result with no call, and arguments that are not JSON.
 //! A thread gets all three from a cancel, a crash or an edit, and would then never work again.
@@ -15,7 +15,7 @@ const NO_RESULT: &str = "There is no result: the call was interrupted, or still 
 pub(crate) type Exchange = Vec<Message>;
 
 /// The input's context and state, as the model is told them.
-pub(crate) fn situation(input: &RunAgentInput) -> String {
+pub(crate) fn app_context(input: &RunAgentInput) -> String {
     let mut sections = Vec::new();
     let facts: Vec<_> = (input.context.iter().flatten())
         .map(|fact| format!("{}: {}", fact.description, fact.value))
@@ -30,13 +30,13 @@ pub(crate) fn situation(input: &RunAgentInput) -> String {
     sections.join("\n\n")
 }
 
-/// The agent's prompt, the thread's system and developer messages, and the situation.
-pub(crate) fn instructions(prompt: &str, messages: &[Message], situation: &str) -> String {
+/// The agent's prompt, the thread's system and developer messages, and the application's context.
+pub(crate) fn instructions(prompt: &str, messages: &[Message], app_context: &str) -> String {
     let sent = messages.iter().filter(|sent| matches!(sent.role, Role::System | Role::Developer));
     let mut sections: Vec<_> = [prompt.into()]
         .into_iter()
         .chain(sent.map(Message::text))
-        .chain([situation.into()])
+        .chain([app_context.into()])
         .collect();
     sections.retain(|section| !section.trim().is_empty());
     sections.join("\n\n")
@@ -51,7 +51,9 @@ pub(crate) fn exchanges(messages: &[Message], sees_images: bool) -> Vec<Exchange
         match message.role {
             Role::User => {
                 let parts = readable(message, sees_images);
-                exchanges.extend((!parts.is_empty()).then(|| vec![user(parts)]));
+                if !parts.is_empty() {
+                    exchanges.push(vec![user(parts)]);
+                }
             }
             Role::Assistant if has_text || !message.calls().is_empty() => {
                 let mut exchange = vec![with_valid_calls(message)];
@@ -70,11 +72,14 @@ pub(crate) fn exchanges(messages: &[Message], sees_images: bool) -> Vec<Exchange
             _ => {}
         }
     }
-    exchanges.iter_mut().for_each(|exchange| flatten_results(exchange, sees_images));
+    for exchange in &mut exchanges {
+        flatten_results(exchange, sees_images);
+    }
     exchanges
 }
 
-/// The messages of `exchanges`, in turns: many chat templates take nothing else.
+/// The messages of `exchanges`, merged so that the user and the model alternate. Many chat
+/// templates accept nothing else.
 pub(crate) fn conversation(exchanges: impl IntoIterator<Item = Exchange>) -> Vec<Message> {
     let mut messages: Vec<Message> = Vec::new();
     for mut message in exchanges.into_iter().flatten() {
@@ -106,7 +111,7 @@ pub(crate) fn conversation(exchanges: impl IntoIterator<Item = Exchange>) -> Vec
     messages
 }
 
-pub(crate) fn is_spoken(message: &Message) -> bool {
+pub(crate) fn is_conversation(message: &Message) -> bool {
     matches!(message.role, Role::User | Role::Assistant | Role::Tool)
 }
 
@@ -191,7 +196,9 @@ fn flatten_results(exchange: &mut Exchange, sees_images: bool) {
         };
         result.content = Some(text.into());
     }
-    exchange.extend((shown.len() > 1).then(|| user(shown)));
+    if shown.len() > 1 {
+        exchange.push(user(shown));
+    }
 }
 
 /// `name` as every provider takes it: 1 to 64 letters, digits, hyphens and underscores.

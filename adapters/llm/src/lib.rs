@@ -12,13 +12,21 @@
 //!
 //! | Module | Job |
 //! | --- | --- |
-//! | `agent` | [`LlmAgent`]: the settings, and the agent as a hub sees it |
-//! | `run` | The loop: ask the model, decide on its calls, run them, ask again |
-//! | `provider` | The [`Provider`] trait, retries, and three wire formats over HTTP |
-//! | `tool`, `mcp` | Tools that are closures, and tools of MCP servers |
+//! | `text` | Making ids, and cutting text to a size |
+//! | `error` | Why a run failed, and why an agent cannot be set up |
+//! | `headers` | A server's URL and headers, whose values are secrets |
 //! | `arguments` | Finding a call's arguments in what the model wrote |
-//! | `history`, `budget` | A client's messages, to a conversation that a model takes and has room for |
-//! | `approval`, `guardrail` | What a person, or a rule, must allow first |
+//! | `history` | Turning a client's messages into a conversation that providers accept |
+//! | `tool` | Tools that are closures |
+//! | `guardrail` | Rules that allow or deny an input, an output or a call |
+//! | `approval` | Calls that wait for a person |
+//! | `host` | Where a run's events go, and where its steering comes from |
+//! | `provider` | The [`Provider`] trait, retries, and three wire formats over HTTP |
+//! | `budget` | Trimming or summarising a conversation that is too long for the model |
+//! | `mcp` | Tools of MCP servers |
+//! | `agent` | [`LlmAgent`]: a model, its tools and its settings |
+//! | `run` | One run, alone or in a hub: ask the model, handle its calls, and ask again |
+//! | `config` | The keys of `kind = "llm"` in the config file |
 
 mod agent;
 mod approval;
@@ -30,9 +38,11 @@ mod error;
 mod guardrail;
 mod headers;
 mod history;
+mod host;
 mod mcp;
 mod provider;
 mod run;
+mod text;
 mod tool;
 
 pub use agent::LlmAgent;
@@ -44,12 +54,3 @@ pub use mcp::McpServer;
 pub use provider::{Api, Delta, Deltas, HttpProvider, Provider, Request};
 pub use run::{Answer, Run};
 pub use tool::{Call, Tool, ToolError};
-
-fn fresh_id() -> String {
-    uuid::Uuid::new_v4().to_string()
-}
-
-/// As much of the start of `text` as fits in `max_bytes`.
-fn start_of(text: &str, max_bytes: usize) -> &str {
-    &text[..text.floor_char_boundary(max_bytes)]
-}

@@ -19,51 +19,28 @@ use crate::thread::ThreadAgent;
 
 /// Every demo agent, by name.
 pub fn all() -> Vec<(&'static str, AgentSpec)> {
+    let chat = ThreadAgent::new(chat::run).steerable();
+    let plan = ThreadAgent::new(generative_ui::run);
+    let haiku = ThreadAgent::new(tool_ui::run);
+    let recipe = ThreadAgent::new(shared_state::run);
+    let approval = ThreadAgent::new(human_in_the_loop::run);
+    let weather = ThreadAgent::new(backend_tool::run);
+    let document = ThreadAgent::new(predictive_state::run);
     vec![
         ("echo", echo()),
         (
             "agentic_chat",
-            described(
-                ThreadAgent::new(chat::run).steerable(),
-                "Reasons, answers, and calls a frontend tool that you name",
-            ),
+            described(chat, "Reasons, answers, and calls a frontend tool that you name"),
         ),
-        (
-            "agentic_generative_ui",
-            described(
-                ThreadAgent::new(generative_ui::run),
-                "Works through a plan, shown by state deltas",
-            ),
-        ),
-        (
-            "tool_based_generative_ui",
-            described(ThreadAgent::new(tool_ui::run), "Has the frontend draw a haiku"),
-        ),
-        (
-            "shared_state",
-            described(
-                ThreadAgent::new(shared_state::run),
-                "Adds your message to a recipe that you both edit",
-            ),
-        ),
-        (
-            "human_in_the_loop",
-            described(ThreadAgent::new(human_in_the_loop::run), "Asks for approval before it acts"),
-        ),
+        ("agentic_generative_ui", described(plan, "Works through a plan, shown by state deltas")),
+        ("tool_based_generative_ui", described(haiku, "Has the frontend draw a haiku")),
+        ("shared_state", described(recipe, "Adds your message to a recipe that you both edit")),
+        ("human_in_the_loop", described(approval, "Asks for approval before it acts")),
         (
             "backend_tool_rendering",
-            described(
-                ThreadAgent::new(backend_tool::run),
-                "Looks up made-up weather with its own tool",
-            ),
+            described(weather, "Looks up made-up weather with its own tool"),
         ),
-        (
-            "predictive_state_updates",
-            described(
-                ThreadAgent::new(predictive_state::run),
-                "Shows a document while it writes it",
-            ),
-        ),
+        ("predictive_state_updates", described(document, "Shows a document while it writes it")),
     ]
 }
 

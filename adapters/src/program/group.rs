@@ -8,7 +8,7 @@ use tokio::process::{Child, Command};
 /// Waits for the end of its input, and then ends its group as a cancel does.
 ///
 /// The kernel closes that input however the hub dies. `PR_SET_PDEATHSIG` would reach only the
-/// leader, only on Linux, and whenever the thread that started it ended.
+/// leader, only on Linux, and whenever the OS thread that started it ended.
 const GUARD_SCRIPT: &str =
     "trap '' HUP INT TERM; read -r line; kill -s TERM 0; sleep 2; kill -s KILL 0";
 
@@ -35,8 +35,10 @@ impl Group {
     }
 
     pub(crate) fn signal(&self, signal: Signal) {
-        // It fails only if the group is empty already.
-        let _ = self.id.map(|id| kill_process_group(id, signal));
+        if let Some(id) = self.id {
+            // Signalling fails only if the group is empty already.
+            let _ = kill_process_group(id, signal);
+        }
     }
 }
 

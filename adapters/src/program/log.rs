@@ -1,6 +1,6 @@
-//! A program's words in the hub's log, at a bounded rate.
+//! A program's output in the hub's log, at a bounded rate.
 //!
-//! Writing the log blocks the thread, which other runs share. So what passes the budget is read,
+//! Writing the log blocks the OS thread, which other runs share. So what passes the budget is read,
 //! counted and left out, except for the last few lines, which tend to say why a program failed.
 
 use std::collections::VecDeque;
@@ -12,21 +12,22 @@ use parking_lot::Mutex;
 use crate::secrets::{MAX_LOGGED_BYTES, Secrets};
 
 const PERIOD: Duration = Duration::from_secs(10);
-/// For one pipe in each period: about a thousand lines.
+/// The budget of one pipe in each period, which is about a thousand lines.
 const PIPE_BYTES: usize = 256 << 10;
-/// For all processes of one program in each period.
+/// The budget of all processes of one program in each period.
 const PROGRAM_BYTES: usize = 8 * PIPE_BYTES;
 /// What the log adds to a line: the time, the level and the run.
 const LINE_OVERHEAD: usize = 128;
-/// What is read of one line. It is more than is logged, so that no secret is cut before it is masked.
+/// What is read of one line. It is more than is logged, so that no secret is cut before it is
+/// masked.
 const MAX_LINE_BYTES: usize = 64 << 10;
 const LAST_LINES: usize = 20;
 /// A flood is read at 100,000 lines a second, so that it cannot keep a processor busy.
 const PAUSE_PER_LINE: Duration = Duration::from_micros(10);
 
-/// Whose words they are.
+/// Where logged output comes from.
 #[derive(Clone)]
-pub enum Speaker {
+pub enum LogSource {
     /// The standard output of this run's agent.
     Stdout(String),
     /// The standard error of this run's agent.
@@ -74,7 +75,7 @@ impl SharedBudget {
 
 /// The log of one pipe. Dropping it writes what it still holds.
 pub struct Log {
-    speaker: Speaker,
+    source: LogSource,
     secrets: Secrets,
     own: Budget,
     shared: SharedBudget,
@@ -83,14 +84,15 @@ pub struct Log {
     last_lines: VecDeque<Vec<u8>>,
     lines_left_out: u64,
     bytes_left_out: u64,
-    /// When the lines that were not logged have had their time. Only a flood gets this ahead of the clock.
+    /// Each line that is not logged moves this forward by [`PAUSE_PER_LINE`]. Only a flood gets it
+    /// ahead of the clock.
     paused_until: Instant,
 }
 
 impl Log {
-    pub(super) fn new(speaker: Speaker, secrets: Secrets, shared: SharedBudget) -> Self {
+    pub(super) fn new(source: LogSource, secrets: Secrets, shared: SharedBudget) -> Self {
         Self {
-            speaker,
+            source,
             secrets,
             own: Budget::new(PIPE_BYTES, Instant::now()),
             shared,
@@ -115,7 +117,8 @@ impl Log {
         }
     }
 
-    /// How long the pipe should now go unread, once its lines add up to a time that a timer can keep.
+    /// How long the pipe should now go unread. Pauses too short for a timer add up until they are
+    /// long enough.
     pub fn pause(&self) -> Option<Duration> {
         let pause = self.paused_until.saturating_duration_since(Instant::now());
         (pause >= Duration::from_millis(5)).then_some(pause)
@@ -147,11 +150,13 @@ impl Log {
     fn close_gap(&mut self, now: Instant) {
         let (kept, refused): (Vec<_>, Vec<_>) =
             self.last_lines.drain(..).partition(|line| self.shared.spend(line, now));
-        refused.iter().for_each(|line| self.leave_out(line));
+        for line in &refused {
+            self.leave_out(line);
+        }
         if self.bytes_left_out > 0 {
-            let (run, mcp) = match &self.speaker {
-                Speaker::Stdout(run) | Speaker::Stderr(run) => (Some(run), None),
-                Speaker::Mcp(name) => (None, Some(name)),
+            let (run, mcp) = match &self.source {
+                LogSource::Stdout(run) | LogSource::Stderr(run) => (Some(run), None),
+                LogSource::Mcp(name) => (None, Some(name)),
             };
             tracing::warn!(
                 run = run.map(tracing::field::display),
@@ -161,7 +166,9 @@ impl Log {
                 "some of a program's output was left out of the log"
             );
         }
-        kept.iter().for_each(|line| self.write(line));
+        for line in &kept {
+            self.write(line);
+        }
     }
 
     fn leave_out(&mut self, line: &[u8]) {
@@ -171,10 +178,10 @@ impl Log {
 
     fn write(&self, line: &[u8]) {
         let line = self.secrets.loggable(line.trim_ascii_end());
-        match &self.speaker {
-            Speaker::Stdout(run) => tracing::info!(%run, stdout = line),
-            Speaker::Stderr(run) => tracing::info!(%run, stderr = line),
-            Speaker::Mcp(name) => tracing::info!(mcp = name, stderr = line),
+        match &self.source {
+            LogSource::Stdout(run) => tracing::info!(%run, stdout = line),
+            LogSource::Stderr(run) => tracing::info!(%run, stderr = line),
+            LogSource::Mcp(name) => tracing::info!(mcp = name, stderr = line),
         }
     }
 }
@@ -193,12 +200,16 @@ mod tests {
 
     #[test]
     fn only_lines_that_come_as_a_flood_add_up_to_a_pause() {
-        let mut log = Log::new(Speaker::Mcp("m".into()), Secrets::default(), SharedBudget::new());
+        let mut log = Log::new(LogSource::Mcp("m".into()), Secrets::default(), SharedBudget::new());
         let began = log.paused_until;
-        (0..1000).for_each(|millis| log.end_line(began + Duration::from_millis(millis)));
+        for millis in 0..1000 {
+            log.end_line(began + Duration::from_millis(millis));
+        }
         let last = began + Duration::from_millis(999);
         assert_eq!(log.paused_until, last + PAUSE_PER_LINE);
-        (1..1000).for_each(|_| log.end_line(last));
+        for _ in 1..1000 {
+            log.end_line(last);
+        }
         assert_eq!(log.paused_until, last + 1000 * PAUSE_PER_LINE);
     }
 

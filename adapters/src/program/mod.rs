@@ -1,10 +1,10 @@
-//! A command that the hub starts: what it inherits, where its words go, and how it ends.
+//! A command that the hub starts: what it inherits, where its output goes, and how it ends.
 //!
 //! | File | Job |
 //! | --- | --- |
 //! | `group` | Ending the process and its children, also when the hub is killed |
+//! | `log` | Logging its output at a bounded rate |
 //! | `pipe` | Reading its output up to its exit |
-//! | `log` | Logging its words at a bounded rate |
 
 mod group;
 mod log;
@@ -16,7 +16,7 @@ use std::process::Stdio;
 
 pub use group::Group;
 use log::SharedBudget;
-pub use log::{Log, Speaker};
+pub use log::{Log, LogSource};
 pub use pipe::Pipe;
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
 
@@ -38,6 +38,15 @@ pub struct Program {
     environment: Vec<(OsString, Option<OsString>)>,
     secrets: Secrets,
     log_budget: SharedBudget,
+}
+
+/// A running program and its pipes. Dropping `group` kills it.
+#[doc(hidden)]
+pub struct Process {
+    pub group: Group,
+    pub stdin: ChildStdin,
+    pub stdout: ChildStdout,
+    pub stderr: ChildStderr,
 }
 
 impl Program {
@@ -67,8 +76,8 @@ impl Program {
         self
     }
 
-    /// Masks `secret` in the log, and keeps every inherited variable that holds it from the process.
-    /// A later [`Self::env`] can still hand it over.
+    /// Masks `secret` in the log, and keeps every inherited variable that holds it from the
+    /// process. A later [`Self::env`] can still hand it over.
     pub fn secret(mut self, secret: &str) -> Self {
         let holders = std::env::vars_os().filter(|(name, value)| {
             holds(&value.to_string_lossy(), secret.trim())
@@ -91,13 +100,13 @@ impl Program {
 
     /// A log for one pipe of one of its processes, in which `secrets` are masked.
     #[doc(hidden)]
-    pub fn log(&self, speaker: Speaker, secrets: &Secrets) -> Log {
-        Log::new(speaker, secrets.clone(), self.log_budget.clone())
+    pub fn log(&self, source: LogSource, secrets: &Secrets) -> Log {
+        Log::new(source, secrets.clone(), self.log_budget.clone())
     }
 
     /// Starts the process. The error is for the log.
     #[doc(hidden)]
-    pub fn spawn(&self) -> Result<(Group, ChildStdin, ChildStdout, ChildStderr), String> {
+    pub fn spawn(&self) -> Result<Process, String> {
         let mut command = Command::new(&self.path);
         command
             .args(&self.arguments)
@@ -121,7 +130,7 @@ impl Program {
         let (Some(stdin), Some(stdout), Some(stderr)) = pipes else {
             return Err("the process has no pipes".into());
         };
-        Ok((group, stdin, stdout, stderr))
+        Ok(Process { group, stdin, stdout, stderr })
     }
 }
 

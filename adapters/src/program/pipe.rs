@@ -16,7 +16,7 @@ const CHUNK_BYTES: usize = 32 << 10;
 /// keep other runs waiting for too long.
 const FLOOD_CHUNK_BYTES: usize = 2 << 10;
 /// How long in all, and for how many bytes, the children of a process that has exited are waited
-/// for. One of them may be a filter such as `tee`, with the process's last words still in it.
+/// for. One of them may be a filter such as `tee`, with the process's last output still in it.
 const CHILDREN_WAIT: Duration = Duration::from_millis(250);
 const CHILDREN_BYTES: usize = 1 << 20;
 
@@ -32,7 +32,7 @@ pub struct Pipe<R> {
 /// What remains to be read after the exit.
 #[derive(Clone, Copy)]
 struct Rest {
-    /// What was in the pipe. No deadline applies to it.
+    /// The bytes that were in the pipe at the exit. No deadline applies to them.
     own_bytes: usize,
     children_bytes: usize,
     children_wait: Duration,
@@ -62,7 +62,7 @@ impl<R: AsyncRead + AsFd + Unpin> Pipe<R> {
 
     /// The next bytes, or `None` at the end.
     pub async fn next(&mut self) -> io::Result<Option<Bytes>> {
-        // A pipe that is never empty must let the thread's other runs have their turn.
+        // A pipe that is never empty must not starve the other runs on this OS thread.
         tokio::task::yield_now().await;
         let has_exited = self.has_exited.clone();
         let rest = match self.rest {

@@ -13,7 +13,7 @@ use runbus_bus::{Agent, AgentError, AgentRun, AgentSpec, Callback, Listener};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Miss, Webhook, WebhookError};
+use super::{PostError, Webhook, WebhookError};
 use crate::config::{AgentTable, BuildContext, secrets};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -68,19 +68,20 @@ impl WebhookAgent {
 
     async fn hand_over(self, run: AgentRun) -> Result<(), AgentError> {
         let callback = run.callback.ok_or("the hub gave no callback")?;
-        let (id, body) =
-            (format!("{}-start", callback.run.id), self.body(&callback, &run.input.to_json()));
-        let (began, mut pause) = (Instant::now(), FIRST_PAUSE);
+        let id = format!("{}-start", callback.run.id);
+        let body = self.body(&callback, &run.input.to_json());
+        let began = Instant::now();
+        let mut pause = FIRST_PAUSE;
         loop {
-            let miss = match self.webhook.post(&id, body.clone()).await {
-                Err(miss) if !callback.is_used() => miss,
+            let failure = match self.webhook.post(&id, body.clone()).await {
+                Err(failure) if !callback.is_used() => failure,
                 _ => return Ok(()),
             };
-            let wait = miss.retry_after().unwrap_or_default().max(pause);
-            if !may_pass(&miss) || began.elapsed().saturating_add(wait) > self.retry_for {
-                return Err(unavailable(miss));
+            let wait = failure.retry_after().unwrap_or_default().max(pause);
+            if !is_transient(&failure) || began.elapsed().saturating_add(wait) > self.retry_for {
+                return Err(unavailable(failure));
             }
-            tracing::warn!(run = %callback.run.id, cause = %miss, "a webhook agent has not taken its run yet");
+            tracing::warn!(run = %callback.run.id, cause = %failure, "a webhook agent has not taken its run yet");
             tokio::select! {
                 () = run.emitter.cancelled() => return Ok(()),
                 () = tokio::time::sleep(wait) => pause = LONGEST_PAUSE.min(2 * pause),
@@ -98,7 +99,7 @@ impl WebhookAgent {
             "type": "run.start", "id": id, "deadline": callback.deadline,
             "callbackUrl": url.as_str(), "callbackToken": callback.token,
         });
-        // The input keeps its bytes.
+        // The input is spliced in as text, so that it is not serialised again.
         format!("{},\"input\":{input}}}", head.to_string().trim_end_matches('}')).into()
     }
 }
@@ -108,7 +109,8 @@ impl Agent for WebhookAgent {
         self.clone().hand_over(run).boxed_local()
     }
 
-    /// An agent that publishes everything before it answers gets to answer.
+    /// An agent may publish the whole run before it answers the post, so the post outlives the run
+    /// a little.
     fn grace(&self) -> Duration {
         Duration::from_secs(2)
     }
@@ -124,27 +126,28 @@ impl Agent for WebhookAgent {
 
 /// The id is encoded here, since `Url` would drop a tab or a line end from it.
 fn callback_url(hub_url: &Url, thread_id: &str, run_id: &str) -> Url {
-    let (mut url, root) = (hub_url.clone(), hub_url.path().trim_end_matches('/'));
+    let mut url = hub_url.clone();
+    let root = hub_url.path().trim_end_matches('/');
     let thread = utf8_percent_encode(thread_id, ENCODED_IN_PATHS);
     url.set_path(&format!("{root}/v1/threads/{thread}/runs/{run_id}/events"));
     url
 }
 
 /// Whether the same request could fare better later.
-fn may_pass(miss: &Miss) -> bool {
-    match miss {
-        Miss::NoAnswer(_) => true,
-        Miss::Answered(StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS, _) => true,
-        Miss::Answered(status, _) => status.is_server_error(),
+fn is_transient(failure: &PostError) -> bool {
+    match failure {
+        PostError::NoAnswer(_) => true,
+        PostError::Answered(StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS, _) => true,
+        PostError::Answered(status, _) => status.is_server_error(),
     }
 }
 
-fn unavailable(miss: Miss) -> AgentError {
-    let message = match &miss {
-        Miss::NoAnswer(_) => "the agent could not be reached".into(),
-        Miss::Answered(status, _) => format!("the agent answered with HTTP {status}"),
+fn unavailable(failure: PostError) -> AgentError {
+    let message = match &failure {
+        PostError::NoAnswer(_) => "the agent could not be reached".into(),
+        PostError::Answered(status, _) => format!("the agent answered with HTTP {status}"),
     };
-    AgentError::unavailable(message).caused_by(miss)
+    AgentError::unavailable(message).caused_by(failure)
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! Signed posts to an address that the operator chose, as Standard Webhooks has them.
 //!
-//! This file makes one attempt. `agent` hands runs over with it; for notices, the hub does the
-//! retrying.
+//! This file makes one attempt at a post. `agent` retries the posts that start a run, and the hub
+//! retries those that carry a notice. retrying.
 
 mod agent;
 
@@ -48,7 +48,7 @@ pub enum WebhookError {
 
 /// An attempt that got no 2xx. Nothing of a reply's body is kept, since it may repeat the request.
 #[derive(Debug, thiserror::Error)]
-enum Miss {
+enum PostError {
     #[error("no answer: {0:?}")]
     NoAnswer(reqwest::Error),
     #[error("the answer was HTTP {0}")]
@@ -69,7 +69,7 @@ impl Webhook {
         })
     }
 
-    fn post(&self, id: &str, body: Bytes) -> impl Future<Output = Result<(), Miss>> + use<> {
+    fn post(&self, id: &str, body: Bytes) -> impl Future<Output = Result<(), PostError>> + use<> {
         let now = jiff::Timestamp::now().as_second();
         let signed = self.key.clone().chain_update(format!("{id}.{now}.")).chain_update(&body);
         let request = (self.client.post(self.url.clone()))
@@ -82,18 +82,18 @@ impl Webhook {
             );
         async move {
             let sent = request.body(body).send().await;
-            let response = sent.map_err(|error| Miss::NoAnswer(error.without_url()))?;
+            let response = sent.map_err(|error| PostError::NoAnswer(error.without_url()))?;
             match response.status() {
                 status if status.is_success() => Ok(()),
                 status => {
-                    Err(Miss::Answered(status, runbus_client::retry_after(response.headers())))
+                    Err(PostError::Answered(status, runbus_client::retry_after(response.headers())))
                 }
             }
         }
     }
 }
 
-impl Miss {
+impl PostError {
     fn retry_after(&self) -> Option<Duration> {
         match self {
             Self::NoAnswer(_) => None,
@@ -104,9 +104,9 @@ impl Miss {
 
 impl Listener for Webhook {
     fn deliver(&self, notice: &Notice) -> BoxFuture<'static, Result<(), Undelivered>> {
-        let undelivered = |miss: Miss| {
-            let mut undelivered = Undelivered::new(&miss);
-            undelivered.retry_after = miss.retry_after();
+        let undelivered = |failure: PostError| {
+            let mut undelivered = Undelivered::new(&failure);
+            undelivered.retry_after = failure.retry_after();
             undelivered
         };
         self.post(&notice.id, notice.body.clone().into()).map_err(undelivered).boxed()

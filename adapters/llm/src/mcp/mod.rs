@@ -5,8 +5,8 @@
 //!
 //! | File | Job |
 //! | --- | --- |
+//! | `traffic` | Recording requests and replies as events of the run |
 //! | `server` | [`McpServer`]: where a server is, and how to connect to it |
-//! | `traffic` | Requests and replies, as events of the run |
 
 mod server;
 mod traffic;
@@ -26,31 +26,34 @@ use traffic::{Failure, Traffic};
 
 use crate::error::Error;
 use crate::history::text_part;
-use crate::run::Host;
+use crate::host::Host;
 use crate::tool::{Call, Output};
 
-/// Of one server. Past this, the one that was used longest ago closes once its runs have ended.
+/// The most connections to one server. Past this, the one that was used longest ago closes once its
+/// runs have ended.
 const MAX_CONNECTIONS: usize = 32;
 const MAX_PAGES: usize = 100;
-/// For a server to start, which may mean that a package is installed, and for it to list its tools.
+/// How long a server may take to start, which may include installing a package, and to list its
+/// tools.
 const SETUP_TIMEOUT: Duration = Duration::from_secs(60);
-/// Of one result, in base64. Anthropic takes no larger image.
+/// The limit on one result's images, in base64. Anthropic takes no larger image.
 const MAX_IMAGE_BYTES: usize = 5 << 20;
 
-/// Locked while it is being connected, so that runs which start together start one process.
-type Slot = Arc<tokio::sync::Mutex<Option<Arc<Connection>>>>;
+/// One tenant's connection. It is locked while it connects, so that runs which start together start
+/// one process.
+type SharedConnection = Arc<tokio::sync::Mutex<Option<Arc<Connection>>>>;
 
 /// A server, and each tenant's connection to it.
 pub(crate) struct Connections {
     server: McpServer,
-    by_tenant: Mutex<IndexMap<Arc<str>, Slot>>,
+    by_tenant: Mutex<IndexMap<Arc<str>, SharedConnection>>,
 }
 
 /// One of a server's tools, for one run.
 pub(crate) struct McpTool<'a> {
     connections: &'a Connections,
-    slot: Slot,
-    /// As the server has it.
+    shared: SharedConnection,
+    /// The name by which the server knows the tool.
     name: String,
     pub needs_approval: bool,
 }
@@ -60,9 +63,11 @@ impl Connections {
         Self { server, by_tenant: Mutex::default() }
     }
 
-    /// The tools that the server has now. A failure leaves the run's approvals to be answered again.
+    /// The tools that the server has now. A failure leaves the run's approvals to be answered
+    /// again.
     pub async fn tools(&self, host: &Host<'_>) -> Result<Vec<(types::Tool, McpTool<'_>)>, Error> {
-        let (server, slot) = (&self.server, self.slot(&host.caller.tenant));
+        let server = &self.server;
+        let shared = self.shared(&host.caller.tenant);
         let unavailable = |cause: String| {
             Error::new(
                 "agent_unavailable",
@@ -72,15 +77,17 @@ impl Connections {
         };
         let traffic = Traffic::new(server, host, SETUP_TIMEOUT);
         let listing = async {
-            let connection = self.connected(&slot, &traffic).await?;
+            let connection = self.connected(&shared, &traffic).await?;
             let failure = match list(&connection, &traffic).await {
                 Err(failure @ (Failure::Lost(_) | Failure::TimedOut(_))) => failure,
                 answered => return answered,
             };
-            slot.lock().await.take_if(|held| Arc::ptr_eq(held, &connection));
+            shared.lock().await.take_if(|held| Arc::ptr_eq(held, &connection));
             match failure {
                 // The server may have gone and come back since the last run.
-                Failure::Lost(_) => list(&*self.connected(&slot, &traffic).await?, &traffic).await,
+                Failure::Lost(_) => {
+                    list(&*self.connected(&shared, &traffic).await?, &traffic).await
+                }
                 _ => Err(failure),
             }
         };
@@ -96,29 +103,32 @@ impl Connections {
             let description = server.secrets.mask(&tool.description.unwrap_or_default());
             let declaration = types::Tool::new(&*tool.name, description)
                 .with_parameters(traffic::masked(json!(tool.input_schema), &server.secrets));
-            let needs_approval = server.asks_about(&tool.name);
+            let needs_approval = server.requires_approval(&tool.name);
             let name = tool.name.into_owned();
-            (declaration, McpTool { connections: self, slot: slot.clone(), name, needs_approval })
+            (
+                declaration,
+                McpTool { connections: self, shared: shared.clone(), name, needs_approval },
+            )
         });
         Ok(offered.collect())
     }
 
-    fn slot(&self, tenant: &Arc<str>) -> Slot {
+    fn shared(&self, tenant: &Arc<str>) -> SharedConnection {
         let mut by_tenant = self.by_tenant.lock();
-        let slot = by_tenant.shift_remove(tenant).unwrap_or_default();
-        by_tenant.insert(tenant.clone(), slot.clone());
+        let shared = by_tenant.shift_remove(tenant).unwrap_or_default();
+        by_tenant.insert(tenant.clone(), shared.clone());
         if by_tenant.len() > MAX_CONNECTIONS {
             by_tenant.shift_remove_index(0);
         }
-        slot
+        shared
     }
 
     async fn connected(
         &self,
-        slot: &Slot,
+        shared: &SharedConnection,
         traffic: &Traffic<'_>,
     ) -> Result<Arc<Connection>, Failure> {
-        let locking = tokio::time::timeout(SETUP_TIMEOUT, slot.lock());
+        let locking = tokio::time::timeout(SETUP_TIMEOUT, shared.lock());
         let mut held = locking.await.map_err(|_| Failure::TimedOut(SETUP_TIMEOUT))?;
         match held.as_ref().filter(|held| !held.service.is_transport_closed()) {
             Some(open) => Ok(open.clone()),
@@ -131,7 +141,8 @@ async fn list(
     connection: &Connection,
     traffic: &Traffic<'_>,
 ) -> Result<Vec<rmcp::model::Tool>, Failure> {
-    let (mut tools, mut cursor) = (Vec::new(), None);
+    let mut tools = Vec::new();
+    let mut cursor = None;
     for _ in 0..MAX_PAGES {
         let params = PaginatedRequestParams::default().with_cursor(cursor);
         let listing = connection.service.list_tools(Some(params.clone()));
@@ -156,7 +167,7 @@ impl McpTool<'_> {
         let params = CallToolRequestParams::new(self.name.clone()).with_arguments(call.arguments);
         let calling = async {
             let setup = Traffic::new(server, host, SETUP_TIMEOUT);
-            let connection = self.connections.connected(&self.slot, &setup).await?;
+            let connection = self.connections.connected(&self.shared, &setup).await?;
             let calling = connection.service.call_tool(params.clone());
             let traffic = Traffic::new(server, host, timeout).for_call(&call.id);
             traffic.exchange("tools/call", json!(params), calling, |result| json!(result)).await
@@ -170,7 +181,9 @@ impl McpTool<'_> {
 
 /// A `CallToolResult`, as the model is given it.
 fn output(result: Value) -> Output {
-    let (mut texts, mut images, mut image_bytes) = (Vec::new(), Vec::new(), 0);
+    let mut texts = Vec::new();
+    let mut images = Vec::new();
+    let mut image_bytes = 0;
     for block in result["content"].as_array().into_iter().flatten() {
         let field = |name: &str| block[name].as_str().unwrap_or_default();
         if let Some(text) = block["text"].as_str().or(block["resource"]["text"].as_str()) {
@@ -193,7 +206,8 @@ fn output(result: Value) -> Output {
     if images.is_empty() {
         return Ok(Content::Text(text));
     }
-    Ok(Content::Parts(
-        (!text.is_empty()).then(|| text_part(text)).into_iter().chain(images).collect(),
-    ))
+    if !text.is_empty() {
+        images.insert(0, text_part(text));
+    }
+    Ok(Content::Parts(images))
 }

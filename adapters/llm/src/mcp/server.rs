@@ -27,15 +27,15 @@ const MAX_OPEN_POSTS: usize = 256;
 pub struct McpServer {
     pub(super) name: String,
     pub(super) secrets: Secrets,
-    place: Place,
-    /// `None` offers every tool.
+    transport: Transport,
+    /// The tools that the model gets. `None` means all of them.
     offered: Option<Vec<String>>,
-    /// `None` asks about every tool.
-    asked_about: Option<Vec<String>>,
+    /// The tools whose calls wait for a person. `None` means all of them.
+    needing_approval: Option<Vec<String>>,
 }
 
 #[derive(Clone)]
-enum Place {
+enum Transport {
     #[cfg(unix)]
     Process(Program),
     Http {
@@ -55,7 +55,7 @@ impl McpServer {
     /// A server that is started as `program`. Its stderr goes to the log.
     #[cfg(unix)]
     pub fn stdio(name: impl Into<String>, program: Program) -> Self {
-        Self::new(name.into(), program.secrets().clone(), Place::Process(program))
+        Self::new(name.into(), program.secrets().clone(), Transport::Process(program))
     }
 
     /// A server at `url`, with headers whose values are treated as secrets.
@@ -64,15 +64,16 @@ impl McpServer {
         url: &str,
         headers: impl IntoIterator<Item = (&'h str, &'h str)>,
     ) -> Result<Self, SetupError> {
-        let (mut secrets, mut all) = (Secrets::default(), HeaderMap::new());
+        let mut secrets = Secrets::default();
+        let mut all = HeaderMap::new();
         let url = headers::parse_url(url, &mut secrets)?;
         // Errors quote the URL, and some services have their key in its path.
         secrets.add(url.as_str());
         for (name, value) in headers {
             headers::insert(&mut all, &mut secrets, name, value)?;
         }
-        let place = Place::Http { client: headers::client()?, url, headers: all };
-        Ok(Self::new(name.into(), secrets, place))
+        let transport = Transport::Http { client: headers::client()?, url, headers: all };
+        Ok(Self::new(name.into(), secrets, transport))
     }
 
     /// Gives the model these tools only.
@@ -82,12 +83,12 @@ impl McpServer {
 
     /// Makes each call of these tools wait for a person.
     pub fn needs_approval_for(self, tools: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { asked_about: Some(tools.into_iter().map(Into::into).collect()), ..self }
+        Self { needing_approval: Some(tools.into_iter().map(Into::into).collect()), ..self }
     }
 
     /// Makes each call of any of its tools wait for a person.
     pub fn needs_approval(self) -> Self {
-        Self { asked_about: None, ..self }
+        Self { needing_approval: None, ..self }
     }
 
     /// Masks `secret` in whatever the server says: in results, events and the log.
@@ -96,21 +97,21 @@ impl McpServer {
         self
     }
 
-    fn new(name: String, secrets: Secrets, place: Place) -> Self {
-        Self { name, secrets, place, offered: None, asked_about: Some(Vec::new()) }
+    fn new(name: String, secrets: Secrets, transport: Transport) -> Self {
+        Self { name, secrets, transport, offered: None, needing_approval: Some(Vec::new()) }
     }
 
     /// The tools that the settings name.
     pub(super) fn named(&self) -> impl Iterator<Item = &str> {
-        self.offered.iter().chain(&self.asked_about).flatten().map(String::as_str)
+        self.offered.iter().chain(&self.needing_approval).flatten().map(String::as_str)
     }
 
     pub(super) fn offers(&self, tool: &str) -> bool {
         self.offered.as_ref().is_none_or(|names| names.iter().any(|name| name == tool))
     }
 
-    pub(super) fn asks_about(&self, tool: &str) -> bool {
-        self.asked_about.as_ref().is_none_or(|names| names.iter().any(|name| name == tool))
+    pub(super) fn requires_approval(&self, tool: &str) -> bool {
+        self.needing_approval.as_ref().is_none_or(|names| names.iter().any(|name| name == tool))
     }
 
     /// Begins with `initialize`, since older servers may ignore any other first request.
@@ -135,14 +136,14 @@ impl McpServer {
         config: ClientConfig,
         mode: ClientLifecycleMode,
     ) -> Result<Connection, Failure> {
-        match &self.place {
+        match &self.transport {
             #[cfg(unix)]
-            Place::Process(program) => {
+            Transport::Process(program) => {
                 let (pipes, process) = self.start(program)?;
                 let service = config.serve_with_lifecycle(pipes, mode).await?;
                 Ok(Connection { service, _process: Some(process) })
             }
-            Place::Http { client, url, headers } => {
+            Transport::Http { client, url, headers } => {
                 let headers = headers.iter().map(|(name, value)| (name.clone(), value.clone()));
                 let settings = StreamableHttpClientTransportConfig::with_uri(url.as_str())
                     .custom_headers(headers.collect())
@@ -165,14 +166,14 @@ impl McpServer {
         program: &Program,
     ) -> Result<((tokio::process::ChildStdout, tokio::process::ChildStdin), DropGuard), Failure>
     {
-        use runbus_adapters::program::{Pipe, Speaker};
+        use runbus_adapters::program::{LogSource, Pipe, Process};
         use tokio_util::sync::CancellationToken;
 
-        /// For a server to exit by itself once its stdin has closed.
+        /// How long a server has to exit by itself once its stdin has closed.
         const EXIT_WAIT: Duration = Duration::from_secs(2);
 
-        let (group, stdin, stdout, stderr) = program.spawn().map_err(Failure::Lost)?;
-        let log = program.log(Speaker::Mcp(self.name.clone()), &self.secrets);
+        let Process { group, stdin, stdout, stderr } = program.spawn().map_err(Failure::Lost)?;
+        let log = program.log(LogSource::Mcp(self.name.clone()), &self.secrets);
         let closed = CancellationToken::new();
         let guard = closed.clone().drop_guard();
         tokio::spawn(async move {
@@ -182,11 +183,11 @@ impl McpServer {
                 Pipe::new(stderr, CancellationToken::new()).copy_to(log).await;
                 closed.cancelled().await;
             };
-            let overstaying = async {
+            let exit_deadline = async {
                 closed.cancelled().await;
                 tokio::time::sleep(EXIT_WAIT).await;
             };
-            tokio::select! { () = logging => {}, () = overstaying => {} }
+            tokio::select! { () = logging => {}, () = exit_deadline => {} }
         });
         Ok(((stdout, stdin), guard))
     }

@@ -10,7 +10,8 @@ use serde_json::json;
 
 use super::McpServer;
 use crate::error::with_sources;
-use crate::run::Host;
+use crate::host::Host;
+use crate::text::{fresh_id, start_of};
 use crate::tool::timed_out;
 
 /// What an event keeps of a request's parameters or of its reply.
@@ -50,7 +51,7 @@ impl<'a> Traffic<'a> {
         request: impl Future<Output = Result<T, E>>,
         describe: impl Fn(&T) -> Value,
     ) -> Result<T, Failure> {
-        let id = crate::fresh_id();
+        let id = fresh_id();
         self.record(&id, method, "params", params).await?;
         let reply = match tokio::time::timeout(self.timeout, request).await {
             Ok(reply) => reply.map_err(Into::into),
@@ -90,7 +91,7 @@ impl<'a> Traffic<'a> {
         event[field] = masked(value, &self.server.secrets);
         let text = event[field].to_string();
         if text.len() > MAX_RECORDED_BYTES {
-            event[field] = crate::start_of(&text, MAX_RECORDED_BYTES).into();
+            event[field] = start_of(&text, MAX_RECORDED_BYTES).into();
             event["truncated"] = true.into();
         }
         let emitted = self.host.emit(Custom::new("runbus.mcp", event)).await;

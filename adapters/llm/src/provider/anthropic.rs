@@ -16,10 +16,10 @@ const THINKING_TYPES: [&str; 2] = ["thinking", "redacted_thinking"];
 pub(super) fn body(request: &Request, model: Model<'_>) -> Value {
     // Results are the user's, and all those of one reply must be in one message.
     let is_model = |message: &Message| message.role == Role::Assistant;
-    let turns = request.messages.chunk_by(|one, next| is_model(one) == is_model(next));
-    let messages = turns.map(|turn| {
-        let content: Value = turn.iter().flat_map(|message| blocks(message, model)).collect();
-        json!({"role": if is_model(&turn[0]) { "assistant" } else { "user" }, "content": content})
+    let groups = request.messages.chunk_by(|one, next| is_model(one) == is_model(next));
+    let messages = groups.map(|group| {
+        let content: Value = group.iter().flat_map(|message| blocks(message, model)).collect();
+        json!({"role": if is_model(&group[0]) { "assistant" } else { "user" }, "content": content})
     });
     let tools = request.tools.iter().map(|tool| {
         json!({"name": tool.name, "description": tool.description, "input_schema": tool.parameters})
@@ -36,7 +36,8 @@ pub(super) fn body(request: &Request, model: Model<'_>) -> Value {
 }
 
 fn blocks(message: &Message, model: Model<'_>) -> Vec<Value> {
-    let (said, text_block) = (message.text(), |text: &str| json!({"type": "text", "text": text}));
+    let said = message.text();
+    let text_block = |text: &str| json!({"type": "text", "text": text});
     match message.role {
         Role::Tool => vec![json!({
             "type": "tool_result",
@@ -48,7 +49,8 @@ fn blocks(message: &Message, model: Model<'_>) -> Vec<Value> {
             let said = (!said.trim().is_empty()).then(|| text_block(&said));
             let calls = message.calls().iter().map(|call| {
                 let input: Map = serde_json::from_str(&call.function.arguments).unwrap_or_default();
-                let (id, name) = (plain_name(&call.id), &call.function.name);
+                let id = plain_name(&call.id);
+                let name = &call.function.name;
                 json!({"type": "tool_use", "id": id, "name": name, "input": input})
             });
             model.with_kept(message, said.into_iter().chain(calls).collect(), &THINKING_TYPES)
@@ -98,12 +100,12 @@ impl Reader {
             });
             self.calls.push(index);
         } else {
-            self.say(text(&block["text"]), out);
+            self.add_text(text(&block["text"]), out);
         }
     }
 
     fn continue_block(&mut self, delta: &Value, index: Option<u64>, out: &mut Vec<Delta>) {
-        self.say(text(&delta["text"]), out);
+        self.add_text(text(&delta["text"]), out);
         out.extend(delta["thinking"].as_str().map(|more| Delta::Reasoning(more.into())));
         for field in ["thinking", "signature"] {
             if let (Some(more), Some(kept)) = (delta[field].as_str(), self.kept.last_mut()) {
@@ -119,12 +121,14 @@ impl Reader {
         }
     }
 
-    fn say(&mut self, said: &str, out: &mut Vec<Delta>) {
+    fn add_text(&mut self, said: &str, out: &mut Vec<Delta>) {
         self.has_text |= !said.trim().is_empty();
-        out.extend((!said.is_empty()).then(|| Delta::Text(said.into())));
+        if !said.is_empty() {
+            out.push(Delta::Text(said.into()));
+        }
     }
 
-    fn count(&mut self, counts: &Value, out: &mut Vec<Delta>) {
+    fn take_usage(&mut self, counts: &Value, out: &mut Vec<Delta>) {
         let Some(counts) = counts.as_object() else { return };
         self.counts.extend(counts.clone().into_iter().filter(|(_, count)| count.is_u64()));
         let count = |name: &str| self.counts.get(name)?.as_u64();
@@ -144,11 +148,11 @@ impl Decoder for Reader {
     fn take(&mut self, chunk: &Value, out: &mut Vec<Delta>) -> Result<Progress, Error> {
         let index = chunk["index"].as_u64();
         match text(&chunk["type"]) {
-            "message_start" => self.count(&chunk["message"]["usage"], out),
+            "message_start" => self.take_usage(&chunk["message"]["usage"], out),
             "content_block_start" => self.start_block(&chunk["content_block"], index, out),
             "content_block_delta" => self.continue_block(&chunk["delta"], index, out),
             "message_delta" => {
-                self.count(&chunk["usage"], out);
+                self.take_usage(&chunk["usage"], out);
                 match text(&chunk["delta"]["stop_reason"]) {
                     "" => return Ok(Progress::Going),
                     "max_tokens" | "model_context_window_exceeded" => out.push(Delta::CutOff),
@@ -164,7 +168,7 @@ impl Decoder for Reader {
     }
 
     fn kept(&mut self) -> Option<Value> {
-        (!self.calls.is_empty() && !self.kept.is_empty())
-            .then(|| std::mem::take(&mut self.kept).into())
+        let is_needed = !self.calls.is_empty() && !self.kept.is_empty();
+        if is_needed { Some(std::mem::take(&mut self.kept).into()) } else { None }
     }
 }

@@ -76,7 +76,7 @@ pub(super) struct Reader {
     calls: Calls,
     is_finished: bool,
     /// Whether content came ahead of any `finish_reason`. Some servers put one on every chunk.
-    is_finish_telling: bool,
+    trusts_finish_reason: bool,
 }
 
 /// Text that a last chunk may say again.
@@ -86,9 +86,9 @@ struct Streamed {
     pieces: usize,
 }
 
-/// How a chunk's content stands to what came before it.
+/// Whether a chunk's content is new, or may repeat what came before it.
 #[derive(Clone, Copy, PartialEq)]
-enum Standing {
+enum Overlap {
     Continues,
     /// It comes with the `finish_reason` or later.
     MayRepeat,
@@ -98,11 +98,13 @@ enum Standing {
 
 impl Streamed {
     /// What is new in `piece`.
-    fn add(&mut self, piece: &str, standing: Standing) -> Option<String> {
-        let is_telling = self.pieces > 1 || self.so_far.len() > MAX_DOUBLED_BYTES;
-        let new = match standing {
-            Standing::Restates => piece.strip_prefix(&self.so_far)?,
-            Standing::MayRepeat if is_telling => piece.strip_prefix(&self.so_far).unwrap_or(piece),
+    fn add(&mut self, piece: &str, overlap: Overlap) -> Option<String> {
+        let is_clearly_repeated = self.pieces > 1 || self.so_far.len() > MAX_DOUBLED_BYTES;
+        let new = match overlap {
+            Overlap::Restates => piece.strip_prefix(&self.so_far)?,
+            Overlap::MayRepeat if is_clearly_repeated => {
+                piece.strip_prefix(&self.so_far).unwrap_or(piece)
+            }
             _ => piece,
         };
         self.so_far += new;
@@ -112,26 +114,28 @@ impl Streamed {
 }
 
 impl Reader {
-    fn take_content(&mut self, content: &Value, standing: Standing, out: &mut Vec<Delta>) {
+    fn take_content(&mut self, content: &Value, overlap: Overlap, out: &mut Vec<Delta>) {
         let reasoning =
             REASONING_FIELDS.into_iter().find(|field| !text(&content[field]).is_empty());
         if let Some(field) = reasoning {
             self.reasoning_field = Some(field);
-            out.extend(self.reasoning.add(text(&content[field]), standing).map(Delta::Reasoning));
+            out.extend(self.reasoning.add(text(&content[field]), overlap).map(Delta::Reasoning));
         }
-        if standing != Standing::Restates || self.details.is_empty() {
-            list(&content[DETAILS_FIELD]).iter().for_each(|detail| self.add_detail(detail));
+        if overlap != Overlap::Restates || self.details.is_empty() {
+            for detail in list(&content[DETAILS_FIELD]) {
+                self.add_detail(detail);
+            }
         }
         // Mistral's content is a list of parts.
         let parts = list(&content["content"]);
         for thought in parts.iter().flat_map(|part| list(&part["thinking"])) {
-            out.extend(self.reasoning.add(text(&thought["text"]), standing).map(Delta::Reasoning));
+            out.extend(self.reasoning.add(text(&thought["text"]), overlap).map(Delta::Reasoning));
         }
         let said = [&content["content"], &content["refusal"]];
         let said: String =
             said.into_iter().chain(parts.iter().map(|part| &part["text"])).map(text).collect();
-        out.extend(self.text.add(&said, standing).map(Delta::Text));
-        self.calls.take(list(&content["tool_calls"]), standing != Standing::Continues, out);
+        out.extend(self.text.add(&said, overlap).map(Delta::Text));
+        self.calls.take(list(&content["tool_calls"]), overlap != Overlap::Continues, out);
     }
 
     /// A signature holds only for its whole text, so the pieces of one detail are joined.
@@ -161,18 +165,18 @@ impl Decoder for Reader {
         let reason = text(&choice["finish_reason"]).to_ascii_lowercase();
         self.is_finished |= !matches!(&*reason, "" | "null")
             || chunk["object"] == "chat.completion" && choice["delta"].is_null();
-        let standing = if self.is_finished { Standing::MayRepeat } else { Standing::Continues };
+        let overlap = if self.is_finished { Overlap::MayRepeat } else { Overlap::Continues };
         let earlier = out.len();
-        self.take_content(&choice["delta"], standing, out);
-        self.take_content(&choice["message"], Standing::Restates, out);
-        self.is_finish_telling |= !self.is_finished && out.len() > earlier;
+        self.take_content(&choice["delta"], overlap, out);
+        self.take_content(&choice["message"], Overlap::Restates, out);
+        self.trusts_finish_reason |= !self.is_finished && out.len() > earlier;
         out.extend(wire::openai_usage(&chunk["usage"], "prompt_tokens", "completion_tokens"));
         match &*reason {
             "length" | "max_tokens" | "model_length" => out.push(Delta::CutOff),
             "content_filter" => return Err(wire::refused()),
             _ => {}
         }
-        Ok(match (self.is_finished, self.is_finish_telling) {
+        Ok(match (self.is_finished, self.trusts_finish_reason) {
             (false, _) => Progress::Going,
             (true, false) => Progress::MayBeWhole,
             (true, true) => Progress::Finished,
@@ -180,7 +184,8 @@ impl Decoder for Reader {
     }
 
     fn kept(&mut self) -> Option<Value> {
-        let (mut kept, extras) = (Map::new(), self.calls.extras());
+        let mut kept = Map::new();
+        let extras = self.calls.extras();
         if let Some(field) = self.reasoning_field {
             kept.insert(field.into(), self.reasoning.so_far.as_str().into());
         }

@@ -1,8 +1,8 @@
 //! Telling which call a piece of a chat completion's `tool_calls` belongs to.
 //!
-//! By the book its `index` says so. But servers leave that out or always send 0, and leave the id out,
-//! send it empty, or repeat it. So the id counts first, then the index, and a name that comes after
-//! whole arguments may begin another call.
+//! By the specification its `index` says so. But servers leave that out or always send 0, and leave
+//! the id out, send it empty, or repeat it. So the id counts first, then the index, and a name that
+//! comes after whole arguments may begin another call.
 
 use runbus_protocol::types::Value;
 
@@ -21,7 +21,7 @@ struct Call {
     arguments: Arguments,
     /// Whether its name has come again since its arguments were whole.
     is_named_again: bool,
-    /// Gemini's signature.
+    /// Holds Gemini's signature of the call, which must be sent back with it.
     extra: Value,
 }
 
@@ -49,7 +49,7 @@ impl Calls {
             {
                 continue;
             }
-            let Some(at) = self.place(&piece) else { continue };
+            let Some(at) = self.call_for(&piece) else { continue };
             let call = &mut self.0[at];
             call.is_named_again |= call.arguments.is_whole() && !piece.name.is_empty();
             call.arguments.push(&piece.arguments);
@@ -59,7 +59,8 @@ impl Calls {
             if given["extra_content"].is_object() {
                 call.extra = given["extra_content"].clone();
             }
-            let (id, name) = (piece.id.into(), call.name.clone());
+            let id = piece.id.into();
+            let name = call.name.clone();
             out.push(Delta::Call { index: at, id, name, arguments: piece.arguments });
         }
     }
@@ -70,7 +71,7 @@ impl Calls {
     }
 
     /// The call that `piece` continues or begins. A piece with nothing in it begins none.
-    fn place(&mut self, piece: &Piece<'_>) -> Option<usize> {
+    fn call_for(&mut self, piece: &Piece<'_>) -> Option<usize> {
         let has_id = |call: &Call| !piece.id.is_empty() && call.id == piece.id;
         let has_index = |call: &Call| piece.index.is_none() || call.index == piece.index;
         let likeliest = (self.0.iter().rposition(|call| has_id(call) && has_index(call)))
@@ -97,7 +98,8 @@ impl Calls {
 impl Call {
     fn is_continued_by(&self, piece: &Piece<'_>) -> bool {
         let differs = |own: &str, given: &str| !own.is_empty() && !given.is_empty() && own != given;
-        let (is_named, is_whole) = (!piece.name.is_empty(), self.arguments.is_whole());
+        let is_named = !piece.name.is_empty();
+        let is_whole = self.arguments.is_whole();
         let has_other_index = self.index.zip(piece.index).is_some_and(|(own, given)| own != given);
         if differs(&self.name, piece.name)
             || (differs(&self.id, piece.id) && (is_named || is_whole))
@@ -112,15 +114,17 @@ impl Call {
             return false;
         }
         // `{}` is what some servers send while they do not know the arguments yet.
-        let is_settled = is_whole && !self.arguments.certain().is_empty();
-        let is_another = is_settled && begins_object && piece.arguments != self.arguments.text();
+        let has_real_arguments = is_whole && !self.arguments.certain().is_empty();
+        let is_another =
+            has_real_arguments && begins_object && piece.arguments != self.arguments.text();
         !(is_another && (is_named || self.is_named_again))
     }
 
     fn is_repeated_by(&self, piece: &Piece<'_>) -> bool {
         let as_value =
             |text: &str| Arguments::from(text).recover(false).map(|(_, object)| object).ok();
-        let (own, given) = (self.arguments.text(), &*piece.arguments);
+        let own = self.arguments.text();
+        let given = &*piece.arguments;
         self.name == piece.name
             && (piece.id.is_empty() || self.id.is_empty() || self.id == piece.id)
             && (own == given || as_value(own).is_some_and(|own| Some(own) == as_value(given)))

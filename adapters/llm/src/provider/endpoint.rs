@@ -1,4 +1,4 @@
-//! From a base URL as people paste it, to the URL that is posted to and the way that it takes a key.
+//! Works out, from a base URL as people paste it, the URL to post to and the header for the key.
 
 use reqwest::Url;
 
@@ -11,7 +11,7 @@ const AZURE_DOMAINS: [&str; 5] = [
     ".openai.azure.us",
     ".openai.azure.cn",
 ];
-/// For the two kinds of Azure URL that need a version, when they come with none.
+/// The default `api-version` of each of the two kinds of Azure URL that need one.
 const DEPLOYMENTS_VERSION: &str = "2024-10-21";
 const INFERENCE_VERSION: &str = "2024-05-01-preview";
 

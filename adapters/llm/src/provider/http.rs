@@ -18,11 +18,12 @@ use crate::headers;
 
 /// A model on a CPU may take minutes to load and to read a long prompt.
 const MAX_SILENCE: Duration = Duration::from_secs(600);
-/// For the usage, from a server that has finished its reply and keeps the connection open.
+/// How long to wait for the usage, from a server that has finished its reply and keeps the
+/// connection open.
 const USAGE_WAIT: Duration = Duration::from_secs(5);
 /// A last chunk may hold the whole reply.
 const MAX_CHUNK_BYTES: usize = 16 << 20;
-/// A million tokens, each in a chunk of 256 bytes.
+/// The limit on a response allows for a million tokens, each in a chunk of 256 bytes.
 const MAX_STREAM_BYTES: usize = 256 << 20;
 const MAX_ERROR_BYTES: usize = 64 << 10;
 const ERROR_BODY_WAIT: Duration = Duration::from_secs(2);
@@ -44,7 +45,8 @@ pub struct HttpProvider {
 impl HttpProvider {
     /// The model `model` of the server at `base_url`. Azure's and Foundry's hosts are recognised.
     pub fn new(api: Api, base_url: &str, model: impl Into<String>) -> Result<Self, SetupError> {
-        let (mut secrets, model) = (Secrets::default(), model.into());
+        let mut secrets = Secrets::default();
+        let model = model.into();
         let endpoint = Endpoint::new(api, headers::parse_url(base_url, &mut secrets)?, &model);
         let mut headers = HeaderMap::new();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
@@ -91,7 +93,7 @@ impl HttpProvider {
         Model { name: &self.model, format: self.endpoint.format }
     }
 
-    async fn post(&self, request: &Request) -> Result<Reading<'_>, Error> {
+    async fn post(&self, request: &Request) -> Result<ReplyStream<'_>, Error> {
         let model = self.model();
         let (mut body, decoder): (_, Box<dyn Decoder>) = match model.format {
             Format::Chat => (
@@ -115,15 +117,15 @@ impl HttpProvider {
         if !response.status().is_success() {
             return Err(self.refusal(response).await);
         }
-        Ok(Reading {
+        Ok(ReplyStream {
             provider: self,
             response,
             frames: sse::Decoder::new(MAX_CHUNK_BYTES),
-            halves: SurrogateJoiner::default(),
+            surrogates: SurrogateJoiner::default(),
             decoder,
             unframed: Some(Vec::new()),
             bytes: 0,
-            last_news: Instant::now(),
+            last_progress_at: Instant::now(),
             progress: Progress::Going,
         })
     }
@@ -135,9 +137,10 @@ impl HttpProvider {
     ) -> Result<T, Error> {
         let silent = |_| Error::model(format!("the model was silent for {limit:?}"));
         timeout(limit, waiting).await.map_err(silent)?.map_err(|error| {
-            let message = match error.is_connect() {
-                true => "the model could not be reached",
-                false => "the connection to the model was lost",
+            let message = if error.is_connect() {
+                "the model could not be reached"
+            } else {
+                "the connection to the model was lost"
             };
             self.failure(message, &with_sources(&error.without_url())).retry_after(Duration::ZERO)
         })
@@ -149,8 +152,9 @@ impl HttpProvider {
     }
 
     async fn refusal(&self, mut response: Response) -> Error {
-        let (status, wait, mut body) =
-            (response.status(), runbus_client::retry_after(response.headers()), Vec::new());
+        let status = response.status();
+        let wait = runbus_client::retry_after(response.headers());
+        let mut body = Vec::new();
         let reading = async {
             while body.len() < MAX_ERROR_BYTES
                 && let Ok(Some(chunk)) = response.chunk().await
@@ -172,8 +176,9 @@ impl HttpProvider {
 impl Provider for HttpProvider {
     fn stream<'a>(&'a self, request: &'a Request) -> Deltas<'a> {
         let reads = |reading| {
-            stream::unfold(Some(reading), |reading: Option<Reading<'a>>| async move {
-                let (mut reading, mut deltas) = (reading?, Vec::new());
+            stream::unfold(Some(reading), |reading: Option<ReplyStream<'a>>| async move {
+                let mut reading = reading?;
+                let mut deltas = Vec::new();
                 let error = reading.read(&mut deltas).await.err();
                 let is_over = error.is_some() || reading.progress == Progress::Closed;
                 let read = deltas.into_iter().map(Ok).chain(error.map(Err));
@@ -187,29 +192,29 @@ impl Provider for HttpProvider {
     }
 }
 
-/// A response on its way to being deltas.
-struct Reading<'a> {
+/// Reads a response, and turns it into deltas.
+struct ReplyStream<'a> {
     provider: &'a HttpProvider,
     response: Response,
     frames: sse::Decoder,
-    halves: SurrogateJoiner,
+    surrogates: SurrogateJoiner,
     decoder: Box<dyn Decoder>,
     /// The body until its first frame. Some servers answer with plain JSON, above all for an error.
     unframed: Option<Vec<u8>>,
     bytes: usize,
     progress: Progress,
     /// When the reply last grew or came nearer its end.
-    last_news: Instant,
+    last_progress_at: Instant,
 }
 
-impl Reading<'_> {
+impl ReplyStream<'_> {
     /// Takes one read from the network.
     async fn read(&mut self, out: &mut Vec<Delta>) -> Result<(), Error> {
         // Pings show that a model is at work, until it has said that it is done.
         let limit = match self.progress {
             Progress::Going => MAX_SILENCE,
-            Progress::MayBeWhole => MAX_SILENCE.saturating_sub(self.last_news.elapsed()),
-            _ => USAGE_WAIT.saturating_sub(self.last_news.elapsed()),
+            Progress::MayBeWhole => MAX_SILENCE.saturating_sub(self.last_progress_at.elapsed()),
+            _ => USAGE_WAIT.saturating_sub(self.last_progress_at.elapsed()),
         };
         let before = self.progress;
         let taken = match self.provider.within(limit, self.response.chunk()).await {
@@ -220,7 +225,7 @@ impl Reading<'_> {
         };
         let is_content = |delta: &Delta| !matches!(delta, Delta::Usage(_) | Delta::CutOff);
         if self.progress != before || out.iter().any(is_content) {
-            self.last_news = Instant::now();
+            self.last_progress_at = Instant::now();
         }
         for delta in out.iter_mut() {
             if let Delta::Usage(usage) = delta {
@@ -228,10 +233,10 @@ impl Reading<'_> {
                 usage.model = Some(self.provider.model.clone());
             }
         }
-        if self.progress == Progress::Closed {
-            out.extend(
-                self.decoder.kept().map(|kept| Delta::Opaque(self.provider.model().seal(kept))),
-            );
+        if self.progress == Progress::Closed
+            && let Some(kept) = self.decoder.kept()
+        {
+            out.push(Delta::Opaque(self.provider.model().seal(kept)));
         }
         taken
     }
@@ -240,9 +245,15 @@ impl Reading<'_> {
         let mut frames = Vec::new();
         let pushed = self.frames.push(bytes, &mut frames);
         self.bytes += bytes.len();
-        self.unframed.take_if(|_| !frames.is_empty() || self.bytes > MAX_CHUNK_BYTES);
-        self.unframed.iter_mut().for_each(|body| body.extend_from_slice(bytes));
-        frames.iter().try_for_each(|frame| self.take_chunk(&frame.text, out))?;
+        if !frames.is_empty() || self.bytes > MAX_CHUNK_BYTES {
+            self.unframed = None;
+        }
+        if let Some(body) = &mut self.unframed {
+            body.extend_from_slice(bytes);
+        }
+        for frame in &frames {
+            self.take_chunk(&frame.text, out)?;
+        }
         if pushed.is_err() || self.bytes > MAX_STREAM_BYTES {
             return Err(Error::model("the reply is too large"));
         }
@@ -280,13 +291,13 @@ impl Reading<'_> {
                 self.progress = Progress::Closed;
                 return Ok(());
             }
-            text => serde_json::from_str(&self.halves.join_chunk(text))
+            text => serde_json::from_str(&self.surrogates.join_chunk(text))
                 .map_err(|_| self.provider.failure("the model's reply could not be read", text))?,
         };
         if let Some(said) = wire::error_in(&chunk) {
             let mut error =
                 self.provider.failure("the model's server reported an error", &said.to_string());
-            error.retry_after = wire::retry_for(said);
+            error.retry_after = wire::is_retryable(said).then_some(Duration::ZERO);
             return Err(error);
         }
         self.progress = self.progress.max(self.decoder.take(&chunk, out)?);

@@ -2,10 +2,10 @@
 //!
 //! | File | Job |
 //! | --- | --- |
-//! | `retry` | Asking again, for any provider |
-//! | `http`, `endpoint` | [`HttpProvider`], and the URL and key header that it uses |
 //! | `wire` | What the wire formats share |
-//! | `chat`, `chat_calls`, `responses`, `anthropic` | One wire format each: a request's body, and its stream |
+//! | `chat_calls`, `chat`, `responses`, `anthropic` | The wire formats: writing a request's body, and reading its stream |
+//! | `endpoint`, `http` | The URL and key header that a server takes, and [`HttpProvider`] |
+//! | `retry` | Sending a request again, for any provider |
 
 mod anthropic;
 mod chat;
@@ -25,7 +25,7 @@ pub(crate) use retry::open;
 
 use crate::error::Error;
 
-/// In one reply. They all run at once.
+/// The most tool calls in one reply. There is a limit because they all run at once.
 pub(crate) const MAX_CALLS: usize = 128;
 
 /// A reply as it comes. One that ends with no error is whole.
@@ -35,7 +35,8 @@ pub type Deltas<'a> = BoxStream<'a, Result<Delta, Error>>;
 pub trait Provider: Send + Sync + 'static {
     /// Asks for one reply. Dropping the stream must stop the work.
     ///
-    /// After an error with [`Error::retry_after`] that comes ahead of any content, it is asked again.
+    /// After an error with [`Error::retry_after`] that comes ahead of any content, it is asked
+    /// again.
     fn stream<'a>(&'a self, request: &'a Request) -> Deltas<'a>;
 }
 

@@ -1,4 +1,5 @@
-//! OpenAI's Responses, with nothing stored on the server: each request holds the whole conversation.
+//! OpenAI's Responses, with nothing stored on the server: each request holds the whole
+//! conversation.
 
 use runbus_protocol::types::{Message, Role, Value};
 use serde_json::json;
@@ -82,7 +83,8 @@ impl Reader {
     fn add_call(&mut self, item: &Value, output_index: Option<u64>, out: &mut Vec<Delta>) {
         // The reply fails once it has too many.
         if self.calls.len() <= MAX_CALLS {
-            let (id, name) = (text(&item["call_id"]).to_owned(), text(&item["name"]).to_owned());
+            let id = text(&item["call_id"]).to_owned();
+            let name = text(&item["name"]).to_owned();
             let ids = [text(&item["id"]).to_owned(), id.clone()];
             out.push(Delta::Call { index: self.calls.len(), id, name, arguments: String::new() });
             self.calls.push(Call { ids, output_index, arguments: String::new() });
@@ -90,16 +92,12 @@ impl Reader {
     }
 
     fn add_arguments(&mut self, chunk: &Value, out: &mut Vec<Delta>) {
-        let (id, output_index) = (text(&chunk["item_id"]), chunk["output_index"].as_u64());
-        let named = (self
-            .calls
-            .iter()
-            .rposition(|call| !id.is_empty() && call.ids.iter().any(|own| own == id)))
-        .or_else(|| {
-            self.calls
-                .iter()
-                .rposition(|call| output_index.is_none() || call.output_index == output_index)
-        });
+        let id = text(&chunk["item_id"]);
+        let output_index = chunk["output_index"].as_u64();
+        let has_id = |call: &Call| !id.is_empty() && call.ids.iter().any(|own| own == id);
+        let has_index = |call: &Call| output_index.is_none() || call.output_index == output_index;
+        let named =
+            self.calls.iter().rposition(has_id).or_else(|| self.calls.iter().rposition(has_index));
         if let Some(at) = named {
             self.calls[at].arguments += text(&chunk["delta"]);
             out.push(wire::more_arguments(at, text(&chunk["delta"])));
@@ -110,7 +108,8 @@ impl Reader {
         let finished = std::mem::take(&mut self.finished_items);
         let items =
             Some(list(&response["output"])).filter(|items| !items.is_empty()).unwrap_or(&finished);
-        let (mut has_text, mut calls) = (false, 0);
+        let mut has_text = false;
+        let mut calls = 0;
         for item in items {
             let parts = list(&item["summary"]).iter().chain(list(&item["content"]));
             let said: String =
@@ -118,10 +117,14 @@ impl Reader {
             match text(&item["type"]) {
                 "message" => {
                     has_text |= !said.is_empty();
-                    out.extend((!self.has_text).then_some(Delta::Text(said)));
+                    if !self.has_text {
+                        out.push(Delta::Text(said));
+                    }
                 }
                 "reasoning" => {
-                    out.extend((!self.has_reasoning).then_some(Delta::Reasoning(said)));
+                    if !self.has_reasoning {
+                        out.push(Delta::Reasoning(said));
+                    }
                     // With neither, the server would look the item up, and it has stored nothing.
                     if !text(&item["encrypted_content"]).is_empty()
                         || !list(&item["content"]).is_empty()
@@ -145,14 +148,16 @@ impl Reader {
         }
         let whole = arguments::as_text(&item["arguments"]);
         let rest = self.calls.get(at).and_then(|call| whole.strip_prefix(&call.arguments));
-        let (id, name) = (text(&item["call_id"]).into(), text(&item["name"]).into());
+        let id = text(&item["call_id"]).into();
+        let name = text(&item["name"]).into();
         out.extend(rest.map(|rest| Delta::Call { index: at, id, name, arguments: rest.into() }));
     }
 }
 
 impl Decoder for Reader {
     fn take(&mut self, chunk: &Value, out: &mut Vec<Delta>) -> Result<Progress, Error> {
-        let (delta, response) = (text(&chunk["delta"]), &chunk["response"]);
+        let delta = text(&chunk["delta"]);
+        let response = &chunk["response"];
         match text(&chunk["type"]).trim_start_matches("response.") {
             "output_text.delta" | "refusal.delta" => {
                 self.has_text |= !delta.is_empty();
@@ -175,10 +180,9 @@ impl Decoder for Reader {
                 if response["incomplete_details"]["reason"] == "content_filter" {
                     return Err(wire::refused());
                 }
-                out.extend(
-                    (ending == "incomplete" || response["status"] == "incomplete")
-                        .then_some(Delta::CutOff),
-                );
+                if ending == "incomplete" || response["status"] == "incomplete" {
+                    out.push(Delta::CutOff);
+                }
                 return Ok(Progress::Closed);
             }
             _ => {}
@@ -187,7 +191,7 @@ impl Decoder for Reader {
     }
 
     fn kept(&mut self) -> Option<Value> {
-        (!self.calls.is_empty() && !self.kept.is_empty())
-            .then(|| std::mem::take(&mut self.kept).into())
+        let is_needed = !self.calls.is_empty() && !self.kept.is_empty();
+        if is_needed { Some(std::mem::take(&mut self.kept).into()) } else { None }
     }
 }

@@ -19,7 +19,8 @@ pub(crate) async fn open<'a>(
 ) -> Deltas<'a> {
     let mut backoff = FIRST_WAIT;
     loop {
-        let (mut deltas, mut usage) = (provider.stream(request).fuse(), None);
+        let mut deltas = provider.stream(request).fuse();
+        let mut usage = None;
         let first = loop {
             match deltas.next().await {
                 Some(Ok(Delta::Usage(tokens))) => usage = Some(Ok(Delta::Usage(tokens))),
@@ -41,6 +42,7 @@ pub(crate) async fn open<'a>(
         tracing::info!(?wait, cause = error.cause(), "asking the model again: {error}");
         drop(deltas);
         tokio::time::sleep(wait).await;
-        (retries_left, backoff) = (retries_left - 1, MAX_BACKOFF.min(backoff * 2));
+        retries_left = retries_left - 1;
+        backoff = MAX_BACKOFF.min(backoff * 2);
     }
 }

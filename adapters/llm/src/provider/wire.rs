@@ -1,8 +1,7 @@
 //! What the wire formats share.
 //!
-//! Chunks are read as loose JSON: a member that is missing, null or of another type counts as empty.
-
-use std::time::Duration;
+//! Chunks are read as loose JSON: a member that is missing, null or of another type counts as
+//! empty.
 
 use runbus_protocol::types::{Content, ContentPart, Message, Source, TokenUsage, Value};
 use serde_json::json;
@@ -21,7 +20,8 @@ pub(super) enum Format {
 pub(super) trait Decoder: Send {
     fn take(&mut self, chunk: &Value, out: &mut Vec<Delta>) -> Result<Progress, Error>;
 
-    /// What the server wants back along with the reply's calls.
+    /// The opaque data, such as signed reasoning, that the server wants sent back with the reply's
+    /// calls.
     fn kept(&mut self) -> Option<Value>;
 }
 
@@ -37,7 +37,7 @@ pub(super) enum Progress {
     Closed,
 }
 
-/// The model that is asked. What it wanted back goes to no other.
+/// The model that is asked. The opaque data of one model is never sent to another.
 #[derive(Clone, Copy)]
 pub(super) struct Model<'a> {
     pub name: &'a str,
@@ -55,7 +55,8 @@ impl Format {
 }
 
 impl Model<'_> {
-    /// Threads hold this, so it is a stored format.
+    /// Labels opaque data with the model that it came from. Threads hold the result, so it is a
+    /// stored format.
     pub fn seal(self, kept: Value) -> String {
         json!({"api": self.format.path(), "model": self.name, "kept": kept}).to_string()
     }
@@ -70,7 +71,8 @@ impl Model<'_> {
 
     /// A reply's text and calls, with each kept item of these `types` back where it was among them.
     pub fn with_kept(self, message: &Message, mut items: Vec<Value>, types: &[&str]) -> Vec<Value> {
-        let (kept, count) = (self.kept_with(message), items.len());
+        let kept = self.kept_with(message);
+        let count = items.len();
         let kept = list(&kept).iter().filter(|kept| types.contains(&text(&kept["item"]["type"])));
         for (inserted, kept) in kept.enumerate() {
             let ahead = kept["ahead"].as_u64().unwrap_or(0) as usize;
@@ -122,7 +124,8 @@ pub(super) fn user_content(
 pub(super) fn openai_usage(counts: &Value, input: &str, output: &str) -> Option<Delta> {
     let detail = |of: &str, name: &str| counts[format!("{of}_details")][name].as_u64();
     let mut usage = TokenUsage::new();
-    (usage.input_tokens, usage.output_tokens) = (counts[input].as_u64(), counts[output].as_u64());
+    usage.input_tokens = counts[input].as_u64();
+    usage.output_tokens = counts[output].as_u64();
     usage.cached_input_tokens = detail(input, "cached_tokens");
     usage.cache_write_input_tokens = detail(input, "cache_write_tokens");
     usage.reasoning_tokens = detail(output, "reasoning_tokens");
@@ -150,12 +153,12 @@ pub(super) fn error_in(chunk: &Value) -> Option<&Value> {
         .or(is_error.then_some(chunk))
 }
 
-/// The wait before another try, if `error` is what a 429 or a 5xx would have been.
-pub(super) fn retry_for(error: &Value) -> Option<Duration> {
+/// Whether `error` is what a 429 or a 5xx would have been.
+pub(super) fn is_retryable(error: &Value) -> bool {
     let kind = format!("{} {}", error["type"], error["code"]);
     let status = error["code"].as_u64().or(text(&error["code"]).parse().ok());
-    let is_passing = ["overloaded", "rate_limit", "server_error", "api_error", "unavailable"]
+    let is_transient = ["overloaded", "rate_limit", "server_error", "api_error", "unavailable"]
         .iter()
         .any(|word| kind.contains(word));
-    (is_passing || matches!(status, Some(429 | 500..600))).then_some(Duration::ZERO)
+    is_transient || matches!(status, Some(429 | 500..600))
 }

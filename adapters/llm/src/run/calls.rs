@@ -5,30 +5,35 @@ use futures::stream::FuturesUnordered;
 use runbus_protocol::types::*;
 use serde_json::json;
 
+use super::agent_loop::AgentLoop;
 use super::reply::{Draft, Reply, result_event};
 use super::toolbox::{Handling, Toolbox};
-use super::turns::Turns;
-use crate::approval::{self, Asked};
+use crate::approval::{self, PendingCall};
 use crate::error::Error;
 use crate::history::text_part;
+use crate::text::{fresh_id, start_of};
 use crate::tool::{Call, Output};
 
-/// What the model gets of one result's text: some 80,000 tokens.
+/// The model gets at most this much of one result's text, which is some 80,000 tokens.
 const MAX_RESULT_BYTES: usize = 256 << 10;
 
-impl Turns<'_> {
-    /// Ends the reply's calls, and runs those that may run. Gives the ids of the frontend's.
-    pub(super) async fn settle(
+impl AgentLoop<'_> {
+    /// Ends the reply's calls, and runs those that may run. Returns the ids of the calls that are
+    /// left for the frontend.
+    pub(super) async fn handle_calls(
         &mut self,
         mut reply: Reply,
         toolbox: &Toolbox<'_>,
     ) -> Result<Vec<String>, Error> {
-        let (mut pending, mut to_run, mut refusals) = (Vec::new(), Vec::new(), Vec::new());
+        let mut pending = Vec::new();
+        let mut to_run = Vec::new();
+        let mut refusals = Vec::new();
         let drafts = reply.take_drafts();
         for (following, draft) in (0..drafts.len()).rev().zip(drafts) {
             let (arguments, decision) =
                 self.decide(&draft, reply.is_cut_off && following == 0, toolbox).await;
-            let (id, name) = (draft.id.clone(), draft.name.clone());
+            let id = draft.id.clone();
+            let name = draft.name.clone();
             let refusal = decision.as_ref().err().map(|why| result(&id, Err(why.clone())));
             let is_shown = reply.end_call(draft, &arguments, refusal.as_ref());
             self.host.emit_all(reply.take_events()).await?;
@@ -60,14 +65,17 @@ impl Turns<'_> {
         interrupts: Vec<Interrupt>,
         toolbox: &Toolbox<'_>,
     ) -> Result<(), Error> {
-        let (answers, mut to_run) = (self.input.resume.take().unwrap_or_default(), Vec::new());
+        let answers = self.input.resume.take().unwrap_or_default();
+        let mut to_run = Vec::new();
         let key = self.host.signing_key();
         for interrupt in interrupts {
-            let Some(Asked { id, name, arguments }) = approval::asked_by(&interrupt, &key) else {
+            let Some(PendingCall { id, name, arguments }) =
+                approval::pending_call_of(&interrupt, &key)
+            else {
                 continue;
             };
             let call = self.call(id, name, arguments);
-            let is_in_history = self.restore(&call);
+            let is_in_history = self.restore_in_history(&call);
             let answer = answers.iter().find(|answer| answer.interrupt_id == interrupt.id);
             let refusal = match answer.map(approval::refusal_in) {
                 // The user has edited the thread, and the question has gone with what followed.
@@ -88,7 +96,8 @@ impl Turns<'_> {
                 None => to_run.push(call),
             }
         }
-        // A hub would ask again after a run that failed with nothing to show, and the call would run twice.
+        // A hub asks the question again if the run that answers it fails before any event. This
+        // event counts the answer as used, so that the call cannot run twice.
         for call in &to_run {
             self.host
                 .emit(Custom::new("runbus.call_approved", json!({"toolCallId": call.id})))
@@ -122,13 +131,15 @@ impl Turns<'_> {
     }
 
     fn call(&self, id: String, name: String, arguments: Map) -> Call {
-        let (thread_id, caller) = (self.input.thread_id.clone(), self.host.caller.clone());
+        let thread_id = self.input.thread_id.clone();
+        let caller = self.host.caller.clone();
         Call { id, name, arguments, thread_id, caller }
     }
 
     /// Runs `calls` at once, and takes each result as it comes.
     async fn run_all(&mut self, calls: Vec<Call>, toolbox: &Toolbox<'_>) -> Result<(), Error> {
-        let (host, mut running) = (self.host, FuturesUnordered::new());
+        let host = self.host;
+        let mut running = FuturesUnordered::new();
         for call in calls {
             running.push(async move { (call.id.clone(), toolbox.run(call, host).await) });
         }
@@ -150,8 +161,9 @@ impl Turns<'_> {
         self.host.emit(event).await
     }
 
-    /// Makes the history's copy of `call` say what was asked. Says whether it has one.
-    fn restore(&mut self, call: &Call) -> bool {
+    /// Overwrites the history's copy of `call` with what the person was asked about, since a client
+    /// may have changed it. Returns whether the history has the call.
+    fn restore_in_history(&mut self, call: &Call) -> bool {
         let mut calls =
             self.messages.iter_mut().flat_map(|held| held.tool_calls.iter_mut().flatten());
         let Some(held) = calls.rfind(|held| held.id == call.id) else { return false };
@@ -159,8 +171,10 @@ impl Turns<'_> {
         true
     }
 
+    /// Adds an approved call to the thread again, after an edit has removed it.
     async fn announce_again(&mut self, call: &Call) -> Result<(), Error> {
-        let (id, arguments) = (crate::fresh_id(), json!(call.arguments).to_string());
+        let id = fresh_id();
+        let arguments = json!(call.arguments).to_string();
         let events = vec![
             ToolCallStart::new(&call.id, &call.name).with_parent_message_id(&id).into(),
             ToolCallArgs::new(&call.id, &arguments).into(),
@@ -175,7 +189,7 @@ impl Turns<'_> {
 
 /// The message that answers a call. A failure is in its content too, since events have only that.
 fn result(call_id: &str, output: Output) -> Message {
-    let message = |content: Content| Message::tool(crate::fresh_id(), call_id, content);
+    let message = |content: Content| Message::tool(fresh_id(), call_id, content);
     let shortened_part = |part| match part {
         ContentPart::Text(TextPart { text, .. }) => text_part(shortened(text)),
         other => other,
@@ -193,7 +207,7 @@ fn result(call_id: &str, output: Output) -> Message {
 }
 
 fn shortened(text: String) -> String {
-    match crate::start_of(&text, MAX_RESULT_BYTES) {
+    match start_of(&text, MAX_RESULT_BYTES) {
         start if start.len() < text.len() => {
             format!("{start}\n[The rest was cut: there were {} bytes.]", text.len())
         }

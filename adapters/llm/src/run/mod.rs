@@ -1,33 +1,31 @@
-//! One run: its boundaries, and what comes of it.
+//! One run of an [`LlmAgent`], alone or in a hub: how it starts, and how it ends.
 //!
 //! | File | Job |
 //! | --- | --- |
-//! | `turns` | The loop |
-//! | `request` | What the model is asked |
-//! | `reply` | One reply's deltas, to events and messages |
-//! | `calls` | Deciding on calls, running them, and resuming approved ones |
 //! | `toolbox` | The tools that a run has |
-//! | `host` | Where events go and steering comes from |
+//! | `reply` | Turning one reply's deltas into events and messages |
+//! | `agent_loop` | The loop, and the state that it keeps |
+//! | `request` | The loop's step that builds a request |
+//! | `calls` | The loop's steps that decide on calls, run them, and resume approved ones |
 
+mod agent_loop;
 mod calls;
-mod host;
 mod reply;
 mod request;
 mod toolbox;
-mod turns;
 
 use futures::FutureExt;
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, LocalBoxFuture};
 use parking_lot::Mutex;
-use runbus_bus::Emitter;
+use runbus_bus::{Agent, AgentError, AgentRun};
 use runbus_protocol::PROTOCOL_VERSION;
 use runbus_protocol::types::*;
 
-pub(crate) use host::{ENDED, Host};
-use turns::Turns;
-
+use self::agent_loop::AgentLoop;
 use crate::agent::LlmAgent;
 use crate::error::Error;
+use crate::host::{ENDED, Host};
+use crate::text::fresh_id;
 
 /// A run that begins when it is awaited. Dropping it cancels it, and closes the model's connection.
 #[must_use = "a run does nothing until it is awaited"]
@@ -52,11 +50,51 @@ pub struct Answer {
     pub usage: Vec<TokenUsage>,
 }
 
-impl<'a> Run<'a> {
-    pub(crate) fn new(agent: &'a LlmAgent, input: RunAgentInput) -> Self {
-        Self { agent, input, interrupts: Vec::new(), host: Host::default() }
+impl LlmAgent {
+    /// A run on a new thread with one message, and no hub. Await it.
+    pub fn ask(&self, text: impl Into<Content>) -> Run<'_> {
+        let message = Message::user(fresh_id(), text);
+        self.answer(RunAgentInput::new(fresh_id(), fresh_id(), [message]))
     }
 
+    /// A run on `input`, with no hub. Await it.
+    pub fn answer(&self, input: RunAgentInput) -> Run<'_> {
+        Run { agent: self, input, interrupts: Vec::new(), host: Host::default() }
+    }
+}
+
+impl Agent for LlmAgent {
+    fn run(&self, run: AgentRun) -> LocalBoxFuture<'static, Result<(), AgentError>> {
+        let agent = self.clone();
+        let AgentRun { input, emitter, interrupts, .. } = run;
+        let input = input.to_typed();
+        async move {
+            let id = emitter.id();
+            let mut run = agent.answer(input?).after(interrupts);
+            run.host.caller = emitter.caller().clone();
+            run.host.emitter = Some(emitter);
+            // A run that fails has sent its own `RUN_ERROR`, with the tokens that it used, so the
+            // error is only logged.
+            if let Err(error) = run.await
+                && error.code() != ENDED
+            {
+                tracing::warn!(run = %id, code = error.code(), cause = error.cause(), "{error}");
+            }
+            Ok(())
+        }
+        .boxed_local()
+    }
+
+    fn speaks_ag_ui(&self) -> bool {
+        true
+    }
+
+    fn is_steerable(&self) -> bool {
+        true
+    }
+}
+
+impl<'a> Run<'a> {
     /// Reports progress: `listener` gets each event of a valid AG-UI run as it happens.
     pub fn on_event(mut self, listener: impl FnMut(&Event) + Send + 'a) -> Self {
         let listener = Mutex::new(listener);
@@ -79,20 +117,15 @@ impl<'a> Run<'a> {
         Self { interrupts, ..self }
     }
 
-    pub(crate) fn in_hub(mut self, emitter: Emitter) -> Self {
-        self.host.caller = emitter.caller().clone();
-        self.host.emitter = Some(emitter);
-        self
-    }
-
     async fn serve(self) -> Result<Answer, Error> {
         let Self { agent, input, interrupts, host } = self;
-        let (thread_id, run_id) = (input.thread_id.clone(), input.run_id.clone());
+        let thread_id = input.thread_id.clone();
+        let run_id = input.run_id.clone();
         host.emit(RunStarted::new(&thread_id, &run_id).with_protocol_version(PROTOCOL_VERSION))
             .await?;
-        let mut turns = Turns::new(agent, &host, input);
-        let ending = turns.take(interrupts).await;
-        let Turns { text, messages, usage, .. } = turns;
+        let mut agent_loop = AgentLoop::new(agent, &host, input);
+        let ending = agent_loop.run(interrupts).await;
+        let AgentLoop { text, messages, usage, .. } = agent_loop;
         let reported = (!usage.is_empty()).then(|| usage.clone());
         match ending {
             Ok(outcome) => {
@@ -104,7 +137,8 @@ impl<'a> Run<'a> {
             }
             Err(mut error) => {
                 let mut failed = RunError::new(error.to_string()).with_code(error.code());
-                (failed.usage, error.messages) = (reported, messages);
+                failed.usage = reported;
+                error.messages = messages;
                 host.emit(failed).await?;
                 Err(error)
             }

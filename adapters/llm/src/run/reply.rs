@@ -1,7 +1,7 @@
-//! One reply of the model: its deltas, to events and to messages. No I/O.
+//! Turns the deltas of one reply into events and messages. It does no I/O.
 //!
-//! Clients act on a call's end. So no call ends here until the whole reply has come and the call has
-//! been decided on, and a call that will not run gets its result ahead of its end.
+//! Clients act on a call's end. So no call ends here until the whole reply has come and the call
+//! has been decided on, and a call that will not run gets its result ahead of its end.
 
 use std::collections::HashSet;
 
@@ -11,8 +11,9 @@ use runbus_protocol::types::*;
 use crate::arguments::Arguments;
 use crate::error::Error;
 use crate::provider::{Delta, MAX_CALLS};
+use crate::text::fresh_id;
 
-/// Of text, reasoning and arguments together: some two million tokens.
+/// The limit on a reply's text, reasoning and arguments together, which is some two million tokens.
 const MAX_REPLY_BYTES: usize = 8 << 20;
 /// OpenAI takes no longer id back.
 const MAX_CALL_ID_BYTES: usize = 40;
@@ -25,7 +26,7 @@ pub(super) struct Reply {
     /// Each reasoning message's id and text.
     reasoning: Vec<(String, String)>,
     is_reasoning: bool,
-    /// By the provider's number for each.
+    /// The calls that have not ended, by the provider's index for each.
     drafts: IndexMap<usize, Draft>,
     calls: Vec<ToolCall>,
     /// Whether clients have been told of the assistant message.
@@ -47,14 +48,15 @@ pub(super) struct Draft {
     pub id: String,
     pub name: String,
     pub arguments: Arguments,
-    has_own_id: bool,
-    /// The bytes of its arguments that clients have, once they have its start.
+    is_id_final: bool,
+    /// How many bytes of its arguments clients have been sent, or `None` before its
+    /// `TOOL_CALL_START`.
     shown: Option<usize>,
 }
 
 impl Reply {
     pub fn new(taken_ids: HashSet<String>, guarded: HashSet<String>) -> Self {
-        Self { id: crate::fresh_id(), taken_ids, guarded, ..Self::default() }
+        Self { id: fresh_id(), taken_ids, guarded, ..Self::default() }
     }
 
     pub fn take(&mut self, delta: Delta) -> Result<(), Error> {
@@ -63,10 +65,12 @@ impl Reply {
             return Err(Error::model(format!("the reply is longer than {MAX_REPLY_BYTES} bytes")));
         }
         match delta {
-            Delta::Text(text) if !text.is_empty() => self.say(text),
-            Delta::Reasoning(text) if !text.is_empty() => self.reason(text),
+            Delta::Text(text) if !text.is_empty() => self.add_text(text),
+            Delta::Reasoning(text) if !text.is_empty() => self.add_reasoning(text),
             Delta::Text(_) | Delta::Reasoning(_) => {}
-            Delta::Call { index, id, name, arguments } => self.call(index, id, name, &arguments),
+            Delta::Call { index, id, name, arguments } => {
+                self.add_to_call(index, id, name, &arguments)
+            }
             Delta::Opaque(opaque) => self.opaque = Some(opaque),
             Delta::Usage(usage) => self.usage = Some(usage),
             Delta::CutOff => self.is_cut_off = true,
@@ -102,13 +106,15 @@ impl Reply {
     /// The calls, each to be given to [`Self::end_call`].
     pub fn take_drafts(&mut self) -> Vec<Draft> {
         let mut drafts: Vec<_> = std::mem::take(&mut self.drafts).into_values().collect();
-        drafts.iter_mut().for_each(|draft| draft.fix_id(&mut self.taken_ids));
+        for draft in &mut drafts {
+            draft.fix_id(&mut self.taken_ids);
+        }
         drafts
     }
 
     /// Ends a call with its final `arguments`. `refusal` is the result of one that will not run.
     ///
-    /// Says whether clients know of the call. They never learn of a guarded one that is refused.
+    /// Returns whether clients know of the call. They never learn of a guarded one that is refused.
     pub fn end_call(
         &mut self,
         mut draft: Draft,
@@ -151,7 +157,7 @@ impl Reply {
         self.events.push(event.into());
     }
 
-    fn say(&mut self, text: String) {
+    fn add_text(&mut self, text: String) {
         self.end_reasoning();
         if self.text.is_empty() {
             self.is_shown = true;
@@ -161,9 +167,9 @@ impl Reply {
         self.emit(TextMessageContent::new(&self.id, text));
     }
 
-    fn reason(&mut self, text: String) {
+    fn add_reasoning(&mut self, text: String) {
         if !std::mem::replace(&mut self.is_reasoning, true) {
-            let id = crate::fresh_id();
+            let id = fresh_id();
             self.emit(ReasoningStart::new(&id));
             self.emit(ReasoningMessageStart::new(&id, Role::Reasoning));
             self.reasoning.push((id, String::new()));
@@ -182,7 +188,7 @@ impl Reply {
         }
     }
 
-    fn call(&mut self, index: usize, id: String, name: String, arguments: &str) {
+    fn add_to_call(&mut self, index: usize, id: String, name: String, arguments: &str) {
         self.end_reasoning();
         let draft = self.drafts.entry(index).or_default();
         if draft.id.is_empty() {
@@ -202,7 +208,7 @@ impl Reply {
 impl Draft {
     /// Keeps the provider's id only if it names this call alone.
     fn fix_id(&mut self, taken: &mut HashSet<String>) {
-        if std::mem::replace(&mut self.has_own_id, true) {
+        if std::mem::replace(&mut self.is_id_final, true) {
             return;
         }
         if !(1..=MAX_CALL_ID_BYTES).contains(&self.id.len()) || !taken.insert(self.id.clone()) {
@@ -219,7 +225,9 @@ impl Draft {
         }
         let arguments = whole.unwrap_or(self.arguments.certain());
         let new = &arguments[self.shown.replace(arguments.len()).unwrap_or(0)..];
-        events.extend((!new.is_empty()).then(|| ToolCallArgs::new(&self.id, new).into()));
+        if !new.is_empty() {
+            events.push(ToolCallArgs::new(&self.id, new).into());
+        }
     }
 }
 

@@ -1,19 +1,21 @@
-//! What the model is asked in one turn.
+//! Builds each request to the model, within the model's limit on input.
 
 use futures::StreamExt;
 
+use super::agent_loop::AgentLoop;
 use super::toolbox::Toolbox;
-use super::turns::Turns;
 use crate::budget::{self, Budget};
 use crate::error::Error;
 use crate::history::{self, Exchange};
 use crate::provider::{self, Delta, Request};
+use crate::text::start_of;
 
-impl Turns<'_> {
+impl AgentLoop<'_> {
     pub(super) async fn request(&mut self, toolbox: &Toolbox<'_>) -> Result<Request, Error> {
-        let (agent, situation) = (self.agent, history::situation(&self.input));
+        let agent = self.agent;
+        let app_context = history::app_context(&self.input);
         let mut request = Request {
-            instructions: history::instructions(&agent.system_prompt, &self.messages, &situation),
+            instructions: history::instructions(&agent.system_prompt, &self.messages, &app_context),
             tools: toolbox.declarations(),
             ..self.bare_request()
         };
@@ -61,7 +63,8 @@ impl Turns<'_> {
         let request = Request { instructions, messages: vec![message], ..self.bare_request() };
         let mut deltas =
             provider::open(&*self.agent.provider, &request, self.agent.max_retries).await;
-        let (mut summary, mut usage) = (String::new(), None);
+        let mut summary = String::new();
+        let mut usage = None;
         while let Some(delta) = deltas.next().await {
             match delta? {
                 Delta::Text(text) if summary.len() < max_bytes => summary += &text,
@@ -69,8 +72,8 @@ impl Turns<'_> {
                 _ => {}
             }
         }
-        self.count(usage);
-        match crate::start_of(summary.trim(), max_bytes) {
+        self.add_usage(usage);
+        match start_of(summary.trim(), max_bytes) {
             "" => Err(Error::model("the model gave no summary")),
             summary => Ok(summary.to_owned()),
         }

@@ -1,6 +1,7 @@
 //! The tools of one run: closures, MCP servers' and the frontend's.
 //!
-//! Providers take only plain names. The model alone sees those, and everyone else a tool's own.
+//! Providers accept only plain names, made of letters, digits, hyphens and underscores. The model
+//! sees a tool's plain name, and everyone else sees its own name.
 
 use std::time::Duration;
 
@@ -8,16 +9,16 @@ use indexmap::IndexMap;
 use runbus_protocol::types::{self, Value};
 use serde_json::json;
 
-use super::Host;
 use crate::agent::LlmAgent;
 use crate::error::Error;
 use crate::history::plain_name;
+use crate::host::Host;
 use crate::mcp::McpTool;
 use crate::provider::Delta;
 use crate::tool::{Call, Output, Tool};
 
 pub(super) struct Toolbox<'a> {
-    /// By plain name.
+    /// Each tool's declaration and runner, by its plain name.
     tools: IndexMap<String, (types::Tool, Runner<'a>)>,
     timeout: Duration,
 }
@@ -36,10 +37,11 @@ pub(super) enum Handling {
 }
 
 impl<'a> Toolbox<'a> {
-    /// Asks each MCP server for its tools. The agent's own tools hide a frontend's of the same name.
+    /// Asks each MCP server for its tools. The agent's own tools hide a frontend's of the same
+    /// name.
     pub async fn open(
         agent: &'a LlmAgent,
-        frontends: Vec<types::Tool>,
+        frontend_tools: Vec<types::Tool>,
         host: &Host<'_>,
     ) -> Result<Self, Error> {
         let mut tools = IndexMap::new();
@@ -56,7 +58,7 @@ impl<'a> Toolbox<'a> {
             }
             tools.entry(plain_name(&declaration.name)).or_insert((declaration, Runner::Mcp(tool)));
         }
-        for declaration in frontends {
+        for declaration in frontend_tools {
             tools.entry(plain_name(&declaration.name)).or_insert((declaration, Runner::Frontend));
         }
         Ok(Self { tools, timeout: agent.tool_timeout })
@@ -82,9 +84,9 @@ impl<'a> Toolbox<'a> {
     }
 
     pub fn frontend_names(&self) -> impl Iterator<Item = String> {
-        let frontends =
+        let frontend_tools =
             self.tools.values().filter(|(_, runner)| matches!(runner, Runner::Frontend));
-        frontends.map(|(declared, _)| declared.name.clone())
+        frontend_tools.map(|(declared, _)| declared.name.clone())
     }
 
     pub fn handling(&self, name: &str) -> Result<Handling, String> {

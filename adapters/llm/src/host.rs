@@ -36,7 +36,8 @@ impl Host<'_> {
         Ok(())
     }
 
-    /// What approvals are signed with. With no hub it is no secret: the caller keeps them safe.
+    /// The key that approvals are signed with. With no hub it is all zeros, since the caller then
+    /// keeps the interrupts safe.
     pub fn signing_key(&self) -> [u8; 32] {
         self.emitter.as_ref().map(Emitter::signing_key).unwrap_or_default()
     }

@@ -1,17 +1,17 @@
-//! The loop: ask the model, settle its calls, and ask again until there is nothing to tell it.
+//! The loop: ask the model, handle its calls, and ask again until there is nothing new to tell it.
 
 use futures::StreamExt;
 use runbus_protocol::types::*;
 
-use super::Host;
 use super::reply::Reply;
 use super::toolbox::Toolbox;
 use crate::agent::LlmAgent;
 use crate::error::Error;
 use crate::history;
+use crate::host::Host;
 use crate::provider::{self, Request};
 
-pub(super) struct Turns<'a> {
+pub(super) struct AgentLoop<'a> {
     pub agent: &'a LlmAgent,
     pub host: &'a Host<'a>,
     /// The input, less its messages.
@@ -24,31 +24,32 @@ pub(super) struct Turns<'a> {
     pub usage: Vec<TokenUsage>,
 }
 
-impl<'a> Turns<'a> {
+impl<'a> AgentLoop<'a> {
     pub fn new(agent: &'a LlmAgent, host: &'a Host<'a>, mut input: RunAgentInput) -> Self {
         let messages = std::mem::take(&mut input.messages);
         Self { agent, host, input, messages, waiting: vec![], text: String::new(), usage: vec![] }
     }
 
-    /// Takes turns until the run has an outcome.
-    pub async fn take(&mut self, interrupts: Vec<Interrupt>) -> Result<Outcome, Error> {
-        let frontends = self.input.tools.take().unwrap_or_default();
-        let toolbox = Toolbox::open(self.agent, frontends, self.host).await?;
-        let newest = self.messages.iter().rfind(|message| history::is_spoken(message));
-        let is_asked = newest.is_some_and(|newest| newest.role == Role::User);
+    /// Asks the model again and again, until the run has an outcome.
+    pub async fn run(&mut self, interrupts: Vec<Interrupt>) -> Result<Outcome, Error> {
+        let frontend_tools = self.input.tools.take().unwrap_or_default();
+        let toolbox = Toolbox::open(self.agent, frontend_tools, self.host).await?;
+        let newest = self.messages.iter().rfind(|message| history::is_conversation(message));
+        let has_new_question = newest.is_some_and(|newest| newest.role == Role::User);
         self.resume(interrupts, &toolbox).await?;
-        self.screen_input().await?;
-        if !self.waiting.is_empty() && !is_asked {
+        self.guard_input().await?;
+        if !self.waiting.is_empty() && !has_new_question {
             return Ok(self.outcome(Vec::new()));
         }
         self.take_steering().await?;
         for _ in 0..self.agent.max_turns {
             let request = self.request(&toolbox).await?;
-            let reply = self.hear(&request, &toolbox).await?;
+            let reply = self.stream_reply(&request, &toolbox).await?;
             drop(request);
-            let (has_calls, is_cut_off) = (reply.has_calls(), reply.is_cut_off);
-            let waited_for = self.waiting.len();
-            let pending = self.settle(reply, &toolbox).await?;
+            let has_calls = reply.has_calls();
+            let is_cut_off = reply.is_cut_off;
+            let waiting_before = self.waiting.len();
+            let pending = self.handle_calls(reply, &toolbox).await?;
             if is_cut_off && !has_calls {
                 return Err(Error::new(
                     "output_limit",
@@ -56,7 +57,7 @@ impl<'a> Turns<'a> {
                 ));
             }
             let is_steered = self.take_steering().await?;
-            let needs_client = !pending.is_empty() || self.waiting.len() > waited_for;
+            let needs_client = !pending.is_empty() || self.waiting.len() > waiting_before;
             if needs_client || !(has_calls || is_steered) {
                 return Ok(self.outcome(pending));
             }
@@ -66,8 +67,10 @@ impl<'a> Turns<'a> {
     }
 
     /// Adds one request's tokens to the run's.
-    pub fn count(&mut self, usage: Option<TokenUsage>) {
-        usage.into_iter().for_each(|usage| provider::add_usage(&mut self.usage, usage));
+    pub fn add_usage(&mut self, usage: Option<TokenUsage>) {
+        if let Some(usage) = usage {
+            provider::add_usage(&mut self.usage, usage);
+        }
     }
 
     fn outcome(&mut self, pending_tool_call_ids: Vec<String>) -> Outcome {
@@ -78,7 +81,11 @@ impl<'a> Turns<'a> {
     }
 
     /// Streams one reply, up to the ends of its calls.
-    async fn hear(&mut self, request: &Request, toolbox: &Toolbox<'_>) -> Result<Reply, Error> {
+    async fn stream_reply(
+        &mut self,
+        request: &Request,
+        toolbox: &Toolbox<'_>,
+    ) -> Result<Reply, Error> {
         let agent = self.agent;
         let called = self.messages.iter().flat_map(Message::calls).map(|call| &call.id);
         let taken = called.chain(self.messages.iter().flat_map(|held| &held.tool_call_id));
@@ -95,7 +102,7 @@ impl<'a> Turns<'a> {
             Ok::<_, Error>(())
         };
         let streamed = streaming.await;
-        self.count(reply.usage.take());
+        self.add_usage(reply.usage.take());
         streamed?;
         if !agent.on_output.is_empty() {
             for said in reply.said() {
@@ -110,22 +117,22 @@ impl<'a> Turns<'a> {
     }
 
     /// Drops what the input guardrails deny. If that is what the run is to answer, the run fails.
-    async fn screen_input(&mut self) -> Result<(), Error> {
+    async fn guard_input(&mut self) -> Result<(), Error> {
         let guardrails = &self.agent.on_input;
         if guardrails.is_empty() {
             return Ok(());
         }
-        let situation = history::situation(&self.input);
-        let mut denial = match situation.is_empty() {
-            true => None,
-            false => guardrails.denial(&situation).await,
-        };
+        let app_context = history::app_context(&self.input);
+        let mut denial =
+            if app_context.is_empty() { None } else { guardrails.denial(&app_context).await };
         let sent = std::mem::take(&mut self.messages);
-        let newest = sent.iter().rposition(history::is_spoken);
+        let newest = sent.iter().rposition(history::is_conversation);
         for (at, message) in sent.into_iter().enumerate() {
             let is_input = matches!(message.role, Role::User | Role::System | Role::Developer);
             if is_input && let Some(reason) = guardrails.denial(&message.text().into()).await {
-                denial = denial.or((Some(at) >= newest).then_some(reason));
+                if Some(at) >= newest {
+                    denial.get_or_insert(reason);
+                }
             } else {
                 self.messages.push(message);
             }
@@ -133,7 +140,7 @@ impl<'a> Turns<'a> {
         denial.map_or(Ok(()), |reason| Err(Error::new("input_denied", reason)))
     }
 
-    /// Says whether there was any.
+    /// Adds the user's steering messages to the conversation, and returns whether there were any.
     async fn take_steering(&mut self) -> Result<bool, Error> {
         let before = self.messages.len();
         while let Some(message) = self.host.steering() {
