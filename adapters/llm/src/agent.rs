@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use runbus_protocol::types::*;
 
-use crate::budget::Summaries;
+use crate::budget::{MAX_SUMMARIES, Summaries};
 use crate::guardrail::{Guardrails, Verdict};
 use crate::mcp::{Connections, McpServer};
 use crate::provider::Provider;
@@ -79,7 +79,7 @@ impl LlmAgent {
 
     /// Sets whether the model summarises what [`Self::max_input_tokens`] leaves out.
     pub fn summarise(self, summarises: bool) -> Self {
-        Self { summaries: summarises.then(|| Arc::new(Summaries::default())), ..self }
+        Self { summaries: summarises.then(|| Arc::new(Summaries::new(MAX_SUMMARIES))), ..self }
     }
 
     /// Sets whether the model sees images, as it does by default. If not, a note stands for each.

@@ -4,8 +4,7 @@
 //! exchanges go first, and go whole, so a call is never parted from its result. The user's newest
 //! message and the newest exchange always stay.
 
-use indexmap::IndexMap;
-use parking_lot::Mutex;
+use quick_cache::sync::Cache;
 use runbus_protocol::types::{Message, Role};
 use serde_json::json;
 use sha2::{Digest, Sha256};
@@ -25,16 +24,15 @@ const CUT_MARK: &str = "\n[The rest was cut.]";
 const SUMMARY_HEADING: &str = "A summary of the conversation so far:\n";
 const MIN_SUMMARY_BYTES: usize = 100;
 const MAX_SUMMARY_BYTES: usize = 16 << 10;
-const MAX_SUMMARIES: usize = 1024;
+pub(crate) const MAX_SUMMARIES: usize = 1024;
 /// The most model requests for one summary. Text that is older than they can read is dropped.
 const MAX_SUMMARY_CALLS: usize = 8;
 
 /// Names the start of one tenant's conversation by what was said in it.
 type Key = [u8; 32];
 
-/// Summaries that have been made, so that each turn does not make them again. The oldest go first.
-#[derive(Default)]
-pub(crate) struct Summaries(Mutex<IndexMap<Key, String>>);
+/// The summaries that have been made, so that each turn does not make them again.
+pub(crate) type Summaries = Cache<Key, String>;
 
 /// A conversation, and the room that it has.
 pub(crate) struct Budget {
@@ -86,12 +84,8 @@ impl Budget {
     /// come.
     pub fn plan(&self, summaries: &Summaries, tenant: &str) -> Plan {
         let keys = self.keys(tenant);
-        let known = {
-            let summaries = summaries.0.lock();
-            (1..self.exchanges.len())
-                .rev()
-                .find_map(|at| Some((at, summaries.get(&keys[at])?.clone())))
-        };
+        let known =
+            (1..self.exchanges.len()).rev().find_map(|at| Some((at, summaries.get(&keys[at])?)));
         let (known_cut, summary) = known.unwrap_or_default();
         let is_enough = self.bytes_from(known_cut) + self.max_summary_bytes() <= self.room;
         let cut = if is_enough { known_cut } else { self.cut_for(self.room / 2).max(known_cut) };
@@ -115,12 +109,7 @@ impl Budget {
     /// The summary, and the exchanges that follow it.
     pub fn summarised(self, plan: Plan, summaries: &Summaries) -> Result<Vec<Exchange>, Error> {
         let summary = history::note(format!("{SUMMARY_HEADING}{}", plan.summary));
-        let mut summaries = summaries.0.lock();
         summaries.insert(plan.key, plan.summary);
-        if summaries.len() > MAX_SUMMARIES {
-            summaries.shift_remove_index(0);
-        }
-        drop(summaries);
         // The user's message matters more than a summary that leaves it no room.
         let least = self.newest_question.map_or(0, |at| weight(&self.exchanges[at][0]));
         if plan.cut == 0 || least + weight(&summary) > self.room {

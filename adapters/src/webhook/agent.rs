@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
+use backon::{BackoffBuilder, ExponentialBuilder};
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
@@ -16,8 +17,10 @@ use serde_json::json;
 use super::{PostError, Webhook, WebhookError};
 use crate::config::{AgentTable, BuildContext, secrets};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(8);
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(250))
+    .with_max_delay(Duration::from_secs(8))
+    .without_max_times();
 const ENCODED_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 /// The keys of `kind = "webhook"`.
@@ -71,20 +74,20 @@ impl WebhookAgent {
         let id = format!("{}-start", callback.run.id);
         let body = self.body(&callback, &run.input.to_json());
         let began = Instant::now();
-        let mut pause = FIRST_PAUSE;
+        let mut pauses = BACKOFF.build();
         loop {
             let failure = match self.webhook.post(&id, body.clone()).await {
                 Err(failure) if !callback.is_used() => failure,
                 _ => return Ok(()),
             };
-            let wait = failure.retry_after().unwrap_or_default().max(pause);
+            let wait = failure.retry_after().max(pauses.next()).unwrap_or_default();
             if !is_transient(&failure) || began.elapsed().saturating_add(wait) > self.retry_for {
                 return Err(unavailable(failure));
             }
             tracing::warn!(run = %callback.run.id, cause = %failure, "a webhook agent has not taken its run yet");
             tokio::select! {
                 () = run.emitter.cancelled() => return Ok(()),
-                () = tokio::time::sleep(wait) => pause = LONGEST_PAUSE.min(2 * pause),
+                () = tokio::time::sleep(wait) => {}
             }
             if callback.is_used() {
                 return Ok(());

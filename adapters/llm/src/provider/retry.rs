@@ -1,48 +1,66 @@
-//! Asking again, up to the first token. After it, viewers would see the reply twice.
+//! Sends a request again if it fails before its first token. After that, viewers would see the
+//! reply twice.
 
 use std::time::Duration;
 
-use futures::StreamExt;
+use backon::{ExponentialBuilder, Retryable};
+use futures::{StreamExt, stream};
 
 use super::{Delta, Deltas, Provider, Request};
+use crate::error::Error;
 
-const FIRST_WAIT: Duration = Duration::from_millis(500);
-const MAX_BACKOFF: Duration = Duration::from_secs(8);
+/// The jitter makes each pause up to twice as long, so that runs which were refused together do not
+/// come back together.
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(250))
+    .with_max_delay(Duration::from_secs(4))
+    .with_jitter();
 /// A provider that asks for a longer wait fails the run at once.
-const MAX_WAIT: Duration = Duration::from_secs(60);
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
+
+/// An attempt that failed before any content.
+struct Failure {
+    error: Error,
+    /// The tokens that it used all the same, if the provider said so.
+    usage: Option<Delta>,
+}
 
 /// The reply of the first attempt that yields a token, ends, or fails for good.
 pub(crate) async fn open<'a>(
     provider: &'a dyn Provider,
     request: &'a Request,
-    mut retries_left: u32,
+    max_retries: u32,
 ) -> Deltas<'a> {
-    let mut backoff = FIRST_WAIT;
+    let reply = (|| attempt(provider, request))
+        .retry(BACKOFF.with_max_times(max_retries as usize))
+        .sleep(tokio::time::sleep)
+        .adjust(|Failure { error, .. }, pause| {
+            Some(pause? + error.retry_after.filter(|wait| *wait <= MAX_RETRY_AFTER)?)
+        })
+        .notify(|Failure { error, .. }, wait| {
+            tracing::info!(?wait, cause = error.cause(), "asking the model again: {error}");
+        });
+    reply.await.unwrap_or_else(|Failure { error, usage }| {
+        stream::iter(usage.map(Ok).into_iter().chain([Err(error)])).boxed()
+    })
+}
+
+/// Sends the request once, and reads up to the reply's first content.
+async fn attempt<'a>(
+    provider: &'a dyn Provider,
+    request: &'a Request,
+) -> Result<Deltas<'a>, Failure> {
+    let mut deltas = provider.stream(request).fuse();
+    let mut usage = None;
     loop {
-        let mut deltas = provider.stream(request).fuse();
-        let mut usage = None;
-        let first = loop {
-            match deltas.next().await {
-                Some(Ok(Delta::Usage(tokens))) => usage = Some(Ok(Delta::Usage(tokens))),
-                Some(Ok(Delta::Text(text) | Delta::Reasoning(text))) if text.is_empty() => {}
-                first => break first,
+        match deltas.next().await {
+            Some(Ok(tokens @ Delta::Usage(_))) => usage = Some(tokens),
+            Some(Ok(Delta::Text(text) | Delta::Reasoning(text))) if text.is_empty() => {}
+            Some(Err(error)) => return Err(Failure { error, usage }),
+            first => {
+                let read = usage.map(Ok).into_iter().chain(first);
+                return Ok(stream::iter(read).chain(deltas).boxed());
             }
-        };
-        let wait = match &first {
-            Some(Err(error)) if retries_left > 0 => {
-                error.retry_after.filter(|wait| *wait <= MAX_WAIT).map(|wait| (error, wait))
-            }
-            _ => None,
-        };
-        let Some((error, least)) = wait else {
-            return futures::stream::iter(usage.into_iter().chain(first)).chain(deltas).boxed();
-        };
-        // Runs that were refused together should not come back together.
-        let wait = least + backoff.mul_f64(0.5 + fastrand::f64() / 2.0);
-        tracing::info!(?wait, cause = error.cause(), "asking the model again: {error}");
-        drop(deltas);
-        tokio::time::sleep(wait).await;
-        retries_left = retries_left - 1;
-        backoff = MAX_BACKOFF.min(backoff * 2);
+        }
     }
 }
