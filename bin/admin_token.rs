@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
+use crate::data_dir::token_file;
+
 pub struct AdminToken {
     pub value: String,
     pub source: Source,
@@ -15,13 +17,14 @@ pub struct AdminToken {
 pub enum Source {
     Environment,
     File(PathBuf),
-    /// Made just now, and so to be shown. It is in this file, if there is a data directory.
+    /// The token was made just now, so the operator must be shown it. The path is where it is kept,
+    /// if there is a data directory.
     Generated(Option<PathBuf>),
 }
 
 /// The token that a hub with this data directory would use, if there is one yet.
 pub fn find(data_dir: Option<&Path>) -> anyhow::Result<Option<AdminToken>> {
-    let (value, source) = match (std::env::var("RUNBUS_TOKEN"), data_dir.map(file_in)) {
+    let (value, source) = match (std::env::var("RUNBUS_TOKEN"), data_dir.map(token_file)) {
         (Ok(value), _) if !value.trim().is_empty() => (value, Source::Environment),
         (_, None) => return Ok(None),
         (_, Some(file)) => match fs::read_to_string(&file) {
@@ -40,22 +43,22 @@ pub fn find(data_dir: Option<&Path>) -> anyhow::Result<Option<AdminToken>> {
     Ok((!value.is_empty()).then_some(AdminToken { value, source }))
 }
 
-/// As [`find`], and makes one if there is none. Only its owner can read the file.
+/// Finds the token, or makes one if there is none. Only the file's owner can read a new token.
 pub fn find_or_create(data_dir: Option<&Path>) -> anyhow::Result<AdminToken> {
     if let Some(token) = find(data_dir)? {
         return Ok(token);
     }
-    let (value, file) = (runbus::server::new_token(), data_dir.map(file_in));
+    let value = runbus::server::new_token();
+    let file = data_dir.map(token_file);
     if let Some(file) = &file {
-        let written =
-            OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(file);
-        let written = written
-            .and_then(|mut opened| writeln!(opened, "{value}").and_then(|()| opened.sync_all()));
-        written.with_context(|| format!("cannot write {}", file.display()))?;
+        write_private(file, &value).with_context(|| format!("cannot write {}", file.display()))?;
     }
     Ok(AdminToken { value, source: Source::Generated(file) })
 }
 
-pub fn file_in(data_dir: &Path) -> PathBuf {
-    data_dir.join("token")
+fn write_private(file: &Path, line: &str) -> std::io::Result<()> {
+    let mut file =
+        OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(file)?;
+    writeln!(file, "{line}")?;
+    file.sync_all()
 }

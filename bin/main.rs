@@ -1,8 +1,16 @@
-//! The `runbus` command: configuration and wiring.
+//! The `runbus` command: flags, the config file, signals and printing.
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `data_dir` | The directory of a hub on SQLite |
+//! | `admin_token` | Finding or making the operator's token |
+//! | `config` | Reading the config file |
+//! | `commands` | One module for each subcommand |
 
 mod admin_token;
 mod commands;
 mod config;
+mod data_dir;
 
 use std::process::ExitCode;
 

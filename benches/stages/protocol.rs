@@ -17,7 +17,9 @@ const CHUNK_BYTES: usize = 16 << 10;
 pub fn parse(criterion: &mut Criterion) {
     let (mut group, events) = group(criterion, "parse");
     let mut stream = Vec::new();
-    events.iter().for_each(|event| sse::write_frame(&mut stream, None, event));
+    for event in &events {
+        sse::write_frame(&mut stream, None, event);
+    }
 
     group.bench_function("sse", |bencher| {
         bencher.iter(|| {
@@ -47,7 +49,8 @@ pub fn parse(criterion: &mut Criterion) {
 
 pub fn verify(criterion: &mut Criterion) {
     let (mut group, events) = group(criterion, "verify");
-    let (views, limits) = (script::views(&events), Limits::default());
+    let views = script::views(&events);
+    let limits = Limits::default();
 
     group.bench_function("fields", |bencher| {
         bencher.iter(|| assert_eq!(views.iter().try_for_each(|view| view.check(&limits)), Ok(())));
@@ -55,7 +58,9 @@ pub fn verify(criterion: &mut Criterion) {
     group.bench_function("order", |bencher| {
         bencher.iter(|| {
             let mut verifier = Verifier::default();
-            views.iter().try_for_each(|view| verifier.accept(view)).expect("the script is valid");
+            for view in &views {
+                verifier.accept(view).expect("the script is valid");
+            }
             assert!(verifier.is_complete());
         });
     });
@@ -68,7 +73,9 @@ pub fn reduce(criterion: &mut Criterion) {
     group.bench_function("thread", |bencher| {
         bencher.iter(|| {
             let mut conversation = Conversation::new(Transcript::default(), Limits::default());
-            views.iter().try_for_each(|view| conversation.apply(view)).expect("all of it applies");
+            for view in &views {
+                conversation.apply(view).expect("all of it applies");
+            }
             script::check(&conversation);
         });
     });
@@ -88,13 +95,17 @@ pub fn protobuf(criterion: &mut Criterion) {
 }
 
 fn encode(views: &[EventView<'_>]) -> Vec<u8> {
-    let (mut encoder, mut frames) = (Encoder::default(), Vec::new());
-    views.iter().for_each(|view| encoder.write_frame(view, &mut frames));
+    let mut encoder = Encoder::default();
+    let mut frames = Vec::new();
+    for view in views {
+        encoder.write_frame(view, &mut frames);
+    }
     frames
 }
 
 fn decode(frames: &[u8]) -> Vec<String> {
-    let (mut decoder, mut events) = (Decoder::new(Limits::default().max_event_bytes), Vec::new());
+    let mut decoder = Decoder::new(Limits::default().max_event_bytes);
+    let mut events = Vec::new();
     for chunk in frames.chunks(CHUNK_BYTES) {
         decoder.push(chunk, &mut events).expect("the frames are sound");
     }
@@ -106,7 +117,8 @@ fn group<'c>(
     criterion: &'c mut Criterion,
     name: &str,
 ) -> (BenchmarkGroup<'c, WallTime>, Vec<String>) {
-    let (mut group, events) = (criterion.benchmark_group(name), script::events());
+    let mut group = criterion.benchmark_group(name);
+    let events = script::events();
     group.throughput(Throughput::Elements(events.len() as u64));
     (group, events)
 }

@@ -6,8 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Context, ensure};
 use runbus::Sqlite;
 
-use super::serve::DEFAULT_DATA_DIR;
-use crate::admin_token;
+use crate::data_dir::{DEFAULT_DATA_DIR, check_has_data, token_file};
 
 /// Copy the data of a hub that may be running
 ///
@@ -23,16 +22,16 @@ pub struct Args {
 }
 
 pub fn run(Args { copy, data_dir }: Args) -> anyhow::Result<ExitCode> {
-    super::migrate::check_has_data(&data_dir)?;
+    check_has_data(&data_dir)?;
     ensure!(!copy.exists(), "{} exists already; name a new directory", copy.display());
     if let Some(parent) = copy.parent() {
         std::fs::create_dir_all(parent)
             .with_context(|| format!("cannot make the directory {}", parent.display()))?;
     }
     Sqlite::backup(&data_dir, &copy)?;
-    let token = admin_token::file_in(&data_dir);
+    let token = token_file(&data_dir);
     if token.exists() {
-        std::fs::copy(token, admin_token::file_in(&copy)).context("cannot copy the admin token")?;
+        std::fs::copy(token, token_file(&copy)).context("cannot copy the admin token")?;
     }
     eprintln!("copied {} to {}", data_dir.display(), copy.display());
     Ok(ExitCode::SUCCESS)

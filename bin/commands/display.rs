@@ -11,7 +11,7 @@ const EXCERPT_BYTES: usize = 400;
 #[derive(Default)]
 pub struct Display {
     as_json: bool,
-    /// The item whose text the cursor is behind.
+    /// The kind and id of the message or call that is being printed.
     line: Option<(Kind, String)>,
     is_mid_line: bool,
     has_said_anything: bool,
@@ -71,13 +71,13 @@ impl Display {
         }
     }
 
-    /// Ends the line in hand, and forgets the run.
+    /// Ends the current line, and forgets the run.
     pub fn reset(&mut self) {
         self.end_line();
         *self = Self::new(self.as_json);
     }
 
-    /// A line of its own on stderr.
+    /// Prints a labelled line of its own on stderr.
     pub fn note(&mut self, label: &str, text: &str) {
         self.end_line();
         let end = text.floor_char_boundary(EXCERPT_BYTES);
@@ -94,7 +94,11 @@ impl Display {
         self.reset();
         match outcome {
             Some(Outcome::Cancelled) => self.note("cancelled", "the run was stopped"),
-            Some(Outcome::Interrupt { interrupts }) => interrupts.iter().for_each(show_interrupt),
+            Some(Outcome::Interrupt { interrupts }) => {
+                for interrupt in interrupts {
+                    show_interrupt(interrupt);
+                }
+            }
             _ => {}
         }
     }

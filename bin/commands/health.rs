@@ -3,8 +3,6 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Context;
-
 use super::remote::{DEFAULT_HUB, block_on};
 
 /// Print a hub's health, and exit 0 only if it is well
@@ -17,19 +15,16 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let client = runbus::client::http_client().timeout(Duration::from_secs(5)).build()?;
-    let checking = async {
-        let response =
-            client.get(format!("{}/health", args.url.trim_end_matches('/'))).send().await?;
+    let health = block_on(async {
+        let url = format!("{}/health", args.url.trim_end_matches('/'));
+        let response = client.get(url).send().await?;
         let is_well = response.status().is_success();
         println!("{}", serde_json::from_slice::<serde_json::Value>(&response.bytes().await?)?);
-        anyhow::Ok(is_well)
-    };
-    block_on(async {
-        // Docker reserves the exit code 2.
-        let is_well = checking.await.context("the hub did not answer").unwrap_or_else(|error| {
-            eprintln!("runbus: {error:#}");
-            false
-        });
-        Ok(if is_well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-    })
+        Ok(is_well)
+    });
+    // Returning the error would give the exit code 2, which Docker reserves.
+    if let Err(error) = &health {
+        eprintln!("runbus: the hub did not answer: {error:#}");
+    }
+    Ok(if matches!(health, Ok(true)) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -1,13 +1,13 @@
-//! `runbus migrate`: a SQLite hub's data, to PostgreSQL.
+//! `runbus migrate`: copies a SQLite hub's data to PostgreSQL.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::ensure;
 use runbus::{Postgres, Sqlite, Totals};
 
-use super::serve::{DEFAULT_DATA_DIR, store};
-use crate::admin_token;
+use super::serve::store;
+use crate::data_dir::{DEFAULT_DATA_DIR, check_has_data, token_file};
 
 /// Move the data of a stopped hub to an empty PostgreSQL database
 ///
@@ -30,7 +30,7 @@ pub fn run(Args { store, data_dir }: Args) -> anyhow::Result<ExitCode> {
     eprintln!(
         "copied {threads} threads, {runs} runs and {events} events, with all tenants and tokens"
     );
-    let token = admin_token::file_in(&data_dir);
+    let token = token_file(&data_dir);
     if token.exists() {
         eprintln!(
             "to keep the admin token, give each node the one in {} as RUNBUS_TOKEN",
@@ -38,13 +38,4 @@ pub fn run(Args { store, data_dir }: Args) -> anyhow::Result<ExitCode> {
         );
     }
     Ok(ExitCode::SUCCESS)
-}
-
-pub fn check_has_data(data_dir: &Path) -> anyhow::Result<()> {
-    ensure!(
-        Sqlite::exists(data_dir),
-        "{} holds no hub's data; give --data-dir",
-        data_dir.display()
-    );
-    Ok(())
 }

@@ -1,4 +1,10 @@
-//! One module for each subcommand. `remote`, `display` and `terminal` serve `run`, `tail` and `check`.
+//! One module for each subcommand, and three that they share.
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `terminal` | Printing text that came from elsewhere, without letting it control the terminal |
+//! | `remote` | Reaching a server, and deciding who may see the hub's token |
+//! | `display` | Showing a run's events to a person |
 
 pub mod backup;
 pub mod bench;

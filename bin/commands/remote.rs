@@ -2,7 +2,7 @@
 //!
 //! `--token` goes wherever it is pointed. `RUNBUS_TOKEN` is often set for other reasons, so it goes
 //! only to the hub that `RUNBUS_URL` names, or to a server on this machine once that has refused a
-//! request in the words of a hub.
+//! request with a hub's own error code.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -32,7 +32,7 @@ pub struct Remote {
     url: Url,
     client: Client,
     headers: HeaderMap,
-    /// `RUNBUS_TOKEN`, while it has not been sent.
+    /// Holds `RUNBUS_TOKEN` until the server has shown that it may have it.
     withheld: Option<HeaderValue>,
 }
 
@@ -92,7 +92,8 @@ impl Remote {
         }
     }
 
-    /// Whether `error` is a local hub asking for the token, which is sent from now on.
+    /// If `error` is a local hub asking for the token, sends the token from now on and returns
+    /// true.
     pub fn release_token_for(&mut self, error: &Error) -> bool {
         let Error::Rejected(refusal) = error else { return false };
         refusal.status == StatusCode::UNAUTHORIZED
@@ -101,8 +102,11 @@ impl Remote {
             && self.send_token()
     }
 
+    /// Adds the withheld token to the headers, and returns whether there was one.
     fn send_token(&mut self) -> bool {
-        self.withheld.take().map(|token| self.headers.insert(AUTHORIZATION, token)).is_some()
+        let Some(token) = self.withheld.take() else { return false };
+        self.headers.insert(AUTHORIZATION, token);
+        true
     }
 
     /// `error` in words that are safe to print, with what to do about it where that is known.

@@ -69,7 +69,9 @@ impl Chat {
         if let Some(thread_id) = &args.thread {
             let held = remote.ask(async |remote| remote.agent()?.transcript(thread_id).await).await;
             transcript = held.map_err(|error| remote.explain(error))?.unwrap_or_default();
-            transcript.interrupts.iter().for_each(show_interrupt);
+            for interrupt in &transcript.interrupts {
+                show_interrupt(interrupt);
+            }
         }
         transcript.state = args.state.unwrap_or(transcript.state);
         Ok(Self {
@@ -84,24 +86,26 @@ impl Chat {
 
     /// Takes turns until there is no more to say. Gives the exit status.
     async fn talk(mut self, mut first: Option<String>) -> anyhow::Result<u8> {
-        let (is_one_shot, has_person) = (first.is_some(), io::stdin().is_terminal());
+        let is_one_shot = first.is_some();
+        let is_interactive = io::stdin().is_terminal();
         let mut lines = BufReader::new(tokio::io::stdin()).lines();
         let mut status = 0;
         loop {
             let line = match first.take() {
                 Some(message) => Some(message),
-                None if is_one_shot && !(has_person && self.question().is_some()) => None,
+                None if is_one_shot && !(is_interactive && self.question().is_some()) => None,
                 None => tokio::select! {
-                    line = self.read_line(&mut lines, has_person) => line?,
+                    line = self.read_line(&mut lines, is_interactive) => line?,
                     _ = ctrl_c() => return Ok(STOPPED),
                 },
             };
             let Some(line) = line else { break };
-            let Some(resume) = self.take(line.trim_start_matches('\u{feff}').trim_end()) else {
+            let Some(resume) = self.take_line(line.trim_start_matches('\u{feff}').trim_end())
+            else {
                 continue;
             };
             status = self.turn(resume).await;
-            if status != 0 && (is_one_shot || !has_person) {
+            if status != 0 && (is_one_shot || !is_interactive) {
                 return Ok(status);
             }
         }
@@ -119,11 +123,11 @@ impl Chat {
     async fn read_line(
         &self,
         lines: &mut Lines<BufReader<Stdin>>,
-        has_person: bool,
+        is_interactive: bool,
     ) -> anyhow::Result<Option<String>> {
         loop {
             match (self.question(), self.transcript.interrupts.len()) {
-                _ if !has_person => {}
+                _ if !is_interactive => {}
                 (None, _) => aside("> "),
                 (Some(question), 1) => aside(&format!("{}> ", choices(question))),
                 (Some(question), all) => {
@@ -142,15 +146,16 @@ impl Chat {
     }
 
     /// Takes a line as an answer or as a message. Once a run can start, gives its resume entries.
-    fn take(&mut self, line: &str) -> Option<Vec<ResumeEntry>> {
+    fn take_line(&mut self, line: &str) -> Option<Vec<ResumeEntry>> {
         match self.question().map(|question| answer(question, line).ok_or(choices(question))) {
             None => self.transcript.messages.push(Message::user(fresh_id(), line)),
             Some(Ok(entry)) => self.answers.push(entry),
             Some(Err(choices)) => aside(&format!("Answer with {choices}.\n")),
         }
-        self.question().is_none().then(|| std::mem::take(&mut self.answers))
+        if self.question().is_none() { Some(std::mem::take(&mut self.answers)) } else { None }
     }
 
+    /// Runs one turn of the conversation, and gives its exit status.
     async fn turn(&mut self, resume: Vec<ResumeEntry>) -> u8 {
         let mut result = self.run_once(&resume).await;
         if result.as_ref().is_err_and(|error| self.remote.release_token_for(error)) {

@@ -61,11 +61,8 @@ struct Run {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    if args
-        .thread
-        .as_ref()
-        .is_some_and(|thread| thread.starts_with("http://") || thread.starts_with("https://"))
-    {
+    let is_url = |text: &str| text.starts_with("http://") || text.starts_with("https://");
+    if args.thread.as_deref().is_some_and(is_url) {
         bail!("name the hub with --url; the first argument is a thread's id");
     }
     let hub = Remote::hub(&args.url, &args.credentials)?;
@@ -101,11 +98,13 @@ impl Tail {
     /// Shows `listed`, which has the newest first, and then whatever starts later.
     async fn follow(&mut self, mut listed: Vec<Run>) -> Result<Option<ExitCode>, Error> {
         // The list's `since` is inclusive, so the runs of that instant come again.
-        let (mut since, mut shown) = (None, HashSet::new());
+        let mut since = None;
+        let mut shown = HashSet::new();
         loop {
             for run in listed.drain(..).rev() {
                 if Some(run.created_at) > since {
-                    (since, shown) = (Some(run.created_at), HashSet::new());
+                    since = Some(run.created_at);
+                    shown = HashSet::new();
                 }
                 if shown.insert(run.id.clone())
                     && let Err(error) = self.show(&run).await
@@ -156,19 +155,24 @@ impl Tail {
     /// Shows a run to its end. The status says whether it failed.
     async fn show_events(&mut self, thread_id: &str, run_id: &str) -> Result<ExitCode, Error> {
         let mut status = ExitCode::SUCCESS;
-        let events = self.hub.agent()?.attach_run(thread_id, run_id);
-        let shown = events.try_for_each(|event| {
-            self.display.show(&event);
-            match event {
-                Event::RunStarted(_) => status = ExitCode::SUCCESS,
-                Event::RunError(error) => {
-                    aside(&format!("runbus: {}\n", self.hub.explain(Error::Run(Box::new(error)))));
-                    status = ExitCode::FAILURE;
+        let mut events = std::pin::pin!(self.hub.agent()?.attach_run(thread_id, run_id));
+        let shown = async {
+            while let Some(event) = events.try_next().await? {
+                self.display.show(&event);
+                match event {
+                    Event::RunStarted(_) => status = ExitCode::SUCCESS,
+                    Event::RunError(error) => {
+                        aside(&format!(
+                            "runbus: {}\n",
+                            self.hub.explain(Error::Run(Box::new(error)))
+                        ));
+                        status = ExitCode::FAILURE;
+                    }
+                    _ => {}
                 }
-                _ => {}
             }
-            std::future::ready(Ok(()))
-        });
+            Ok(())
+        };
         let shown = shown.await;
         self.display.reset();
         shown.map(|()| status)

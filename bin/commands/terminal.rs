@@ -1,16 +1,17 @@
-//! Writing other people's text to a terminal, where it must stay text.
+//! Prints text that came from an agent or a server, without letting it control the terminal.
 
 use std::io::{self, IsTerminal, Write};
 
 /// What a shell reports for a process that `SIGPIPE` ended.
 const CLOSED_PIPE: i32 = 141;
 
-/// `text` with whatever could move the cursor, start an escape sequence or reverse a line spelled out.
+/// `text`, with an escape in place of each character that could move the cursor, start a control
+/// sequence or reverse a line.
 pub fn printable(text: &str) -> String {
     escaped(&text.replace('\r', ""))
 }
 
-/// As [`printable`], for JSON, which keeps its meaning: the spelling is JSON's own.
+/// Like [`printable`], for JSON. The escapes are JSON's own, so the text keeps its meaning.
 pub fn escaped(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for character in text.chars() {
@@ -24,7 +25,8 @@ pub fn escaped(text: &str) -> String {
     safe
 }
 
-/// Writes to stdout at once. If nobody reads it any more, the process ends, as in `runbus tail | head`.
+/// Writes to stdout at once. If nobody reads it any more, the process ends, as in `runbus tail |
+/// head`.
 pub fn print(text: &str) {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
@@ -37,16 +39,17 @@ pub fn print(text: &str) {
     }
 }
 
-/// Writes to stderr, whose loss is no reason to stop.
+/// Writes to stderr. Unlike `eprint!`, it does not panic if stderr has been closed.
 pub fn aside(text: &str) {
     let _ = io::stderr().write_all(text.as_bytes());
 }
 
 /// Writes to stderr, dimly if that is a terminal and `NO_COLOR` is not set.
 pub fn dim_aside(text: &str) {
-    match io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|no| no.is_empty())
-    {
-        true => aside(&format!("\x1b[2m{text}\x1b[0m")),
-        false => aside(text),
+    let has_colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    if has_colour && io::stderr().is_terminal() {
+        aside(&format!("\x1b[2m{text}\x1b[0m"));
+    } else {
+        aside(text);
     }
 }

@@ -9,12 +9,13 @@ use reqwest::{Method, StatusCode, Url};
 use serde_json::{Value, json};
 
 use super::remote::{DEFAULT_HUB, block_on};
-use super::serve::DEFAULT_DATA_DIR;
 use crate::admin_token;
+use crate::data_dir::DEFAULT_DATA_DIR;
 
 /// Make, list and revoke the tokens of a running hub
 ///
-/// It signs in with RUNBUS_TOKEN, or, to a hub on this machine, with the token in the data directory.
+/// It signs in with RUNBUS_TOKEN, or, to a hub on this machine, with the token in the data
+/// directory.
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
@@ -74,7 +75,10 @@ impl Args {
                 let scopes: Option<Vec<String>> = scopes
                     .as_ref()
                     .map(|scopes| scopes.iter().map(|scope| scope.to_lowercase()).collect());
-                let new = json!({"tenant": tenant, "name": name, "scopes": scopes, "agents": agents, "serves": serves, "expiresAt": expires_at});
+                let new = json!({
+                    "tenant": tenant, "name": name, "scopes": scopes,
+                    "agents": agents, "serves": serves, "expiresAt": expires_at,
+                });
                 let mut reply = self.send(Method::POST, &["tokens"], &new).await?;
                 if let (Some(tenant), (StatusCode::NOT_FOUND, _)) = (tenant, &reply) {
                     accepted(self.send(Method::PUT, &["tenants", tenant], &json!({})).await?)?;
@@ -87,14 +91,12 @@ impl Args {
             }
             Action::List => {
                 let listed = accepted(self.send(Method::GET, &["tokens"], &Value::Null).await?)?;
-                listed["tokens"]
-                    .as_array()
-                    .into_iter()
-                    .flatten()
-                    .for_each(|token| println!("{token}"));
+                for token in listed["tokens"].as_array().into_iter().flatten() {
+                    println!("{token}");
+                }
             }
             Action::Revoke { id } => {
-                drop(accepted(self.send(Method::DELETE, &["tokens", id], &Value::Null).await?)?)
+                accepted(self.send(Method::DELETE, &["tokens", id], &Value::Null).await?)?;
             }
         }
         Ok(())

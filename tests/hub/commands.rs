@@ -38,7 +38,8 @@ impl Process {
 
     fn finish(mut self, stdin: impl AsRef<[u8]>) -> Ended {
         self.0.stdin.take().unwrap().write_all(stdin.as_ref()).unwrap();
-        let (mut out, mut err) = (String::new(), String::new());
+        let mut out = String::new();
+        let mut err = String::new();
         self.0.stdout.take().unwrap().read_to_string(&mut out).unwrap();
         self.0.stderr.take().unwrap().read_to_string(&mut err).unwrap();
         Ended { status: self.0.wait().unwrap().code().unwrap(), out, err }

@@ -21,7 +21,8 @@ struct Waiting {
 
 impl Waiting {
     async fn for_calls(arguments: &[&str]) -> Self {
-        let (model, tools) = (Model::start().await, Tools::default());
+        let model = Model::start().await;
+        let tools = Tools::default();
         let server = format!(
             "[agents.default.mcp.tools]\nurl = \"{}\"\nheaders = {{ Authorization = \"Bearer {TOKEN}\" }}\napprove = [\"count\"]",
             tools.over_http().await
@@ -161,7 +162,8 @@ async fn an_edited_history_does_not_change_what_runs() {
 #[tokio::test]
 async fn an_answer_runs_nothing_on_another_thread_or_under_another_id() {
     let waiting = Waiting::for_calls(&["{}"]).await;
-    let (mut elsewhere, mut made_up) = (waiting.approval(), waiting.approval());
+    let mut elsewhere = waiting.approval();
+    let mut made_up = waiting.approval();
     elsewhere["threadId"] = "another".into();
     made_up["resume"][0]["interruptId"] = "c0".into();
     waiting.model.then(wire::answer("Hello"));

@@ -38,7 +38,8 @@ fn is_for_summary(request: &Request) -> bool {
 
 #[tokio::test]
 async fn trimming_keeps_the_newest_and_never_parts_a_call_from_its_result() {
-    let (model, mut kept) = (Own::replying([says("Hello")]), 0);
+    let model = Own::replying([says("Hello")]);
+    let mut kept = 0;
     for tokens in (30..1700).step_by(23) {
         let agent =
             LlmAgent::new(model.clone()).system_prompt("Be brief.").max_input_tokens(tokens);
@@ -63,7 +64,9 @@ async fn a_long_run_keeps_its_question_and_the_start_of_a_huge_result() {
         says("Done"),
     ]);
     LlmAgent::new(model.clone()).tool(read).max_input_tokens(500).ask("Read it").await.unwrap();
-    model.requests().iter().for_each(|request| assert_whole_and_within(request, 500));
+    for request in &model.requests() {
+        assert_whole_and_within(request, 500);
+    }
     let heard = model.last_heard();
     assert_eq!((&*heard[0], heard.len()), ("User: Read it", 4));
     assert!(
@@ -84,14 +87,16 @@ async fn a_message_that_cannot_fit_is_refused_and_the_next_one_is_answered() {
 async fn what_is_dropped_is_summarised_once() {
     let mut usage = runbus::protocol::types::TokenUsage::new();
     usage.input_tokens = Some(1);
-    let model = Own::new(move |request, turn| {
-        let text = if is_for_summary(request) { format!("gist {turn}") } else { "Hello".into() };
+    let model = Own::new(move |request, number| {
+        let text = if is_for_summary(request) { format!("gist {number}") } else { "Hello".into() };
         vec![Ok(Delta::Text(text)), Ok(Delta::Usage(usage.clone()))]
     });
     let agent = LlmAgent::new(model.clone()).max_input_tokens(1000).summarise(true);
     let watched = watch(agent.answer(typed(thread(10)))).await;
     let requests = model.requests();
-    requests.iter().for_each(|request| assert_whole_and_within(request, 1000));
+    for request in &requests {
+        assert_whole_and_within(request, 1000);
+    }
     let everything: String = requests
         .iter()
         .flat_map(|request| &request.messages)

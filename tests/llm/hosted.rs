@@ -12,7 +12,8 @@ async fn a_run_is_valid_in_strict_mode_and_its_usage_is_recorded() {
     let hub = HubProcess::start(&model.table("validation = \"strict\""));
     model.then(wire::reply(runbus::llm::Api::OpenAi, "Hello", &[("paint", "{}")]));
     let viewer = hub.run("/", &input(frontend_tools(&["paint"]))).await;
-    let (location, seen) = (viewer.location(), viewer.all().await);
+    let location = viewer.location();
+    let seen = viewer.all().await;
     assert_eq!(seen.last()["outcome"]["pendingToolCallIds"], json!(["c0"]));
     let record = hub.get(&location).await.ok();
     assert_eq!((&record["findings"], &record["usage"][0]["totalTokens"]), (&json!([]), &json!(15)));

@@ -1,5 +1,6 @@
 //! The LLM agent: as a library and in the binary, against scripted models and a real MCP server.
 
+mod agent_loop;
 mod approvals;
 mod budget;
 mod config;
@@ -12,4 +13,3 @@ mod quirks;
 #[allow(dead_code, unused_imports, reason = "the hub's tests use the rest")]
 #[path = "../hub/support/mod.rs"]
 mod support;
-mod turns;

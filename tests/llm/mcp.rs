@@ -85,7 +85,8 @@ async fn a_server_that_has_no_initialize_is_discovered() {
 
 #[tokio::test]
 async fn a_call_that_takes_too_long_is_cancelled_at_the_server() {
-    let (tools, model) = (Tools::default(), Own::replying([calls(&[("hang", "")]), says("Done")]));
+    let tools = Tools::default();
+    let model = Own::replying([calls(&[("hang", "")]), says("Done")]);
     let agent = LlmAgent::new(model.clone()).mcp(over_http(&tools, TOKEN).await);
     let agent = agent.tool_timeout(Duration::from_secs(1));
     let seen = watch(agent.ask("Hi")).await.seen;

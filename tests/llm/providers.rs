@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::peers::wire::{self, APIS};
 use crate::peers::{Model, Reply, double, frontend_tools, of_each, typed, user, watch};
 
-/// Runs one turn with two calls and a last one, and gives the two requests' bodies.
+/// Makes a run whose first reply has two calls, and gives the bodies of its two requests.
 async fn tool_loop(api: Api, path: &str, key: (&str, &str)) -> (Value, Value) {
     let model = Model::start().await;
     let calls = [("double", r#"{"n":2}"#), ("double", r#"{"n":5}"#)];
@@ -142,8 +142,8 @@ async fn images_go_to_a_model_that_takes_them() {
             json!({"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA"}}),
         ),
     ] {
-        let (model, input) =
-            (Model::start().await, typed(json!({"messages": [user(parts.clone())]})));
+        let model = Model::start().await;
+        let input = typed(json!({"messages": [user(parts.clone())]}));
         model.then(wire::reply(api, "A dot", &[])).then(wire::reply(api, "No idea", &[]));
         model.agent(api).answer(input.clone()).await.unwrap();
         let body = model.last_body();
@@ -162,13 +162,14 @@ async fn images_go_to_a_model_that_takes_them() {
 #[tokio::test]
 async fn pieces_reach_the_viewer_before_the_reply_has_ended() {
     for api in APIS {
-        let (model, mut chunks) =
-            (Model::start().await, wire::reply(api, "Hello", &[("a", r#"{"n":1}"#)]));
+        let model = Model::start().await;
+        let mut chunks = wire::reply(api, "Hello", &[("a", r#"{"n":1}"#)]);
         let second_half =
             chunks.iter().position(|chunk| chunk.to_string().contains(":1}\"")).unwrap();
         let mut rest = Some(chunks.split_off(second_half));
         let (reply, more) = Reply::held(chunks);
-        let (agent, mut more) = (model.then(reply).agent(api), Some(more));
+        let agent = model.then(reply).agent(api);
+        let mut more = Some(more);
         let run = agent.answer(typed(frontend_tools(&["a"]))).on_event(|event| {
             if let (runbus::Event::ToolCallArgs(_), Some(_)) = (event, &rest) {
                 more.take().unwrap().try_send(rest.take().unwrap()).unwrap();

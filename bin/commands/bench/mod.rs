@@ -15,8 +15,9 @@ use runbus_load::{EndpointLoad, Failure, Peer, Rounds, Row, Settings, Target, Wo
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::remote::{self, Credentials, Remote};
-use super::serve::{DEFAULT_DATA_DIR, raise_file_limit};
+use super::serve::raise_file_limit;
 use super::terminal::{aside, print, printable};
+use crate::data_dir::DEFAULT_DATA_DIR;
 
 /// Put load on a hub or an AG-UI endpoint, and check every event
 ///

@@ -1,6 +1,7 @@
 //! What `runbus serve` prints once it is listening, with a request that works when pasted.
 //!
-//! Standard output often ends up in a log, so the token itself is shown only when it has just been made.
+//! Standard output often ends up in a log, so the token itself is shown only when it has just been
+//! made.
 
 use std::io::Write;
 use std::net::SocketAddr;
@@ -13,7 +14,7 @@ use crate::admin_token::{AdminToken, Source};
 pub fn print(
     address: SocketAddr,
     hub: &Hub,
-    data: &super::store::Place,
+    data: &super::store::DataLocation,
     token: Option<&AdminToken>,
     console_link: &str,
 ) {
@@ -40,11 +41,10 @@ pub fn print(
     text += &format!("  token:  {shown}\n\nOpen the console:\n  {console_link}\n");
 
     let address = super::reachable(address);
-    let path = names
-        .first()
-        .filter(|_| hub.agent("default").is_err())
-        .map(|name| format!("agents/{name}"))
-        .unwrap_or_default();
+    let path = match names.first() {
+        Some(name) if hub.agent("default").is_err() => format!("agents/{name}"),
+        _ => String::new(),
+    };
     let authorization =
         in_shell.map(|token| format!(" -H \"Authorization: Bearer {token}\"")).unwrap_or_default();
     let body = r#"{"messages":[{"role":"user","content":"Hello"}]}"#;

@@ -1,4 +1,4 @@
-//! What the console needs of the command: a link to it, and a way to run any URL.
+//! What the console needs from the command: a link that signs in, and an agent for any URL.
 
 use std::io::IsTerminal;
 
@@ -22,6 +22,7 @@ pub fn link(
     }
 }
 
+/// An agent for an endpoint whose URL the operator has typed into the console.
 pub fn connect(url: &str, key: Option<&str>) -> Result<AgentSpec, String> {
     let agent = UpstreamAgent::new(url).and_then(|agent| match key {
         Some(key) => agent.header("authorization", &format!("Bearer {key}")),

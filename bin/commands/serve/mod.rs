@@ -1,9 +1,11 @@
-//! `runbus serve`: flags, variables and the config file, to a running hub.
+//! `runbus serve`: starts a hub from flags, variables and the config file, and runs it until a
+//! signal.
 
 mod banner;
 mod console;
 mod jwks;
-mod lifeline;
+mod parent_watch;
+mod signals;
 pub mod store;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,21 +13,23 @@ use std::io::IsTerminal;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use clap::builder::BoolishValueParser;
 use runbus::server::{Api, Directory, Server, ServerOptions};
-use runbus::{AgentSpec, Hub, HubError, StdioAgent, UpstreamAgent};
+use runbus::{AgentSpec, Hub, StdioAgent, UpstreamAgent};
 use runbus_adapters::config::secrets;
 use rustix::process::{Resource, getrlimit, setrlimit};
-use tokio::signal::unix::{SignalKind, signal};
+
 use tracing_subscriber::EnvFilter;
 
+use self::signals::{Request, Signals};
 use crate::admin_token;
 use crate::config::Config;
+use crate::data_dir::DEFAULT_DATA_DIR;
 
-pub const DEFAULT_ADDRESS: &str = "127.0.0.1:8401";
-pub const DEFAULT_DATA_DIR: &str = "runbus-data";
+const DEFAULT_ADDRESS: &str = "127.0.0.1:8401";
 
 /// Run the hub
 ///
@@ -86,7 +90,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(serve(args))
 }
 
-/// Each viewer is a file descriptor, and the usual soft limit is 1,024.
+/// Raises the limit on open files as far as is allowed. Each viewer takes a file descriptor, and
+/// the usual soft limit is 1,024.
 pub fn raise_file_limit() {
     let mut files = getrlimit(Resource::Nofile);
     files.current = files.maximum;
@@ -94,14 +99,10 @@ pub fn raise_file_limit() {
 }
 
 async fn serve(args: Args) -> anyhow::Result<ExitCode> {
-    let [mut terminate, mut interrupt, mut hangup] = [
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::interrupt())?,
-        signal(SignalKind::hangup())?,
-    ];
+    let mut signals = Signals::listen()?;
     let config = args.load_config()?;
-    let (cors_origins, proxies) =
-        (config.cors_origins(&args.cors_origins)?, config.trusted_proxies()?);
+    let cors_origins = config.cors_origins(&args.cors_origins)?;
+    let proxies = config.trusted_proxies()?;
     let address = args.address(&config)?;
     let public_url = config
         .public_url
@@ -116,19 +117,24 @@ async fn serve(args: Args) -> anyhow::Result<ExitCode> {
     let data_dir =
         args.data_dir.clone().or(config.data_dir.clone()).unwrap_or(DEFAULT_DATA_DIR.into());
     let mut secrets = args.secrets(&config, &data_dir)?;
-    let (agents, listeners) = (args.agents(&config, &secrets, hub_url)?, config.listeners()?);
+    let agents = args.agents(&config, &secrets, hub_url)?;
+    let listeners = config.listeners()?;
 
-    let (hub, data) =
+    let (mut builder, data) =
         store::open(args.store.as_deref().or(config.store.as_deref()), data_dir, !args.no_auth)?;
     let token = admin_token::find_or_create(data.directory().filter(|_| !args.no_auth))?;
     // Runs that are recovered need their agents, and those that are ended need their listeners.
-    let hub = agents.into_iter().fold(hub, |hub, (name, spec)| hub.agent(&name, spec));
-    let hub = (listeners.into_iter())
-        .fold(hub, |hub, (tenant, listener)| hub.listener(&tenant, listener))
+    for (name, spec) in agents {
+        builder = builder.agent(&name, spec);
+    }
+    for (tenant, listener) in listeners {
+        builder = builder.listener(&tenant, listener);
+    }
+    let hub = builder
         .limits(config.limits.clone())
         .publish_validation(config.publish.validation)
         .start()
-        .map_err(with_cause)?;
+        .context("the hub could not start")?;
     let directory =
         Directory::open(hub.clone(), &token.value, Some(Box::new(jwks::OverHttp))).await?;
     directory.configure(config.tenants).await?;
@@ -150,25 +156,26 @@ async fn serve(args: Args) -> anyhow::Result<ExitCode> {
     let link = console::link(hub_url, is_local, &directory, token);
     banner::print(server.address(), &hub, &data, token, &link);
 
-    let mut orphaned = std::pin::pin!(lifeline::cut(args.until_stdin_closes));
+    let mut parent_ended = std::pin::pin!(parent_watch::stdin_closed());
     loop {
         tokio::select! {
-            () = &mut orphaned => break hub.drain_within(std::time::Duration::ZERO).await,
-            _ = hangup.recv() => match args.reload(&hub, &directory, &mut secrets, hub_url).await {
-                Ok(()) => tracing::info!("reloaded agents and tenants"),
-                Err(error) => tracing::error!("the config was not reloaded, and the old one stays: {error:#}"),
-            },
-            _ = terminate.recv() => break,
-            _ = interrupt.recv() => break,
+        () = &mut parent_ended, if args.until_stdin_closes => break hub.drain_within(Duration::ZERO).await,
+                    request = signals.next() => if request == Request::Stop { break },
+        }
+        match args.reload(&hub, &directory, &mut secrets, hub_url).await {
+            Ok(()) => tracing::info!("reloaded agents and tenants"),
+            Err(error) => {
+                tracing::error!("the config was not reloaded, and the old one stays: {error:#}");
+            }
         }
     }
     tracing::info!("shutting down once runs have finished; a second signal stops them now");
-    let hurrying = async {
-        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
-        hub.drain_within(std::time::Duration::ZERO).await;
+    let second_signal = async {
+        while signals.next().await != Request::Stop {}
+        hub.drain_within(Duration::ZERO).await;
         std::future::pending().await
     };
-    tokio::select! { () = server.shutdown() => {}, () = hurrying => {} }
+    tokio::select! { () = server.shutdown() => {}, () = second_signal => {} }
     Ok(if hub.health().has_store_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
@@ -177,7 +184,7 @@ impl Args {
         self.config.as_deref().map_or_else(|| Ok(Config::default()), Config::load)
     }
 
-    /// What no program may inherit: the secrets of the file, the flags and the variables.
+    /// The secrets in the file, the flags and the variables. No agent's program may inherit them.
     fn secrets(&self, config: &Config, data_dir: &Path) -> anyhow::Result<BTreeSet<String>> {
         let mut all: BTreeSet<String> = config.secrets().map(str::to_owned).collect();
         let admin_token = admin_token::find((!self.no_auth).then_some(data_dir))?;
@@ -189,7 +196,8 @@ impl Args {
         Ok(all)
     }
 
-    /// `secrets` only grows: what the file no longer names is still in the hub's environment.
+    /// Reads the file's agents and tenants again. `secrets` only grows, since a secret that the
+    /// file no longer names is still in the hub's environment.
     async fn reload(
         &self,
         hub: &Hub,
@@ -199,7 +207,8 @@ impl Args {
     ) -> anyhow::Result<()> {
         let config = self.load_config()?;
         secrets.extend(config.secrets().map(str::to_owned));
-        let (agents, listeners) = (self.agents(&config, secrets, hub_url)?, config.listeners()?);
+        let agents = self.agents(&config, secrets, hub_url)?;
+        let listeners = config.listeners()?;
         directory.configure(config.tenants).await?;
         hub.set_agents(agents);
         hub.set_listeners(listeners);
@@ -231,27 +240,31 @@ impl Args {
         hub_url: &str,
     ) -> anyhow::Result<BTreeMap<String, AgentSpec>> {
         let secrets: Vec<&str> = secrets.iter().map(String::as_str).collect();
-        let demos = self.demo.then(runbus::demo::all).unwrap_or_default();
-        let mut agents: BTreeMap<String, AgentSpec> =
-            demos.into_iter().map(|(name, spec)| (name.to_owned(), spec)).collect();
+        let mut agents = BTreeMap::new();
+        if self.demo {
+            agents.extend(
+                runbus::demo::all().into_iter().map(|(name, spec)| (name.to_owned(), spec)),
+            );
+        }
         let configured = config.agents(&secrets, hub_url)?;
         let default = match (self.command.split_first(), &self.upstream) {
+            // A command beats an upstream that comes from the variable, as any flag would.
             (Some(_), Some(upstream))
                 if std::env::var("RUNBUS_UPSTREAM").ok().as_ref() != Some(upstream) =>
             {
                 bail!("--upstream and a command cannot both be the agent `default`")
             }
-            (Some((program, arguments)), _) => Some(
-                secrets
-                    .into_iter()
-                    .fold(StdioAgent::new(program, arguments), StdioAgent::secret)
-                    .into(),
-            ),
+            (Some((program, arguments)), _) => {
+                let agent = StdioAgent::new(program, arguments);
+                Some(secrets.into_iter().fold(agent, StdioAgent::secret).into())
+            }
             (None, Some(url)) => Some(UpstreamAgent::new(url).context("--upstream")?.into()),
             (None, None) => configured.is_empty().then(runbus::demo::echo),
         };
-        agents
-            .extend(configured.into_iter().chain(default.map(|spec| ("default".to_owned(), spec))));
+        agents.extend(configured);
+        if let Some(spec) = default {
+            agents.insert("default".to_owned(), spec);
+        }
         for (name, tenant) in &config.tenants {
             let checked = tenant.check_agents(|agent| agents.contains_key(agent));
             checked.map_err(|problem| anyhow!("tenant {name}: {problem}"))?;
@@ -266,11 +279,6 @@ fn reachable(mut address: SocketAddr) -> SocketAddr {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
     address
-}
-
-/// The operator may see what clients may not.
-fn with_cause(error: HubError) -> anyhow::Error {
-    anyhow!(error).context("the hub could not start")
 }
 
 fn start_logging(as_json: bool) -> anyhow::Result<()> {

@@ -8,7 +8,7 @@ use runbus::{Builder, Hub, Postgres, Sqlite};
 use crate::admin_token;
 
 /// Where a hub's data is.
-pub enum Place {
+pub enum DataLocation {
     Directory(PathBuf),
     Postgres,
     Nowhere,
@@ -24,26 +24,26 @@ pub fn open(
     store: Option<&str>,
     data_dir: PathBuf,
     needs_token: bool,
-) -> anyhow::Result<(Builder, Place)> {
+) -> anyhow::Result<(Builder, DataLocation)> {
     match store.unwrap_or("sqlite").trim() {
         store if store.eq_ignore_ascii_case("sqlite") => {
-            Ok((Hub::builder(Sqlite::open(&data_dir)?), Place::Directory(data_dir)))
+            Ok((Hub::builder(Sqlite::open(&data_dir)?), DataLocation::Directory(data_dir)))
         }
         store if store.eq_ignore_ascii_case("memory") => {
-            Ok((Hub::builder(Sqlite::temporary()?), Place::Nowhere))
+            Ok((Hub::builder(Sqlite::temporary()?), DataLocation::Nowhere))
         }
         url if is_postgres(url) => {
             ensure!(
                 !needs_token || admin_token::find(None)?.is_some(),
                 "the nodes of a cluster share one admin token: set RUNBUS_TOKEN, for instance to the output of openssl rand -hex 32"
             );
-            Ok((Hub::builder(Postgres::connect(url)?), Place::Postgres))
+            Ok((Hub::builder(Postgres::connect(url)?), DataLocation::Postgres))
         }
         _ => bail!("the store must be \"sqlite\", \"memory\" or a postgres:// URL"),
     }
 }
 
-impl Place {
+impl DataLocation {
     pub fn directory(&self) -> Option<&Path> {
         match self {
             Self::Directory(directory) => Some(directory),
@@ -52,7 +52,7 @@ impl Place {
     }
 }
 
-impl std::fmt::Display for Place {
+impl std::fmt::Display for DataLocation {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Directory(directory) => directory.display().fmt(formatter),

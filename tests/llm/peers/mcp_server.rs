@@ -35,13 +35,14 @@ impl ServerHandler for Tools {
     }
 
     fn supported_protocol_versions(&self) -> Cow<'static, [ProtocolVersion]> {
-        match self.is_newest_only {
-            true => vec![ProtocolVersion::LATEST].into(),
-            false => ProtocolVersion::KNOWN_VERSIONS.into(),
+        if self.is_newest_only {
+            vec![ProtocolVersion::LATEST].into()
+        } else {
+            ProtocolVersion::KNOWN_VERSIONS.into()
         }
     }
 
-    /// In two pages.
+    /// Lists the tools in two pages, so that the client must follow the cursor.
     async fn list_tools(
         &self,
         request: Option<PaginatedRequestParams>,
@@ -91,7 +92,8 @@ impl ServerHandler for Tools {
 impl Tools {
     /// Serves those who bring [`TOKEN`], and gives the URL.
     pub async fn over_http(&self) -> String {
-        let (tools, sessions) = (self.clone(), Arc::new(LocalSessionManager::default()));
+        let tools = self.clone();
+        let sessions = Arc::new(LocalSessionManager::default());
         let service =
             StreamableHttpService::new(move || Ok(tools.clone()), sessions, Default::default());
         let guard = from_fn(async |request: Request, next: Next| {

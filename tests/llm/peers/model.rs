@@ -67,7 +67,8 @@ impl Model {
             Self { url: format!("http://{}", listener.local_addr().unwrap()), ..Self::default() };
         let served = model.clone();
         let answer = async move |uri: Uri, headers: HeaderMap, body: Bytes| {
-            let (path, body) = (uri.to_string(), serde_json::from_slice(&body).unwrap());
+            let path = uri.to_string();
+            let body = serde_json::from_slice(&body).unwrap();
             served.requests.lock().unwrap().push(Request {
                 path,
                 headers,

@@ -14,9 +14,9 @@ pub struct Own {
 }
 
 impl Own {
-    /// Gives these replies in turn, and then the last one again.
+    /// Gives these replies in order, and then the last one again.
     pub fn replying<const N: usize>(replies: [Vec<Delta>; N]) -> Self {
-        Self::new(move |_, turn| replies[turn.min(N - 1)].iter().cloned().map(Ok).collect())
+        Self::new(move |_, number| replies[number.min(N - 1)].iter().cloned().map(Ok).collect())
     }
 
     /// `script` gets each request, and how many came before it.

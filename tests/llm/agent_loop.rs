@@ -95,8 +95,8 @@ async fn a_frontends_call_is_left_pending_once_the_agents_own_have_run() {
 #[tokio::test]
 async fn only_the_model_sees_a_plain_name_in_place_of_a_tools_own() {
     let model = Own::replying([calls(&[("light_turn_on", "{}")]), says("Done")]);
-    let (agent, mut input) =
-        (LlmAgent::new(model.clone()), typed(frontend_tools(&["light.turn on"])));
+    let agent = LlmAgent::new(model.clone());
+    let mut input = typed(frontend_tools(&["light.turn on"]));
     let watched = watch(agent.answer(input.clone())).await;
     assert_eq!(watched.calls(), [("light.turn on".into(), "{}".into())]);
     input.messages = watched.answer().messages.clone();
@@ -181,10 +181,11 @@ async fn a_damaged_history_does_not_block_the_thread() {
 #[tokio::test]
 async fn steering_is_read_between_model_calls() {
     let model = Own::replying([calls(&[("double", r#"{"n":1}"#)]), says("Two"), says("Deux")]);
-    let (agent, asked) = (LlmAgent::new(model.clone()).tool(double()), model.clone());
+    let agent = LlmAgent::new(model.clone()).tool(double());
+    let asked = model.clone();
     let mut steering = vec![(2, "In French"), (1, "In words")];
     let next = move || {
-        let due = steering.pop_if(|(turn, _)| *turn == asked.requests().len());
+        let due = steering.pop_if(|(requests, _)| *requests == asked.requests().len());
         due.map(|(_, text)| Message::user(text, text))
     };
     assert_eq!(agent.ask("Hi").steered_by(next).await.unwrap().text, "Deux");
