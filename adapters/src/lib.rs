@@ -1,8 +1,7 @@
 //! The kinds of agent that a hub can run, with one module for each.
 //!
-//! To add a kind, write a module with an [`Agent`](runbus_bus::Agent) and a [config
-//! table](config::AgentTable), and add one line for it to the list in `bin/config/kinds.rs`.
-//! [`echo`] is the shortest example.
+//! To add a kind, write a module with an [`runbus_bus::Agent`] and a [`config::AgentTable`], and
+//! add one line for it to the list in `bin/config/kinds.rs`. [`echo`] is the shortest example.
 //!
 //! | Module | Job |
 //! | --- | --- |

@@ -78,7 +78,7 @@ impl Streams {
         }
 
         let meter = Meter::start(nodes);
-        let pace = self.is_paced.then(|| Pace::start(self.runs, self.requests));
+        let pace = if self.is_paced { Some(Pace::start(self.runs, self.requests)) } else { None };
         let mut publishing = JoinSet::new();
         let mut viewing = JoinSet::new();
         for (run, OpenRun { script, publisher, viewers }) in runs.into_iter().enumerate() {
