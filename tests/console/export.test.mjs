@@ -53,7 +53,8 @@ visit(
     const answer = `**Bold** and then: don't "quote" me on ${"'".repeat(3)} that, process.exit(7) */`;
     const place = await publish([{ hook: "text", delta: answer }, { hook: "done" }], { threadId: "t" });
 
-    const [app, directory] = [await serveApp(t), await mkdtemp(join(tmpdir(), "runbus-export-"))];
+    const app = await serveApp(t);
+    const directory = await mkdtemp(join(tmpdir(), "runbus-export-"));
     t.after(() => rm(directory, { recursive: true }));
     await open(`${place}/export`);
     await page.getByLabel("Your app's URL").fill(app.url);

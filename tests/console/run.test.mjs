@@ -113,7 +113,8 @@ visit("the timeline goes by the events' own times, and zooms", async ({ page, op
 });
 
 visit("calls that took no time each have a bar on the timeline", async ({ page, open, publish }) => {
-  const [start, names] = [Date.now() - 3_600_000, ["first", "second", "third"]];
+  const start = Date.now() - 3_600_000;
+  const names = ["first", "second", "third"];
   const call = (name) => [
     { type: "TOOL_CALL_START", toolCallId: name, toolCallName: name },
     { type: "TOOL_CALL_ARGS", toolCallId: name, delta: "{}" },

@@ -111,7 +111,8 @@ export function stage(options) {
       const context = await browser.newContext({ viewport: { width: 1280, height: 720 }, reducedMotion: "reduce" });
       t.after(() => context.close());
       context.setDefaultTimeout(PATIENCE.timeout / 3);
-      const [page, faults] = [await context.newPage(), []];
+      const page = await context.newPage();
+      const faults = [];
       page.on("pageerror", (error) => faults.push(error.stack));
       page.on("response", (response) => response.url().startsWith(`${hub.url}/`) || faults.push(response.url()));
       page.on(

@@ -4,7 +4,7 @@
 /** Where the hub's routes are, under whatever prefix. */
 export const HUB = new URL("../../", import.meta.url);
 
-/** The half of a session that only this origin can read. The other is an HttpOnly cookie. */
+/** Where the session's key is stored, which only this origin can read. Its other part is an HttpOnly cookie. */
 const KEY = `runbus.session ${HUB.pathname}`;
 
 /** Fires `ended` when the hub no longer takes the session. */
@@ -88,7 +88,8 @@ export const runPath = (run) => `${threadPath(run.threadId)}/runs/${encodeURICom
  */
 export async function readList(list, query, count, signal) {
   const entries = [];
-  let [cursor, pagesLeft] = [undefined, Math.ceil(count / 5)];
+  let cursor = undefined;
+  let pagesLeft = Math.ceil(count / 5);
   do {
     const page = await read(`v1/${list}`, { query: { ...query, cursor, limit: count - entries.length }, signal });
     entries.push(...page[list]);

@@ -27,7 +27,7 @@ const HELP = [
 ];
 
 /**
- * Has `act` take the keys that are not being typed into a field. It says whether it took one.
+ * Calls `act` for each key that is not being typed into a field. `act` returns whether it handled the key.
  * @param {(key: string, event: KeyboardEvent) => unknown} act @param {AbortSignal} signal
  */
 export function onKey(act, signal) {

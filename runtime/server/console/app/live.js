@@ -9,16 +9,16 @@ const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, mil
 
 /**
  * Calls `attempt` until it says that it is done. A browser has six connections to a host, so a tab
- * that is hidden gives its streams up.
+ * that is hidden closes its streams.
  * @param {AbortSignal} signal @param {(signal: AbortSignal) => Promise<boolean>} attempt
  */
 async function keepOpen(signal, attempt) {
   while (!signal.aborted) {
-    const turn = new AbortController();
-    const either = AbortSignal.any([signal, turn.signal]);
-    document.addEventListener("visibilitychange", () => turn.abort(), { signal: either });
+    const visibility = new AbortController();
+    const either = AbortSignal.any([signal, visibility.signal]);
+    document.addEventListener("visibilitychange", () => visibility.abort(), { signal: either });
     const isDone = !document.hidden && (await attempt(either).catch(() => false));
-    turn.abort();
+    visibility.abort();
     if (isDone) return;
     await pause(RETRY_MS);
   }
@@ -57,24 +57,26 @@ export class Feed extends EventTarget {
 
   /** @param {Figures} figures */
   #take(figures) {
-    const [before, wasConnected] = [this.figures, this.isConnected];
+    const before = this.figures;
+    const wasConnected = this.isConnected;
     const added = (figures.totals?.events ?? 0) - (before?.totals?.events ?? 0);
     this.eventsPerSecond = before && added > 0 ? (added * 1000) / (Date.parse(figures.at) - Date.parse(before.at)) : 0;
-    [this.figures, this.isConnected] = [figures, true];
+    this.figures = figures;
+    this.isConnected = true;
     this.dispatchEvent(new Event("figures"));
     if (figures.revision !== before?.revision || !wasConnected) this.dispatchEvent(new Event("change"));
   }
 }
 
 /**
- * Calls `notice` whenever `run` has events after `reached()`, and once more at its end. What they
- * are is read from the log, which has their times.
- * @param {Run} run @param {() => number} reached @param {() => void} notice @param {AbortSignal} signal
+ * Calls `onEvents` whenever `run` has events after `reached()`, and once more at its end. The caller
+ * reads the events from the log, which also has their times.
+ * @param {Run} run @param {() => number} reached @param {() => void} onEvents @param {AbortSignal} signal
  */
-export function followRun(run, reached, notice, signal) {
+export function followRun(run, reached, onEvents, signal) {
   keepOpen(signal, async (signal) => {
-    await readText(await request(`${runPath(run)}/events`, { query: { after: reached() }, signal }), notice);
-    notice();
+    await readText(await request(`${runPath(run)}/events`, { query: { after: reached() }, signal }), onEvents);
+    onEvents();
     return true;
   });
 }
@@ -85,7 +87,8 @@ export function followRun(run, reached, notice, signal) {
  * @param {() => Promise<void>} work @param {(error: unknown) => void} onError @param {number} [gap]
  */
 export function coalesced(work, onError, gap = 0) {
-  let [isRunning, isDue] = [false, false];
+  let isRunning = false;
+  let isDue = false;
   return async () => {
     isDue = true;
     if (isRunning) return;

@@ -36,7 +36,7 @@ import { applyTheme, shell } from "./shell.js";
  * @property {AbortSignal} signal Aborted when the page is left.
  * @property {(title: string) => void} setTitle
  * @property {(error: unknown) => void} fail Reports that something could not be read.
- * @property {(load: () => Promise<void>, gap?: number) => () => void} live Runs `load` now, and when the hub has news.
+ * @property {(load: () => Promise<void>, gap?: number) => () => void} live Runs `load` now, and whenever the feed reports a change.
  */
 
 /** @param {string[]} segments @returns {((context: Context) => HTMLElement) | undefined} */
@@ -67,7 +67,8 @@ function showPages(identity, signal) {
   const main = h("main", { tabindex: "-1" });
   document.body.replaceChildren(shell(main, identity, feed, signal));
   bindKeys(signal);
-  let [leaving, shown] = [new AbortController(), ""];
+  let pageLifetime = new AbortController();
+  let shown = "";
 
   function show() {
     const { segments, query } = currentRoute();
@@ -75,25 +76,26 @@ function showPages(identity, signal) {
     // A run's page changes its own tabs, and keeps the events that it has read.
     const name = page === runPage ? segments.slice(0, 4).join("/") : "";
     if (name && name === shown) return;
-    leaving.abort();
-    [leaving, shown] = [new AbortController(), name];
-    const own = AbortSignal.any([signal, leaving.signal]);
+    pageLifetime.abort();
+    pageLifetime = new AbortController();
+    shown = name;
+    const pageSignal = AbortSignal.any([signal, pageLifetime.signal]);
     const fail = (/** @type {unknown} */ error) => {
-      if (own.aborted) return;
+      if (pageSignal.aborted) return;
       if (!(error instanceof ApiError && error.status === 404)) return toast(error);
-      leaving.abort();
+      pageLifetime.abort();
       main.replaceChildren(notFound(messageOf(error), "It may have been deleted, or belong to another tenant."));
     };
     /** @type {Context["live"]} */
     const live = (load, gap) => {
       const refresh = coalesced(load, fail, gap);
-      feed.addEventListener("change", refresh, { signal: own });
+      feed.addEventListener("change", refresh, { signal: pageSignal });
       refresh();
       return refresh;
     };
     main.focus();
     main.replaceChildren(
-      page?.({ identity, feed, segments, query, signal: own, setTitle, fail, live }) ??
+      page?.({ identity, feed, segments, query, signal: pageSignal, setTitle, fail, live }) ??
         notFound("There is no such page", "The link may be cut short."),
     );
     /** @type {HTMLElement | null} */ (main.querySelector("[data-first]"))?.focus();

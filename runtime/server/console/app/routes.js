@@ -20,7 +20,7 @@ export function currentRoute() {
 
 /** Writes a view's settings into its URL, without a step in the history. Empty ones are left out.
  * @param {Query} changes */
-export function remember(changes) {
+export function saveInUrl(changes) {
   const { segments, query } = currentRoute();
   const kept = Object.entries({ ...Object.fromEntries(query), ...changes }).filter(([, value]) => value !== "");
   history.replaceState(null, "", link(segments, Object.fromEntries(kept)));

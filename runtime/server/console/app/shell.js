@@ -2,7 +2,7 @@
 /** @import { Feed } from "./live.js" */
 /** @import { Identity } from "./types.js" */
 /** @import { IconName } from "../ui/icons.js" */
-import { h, keyed } from "../ui/dom.js";
+import { h, fillList } from "../ui/dom.js";
 import { count } from "../ui/format.js";
 import { icon, logo } from "../ui/icons.js";
 import { iconButton } from "../ui/parts.js";
@@ -38,10 +38,8 @@ function switchTheme() {
 
 /** @param {HTMLElement} main @param {Identity} identity @param {Feed} feed @param {AbortSignal} signal */
 export function shell(main, identity, feed, signal) {
-  const [active, waiting] = [
-    h("span", { class: "count", title: "Active" }),
-    h("span", { class: "count urgent", title: "Pending" }),
-  ];
+  const active = h("span", { class: "count", title: "Active" });
+  const waiting = h("span", { class: "count urgent", title: "Pending" });
   const badges = new Map([
     ["runs", active],
     ["approvals", waiting],
@@ -54,7 +52,7 @@ export function shell(main, identity, feed, signal) {
 
   function markPage() {
     const [page = ""] = currentRoute().segments;
-    links.forEach((anchor, index) => (anchor.ariaCurrent = PAGES[index][0] === page ? "page" : null));
+    for (const [index, anchor] of links.entries()) anchor.ariaCurrent = PAGES[index][0] === page ? "page" : null;
   }
   function showFigures() {
     const state = feed.isConnected ? "Live" : "Reconnecting…";
@@ -68,7 +66,7 @@ export function shell(main, identity, feed, signal) {
       readList("threads", { status: "interrupted" }, 99, signal),
     ]);
     waiting.textContent = `${interrupted.entries.length || ""}${interrupted.hasMore ? "+" : ""}`;
-    keyed(
+    fillList(
       projects,
       all.projects.slice(0, MAX_PROJECTS),
       ({ name, threads }) => [name, threads],

@@ -45,8 +45,8 @@ export async function readApproval(run, signal) {
   return { ...asked, state: "pending", failed: since.entries[0]?.error ? since.entries[0] : undefined };
 }
 
-/** What tells one standing of an approval from another. @param {Approval} approval */
-export function standingOf({ run, state, failed }) {
+/** A value that changes whenever an approval's card must be drawn again. @param {Approval} approval */
+export function approvalSignature({ run, state, failed }) {
   return [run.id, state, failed?.id];
 }
 

@@ -11,9 +11,12 @@ const isSame = (one, other) => JSON.stringify(one) === JSON.stringify(other);
 export function* differences(before, after, path = "") {
   if (Array.isArray(before) && Array.isArray(after)) {
     // Without their common end, one insertion is one change and not a change of all that follows.
-    let [ofBefore, ofAfter] = [before.length, after.length];
-    while (ofBefore && ofAfter && isSame(before[ofBefore - 1], after[ofAfter - 1]))
-      [ofBefore, ofAfter] = [ofBefore - 1, ofAfter - 1];
+    let ofBefore = before.length;
+    let ofAfter = after.length;
+    while (ofBefore && ofAfter && isSame(before[ofBefore - 1], after[ofAfter - 1])) {
+      ofBefore--;
+      ofAfter--;
+    }
     for (let at = 0; at < Math.max(ofBefore, ofAfter); at++) {
       yield* differences(at < ofBefore ? before[at] : undefined, at < ofAfter ? after[at] : undefined, `${path}/${at}`);
     }

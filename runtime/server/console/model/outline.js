@@ -1,4 +1,4 @@
-// Where things begin and end in a run's events. What they add up to is the hub's reducer's to say.
+// Where things begin and end in a run's events. The hub works out the messages and the state.
 /** @import { AgUiEvent } from "../app/types.js" */
 import { isObject } from "./values.js";
 
@@ -93,7 +93,7 @@ export class Outline {
         return void this.stateChanges.push(entry);
       case "ACTIVITY_SNAPSHOT":
       case "ACTIVITY_DELTA":
-        return void listIn(this.activities, event.messageId).push(entry);
+        return void getOrCreateList(this.activities, event.messageId).push(entry);
       case "CUSTOM":
         return this.#custom(entry);
       case "RUN_STARTED":
@@ -103,7 +103,10 @@ export class Outline {
       case "RUN_ERROR":
         // A late error belongs to the run that had finished.
         if (this.#run) this.#open.add(this.#run);
-        for (const span of this.#open) [span.end, span.isFailed] = [entry, event.type === "RUN_ERROR"];
+        for (const span of this.#open) {
+          span.end = entry;
+          span.isFailed = event.type === "RUN_ERROR";
+        }
         this.#open.clear();
         this.#steps.clear();
     }
@@ -111,7 +114,8 @@ export class Outline {
 
   /** Every span, each followed by what is inside it unless it is `folded`. @param {Set<Span>} folded */
   nested(folded) {
-    const [order, ahead] = [/** @type {Span[]} */ ([]), this.spans.filter((span) => !span.parent).reverse()];
+    const order = /** @type {Span[]} */ ([]);
+    const ahead = this.spans.filter((span) => !span.parent).reverse();
     for (let span; (span = ahead.pop());) {
       order.push(span);
       if (!folded.has(span)) for (let at = span.children.length; at--;) ahead.push(span.children[at]);
@@ -159,7 +163,8 @@ export class Outline {
   #end(key, entry, isFailed = false) {
     const span = this.#byId.get(key);
     if (!span) return undefined;
-    [span.end, span.isFailed] = [entry, span.isFailed || isFailed];
+    span.end = entry;
+    span.isFailed = span.isFailed || isFailed;
     this.#open.delete(span);
     return span;
   }
@@ -176,7 +181,8 @@ export class Outline {
   /** @param {Entry} entry */
   #step(entry) {
     const { type, stepName, subagentRunId } = entry.event;
-    const [steps, id] = [listIn(this.#steps, subagentRunId), JSON.stringify([subagentRunId, stepName])];
+    const steps = getOrCreateList(this.#steps, subagentRunId);
+    const id = JSON.stringify([subagentRunId, stepName]);
     if (type === "STEP_STARTED") return void steps.push(this.#begin("step", id, stepName, entry));
     const step = this.#end(`step ${id}`, entry);
     if (step && steps.includes(step)) steps.splice(steps.lastIndexOf(step), 1);
@@ -202,7 +208,7 @@ export class Outline {
 }
 
 /** @template Key, Item @param {Map<Key, Item[]>} lists @param {Key} key */
-export function listIn(lists, key) {
+export function getOrCreateList(lists, key) {
   const list = lists.get(key) ?? [];
   lists.set(key, list);
   return list;

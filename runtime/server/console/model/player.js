@@ -1,6 +1,6 @@
 // Moves a recording's cursor at the pace at which its events came.
 /** @import { Recording } from "./recording.js" */
-import { lastReached } from "./values.js";
+import { lastIndexWhere } from "./values.js";
 
 /** A longer silence is cut to this. */
 const MAX_SILENCE_MS = 1500;
@@ -37,11 +37,14 @@ export class Player {
     const { entries, start } = this.#recording;
     this.isPlaying = true;
     this.seek(this.position === entries.length ? 0 : this.position);
-    let [clock, last] = [entries[this.position - 1]?.time ?? start, performance.now()];
+    let clock = entries[this.position - 1]?.time ?? start;
+    let last = performance.now();
     const advance = () => {
-      const [now, next] = [performance.now(), entries[this.position]];
-      [clock, last] = [Math.max(clock + (now - last) * this.speed, (next?.time ?? 0) - MAX_SILENCE_MS), now];
-      const reached = lastReached(entries, ({ time }) => time <= clock) + 1;
+      const now = performance.now();
+      const next = entries[this.position];
+      clock = Math.max(clock + (now - last) * this.speed, (next?.time ?? 0) - MAX_SILENCE_MS);
+      last = now;
+      const reached = lastIndexWhere(entries, ({ time }) => time <= clock) + 1;
       this.isPlaying = reached < entries.length;
       if (this.isPlaying) this.#frame = requestAnimationFrame(advance);
       if (reached > this.position || !this.isPlaying) this.seek(reached);

@@ -54,8 +54,9 @@ async function agentsEvents(run, signal) {
 }
 
 /** @param {Input} input @returns {Pick<Turn, "said" | "decision">} */
-function cueOf({ messages, resume }) {
-  const [last, answer] = [messages?.at(-1), resume?.[0]];
+function promptOf({ messages, resume }) {
+  const last = messages?.at(-1);
+  const answer = resume?.[0];
   if (answer) return { decision: isYes(answer) ? "approve" : "decline" };
   // After a tool's result the app goes on by itself. A published run does not say what it was asked.
   return last?.role === "tool" ? {} : { said: last?.role === "user" ? textOf(last.content) : "Hello" };
@@ -69,12 +70,13 @@ export async function readTurn(run, signal) {
     readSnapshot(run, { seq: 0, last: RECENT_MESSAGES }, signal),
     readSnapshot(run, { last: RECENT_MESSAGES }, signal),
   ]);
-  const [cue, old] = [cueOf(input), new Set([...before.messages, ...(input.messages ?? [])].map(({ id }) => id))];
+  const prompt = promptOf(input);
+  const old = new Set([...before.messages, ...(input.messages ?? [])].map(({ id }) => id));
   const answers = after.messages.filter(({ id, role }) => role === "assistant" && !old.has(id));
   return {
-    ...cue,
+    ...prompt,
     events,
-    shown: answers.map(({ content }) => plainPhrase(textOf(content), cue.said ?? "")).filter(Boolean),
+    shown: answers.map(({ content }) => plainPhrase(textOf(content), prompt.said ?? "")).filter(Boolean),
   };
 }
 

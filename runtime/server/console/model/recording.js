@@ -3,8 +3,8 @@
 /** @import { Entry, Span } from "./outline.js" */
 import { read, readInput, request, runPath } from "../app/api.js";
 import { followRun } from "../app/live.js";
-import { Outline, listIn } from "./outline.js";
-import { lastReached } from "./values.js";
+import { Outline, getOrCreateList } from "./outline.js";
+import { lastIndexWhere } from "./values.js";
 
 /** The most of a run that a page reads. */
 const MAX_EVENTS = 1_000_000;
@@ -68,7 +68,7 @@ export class Recording extends EventTarget {
   /** The position in `entries` of the last one that is not past the cursor, or -1. @param {Entry[]} entries */
   positionIn(entries) {
     const { seq } = this;
-    return lastReached(entries, (entry) => entry.seq <= seq);
+    return lastIndexWhere(entries, (entry) => entry.seq <= seq);
   }
 
   /** @param {number | undefined} seq */
@@ -77,9 +77,9 @@ export class Recording extends EventTarget {
     this.dispatchEvent(new Event("move"));
   }
 
-  /** Has `notice` called whenever there is more to read. @param {() => void} notice */
-  follow(notice) {
-    if (this.isLive) followRun(this.run, () => Math.max(this.#reached, this.run.lastSeq), notice, this.#signal);
+  /** Calls `onMore` whenever there is more to read. @param {() => void} onMore */
+  follow(onMore) {
+    if (this.isLive) followRun(this.run, () => Math.max(this.#reached, this.run.lastSeq), onMore, this.#signal);
   }
 
   /** Reads what is new. */
@@ -87,10 +87,12 @@ export class Recording extends EventTarget {
     const signal = this.#signal;
     const { findings, ...run } = await read(runPath(this.run), { signal });
     this.findings = new Map();
-    for (const finding of findings) listIn(this.findings, Math.max(1, finding.seq)).push(finding);
+    for (const finding of findings) getOrCreateList(this.findings, Math.max(1, finding.seq)).push(finding);
     const input = this.#reached === 0 && readInput(run, signal).then((input) => (this.input = input));
     await Promise.all([input, this.#readThrough(Math.min(run.lastSeq, MAX_EVENTS))]);
-    [this.run, this.isLoaded, this.isCut] = [run, true, this.#reached < run.lastSeq];
+    this.run = run;
+    this.isLoaded = true;
+    this.isCut = this.#reached < run.lastSeq;
     this.dispatchEvent(new Event("change"));
   }
 
@@ -102,7 +104,7 @@ export class Recording extends EventTarget {
       while (asked.length < PAGES_AT_ONCE && next < last) {
         const until = Math.min(last, next + PAGE);
         asked.push({ until, range: this.#readRange(next, until) });
-        // Its failure is met below, unless an earlier one has ended the reading.
+        // The loop below reports this page's failure, unless an earlier failure has ended the loop.
         asked.at(-1)?.range.catch(() => {});
         next = until;
       }
@@ -133,11 +135,15 @@ export class Recording extends EventTarget {
     return { events: pages.flat(), reached: after };
   }
 
-  /** An event's own time beats that of its arrival, which may have been hours later. @param {StoredEvent[]} stored */
+  /** An event's own timestamp is preferred to the time of its arrival, which may have been hours later. @param {StoredEvent[]} stored */
   #append(stored) {
-    let [lastAt, arrival] = ["", 0];
+    let lastAt = "";
+    let arrival = 0;
     for (const { seq, at, event } of stored) {
-      if (at !== lastAt) [lastAt, arrival] = [at, Date.parse(at)];
+      if (at !== lastAt) {
+        lastAt = at;
+        arrival = Date.parse(at);
+      }
       if (isMillisecond(event.timestamp)) this.#skew = event.timestamp - arrival;
       if (!this.entries.length)
         this.start = (this.run.agent ? Math.min(Date.parse(this.run.createdAt), arrival) : arrival) + this.#skew;

@@ -17,7 +17,8 @@ export function parsePartialJson(text) {
   /** @type {string[]} */
   const open = [];
   const closed = (/** @type {string} */ start) => start + open.toReversed().join("");
-  let [isInString, wholeUntil] = [false, 0];
+  let isInString = false;
+  let wholeUntil = 0;
   for (let at = 0; at < text.length; at++) {
     const letter = text[at];
     if (letter === "\\") at++;
@@ -41,13 +42,14 @@ export function textOf(content) {
 export const imageSource = (url) =>
   typeof url === "string" && /^data:image\/(png|jpeg|gif|webp|avif);base64,/.test(url) ? url : undefined;
 
-/** The position of the last item for which `isReached` holds, or -1. It must hold for a prefix.
- * @template Item @param {Item[]} items @param {(item: Item) => boolean} isReached */
-export function lastReached(items, isReached) {
-  let [low, high] = [0, items.length];
+/** The position of the last item for which `predicate` holds, or -1. It must hold for a prefix.
+ * @template Item @param {Item[]} items @param {(item: Item) => boolean} predicate */
+export function lastIndexWhere(items, predicate) {
+  let low = 0;
+  let high = items.length;
   while (low < high) {
     const middle = (low + high) >> 1;
-    if (isReached(items[middle])) low = middle + 1;
+    if (predicate(items[middle])) low = middle + 1;
     else high = middle;
   }
   return low - 1;

@@ -3,9 +3,9 @@
 /** @import { Run } from "../app/types.js" */
 /** @import { Approval } from "../model/approvals.js" */
 import { readList } from "../app/api.js";
-import { readApproval, standingOf } from "../model/approvals.js";
+import { readApproval, approvalSignature } from "../model/approvals.js";
 import { approvalCard } from "../ui/approval-card.js";
-import { h, keyed } from "../ui/dom.js";
+import { h, fillList } from "../ui/dom.js";
 import { empty, linkButton, pageHeader, section } from "../ui/parts.js";
 
 const PAGE = 20;
@@ -29,12 +29,15 @@ const nothingPending = () =>
 export function approvalsPage({ live, signal, setTitle }) {
   setTitle("Approvals");
   let size = PAGE;
-  /** By run. A pending one holds while its thread is unchanged, and any other for good.
+  /** Approvals by run. A pending one is reused while its thread is unchanged, and any other always.
    * @type {Map<string, {approval: Approval, asOf: string | undefined}>} */
   const known = new Map();
-  const [pending, answered] = [h("div", "stack"), h("div", "stack")];
-  const [ofPending, ofAnswered] = [section("Pending", pending), section("Answered", answered)];
-  const [nothing, column] = [nothingPending(), h("div", "column")];
+  const pending = h("div", "stack");
+  const answered = h("div", "stack");
+  const ofPending = section("Pending", pending);
+  const ofAnswered = section("Answered", answered);
+  const nothing = nothingPending();
+  const column = h("div", "column");
   const more = h("button", { class: "button", hidden: true, onclick: () => ((size += PAGE), refresh()) }, "Show older");
   column.append(nothing, ofPending, ofAnswered, more);
   nothing.hidden = ofPending.hidden = ofAnswered.hidden = true;
@@ -61,10 +64,8 @@ export function approvalsPage({ live, signal, setTitle }) {
     }
     const approvals = await Promise.all(
       runs.map(async (run) => {
-        const [held, asOf] = [
-          known.get(run.id),
-          waiting.entries.find(({ threadId }) => threadId === run.threadId)?.updatedAt,
-        ];
+        const held = known.get(run.id);
+        const asOf = waiting.entries.find(({ threadId }) => threadId === run.threadId)?.updatedAt;
         const isCurrent =
           held &&
           (held.approval.state === "pending" ? asOf && asOf === held.asOf : held.approval.resumedBy?.endedAt !== null);
@@ -76,9 +77,11 @@ export function approvalsPage({ live, signal, setTitle }) {
     const [open, closed] = [true, false].map((isPending) =>
       approvals.filter(({ state }) => (state === "pending") === isPending),
     );
-    keyed(pending, open, standingOf, (approval) => approvalCard(approval, refresh));
-    keyed(answered, closed, standingOf, (approval) => approvalCard(approval, refresh));
-    [nothing.hidden, ofPending.hidden, ofAnswered.hidden] = [open.length > 0, !open.length, !closed.length];
+    fillList(pending, open, approvalSignature, (approval) => approvalCard(approval, refresh));
+    fillList(answered, closed, approvalSignature, (approval) => approvalCard(approval, refresh));
+    nothing.hidden = open.length > 0;
+    ofPending.hidden = !open.length;
+    ofAnswered.hidden = !closed.length;
     more.hidden = size >= MAX_SHOWN || !(recent.hasMore || waiting.hasMore);
   }, 200);
 

@@ -2,9 +2,9 @@
 /** @import { Context } from "../app/main.js" */
 /** @import { Feed } from "../app/live.js" */
 import { HUB, hasSession, read, readList } from "../app/api.js";
-import { link, remember } from "../app/routes.js";
+import { link, saveInUrl } from "../app/routes.js";
 import { chart } from "../ui/chart.js";
-import { fill, h, keyed, showOnly } from "../ui/dom.js";
+import { fill, h, fillList, showOnly } from "../ui/dom.js";
 import { bytes, compact, count, duration, plural } from "../ui/format.js";
 import { agentName, empty, linkButton, pageHeader, panel, segmented, snippet, table } from "../ui/parts.js";
 import { runTable } from "../ui/run-table.js";
@@ -24,7 +24,7 @@ const PERIODS = [
   ["10080", "7 days"],
 ];
 const RECENT_RUNS = 6;
-/** Without news the charts still move on, and live runs add events. */
+/** The page also reloads on a timer, since time passes and live runs add events without a change in the feed. */
 const REDRAW_MS = 5000;
 
 function firstSteps() {
@@ -102,7 +102,10 @@ export function overviewPage({ feed, query, signal, live, setTitle }) {
     errors: chart("Errors", "error", 5),
     tokens: chart("Tokens", "reasoning", 100, ["in", "out"]),
   };
-  const [limits, agents, recent, body] = [h("div", "gauges"), h("tbody"), runTable(), h("div", "page-body")];
+  const limits = h("div", "gauges");
+  const agents = h("tbody");
+  const recent = runTable();
+  const body = h("div", "page-body");
   const welcome = firstSteps();
   const partial = h(
     "p",
@@ -132,7 +135,8 @@ export function overviewPage({ feed, query, signal, live, setTitle }) {
     const times = points.map((_, index) => clock.format(Date.parse(since) + index * stepSeconds * 1000));
     const sum = (/** @type {keyof Point} */ field) => points.reduce((total, point) => total + point[field], 0);
     const peak = Math.max(...points.map((point) => point.activeRuns));
-    const [input, output] = [sum("inputTokens"), sum("outputTokens")];
+    const input = sum("inputTokens");
+    const output = sum("outputTokens");
     charts.active.show({
       times,
       bars: points.map((point) => [point.activeRuns]),
@@ -169,7 +173,7 @@ export function overviewPage({ feed, query, signal, live, setTitle }) {
     overview = figures;
     partial.hidden = !figures.partial;
     quiet.hidden = figures.agents.length > 0;
-    keyed(
+    fillList(
       agents,
       figures.agents.toSorted((/** @type {Counts} */ one, /** @type {Counts} */ other) => other.runs - one.runs),
       (row) => row,
@@ -183,7 +187,7 @@ export function overviewPage({ feed, query, signal, live, setTitle }) {
   feed.addEventListener("figures", draw, { signal });
 
   const choosePeriod = (/** @type {string} */ chosen) => {
-    remember({ minutes: (minutes = chosen) });
+    saveInUrl({ minutes: (minutes = chosen) });
     refresh();
   };
   return h("div", "page", pageHeader("Overview", segmented("Period", PERIODS, minutes, choosePeriod)), body);

@@ -3,14 +3,14 @@
 /** @import { Agent, Answer, Message, ToolCall } from "../app/types.js" */
 /** @import { ThreadState } from "../model/thread.js" */
 import { read, readInput, request, runPath, startRun } from "../app/api.js";
-import { link, remember, runLink, threadLink } from "../app/routes.js";
+import { link, saveInUrl, runLink, threadLink } from "../app/routes.js";
 import { carriedOver } from "../model/approvals.js";
 import { watchThread } from "../model/thread.js";
 import { isObject, newId, parseJson } from "../model/values.js";
 import { agentPicker } from "../ui/agent-picker.js";
 import { answerForm } from "../ui/answer-form.js";
 import { composer } from "../ui/composer.js";
-import { h, refill, showOnly } from "../ui/dom.js";
+import { h, fillIfChanged, showOnly } from "../ui/dom.js";
 import { compact, count, runDuration, tokensOf } from "../ui/format.js";
 import { jsonTree } from "../ui/json.js";
 import { toast } from "../ui/notices.js";
@@ -80,7 +80,11 @@ export function playgroundPage(context) {
   const newestId = () => current?.runs.at(-1)?.id ?? "";
   const liveRun = () => current?.runs.find(({ status }) => status === "running" || status === "queued");
 
-  const [stage, aboutRun, links, state, choices] = [h("div", "stage"), h("div"), h("div"), h("div"), new Map()];
+  const stage = h("div", "stage");
+  const aboutRun = h("div");
+  const links = h("div");
+  const state = h("div");
+  const choices = new Map();
   const extras = h(
     "textarea",
     { class: "mono", rows: 7, spellcheck: "false", "aria-label": "More input" },
@@ -102,7 +106,7 @@ export function playgroundPage(context) {
     async send(content) {
       const active = liveRun();
       if (active) return void (await request(`${runPath(active)}/steer`, { method: "POST", json: { content } }));
-      // AG-UI wants every interrupt answered, and writing on is a way of declining.
+      // AG-UI wants every interrupt answered, so sending another message declines them.
       const resume = current?.thread.interrupts.map(({ id }) => ({ interruptId: id, status: "cancelled" }));
       await run([{ id: newId(), role: "user", content }], resume?.length ? resume : undefined);
     },
@@ -126,7 +130,7 @@ export function playgroundPage(context) {
       throw error;
     });
     if (signal.aborted) return;
-    remember({ thread: threadId });
+    saveInUrl({ thread: threadId });
     if (refresh) refresh();
     else watch();
     writer.focus();
@@ -137,7 +141,7 @@ export function playgroundPage(context) {
     const whileLive = agent?.steerable ? "steering" : "waiting";
     writer.show(startingAfter === newestId() ? "starting" : liveRun() ? whileLive : "ready");
     if (!current) {
-      refill(
+      fillIfChanged(
         stage,
         agent,
         () =>
@@ -150,11 +154,12 @@ export function playgroundPage(context) {
       );
       return;
     }
-    const [shown, newest] = [current, current.runs[current.runs.length - 1]];
+    const shown = current;
+    const newest = current.runs[current.runs.length - 1];
     showOnly(stage, conversation.element);
     conversation.show(shown);
-    refill(aboutRun, newest, () => newestRun(shown));
-    refill(links, newest.id, () =>
+    fillIfChanged(aboutRun, newest, () => newestRun(shown));
+    fillIfChanged(links, newest.id, () =>
       h(
         "div",
         "row",
@@ -162,7 +167,7 @@ export function playgroundPage(context) {
         linkButton("chat", "Thread", threadLink(threadId)),
       ),
     );
-    refill(state, shown.thread.state, () => jsonTree(shown.thread.state, choices));
+    fillIfChanged(state, shown.thread.state, () => jsonTree(shown.thread.state, choices));
   }
 
   function watch() {
@@ -180,14 +185,14 @@ export function playgroundPage(context) {
     });
   }
 
-  refill(aboutRun, null, () => h("p", "faint", "Its figures appear here."));
-  refill(state, {}, () => jsonTree({}));
+  fillIfChanged(aboutRun, null, () => h("p", "faint", "Its figures appear here."));
+  fillIfChanged(state, {}, () => jsonTree({}));
   read("v1/agents", { signal }).then((/** @type {{agents: Agent[]}} */ { agents }) => {
     picker.offer(agents, query.get("agent"));
     if (query.has("thread")) watch();
     else if (picker.agent()) draw();
     else
-      refill(stage, null, () =>
+      fillIfChanged(stage, null, () =>
         empty("flask", "No agent to chat with", "This session may run none. Ask the hub's operator for one."),
       );
   }, fail);

@@ -4,7 +4,7 @@
 /** @import { IconName } from "../ui/icons.js" */
 import { read, request, runPath, runsOf, threadPath } from "../app/api.js";
 import { onKey } from "../app/keys.js";
-import { currentRoute, remember, runLink, threadLink } from "../app/routes.js";
+import { currentRoute, saveInUrl, runLink, threadLink } from "../app/routes.js";
 import { Recording } from "../model/recording.js";
 import { titleOf } from "../model/thread.js";
 import { approvalsTab } from "../tabs/approvals.js";
@@ -18,7 +18,7 @@ import { stateTab } from "../tabs/state.js";
 import { timelineTab } from "../tabs/timeline.js";
 import { toolsTab } from "../tabs/tools.js";
 import { tracesTab } from "../tabs/traces.js";
-import { h, refill } from "../ui/dom.js";
+import { h, fillIfChanged } from "../ui/dom.js";
 import { compact, count, duration, shortId, tokensOf } from "../ui/format.js";
 import { icon } from "../ui/icons.js";
 import { agentName, badge, button, facts, iconButton, pageHeader, when } from "../ui/parts.js";
@@ -58,7 +58,7 @@ const TABS = [
 
 const UPDATE_GAP_MS = 60;
 /** Browsers refuse a page that rewrites its URL too often. */
-const REMEMBER_MS = 250;
+const SAVE_IN_URL_MS = 250;
 
 const currentTab = () => TABS.find(({ id }) => id === currentRoute().segments[4]) ?? TABS[0];
 
@@ -125,12 +125,10 @@ function showHeader({ live, signal, setTitle }, recording, header) {
       title || read(threadPath(threadId), { signal }).then(titleOf),
     ]);
     const number = runs.findIndex((run) => run.id === id) + 1;
-    const [name, isLive] = [
-      number ? `Run ${number} of ${runs.length}` : `Run ${shortId(recording.run.runId)}`,
-      runs[number - 1]?.endedAt === null,
-    ];
+    const name = number ? `Run ${number} of ${runs.length}` : `Run ${shortId(recording.run.runId)}`;
+    const isLive = runs[number - 1]?.endedAt === null;
     setTitle(`${name} · ${title}`);
-    refill(header, [title, name, isLive], () =>
+    fillIfChanged(header, [title, name, isLive], () =>
       pageHeader(
         [
           h("a", { href: "#/threads" }, "Threads"),
@@ -153,31 +151,33 @@ function showRun(context, run, { header, figures, tabs, body }) {
   const recording = new Recording(run, signal);
   const counts = TABS.map(() => h("span", "count"));
   const links = TABS.map(({ name, picture }, index) => h("a", "", icon(picture), name, counts[index]));
-  let [leaving, remembering] = [new AbortController(), 0];
+  let tabLifetime = new AbortController();
+  let saveTimer = 0;
   /** @type {Tab | undefined} */
   let tab;
 
   function draw() {
-    TABS.forEach(({ id }, index) => (links[index].href = runLink(run, id, { seq: recording.cursor })));
+    for (const [index, { id }] of TABS.entries()) links[index].href = runLink(run, id, { seq: recording.cursor });
     if (recording.isLoaded || recording.entries.length) tab?.draw();
   }
   function showTab() {
     if (signal.aborted) return;
-    const [{ query }, shown] = [currentRoute(), currentTab()];
+    const { query } = currentRoute();
+    const shown = currentTab();
     const hadFocus = body.contains(document.activeElement);
-    clearTimeout(remembering);
-    leaving.abort();
-    leaving = new AbortController();
+    clearTimeout(saveTimer);
+    tabLifetime.abort();
+    tabLifetime = new AbortController();
     recording.cursor = /^\d+$/.test(query.get("seq") ?? "") ? Number(query.get("seq")) : undefined;
-    const own = AbortSignal.any([signal, leaving.signal]);
+    const tabSignal = AbortSignal.any([signal, tabLifetime.signal]);
     tab = shown.make({
       ...context,
       query,
       recording,
-      signal: own,
-      fail: (error) => own.aborted || context.fail(error),
+      signal: tabSignal,
+      fail: (error) => tabSignal.aborted || context.fail(error),
     });
-    links.forEach((anchor, index) => (anchor.ariaCurrent = TABS[index] === shown ? "page" : null));
+    for (const [index, anchor] of links.entries()) anchor.ariaCurrent = TABS[index] === shown ? "page" : null;
     if (hadFocus) body.focus();
     body.replaceChildren(tab.element);
     draw();
@@ -185,13 +185,16 @@ function showRun(context, run, { header, figures, tabs, body }) {
 
   recording.addEventListener("change", () => {
     const { run, length, outline } = recording;
-    refill(figures, [run, length, outline.firstToken?.seq], () => summary(recording));
-    TABS.forEach(({ count: of }, index) => (counts[index].textContent = of?.(recording) ? compact(of(recording)) : ""));
+    fillIfChanged(figures, [run, length, outline.firstToken?.seq], () => summary(recording));
+    for (const [index, tab] of TABS.entries()) {
+      const total = tab.count?.(recording);
+      counts[index].textContent = total ? compact(total) : "";
+    }
     draw();
   });
   recording.addEventListener("move", () => {
-    clearTimeout(remembering);
-    remembering = setTimeout(() => signal.aborted || remember({ seq: recording.cursor }), REMEMBER_MS);
+    clearTimeout(saveTimer);
+    saveTimer = setTimeout(() => signal.aborted || saveInUrl({ seq: recording.cursor }), SAVE_IN_URL_MS);
     draw();
   });
   addEventListener("hashchange", showTab, { signal });

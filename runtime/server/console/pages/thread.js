@@ -3,7 +3,7 @@
 /** @import { Run } from "../app/types.js" */
 import { link, runLink } from "../app/routes.js";
 import { titleOf, watchThread } from "../model/thread.js";
-import { h, keyed, refill } from "../ui/dom.js";
+import { h, fillList, fillIfChanged } from "../ui/dom.js";
 import { plural, runDuration } from "../ui/format.js";
 import { icon } from "../ui/icons.js";
 import { jsonTree } from "../ui/json.js";
@@ -31,7 +31,10 @@ const runCard = ({ run, number }) =>
 /** @param {Context} context */
 export function threadPage(context) {
   const [, threadId] = context.segments;
-  const [header, about, cards, state] = [h("div"), h("div"), h("div", "run-cards"), h("div")];
+  const header = h("div");
+  const about = h("div");
+  const cards = h("div", "run-cards");
+  const state = h("div");
   const choices = new Map();
   const conversation = threadChat(({ thread, runs }) => {
     const asking = thread.interrupts.length > 0 && runs.findLast(({ status }) => status === "interrupted");
@@ -51,7 +54,7 @@ export function threadPage(context) {
     const { agent, project, user, archived } = thread;
     const title = titleOf(thread);
     context.setTitle(title);
-    refill(header, [title, agent, archived], () =>
+    fillIfChanged(header, [title, agent, archived], () =>
       pageHeader(
         [
           h("a", { href: "#/threads" }, "Threads"),
@@ -67,11 +70,11 @@ export function threadPage(context) {
         agent && linkButton("flask", "Continue", link(["playground"], { thread: threadId })),
       ),
     );
-    refill(about, [agent, project, user], () =>
+    fillIfChanged(about, [agent, project, user], () =>
       facts({ Agent: agentName(agent), Project: project, User: user, Id: h("span", "mono", threadId) }),
     );
-    keyed(cards, runs.map((run, index) => ({ run, number: index + 1 })).reverse(), (numbered) => numbered, runCard);
-    refill(state, thread.state, () => jsonTree(thread.state, choices));
+    fillList(cards, runs.map((run, index) => ({ run, number: index + 1 })).reverse(), (numbered) => numbered, runCard);
+    fillIfChanged(state, thread.state, () => jsonTree(thread.state, choices));
     conversation.show({ thread, runs });
   });
 

@@ -5,7 +5,7 @@ import { request } from "../app/api.js";
 import { currentRoute, threadLink } from "../app/routes.js";
 import { titleOf } from "../model/thread.js";
 import { showDialog } from "../ui/dialog.js";
-import { h, keyed } from "../ui/dom.js";
+import { h, fillList } from "../ui/dom.js";
 import { filteredList } from "../ui/filtered-list.js";
 import { shortId } from "../ui/format.js";
 import { toast } from "../ui/notices.js";
@@ -74,7 +74,7 @@ export function threadsPage(context) {
       element: table(["Thread", "Status", "Agent", "Project", "#Updated", "#Actions"], rows),
       show(/** @type {Thread[]} */ threads) {
         removal.hidden = !currentRoute().query.has("project") || !identity.scopes.includes("admin");
-        keyed(
+        fillList(
           rows,
           threads,
           (thread) => thread,

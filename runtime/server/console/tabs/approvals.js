@@ -2,9 +2,9 @@
 /** @import { Tab, TabContext } from "../pages/run.js" */
 import { runsOf } from "../app/api.js";
 import { coalesced } from "../app/live.js";
-import { readApproval, standingOf } from "../model/approvals.js";
+import { readApproval, approvalSignature } from "../model/approvals.js";
 import { approvalCard } from "../ui/approval-card.js";
-import { h, keyed } from "../ui/dom.js";
+import { h, fillList } from "../ui/dom.js";
 import { empty, linkButton } from "../ui/parts.js";
 
 const nothing = () =>
@@ -31,19 +31,19 @@ export function approvalsTab({ recording, feed, signal, fail }) {
       .findLast(({ status }) => status === "interrupted");
     const asking = [...(resumed ? [resumed] : []), ...(run.status === "interrupted" ? [run] : [])];
     const approvals = await Promise.all(asking.map((one) => readApproval(one, signal)));
-    keyed(
+    fillList(
       cards,
       approvals.length ? approvals : [undefined],
-      (approval) => approval && standingOf(approval),
+      (approval) => approval && approvalSignature(approval),
       (approval) => (approval ? approvalCard(approval, refresh) : nothing()),
     );
   }, fail);
   feed.addEventListener("change", refresh, { signal });
 
   function draw() {
-    const standing = `${recording.run.status} ${recording.isLoaded}`;
-    if (standing !== drawnAs) refresh();
-    drawnAs = standing;
+    const signature = `${recording.run.status} ${recording.isLoaded}`;
+    if (signature !== drawnAs) refresh();
+    drawnAs = signature;
   }
   return { element: h("div", "page-body", cards), draw };
 }

@@ -1,10 +1,10 @@
 // The raw stream, filtered, with each finding beside the event that it concerns.
 /** @import { Tab, TabContext } from "../pages/run.js" */
 /** @import { Entry } from "../model/outline.js" */
-import { remember, runLink } from "../app/routes.js";
-import { browser } from "../ui/browser.js";
+import { saveInUrl, runLink } from "../app/routes.js";
+import { listAndDetail } from "../ui/list-and-detail.js";
 import { screenshot } from "../ui/captures.js";
-import { h, refill } from "../ui/dom.js";
+import { h, fillIfChanged } from "../ui/dom.js";
 import { EVENT_ROW_HEIGHT, FAMILIES, eventRow, eventType, familyOf, findingNote, offsetOf } from "../ui/events.js";
 import { count, plural } from "../ui/format.js";
 import { jsonTree } from "../ui/json.js";
@@ -22,9 +22,10 @@ export function eventsTab(context) {
   const filter = { show: query.get("show") ?? "", text: query.get("text") ?? "" };
   /** The entries that pass, of the first `examined`. @type {Entry[]} */
   let passed = [];
-  let [examined, flagged] = [0, 0];
+  let examined = 0;
+  let flagged = 0;
   const tally = h("span", { class: "faint", role: "status", "aria-live": "off" });
-  const view = browser(context, {
+  const view = listAndDetail(context, {
     label: "Events",
     kind: "wide",
     rowHeight: EVENT_ROW_HEIGHT,
@@ -39,10 +40,15 @@ export function eventsTab(context) {
 
   function matching() {
     const { entries, findings } = recording;
-    const [show, text] = [filter.show, filter.text.trim()];
+    const show = filter.show;
+    const text = filter.text.trim();
     if (!show && !text) return entries;
     // A finding may name an event that has been examined already.
-    if (flagged !== findings.size) [passed, examined, flagged] = [[], 0, findings.size];
+    if (flagged !== findings.size) {
+      passed = [];
+      examined = 0;
+      flagged = findings.size;
+    }
     const pattern = new RegExp(text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "i");
     const isOfKind = (/** @type {Entry} */ { seq, event }) =>
       !show || (show === "findings" ? findings.has(seq) : familyOf(event) === show);
@@ -84,7 +90,7 @@ export function eventsTab(context) {
     const entries = matching();
     const selected = view.show(entries);
     tally.textContent = `${entries === passed ? `${count(entries.length)} of ` : ""}${plural(recording.entries.length, "event")}`;
-    refill(
+    fillIfChanged(
       view.detail,
       selected && [selected.seq, recording.findings.get(selected.seq)],
       () => selected && details(selected),
@@ -93,7 +99,7 @@ export function eventsTab(context) {
 
   const setFilter = (/** @type {keyof typeof filter} */ name) => (/** @type {string} */ value) => {
     [filter[name], passed, examined] = [value, [], 0];
-    remember({ [name]: value });
+    saveInUrl({ [name]: value });
     draw();
   };
   const kinds = /** @type {[string, string][]} */ ([["", "All events"], ["findings", "With findings"], ...FAMILIES]);

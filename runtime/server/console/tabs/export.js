@@ -22,7 +22,8 @@ function exporter(turns, title, threadId) {
     approve: "Approve",
     decline: "Decline",
   };
-  const [name, code] = [`${fileName(threadId)}.spec.js`, h("pre", { tabindex: "0", "aria-label": "The test" })];
+  const name = `${fileName(threadId)}.spec.js`;
+  const code = h("pre", { tabindex: "0", "aria-label": "The test" });
   const source = () => playwrightTest(turns, settings);
   const show = () => void (code.textContent = clip(source(), SHOWN_LETTERS));
   const setting = (/** @type {keyof Settings} */ key, /** @type {string} */ label, placeholder = "") => {

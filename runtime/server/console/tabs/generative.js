@@ -6,7 +6,7 @@ import { readSnapshot } from "../app/api.js";
 import { coalesced } from "../app/live.js";
 import { streamed } from "../model/outline.js";
 import { parsePartialJson } from "../model/values.js";
-import { browser } from "../ui/browser.js";
+import { listAndDetail } from "../ui/list-and-detail.js";
 import { fill, h } from "../ui/dom.js";
 import { offsetOf } from "../ui/events.js";
 import { clip, count, plural } from "../ui/format.js";
@@ -36,7 +36,7 @@ function itemsOf({ outline, input, run }) {
 /** @param {TabContext} context @returns {Tab} */
 export function generativeTab(context) {
   const { recording, signal, fail } = context;
-  const view = browser(context, {
+  const view = listAndDetail(context, {
     label: "Activities and frontend tools",
     kind: "slim",
     rowHeight: 54,
@@ -64,7 +64,9 @@ export function generativeTab(context) {
   let picked;
   let shown = 0;
   const choices = new Map();
-  const [title, position, content] = [h("h2"), h("span", "faint"), h("div", "beside")];
+  const title = h("h2");
+  const position = h("span", "faint");
+  const content = h("div", "beside");
   const slider = h("input", { type: "range", min: 0, "aria-label": "Version" });
   slider.addEventListener("input", () => {
     picked = slider.value === slider.max ? undefined : slider.valueAsNumber;
@@ -73,7 +75,9 @@ export function generativeTab(context) {
   view.detail.append(h("header", "heading", title, position), slider, content);
 
   const load = coalesced(async () => {
-    const [index, call, version] = [slider.valueAsNumber, item?.call, item?.versions[slider.valueAsNumber]];
+    const index = slider.valueAsNumber;
+    const call = item?.call;
+    const version = item?.versions[slider.valueAsNumber];
     if (!version || version.seq === shown) return;
     const value = call
       ? parsePartialJson(streamed(call, Infinity, index + 1))
@@ -94,7 +98,8 @@ export function generativeTab(context) {
     if (!item) return;
     const { name, versions } = item;
     const index = picked ?? versions.length - 1;
-    [slider.max, slider.hidden] = [String(versions.length - 1), versions.length < 2];
+    slider.max = String(versions.length - 1);
+    slider.hidden = versions.length < 2;
     slider.value = String(index);
     title.textContent = clip(name, 200);
     position.textContent = `Version ${count(index + 1)} of ${count(versions.length)} · ${offsetOf(recording, versions[index])}`;

@@ -4,7 +4,7 @@
 import { h } from "../ui/dom.js";
 import { asText, clip } from "../ui/format.js";
 import { empty } from "../ui/parts.js";
-import { requestBrowser } from "../ui/requests.js";
+import { requestList } from "../ui/requests.js";
 
 /** @param {Span} exchange */
 function serverAndTool(exchange) {
@@ -14,7 +14,7 @@ function serverAndTool(exchange) {
 
 /** @param {TabContext} context @returns {Tab} */
 export const mcpTab = (context) =>
-  requestBrowser(context, {
+  requestList(context, {
     label: "MCP requests",
     spans: context.recording.outline.exchanges,
     note: serverAndTool,

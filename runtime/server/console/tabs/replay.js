@@ -7,8 +7,8 @@ import { Player } from "../model/player.js";
 import { question } from "../ui/answer-form.js";
 import { screenshot } from "../ui/captures.js";
 import { SHOWN_MESSAGES, chat } from "../ui/chat.js";
-import { fill, h, refill } from "../ui/dom.js";
-import { eventType, findingNote, gist } from "../ui/events.js";
+import { fill, h, fillIfChanged } from "../ui/dom.js";
+import { eventType, findingNote, eventSummary } from "../ui/events.js";
 import { count, duration } from "../ui/format.js";
 import { icon } from "../ui/icons.js";
 import { jsonTree } from "../ui/json.js";
@@ -26,9 +26,13 @@ const SPEEDS = [
 /** @param {TabContext} context @returns {Tab} */
 export function replayTab({ recording, signal, fail }) {
   const player = new Player(recording);
-  let [size, shown] = [SHOWN_MESSAGES, ""];
+  let size = SHOWN_MESSAGES;
+  let shown = "";
   const conversation = chat(() => ((size *= 2), load()));
-  const [page, state, notes, choices] = [h("div", "contents"), h("div"), h("div", "contents"), new Map()];
+  const page = h("div", "contents");
+  const state = h("div");
+  const notes = h("div", "contents");
+  const choices = new Map();
 
   const load = coalesced(async () => {
     const query = { seq: recording.seq, last: size };
@@ -37,12 +41,12 @@ export function replayTab({ recording, signal, fail }) {
     const calls = messages.flatMap(({ toolCalls }) => toolCalls ?? []);
     shown = JSON.stringify(query);
     conversation.show(messages, messageCount, () =>
-      refill(conversation.foot, [interrupts, messageCount === 0], () => [
+      fillIfChanged(conversation.foot, [interrupts, messageCount === 0], () => [
         messageCount === 0 && h("p", "faint", "Nothing has been said at this event."),
         interrupts.map((interrupt) => h("div", "panel padded approval pending", question(interrupt, calls))),
       ]),
     );
-    refill(state, snapshot.state, () => jsonTree(snapshot.state, choices));
+    fillIfChanged(state, snapshot.state, () => jsonTree(snapshot.state, choices));
     conversation.element.dataset.seq = String(snapshot.seq);
   }, fail);
 
@@ -63,7 +67,8 @@ export function replayTab({ recording, signal, fail }) {
     "aria-label": "Event",
     oninput: () => jump(slider.valueAsNumber),
   });
-  const [now, clock] = [h("div", "now"), h("span", "clock")];
+  const now = h("div", "now");
+  const clock = h("span", "clock");
 
   function draw() {
     const { entries, outline, start, findings } = recording;
@@ -71,19 +76,20 @@ export function replayTab({ recording, signal, fail }) {
     const entry = entries[position - 1];
     const label = isPlaying ? "Pause" : "Play";
     if (play.ariaLabel !== label) fill(play, icon(isPlaying ? "pause" : "play"));
-    [play.ariaLabel, slider.max] = [label, String(entries.length)];
+    play.ariaLabel = label;
+    slider.max = String(entries.length);
     slider.value = String(position);
     slider.ariaValueText = `Event ${position} of ${entries.length}`;
     clock.textContent = `${duration(entry ? entry.time - start : 0)} · ${count(position)} / ${count(entries.length)}`;
     fill(
       now,
       entry
-        ? [eventType(entry.event), h("span", "gist mono", gist(entry.event))]
+        ? [eventType(entry.event), h("span", "gist mono", eventSummary(entry.event))]
         : h("span", "faint", "As the run began"),
     );
     const shot = outline.screenshots[recording.positionIn(outline.screenshots)];
-    refill(page, shot?.seq, () => shot && section("Page", screenshot(shot)));
-    refill(notes, findings.get(recording.seq), () => findings.get(recording.seq)?.map(findingNote));
+    fillIfChanged(page, shot?.seq, () => shot && section("Page", screenshot(shot)));
+    fillIfChanged(notes, findings.get(recording.seq), () => findings.get(recording.seq)?.map(findingNote));
     load();
   }
 

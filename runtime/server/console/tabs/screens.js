@@ -1,10 +1,10 @@
 // What the user's page looked like, beside the events.
 /** @import { Tab, TabContext } from "../pages/run.js" */
 /** @import { Entry } from "../model/outline.js" */
-import { remember } from "../app/routes.js";
-import { browser } from "../ui/browser.js";
+import { saveInUrl } from "../app/routes.js";
+import { listAndDetail } from "../ui/list-and-detail.js";
 import { domFrame, screenshot } from "../ui/captures.js";
-import { h, refill } from "../ui/dom.js";
+import { h, fillIfChanged } from "../ui/dom.js";
 import { EVENT_ROW_HEIGHT, eventRow, offsetOf } from "../ui/events.js";
 import { asText, clip, count } from "../ui/format.js";
 import { empty, iconButton, segmented } from "../ui/parts.js";
@@ -17,7 +17,7 @@ export function screensTab(context) {
   const captures = () => ((wanted === "dom" && doms.length) || !screenshots.length ? doms : screenshots);
   const position = () =>
     Math.max(0, recording.cursor === undefined && !recording.isLive ? 0 : recording.positionIn(captures()));
-  const view = browser(context, {
+  const view = listAndDetail(context, {
     label: "Events",
     kind: "slim",
     rowHeight: EVENT_ROW_HEIGHT,
@@ -40,11 +40,14 @@ export function screensTab(context) {
     ],
     wanted,
     (kind) => {
-      remember({ as: (wanted = kind) });
+      saveInUrl({ as: (wanted = kind) });
       draw();
     },
   );
-  const [caption, address, picture, frame] = [h("h2"), h("p", "address mono"), h("div"), domFrame(signal)];
+  const caption = h("h2");
+  const address = h("p", "address mono");
+  const picture = h("div");
+  const frame = domFrame(signal);
   view.detail.append(
     h(
       "header",
@@ -60,14 +63,17 @@ export function screensTab(context) {
   );
 
   function draw() {
-    const [capture, isDom] = [captures()[position()], captures() === doms];
+    const capture = captures()[position()];
+    const isDom = captures() === doms;
     view.show(capture ? recording.entries : []);
     if (!capture) return;
     caption.textContent = `Capture ${count(position() + 1)} of ${count(captures().length)} · ${offsetOf(recording, capture)}`;
     address.textContent = clip(asText(capture.event.value.url), 300);
-    [choice.hidden, picture.hidden, frame.element.hidden] = [!doms.length || !screenshots.length, isDom, !isDom];
+    choice.hidden = !doms.length || !screenshots.length;
+    picture.hidden = isDom;
+    frame.element.hidden = !isDom;
     if (isDom) frame.show(capture);
-    else refill(picture, capture.seq, () => screenshot(capture));
+    else fillIfChanged(picture, capture.seq, () => screenshot(capture));
   }
   return { element: view.element, draw };
 }

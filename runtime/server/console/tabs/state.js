@@ -5,9 +5,9 @@
 import { readSnapshot } from "../app/api.js";
 import { coalesced } from "../app/live.js";
 import { differences } from "../model/diff.js";
-import { browser } from "../ui/browser.js";
-import { h, refill } from "../ui/dom.js";
-import { gist, offsetOf } from "../ui/events.js";
+import { listAndDetail } from "../ui/list-and-detail.js";
+import { h, fillIfChanged } from "../ui/dom.js";
+import { eventSummary, offsetOf } from "../ui/events.js";
 import { clip, count } from "../ui/format.js";
 import { jsonTree } from "../ui/json.js";
 import { copyButton, empty, section } from "../ui/parts.js";
@@ -39,8 +39,10 @@ export function stateTab(context) {
   const { recording, signal, fail } = context;
   /** The state that the run began with, as the first row. @type {Entry} */
   const beginning = { seq: 0, time: 0, event: { type: "" } };
-  const [changePane, valuePane, choices] = [h("div", "contents"), h("div", "contents"), new Map()];
-  const view = browser(context, {
+  const changePane = h("div", "contents");
+  const valuePane = h("div", "contents");
+  const choices = new Map();
+  const view = listAndDetail(context, {
     label: "Changes of state",
     kind: "slim",
     rowHeight: 32,
@@ -50,7 +52,7 @@ export function stateTab(context) {
       entry.seq
         ? h("span", "tag", entry.event.type === "STATE_DELTA" ? "patch" : "snapshot")
         : h("span", "tag", "input"),
-      h("span", "gist mono", entry.seq ? gist(entry.event) : "as the run began"),
+      h("span", "gist mono", entry.seq ? eventSummary(entry.event) : "as the run began"),
       entry.seq > 0 && h("span", "offset", offsetOf(recording, entry)),
     ],
     nothing: empty("braces", "This run has no state", [
@@ -76,7 +78,7 @@ export function stateTab(context) {
     if (!entry || entry.seq === shown) return;
     const [after, before] = await Promise.all([stateAt(entry.seq), entry.seq ? stateAt(entry.seq - 1) : undefined]);
     shown = entry.seq;
-    refill(
+    fillIfChanged(
       changePane,
       entry.seq,
       () =>
@@ -85,7 +87,7 @@ export function stateTab(context) {
           h("div", "diff", diff(before, after)),
         ],
     );
-    refill(valuePane, entry.seq, () =>
+    fillIfChanged(valuePane, entry.seq, () =>
       section(
         [entry.seq ? "State after it" : "State as the run began", copyButton(() => JSON.stringify(after, null, 2))],
         jsonTree(after, choices),

@@ -2,7 +2,7 @@
 /** @import { Tab, TabContext } from "../pages/run.js" */
 /** @import { Kind, Span } from "../model/outline.js" */
 import { onKey } from "../app/keys.js";
-import { lastReached } from "../model/values.js";
+import { lastIndexWhere } from "../model/values.js";
 import { fill, h, showOnly } from "../ui/dom.js";
 import { duration } from "../ui/format.js";
 import { detailPane, empty, iconButton } from "../ui/parts.js";
@@ -35,7 +35,8 @@ export function timelineTab({ recording, signal }) {
   const share = (/** @type {number} */ time) => (time - recording.start - view().from) / view().length;
   const percent = (/** @type {number} */ part) => `${100 * Math.max(0, Math.min(1, part))}%`;
 
-  const [axis, lanes] = [h("div", "ticks"), h("div", "lanes")];
+  const axis = h("div", "ticks");
+  const lanes = h("div", "lanes");
   const board = h(
     "div",
     {
@@ -64,7 +65,8 @@ export function timelineTab({ recording, signal }) {
     "Waiting for the first event",
     "The run has been admitted. What its agent sends appears here at once.",
   );
-  const [filled, element] = [h("div", "stacked", board, detail), h("div", "contents")];
+  const filled = h("div", "stacked", board, detail);
+  const element = h("div", "contents");
 
   /** @param {number} from @param {number} length */
   function look(from, length) {
@@ -96,7 +98,8 @@ export function timelineTab({ recording, signal }) {
     const spans = outline.spans.filter((span) => span.kind === kind);
     const isCrowded = spans.length > CROWD;
     for (const span of spans) {
-      const [start, right] = [share(span.start.time), share(recording.endOf(span))];
+      const start = share(span.start.time);
+      const right = share(recording.endOf(span));
       if (right < 0 || start > 1) continue;
       const free = rowEnds.findIndex((rowEnd) => rowEnd <= start + GRAIN);
       const row = free < 0 ? Math.min(rowEnds.length, MAX_ROWS - 1) : free;
@@ -152,11 +155,12 @@ export function timelineTab({ recording, signal }) {
     const { spans, stateChanges } = outline;
     showOnly(element, spans.length ? filled : nothing);
     const { cursor, findings, entries } = recording;
-    const atCursor = cursor === undefined ? undefined : spans[lastReached(spans, ({ start }) => start.seq <= cursor)];
+    const atCursor =
+      cursor === undefined ? undefined : spans[lastIndexWhere(spans, ({ start }) => start.seq <= cursor)];
     selected = atCursor ?? spans.findLast(({ kind }) => kind !== "run") ?? spans[0];
     const kinds = new Set(spans.map(({ kind }) => kind));
     const flagged = [...findings.keys()].flatMap(
-      (seq) => entries[lastReached(entries, (entry) => entry.seq <= seq)] ?? [],
+      (seq) => entries[lastIndexWhere(entries, (entry) => entry.seq <= seq)] ?? [],
     );
     const lane = (/** @type {string} */ name, /** @type {HTMLElement | false | undefined} */ track) =>
       track && h("div", "lane", h("span", "", name), track);

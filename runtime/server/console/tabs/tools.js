@@ -5,11 +5,11 @@ import { streamed } from "../model/outline.js";
 import { h } from "../ui/dom.js";
 import { clip } from "../ui/format.js";
 import { empty } from "../ui/parts.js";
-import { requestBrowser } from "../ui/requests.js";
+import { requestList } from "../ui/requests.js";
 
 /** @param {TabContext} context @returns {Tab} */
 export const toolsTab = (context) =>
-  requestBrowser(context, {
+  requestList(context, {
     label: "Tool calls",
     spans: context.recording.outline.calls,
     note: (/** @type {Span} */ call) => clip(streamed(call, 200), 200),

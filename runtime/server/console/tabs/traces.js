@@ -1,7 +1,7 @@
 // Runs, subagents, steps and calls, nested, as a waterfall.
 /** @import { Tab, TabContext } from "../pages/run.js" */
 /** @import { Span } from "../model/outline.js" */
-import { lastReached } from "../model/values.js";
+import { lastIndexWhere } from "../model/values.js";
 import { fill, h, showOnly } from "../ui/dom.js";
 import { icon } from "../ui/icons.js";
 import { VirtualList } from "../ui/list.js";
@@ -56,7 +56,8 @@ export function tracesTab({ recording, signal }) {
     const span = list.items[list.selected];
     if (span && (key === "ArrowLeft" || key === "ArrowRight")) fold(span, key === "ArrowLeft");
   });
-  const [axis, element] = [h("div", "ticks"), h("div", "contents")];
+  const axis = h("div", "ticks");
+  const element = h("div", "contents");
   const detail = detailPane();
   const nothing = empty(
     "tree",
@@ -82,7 +83,7 @@ export function tracesTab({ recording, signal }) {
       spans[
         Math.max(
           0,
-          lastReached(spans, ({ start }) => start.seq <= (recording.cursor ?? 0)),
+          lastIndexWhere(spans, ({ start }) => start.seq <= (recording.cursor ?? 0)),
         )
       ];
     for (let outer = selected?.parent; outer; outer = outer.parent) if (folded.has(outer)) selected = outer;

@@ -1,7 +1,7 @@
 // Which agent to run: a configured one, or for the operator any AG-UI endpoint.
 /** @import { Agent, Identity } from "../app/types.js" */
 import { URL_AGENT } from "../app/api.js";
-import { remember } from "../app/routes.js";
+import { saveInUrl } from "../app/routes.js";
 import { fill, h } from "./dom.js";
 import { field } from "./parts.js";
 
@@ -42,7 +42,7 @@ export function agentPicker(identity, changed) {
   }
   element.addEventListener("change", () => {
     choose(element.value);
-    remember({ agent: element.value });
+    saveInUrl({ agent: element.value });
     changed();
   });
 

@@ -130,12 +130,15 @@ export function answerForm(interrupts, calls, send) {
           interruptId: interrupt.id,
           ...(hasExpired ? { status: "cancelled" } : reply(isYes)),
         });
-        [yes.ariaPressed, no.ariaPressed, problem.textContent] = [String(isYes), String(!isYes), ""];
+        yes.ariaPressed = String(isYes);
+        no.ariaPressed = String(!isYes);
+        problem.textContent = "";
         if (answers.size < interrupts.length) return;
         all.disabled = true;
         await send([...answers.values()]);
       } catch (error) {
-        [problem.textContent, all.disabled] = [messageOf(error), false];
+        problem.textContent = messageOf(error);
+        all.disabled = false;
       }
     }
     return h("form", { onsubmit: decide }, question(interrupt, calls, fields, h("div", "row", yes, no)));

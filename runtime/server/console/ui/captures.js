@@ -25,7 +25,8 @@ export function domFrame(signal) {
   let snapshot = {};
 
   function fit() {
-    const [width, height] = [dimension(snapshot.width, 1280), dimension(snapshot.height, 800)];
+    const width = dimension(snapshot.width, 1280);
+    const height = dimension(snapshot.height, 800);
     const scale = Math.min(1, element.clientWidth / width);
     Object.assign(frame.style, { width: `${width}px`, height: `${height}px`, scale: String(scale) });
     Object.assign(element.style, { maxWidth: `${width}px`, aspectRatio: `${width} / ${height}` });
@@ -36,7 +37,7 @@ export function domFrame(signal) {
     // The frame's own parser, so that the frame's policy applies. Named elements can hide a document's methods.
     const parsed = new inner.DOMParser().parseFromString(snapshot.html, "text/html");
     const root = Document.prototype.querySelector.call(parsed, "html");
-    root?.querySelectorAll(REMOVED).forEach((unwanted) => unwanted.remove());
+    for (const unwanted of root?.querySelectorAll(REMOVED) ?? []) unwanted.remove();
     Document.prototype.replaceChildren.call(inner.document);
     if (root) inner.document.append(root);
   }

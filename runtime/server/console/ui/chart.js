@@ -21,7 +21,8 @@ export function chart(title, tone, least, partNames = [""]) {
   /** @type {Series} */
   let series = { bars: [], times: [], figure: "", note: "" };
   let picked = -1;
-  const [reading, axis] = [h("p", { class: "reading", "aria-live": "off" }), h("div", "axis")];
+  const reading = h("p", { class: "reading", "aria-live": "off" });
+  const axis = h("div", "axis");
   /** @type {HTMLElement} */
   const bars = h("div", {
     class: "bars",
@@ -32,14 +33,15 @@ export function chart(title, tone, least, partNames = [""]) {
     onpointerleave: () => pick(-1),
     onblur: () => pick(-1),
     onkeydown: ({ key }) => {
-      const [last, step] = [series.bars.length - 1, Number(key === "ArrowRight") - Number(key === "ArrowLeft")];
+      const last = series.bars.length - 1;
+      const step = Number(key === "ArrowRight") - Number(key === "ArrowLeft");
       if (step) pick(picked < 0 ? last : Math.max(0, Math.min(last, picked + step)));
     },
   });
 
   function pick(/** @type {number} */ index) {
     picked = index;
-    [...bars.children].forEach((bar, at) => bar.classList.toggle("picked", at === index));
+    for (const [at, bar] of [...bars.children].entries()) bar.classList.toggle("picked", at === index);
     const figure = series.bars[index]?.map((part, at) => `${compact(part)} ${partNames[at]}`.trim()).join(", ");
     const [value, note] = figure ? [figure, `at ${series.times[index]}`] : [series.figure, series.note];
     fill(reading, h("strong", "", value), h("span", "", note));

@@ -1,7 +1,7 @@
 // A conversation, from the messages that the hub's reducer gives.
 /** @import { Message, ToolCall } from "../app/types.js" */
 import { imageSource, isObject, textOf } from "../model/values.js";
-import { h, keyed } from "./dom.js";
+import { h, fillList } from "./dom.js";
 import { clip, count, plural } from "./format.js";
 import { icon } from "./icons.js";
 import { payload } from "./json.js";
@@ -13,7 +13,7 @@ export const SHOWN_MESSAGES = 40;
 const SHOWN_LETTERS = 6000;
 
 /** Text with its code and its bold set apart, which is most of the Markdown that models write. @param {string} text */
-function marked(text) {
+function renderMarkdown(text) {
   const inline = (/** @type {string} */ prose) =>
     prose.split(/(`[^`\n]+`|\*\*[^*\n]+\*\*)/).map((part, index) => {
       if (index % 2 === 0) return part;
@@ -30,7 +30,7 @@ function prose(text) {
     "div",
     "prose",
     hidden > 0 && h("button", { class: "more", onclick: showAll }, `${count(hidden)} earlier characters`),
-    marked(text.slice(-SHOWN_LETTERS)),
+    renderMarkdown(text.slice(-SHOWN_LETTERS)),
   );
   return element;
 }
@@ -121,7 +121,7 @@ export function chat(showEarlier) {
       const results = new Map();
       // Some models use one call id in every turn, so a result belongs to the nearest call before it.
       const shown = messages.filter((message) => {
-        message.toolCalls?.forEach((call) => callers.set(call.id, message));
+        for (const call of message.toolCalls ?? []) callers.set(call.id, message);
         const caller = message.role === "tool" && callers.get(message.toolCallId ?? "");
         if (caller) results.set(`${caller.id} ${message.toolCallId}`, message);
         return !caller;
@@ -130,7 +130,7 @@ export function chat(showEarlier) {
         results.get(`${message.id} ${call.id}`);
       earlier.hidden = total <= messages.length;
       earlier.textContent = plural(total - messages.length, "earlier message");
-      keyed(
+      fillList(
         list,
         shown,
         (message) => [message, message.toolCalls?.map((call) => resultOf(message, call))],

@@ -14,7 +14,8 @@ const HINTS = {
 /** @param {{send: (text: string) => Promise<void>, stop: () => Promise<void>}} actions */
 export function composer(actions) {
   const text = h("textarea", { rows: 1, "aria-label": "Message", "data-search": true, "data-first": true });
-  const [send, stop] = [h("button", "button primary"), button("stop", "Stop", actions.stop)];
+  const send = h("button", "button primary");
+  const stop = button("stop", "Stop", actions.stop);
   /** @type {keyof typeof HINTS | undefined} */
   let mode;
 
@@ -37,7 +38,8 @@ export function composer(actions) {
   function show(next) {
     if (next === mode) return;
     if (next === "ready" && document.activeElement === stop) text.focus();
-    [mode, text.placeholder] = [next, HINTS[next]];
+    mode = next;
+    text.placeholder = HINTS[next];
     send.disabled = next === "starting" || next === "waiting";
     stop.hidden = next === "starting" || next === "ready";
     fill(send, icon("send"), next === "steering" ? "Steer" : "Send");

@@ -67,7 +67,7 @@ const signatures = new WeakMap();
  * @template Item
  * @param {Element} parent @param {Item[]} items @param {(item: Item) => unknown} signatureOf @param {(item: Item) => Element} render
  */
-export function keyed(parent, items, signatureOf, render) {
+export function fillList(parent, items, signatureOf, render) {
   const old = new Map([...parent.children].map((child) => [signatures.get(child), child]));
   const wanted = items.map((item) => {
     const signature = JSON.stringify(signatureOf(item)) ?? "";
@@ -89,8 +89,8 @@ export function keyed(parent, items, signatureOf, render) {
 
 /** Fills `parent` anew only if `signature` has changed.
  * @param {Element} parent @param {unknown} signature @param {() => Child} render */
-export function refill(parent, signature, render) {
-  keyed(
+export function fillIfChanged(parent, signature, render) {
+  fillList(
     parent,
     [signature],
     (same) => same,

@@ -33,7 +33,7 @@ const operations = (patch) =>
     .join(", ");
 
 /** What tells this event from others of its type. @param {AgUiEvent} event @returns {unknown} */
-function gistOf(event) {
+function describeEvent(event) {
   switch (event.type) {
     case "TEXT_MESSAGE_CONTENT":
     case "REASONING_MESSAGE_CONTENT":
@@ -73,7 +73,7 @@ function gistOf(event) {
 }
 
 /** @param {AgUiEvent} event */
-export const gist = (event) => clip(asText(gistOf(event)), 200);
+export const eventSummary = (event) => clip(asText(describeEvent(event)), 200);
 
 /** @param {AgUiEvent} event */
 export const eventType = (event) =>
@@ -89,7 +89,7 @@ export function eventRow(recording, entry) {
     h("span", "seq", entry.seq),
     h("span", "offset", offsetOf(recording, entry)),
     eventType(entry.event),
-    h("span", "gist mono", gist(entry.event)),
+    h("span", "gist mono", eventSummary(entry.event)),
     findings &&
       h("span", "tag warn", icon("alert"), findings[0].code, findings.length > 1 && ` +${findings.length - 1}`),
   ];

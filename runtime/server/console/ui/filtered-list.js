@@ -1,7 +1,7 @@
 // What the lists of threads and of runs share: filters that live in the URL, and paging.
 /** @import { Context } from "../app/main.js" */
 import { read, readList } from "../app/api.js";
-import { currentRoute, link, remember } from "../app/routes.js";
+import { currentRoute, link, saveInUrl } from "../app/routes.js";
 import { fill, h, showOnly } from "./dom.js";
 import { STATUSES, empty, select } from "./parts.js";
 
@@ -19,10 +19,12 @@ const MAX_ROWS = 1000;
  */
 export function filteredList({ signal, live, fail, query }, { list, filters, always, table, nothingYet }) {
   let size = PAGE;
-  const [selects, body] = [h("div", "contents"), h("div", "page-body")];
+  const selects = h("div", "contents");
+  const body = h("div", "page-body");
   const more = h("button", { class: "button", onclick: () => ((size += PAGE), refresh()) }, "Show older");
   const capped = h("p", "faint", `These are the newest ${MAX_ROWS}. Narrow the filters to see older ones.`);
-  const [filled, result] = [h("div", "panel", table.element), h("div", "contents")];
+  const filled = h("div", "panel", table.element);
+  const result = h("div", "contents");
   body.append(h("div", "stack grow centered", result, more, capped));
   more.hidden = capped.hidden = true;
   const noMatch = empty(
@@ -36,14 +38,15 @@ export function filteredList({ signal, live, fail, query }, { list, filters, alw
     const names = ["project", "agent", "status", ...filters];
     const chosen = [...currentRoute().query].filter(([name]) => names.includes(name));
     const { entries, hasMore } = await readList(list, { ...always, ...Object.fromEntries(chosen) }, size, signal);
-    [more.hidden, capped.hidden] = [!hasMore || size >= MAX_ROWS, !hasMore || size < MAX_ROWS];
+    more.hidden = !hasMore || size >= MAX_ROWS;
+    capped.hidden = !hasMore || size < MAX_ROWS;
     await table.show(entries, signal);
     showOnly(result, entries.length ? filled : chosen.length ? noMatch : nothingYet);
   }, 150);
 
   /** @param {string} name */
   const setFilter = (name) => (/** @type {string} */ value) => {
-    remember({ [name]: value });
+    saveInUrl({ [name]: value });
     size = PAGE;
     refresh();
   };

@@ -31,7 +31,8 @@ export function jsonTree(root, choices = new Map()) {
     if (typeof value === "string")
       return h("div", "", name, longText(JSON.stringify(value).replaceAll("\\n", "\n"), "string"));
     if (!isObject(value)) return h("div", "", name, h("span", "literal", String(value)));
-    const [keys, isList] = [Object.keys(value), Array.isArray(value)];
+    const keys = Object.keys(value);
+    const isList = Array.isArray(value);
     if (!keys.length) return h("div", "", name, h("span", "faint", isList ? "[]" : "{}"));
 
     const page = (/** @type {number} */ from) => {

@@ -100,10 +100,12 @@ export class VirtualList {
   #draw() {
     const { element, items } = this;
     const { rowHeight, row } = this.#options;
-    const [view, total] = [element.clientHeight, items.length * rowHeight];
+    const view = element.clientHeight;
+    const total = items.length * rowHeight;
     const scale = total > MAX_HEIGHT ? (total - view) / (MAX_HEIGHT - view) : 1;
     if (this.#isRevealing && view) {
-      const [top, offset] = [this.selected * rowHeight, element.scrollTop * scale];
+      const top = this.selected * rowHeight;
+      const offset = element.scrollTop * scale;
       const isFar = top < offset - rowHeight || top > offset + view;
       const nearest = Math.min(top, Math.max(offset, top + rowHeight - view));
       element.scrollTop = (isFar ? top - view / 2 : nearest) / scale;

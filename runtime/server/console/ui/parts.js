@@ -78,7 +78,7 @@ export function select(label, options, value, change) {
 export function segmented(label, options, value, change) {
   const buttons = options.map(([option, name]) => {
     const choose = () => {
-      buttons.forEach((other) => (other.ariaPressed = String(other === own)));
+      for (const other of buttons) other.ariaPressed = String(other === own);
       change(option);
     };
     const own = h("button", { type: "button", "aria-pressed": String(option === value), onclick: choose }, name);
@@ -136,4 +136,6 @@ export function table(columns, body) {
 /** @param {string} time */
 export const when = (time) => h("time", { datetime: time, title: new Date(time).toLocaleString() }, ago(time));
 
-setInterval(() => document.querySelectorAll("time").forEach((time) => (time.textContent = ago(time.dateTime))), 15_000);
+setInterval(() => {
+  for (const time of document.querySelectorAll("time")) time.textContent = ago(time.dateTime);
+}, 15_000);

@@ -1,7 +1,7 @@
 // Spans that ask and are answered: tool calls and MCP requests.
 /** @import { Tab, TabContext } from "../pages/run.js" */
 /** @import { Span } from "../model/outline.js" */
-import { browser } from "./browser.js";
+import { listAndDetail } from "./list-and-detail.js";
 import { h } from "./dom.js";
 import { clip } from "./format.js";
 import { showSpan, spanBadge, spanDuration, spanTone } from "./span.js";
@@ -11,9 +11,9 @@ import { showSpan, spanBadge, spanDuration, spanTone } from "./span.js";
  * @param {{label: string, spans: Span[], note: (span: Span) => string, nothing: HTMLElement}} options
  * @returns {Tab}
  */
-export function requestBrowser(context, { label, spans, note, nothing }) {
+export function requestList(context, { label, spans, note, nothing }) {
   const { recording } = context;
-  const view = browser(context, {
+  const view = listAndDetail(context, {
     label,
     nothing,
     rowHeight: 54,

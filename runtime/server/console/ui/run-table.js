@@ -3,7 +3,7 @@
 import { readList } from "../app/api.js";
 import { runLink } from "../app/routes.js";
 import { titleOf } from "../model/thread.js";
-import { h, keyed } from "./dom.js";
+import { h, fillList } from "./dom.js";
 import { clip, compact, count, plural, runDuration, shortId, tokensOf } from "./format.js";
 import { agentName, badge, table, when } from "./parts.js";
 
@@ -47,7 +47,7 @@ export function runTable() {
         signal,
       );
       const titles = new Map(entries.map((thread) => [thread.threadId, titleOf(thread)]));
-      keyed(
+      fillList(
         body,
         runs,
         (run) => [run, titles.get(run.threadId)],

@@ -6,7 +6,7 @@ import { runLink } from "../app/routes.js";
 import { streamed } from "../model/outline.js";
 import { textOf } from "../model/values.js";
 import { roundUp } from "./chart.js";
-import { h, refill } from "./dom.js";
+import { h, fillIfChanged } from "./dom.js";
 import { offsetOf } from "./events.js";
 import { asText, clip, count, duration, shortId } from "./format.js";
 import { longText, payload } from "./json.js";
@@ -58,7 +58,8 @@ export const eventLinks = ({ run }, { seq }) =>
 
 /** @param {Recording} recording @param {Span} span @returns {Child} */
 function contents(recording, span) {
-  const [opening, closing] = [span.start.event, span.end?.event];
+  const opening = span.start.event;
+  const closing = span.end?.event;
   const given = (/** @type {string} */ title, /** @type {unknown} */ value) =>
     value !== undefined && section(title, payload(value));
   switch (span.kind) {
@@ -109,7 +110,7 @@ function contents(recording, span) {
 
 /** @param {HTMLElement} pane @param {Recording} recording @param {Span | undefined} span */
 export function showSpan(pane, recording, span) {
-  refill(
+  fillIfChanged(
     pane,
     span && [span.start.seq, span.deltas.length, span.end?.seq, recording.isLive, recording.isLoaded],
     () =>

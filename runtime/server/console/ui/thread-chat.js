@@ -1,14 +1,14 @@
-// A whole thread's conversation, with how its newest run stands at the foot.
+// A whole thread's conversation, with its newest run's status at the bottom.
 /** @import { Run } from "../app/types.js" */
 /** @import { ThreadState } from "../model/thread.js" */
 /** @import { Child } from "./dom.js" */
 import { runLink } from "../app/routes.js";
 import { SHOWN_MESSAGES, chat } from "./chat.js";
-import { h, refill } from "./dom.js";
+import { h, fillIfChanged } from "./dom.js";
 import { icon } from "./icons.js";
 
 /** @param {Run} run */
-function standing(run) {
+function runStatus(run) {
   if (run.status === "running" || run.status === "queued")
     return h("div", { class: "typing", "aria-label": run.status }, h("i"), h("i"), h("i"));
   if (run.status === "cancelled") return h("p", "faint", "This run was stopped.");
@@ -32,13 +32,14 @@ export function threadChat(prompt) {
   const view = chat(() => ((size *= 2), show(current)));
 
   function show(/** @type {ThreadState} */ state) {
-    const [{ messages, interrupts }, run] = [state.thread, state.runs.at(-1)];
+    const { messages, interrupts } = state.thread;
+    const run = state.runs.at(-1);
     const hasEnded = run?.status !== "running" && run?.status !== "queued";
     current = state;
     view.show(messages.slice(-size), messages.length, () =>
-      refill(view.foot, [run?.id, run?.status, interrupts, messages.length === 0], () => [
+      fillIfChanged(view.foot, [run?.id, run?.status, interrupts, messages.length === 0], () => [
         hasEnded && messages.length === 0 && h("p", "faint", "Nothing has been said in this thread."),
-        run && standing(run),
+        run && runStatus(run),
         hasEnded && prompt(state),
       ]),
     );

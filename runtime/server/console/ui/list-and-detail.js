@@ -1,7 +1,7 @@
 // The layout of most tabs: a list, and beside it the item at the run's cursor.
 /** @import { TabContext } from "../pages/run.js" */
 /** @import { Child } from "./dom.js" */
-import { lastReached } from "../model/values.js";
+import { lastIndexWhere } from "../model/values.js";
 import { h, showOnly } from "./dom.js";
 import { VirtualList } from "./list.js";
 import { detailPane } from "./parts.js";
@@ -17,10 +17,11 @@ import { detailPane } from "./parts.js";
  * @param {HTMLElement} options.nothing What stands in for an empty list.
  * @param {string} [options.kind]
  */
-export function browser({ recording, signal }, { label, rowHeight, row, seqOf, nothing, kind = "" }) {
+export function listAndDetail({ recording, signal }, { label, rowHeight, row, seqOf, nothing, kind = "" }) {
   const list = new VirtualList({ label, rowHeight, row, signal, onSelect: (item) => recording.moveTo(seqOf(item)) });
   const detail = detailPane();
-  const [split, element] = [h("div", `split ${kind}`, h("div", "pane", list.element), detail), h("div", "contents")];
+  const split = h("div", `split ${kind}`, h("div", "pane", list.element), detail);
+  const element = h("div", "contents");
   return {
     element,
     detail,
@@ -38,7 +39,7 @@ export function browser({ recording, signal }, { label, rowHeight, row, seqOf, n
         ? 0
         : Math.max(
             0,
-            lastReached(items, (item) => seqOf(item) <= seq),
+            lastIndexWhere(items, (item) => seqOf(item) <= seq),
           );
       const follows = recording.cursor === undefined && recording.isLive;
       list.setItems(items, follows);
