@@ -1,45 +1,45 @@
-//! Every refusal, as a status and `{"error": {"code", "message"}}`.
+//! Error replies: a status, and a body of the form `{"error": {"code", "message"}}`.
 
 use std::time::Duration;
 
 use actix_web::HttpResponse;
 use actix_web::http::{StatusCode, header};
 use runbus_bus::HubError;
-use serde_json::json;
+use serde_json::{Value, json};
 
-#[derive(Debug)]
+/// Writes the JSON body of an error reply.
+pub(crate) type ErrorBody = fn(&ApiError) -> Value;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
 pub(crate) struct ApiError {
     pub status: StatusCode,
     pub code: &'static str,
     pub message: String,
     retry_after: Option<Duration>,
-    /// Where a publisher goes on.
+    /// The offset from which a publisher should continue.
     next_offset: Option<u64>,
-    repeats_message: bool,
 }
 
 impl ApiError {
     pub fn new(status: StatusCode, code: &'static str, message: impl Into<String>) -> Self {
-        Self {
-            status,
-            code,
-            message: message.into(),
-            retry_after: None,
-            next_offset: None,
-            repeats_message: false,
-        }
+        Self { status, code, message: message.into(), retry_after: None, next_offset: None }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
         Self::new(StatusCode::BAD_REQUEST, "invalid_input", message)
     }
 
-    pub fn unauthorized(code: &'static str, message: impl Into<String>) -> Self {
-        Self::new(StatusCode::UNAUTHORIZED, code, message)
+    pub fn unauthorized(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::UNAUTHORIZED, "unauthorized", message)
+    }
+
+    pub fn expired(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::UNAUTHORIZED, "expired", message)
     }
 
     pub fn revoked() -> Self {
-        Self::unauthorized("revoked", "the credential has been revoked")
+        Self::new(StatusCode::UNAUTHORIZED, "revoked", "the credential has been revoked")
     }
 
     pub fn forbidden(message: impl Into<String>) -> Self {
@@ -65,18 +65,20 @@ impl ApiError {
         Self { next_offset: Some(next_offset), ..self }
     }
 
-    /// Also puts the message at the top of the body, the only place where CopilotKit's client looks.
-    pub fn repeating_message(self, repeats_message: bool) -> Self {
-        Self { repeats_message, ..self }
+    /// The usual body of an error reply.
+    pub fn body(&self) -> Value {
+        let mut body = json!({"error": {"code": self.code, "message": self.message}});
+        if let Some(next_offset) = self.next_offset {
+            body["nextOffset"] = next_offset.into();
+        }
+        body
     }
 
-    pub fn into_response(self) -> HttpResponse {
+    pub fn to_response(&self, body: ErrorBody) -> HttpResponse {
         let mut response = HttpResponse::build(self.status);
         if let Some(wait) = self.retry_after {
-            response.insert_header((
-                header::RETRY_AFTER,
-                wait.as_millis().div_ceil(1000).max(1).to_string(),
-            ));
+            let seconds = wait.as_millis().div_ceil(1000).max(1);
+            response.insert_header((header::RETRY_AFTER, seconds.to_string()));
         }
         if self.status == StatusCode::UNAUTHORIZED {
             response.insert_header((header::WWW_AUTHENTICATE, "Bearer"));
@@ -84,18 +86,11 @@ impl ApiError {
         if self.status == StatusCode::UNSUPPORTED_MEDIA_TYPE {
             response.insert_header((header::ACCEPT_ENCODING, "gzip"));
         }
-        let mut body = json!({"error": {"code": self.code, "message": self.message}});
-        if let Some(next_offset) = self.next_offset {
-            body["nextOffset"] = next_offset.into();
-        }
-        if self.repeats_message {
-            body["message"] = self.message.into();
-        }
-        response.json(body)
+        response.json(body(self))
     }
 }
 
-/// A name that the caller sent, in quotes and cut to a length that suits a message.
+/// Puts a name that the caller sent in quotes, and shortens it to suit an error message.
 pub(crate) fn quoted(name: &str) -> String {
     format!("{:?}", &name[..name.floor_char_boundary(64)])
 }

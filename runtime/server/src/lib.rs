@@ -1,32 +1,39 @@
 //! A hub over HTTP.
 //!
+//! A request is matched to a route by `api`, checked by `auth`, and handed to a handler in `routes`
+//! or `frontends`. If the reply is a stream of events, the handler starts a `session` for it.
+//!
+//! A module imports only the modules above it in this table.
+//!
 //! | Module | Job |
 //! | --- | --- |
-//! | `routes` | The table of routes, from which dispatch and the OpenAPI description both come; a file for each subject |
-//! | `api`, `call` | Mounting that table, and what a handler is given |
-//! | `body`, `strict` | Decoding a request's body; refusing a parameter or a field that would not be applied |
-//! | `auth` | Who is calling: tokens, JWTs, tickets, cookies, tenants and the limits on them |
-//! | `session` | One viewer: its actor, its response body, and the form of stream that it gets |
-//! | `listen`, `cors` | A whole server, with graceful shutdown; the pages that may call it |
+//! | `error` | Error replies |
+//! | `tenants` | The directory of tenants and tokens |
+//! | `auth` | Who is calling, and whether they may use a route |
+//! | `request` | Reading a request: its path, query, headers and body |
+//! | `session` | One actor for each viewer: it reads a subscription, applies a dialect, and writes to a transport |
+//! | `routes` | runbus's own API and the console, with a file for each subject |
+//! | `frontends` | Routes for other clients, such as CopilotKit, with a module for each |
+//! | `api` | All routes as one actix-web service, and their OpenAPI description |
+//! | `listen` | A whole server, with CORS and graceful shutdown |
 //!
 //! The console's files are in `console/`, beside `src/`.
 //!
-//! Nothing here installs a signal handler or a logger.
+//! This crate installs no signal handler and no logger.
 
 mod api;
 mod auth;
-mod body;
-mod call;
-mod cors;
 mod error;
+mod frontends;
 mod listen;
+mod request;
 mod routes;
 mod session;
-mod strict;
+mod tenants;
 
 pub use api::Api;
-pub use auth::{
+pub use listen::{Server, ServerOptions};
+pub use tenants::{
     Directory, DirectoryError, JwtSettings, KeySource, Secret, TenantSettings, WebhookSettings,
     new_token,
 };
-pub use listen::{Server, ServerOptions};

@@ -1,4 +1,4 @@
-//! Where a request comes from, and counting what each address does.
+//! Which address a request comes from, and the limits for each address.
 
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
@@ -10,10 +10,10 @@ use parking_lot::Mutex;
 use crate::error::ApiError;
 
 const MINUTE: Duration = Duration::from_secs(60);
-/// Addresses counted apart within one minute. Any more share one count.
+/// This many addresses are counted separately in one minute. Any further ones share one count.
 const MAX_ADDRESSES: usize = 200_000;
 
-/// The nearest hop that is not a trusted proxy. Whatever lies beyond it, the client could have written.
+/// Finds the nearest hop that is not a trusted proxy. The client could have forged any hop beyond it.
 pub(super) fn client(peer: IpAddr, forwarded_for: Vec<&str>, proxies: &[IpNet]) -> IpAddr {
     let parse = |hop: &str| {
         hop.trim().parse().or_else(|_| hop.trim().parse().map(|hop: SocketAddr| hop.ip())).ok()
@@ -27,48 +27,56 @@ pub(super) fn client(peer: IpAddr, forwarded_for: Vec<&str>, proxies: &[IpNet]) 
         client = hop.to_canonical();
     }
     match client {
-        // One subscriber has a whole /64.
+        // A provider gives each customer a whole /64, so that counts as one address.
         IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
         address => address,
     }
 }
 
-/// Counts per address, all forgotten each minute.
-pub(super) struct MinuteCounter {
+/// Limits how often each address may do something in a minute.
+///
+/// It is not built on `governor`, since a login must be checked against the limit before it is
+/// known whether the login counts, and `governor` counts every check.
+pub(super) struct AddressLimit {
     limit: u32,
+    /// What is counted, for the error message.
     what: &'static str,
-    minute: Mutex<(Instant, HashMap<Option<IpAddr>, u32>)>,
+    minute: Mutex<Minute>,
 }
 
-impl MinuteCounter {
+struct Minute {
+    began: Instant,
+    counts: HashMap<Option<IpAddr>, u32>,
+}
+
+impl AddressLimit {
     pub fn new(limit: u32, what: &'static str) -> Self {
-        Self { limit, what, minute: Mutex::new((Instant::now(), HashMap::new())) }
+        let minute = Minute { began: Instant::now(), counts: HashMap::new() };
+        Self { limit, what, minute: Mutex::new(minute) }
     }
 
-    /// Fails if the address has used up its minute.
+    /// Fails if the address has reached the limit.
     pub fn check(&self, address: Option<IpAddr>, now: Instant) -> Result<(), ApiError> {
         self.add(address, now, 0)
     }
 
-    /// As [`Self::check`], and counts one more.
+    /// Fails if the address has reached the limit, and otherwise counts one more.
     pub fn count(&self, address: Option<IpAddr>, now: Instant) -> Result<(), ApiError> {
         self.add(address, now, 1)
     }
 
     fn add(&self, address: Option<IpAddr>, now: Instant, more: u32) -> Result<(), ApiError> {
-        let (began, counts) = &mut *self.minute.lock();
+        let Minute { began, counts } = &mut *self.minute.lock();
         if now.saturating_duration_since(*began) >= MINUTE {
-            (*began, *counts) = (now, HashMap::new());
+            *began = now;
+            *counts = HashMap::new();
         }
         let key = address.filter(|_| counts.len() < MAX_ADDRESSES || counts.contains_key(&address));
         let count = counts.entry(key).or_default();
         if *count >= self.limit {
-            let message = format!(
-                "this address has reached the limit of {} {} a minute",
-                self.limit, self.what
-            );
+            let Self { limit, what, .. } = self;
             return Err(ApiError::rate_limited(
-                message,
+                format!("this address has reached the limit of {limit} {what} a minute"),
                 MINUTE - now.saturating_duration_since(*began),
             ));
         }
@@ -93,9 +101,10 @@ mod tests {
 
     #[test]
     fn a_count_is_forgotten_after_a_minute() {
-        let (counter, now, address) =
-            (MinuteCounter::new(1, "tries"), Instant::now(), "127.0.0.1".parse().ok());
-        let tries = [now, now, now + MINUTE].map(|at| counter.count(address, at).is_ok());
+        let limit = AddressLimit::new(1, "tries");
+        let now = Instant::now();
+        let address = "127.0.0.1".parse().ok();
+        let tries = [now, now, now + MINUTE].map(|at| limit.count(address, at).is_ok());
         assert_eq!(tries, [true, false, true]);
     }
 }

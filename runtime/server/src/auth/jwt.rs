@@ -1,6 +1,6 @@
 //! JWTs that a tenant's own backend signs for one of its users.
 //!
-//! What a token says before it is verified only chooses whose key to try.
+//! Before a JWT is verified, its claims are used only to choose which tenant's key to try.
 
 use std::sync::Arc;
 
@@ -11,10 +11,9 @@ use runbus_bus::Caller;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::directory::Directory;
-use super::principal::{Principal, Scope};
-use super::tenant::{JwtSettings, Tenant};
+use super::principal::Principal;
 use crate::error::ApiError;
+use crate::tenants::{Directory, JwtSettings, Scope, Tenant};
 
 /// A JWT cannot be revoked, so one that lasts longer than this is refused.
 const MAX_LIFETIME_SECONDS: f64 = 24.0 * 3600.0;
@@ -40,11 +39,12 @@ pub(super) fn is_jwt(credential: &str) -> bool {
 pub(super) async fn authenticate(directory: &Directory, jwt: &str) -> Result<Principal, ApiError> {
     let unverified = jsonwebtoken::dangerous::insecure_decode::<Claims>(jwt)
         .map_err(|error| invalid(&format!("cannot be read: {error}")))?;
-    // The same words for an unknown tenant as for a wrong key, so that names cannot be probed.
+    // An unknown tenant gets the same message as a wrong key, so tenants' names cannot be probed.
     let unsigned = || invalid("is not signed with its tenant's key");
     let tenant = tenant_for(directory, &unverified.claims).ok_or_else(unsigned)?;
-    let keys = tenant.keys().ok_or_else(unsigned)?;
-    let key = keys.get(directory, unverified.header.kid.as_deref()).await?.ok_or_else(unsigned)?;
+    let keys = tenant.jwt_keys().ok_or_else(unsigned)?;
+    let key_id = unverified.header.kid.as_deref();
+    let key = keys.get(directory.key_source(), key_id).await?.ok_or_else(unsigned)?;
     // The library refuses an algorithm that is not of the key's own family.
     let rules = rules(&keys.settings, unverified.header.alg);
     let verified = jsonwebtoken::decode::<Claims>(jwt, &key.decoding, &rules);
@@ -60,26 +60,23 @@ pub(super) async fn authenticate(directory: &Directory, jwt: &str) -> Result<Pri
         return Err(invalid("has an aud, so its tenant's jwt settings must name the audience"));
     }
     let mut principal = principal(verified.claims, tenant, Timestamp::now())?;
-    principal.standing.key = Some(Arc::downgrade(&key));
+    principal.revocation.jwt_key = Some(Arc::downgrade(&key));
     Ok(principal)
 }
 
-/// The tenant that the claim `tenant` names; or else the one whose issuer or name is `iss`; or else `default`.
+/// Finds the tenant that the claim `tenant` names; or else the one whose issuer or name is `iss`;
+/// or else `default`. An issuer that several tenants share names none of them.
 fn tenant_for(directory: &Directory, claims: &Claims) -> Option<Arc<Tenant>> {
     if let Some(name) = &claims.tenant {
         return directory.tenant(name);
     }
-    let issuers = |iss: &str| {
-        directory.tenants_where(|settings| {
-            settings.jwt.as_ref().is_some_and(|jwt| jwt.issuer.as_deref() == Some(iss))
-        })
+    let default = || directory.tenant(Caller::DEFAULT_TENANT);
+    let Some(iss) = &claims.iss else { return default() };
+    let has_issuer = |tenant: &Tenant| {
+        tenant.settings().jwt.as_ref().is_some_and(|jwt| jwt.issuer.as_ref() == Some(iss))
     };
-    match claims.iss.as_deref().map(issuers).unwrap_or_default().as_slice() {
-        [] => claims
-            .iss
-            .as_deref()
-            .and_then(|iss| directory.tenant(iss))
-            .or_else(|| directory.tenant(Caller::DEFAULT_TENANT)),
+    match directory.tenants(has_issuer).as_slice() {
+        [] => directory.tenant(iss).or_else(default),
         [only] => Some(only.clone()),
         _ => None,
     }
@@ -87,8 +84,9 @@ fn tenant_for(directory: &Directory, claims: &Claims) -> Option<Arc<Tenant>> {
 
 fn rules(settings: &JwtSettings, algorithm: jsonwebtoken::Algorithm) -> Validation {
     let mut rules = Validation::new(algorithm);
-    // Times are checked with the other claims, where a fraction of a second is allowed.
-    (rules.validate_exp, rules.validate_aud) = (false, settings.audience.is_some());
+    // The function `principal` checks the times, and allows them a fraction of a second.
+    rules.validate_exp = false;
+    rules.validate_aud = settings.audience.is_some();
     rules.required_spec_claims.clear();
     if let Some(issuer) = &settings.issuer {
         rules.set_issuer(&[issuer]);
@@ -106,10 +104,10 @@ fn principal(claims: Claims, tenant: Arc<Tenant>, now: Timestamp) -> Result<Prin
         .sub
         .filter(|user| !user.is_empty())
         .ok_or_else(|| invalid("has no sub to name its user"))?;
-    let (expires, now) =
-        (claims.exp.ok_or_else(|| invalid("has no exp"))?, now.as_duration().as_secs_f64());
+    let expires = claims.exp.ok_or_else(|| invalid("has no exp"))?;
+    let now = now.as_duration().as_secs_f64();
     if expires <= now {
-        return Err(ApiError::unauthorized("expired", "the JWT has expired"));
+        return Err(ApiError::expired("the JWT has expired"));
     }
     if expires > now + MAX_LIFETIME_SECONDS + CLOCK_SKEW_SECONDS {
         return Err(invalid("lasts longer than 24 hours; exp is in seconds"));
@@ -120,19 +118,16 @@ fn principal(claims: Claims, tenant: Arc<Tenant>, now: Timestamp) -> Result<Prin
     // An identity provider's own scopes, such as `openid`, say nothing about the hub.
     let asked = claims.scope.as_deref().unwrap_or_default().split(' ');
     let asked: Vec<Scope> = asked.filter_map(Scope::named).collect();
-    let named: Vec<Scope> =
-        Scope::ALL.iter().copied().filter(|scope| asked.contains(scope)).collect();
-    let scopes = if named.is_empty() { vec![Scope::Run, Scope::Read] } else { named };
-    let scopes: Vec<Scope> =
-        scopes.into_iter().filter(|scope| Scope::EVERYDAY.contains(scope)).collect();
+    let asked = if asked.is_empty() { vec![Scope::Run, Scope::Read] } else { asked };
+    let scopes = Scope::intersection(Scope::UNPRIVILEGED, &asked);
 
     let mut principal = Principal::new(Caller::tenant(tenant.name.clone()).with_user(user), scopes);
-    (principal.agents, principal.expires_at) =
-        (claims.agents.map(Into::into), Timestamp::from_second(expires as i64).ok());
-    principal.standing.tenant = Some(tenant);
+    principal.agents = claims.agents.map(Into::into);
+    principal.expires_at = Timestamp::from_second(expires as i64).ok();
+    principal.revocation.tenant = Some(tenant);
     Ok(principal)
 }
 
 fn invalid(problem: &str) -> ApiError {
-    ApiError::unauthorized("unauthorized", format!("the JWT {problem}"))
+    ApiError::unauthorized(format!("the JWT {problem}"))
 }

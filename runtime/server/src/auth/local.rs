@@ -1,5 +1,7 @@
-//! Who gets into a hub that asks for no credential: programs on its own machine, and the pages that
-//! it names. Other pages do not, even by DNS rebinding, and nor does whoever is behind a proxy.
+//! Who may use a hub that asks for no credential.
+//!
+//! Programs on the hub's own machine may, and so may the pages that its config names. Other pages
+//! are refused, even if they use DNS rebinding, and so is every request that came through a proxy.
 
 use std::net::IpAddr;
 
@@ -7,11 +9,11 @@ use actix_web::HttpRequest;
 use actix_web::http::uri::Authority;
 use actix_web::http::{Version, header};
 
-use super::text;
+use super::headers::text;
 use crate::error::ApiError;
 
-/// The names of headers that only proxies and tunnels add have one of these in them.
-const PROXY_MARKS: &[&str] = &[
+/// A header whose name contains one of these was added by a proxy or a tunnel.
+const PROXY_HEADERS: &[&str] = &[
     "forwarded",
     "real-ip",
     "client-ip",
@@ -52,13 +54,14 @@ fn sign_of_proxy(request: &HttpRequest) -> Option<String> {
     if request.peer_addr().is_some_and(|peer| !peer.ip().to_canonical().is_loopback()) {
         return Some("comes from an address that is not loopback".into());
     }
-    let is_mark = |name: &&header::HeaderName| {
-        *name == header::VIA || PROXY_MARKS.iter().any(|mark| name.as_str().contains(mark))
+    let is_from_proxy = |name: &&header::HeaderName| {
+        *name == header::VIA || PROXY_HEADERS.iter().any(|part| name.as_str().contains(part))
     };
-    if let Some(name) = request.headers().keys().find(is_mark) {
+    if let Some(name) = request.headers().keys().find(is_from_proxy) {
         return Some(format!("has a proxy's header, {name}"));
     }
-    // A bare `proxy_pass` in nginx adds no header and makes `Host` loopback. Only this gives it away.
+    // A bare `proxy_pass` in nginx adds no header and makes `Host` loopback. Only the HTTP
+    // version reveals it.
     (request.version() < Version::HTTP_11).then(|| "is HTTP/1.0, as nginx sends it".into())
 }
 

@@ -5,17 +5,17 @@ use jsonwebtoken::{DecodingKey, EncodingKey, Header, Validation};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::directory::Directory;
 use crate::error::ApiError;
+use crate::tenants::Directory;
 
-/// `claims`, which must have an `exp`, as a JWT that is good for `purpose` alone.
+/// Signs `claims`, which must have an `exp`, as a JWT that is valid only for `purpose`.
 pub(super) fn sign(directory: &Directory, purpose: &str, claims: &impl Serialize) -> String {
     EncodingKey::from_secret(&directory.hub().derive_key(purpose))
         .and_then(|key| jsonwebtoken::encode(&Header::default(), claims, &key))
         .expect("HS256 signs any claims with a key of 32 bytes")
 }
 
-/// The claims in `signed`. A refusal calls it `what`.
+/// Returns the claims in `signed`. `what` names the credential in an error message.
 pub(super) fn verify<T: DeserializeOwned>(
     directory: &Directory,
     purpose: &str,
@@ -27,8 +27,8 @@ pub(super) fn verify<T: DeserializeOwned>(
     match key.and_then(|key| jsonwebtoken::decode(signed, &key, &rules)) {
         Ok(verified) => Ok(verified.claims),
         Err(error) if *error.kind() == ErrorKind::ExpiredSignature => {
-            Err(ApiError::unauthorized("expired", format!("the {what} has expired")))
+            Err(ApiError::expired(format!("the {what} has expired")))
         }
-        Err(_) => Err(ApiError::unauthorized("unauthorized", format!("the {what} is not valid"))),
+        Err(_) => Err(ApiError::unauthorized(format!("the {what} is not valid"))),
     }
 }

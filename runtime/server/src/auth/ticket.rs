@@ -1,55 +1,57 @@
-//! Tickets, for `EventSource`, which cannot set headers.
+//! Tickets, which stand in for the `Authorization` header because `EventSource` cannot set one.
 //!
 //! A ticket goes into a URL, and so into logs. It therefore only watches one thread, lasts five
-//! minutes at most, and ends with the credential or the session that it was traded for.
+//! minutes at most, and ends with the credential or the browser session that it was traded for.
 
-use actix_web::HttpRequest;
+use actix_web::{HttpRequest, web};
 use jiff::{SignedDuration, Timestamp};
 use percent_encoding::percent_decode_str;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::basis::Basis;
-use super::directory::Directory;
-use super::principal::{Principal, Scope};
+use super::parent::Parent;
+use super::principal::Principal;
 use super::signed;
-use crate::call::parse_query;
 use crate::error::ApiError;
+use crate::tenants::{Directory, Scope};
 
 const LIFETIME: SignedDuration = SignedDuration::from_mins(5);
 const PURPOSE: &str = "ticket";
 
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Ticket {
+    ticket: String,
+    #[schemars(with = "String")]
+    expires_at: Timestamp,
+}
+
 #[derive(Serialize, Deserialize)]
 struct Claims {
-    basis: Basis,
+    #[serde(rename = "basis")]
+    parent: Parent,
     thread: String,
     exp: i64,
 }
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Query {
-    /// From `POST /v1/threads/{threadId}/ticket`, in place of the header.
+    /// A ticket from `POST /v1/threads/{threadId}/ticket`, in place of the `Authorization` header.
     ticket: Option<String>,
 }
 
-/// A ticket for `thread_id`, and when it expires.
-pub(crate) fn issue(
-    directory: &Directory,
-    principal: &Principal,
-    thread_id: &str,
-) -> (String, Timestamp) {
-    let latest = Timestamp::now() + LIFETIME;
-    let expires_at = principal.expires_at.map_or(latest, |own| own.min(latest));
+pub(crate) fn issue(directory: &Directory, principal: &Principal, thread_id: &str) -> Ticket {
+    let expires_at = principal.expiry_of_child(Timestamp::now(), LIFETIME);
     let claims = Claims {
-        basis: Basis::of(directory, principal),
+        parent: Parent::of(directory, principal),
         thread: thread_id.to_owned(),
         exp: expires_at.as_second(),
     };
-    (signed::sign(directory, PURPOSE, &claims), expires_at)
+    Ticket { ticket: signed::sign(directory, PURPOSE, &claims), expires_at }
 }
 
 pub(super) fn in_query(request: &HttpRequest) -> Option<String> {
-    parse_query::<Query>(request.query_string()).ok()?.ticket
+    web::Query::<Query>::from_query(request.query_string()).ok()?.0.ticket
 }
 
 pub(super) async fn redeem(
@@ -58,10 +60,9 @@ pub(super) async fn redeem(
     request: &HttpRequest,
 ) -> Result<Principal, ApiError> {
     let claims: Claims = signed::verify(directory, PURPOSE, ticket, "ticket")?;
-    if percent_decode_str(request.match_info().query("threadId")).decode_utf8_lossy()
-        != claims.thread
-    {
+    let thread_id = percent_decode_str(request.match_info().query("threadId")).decode_utf8_lossy();
+    if thread_id != claims.thread {
         return Err(ApiError::forbidden("the ticket is for another thread"));
     }
-    claims.basis.holder(directory, vec![Scope::Read]).await?.ok_or_else(ApiError::revoked)
+    claims.parent.principal(directory, vec![Scope::Read]).await?.ok_or_else(ApiError::revoked)
 }

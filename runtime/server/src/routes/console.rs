@@ -1,40 +1,43 @@
-//! The console's files, which are part of the binary.
+//! Serves the console's files, which are compiled into the binary.
 
 use actix_web::HttpResponse;
 use actix_web::http::header;
 use include_dir::{Dir, include_dir};
 
-use super::Answer;
-use crate::call::Call;
+use super::table::Reply;
 use crate::error::ApiError;
+use crate::request::Request;
 
 static FILES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/console");
 
-/// Nothing inline, nothing from elsewhere, and no way for a script to turn text into markup.
+/// The policy allows nothing inline, nothing from another origin, and no way for a script to turn
+/// text into markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; \
     connect-src 'self'; frame-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'; trusted-types 'none'";
 
-/// The blank page that shows a DOM snapshot. That keeps its styles, and can neither run nor fetch.
+/// The blank page in which the console shows a DOM snapshot. Its policy lets the snapshot keep its
+/// styles, but not run a script or fetch anything.
 const SNAPSHOT_FRAME: &str = "assets/snapshot.html";
 const SNAPSHOT_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; \
     font-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'self'; sandbox allow-same-origin";
 
-pub(super) async fn page(_: Call) -> Answer {
+pub(super) async fn page(_: Request) -> Reply {
     serve("index.html")
 }
 
-/// The page's own URLs are relative, so that it works under any prefix.
-pub(super) async fn to_page(_: Call) -> Answer {
+/// The page's URLs are relative so that it works under any prefix. They resolve correctly only
+/// from `/console` without a final slash.
+pub(super) async fn redirect_to_page(_: Request) -> Reply {
     Ok(HttpResponse::PermanentRedirect().insert_header((header::LOCATION, "../console")).finish())
 }
 
-pub(super) async fn file(call: Call) -> Answer {
-    let (folder, file) = call.path::<(String, String)>()?;
+pub(super) async fn file(request: Request) -> Reply {
+    let (folder, file) = request.path::<(String, String)>()?;
     serve(&format!("{folder}/{file}"))
 }
 
-fn serve(path: &str) -> Answer {
+fn serve(path: &str) -> Reply {
     let unknown = || ApiError::not_found("unknown_route", "the console has no such file");
     let media_type = match path.rsplit('.').next() {
         Some("html") => "text/html; charset=utf-8",

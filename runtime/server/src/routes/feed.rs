@@ -1,4 +1,4 @@
-//! The caller's figures, once a second. A page reads its lists again when they have changed.
+//! The console's feed: the caller's figures, once a second. A page reloads its lists when they change.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
@@ -14,9 +14,9 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::time::{Interval, MissedTickBehavior};
 
-use super::Answer;
+use super::table::Reply;
 use crate::auth::Principal;
-use crate::call::Call;
+use crate::request::Request;
 
 const PERIOD: Duration = Duration::from_secs(1);
 
@@ -26,7 +26,7 @@ pub(super) struct Figures {
     at: Timestamp,
     #[serde(flatten)]
     usage: Usage,
-    /// A user is not told.
+    /// The tenant's totals. An end user gets none.
     totals: Option<Totals>,
     /// Changes when a run begins or ends, and when one of the 50 newest threads is changed or deleted.
     revision: String,
@@ -39,11 +39,15 @@ struct Feed {
     ticks: Interval,
 }
 
-pub(super) async fn watch(call: Call) -> Answer {
+pub(super) async fn watch(request: Request) -> Reply {
     let mut ticks = tokio::time::interval(PERIOD);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let feed =
-        Feed { meter: call.hub.usage_meter()?, hub: call.hub, principal: call.principal, ticks };
+    let feed = Feed {
+        meter: request.hub.usage_meter()?,
+        hub: request.hub,
+        principal: request.principal,
+        ticks,
+    };
     let frames = stream::try_unfold(feed, async |mut feed| {
         Ok::<_, HubError>(feed.next_frame().await?.map(|frame| (frame, feed)))
     });
@@ -58,9 +62,10 @@ impl Feed {
     /// No run ends this stream, so it ends with its credential, or when the hub begins to stop.
     async fn next_frame(&mut self) -> Result<Option<Bytes>, HubError> {
         self.ticks.tick().await;
-        let (hub, principal, at) = (&self.hub, &self.principal, Timestamp::now());
-        let has_expired = principal.expires_at.is_some_and(|expiry| expiry <= at);
-        if has_expired || principal.standing.is_revoked() || hub.health().is_draining {
+        let Self { hub, principal, .. } = &*self;
+        let at = Timestamp::now();
+        if principal.has_expired() || principal.revocation.is_revoked() || hub.health().is_draining
+        {
             return Ok(None);
         }
         let totals = match principal.caller.user {

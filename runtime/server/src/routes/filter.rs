@@ -30,16 +30,16 @@ impl Query {
         filter.agent = self.agent;
         filter.project = self.project;
         filter.user = self.user;
-        filter.status = self.status.map(status).transpose()?;
-        filter.since = self.since.map(time).transpose()?;
-        filter.until = self.until.map(time).transpose()?;
+        filter.status = self.status.map(parse_status).transpose()?;
+        filter.since = self.since.map(parse_time).transpose()?;
+        filter.until = self.until.map(parse_time).transpose()?;
         filter.cursor = self.cursor;
         filter.limit = self.limit;
         Ok(filter)
     }
 }
 
-fn status(word: String) -> Result<RunStatus, ApiError> {
+fn parse_status(word: String) -> Result<RunStatus, ApiError> {
     RunStatus::from_word(&word.to_ascii_lowercase()).ok_or_else(|| {
         ApiError::invalid(
             "status must be queued, running, finished, interrupted, cancelled or failed",
@@ -47,10 +47,10 @@ fn status(word: String) -> Result<RunStatus, ApiError> {
     })
 }
 
-/// A time, or the start of a day in UTC. In a query, an offset's `+` arrives as a space.
-fn time(text: String) -> Result<Timestamp, ApiError> {
-    let readings = [text.clone(), text.replace(' ', "+"), format!("{text}T00:00Z")];
-    let time = readings.iter().find_map(|reading| reading.parse().ok());
+/// Reads a time, or a date as its start in UTC. In a query, an offset's `+` arrives as a space.
+fn parse_time(text: String) -> Result<Timestamp, ApiError> {
+    let spellings = [text.clone(), text.replace(' ', "+"), format!("{text}T00:00Z")];
+    let time = spellings.iter().find_map(|spelling| spelling.parse().ok());
     time.ok_or_else(|| {
         ApiError::invalid("a time must look like 2030-01-31 or 2030-01-31T12:00:00Z")
     })

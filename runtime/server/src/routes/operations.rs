@@ -5,8 +5,8 @@ use actix_web::http::StatusCode;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::Answer;
-use crate::call::Call;
+use super::table::Reply;
+use crate::request::Request;
 
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -21,24 +21,24 @@ pub(super) struct Health {
     memory_bytes: Option<usize>,
 }
 
-pub(super) async fn health(call: Call) -> Answer {
-    let health = measure(&call);
+pub(super) async fn health(request: Request) -> Reply {
+    let health = measure(&request);
     Ok(report(health.store != "failed", &health))
 }
 
-pub(super) async fn ready(call: Call) -> Answer {
-    let health = measure(&call);
+pub(super) async fn ready(request: Request) -> Reply {
+    let health = measure(&request);
     Ok(report(health.status == "ok", &health))
 }
 
-pub(super) async fn metrics(call: Call) -> Answer {
+pub(super) async fn metrics(request: Request) -> Reply {
     Ok(HttpResponse::Ok()
         .content_type("application/openmetrics-text; version=1.0.0; charset=utf-8")
-        .body(call.hub.metrics()))
+        .body(request.hub.metrics()))
 }
 
-fn measure(call: &Call) -> Health {
-    let health = call.hub.health();
+fn measure(request: &Request) -> Health {
+    let health = request.hub.health();
     let store = if health.has_store_failed {
         "failed"
     } else if health.is_store_away {
@@ -55,7 +55,7 @@ fn measure(call: &Call) -> Health {
     }
 }
 
-fn report(is_well: bool, health: &Health) -> HttpResponse {
-    HttpResponse::build(if is_well { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE })
+fn report(is_ok: bool, health: &Health) -> HttpResponse {
+    HttpResponse::build(if is_ok { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE })
         .json(health)
 }

@@ -1,5 +1,5 @@
-//! What the caller's runs add up to over a period. It is worked out from their records, so it
-//! survives a restart and costs nothing until someone asks.
+//! The console's overview: what the caller's runs add up to over a period. It is computed from the
+//! runs' records, so it survives a restart and costs nothing until someone asks for it.
 
 use std::collections::BTreeMap;
 
@@ -9,13 +9,13 @@ use runbus_bus::{Filter, Hub, HubError, RunRecord, RunStatus};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Answer;
-use crate::call::Call;
+use super::table::Reply;
 use crate::error::ApiError;
+use crate::request::Request;
 
 const POINTS: i64 = 60;
 const MAX_MINUTES: i64 = 366 * 24 * 60;
-/// The most runs that are read, of those that began in the period and of those still active.
+/// At most this many runs that began in the period are read, and as many older ones that are still active.
 const MAX_RUNS: usize = 10_000;
 
 #[derive(Deserialize, JsonSchema)]
@@ -36,7 +36,7 @@ pub(super) struct Overview {
     step_seconds: i64,
     /// Whether the period has more than 10,000 runs, of which only the newest are counted.
     partial: bool,
-    /// Sixty of them, oldest first.
+    /// Sixty points, oldest first.
     points: Vec<Point>,
     agents: Vec<AgentFigures>,
 }
@@ -44,7 +44,7 @@ pub(super) struct Overview {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 struct Point {
-    /// The most that were active at once.
+    /// The most runs that were active at once.
     active_runs: i64,
     /// A run's events are spread evenly over its duration.
     events: f64,
@@ -52,7 +52,7 @@ struct Point {
     counts: Counts,
 }
 
-/// A run counts where it began; its failure and its tokens, where it ended.
+/// A run is counted when it began. Its failure and its tokens are counted when it ended.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 struct Counts {
@@ -65,31 +65,36 @@ struct Counts {
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 struct AgentFigures {
-    /// Published runs have none.
+    /// This is null for published runs, which have no agent.
     agent: Option<String>,
     #[serde(flatten)]
     counts: Counts,
     findings: u64,
-    /// Of its ended runs.
+    /// The median duration of the agent's ended runs.
     median_milliseconds: Option<i64>,
 }
 
-pub(super) async fn get(call: Call) -> Answer {
-    let Query { minutes, project } = call.query()?;
+pub(super) async fn get(request: Request) -> Reply {
+    let Query { minutes, project } = request.query()?;
     let minutes = minutes.unwrap_or(60);
     if !(1..=MAX_MINUTES).contains(&minutes) {
         return Err(ApiError::invalid(format!("minutes must be from 1 to {MAX_MINUTES}")));
     }
-    let (now, step_seconds) = (Timestamp::now(), minutes * 60 / POINTS);
-    // On whole steps, so that a point keeps its value from one request to the next.
+    let now = Timestamp::now();
+    let step_seconds = minutes * 60 / POINTS;
+    // The period begins on a whole step, so that a point keeps its value from one request to the next.
     let since = Timestamp::UNIX_EPOCH
         + SignedDuration::from_secs((now.as_second() / step_seconds + 1 - POINTS) * step_seconds);
 
-    let (mut begun, mut older) = (Filter::default(), Filter::default());
-    (begun.since, begun.project) = (Some(since), project.clone());
-    (older.until, older.project, older.status) = (Some(since), project, Some(RunStatus::Running));
-    let (mut runs, partial) = newest(&call.hub, begun).await?;
-    runs.extend(newest(&call.hub, older).await?.0);
+    let mut filter = Filter::default();
+    filter.project = project;
+    let mut still_active = filter.clone();
+    filter.since = Some(since);
+    still_active.until = Some(since);
+    still_active.status = Some(RunStatus::Running);
+    let (mut runs, partial) = newest(&request.hub, filter).await?;
+    let (older, _) = newest(&request.hub, still_active).await?;
+    runs.extend(older);
     let points = points(&runs, since, step_seconds, now);
     Ok(HttpResponse::Ok().json(Overview {
         since,
@@ -100,7 +105,7 @@ pub(super) async fn get(call: Call) -> Answer {
     }))
 }
 
-/// The newest runs that `filter` lists, and whether there are more.
+/// Returns the newest runs that `filter` matches, and whether there are more.
 async fn newest(hub: &Hub, mut filter: Filter) -> Result<(Vec<RunRecord>, bool), HubError> {
     filter.limit = Some(MAX_RUNS);
     let mut runs = Vec::new();
@@ -126,12 +131,14 @@ impl Counts {
 }
 
 fn points(runs: &[RunRecord], since: Timestamp, step_seconds: i64, now: Timestamp) -> Vec<Point> {
-    let (mut points, step) = (vec![Point::default(); POINTS as usize], step_seconds * 1000);
+    let mut points = vec![Point::default(); POINTS as usize];
+    let step = step_seconds * 1000;
     let offset = |time: Timestamp| time.as_millisecond() - since.as_millisecond();
     let index = |offset: i64| (offset / step).clamp(0, POINTS - 1) as usize;
+    // Each edge is a time at which the number of active runs changes, and by how much.
     let mut edges = Vec::new();
     for run in runs {
-        // Each lasts a millisecond at least, and is over at `end`.
+        // A run lasts at least a millisecond, and `end` is the first one that it does not cover.
         let start = offset(run.created_at);
         let end = offset(run.ended_at.unwrap_or(now)).max(start) + 1;
         points[index(start)].counts.runs += u64::from(start >= 0);
@@ -145,7 +152,8 @@ fn points(runs: &[RunRecord], since: Timestamp, step_seconds: i64, now: Timestam
     edges.sort_unstable();
     let mut active = 0;
     for pair in edges.windows(2) {
-        let ((from, change), (until, _)) = (pair[0], pair[1]);
+        let (from, change) = pair[0];
+        let (until, _) = pair[1];
         active += change;
         if until > from.max(0) {
             for point in &mut points[index(from)..=index(until - 1)] {
@@ -158,14 +166,18 @@ fn points(runs: &[RunRecord], since: Timestamp, step_seconds: i64, now: Timestam
 
 fn agents(runs: &[RunRecord]) -> Vec<AgentFigures> {
     let mut by_agent = BTreeMap::<_, Vec<&RunRecord>>::new();
-    runs.iter().for_each(|run| by_agent.entry(run.agent.clone()).or_default().push(run));
+    for run in runs {
+        by_agent.entry(run.agent.clone()).or_default().push(run);
+    }
     let figures = |(agent, runs): (Option<String>, Vec<&RunRecord>)| {
         let mut counts = Counts { runs: runs.len() as u64, ..Counts::default() };
-        runs.iter().for_each(|run| counts.add_ending(run));
-        let took = |run: &&RunRecord| {
+        for run in &runs {
+            counts.add_ending(run);
+        }
+        let duration = |run: &&RunRecord| {
             Some(run.ended_at?.as_millisecond() - run.created_at.as_millisecond())
         };
-        let mut durations: Vec<i64> = runs.iter().filter_map(took).collect();
+        let mut durations: Vec<i64> = runs.iter().filter_map(duration).collect();
         durations.sort_unstable();
         AgentFigures {
             agent,
@@ -186,8 +198,10 @@ mod tests {
         let at = |millisecond| Timestamp::from_millisecond(millisecond).unwrap();
         let run = |start, end: Option<i64>, events, status| {
             let mut run = RunRecord::default();
-            (run.created_at, run.ended_at, run.last_seq, run.status) =
-                (at(start), end.map(at), events, status);
+            run.created_at = at(start);
+            run.ended_at = end.map(at);
+            run.last_seq = events;
+            run.status = status;
             run
         };
         let runs = [

@@ -8,15 +8,16 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Answer, filter};
-use crate::auth::Scope;
-use crate::call::Call;
+use super::filter;
+use super::table::{RUN, Reply};
 use crate::error::ApiError;
+use crate::request::Request;
 use crate::session::{self, Profile};
+use crate::tenants::Scope;
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct WatchQuery {
-    /// The id of the last event seen. The header `Last-Event-ID` comes first.
+    /// The id of the last event seen. The header `Last-Event-ID` takes precedence.
     after: Option<u64>,
 }
 
@@ -68,65 +69,75 @@ pub(super) struct Steering {
     content: String,
 }
 
-pub(super) async fn watch(call: Call) -> Answer {
-    let (thread_id, run_id) = call.path::<(String, String)>()?;
-    let after = call.last_event_id()?.or(call.query::<WatchQuery>()?.after).unwrap_or(0);
-    let subscription = call.hub.subscribe(&thread_id, &run_id, after).await?;
+pub(super) async fn watch(request: Request) -> Reply {
+    let (thread_id, run_id) = request.path::<(String, String)>()?;
+    let after = request.last_event_id()?.or(request.query::<WatchQuery>()?.after).unwrap_or(0);
+    let subscription = request.hub.subscribe(&thread_id, &run_id, after).await?;
     if subscription.is_exhausted() {
-        // This is what tells `EventSource` to stop reconnecting.
+        // The status 204 tells `EventSource` to stop reconnecting.
         return Ok(HttpResponse::NoContent().finish());
     }
-    Ok(session::respond(&call, HttpResponse::Ok(), subscription, Profile::negotiate(&call, None)))
+    Ok(session::respond(
+        &request,
+        HttpResponse::Ok(),
+        subscription,
+        Profile::negotiate(&request, None),
+    ))
 }
 
-pub(super) async fn get(call: Call) -> Answer {
-    let record = record(&call).await?;
-    Ok(HttpResponse::Ok().json(Details { findings: call.hub.findings(&record).await?, record }))
+pub(super) async fn get(request: Request) -> Reply {
+    let record = record(&request).await?;
+    Ok(HttpResponse::Ok().json(Details { findings: request.hub.findings(&record).await?, record }))
 }
 
-pub(super) async fn input(call: Call) -> Answer {
-    let input = call.hub.input(&record(&call).await?).await?;
+pub(super) async fn input(request: Request) -> Reply {
+    let input = request.hub.input(&record(&request).await?).await?;
     Ok(HttpResponse::Ok()
         .content_type(ContentType::json())
         .body(input.unwrap_or_else(|| "null".into())))
 }
 
-pub(super) async fn log(call: Call) -> Answer {
-    let (run, query) = (record(&call).await?, call.query::<LogQuery>()?);
-    let (after, limit) = (query.after.unwrap_or(0), query.limit.unwrap_or(1000).clamp(1, 10_000));
-    let (events, reached) =
-        call.hub.stored_events(&run, after, limit, call.principal.sees_hidden_events()).await?;
+pub(super) async fn log(request: Request) -> Reply {
+    let run = record(&request).await?;
+    let query = request.query::<LogQuery>()?;
+    let after = query.after.unwrap_or(0);
+    let limit = query.limit.unwrap_or(1000).clamp(1, 10_000);
+    let (events, reached) = request
+        .hub
+        .stored_events(&run, after, limit, request.principal.sees_hidden_events())
+        .await?;
     let next_after = (reached < run.last_seq).then_some(reached);
     Ok(HttpResponse::Ok().json(Log { events, next_after }))
 }
 
-pub(super) async fn list(call: Call) -> Answer {
-    let mut filter = call.query::<filter::Query>()?.into_filter()?;
-    filter.thread_id = call.query::<ListQuery>()?.thread_id;
-    let page = call.hub.runs(filter).await?;
+pub(super) async fn list(request: Request) -> Reply {
+    let mut filter = request.query::<filter::Query>()?.into_filter()?;
+    filter.thread_id = request.query::<ListQuery>()?.thread_id;
+    let page = request.hub.runs(filter).await?;
     Ok(HttpResponse::Ok().json(List { runs: page.entries, next_cursor: page.next_cursor }))
 }
 
-pub(super) async fn cancel(call: Call) -> Answer {
-    let (thread_id, run_id) = call.path::<(String, String)>()?;
-    // A publisher may stop its own kind of run, and no agent's.
-    if !call.principal.scopes.contains(&Scope::Run) && record(&call).await?.agent.is_some() {
-        call.principal.require(super::RUN)?;
+pub(super) async fn cancel(request: Request) -> Reply {
+    let (thread_id, run_id) = request.path::<(String, String)>()?;
+    // The scope `publish` is enough to stop a published run, but not an agent's run.
+    if !request.principal.scopes.contains(&Scope::Run) && record(&request).await?.agent.is_some() {
+        request.principal.require(RUN)?;
     }
-    Ok(HttpResponse::Ok().json(call.hub.cancel(&thread_id, &run_id).await?))
+    Ok(HttpResponse::Ok().json(request.hub.cancel(&thread_id, &run_id).await?))
 }
 
-pub(super) async fn steer(mut call: Call) -> Answer {
-    let run = record(&call).await?;
-    if run.agent.as_deref().is_some_and(|agent| !call.principal.may_run(agent)) {
+pub(super) async fn steer(mut request: Request) -> Reply {
+    let run = record(&request).await?;
+    if run.agent.as_deref().is_some_and(|agent| !request.principal.may_run(agent)) {
         return Err(ApiError::forbidden("this credential may not run that agent"));
     }
-    let Steering { content } = call.json().await?;
-    Ok(HttpResponse::Ok()
-        .json(call.hub.steer(&run.thread_id, &run.id.to_string(), &content).await?))
+    let Steering { content } = request.json().await?;
+    let message = request.hub.steer(&run.thread_id, &run.id.to_string(), &content).await?;
+    Ok(HttpResponse::Ok().json(message))
 }
 
-pub(super) async fn record(call: &Call) -> Result<RunRecord, ApiError> {
-    let (thread_id, run_id) = call.path::<(String, String)>()?;
-    Ok(call.hub.run(&thread_id, &run_id).await?)
+/// Finds the run that the path names.
+pub(super) async fn record(request: &Request) -> Result<RunRecord, ApiError> {
+    let (thread_id, run_id) = request.path::<(String, String)>()?;
+    Ok(request.hub.run(&thread_id, &run_id).await?)
 }

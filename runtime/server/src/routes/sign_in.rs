@@ -6,10 +6,10 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Answer;
-use super::admin::to_its_end;
-use crate::auth::{Principal, Scope, cookie};
-use crate::call::Call;
+use super::table::Reply;
+use crate::auth::{Principal, cookie, link};
+use crate::request::Request;
+use crate::tenants::Scope;
 
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -25,7 +25,7 @@ pub(super) struct Identity {
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Session {
-    /// Goes in the header `X-Runbus-Session`. The cookie is worth nothing without it.
+    /// The page sends this in the header `X-Runbus-Session`. The cookie is useless without it.
     key: String,
     #[schemars(with = "String")]
     expires_at: Timestamp,
@@ -33,12 +33,12 @@ pub(super) struct Session {
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct Link {
-    /// From the link that `runbus serve` prints.
+    /// The code in the link that `runbus serve` prints.
     code: String,
 }
 
-pub(super) async fn identity(call: Call) -> Answer {
-    let principal = &call.principal;
+pub(super) async fn identity(request: Request) -> Reply {
+    let principal = &request.principal;
     Ok(HttpResponse::Ok().json(Identity {
         tenant: principal.caller.tenant.to_string(),
         user: principal.caller.user.as_deref().map(str::to_owned),
@@ -48,29 +48,31 @@ pub(super) async fn identity(call: Call) -> Answer {
     }))
 }
 
-pub(super) async fn with_credential(call: Call) -> Answer {
-    begin(&call, call.principal.clone()).await
+pub(super) async fn with_credential(request: Request) -> Reply {
+    begin(&request, request.principal.clone()).await
 }
 
-pub(super) async fn with_link(mut call: Call) -> Answer {
-    let Link { code } = call.json().await?;
-    begin(&call, call.api.gate.directory()?.redeem_code(code.trim()).await?).await
+pub(super) async fn with_link(mut request: Request) -> Reply {
+    let Link { code } = request.json().await?;
+    begin(&request, link::redeem(request.directory()?, code.trim()).await?).await
 }
 
-pub(super) async fn sign_out(call: Call) -> Answer {
-    if let Ok(directory) = call.api.gate.directory().cloned() {
-        let request = call.request.clone();
-        to_its_end(&call, async move { cookie::end(&directory, &request).await }).await?;
+pub(super) async fn sign_out(request: Request) -> Reply {
+    if request.directory().is_ok() {
+        let http = request.http.clone();
+        request
+            .change_directory(async move |directory| cookie::end(directory, &http).await)
+            .await?;
     }
-    let removal = (header::SET_COOKIE, cookie::removal(&call.request));
+    let removal = (header::SET_COOKIE, cookie::removal(&request.http));
     Ok(HttpResponse::NoContent().insert_header(removal).finish())
 }
 
-async fn begin(call: &Call, principal: Principal) -> Answer {
-    let directory = call.api.gate.directory()?.clone();
-    let request = call.request.clone();
-    let issuing = async move { cookie::issue(&directory, &principal, &request).await };
-    let issued = to_its_end(call, issuing).await?;
+async fn begin(request: &Request, principal: Principal) -> Reply {
+    let http = request.http.clone();
+    let issued = request
+        .change_directory(async move |directory| cookie::issue(directory, &principal, &http).await)
+        .await?;
     Ok(HttpResponse::Ok()
         .insert_header((header::SET_COOKIE, issued.set_cookie))
         .insert_header((header::CACHE_CONTROL, "no-store"))

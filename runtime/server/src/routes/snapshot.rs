@@ -1,12 +1,13 @@
-//! Messages and state at any event of a run.
+//! A thread's messages and state as they were at any event of a run.
 
 use actix_web::HttpResponse;
 use runbus_protocol::Transcript;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, runs};
-use crate::call::Call;
+use super::runs;
+use super::table::Reply;
+use crate::request::Request;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -23,7 +24,7 @@ pub(super) struct Query {
 #[serde(rename_all = "camelCase")]
 pub(super) struct Snapshot {
     seq: u64,
-    /// How many messages the thread had, whether given or not.
+    /// How many messages the thread had, including those that this reply leaves out.
     message_count: usize,
     /// `messages`, `state` and `interrupts`, as a client held them.
     #[serde(flatten)]
@@ -31,11 +32,13 @@ pub(super) struct Snapshot {
     transcript: Transcript,
 }
 
-pub(super) async fn get(call: Call) -> Answer {
-    let (run, query) = (runs::record(&call).await?, call.query::<Query>()?);
+pub(super) async fn get(request: Request) -> Reply {
+    let run = runs::record(&request).await?;
+    let query = request.query::<Query>()?;
     let seq = query.seq.unwrap_or(run.last_seq);
-    let mut transcript = call.hub.transcript_at(&run, seq).await?;
-    let (message_count, messages) = (transcript.messages.len(), &mut transcript.messages);
+    let mut transcript = request.hub.transcript_at(&run, seq).await?;
+    let messages = &mut transcript.messages;
+    let message_count = messages.len();
     messages.retain(|message| query.message_id.as_ref().is_none_or(|id| message.id == *id));
     messages.drain(..query.last.map_or(0, |last| messages.len().saturating_sub(last)));
     Ok(HttpResponse::Ok().json(Snapshot { seq, message_count, transcript }))

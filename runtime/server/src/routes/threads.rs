@@ -2,15 +2,15 @@
 
 use actix_web::HttpResponse;
 use futures::StreamExt;
-use jiff::Timestamp;
 use runbus_bus::{FoundThread, HubError, Project};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, filter};
+use super::filter;
+use super::table::Reply;
 use crate::auth::ticket;
-use crate::call::{BODY_TIMEOUT, Call, LineReader};
 use crate::error::ApiError;
+use crate::request::{BODY_TIMEOUT, LineReader, Request};
 use crate::session::{self, Profile};
 
 #[derive(Deserialize, JsonSchema)]
@@ -36,21 +36,13 @@ pub(super) struct ImportQuery {
 }
 
 #[derive(Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct Ticket {
-    ticket: String,
-    #[schemars(with = "String")]
-    expires_at: Timestamp,
-}
-
-#[derive(Serialize, JsonSchema)]
 pub(super) struct Projects {
     projects: Vec<Project>,
 }
 
-pub(super) async fn list(call: Call) -> Answer {
-    let query = call.query::<ListQuery>()?;
-    let mut filter = call.query::<filter::Query>()?.into_filter()?;
+pub(super) async fn list(request: Request) -> Reply {
+    let query = request.query::<ListQuery>()?;
+    let mut filter = request.query::<filter::Query>()?.into_filter()?;
     filter.archived = match query.archived.map(|word| word.to_ascii_lowercase()).as_deref() {
         None | Some("false") => Some(false),
         Some("true") => Some(true),
@@ -59,93 +51,91 @@ pub(super) async fn list(call: Call) -> Answer {
     };
     let (threads, next_cursor) = match query.search {
         Some(text) => {
-            let page = call.hub.search_threads(filter, &text).await?;
+            let page = request.hub.search_threads(filter, &text).await?;
             (page.entries, page.next_cursor)
         }
         None => {
-            let page = call.hub.threads(filter).await?;
+            let page = request.hub.threads(filter).await?;
             (page.entries.into_iter().map(Into::into).collect(), page.next_cursor)
         }
     };
     Ok(HttpResponse::Ok().json(List { threads, next_cursor }))
 }
 
-pub(super) async fn get(call: Call) -> Answer {
-    Ok(HttpResponse::Ok().json(call.hub.thread(&call.path::<String>()?).await?))
+pub(super) async fn get(request: Request) -> Reply {
+    Ok(HttpResponse::Ok().json(request.hub.thread(&request.path::<String>()?).await?))
 }
 
-pub(super) async fn join(call: Call) -> Answer {
-    let thread_id = call.path::<String>()?;
-    let subscription = call.hub.join_thread(&thread_id, true).await?;
-    let mut response = HttpResponse::Ok();
-    // A viewer that loses this stream goes on from the run's own events.
-    if let Some(run) = subscription.live_run() {
-        response.insert_header((
-            actix_web::http::header::CONTENT_LOCATION,
-            call.run_location(&thread_id, run),
-        ));
-    }
-    Ok(session::respond(&call, response, subscription, Profile::negotiate(&call, None)))
+pub(super) async fn join(request: Request) -> Reply {
+    let thread_id = request.path::<String>()?;
+    let subscription = request.hub.join_thread(&thread_id, true).await?;
+    // A viewer that loses this stream resumes from the live run's own URL.
+    let response = match subscription.live_run() {
+        Some(run) => request.reply_for_run(&thread_id, run),
+        None => HttpResponse::Ok(),
+    };
+    Ok(session::respond(&request, response, subscription, Profile::negotiate(&request, None)))
 }
 
-pub(super) async fn change(mut call: Call) -> Answer {
-    let change = call.json().await?;
-    Ok(HttpResponse::Ok().json(call.hub.change_thread(&call.path::<String>()?, change).await?))
+pub(super) async fn change(mut request: Request) -> Reply {
+    let change = request.json().await?;
+    Ok(HttpResponse::Ok()
+        .json(request.hub.change_thread(&request.path::<String>()?, change).await?))
 }
 
-pub(super) async fn delete(call: Call) -> Answer {
-    call.hub.delete_thread(&call.path::<String>()?).await?;
+pub(super) async fn delete(request: Request) -> Reply {
+    request.hub.delete_thread(&request.path::<String>()?).await?;
     Ok(HttpResponse::NoContent().finish())
 }
 
-pub(super) async fn export(call: Call) -> Answer {
-    let lines = call
+pub(super) async fn export(request: Request) -> Reply {
+    let lines = request
         .hub
-        .export_thread(&call.path::<String>()?, call.principal.sees_hidden_events())
+        .export_thread(&request.path::<String>()?, request.principal.sees_hidden_events())
         .await?;
-    let standing = call.principal.standing;
-    let lines = lines.map(move |line| match standing.is_revoked() {
+    let revocation = request.principal.revocation;
+    let lines = lines.map(move |line| match revocation.is_revoked() {
         true => Err(ApiError::revoked().message.into()),
         false => line.map_err(Box::<dyn std::error::Error>::from),
     });
     Ok(HttpResponse::Ok().content_type("application/x-ndjson").streaming(lines))
 }
 
-pub(super) async fn import(mut call: Call) -> Answer {
-    let limits = call.hub.limits();
+pub(super) async fn import(mut request: Request) -> Reply {
+    let limits = request.hub.limits();
     // The longest line is a run's input, which with merged history can be a whole thread.
     let mut reader = LineReader::new(
         limits.max_thread_bytes.max(limits.max_body_bytes).saturating_add(1024),
         BODY_TIMEOUT,
     );
-    let mut importer = call.hub.importer(call.query::<ImportQuery>()?.thread_id);
-    while let Some(lines) = call.lines(&mut reader).await? {
+    let mut importer = request.hub.importer(request.query::<ImportQuery>()?.thread_id);
+    while let Some(lines) = reader.next(&mut request).await? {
         importer.send(&lines).await?;
     }
     Ok(HttpResponse::Created().json(importer.finish().await?))
 }
 
-/// The thread need not exist yet. Whose it is counts when the ticket is used.
-pub(super) async fn ticket(call: Call) -> Answer {
-    let (ticket, expires_at) =
-        ticket::issue(call.api.gate.directory()?, &call.principal, &call.path::<String>()?);
-    Ok(HttpResponse::Ok().json(Ticket { ticket, expires_at }))
+/// The thread need not exist yet. Who owns it is checked when the ticket is used.
+pub(super) async fn ticket(request: Request) -> Reply {
+    let ticket =
+        ticket::issue(request.directory()?, &request.principal, &request.path::<String>()?);
+    Ok(HttpResponse::Ok().json(ticket))
 }
 
-pub(super) async fn projects(call: Call) -> Answer {
-    Ok(HttpResponse::Ok().json(Projects { projects: call.hub.projects().await? }))
+pub(super) async fn projects(request: Request) -> Reply {
+    Ok(HttpResponse::Ok().json(Projects { projects: request.hub.projects().await? }))
 }
 
-pub(super) async fn delete_project(call: Call) -> Answer {
-    match call.hub.delete_threads(Some(&call.path::<String>()?)).await? {
+pub(super) async fn delete_project(request: Request) -> Reply {
+    match request.hub.delete_threads(Some(&request.path::<String>()?)).await? {
         0 => Err(HubError::UnknownProject.into()),
         _ => Ok(HttpResponse::NoContent().finish()),
     }
 }
 
-pub(super) async fn totals(call: Call) -> Answer {
-    if call.principal.caller.user.is_some() {
+pub(super) async fn totals(request: Request) -> Reply {
+    if request.principal.caller.user.is_some() {
         return Err(ApiError::forbidden("totals cover a whole tenant, and are not for its users"));
     }
-    Ok(HttpResponse::Ok().json(call.hub.totals().await?))
+    Ok(HttpResponse::Ok().json(request.hub.totals().await?))
 }

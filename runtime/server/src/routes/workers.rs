@@ -1,168 +1,177 @@
-//! A worker's WebSocket. What its messages mean is the hub's business; this carries them.
+//! A worker's WebSocket. This file only carries the messages. The hub decides what they mean.
 
 use std::time::{Duration, Instant};
 
-use actix_ws::{AggregatedMessage, AggregatedMessageStream, CloseCode, ProtocolError, Session};
+use actix_ws::{AggregatedMessage, AggregatedMessageStream, CloseCode, ProtocolError};
 use bytes::Bytes;
-use jiff::Timestamp;
 use runbus_bus::{Hub, WorkerLink};
 use serde_json::json;
+use tokio::time::timeout;
 
-use super::{Answer, agents};
+use super::agents;
+use super::table::Reply;
 use crate::auth::Principal;
-use crate::call::Call;
 use crate::error::ApiError;
+use crate::request::Request;
 
 const PING_INTERVAL: Duration = Duration::from_secs(5);
+/// A worker that has missed three pings is disconnected.
 const MAX_SILENCE: Duration = Duration::from_secs(15);
-/// Room for a message's first line, beside the largest item.
+/// The room that a message's first line may take beside the largest item.
 const HEADER_BYTES: usize = 64 << 10;
-/// How long the last words may wait for a socket that accepts nothing.
-const PARTING: Duration = Duration::from_secs(1);
+/// How long a ping, a pong or the closing frames may wait for a socket that is full.
+const CONTROL_TIMEOUT: Duration = Duration::from_secs(1);
 
 struct Connection {
     hub: Hub,
     agent: String,
     principal: Principal,
-    session: Session,
+    socket: actix_ws::Session,
 }
 
 /// Why a connection is over.
-enum Parting {
-    /// The worker may come back.
-    Dropped,
+enum CloseReason {
+    /// The connection broke or the hub could not go on. The worker may reconnect and keep its runs.
+    Lost,
+    /// The worker closed the connection on purpose.
     Left,
     Refused(ApiError),
 }
 
-impl<E: Into<ApiError>> From<E> for Parting {
+impl<E: Into<ApiError>> From<E> for CloseReason {
     fn from(error: E) -> Self {
         match error.into() {
-            error if error.status.is_server_error() => Self::Dropped,
+            error if error.status.is_server_error() => Self::Lost,
             error => Self::Refused(error),
         }
     }
 }
 
-pub(super) async fn connect(call: Call) -> Answer {
-    let agent = call.path::<String>()?;
-    agents::usable(&call, &agent)?;
-    call.hub.worker_agent(&agent)?;
-    let Call { hub, principal, request, body, .. } = call;
-    let (response, session, messages) = actix_ws::handle(&request, body.payload)
+pub(super) async fn connect(request: Request) -> Reply {
+    let agent = request.path::<String>()?;
+    agents::find(&request, &agent)?;
+    request.hub.worker_agent(&agent)?;
+    let Request { hub, principal, http, body, .. } = request;
+    let (response, socket, messages) = actix_ws::handle(&http, body.payload)
         .map_err(|error| ApiError::invalid(format!("this route takes a WebSocket: {error}")))?;
     let limits = hub.limits();
     let largest = limits.max_event_bytes.max(limits.max_queue_bytes as usize) + HEADER_BYTES;
     let largest = largest.max(limits.max_body_bytes);
     let messages =
         messages.max_frame_size(largest).aggregate_continuations().max_continuation_size(largest);
-    actix_web::rt::spawn(Connection { hub, agent, principal, session }.serve(messages));
+    actix_web::rt::spawn(Connection { hub, agent, principal, socket }.serve(messages));
     Ok(response)
 }
 
 impl Connection {
     async fn serve(self, mut messages: AggregatedMessageStream) {
-        let parting = match self.greet(&mut messages).await {
+        let reason = match self.handshake(&mut messages).await {
             Ok((link, welcome)) => {
-                let parting = tokio::select! {
-                    Err(parting) = self.listen(&link, &mut messages) => parting,
-                    () = self.speak(&link, welcome) => Parting::Dropped,
-                    parting = self.watch() => parting,
+                let reason = tokio::select! {
+                    Err(reason) = self.read_messages(&link, &mut messages) => reason,
+                    () = self.write_messages(&link, welcome) => CloseReason::Lost,
+                    reason = self.ping_while_authorized() => reason,
                 };
-                if !matches!(parting, Parting::Dropped) {
+                if !matches!(reason, CloseReason::Lost) {
                     link.leave();
                 }
-                parting
+                reason
             }
-            Err(parting) => parting,
+            Err(reason) => reason,
         };
-        let _ = tokio::time::timeout(PARTING, self.close(parting)).await;
+        let _ = timeout(CONTROL_TIMEOUT, self.close(reason)).await;
     }
 
-    async fn greet(
+    /// Reads the worker's hello. Returns its link to the hub, and the welcome to send back.
+    async fn handshake(
         &self,
         messages: &mut AggregatedMessageStream,
-    ) -> Result<(WorkerLink, String), Parting> {
-        let hello = tokio::time::timeout(MAX_SILENCE, self.next_message(messages)).await;
-        let hello = hello.map_err(|_| Parting::Dropped)??;
+    ) -> Result<(WorkerLink, String), CloseReason> {
+        let hello = timeout(MAX_SILENCE, self.next_message(messages)).await;
+        let hello = hello.map_err(|_| CloseReason::Lost)??;
         Ok(self.hub.link_worker(&self.agent, self.principal.served_tenants(), &hello).await?)
     }
 
-    async fn listen(
+    async fn read_messages(
         &self,
         link: &WorkerLink,
         messages: &mut AggregatedMessageStream,
-    ) -> Result<(), Parting> {
+    ) -> Result<(), CloseReason> {
         loop {
             link.receive(&self.next_message(messages).await?).await?;
         }
     }
 
-    async fn speak(&self, link: &WorkerLink, welcome: String) {
-        let (mut session, mut next) = (self.session.clone(), Some(welcome));
-        while let Some(order) = next
-            && session.text(order).await.is_ok()
+    async fn write_messages(&self, link: &WorkerLink, welcome: String) {
+        let mut socket = self.socket.clone();
+        let mut next = Some(welcome);
+        while let Some(message) = next
+            && socket.text(message).await.is_ok()
         {
             next = link.next().await;
         }
     }
 
-    /// Pings the worker, for as long as it has a right to be here.
-    async fn watch(&self) -> Parting {
-        let (mut session, mut last_ping) = (self.session.clone(), Instant::now());
+    /// Returns once the worker's credential has been revoked or has expired.
+    async fn ping_while_authorized(&self) -> CloseReason {
+        let mut socket = self.socket.clone();
+        let mut last_ping = Instant::now();
         loop {
             tokio::time::sleep(PING_INTERVAL / 10).await;
-            if self.principal.standing.is_revoked() {
+            if self.principal.revocation.is_revoked() {
                 return ApiError::revoked().into();
             }
-            if self.principal.expires_at.is_some_and(|at| at <= Timestamp::now()) {
-                return ApiError::unauthorized("expired", "the token has expired").into();
+            if self.principal.has_expired() {
+                return ApiError::expired("the token has expired").into();
             }
             if last_ping.elapsed() >= PING_INTERVAL {
                 last_ping = Instant::now();
-                // A socket with no room is left to the silence that follows.
-                let _ = tokio::time::timeout(PARTING, session.ping(b"")).await;
+                // A ping that cannot be sent gets no pong, so `MAX_SILENCE` ends the connection.
+                let _ = timeout(CONTROL_TIMEOUT, socket.ping(b"")).await;
             }
         }
     }
 
-    async fn next_message(&self, messages: &mut AggregatedMessageStream) -> Result<Bytes, Parting> {
+    async fn next_message(
+        &self,
+        messages: &mut AggregatedMessageStream,
+    ) -> Result<Bytes, CloseReason> {
         loop {
-            match tokio::time::timeout(MAX_SILENCE, messages.recv()).await {
-                Ok(Some(Ok(AggregatedMessage::Text(text)))) => return Ok(text.into_bytes()),
-                Ok(Some(Ok(AggregatedMessage::Binary(bytes)))) => return Ok(bytes),
-                Ok(Some(Ok(AggregatedMessage::Ping(data)))) => {
-                    let _ = tokio::time::timeout(PARTING, self.session.clone().pong(&data)).await;
+            let Ok(Some(message)) = timeout(MAX_SILENCE, messages.recv()).await else {
+                return Err(CloseReason::Lost);
+            };
+            match message {
+                Ok(AggregatedMessage::Text(text)) => return Ok(text.into_bytes()),
+                Ok(AggregatedMessage::Binary(bytes)) => return Ok(bytes),
+                Ok(AggregatedMessage::Ping(data)) => {
+                    let _ = timeout(CONTROL_TIMEOUT, self.socket.clone().pong(&data)).await;
                 }
-                Ok(Some(Ok(AggregatedMessage::Pong(_)))) => {}
-                Ok(Some(Ok(AggregatedMessage::Close(Some(reason)))))
-                    if reason.code == CloseCode::Normal =>
-                {
-                    return Err(Parting::Left);
+                Ok(AggregatedMessage::Pong(_)) => {}
+                Ok(AggregatedMessage::Close(Some(close))) if close.code == CloseCode::Normal => {
+                    return Err(CloseReason::Left);
                 }
-                Ok(Some(Err(ProtocolError::Overflow))) => {
+                Err(ProtocolError::Overflow) => {
                     return Err(
                         ApiError::too_large("a message is larger than the hub takes").into()
                     );
                 }
-                _ => return Err(Parting::Dropped),
+                Ok(AggregatedMessage::Close(_)) | Err(_) => return Err(CloseReason::Lost),
             }
         }
     }
 
-    async fn close(mut self, parting: Parting) -> Result<(), actix_ws::Closed> {
-        let code = match parting {
-            Parting::Dropped => CloseCode::Restart,
-            Parting::Left => CloseCode::Normal,
-            Parting::Refused(ApiError { code, message, .. }) => {
+    async fn close(mut self, reason: CloseReason) -> Result<(), actix_ws::Closed> {
+        let code = match reason {
+            CloseReason::Lost => CloseCode::Restart,
+            CloseReason::Left => CloseCode::Normal,
+            CloseReason::Refused(ApiError { code, message, .. }) => {
                 self.hub.count_refusal(code);
                 tracing::warn!(agent = self.agent, code, "refused a worker: {message}");
-                self.session
-                    .text(json!({"type": "error", "code": code, "message": message}).to_string())
-                    .await?;
+                let error = json!({"type": "error", "code": code, "message": message});
+                self.socket.text(error.to_string()).await?;
                 CloseCode::Policy
             }
         };
-        self.session.close(Some(code.into())).await
+        self.socket.close(Some(code.into())).await
     }
 }

@@ -29,8 +29,8 @@ use runbus_protocol::sse;
 pub(crate) use window::StreamQuery;
 use window::Window;
 
-use crate::auth::Standing;
-use crate::call::Call;
+use crate::auth::Revocation;
+use crate::request::Request;
 
 /// actix copies what it is given into the connection's buffer, which keeps its largest size.
 const PIECE_BYTES: usize = 32 << 10;
@@ -51,7 +51,7 @@ struct Session {
 struct SessionActor {
     session: Rc<RefCell<Session>>,
     pulse: Pulse,
-    standing: Standing,
+    revocation: Revocation,
 }
 
 struct SessionBody {
@@ -65,13 +65,13 @@ struct Gone;
 
 /// Streams `subscription` to the caller. The headers go out at once.
 pub(crate) fn respond(
-    call: &Call,
+    request: &Request,
     mut response: HttpResponseBuilder,
     subscription: Subscription,
     profile: Profile,
 ) -> HttpResponse {
-    let limits = call.hub.limits();
-    let window = call.merge_window.map(|length| Box::new(Window::new(length)));
+    let limits = request.hub.limits();
+    let window = request.merge_window.map(|length| Box::new(Window::new(length)));
     let profile = profile.starting_after(subscription.position()).merging(window.is_some());
     response.insert_header((header::CONTENT_TYPE, profile.media_type()));
     response
@@ -88,9 +88,12 @@ pub(crate) fn respond(
     };
     let session = Rc::new(RefCell::new(session));
     let pulse = Pulse::new(Instant::now(), limits.keep_alive_interval, limits.viewer_timeout);
-    let actor =
-        SessionActor { session: session.clone(), pulse, standing: call.principal.standing.clone() }
-            .start();
+    let actor = SessionActor {
+        session: session.clone(),
+        pulse,
+        revocation: request.principal.revocation.clone(),
+    }
+    .start();
     response.body(SessionBody { session, actor, place: Place::new() })
 }
 
@@ -110,7 +113,7 @@ impl SessionActor {
             std::mem::take(&mut session.has_sent),
             session.waiting.is_some(),
         );
-        if verdict == Verdict::Evict || self.standing.is_revoked() {
+        if verdict == Verdict::Evict || self.revocation.is_revoked() {
             tracing::debug!(stalled = verdict == Verdict::Evict, "evicted a viewer");
             (session.subscription, session.unsent) = (None, Bytes::new());
             context.stop();
@@ -180,23 +183,5 @@ impl Drop for SessionBody {
     fn drop(&mut self) {
         self.session.borrow_mut().subscription = None;
         self.actor.do_send(Gone);
-    }
-}
-
-/// A body, and something that is dropped with it.
-pub(crate) struct Keeping<T>(pub actix_web::body::BoxBody, pub T);
-
-impl<T: Unpin> MessageBody for Keeping<T> {
-    type Error = Box<dyn std::error::Error>;
-
-    fn size(&self) -> BodySize {
-        self.0.size()
-    }
-
-    fn poll_next(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-    ) -> Poll<Option<Result<Bytes, Self::Error>>> {
-        Pin::new(&mut self.0).poll_next(context)
     }
 }

@@ -8,7 +8,7 @@ use runbus_protocol::dialect::{Downgrade, HomeAssistant, merge_deltas};
 use runbus_protocol::sse::{self, Frames};
 use runbus_protocol::{EventView, RunInput, protobuf};
 
-use crate::call::Call;
+use crate::request::Request;
 
 #[derive(Default)]
 pub(crate) struct Profile {
@@ -23,7 +23,7 @@ pub(crate) struct Profile {
 
 impl Profile {
     /// What the request asks for. `input` is what it posted, if it posted one.
-    pub fn negotiate(call: &Call, input: Option<&RunInput>) -> Self {
+    pub fn negotiate(request: &Request, input: Option<&RunInput>) -> Self {
         // `*/*` admits protobuf too, but that is what curl sends.
         let names_protobuf = |accept: Accept| {
             accept.iter().any(|entry| {
@@ -36,7 +36,7 @@ impl Profile {
             downgrade: input
                 .filter(|input| input.is_from_old_client())
                 .map(|input| Box::new(Downgrade::new(input))),
-            protobuf: Accept::parse(&call.request).is_ok_and(names_protobuf).then(Box::default),
+            protobuf: Accept::parse(&request.http).is_ok_and(names_protobuf).then(Box::default),
             home_assistant: None,
         }
     }

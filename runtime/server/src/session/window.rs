@@ -33,7 +33,7 @@ pub(super) struct Window {
 }
 
 impl StreamQuery {
-    pub fn window(&self) -> Result<Option<Duration>, ApiError> {
+    pub fn merge_window(&self) -> Result<Option<Duration>, ApiError> {
         match self.merge_ms {
             None | Some(0) => Ok(None),
             Some(asked @ ..=MAX_MILLISECONDS) => Ok(Some(Duration::from_millis(asked))),

@@ -1,57 +1,31 @@
-//! The OpenAPI description, made from the route table and the types that handlers read and write.
-
-use std::borrow::Cow;
+//! The OpenAPI description, made from the tables of routes and the types that handlers read and write.
 
 use actix_web::HttpResponse;
 use runbus_protocol::{protobuf, sse};
 use schemars::generate::SchemaSettings;
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
-use super::{Answer, ROUTES, Route};
-use crate::auth::Access;
-use crate::call::Call;
+use crate::auth::{Access, ticket};
+use crate::error::ApiError;
+use crate::request::Request;
+use crate::routes::table::{EXTERNAL_JSON, Payload, RUN_OR_READ, routes};
+use crate::routes::{Reply, Route, RouteTable};
+use crate::session::StreamQuery;
 
-pub(super) type Describe = fn(&mut SchemaGenerator) -> Schema;
+pub(super) const ROUTES: RouteTable = RouteTable {
+    error_body: ApiError::body,
+    routes: routes! {
+        GET "/openapi.json" RUN_OR_READ document, "This description", Payload::Nothing => EXTERNAL_JSON;
+    },
+};
 
-pub(super) fn of<T: JsonSchema>(generator: &mut SchemaGenerator) -> Schema {
-    T::json_schema(generator)
-}
-
-/// What a request or a reply carries.
-#[derive(Clone, Copy)]
-pub(super) enum Payload {
-    Nothing,
-    Json(Describe),
-    /// NDJSON.
-    Lines,
-    /// A stream of AG-UI events.
-    Events,
-    /// Server-sent events, each of them this JSON.
-    Samples(Describe),
-    Text,
-    File,
-}
-
-/// A value whose shape another specification defines.
-pub(super) struct AgUi;
-
-impl JsonSchema for AgUi {
-    fn schema_name() -> Cow<'static, str> {
-        "External".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"description": "As AG-UI 1.0, CopilotKit or OpenAPI defines it"})
-    }
-}
-
-pub(super) async fn document(_: Call) -> Answer {
+async fn document(_: Request) -> Reply {
     let mut generator = SchemaSettings::draft2020_12()
         .with(|settings| settings.inline_subschemas = true)
         .into_generator();
     let mut paths = json!({});
-    for route in ROUTES {
+    for route in super::tables().flat_map(|table| table.routes) {
         paths[route.path][route.method.to_lowercase()] = operation(route, &mut generator);
     }
     let text = json!({"type": "string"});
@@ -75,7 +49,11 @@ pub(super) async fn document(_: Call) -> Answer {
 fn operation(route: &Route, generator: &mut SchemaGenerator) -> Value {
     let in_path =
         route.path.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}'));
-    let mut parameters: Vec<Value> = in_path.map(|name| json!({"name": name, "in": "path", "required": true, "schema": {"type": "string"}})).collect();
+    let mut parameters = Vec::new();
+    for name in in_path {
+        let schema = json!({"type": "string"});
+        parameters.push(json!({"name": name, "in": "path", "required": true, "schema": schema}));
+    }
     for (name, schema) in query_parameters(route, generator) {
         parameters.push(json!({"name": name, "in": "query", "schema": schema}));
     }
@@ -83,8 +61,8 @@ fn operation(route: &Route, generator: &mut SchemaGenerator) -> Value {
     let security: Vec<Value> = match route.access {
         Access::Anyone => vec![],
         Access::Scoped(scopes) => scopes.iter().map(|scope| json!({"bearer": [scope]})).collect(),
-        Access::Watch => vec![json!({"bearer": ["read"]}), json!({"ticket": []})],
-        Access::Feed => vec![json!({"bearer": ["publish"]}), json!({"callback": []})],
+        Access::ReadOrTicket => vec![json!({"bearer": ["read"]}), json!({"ticket": []})],
+        Access::PublishOrCallback => vec![json!({"bearer": ["publish"]}), json!({"callback": []})],
         Access::Operator => vec![json!({"bearer": ["operator"]})],
     };
     let mut operation = json!({
@@ -102,14 +80,22 @@ fn operation(route: &Route, generator: &mut SchemaGenerator) -> Value {
     operation
 }
 
+/// Lists the query parameters that a route applies, which are those that its description gives.
 pub(super) fn query_names(route: &Route) -> Vec<String> {
     query_parameters(route, &mut SchemaGenerator::default()).keys().cloned().collect()
 }
 
-/// The schema of each of a route's query parameters, by name.
+/// Gives the schema of each query parameter that the handler, the session or the authenticator reads.
 fn query_parameters(route: &Route, generator: &mut SchemaGenerator) -> Map<String, Value> {
-    let schemas = route.queries().map(|describe| describe(generator));
+    let mut schemas: Vec<_> = route.queries.iter().map(|describe| describe(generator)).collect();
+    if route.streams_events() {
+        schemas.push(StreamQuery::json_schema(generator));
+    }
+    if route.access == Access::ReadOrTicket {
+        schemas.push(ticket::Query::json_schema(generator));
+    }
     schemas
+        .iter()
         .filter_map(|schema| schema.as_value()["properties"].as_object().cloned())
         .flatten()
         .collect()
@@ -121,13 +107,13 @@ fn content(payload: Payload, generator: &mut SchemaGenerator) -> Map<String, Val
         Payload::Json(describe) => {
             vec![("application/json", json!({"schema": describe(generator)}))]
         }
-        Payload::Lines => vec![("application/x-ndjson", json!({}))],
+        Payload::NdJson => vec![("application/x-ndjson", json!({}))],
         Payload::Events => vec![(sse::MEDIA_TYPE, json!({})), (protobuf::MEDIA_TYPE, json!({}))],
-        Payload::Samples(describe) => {
+        Payload::JsonEvents(describe) => {
             vec![(sse::MEDIA_TYPE, json!({"schema": describe(generator)}))]
         }
         Payload::File => vec![("*/*", json!({}))],
-        Payload::Text => vec![("application/openmetrics-text", json!({}))],
+        Payload::Metrics => vec![("application/openmetrics-text", json!({}))],
     };
     media_types.into_iter().map(|(name, described)| (name.to_owned(), described)).collect()
 }

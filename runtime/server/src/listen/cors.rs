@@ -8,7 +8,7 @@ use actix_web::http::header::{self, HeaderValue};
 use actix_web::middleware::Next;
 
 /// Lets the pages of `origins` call the hub. `"*"` means any.
-pub(crate) fn allowing(origins: Vec<String>) -> Cors {
+pub(super) fn allowing(origins: Vec<String>) -> Cors {
     let cors = Cors::default().allow_any_method().allow_any_header().max_age(3600);
     let cors = cors.expose_headers([header::CONTENT_LOCATION, header::RETRY_AFTER]);
     if origins.iter().any(|origin| origin == "*") {
@@ -17,12 +17,12 @@ pub(crate) fn allowing(origins: Vec<String>) -> Cors {
     cors.allowed_origin_fn(move |origin, _| origins.iter().any(|allowed| origin == allowed))
 }
 
-/// Lets an origin that is named send credentials, also where `"*"` stands beside it. [`Cors`] can
-/// only grant that to every origin that it allows.
+/// Lets an origin that is listed by name send credentials, even if the list also has `"*"`.
+/// [`Cors`] cannot do this, since it grants credentials to all allowed origins or to none.
 ///
 /// Such a page cannot use the console's session: its browser may send the cookie, but the key that
 /// goes with it is in the console's own storage.
-pub(crate) fn grant_credentials<B: MessageBody>(
+pub(super) fn grant_credentials<B: MessageBody>(
     origins: &[String],
     request: ServiceRequest,
     next: Next<B>,

@@ -1,25 +1,29 @@
 //! A request's body as pieces of text, whether it was sent plain or as gzip.
 //!
-//! A piece is decoded only when it is asked for. So limits count decoded bytes, and a small body
-//! that decodes to gigabytes costs no more memory than any other.
+//! A piece is decoded only when it is asked for, and in small steps. So limits count decoded bytes,
+//! and a small body that decodes to gigabytes costs no more memory than any other.
 
 use std::io::{self, Write};
+use std::time::Duration;
 
 use actix_web::http::{StatusCode, header};
 use actix_web::{HttpRequest, web};
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use flate2::write::MultiGzDecoder;
 use futures::StreamExt;
 
 use crate::error::{ApiError, quoted};
 
-/// Decoding pauses once it has given this much.
+/// How long a body may stall, unless it is a producer's stream.
+pub(crate) const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+/// Decoding pauses once it has produced this much.
 const PIECE_BYTES: usize = 64 << 10;
-/// How much is decoded in one step. Deflate can grow 1,032 times, so that gives 258 KiB at most.
+/// How much gzip is decoded in one step. It can grow 1,032 times, so a step gives 258 KiB at most.
 const STEP_BYTES: usize = 256;
 
 pub(crate) struct Body {
     pub payload: web::Payload,
+    pub content_length: Option<usize>,
     encoding: Encoding,
     has_begun: bool,
 }
@@ -37,15 +41,55 @@ struct Gzip {
 
 impl Body {
     pub fn new(request: &HttpRequest, payload: web::Payload) -> Self {
-        Self { payload, encoding: Encoding::of(request), has_begun: false }
+        let content_length = request.headers().get(header::CONTENT_LENGTH);
+        let content_length = content_length.and_then(|length| length.to_str().ok()?.parse().ok());
+        Self { payload, content_length, encoding: Encoding::of(request), has_begun: false }
     }
 
-    pub fn is_plain(&self) -> bool {
+    fn is_plain(&self) -> bool {
         matches!(self.encoding, Encoding::Plain)
     }
 
-    /// The next piece, or `None` at the end. Dropping the future loses nothing.
-    pub async fn next(&mut self) -> Result<Option<Bytes>, ApiError> {
+    /// Reads the whole body. Fails if it decodes to more than `limit` bytes.
+    pub(super) async fn read_to_end(&mut self, limit: usize) -> Result<Bytes, ApiError> {
+        let too_large =
+            || ApiError::too_large(format!("the body is larger than the limit of {limit} bytes"));
+        let expected = self.content_length.filter(|_| self.is_plain());
+        if expected.is_some_and(|length| length > limit) {
+            return Err(too_large());
+        }
+        let mut whole = BytesMut::new();
+        while let Some(piece) = self.next_within(BODY_TIMEOUT).await? {
+            if whole.len() + piece.len() > limit {
+                return Err(too_large());
+            }
+            // Most bodies arrive in one piece, which then needs no copy.
+            if expected == Some(piece.len()) {
+                return Ok(piece);
+            }
+            whole.extend_from_slice(&piece);
+        }
+        Ok(whole.freeze())
+    }
+
+    /// Like [`Self::next`], but fails if nothing arrives within `timeout`.
+    pub(super) async fn next_within(
+        &mut self,
+        timeout: Duration,
+    ) -> Result<Option<Bytes>, ApiError> {
+        if !self.is_plain() {
+            // One chunk can decode to thousands of pieces, and this OS thread has other
+            // connections to serve.
+            tokio::task::yield_now().await;
+        }
+        tokio::time::timeout(timeout, self.next()).await.map_err(|_| {
+            let message = format!("the body stalled for {timeout:?}");
+            ApiError::new(StatusCode::REQUEST_TIMEOUT, "body_stalled", message)
+        })?
+    }
+
+    /// Returns the next piece, or `None` at the end. Dropping the future loses nothing.
+    pub(super) async fn next(&mut self) -> Result<Option<Bytes>, ApiError> {
         loop {
             if let Encoding::Gzip(gzip) = &mut self.encoding
                 && let Some(piece) = gzip.next_piece().map_err(damaged)?
@@ -55,7 +99,9 @@ impl Body {
             let chunk = self.payload.next().await.transpose().map_err(cut_off)?;
             let is_first = !std::mem::replace(&mut self.has_begun, true);
             match (&mut self.encoding, chunk) {
-                (Encoding::Plain, Some(chunk)) if is_first => return as_text(chunk).map(Some),
+                (Encoding::Plain, Some(chunk)) if is_first => {
+                    return check_is_text(chunk).map(Some);
+                }
                 (Encoding::Plain, chunk) => return Ok(chunk),
                 (Encoding::Gzip(gzip), Some(chunk)) => gzip.undecoded = chunk,
                 (Encoding::Gzip(gzip), None) if !is_first => {
@@ -92,21 +138,21 @@ impl Encoding {
 }
 
 impl Gzip {
-    /// More of the text, or `None` if all that has arrived has been given.
+    /// Decodes the next piece. Returns `None` if everything that has arrived is decoded.
     fn next_piece(&mut self) -> io::Result<Option<Bytes>> {
         while !self.undecoded.is_empty() && self.decoder.get_ref().len() < PIECE_BYTES {
             let step = self.undecoded.split_to(self.undecoded.len().min(STEP_BYTES));
             self.decoder.write_all(&step)?;
-            // The decoder would hold a streamed line back until more follows it.
+            // Without a flush, the decoder would hold a streamed line back until more follows it.
             self.decoder.flush()?;
         }
         let piece = std::mem::take(self.decoder.get_mut());
-        Ok((!piece.is_empty()).then(|| piece.into()))
+        Ok(if piece.is_empty() { None } else { Some(piece.into()) })
     }
 }
 
-/// Names what a body is, where its first bytes show that it is not UTF-8.
-fn as_text(start: Bytes) -> Result<Bytes, ApiError> {
+/// Refuses a body whose first bytes show that it is not UTF-8, and says what it is instead.
+fn check_is_text(start: Bytes) -> Result<Bytes, ApiError> {
     match *start {
         [0x1f, 0x8b, ..] => {
             Err(unsupported("the body is gzip; send the header Content-Encoding: gzip".into()))

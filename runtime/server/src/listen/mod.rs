@@ -1,4 +1,6 @@
-//! A whole server: the routes on a socket, with CORS, and an orderly end.
+//! A whole server: the routes on a socket, with CORS and graceful shutdown.
+
+mod cors;
 
 use std::any::Any;
 use std::io;
@@ -13,11 +15,12 @@ use socket2::SockRef;
 use tokio::sync::oneshot;
 
 use crate::api::Api;
-use crate::cors;
 use crate::error::ApiError;
 
 /// How long viewers get to read what is left once all runs have ended.
 const LAST_READ_SECONDS: u64 = 3;
+/// How many connections may wait to be accepted. With the standard library's 128, a burst of
+/// viewers would have to try again.
 const BACKLOG: i32 = 4096;
 
 /// What a [`Server`] needs beyond its routes.
@@ -29,7 +32,7 @@ pub struct ServerOptions {
     pub cors_origins: Vec<String>,
 }
 
-/// A running HTTP server, on threads of its own.
+/// A running HTTP server, on OS threads of its own.
 #[derive(Debug)]
 pub struct Server {
     address: SocketAddr,
@@ -39,11 +42,11 @@ pub struct Server {
 }
 
 impl Server {
-    /// Serves `api` on `listener`. It needs no runtime.
-    pub fn start(api: Api, listener: TcpListener, options: ServerOptions) -> io::Result<Self> {
-        let api = Api { owns_threads: true, ..api };
-        let (address, hub) = (listener.local_addr()?, api.hub.clone());
-        // The standard library asks for 128, and a burst of viewers would have to try again.
+    /// Serves `api` on `listener`. The caller needs no async runtime.
+    pub fn start(mut api: Api, listener: TcpListener, options: ServerOptions) -> io::Result<Self> {
+        api.settings.owns_os_threads = true;
+        let address = listener.local_addr()?;
+        let hub = api.hub.clone();
         SockRef::from(&listener).listen(BACKLOG)?;
         let viewer_timeout = hub.limits().viewer_timeout;
         let app = move || {
@@ -57,24 +60,23 @@ impl Server {
                 ))
                 .configure(|config| api.mount(config))
                 .default_service(web::to(async || {
-                    ApiError::not_found(
-                        "unknown_route",
-                        "there is no such route; /openapi.json lists them",
-                    )
-                    .into_response()
+                    let message = "there is no such route; /openapi.json lists them";
+                    ApiError::not_found("unknown_route", message).to_response(ApiError::body)
                 }))
         };
         let server = HttpServer::new(app)
             .disable_signals()
             .shutdown_timeout(LAST_READ_SECONDS)
-            // Longer than a proxy's or a client's own, so that theirs is the side that closes.
+            // This is longer than the timeouts of common proxies and clients, so they close an idle
+            // connection first and never send a request on one that we are closing.
             .keep_alive(Duration::from_secs(75))
             // Otherwise a viewer who has left is noticed only at the second write after that.
             .h1_allow_half_closed(false)
-            .on_connect(move |connection, _| tune(connection, viewer_timeout))
+            .on_connect(move |connection, _| limit_stalls(connection, viewer_timeout))
             .listen(listener)?
             .run();
-        let (handle, (has_stopped, stopped)) = (server.handle(), oneshot::channel());
+        let handle = server.handle();
+        let (has_stopped, stopped) = oneshot::channel();
         std::thread::Builder::new().name("runbus-server".into()).spawn(move || {
             if let Err(error) = actix::System::new().block_on(server) {
                 tracing::error!(%error, "the server stopped");
@@ -84,12 +86,12 @@ impl Server {
         Ok(Self { address, hub, handle, stopped })
     }
 
-    /// The address that it listens on.
+    /// The address that the server listens on.
     pub fn address(&self) -> SocketAddr {
         self.address
     }
 
-    /// Lets runs finish while it still serves their viewers, then stops the server and the hub.
+    /// Lets runs finish while their viewers are still served, then stops the server and the hub.
     pub async fn shutdown(self) {
         self.hub.drain().await;
         self.handle.stop(true).await;
@@ -98,10 +100,10 @@ impl Server {
     }
 }
 
-/// actix has no write timeout, and only the kernel can close a socket that accepts nothing.
+/// Makes the kernel close a socket that accepts nothing, since actix has no write timeout.
 #[cfg(target_os = "linux")]
-fn tune(connection: &dyn Any, viewer_timeout: Duration) {
-    // Without it, megabytes pile up in the kernel for each slow viewer before its body stalls.
+fn limit_stalls(connection: &dyn Any, viewer_timeout: Duration) {
+    // Without this limit, megabytes pile up in the kernel for each slow viewer before its body stalls.
     const UNSENT_BYTES: u32 = 128 << 10;
     if let Some(stream) = connection.downcast_ref::<actix_web::rt::net::TcpStream>() {
         let socket = SockRef::from(stream);
@@ -112,4 +114,4 @@ fn tune(connection: &dyn Any, viewer_timeout: Duration) {
 }
 
 #[cfg(not(target_os = "linux"))]
-fn tune(_: &dyn Any, _: Duration) {}
+fn limit_stalls(_: &dyn Any, _: Duration) {}

@@ -1,0 +1,162 @@
+//! A tenant's settings, and the checks on them.
+
+use std::fmt;
+use std::num::NonZeroU32;
+
+use runbus_bus::{Caller, TenantLimits};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::error::quoted;
+
+/// RFC 7518 asks for a key that is as long as the hash.
+const MIN_JWT_SECRET_BYTES: usize = 32;
+
+/// A tenant's settings. The API spells their names in camel case, and the config file in snake case.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct TenantSettings {
+    /// A token with every scope in the tenant. Only the config file can set one.
+    #[serde(skip_serializing)]
+    #[schemars(skip)]
+    pub token: Option<Secret>,
+    /// Where the hub posts a notice when a run ends. Only the config file can set one.
+    #[serde(skip_serializing)]
+    #[schemars(skip)]
+    pub webhook: Option<WebhookSettings>,
+    /// The agents that the tenant may run. By default, it may run all.
+    pub agents: Option<Vec<String>>,
+    /// Whether the tenant's requests are refused. Suspending it cancels its runs and keeps its data.
+    pub suspended: bool,
+    /// The most runs that the tenant may have going at once.
+    #[serde(alias = "max_concurrent_runs")]
+    pub max_concurrent_runs: Option<usize>,
+    /// The most streams that the tenant may have open at once.
+    #[serde(alias = "max_viewers")]
+    pub max_viewers: Option<usize>,
+    /// The most bytes of events and inputs that the tenant may store.
+    #[serde(alias = "max_stored_bytes")]
+    pub max_stored_bytes: Option<u64>,
+    /// The most requests of any kind that the tenant may make in a minute.
+    #[serde(alias = "max_requests_per_minute")]
+    pub max_requests_per_minute: Option<NonZeroU32>,
+    /// The most runs that the tenant may start in a minute. By default, the hub's limit applies.
+    #[serde(alias = "max_run_starts_per_minute")]
+    pub max_run_starts_per_minute: Option<NonZeroU32>,
+    /// How the JWTs of the tenant's users are checked. Without this, the tenant accepts no JWT.
+    pub jwt: Option<JwtSettings>,
+}
+
+/// Where to post signed notices. The program that hosts the hub turns these settings into a
+/// [`runbus_bus::Listener`].
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct WebhookSettings {
+    /// The URL is kept secret because some services put their credential into it.
+    pub url: Secret,
+    /// The key that posts are signed with.
+    pub secret: Secret,
+}
+
+/// How a tenant's backend signs JWTs: with a shared secret, or with the keys at a URL.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct JwtSettings {
+    /// The shared secret for HS256, HS384 and HS512, of at least 32 bytes. The API never returns it.
+    pub secret: Option<Secret>,
+    /// The URL of the backend's public keys.
+    #[serde(alias = "jwks_url")]
+    pub jwks_url: Option<String>,
+    /// What the claim `iss` must be. It is required with a JWKS URL.
+    pub issuer: Option<String>,
+    /// What the claim `aud` must include. With a JWKS URL and without this, a JWT that has an `aud` is refused.
+    pub audience: Option<String>,
+}
+
+/// Text that must not be printed.
+#[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct Secret(String);
+
+impl Secret {
+    /// Returns the text itself.
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<String> for Secret {
+    fn from(text: String) -> Self {
+        Self(text)
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("[secret]")
+    }
+}
+
+impl TenantSettings {
+    /// Fails with a message if [`Self::agents`] has a name for which `is_known` is false.
+    pub fn check_agents(&self, is_known: impl Fn(&str) -> bool) -> Result<(), String> {
+        check_agent_names(self.agents.as_deref(), is_known)
+    }
+
+    /// Fails with a message unless `name` is a valid name for a tenant with these settings.
+    pub(super) fn check_name(&self, name: &str) -> Result<(), String> {
+        let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+        if name.is_empty() || name.len() > 64 || !name.bytes().all(is_allowed) {
+            return Err(
+                "a tenant's name has 1 to 64 letters, digits, dots, hyphens and underscores".into(),
+            );
+        }
+        if self.suspended && name == Caller::DEFAULT_TENANT {
+            return Err("the operator's tenant cannot be suspended".into());
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_jwt(&self) -> Result<(), String> {
+        let Some(jwt) = &self.jwt else { return Ok(()) };
+        let has_issuer = jwt.issuer.as_ref().is_some_and(|issuer| !issuer.trim().is_empty());
+        match (&jwt.secret, &jwt.jwks_url) {
+            (Some(secret), None) if secret.0.len() < MIN_JWT_SECRET_BYTES => {
+                Err(format!("a JWT secret must have at least {MIN_JWT_SECRET_BYTES} bytes"))
+            }
+            (None, Some(url)) if !url.starts_with("https://") && !url.starts_with("http://") => {
+                Err("a JWKS URL must begin with https:// or http://".into())
+            }
+            (None, Some(_)) if !has_issuer => Err(
+                "a JWKS URL needs an issuer, since a provider may sign other people's JWTs with the same keys".into(),
+            ),
+            (Some(_), Some(_)) | (None, None) => {
+                Err("jwt needs either a secret or a JWKS URL".into())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn limits(&self) -> TenantLimits {
+        let mut limits = TenantLimits::default();
+        limits.max_concurrent_runs = self.max_concurrent_runs;
+        limits.max_viewers = self.max_viewers;
+        limits.max_stored_bytes = self.max_stored_bytes;
+        limits.max_run_starts_per_minute = self.max_run_starts_per_minute;
+        limits
+    }
+}
+
+/// Fails with a message if a tenant's or a token's `agents` has a name for which `is_known` is false.
+pub(crate) fn check_agent_names(
+    agents: Option<&[String]>,
+    is_known: impl Fn(&str) -> bool,
+) -> Result<(), String> {
+    match agents.into_iter().flatten().find(|agent| !is_known(agent)) {
+        Some(agent) => Err(format!("agents: there is no agent {}", quoted(agent))),
+        None => Ok(()),
+    }
+}
