@@ -1,9 +1,10 @@
 //! Slow, dead and many viewers.
 
+use runbus::protocol::protobuf;
 use serde_json::{Value, json};
 
 use crate::support::events::*;
-use crate::support::{HubProcess, Seen, eventually};
+use crate::support::{HubProcess, Seen, TOKEN, eventually};
 
 const EVENTS: &str = "/v1/threads/t/runs/r/events";
 
@@ -108,6 +109,23 @@ async fn a_viewer_with_a_window_gets_fewer_deltas_and_the_same_thread() {
     assert_eq!(merged.transcript(), plain.transcript());
     let replayed = hub.watch(&format!("{EVENTS}?mergeMs=5000")).await.all().await;
     assert_eq!((replayed.frames.len(), replayed.transcript()), (5, plain.transcript()));
+}
+
+#[tokio::test]
+async fn protobuf_has_no_placeholders_for_the_deltas_that_were_merged() {
+    let hub = HubProcess::start("");
+    let message = [open("m"), say("m", "a"), say("m", "b"), say("m", "c"), close("m")];
+    hub.post(EVENTS, started("t", "r")).await.ok();
+    hub.post(EVENTS, json!(message)).await.ok();
+    hub.post(EVENTS, finished("t", "r")).await.ok();
+
+    let request = hub.request(TOKEN, "GET", &format!("{EVENTS}?mergeMs=50"), &Value::Null);
+    let reply = request.header("accept", protobuf::MEDIA_TYPE).send().await.unwrap();
+    let mut events = Vec::new();
+    protobuf::Decoder::new(1 << 20).push(&reply.bytes().await.unwrap(), &mut events).unwrap();
+    let seen =
+        Seen { frames: events.into_iter().map(|json| (None, json)).collect(), ..Seen::default() };
+    assert_eq!((seen.frames.len(), seen.text()), (5, "abc".into()));
 }
 
 #[tokio::test]

@@ -1,27 +1,31 @@
 //! A run as Home Assistant's AG-UI integration may be shown it.
 //!
 //! That client executes every call whose end it sees, speaks all text as one string when the stream
-//! is over, and ignores the rest. Whose a call is, and whether it counts, is known only at the run's
-//! end. So everything is held until then, which costs the listener nothing.
+//! is over, and ignores the rest. Only the end of a run shows whether a call is Home Assistant's to
+//! execute. So this dialect holds everything back until then, which delays nothing that is spoken.
 
+use bytes::Bytes;
 use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 
+use super::Dialect;
 use crate::input::RunInput;
 use crate::json::{self, Object};
 use crate::kind::{EventType, Item, Verb};
 use crate::reduce::CUSTOM_INTERRUPT;
+use crate::sse::{self, Frames};
 use crate::types::{Event, Message, Outcome, Role};
 use crate::view::EventView;
 
-/// Its HTTP library fails on a line of 512 KiB, and escapes can make text six times as long.
+/// The most text in one event. Home Assistant's HTTP library fails on a line of 512 KiB, and JSON
+/// escapes can make text six times as long.
 const PIECE_BYTES: usize = 16 << 10;
 
 const FAILED: &str = "Sorry, the agent could not answer.";
 const CANCELLED: &str = "The request was cancelled.";
 const INTERRUPTED: &str = "The agent needs an approval, which cannot be given here.";
 
-/// Takes a run's events, and gives the few that Home Assistant gets.
+/// Reads a whole run, and at its end sends the text to speak and the calls to execute.
 #[derive(Debug, Default)]
 pub struct HomeAssistant {
     thread_id: String,
@@ -34,20 +38,27 @@ pub struct HomeAssistant {
 #[derive(Debug, Default)]
 struct Run {
     id: String,
-    /// By message. Like arguments, text is kept as the inside of a JSON string, so that a character
-    /// that was cut in two comes together again.
+    /// The text of each message, by id. Text and arguments are kept with their JSON escapes, so that
+    /// a surrogate pair that was split between two deltas is joined again.
     texts: IndexMap<String, String>,
-    /// By id, the name and arguments of each unanswered call.
-    calls: IndexMap<String, (String, String)>,
+    /// The unanswered calls of Home Assistant's tools, by id.
+    calls: IndexMap<String, Call>,
     /// The answer with which the newest snapshot ends, for an agent that streams none.
     snapshot_answer: Option<String>,
-    /// Whether it has asked for approval as LangGraph does, ahead of a plain finish.
+    /// Whether the agent has asked for approval as LangGraph does: by a `CUSTOM` event, followed by
+    /// an ordinary finish.
     has_asked: bool,
     terminal: Option<Event>,
 }
 
+#[derive(Debug)]
+struct Call {
+    name: String,
+    arguments: String,
+}
+
 impl HomeAssistant {
-    /// For the run that `input`, as Home Assistant sent it, asks for.
+    /// Makes the dialect for the run that Home Assistant asked for with `input`.
     pub fn new(input: &RunInput) -> Self {
         let name = |tool: Object<'_>| tool.text("name").map(String::from);
         Self {
@@ -58,10 +69,19 @@ impl HomeAssistant {
         }
     }
 
-    /// Takes the next event of a valid stream.
-    pub fn take(&mut self, event: &EventView<'_>) {
+    /// Makes a whole stream that reports an error, for a request that started no run.
+    pub fn refusal(code: &str, message: &str) -> Bytes {
+        let run = Run {
+            terminal: Event::from_json(&error(Some(code), message).to_json()).ok(),
+            ..Run::default()
+        };
+        Self { thread_id: "refused".into(), run_id: "refused".into(), run, ..Self::default() }
+            .finish()
+    }
+
+    fn record(&mut self, event: &EventView<'_>) {
         let run = &mut self.run;
-        let delta = event.field("delta").map_or("", inside);
+        let delta = event.field("delta").map_or("", without_quotes);
         match (event.item(), event.kind()) {
             (Some((Verb::Open, Item::Text, id)), _) => {
                 let role = event.text("role");
@@ -70,14 +90,22 @@ impl HomeAssistant {
                 }
             }
             (Some((Verb::Continue, Item::Text, id)), _) => {
-                run.texts.get_mut(&*id).into_iter().for_each(|text| text.push_str(delta));
+                if let Some(text) = run.texts.get_mut(&*id) {
+                    text.push_str(delta);
+                }
             }
             (Some((Verb::Open, Item::ToolCall, id)), _) => {
-                let name = event.text("toolCallName").filter(|name| self.tools.contains(&**name));
-                run.calls.extend(name.map(|name| (id.into(), (name.into(), String::new()))));
+                if let Some(name) = event.text("toolCallName")
+                    && self.tools.contains(&*name)
+                {
+                    run.calls
+                        .insert(id.into(), Call { name: name.into(), arguments: String::new() });
+                }
             }
             (Some((Verb::Continue, Item::ToolCall, id)), _) => {
-                run.calls.get_mut(&*id).into_iter().for_each(|call| call.1.push_str(delta));
+                if let Some(call) = run.calls.get_mut(&*id) {
+                    call.arguments.push_str(delta);
+                }
             }
             (_, Some(EventType::ToolCallResult)) => {
                 run.calls.shift_remove(&*event.text("toolCallId").unwrap_or_default());
@@ -91,7 +119,7 @@ impl HomeAssistant {
             }
             (_, Some(EventType::MessagesSnapshot)) => {
                 if let Ok(Event::MessagesSnapshot(snapshot)) = Event::from_json(event.json()) {
-                    run.restate(&snapshot.messages);
+                    run.apply_snapshot(&snapshot.messages);
                 }
             }
             (_, Some(kind)) if kind.is_terminal() => {
@@ -101,29 +129,32 @@ impl HomeAssistant {
         }
     }
 
-    /// The JSON of each event to send, once the stream has ended.
-    pub fn finish(mut self) -> Vec<String> {
-        let (mut run, mut calls) = (std::mem::take(&mut self.run), Vec::new());
-        let mut said: Vec<String> = run.texts.values().map(|text| unescaped(text)).collect();
-        said.retain(|text| !text.trim().is_empty());
-        said.extend(run.snapshot_answer.take().filter(|text| said.is_empty() && !text.is_empty()));
+    /// Returns the JSON of each event to send, once the stream has ended.
+    fn take_events(&mut self) -> Vec<String> {
+        let run = std::mem::take(&mut self.run);
+        let mut calls = Vec::new();
+        let mut spoken: Vec<String> = run.texts.values().map(|text| unescaped(text)).collect();
+        spoken.retain(|text| !text.trim().is_empty());
+        if spoken.is_empty() {
+            spoken.extend(run.snapshot_answer.filter(|text| !text.is_empty()));
+        }
 
         let mut ending = self.boundary(EventType::RunFinished);
-        match run.terminal.take() {
+        match run.terminal {
             Some(Event::RunFinished(finished)) => match finished.outcome {
-                Some(Outcome::Interrupt { .. }) => said.push(INTERRUPTED.into()),
+                Some(Outcome::Interrupt { .. }) => spoken.push(INTERRUPTED.into()),
                 Some(Outcome::Cancelled) => {
-                    said.push(CANCELLED.into());
+                    spoken.push(CANCELLED.into());
                     ending = error(Some("abort"), "the run was cancelled");
                 }
-                _ if run.has_asked => said.push(INTERRUPTED.into()),
+                _ if run.has_asked => spoken.push(INTERRUPTED.into()),
                 Some(Outcome::Success { pending_tool_call_ids: listed }) if !listed.is_empty() => {
                     calls.extend(run.calls.into_iter().filter(|(id, _)| listed.contains(id)));
                 }
                 _ => calls.extend(run.calls),
             },
             other => {
-                said.push(FAILED.into());
+                spoken.push(FAILED.into());
                 ending = match other {
                     Some(Event::RunError(failed)) => error(failed.code.as_deref(), &failed.message),
                     _ => error(Some("stream_truncated"), "the run has no ending"),
@@ -133,20 +164,14 @@ impl HomeAssistant {
 
         let calls: Vec<Vec<String>> =
             calls.iter().map(|(id, call)| call_events(id, call)).collect();
-        said.extend(calls.iter().any(Vec::is_empty).then(|| FAILED.into()));
+        if calls.iter().any(Vec::is_empty) {
+            spoken.push(FAILED.into());
+        }
         let calls = calls.concat();
-        // What the next request is answered with is spoken right behind this.
-        let text = said.join(" ") + if calls.is_empty() || said.is_empty() { "" } else { " " };
+        // After the calls, Home Assistant appends the next answer to this text, so a space must part them.
+        let text = spoken.join(" ") + if calls.is_empty() || spoken.is_empty() { "" } else { " " };
         let started = self.boundary(EventType::RunStarted).to_json();
         [vec![started], text_events(&text), calls, vec![ending.to_json()]].concat()
-    }
-
-    /// A whole stream for a request that could not be taken. The listener would hear nothing of a status.
-    pub fn refusal(code: &str, message: &str) -> Vec<String> {
-        let mut nobody =
-            Self { thread_id: "refused".into(), run_id: "refused".into(), ..Self::default() };
-        nobody.run.terminal = Event::from_json(&error(Some(code), message).to_json()).ok();
-        nobody.finish()
     }
 
     fn boundary(&self, kind: EventType) -> Object<'static> {
@@ -154,15 +179,32 @@ impl HomeAssistant {
     }
 }
 
+impl Dialect for HomeAssistant {
+    fn render(&mut self, frames: Frames) -> Bytes {
+        for event in frames.iter().filter_map(|frame| EventView::parse(frame.json).ok()) {
+            self.record(&event);
+        }
+        Bytes::new()
+    }
+
+    fn finish(&mut self) -> Bytes {
+        let mut out = Vec::new();
+        for event in self.take_events() {
+            sse::write_frame(&mut out, None, &event);
+        }
+        out.into()
+    }
+}
+
 impl Run {
-    /// Takes a snapshot's word on what was said, and on which calls the agent has answered itself.
-    fn restate(&mut self, messages: &[Message]) {
+    /// Lets a snapshot correct the streamed text, and drops the calls that it shows as answered.
+    fn apply_snapshot(&mut self, messages: &[Message]) {
         let turn = messages.rsplit(|message| message.role == Role::User).next().unwrap_or_default();
         let by_id: HashMap<&str, &Message> =
             turn.iter().map(|message| (&*message.id, message)).collect();
         for (id, text) in &mut self.texts {
             if let Some(message) = by_id.get(&**id) {
-                *text = inside(&json::quote(&message.text())).into();
+                *text = without_quotes(&json::quote(&message.text())).into();
             }
         }
         let answered: HashSet<&str> =
@@ -180,20 +222,21 @@ fn text_events(text: &str) -> Vec<String> {
     if text.is_empty() { Vec::new() } else { streamed(Item::Text, start, "speech", text) }
 }
 
-/// Nothing for arguments that it would read as `{}`, and run all the same.
-fn call_events(id: &str, (name, arguments): &(String, String)) -> Vec<String> {
+/// Returns no events if the arguments are not a whole JSON object. Home Assistant would read them
+/// as `{}`, and run the call all the same.
+fn call_events(id: &str, Call { name, arguments }: &Call) -> Vec<String> {
     let arguments = if arguments.is_empty() { "{}".into() } else { unescaped(arguments) };
     let start = Object::event(EventType::ToolCallStart).with_text("toolCallName", name);
     Object::parse(&arguments)
         .map_or(Vec::new(), |_| streamed(Item::ToolCall, start, id, &arguments))
 }
 
-/// `start`, `content` in pieces, and the item's end.
+/// Returns the events of one message or call: `start`, `content` in pieces, and the end.
 fn streamed(item: Item, start: Object<'_>, id: &str, mut content: &str) -> Vec<String> {
     let mut events = vec![start];
     while let Some(kind) = item.content().filter(|_| !content.is_empty()) {
-        let piece;
-        (piece, content) = content.split_at(content.floor_char_boundary(PIECE_BYTES));
+        let (piece, rest) = content.split_at(content.floor_char_boundary(PIECE_BYTES));
+        content = rest;
         events.push(Object::event(kind).with_text("delta", piece));
     }
     events.push(Object::event(item.closer()));
@@ -206,10 +249,10 @@ fn error(code: Option<&str>, message: &str) -> Object<'static> {
     error.with_some_text("code", code.map(brief).as_deref())
 }
 
-fn inside(string: &str) -> &str {
+fn without_quotes(string: &str) -> &str {
     string.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or_default()
 }
 
-fn unescaped(inside: &str) -> String {
-    json::unquote(&format!("\"{inside}\"")).unwrap_or_default().into()
+fn unescaped(escaped: &str) -> String {
+    json::unquote(&format!("\"{escaped}\"")).unwrap_or_default().into()
 }

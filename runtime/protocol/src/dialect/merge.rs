@@ -1,18 +1,18 @@
-//! Fewer, longer deltas, for a viewer who would rather draw less often.
+//! Merges a stream's deltas into fewer, longer ones, for a viewer who would rather draw less often.
 
 use crate::kind::Verb;
 use crate::sse::{self, Frames};
 use crate::view::EventView;
 
-/// A merged event stays far below any client's limit.
+/// This keeps a merged event far below any client's size limit.
 const MAX_MERGED_BYTES: usize = 64 << 10;
 
 /// Neighbouring deltas of one item, which will be written as one.
 struct Merged<'a> {
     seq: Option<u64>,
     last: EventView<'a>,
-    /// The JSON text between the quotes of those before the last. Joined as text, the halves of a
-    /// surrogate pair meet.
+    /// The deltas before the last, with their JSON escapes and without their quotes. Joining them in
+    /// this form also joins a surrogate pair that was split between two.
     earlier: String,
 }
 
@@ -24,30 +24,35 @@ pub fn merge_deltas(frames: &Frames) -> Frames {
     let mut merged: Option<Merged<'_>> = None;
     for frame in frames.iter() {
         let delta = EventView::parse(frame.json).ok().filter(|event| delta_of(event).is_some());
+        let is_joined =
+            |merged: &Merged<'_>| delta.as_ref().is_some_and(|next| merged.can_add(next));
+        if let Some(complete) = merged.take_if(|merged| !is_joined(merged)) {
+            complete.write(&mut out);
+        }
         match (&mut merged, delta) {
-            (Some(merged), Some(next)) if merged.takes(&next) => merged.add(frame.seq, next),
-            (merged, next) => {
-                merged.iter().for_each(|merged| merged.write(&mut out));
-                *merged = next.map(|last| Merged { seq: frame.seq, last, earlier: String::new() });
-                if merged.is_none() {
-                    sse::write_frame(&mut out, frame.seq, frame.json);
-                }
+            (Some(merged), Some(next)) => merged.add(frame.seq, next),
+            (None, Some(last)) => {
+                merged = Some(Merged { seq: frame.seq, last, earlier: String::new() })
             }
+            (_, None) => sse::write_frame(&mut out, frame.seq, frame.json),
         }
     }
-    merged.iter().for_each(|merged| merged.write(&mut out));
+    if let Some(last) = merged {
+        last.write(&mut out);
+    }
     Frames::from_written(out)
 }
 
 impl<'a> Merged<'a> {
-    fn takes(&self, next: &EventView<'_>) -> bool {
+    fn can_add(&self, next: &EventView<'_>) -> bool {
         self.earlier.len() + self.last.json().len() + next.json().len() <= MAX_MERGED_BYTES
             && other_fields(&self.last).eq(other_fields(next))
     }
 
     fn add(&mut self, seq: Option<u64>, next: EventView<'a>) {
         self.earlier.extend(delta_of(&self.last));
-        (self.seq, self.last) = (seq, next);
+        self.seq = seq;
+        self.last = next;
     }
 
     fn write(&self, out: &mut Vec<u8>) {

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use runbus_protocol::EventView;
-use runbus_protocol::dialect::Downgrade;
+use runbus_protocol::dialect::{Dialect, Downgrade};
 use serde_json::{Value, json};
 
 use crate::served::*;

@@ -1,29 +1,42 @@
 //! What Home Assistant is shown of a run, and what an agent is given of its sparse history.
 
-use runbus_protocol::dialect::HomeAssistant;
-use runbus_protocol::{EventView, History, Limits, Transcript};
+use runbus_protocol::dialect::{Dialect, HomeAssistant};
+use runbus_protocol::sse::{self, Frames};
+use runbus_protocol::{History, Limits, Transcript};
 use serde_json::{Value, json};
 
 use crate::generate::Case;
 use crate::served::*;
 
-/// What it speaks, the calls that it executes, and the last event's type.
-fn heard(case: &Case) -> (String, Vec<String>, String) {
+/// What Home Assistant makes of a stream.
+struct Heard {
+    /// What it speaks.
+    text: String,
+    /// The id and the arguments of each call that it executes.
+    calls: Vec<String>,
+    /// The type of the last event.
+    last: String,
+}
+
+fn heard(case: &Case) -> Heard {
     let tools = json!([{"name": "On", "description": "Turn on"}]);
-    let mut profile = HomeAssistant::new(&parse_input(&json!({"messages": [], "tools": tools})));
-    repair(case).events.iter().for_each(|event| profile.take(&EventView::parse(event).unwrap()));
-    let events = profile.finish();
+    let mut dialect = HomeAssistant::new(&parse_input(&json!({"messages": [], "tools": tools})));
+    let mut log = Vec::new();
+    for event in &repair(case).events {
+        sse::write_frame(&mut log, None, event);
+    }
+    assert!(dialect.render(Frames::from_written(log)).is_empty());
+    let sent = Frames::from_written(dialect.finish());
+    let events: Vec<String> = sent.iter().map(|frame| frame.json.into()).collect();
     assert!(events.iter().all(|event| event.len() < 128 << 10));
     let thread = read(Transcript::default(), &events, Limits::default()).unwrap();
     let calls = thread.messages.iter().flat_map(|message| message.calls());
-    (
-        thread.messages.iter().map(|message| message.text()).collect(),
-        calls.map(|call| format!("{} {}", call.id, call.function.arguments)).collect(),
-        serde_json::from_str::<Value>(events.last().unwrap()).unwrap()["type"]
-            .as_str()
-            .unwrap()
-            .into(),
-    )
+    let last: Value = serde_json::from_str(events.last().unwrap()).unwrap();
+    Heard {
+        text: thread.messages.iter().map(|message| message.text()).collect(),
+        calls: calls.map(|call| format!("{} {}", call.id, call.function.arguments)).collect(),
+        last: last["type"].as_str().unwrap().into(),
+    }
 }
 
 fn call(id: &str, name: &str, arguments: &str) -> String {
@@ -40,7 +53,7 @@ fn only_its_own_unanswered_calls_are_shown() {
         call("third", "On", "{}") + &answered_by_snapshot.to_string() + "\n",
         call("mine", "On", r#"{"name":"Hall"}"#),
     ];
-    assert_eq!(heard(&run_of(&lines.concat())).1, [r#"mine {"name":"Hall"}"#]);
+    assert_eq!(heard(&run_of(&lines.concat())).calls, [r#"mine {"name":"Hall"}"#]);
 }
 
 #[test]
@@ -65,7 +78,7 @@ fn a_run_that_does_not_succeed_executes_nothing_and_says_so() {
             "RUN_FINISHED",
         ),
     ] {
-        let (text, calls, kind) =
+        let Heard { text, calls, last: kind } =
             heard(&script(&format!("RUN_STARTED r1\n{}{ending}", call("c", "On", "{}"))));
         assert!(
             text.contains(word) && calls.is_empty() && kind == last,
@@ -77,7 +90,7 @@ fn a_run_that_does_not_succeed_executes_nothing_and_says_so() {
 #[test]
 fn arguments_that_are_no_whole_object_are_never_shown() {
     for arguments in [r#"{"name":"#, "[1]", "{}{}"] {
-        let (text, calls, _) = heard(&run_of(&call("c", "On", arguments)));
+        let Heard { text, calls, .. } = heard(&run_of(&call("c", "On", arguments)));
         assert!(text.contains("Sorry") && calls.is_empty(), "{arguments}");
     }
 }
@@ -98,7 +111,7 @@ fn messages_are_spoken_apart_without_subagents_or_replayed_history() {
         &call("c", "On", "{}"),
         "RUN_FINISHED r1",
     ];
-    let (text, calls, _) = heard(&script(&lines.join("\n")));
+    let Heard { text, calls, .. } = heard(&script(&lines.join("\n")));
     assert_eq!((&*text, calls), ("One moment. Done 😀 ", vec!["c {}".into()]));
 }
 
@@ -106,14 +119,15 @@ fn messages_are_spoken_apart_without_subagents_or_replayed_history() {
 fn a_snapshot_corrects_what_was_streamed_or_stands_in_for_it() {
     let snapshot = json!({"type": "MESSAGES_SNAPSHOT", "messages": [{"id": "a", "role": "assistant", "content": "Right."}]});
     for streamed in ["", "TEXT_MESSAGE_CHUNK a Wrong."] {
-        assert_eq!(heard(&run_of(&format!("{streamed}\n{snapshot}"))).0, "Right.");
+        assert_eq!(heard(&run_of(&format!("{streamed}\n{snapshot}"))).text, "Right.");
     }
 }
 
 #[test]
 fn long_text_and_arguments_come_in_short_lines() {
-    let (text, arguments) = ("é".repeat(400_000), json!({"a": "b".repeat(600_000)}).to_string());
-    let (spoken, calls, _) =
+    let text = "é".repeat(400_000);
+    let arguments = json!({"a": "b".repeat(600_000)}).to_string();
+    let Heard { text: spoken, calls, .. } =
         heard(&run_of(&format!("TEXT_MESSAGE_CHUNK a {text}\n{}", call("c", "On", &arguments))));
     assert!(spoken == text + " " && calls == [format!("c {arguments}")]);
 }

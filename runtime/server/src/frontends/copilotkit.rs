@@ -25,7 +25,7 @@ use crate::request::{Request, parse};
 use crate::routes::table::Payload::{Events, Nothing};
 use crate::routes::table::{EXTERNAL_JSON, READ, RUN, RUN_OR_READ, json, routes};
 use crate::routes::{Reply, RouteTable, agents};
-use crate::session::{self, Profile};
+use crate::session;
 
 pub(super) const ROUTES: RouteTable = RouteTable {
     error_body,
@@ -294,12 +294,7 @@ async fn connect(request: &Request, body: &[u8]) -> Reply {
         }
         joined => joined?,
     };
-    Ok(session::respond(
-        request,
-        HttpResponse::Ok(),
-        subscription,
-        Profile::negotiate(request, Some(&input)),
-    ))
+    Ok(session::respond_as_ag_ui(request, HttpResponse::Ok(), subscription, Some(&input)))
 }
 
 async fn stop(request: &Request, thread_id: &str, body: &[u8]) -> Result<Value, ApiError> {

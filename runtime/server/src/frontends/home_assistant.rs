@@ -10,7 +10,7 @@ use crate::request::Request;
 use crate::routes::table::Payload::Events;
 use crate::routes::table::{EXTERNAL_JSON, RUN, routes};
 use crate::routes::{Reply, RouteTable, agents};
-use crate::session::{self, Profile};
+use crate::session;
 
 pub(super) const ROUTES: RouteTable = RouteTable {
     error_body: ApiError::body,
@@ -31,14 +31,14 @@ async fn run(mut request: Request) -> Reply {
     match request.hub.start_run(&agent, run_request).await.map_err(ApiError::from) {
         Ok(run) => {
             let reply = request.reply_for_run(&run.thread_id, run.id);
-            let dialect = Profile::home_assistant(&run.input);
+            let dialect = Box::new(HomeAssistant::new(&run.input));
             Ok(session::respond(&request, reply, run.subscription, dialect))
         }
         Err(error) if error.status == StatusCode::NOT_FOUND => Err(error),
         // Home Assistant says nothing aloud about an error status, so the error is sent as a stream.
         Err(error) => {
             request.hub.count_refusal(error.code);
-            let frames = session::unnumbered(&HomeAssistant::refusal(error.code, &error.message));
+            let frames = HomeAssistant::refusal(error.code, &error.message);
             Ok(HttpResponse::Ok().content_type(sse::MEDIA_TYPE).body(frames))
         }
     }

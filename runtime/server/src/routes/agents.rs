@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::table::{RUN, Reply};
 use crate::error::ApiError;
 use crate::request::Request;
-use crate::session::{self, Profile};
+use crate::session;
 
 /// The agent's name in the record of a run at `/v1/relay`. No configured agent can have this name,
 /// and the URL itself is not stored.
@@ -127,12 +127,7 @@ pub(crate) fn prepare(
 /// Streams a run as AG-UI, in the form that the request asks for.
 pub(crate) fn stream(request: &Request, run: StartedRun) -> HttpResponse {
     let reply = request.reply_for_run(&run.thread_id, run.id);
-    session::respond(
-        request,
-        reply,
-        run.subscription,
-        Profile::negotiate(request, Some(&run.input)),
-    )
+    session::respond_as_ag_ui(request, reply, run.subscription, Some(&run.input))
 }
 
 /// The project that the query names, or else the header, since CopilotKit can set only headers.

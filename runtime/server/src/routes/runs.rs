@@ -12,7 +12,7 @@ use super::filter;
 use super::table::{RUN, Reply};
 use crate::error::ApiError;
 use crate::request::Request;
-use crate::session::{self, Profile};
+use crate::session;
 use crate::tenants::Scope;
 
 #[derive(Deserialize, JsonSchema)]
@@ -77,12 +77,7 @@ pub(super) async fn watch(request: Request) -> Reply {
         // The status 204 tells `EventSource` to stop reconnecting.
         return Ok(HttpResponse::NoContent().finish());
     }
-    Ok(session::respond(
-        &request,
-        HttpResponse::Ok(),
-        subscription,
-        Profile::negotiate(&request, None),
-    ))
+    Ok(session::respond_as_ag_ui(&request, HttpResponse::Ok(), subscription, None))
 }
 
 pub(super) async fn get(request: Request) -> Reply {

@@ -11,7 +11,7 @@ use super::table::Reply;
 use crate::auth::ticket;
 use crate::error::ApiError;
 use crate::request::{BODY_TIMEOUT, LineReader, Request};
-use crate::session::{self, Profile};
+use crate::session;
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct ListQuery {
@@ -74,7 +74,7 @@ pub(super) async fn join(request: Request) -> Reply {
         Some(run) => request.reply_for_run(&thread_id, run),
         None => HttpResponse::Ok(),
     };
-    Ok(session::respond(&request, response, subscription, Profile::negotiate(&request, None)))
+    Ok(session::respond_as_ag_ui(&request, response, subscription, None))
 }
 
 pub(super) async fn change(mut request: Request) -> Reply {
