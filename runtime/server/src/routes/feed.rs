@@ -1,11 +1,11 @@
 //! The console's feed: the caller's figures, once a second. A page reloads its lists when they change.
 
+use std::error::Error;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
 use actix_web::HttpResponse;
-use actix_web::http::header;
-use bytes::Bytes;
+use actix_web_lab::sse::{Data, Event, Sse};
 use futures::stream;
 use jiff::Timestamp;
 use runbus_bus::{Filter, Hub, HubError, Totals, Usage, UsageMeter};
@@ -17,6 +17,7 @@ use tokio::time::{Interval, MissedTickBehavior};
 use super::table::Reply;
 use crate::auth::Principal;
 use crate::request::Request;
+use crate::session;
 
 const PERIOD: Duration = Duration::from_secs(1);
 
@@ -48,19 +49,18 @@ pub(super) async fn watch(request: Request) -> Reply {
         principal: request.principal,
         ticks,
     };
-    let frames = stream::try_unfold(feed, async |mut feed| {
-        Ok::<_, HubError>(feed.next_frame().await?.map(|frame| (frame, feed)))
+    let events = stream::try_unfold(feed, async |mut feed| -> Result<_, Box<dyn Error>> {
+        let Some(figures) = feed.next_figures().await? else { return Ok(None) };
+        Ok(Some((Event::from(Data::new_json(figures)?), feed)))
     });
-    Ok(HttpResponse::Ok()
-        .content_type(sse::MEDIA_TYPE)
-        .insert_header((header::CACHE_CONTROL, "no-cache, no-transform"))
-        .insert_header(("x-accel-buffering", "no"))
-        .streaming(frames))
+    let mut reply = HttpResponse::Ok();
+    session::set_stream_headers(&mut reply, sse::MEDIA_TYPE);
+    Ok(reply.body(Sse::from_stream(events)))
 }
 
 impl Feed {
     /// No run ends this stream, so it ends with its credential, or when the hub begins to stop.
-    async fn next_frame(&mut self) -> Result<Option<Bytes>, HubError> {
+    async fn next_figures(&mut self) -> Result<Option<Figures>, HubError> {
         self.ticks.tick().await;
         let Self { hub, principal, .. } = &*self;
         let at = Timestamp::now();
@@ -76,9 +76,6 @@ impl Feed {
         serde_json::json!(hub.threads(Filter::default()).await?.entries).hash(&mut revision);
         totals.map(|totals| (totals.threads, totals.runs)).hash(&mut revision);
         let revision = format!("{:016x}", revision.finish());
-        let figures = Figures { at, usage: self.meter.read().await?, totals, revision };
-        let mut frame = Vec::new();
-        sse::write_frame(&mut frame, None, &serde_json::json!(figures).to_string());
-        Ok(Some(frame.into()))
+        Ok(Some(Figures { at, usage: self.meter.read().await?, totals, revision }))
     }
 }

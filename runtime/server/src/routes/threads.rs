@@ -1,10 +1,14 @@
 //! Threads, projects and totals.
 
+use std::error::Error;
+
 use actix_web::HttpResponse;
-use futures::StreamExt;
+use actix_web_lab::respond::NdJson;
+use futures::{StreamExt, TryStreamExt, stream};
 use runbus_bus::{FoundThread, HubError, Project};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 use super::filter;
 use super::table::Reply;
@@ -89,16 +93,21 @@ pub(super) async fn delete(request: Request) -> Reply {
 }
 
 pub(super) async fn export(request: Request) -> Reply {
-    let lines = request
-        .hub
-        .export_thread(&request.path::<String>()?, request.principal.sees_hidden_events())
-        .await?;
+    let thread_id = request.path::<String>()?;
+    let pages =
+        request.hub.export_thread(&thread_id, request.principal.sees_hidden_events()).await?;
     let revocation = request.principal.revocation;
-    let lines = lines.map(move |line| match revocation.is_revoked() {
-        true => Err(ApiError::revoked().message.into()),
-        false => line.map_err(Box::<dyn std::error::Error>::from),
+    let lines = pages.map(move |page| -> Result<_, Box<dyn Error>> {
+        if revocation.is_revoked() {
+            return Err(ApiError::revoked().into());
+        }
+        // Raw values keep each line exactly as the hub wrote it.
+        let page = page?;
+        let lines = serde_json::Deserializer::from_slice(&page).into_iter::<Box<RawValue>>();
+        Ok(stream::iter(lines.collect::<Result<Vec<_>, _>>()?).map(Ok::<_, Box<dyn Error>>))
     });
-    Ok(HttpResponse::Ok().content_type("application/x-ndjson").streaming(lines))
+    let body = NdJson::new(lines.try_flatten()).into_body_stream();
+    Ok(HttpResponse::Ok().content_type(NdJson::mime()).body(body))
 }
 
 pub(super) async fn import(mut request: Request) -> Reply {
