@@ -119,7 +119,7 @@ impl Victim {
         }
     }
 
-    async fn belongings(&self) -> [Value; 3] {
+    async fn victims_data(&self) -> [Value; 3] {
         let read = async |path| self.hub.send("acme", "GET", path, Value::Null).await.ok();
         [read("/v1/threads/t").await, read("/v1/runs?threadId=t").await, read("/v1/tokens").await]
     }
@@ -165,7 +165,7 @@ async fn no_route_lets_a_stranger_an_expired_credential_or_a_wrong_scope_through
     let token_id = hub.get("/v1/tokens").await.ok()["tokens"][0]["id"].as_str().unwrap().to_owned();
     hub.post("/", input("t", "r", "the operator's")).await.ok();
     let victim = Victim { export: hub.get("/v1/threads/t/export").await.text, token_id, hub };
-    let before = victim.belongings().await;
+    let before = victim.victims_data().await;
 
     let bob = jwt(json!({"sub": "bob", "scope": "run read publish admin"}));
     let expired = jwt(json!({"sub": "ada", "exp": in_seconds(-1)}));
@@ -197,7 +197,7 @@ async fn no_route_lets_a_stranger_an_expired_credential_or_a_wrong_scope_through
                 );
             }
         }
-        assert_eq!(victim.belongings().await, before, "{route}");
+        assert_eq!(victim.victims_data().await, before, "{route}");
     }
     call.finish(" to the end");
     assert_eq!(viewer.all().await.text(), "private to the end");

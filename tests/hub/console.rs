@@ -16,7 +16,7 @@ async fn a_snapshot_is_the_thread_at_any_event_in_any_order() {
     let hub = HubProcess::start("");
     hub.post("/", with(input("t", "asked", "Hi"), json!({"state": {"n": -1}}))).await.ok();
     hub.post("/v1/threads/t/runs/first/events", json!(whole_run("t", "first", "One"))).await.ok();
-    // Far enough for several waypoints. Event 2n + 3 adds a letter, and 2n + 4 sets the state to n.
+    // The run is long enough for several rewind snapshots. Event 2n + 3 adds a letter, and 2n + 4 sets the state to n.
     let pairs = (0..5000).flat_map(|n| {
         [
             say("m", "x"),
@@ -129,7 +129,8 @@ async fn the_overview_and_the_feed_count_the_callers_own() {
 
 #[tokio::test]
 async fn the_operator_runs_any_url_and_neither_it_nor_its_key_is_kept() {
-    let (hub, mut upstream) = (HubProcess::start(""), Upstream::start().await);
+    let hub = HubProcess::start("");
+    let mut upstream = Upstream::start().await;
     let url = upstream.url.clone();
     let relay = |credential: &str, url: &str| {
         let request = hub.request(credential, "POST", "/v1/relay", &input("t", "r", "Hi"));

@@ -11,7 +11,7 @@ use crate::support::{HubProcess, JWT_SECRET, Reply, TOKEN, Viewer, eventually, j
 
 const EVENTS: &str = "/v1/threads/t/runs/r/events";
 const TICKET: &str = "/v1/threads/t/ticket";
-/// With this, a stream's credential is looked at ten times a second.
+/// With this, a stream's credential is checked ten times a second.
 const PROMPT: &str = "[limits]\nkeep_alive_interval = \"300ms\"\n";
 const OTHER_SECRET: &str = "another-secret-of-thirty-two-bytes";
 
@@ -120,7 +120,7 @@ async fn reload(hub: &HubProcess, config: &str) {
 }
 
 #[tokio::test]
-async fn a_session_needs_both_its_halves_survives_a_restart_and_ends_with_its_token() {
+async fn a_session_needs_both_its_cookie_and_its_key_survives_a_restart_and_ends_with_its_token() {
     let mut hub = hub_with_users();
     let token = hub.token(json!({"tenant": "acme", "scopes": ["read"]})).await;
     let request = hub.request(&token, "POST", "/v1/session", &Value::Null);

@@ -26,7 +26,8 @@ fn assert_limited(reply: &Reply, code: &str) {
 #[tokio::test]
 async fn one_thread_id_is_a_different_and_lasting_thread_to_the_agent_for_each_tenant() {
     let (mut hub, mut upstream) = relay("forward_headers = [\"x-runbus-tenant\"]").await;
-    let (a, b) = (tenant(&hub, "a", json!({})).await, tenant(&hub, "b", json!({})).await);
+    let a = tenant(&hub, "a", json!({})).await;
+    let b = tenant(&hub, "b", json!({})).await;
     let mut known_as = Vec::new();
     for (token, name) in [(&*a, "a"), (&b, "b"), (TOKEN, "default"), (&a, "a")] {
         let forged = with(
@@ -254,7 +255,8 @@ async fn failed_logins_are_limited_by_the_address_that_a_trusted_proxy_reports()
 #[tokio::test]
 async fn a_thread_that_is_deleted_and_begun_again_is_a_new_one_to_the_agent() {
     let (hub, mut upstream) = relay("").await;
-    let (token, mut known_as) = (tenant(&hub, "acme", json!({})).await, Vec::new());
+    let token = tenant(&hub, "acme", json!({})).await;
+    let mut known_as = Vec::new();
     for _ in 0..2 {
         Viewer::of(hub.request(&token, "POST", "/", &input("t", "r", "hi"))).await;
         known_as.push(upstream.next().await.answer("text")["threadId"].clone());

@@ -24,8 +24,8 @@ async fn flood(hub: &HubProcess, megabytes: usize) -> usize {
 async fn a_stalled_viewer_holds_nobody_up_takes_no_memory_and_loses_nothing() {
     let hub = HubProcess::start("");
     hub.post(EVENTS, started("t", "r")).await.ok();
-    let (stalled, keeping_up) =
-        (hub.watch(EVENTS).await, tokio::spawn(hub.watch(EVENTS).await.all()));
+    let stalled = hub.watch(EVENTS).await;
+    let keeping_up = tokio::spawn(hub.watch(EVENTS).await.all());
     let memory = async || hub.get("/health").await.ok()["memoryBytes"].as_i64().unwrap();
     let mut count = flood(&hub, 10).await;
     let before = memory().await;
@@ -91,11 +91,11 @@ async fn viewers_who_come_at_any_moment_all_see_the_same() {
 }
 
 #[tokio::test]
-async fn a_viewer_with_a_window_gets_fewer_deltas_and_the_same_thread() {
+async fn a_viewer_with_a_merge_window_gets_fewer_deltas_and_the_same_thread() {
     let hub = HubProcess::start("");
     hub.post(EVENTS, json!([started("t", "r"), open("m")])).await.ok();
-    let (plain, mut merging) =
-        (hub.watch(EVENTS).await, hub.watch(&format!("{EVENTS}?mergeMs=1000")).await);
+    let plain = hub.watch(EVENTS).await;
+    let mut merging = hub.watch(&format!("{EVENTS}?mergeMs=1000")).await;
     merging.until(|seen| seen.frames.len() == 2).await;
     for n in 0..40 {
         hub.post(EVENTS, say("m", &format!("{n} "))).await.ok();
@@ -103,7 +103,8 @@ async fn a_viewer_with_a_window_gets_fewer_deltas_and_the_same_thread() {
     let before = merging.until_text("39 ").await.clone();
     hub.post(EVENTS, json!([close("m"), finished("t", "r")])).await.ok();
 
-    let (plain, merged) = (plain.all().await, merging.all().await);
+    let plain = plain.all().await;
+    let merged = merging.all().await;
     assert_eq!((plain.frames.len(), before.frames.last().unwrap().0), (44, Some(42)));
     assert!(merged.frames.len() < 44, "{merged:?}");
     assert_eq!(merged.transcript(), plain.transcript());
@@ -129,7 +130,7 @@ async fn protobuf_has_no_placeholders_for_the_deltas_that_were_merged() {
 }
 
 #[tokio::test]
-async fn a_window_that_is_no_number_or_too_long_is_refused_before_a_run_starts() {
+async fn a_merge_window_that_is_no_number_or_too_long_is_refused_before_a_run_starts() {
     let hub = HubProcess::start("");
     for window in ["5001", "50ms", "-1"] {
         let refused = hub.post(&format!("/?mergeMs={window}"), json!({"messages": []})).await;
