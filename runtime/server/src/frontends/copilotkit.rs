@@ -187,8 +187,7 @@ async fn serve(request: &Request, operation: Operation<'_>) -> Reply {
             thread_json(&hub.change_thread(thread, parse::json(&body)?).await?, None)
         }
         ("POST", ["threads", thread, "archive"]) => {
-            let mut change = ThreadChange::default();
-            change.archived = Some(true);
+            let change = ThreadChange { archived: Some(true), ..ThreadChange::default() };
             thread_json(&hub.change_thread(thread, change).await?, None)
         }
         ("DELETE", ["threads", thread]) => {
@@ -313,11 +312,13 @@ async fn stop(request: &Request, thread_id: &str, body: &[u8]) -> Result<Value, 
 }
 
 async fn list(request: &Request, query: ListQuery) -> Result<Value, ApiError> {
-    let mut filter = Filter::default();
-    filter.agent = query.agent_id.as_deref().map(|agent| resolve_agent(request, agent));
-    filter.archived = if query.include_archived { None } else { Some(false) };
-    filter.limit = query.limit;
-    filter.cursor = query.cursor;
+    let filter = Filter {
+        agent: query.agent_id.as_deref().map(|agent| resolve_agent(request, agent)),
+        archived: if query.include_archived { None } else { Some(false) },
+        limit: query.limit,
+        cursor: query.cursor,
+        ..Filter::default()
+    };
     let page = request.hub.threads(filter).await?;
     let threads: Value = (page.entries.iter())
         .filter(|thread| thread.project.as_deref() != Some(SUGGESTIONS))

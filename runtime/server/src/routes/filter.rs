@@ -26,16 +26,17 @@ pub(super) struct Query {
 
 impl Query {
     pub fn into_filter(self) -> Result<Filter, ApiError> {
-        let mut filter = Filter::default();
-        filter.agent = self.agent;
-        filter.project = self.project;
-        filter.user = self.user;
-        filter.status = self.status.map(parse_status).transpose()?;
-        filter.since = self.since.map(parse_time).transpose()?;
-        filter.until = self.until.map(parse_time).transpose()?;
-        filter.cursor = self.cursor;
-        filter.limit = self.limit;
-        Ok(filter)
+        Ok(Filter {
+            agent: self.agent,
+            project: self.project,
+            user: self.user,
+            status: self.status.map(parse_status).transpose()?,
+            since: self.since.map(parse_time).transpose()?,
+            until: self.until.map(parse_time).transpose()?,
+            cursor: self.cursor,
+            limit: self.limit,
+            ..Filter::default()
+        })
     }
 }
 

@@ -86,13 +86,11 @@ pub(super) async fn get(request: Request) -> Reply {
     let since = Timestamp::UNIX_EPOCH
         + SignedDuration::from_secs((now.as_second() / step_seconds + 1 - POINTS) * step_seconds);
 
-    let mut filter = Filter::default();
-    filter.project = project;
-    let mut still_active = filter.clone();
-    filter.since = Some(since);
-    still_active.until = Some(since);
-    still_active.status = Some(RunStatus::Running);
-    let (mut runs, partial) = newest(&request.hub, filter).await?;
+    let in_project = Filter { project, ..Filter::default() };
+    let begun = Filter { since: Some(since), ..in_project.clone() };
+    let still_active =
+        Filter { until: Some(since), status: Some(RunStatus::Running), ..in_project };
+    let (mut runs, partial) = newest(&request.hub, begun).await?;
     let (older, _) = newest(&request.hub, still_active).await?;
     runs.extend(older);
     let points = points(&runs, since, step_seconds, now);
@@ -196,13 +194,12 @@ mod tests {
     #[test]
     fn runs_are_counted_where_they_begin_overlap_and_end() {
         let at = |millisecond| Timestamp::from_millisecond(millisecond).unwrap();
-        let run = |start, end: Option<i64>, events, status| {
-            let mut run = RunRecord::default();
-            run.created_at = at(start);
-            run.ended_at = end.map(at);
-            run.last_seq = events;
-            run.status = status;
-            run
+        let run = |start, end: Option<i64>, last_seq, status| RunRecord {
+            created_at: at(start),
+            ended_at: end.map(at),
+            last_seq,
+            status,
+            ..RunRecord::default()
         };
         let runs = [
             run(9_000, None, 40, RunStatus::Running),
