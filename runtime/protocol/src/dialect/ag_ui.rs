@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::Dialect;
-use crate::sse::Frames;
+use crate::wire::sse::Frames;
 
 /// Sends the log's frames as they are.
 ///

@@ -9,12 +9,10 @@ use bytes::Bytes;
 use foldhash::HashMap;
 
 use super::Dialect;
+use crate::event::{EventType, EventView, Item, Verb, shape};
 use crate::input::RunInput;
 use crate::json::{self, Object};
-use crate::kind::{EventType, Item, Verb};
-use crate::shape;
-use crate::sse::{self, Frames};
-use crate::view::EventView;
+use crate::wire::sse::{self, Frames};
 
 // These name the kinds of loss, for the log.
 const AFTER_ERROR: &str = "events after RUN_ERROR";

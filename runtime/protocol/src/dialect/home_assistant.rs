@@ -9,13 +9,12 @@ use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 
 use super::Dialect;
+use crate::event::{EventType, EventView, Item, Verb};
 use crate::input::RunInput;
 use crate::json::{self, Object};
-use crate::kind::{EventType, Item, Verb};
 use crate::reduce::CUSTOM_INTERRUPT;
-use crate::sse::{self, Frames};
 use crate::types::{Event, Message, Outcome, Role};
-use crate::view::EventView;
+use crate::wire::sse::{self, Frames};
 
 /// The most text in one event. Home Assistant's HTTP library fails on a line of 512 KiB, and JSON
 /// escapes can make text six times as long.

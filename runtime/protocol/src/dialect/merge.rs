@@ -1,8 +1,7 @@
 //! Merges a stream's deltas into fewer, longer ones, for a viewer who would rather draw less often.
 
-use crate::kind::Verb;
-use crate::sse::{self, Frames};
-use crate::view::EventView;
+use crate::event::{EventView, Verb};
+use crate::wire::sse::{self, Frames};
 
 /// This keeps a merged event far below any client's size limit.
 const MAX_MERGED_BYTES: usize = 64 << 10;

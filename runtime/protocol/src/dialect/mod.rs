@@ -24,7 +24,7 @@ pub use home_assistant::HomeAssistant;
 pub use merge::merge_deltas;
 pub use protobuf::Protobuf;
 
-use crate::sse::{self, Frames};
+use crate::wire::sse::{self, Frames};
 
 /// Turns a valid AG-UI stream into what one viewer is sent.
 ///

@@ -3,9 +3,9 @@
 use bytes::Bytes;
 
 use super::Dialect;
-use crate::protobuf::{Encoder, MEDIA_TYPE};
-use crate::sse::{self, Frames};
-use crate::view::EventView;
+use crate::event::EventView;
+use crate::wire::protobuf::{Encoder, MEDIA_TYPE};
+use crate::wire::sse::{self, Frames};
 
 /// An event that means nothing, which is sent in place of a hidden one.
 const PLACEHOLDER: &str = r#"{"type":"RAW","event":null}"#;
