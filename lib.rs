@@ -62,3 +62,7 @@ pub use runbus_store::OpenError;
 pub use runbus_store::Postgres;
 #[cfg(feature = "sqlite")]
 pub use runbus_store::Sqlite;
+
+#[cfg(all(doctest, feature = "cli"))]
+#[path = "tests/manual/doctests.rs"]
+mod manual;
