@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use runbus_store::ThreadKey;
 use serde::{Deserialize, Serialize};
 
 /// A tenant, and perhaps one of its users. It decides which threads exist for a [`crate::Hub`].
@@ -30,6 +31,16 @@ impl Caller {
         Self { user: Some(user.into()), ..self }
     }
 
+    /// An end user is not trusted with debug data, or with answers to questions that are not pending.
+    pub(crate) fn is_end_user(&self) -> bool {
+        self.user.is_some()
+    }
+
+    pub(crate) fn thread_key(&self, thread_id: &str) -> ThreadKey {
+        ThreadKey::new(self.tenant.clone(), thread_id)
+    }
+
+    /// Whether the caller may use a thread of its tenant that belongs to the user `owner`.
     pub(crate) fn may_reach(&self, owner: Option<&str>) -> bool {
         self.user.as_deref().is_none_or(|user| owner == Some(user))
     }

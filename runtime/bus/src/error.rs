@@ -62,13 +62,9 @@ pub enum HubError {
         "the hub cannot reach its store just now; the request may or may not have taken effect"
     )]
     Unavailable(#[source] StoreError),
-    /// The thread's home is this other node. The hub follows it by itself.
-    #[doc(hidden)]
-    #[error("the run is moving to another node; try again")]
-    Elsewhere(i64),
 }
 
-/// Something of which there is only so much.
+/// The resource whose limit has been reached.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's message says what it is")]
@@ -137,8 +133,13 @@ impl HubError {
             Self::NoWorker(_) => "no_worker",
             Self::ShuttingDown => "shutting_down",
             Self::Store(_) => "store_failed",
-            Self::Unavailable(_) | Self::Elsewhere(_) => "store_unavailable",
+            Self::Unavailable(_) => "store_unavailable",
         }
+    }
+
+    /// A failure that will pass, after which the caller cannot know whether its request took effect.
+    pub(crate) fn unavailable(cause: impl std::fmt::Display) -> Self {
+        Self::Unavailable(StoreError::unavailable(cause))
     }
 
     pub(crate) fn over(quota: Quota, limit: impl TryInto<u64>) -> Self {

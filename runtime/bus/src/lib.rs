@@ -1,70 +1,73 @@
 //! The actors between agents and viewers, with no HTTP.
 //!
 //! ```text
-//! adapter actor ─► inbox ─► run actor ─► outbox ─► log writer ─► store
+//! adapter actor ─► queue ─► run actor ─► outbox ─► log writer ─► store
 //!                                                      │ committed
 //!                                  subscriptions ◄─── feed
 //! ```
 //!
+//! A module imports only the modules that stand above it in this table.
+//!
 //! | Module | Job |
 //! | --- | --- |
-//! | `hub` | The [`Hub`] handle, one file for each thing that a caller can do |
-//! | `supervisor`, `admission`, `deadline` | Who may start, and who has run out of time |
-//! | `registry`, `tenant` | The live runs by thread; each tenant's limits and use |
-//! | `agent`, `adapter`, `emitter` | The [`Agent`] trait, the actor that hosts one, and its way in |
-//! | `worker`, `callback` | Agents that connect to the hub; agents that answer later |
-//! | `notice`, `courier` | Word that a run has ended, and its delivery |
-//! | `run` | The run actor, with its `inbox`, `outbox` and `feed`, and its recovery |
-//! | `writer` | Group commit |
-//! | `cluster` | Being one of several nodes that share a store |
-//! | `subscription` | A viewer: a position in a run's log |
-//! | `end_user`, `private_state` | What an end user sees of a thread |
-//! | `waypoints` | What runs added up to at some events, for going back to any |
+//! | `error` | Why the hub refuses a request |
+//! | `limits` | The hub's bounds and their defaults |
+//! | `caller` | On whose behalf a call is made |
+//! | `keys` | Secrets that are derived from the store's secret |
+//! | `os_threads` | The OS threads on which actors and background tasks run |
+//! | `shutdown` | How far shutdown has come, and what it still waits for |
+//! | `tenants` | Each tenant's limits, and how much of them it uses |
+//! | `telemetry` | Metrics, and the log lines that go with them |
+//! | `log` | Group commit, reads of the store, and each run's outbox and feed |
+//! | `viewer` | [`Subscription`], which is a position in a run's log |
+//! | `history` | Reads of what is stored: events, a thread at any event, search, export |
+//! | `run` | The run actor, with its queue, its recorder and its deadlines |
+//! | `agent` | The [`Agent`] trait, its settings, the [`Emitter`] and the adapter actor |
+//! | `worker` | Agents that connect to the hub |
+//! | `notices` | Delivery of the notice that a run has ended |
+//! | `supervisor` | The actor that enforces the limits on runs and ends late ones |
+//! | `thread` | The thread actor, which starts, queues, supersedes, imports and deletes |
+//! | `cluster` | Several nodes on one store: who owns a thread, and requests between nodes |
+//! | `hub` | [`Hub`] and [`Builder`], which check the caller and then call one of the above |
 //!
-//! A hub brings its own threads. Every future here can be awaited on any executor, or with
+//! A hub brings its own OS threads. Every future here can be awaited on any executor, or with
 //! [`block_on`] on none.
 
-mod adapter;
-mod admission;
 mod agent;
-mod callback;
 mod caller;
 mod cluster;
-mod core;
-mod courier;
-mod deadline;
-mod emitter;
-mod end_user;
 mod error;
+mod history;
 mod hub;
+mod keys;
 mod limits;
-mod metrics;
-mod notice;
-mod private_state;
-mod registry;
+mod log;
+mod notices;
+mod os_threads;
 mod run;
-mod subscription;
+mod shutdown;
 mod supervisor;
-mod tenant;
-mod waypoints;
+mod telemetry;
+mod tenants;
+mod thread;
+mod viewer;
 mod worker;
-mod writer;
 
-pub use agent::{Agent, AgentError, AgentRun, AgentSpec, OnBusyThread, OnDisconnect};
-pub use callback::Callback;
+pub use agent::{
+    Agent, AgentError, AgentRun, AgentSpec, Callback, Emit, Emitter, EndUserAccess, Item, Listener,
+    Notice, OnBusyThread, OnDisconnect, Undelivered,
+};
 pub use caller::Caller;
-pub use emitter::{Emit, EmitError, Emitter, Item};
-pub use end_user::EndUserAccess;
 pub use error::{HubError, Quota};
 pub use futures::executor::block_on;
+pub use history::{FoundThread, StoredEvent};
 pub use hub::{
-    Builder, FoundThread, Health, Hub, Importer, Publisher, Receipt, RunRequest, StartedRun,
-    StoredEvent, ThreadView, Usage, UsageMeter,
+    Builder, Health, Hub, Publisher, Receipt, StartedRun, ThreadView, Usage, UsageMeter, WorkerLink,
 };
 pub use limits::{Limits, TenantLimits};
-pub use notice::{Listener, Notice, Undelivered};
+pub use run::EmitError;
 pub use runbus_store::{
     Filter, Page, Project, RunFailure, RunRecord, RunStatus, ThreadChange, ThreadRecord, Totals,
 };
-pub use subscription::{Events, Subscription};
-pub use worker::WorkerLink;
+pub use thread::{Importer, RunRequest};
+pub use viewer::{Events, Subscription};

@@ -112,7 +112,22 @@ impl Limits {
         }
     }
 
-    /// Those that concern one stream of events.
+    /// Refuses an id or a name that is empty, too long, or would be changed by a URL.
+    pub(crate) fn check_id(&self, what: &str, id: &str) -> Result<(), HubError> {
+        let problem = if matches!(id, "." | "..") {
+            format!("must not be {id:?}, which a URL cannot hold")
+        } else if id.contains(char::is_control) {
+            // URL builders drop tabs and line ends, and so would name something else.
+            "must not have a control character".to_owned()
+        } else if id.is_empty() || id.len() > self.max_id_bytes {
+            format!("must have from 1 to {} bytes", self.max_id_bytes)
+        } else {
+            return Ok(());
+        };
+        Err(HubError::InvalidInput(format!("{what} {problem}")))
+    }
+
+    /// The limits that concern one stream of events.
     pub fn of_stream(&self) -> runbus_protocol::Limits {
         let mut limits = runbus_protocol::Limits::default();
         limits.max_event_bytes = self.max_event_bytes;
@@ -124,13 +139,13 @@ impl Limits {
     }
 }
 
-/// One tenant's share. Where it has no figure, only the hub's limits apply.
+/// One tenant's limits. Where it has no figure, only the hub's limits apply.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 #[non_exhaustive]
 pub struct TenantLimits {
     /// Runs that have not had their terminal event.
     pub max_concurrent_runs: Option<usize>,
-    /// Run starts.
+    /// Run starts in a minute.
     pub max_run_starts_per_minute: Option<NonZeroU32>,
     /// Open streams.
     pub max_viewers: Option<usize>,

@@ -20,7 +20,7 @@ pub type NodeId = i64;
 /// The store's answer. It can be awaited on any executor, and arrives within a bounded time.
 pub type Reply<'r, T> = BoxFuture<'r, Result<T, StoreError>>;
 
-pub trait Cluster: Send + Sync {
+pub trait Cluster: Send + Sync + 'static {
     /// This node's current id.
     fn node(&self) -> NodeId;
 

@@ -1,38 +1,45 @@
-//! When a node counts as dead. No clock is read and none compared: a node is judged by how many
-//! looks in a row have found its count of beats unchanged.
+//! When a node counts as dead.
 //!
-//! Only looks that succeed count, and a failed one starts over. So an outage of the database, or the
-//! observer's own pause, costs nobody their lease.
+//! Each node renews its lease by raising a counter. No clock is read and none is compared: a node is judged
+//! by how many checks in a row have found its counter unchanged. Only checks that succeed count, and a
+//! failed one starts over. So an outage of the database, or the observer's own pause, costs nobody a lease.
 
 use std::collections::HashMap;
-use std::time::Duration;
 
 use runbus_store::cluster::{Member, NodeId};
 
-pub(super) const BEAT_INTERVAL: Duration = Duration::from_millis(500);
-/// Eight seconds, which leaves seven of the promised fifteen for ending the node's runs.
-const SILENT_LOOKS: u32 = 16;
+/// At two checks a second this is eight seconds, which leaves seven of the promised fifteen for ending
+/// the node's runs.
+const SILENT_CHECKS: u32 = 16;
 
 #[derive(Default)]
-pub(super) struct Leases {
-    /// Each node's beats, and for how many looks they have stood still.
-    seen: HashMap<NodeId, (i64, u32)>,
+pub(super) struct Leases(HashMap<NodeId, Seen>);
+
+struct Seen {
+    renewals: i64,
+    silent_checks: u32,
 }
 
 impl Leases {
-    /// Takes one look, and gives the members whose lease has run out.
-    pub fn look<'m>(&mut self, members: &'m [Member]) -> Vec<&'m Member> {
-        let silence = |member: &Member| match self.seen.get(&member.node) {
-            Some(&(beats, looks)) if beats == member.beats => looks + 1,
-            _ => 0,
-        };
-        self.seen =
-            members.iter().map(|member| (member.node, (member.beats, silence(member)))).collect();
-        members.iter().filter(|member| self.seen[&member.node].1 >= SILENT_LOOKS).collect()
+    /// Takes the result of one check, and gives the members whose lease has run out.
+    pub fn check<'m>(&mut self, members: &'m [Member]) -> Vec<&'m Member> {
+        let before = std::mem::take(&mut self.0);
+        let mut expired = Vec::new();
+        for member in members {
+            let silent_checks = match before.get(&member.node) {
+                Some(seen) if seen.renewals == member.beats => seen.silent_checks + 1,
+                _ => 0,
+            };
+            self.0.insert(member.node, Seen { renewals: member.beats, silent_checks });
+            if silent_checks >= SILENT_CHECKS {
+                expired.push(member);
+            }
+        }
+        expired
     }
 
     pub fn start_over(&mut self) {
-        self.seen.clear();
+        self.0.clear();
     }
 }
 
@@ -40,17 +47,30 @@ impl Leases {
 mod tests {
     use super::*;
 
+    fn member(node: NodeId, renewals: u32) -> Member {
+        Member { node, beats: renewals.into(), agents: Vec::new() }
+    }
+
     #[test]
     fn only_an_unbroken_silence_ends_a_lease() {
         let mut leases = Leases::default();
-        let silent_for = |leases: &mut Leases, beats, looks| {
-            let members = [Member { node: 1, beats, agents: Vec::new() }];
-            (0..looks).any(|_| !leases.look(&members).is_empty())
+        let expires_within = |leases: &mut Leases, renewals, checks| {
+            (0..checks).any(|_| !leases.check(&[member(1, renewals)]).is_empty())
         };
-        assert!(!silent_for(&mut leases, 1, SILENT_LOOKS));
-        assert!(!silent_for(&mut leases, 2, SILENT_LOOKS));
+        assert!(!expires_within(&mut leases, 1, SILENT_CHECKS));
+        assert!(!expires_within(&mut leases, 2, SILENT_CHECKS));
         leases.start_over();
-        assert!(!silent_for(&mut leases, 2, SILENT_LOOKS));
-        assert!(silent_for(&mut leases, 2, 1));
+        assert!(!expires_within(&mut leases, 2, SILENT_CHECKS));
+        assert!(expires_within(&mut leases, 2, 1));
+    }
+
+    #[test]
+    fn each_node_is_judged_by_its_own_counter() {
+        let mut leases = Leases::default();
+        for check in 0..=SILENT_CHECKS {
+            let members = [member(1, check), member(2, 0)];
+            let expired: Vec<_> = leases.check(&members).iter().map(|member| member.node).collect();
+            assert_eq!(expired, if check == SILENT_CHECKS { vec![2] } else { vec![] });
+        }
     }
 }

@@ -1,58 +1,58 @@
-//! Being one node of several that share a store.
+//! Being one of several nodes that share a store.
 //!
-//! A thread that has live runs has one *home*: the node where their actors are. Whatever changes the
-//! thread is done there, so the rules of a single hub hold as they stand. Other nodes send it
-//! *errands*, and follow its runs through *mirrors*. Nodes talk only through the store.
+//! A thread that has live runs has one *owner*: the node where its actors are. Whatever changes the thread
+//! is done there, so the rules of a single hub hold as they stand. Other nodes send the owner requests, and
+//! read its runs from the store. Nodes talk only through the store.
 //!
 //! | File | Job |
 //! | --- | --- |
-//! | `home` | Claiming a thread, with any runs that a dead node left on it, and releasing it |
-//! | `errand`, `post` | Having something done at a thread's home; the letters that carry it |
-//! | `mirror` | A remote run's feed, read once for all of this node's viewers |
-//! | `lease`, `upkeep` | When a node counts as dead; the heartbeat, and taking over what is left |
+//! | `ownership` | Claims and releases threads in the shared store |
+//! | `request`, `rpc` | What one node can ask of another, and how that travels |
+//! | `router` | Has a request carried out by the thread's owner, which may be this node |
+//! | `placement` | Chooses the node on which a run starts |
+//! | `serve` | Carries out the requests of other nodes |
+//! | `forwarded_worker` | A worker whose connection and runs are on different nodes |
+//! | `lease` | When a node counts as dead |
+//! | `node`, `heartbeat`, `maintenance` | What a node does by itself |
 
-mod errand;
-mod home;
+mod forwarded_worker;
+mod heartbeat;
 mod lease;
-mod mirror;
-mod post;
-mod upkeep;
+mod maintenance;
+mod node;
+mod ownership;
+mod placement;
+mod request;
+mod router;
+mod rpc;
+mod serve;
 
+use std::ops::Deref;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::time::Instant;
 
-use dashmap::DashMap;
-pub(crate) use errand::{Blob, Errand, HERE, MAX_HOPS};
-use futures::future::BoxFuture;
-pub(crate) use mirror::Mirror;
-use parking_lot::{Mutex, RwLock};
-pub(crate) use upkeep::{beat, start};
+pub(crate) use forwarded_worker::ForwardedWorker;
+pub(crate) use maintenance::Maintenance;
+pub(crate) use node::Node;
+pub(crate) use ownership::SharedOwnership;
+pub(crate) use request::WorkerHello;
+pub(crate) use router::Router;
+use runbus_store::Store;
+use runbus_store::cluster::Cluster;
 
-use crate::error::HubError;
-use runbus_store::ThreadKey;
+/// A store that several nodes share.
+#[derive(Clone)]
+pub(crate) struct SharedStore(Arc<dyn Store>);
 
-pub(crate) type Reload = Arc<dyn Fn() -> BoxFuture<'static, Result<(), HubError>> + Send + Sync>;
-
-/// What a hub keeps because it is part of a cluster. A hub that is not leaves it empty.
-#[derive(Default)]
-pub(crate) struct Node {
-    /// The threads whose home this is, each with the writer's term in which it was claimed.
-    homes: DashMap<ThreadKey, u64>,
-    post: post::Post,
-    pub mirrors: mirror::Mirrors,
-    /// Beats take turns, so that an older list of agents cannot replace a newer.
-    beating: tokio::sync::Mutex<()>,
-    /// Whether the last heartbeat failed.
-    pub is_cut_off: AtomicBool,
-    last_census: Mutex<Option<Instant>>,
-    /// Reads the settings again, after another node has changed them.
-    pub reload_settings: RwLock<Option<Reload>>,
+impl SharedStore {
+    pub fn of(store: &Arc<dyn Store>) -> Option<Self> {
+        store.cluster().map(|_| Self(store.clone()))
+    }
 }
 
-impl Node {
-    /// Whether word from other nodes may be failing to arrive. A heartbeat that hangs has not failed yet.
-    pub fn is_out_of_touch(&self, now: Instant) -> bool {
-        self.last_census.lock().is_some_and(|then| now > then + 2 * lease::BEAT_INTERVAL)
+impl Deref for SharedStore {
+    type Target = dyn Cluster;
+
+    fn deref(&self) -> &Self::Target {
+        self.0.cluster().expect("a store that is shared stays so")
     }
 }

@@ -3,13 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use runbus_protocol::Ending;
+use runbus_store::Write;
+
 use super::Hub;
-use crate::agent::AgentSpec;
+use crate::agent::{AgentSpec, Listener};
 use crate::error::HubError;
 use crate::limits::TenantLimits;
-use crate::metrics::Levels;
-use crate::notice::Listener;
-use runbus_store::Write;
+use crate::run::end_all;
+use crate::supervisor::LiveRuns;
+use crate::telemetry::Levels;
 
 /// How a hub is doing.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -17,8 +20,10 @@ use runbus_store::Write;
 pub struct Health {
     /// How long it has been running.
     pub uptime: Duration,
-    /// Whether a write has failed. If so, nothing is acknowledged until a restart.
+    /// Whether a write has failed, or the log writer has died. Nothing is acknowledged until a restart.
     pub has_store_failed: bool,
+    /// Whether the supervisor has died. No run starts, and none is timed out, until a restart.
+    pub has_supervisor_failed: bool,
     /// Whether a store that several nodes share cannot be reached. The hub waits for it.
     pub is_store_away: bool,
     /// Whether it is shutting down.
@@ -28,53 +33,48 @@ pub struct Health {
 impl Hub {
     /// One agent.
     pub fn agent(&self, name: &str) -> Result<Arc<AgentSpec>, HubError> {
-        self.core()
-            .agents
-            .read()
-            .get(name)
-            .cloned()
-            .ok_or_else(|| HubError::UnknownAgent(name.to_owned()))
+        self.parts.agents.get(name)
     }
 
     /// One agent that workers serve.
     pub fn worker_agent(&self, name: &str) -> Result<Arc<AgentSpec>, HubError> {
-        let spec = Some(self.agent(name)?).filter(|spec| spec.is_worker);
-        spec.ok_or_else(|| HubError::NotForWorkers(name.to_owned()))
+        self.parts.agents.get_worker(name)
     }
 
     /// Every agent, by name.
     pub fn agents(&self) -> Vec<(Arc<str>, Arc<AgentSpec>)> {
-        self.core().agents.read().clone().into_iter().collect()
+        self.parts.agents.all().into_iter().collect()
     }
 
     /// Replaces all agents. Live runs keep the ones that they began with.
     pub fn set_agents(&self, agents: impl IntoIterator<Item = (String, AgentSpec)>) {
-        *self.core().agents.write() =
-            agents.into_iter().map(|(name, spec)| (name.into(), Arc::new(spec))).collect();
-        self.core().runtime.spawn(self.core().update_state_keys());
+        let by_name = agents.into_iter().map(|(name, spec)| (name.into(), Arc::new(spec)));
+        self.parts.agents.replace(by_name.collect());
+        // The agents' state keys are stored whether or not anyone waits for that.
+        drop(self.parts.private_state.update(&self.parts.agents, &self.parts.writer));
     }
 
     /// Replaces every tenant's [listener](super::Builder::listener). Waiting notices go to the new ones.
     pub fn set_listeners(&self, listeners: impl IntoIterator<Item = (String, Arc<dyn Listener>)>) {
-        *self.core().courier.listeners.write() =
-            listeners.into_iter().map(|(tenant, listener)| (tenant.into(), listener)).collect();
+        let by_tenant = listeners.into_iter().map(|(tenant, listener)| (tenant.into(), listener));
+        self.parts.notifier.set_listeners(by_tenant.collect());
     }
 
     /// Sets a tenant's limits, for what it starts from now on.
     pub fn set_tenant_limits(&self, tenant: &str, limits: TenantLimits) {
-        self.core().tenants.set_limits(tenant, limits);
+        self.parts.tenants.set_limits(tenant, limits);
     }
 
     /// Cancels every active and queued run that a tenant has on this node, and returns once that is durable.
     pub async fn cancel_tenant(&self, tenant: &str) -> Result<(), HubError> {
-        let mut runs = self.core().registry.all();
-        runs.retain(|run| *run.key.thread.tenant == *tenant);
-        super::start::end_all(&runs, &runbus_protocol::Ending::Cancelled).await
+        let mut runs = self.parts.threads.registry().all();
+        runs.retain(|run| *run.key().thread.tenant == *tenant);
+        Ok(end_all(&runs, &Ending::Cancelled).await?)
     }
 
     /// The stored documents of one kind, as keys and JSON.
     pub async fn settings(&self, kind: &'static str) -> Result<Vec<(String, String)>, HubError> {
-        self.core().read(move |store| store.settings(kind)).await
+        self.parts.reader.read(move |store| store.settings(kind)).await
     }
 
     /// Durably sets or removes a small document that belongs to no thread.
@@ -84,38 +84,71 @@ impl Hub {
         key: &str,
         value: Option<String>,
     ) -> Result<(), HubError> {
-        self.core().write(Write::Setting { kind, key: key.to_owned(), value }).await
+        self.parts.writer.write_for_hub(Write::Setting { kind, key: key.to_owned(), value }).await
+    }
+
+    /// Has `reload` called whenever another node may have changed the [settings](Self::settings).
+    pub fn on_settings_change<F>(&self, reload: impl Fn() -> F + Send + Sync + 'static)
+    where
+        F: Future<Output = Result<(), HubError>> + Send + 'static,
+    {
+        self.parts.router.on_settings_change(Arc::new(move || Box::pin(reload())));
+    }
+
+    /// Returns once the other nodes have reloaded the settings. One that does not answer within two
+    /// seconds does so when it next reaches the store.
+    pub async fn share_settings(&self) {
+        self.parts.router.share_settings().await;
     }
 
     /// A secret key for one purpose, which stays the same for as long as the store's data lasts.
     pub fn derive_key(&self, purpose: &str) -> [u8; 32] {
-        self.core().derive_key(purpose)
+        self.parts.keys.derive(purpose)
     }
 
     /// How the hub is doing.
     pub fn health(&self) -> Health {
-        let core = self.core();
+        let parts = &self.parts;
         Health {
-            uptime: core.started_at.elapsed(),
-            has_store_failed: core.writer.failure().is_some(),
-            is_store_away: core.node.is_cut_off.load(std::sync::atomic::Ordering::Relaxed),
-            is_draining: core.draining.is_cancelled(),
+            uptime: parts.started_at.elapsed(),
+            has_store_failed: parts.writer.failure().is_some(),
+            has_supervisor_failed: !parts.supervisor.is_alive() && !parts.stop.is_cancelled(),
+            is_store_away: parts.node.as_ref().is_some_and(|node| node.is_store_away()),
+            is_draining: parts.shutdown.is_draining(),
         }
     }
 
     /// Counts a request that was refused with this error code.
     pub fn count_refusal(&self, code: &'static str) {
-        self.core().metrics.refused(code);
+        self.parts.telemetry.request_refused(code);
     }
 
     /// The hub's metrics, in the text format that Prometheus reads.
     pub fn metrics(&self) -> String {
-        let mut levels = Levels { viewers: self.core().tenants.viewers(), ..Levels::default() };
-        self.core().registry.for_each(|run| {
+        let mut levels = Levels { viewers: self.parts.tenants.viewers(), ..Levels::default() };
+        self.parts.threads.registry().for_each(&mut |run| {
             levels.active_runs += 1;
-            levels.queued_bytes += run.inbox.queued_bytes();
-            levels.max_viewer_lag = levels.max_viewer_lag.max(run.feed.lag());
+            levels.queued_bytes += run.queue().queued_bytes();
+            levels.max_viewer_lag = levels.max_viewer_lag.max(run.feed().lag());
         });
-        self.core().metrics.encode(&levels)
+        self.parts.telemetry.encode(&levels)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::executor::block_on;
+    use runbus_store::Sqlite;
+
+    use super::*;
+
+    #[test]
+    fn a_hub_whose_supervisor_has_died_is_not_healthy_and_one_that_was_shut_down_has_not_failed() {
+        let hub = Hub::builder(Sqlite::temporary().unwrap()).start().unwrap();
+        assert!(!hub.health().has_supervisor_failed);
+        block_on(hub.parts.supervisor.crash());
+        assert!(hub.health().has_supervisor_failed);
+        block_on(hub.shutdown());
+        assert!(!hub.health().has_supervisor_failed);
     }
 }

@@ -1,21 +1,16 @@
-//! Feeding a run that has no agent, or one that calls back.
+//! Feeds a run that has no agent, or one whose agent calls back.
 
-use actix::{Arbiter, ArbiterHandle};
+use actix::Arbiter;
 use bytes::Bytes;
-use runbus_protocol::SavedThread;
-use serde::{Deserialize, Serialize};
-use tokio::sync::oneshot;
+use runbus_protocol::Refusal;
+use runbus_store::{RunKey, ThreadKey};
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::runs::Found;
-use super::{Hub, Prepared, start};
-use crate::cluster::{Blob, Errand};
-use crate::core::Core;
+use super::Hub;
 use crate::error::HubError;
-use crate::run::{Delivery, Publish, Published, Run};
-use runbus_store::RunRecord;
-use runbus_store::{NewRun, RunKey, ThreadKey};
+use crate::run::{Prepared, PublishedPart};
+use crate::thread::{Found, new_record};
 
 /// One request's worth of items for a run, which is created if need be. Send it in any number of
 /// parts, then [`finish`](Self::finish).
@@ -24,12 +19,12 @@ pub struct Publisher {
     thread: ThreadKey,
     run_id: String,
     project: Option<String>,
-    lends_thread: bool,
-    /// The one run that it may feed, if it is that run's agent.
+    lends_os_thread: bool,
+    /// The one run that the publisher may feed, if it is that run's agent.
     only: Option<Uuid>,
     /// Where the next part belongs, if the producer counts.
     offset: Option<u64>,
-    /// Of the offset and items so far, however they were split into parts.
+    /// A digest of the offset and the items so far, however they were split into parts.
     digest: u64,
     items_sent: u64,
     target: Option<Found>,
@@ -53,10 +48,10 @@ impl Hub {
     pub fn publisher(&self, thread_id: &str, run_id: &str, offset: Option<u64>) -> Publisher {
         Publisher {
             hub: self.clone(),
-            thread: self.thread_key(thread_id),
+            thread: self.caller.thread_key(thread_id),
             run_id: run_id.to_owned(),
             project: None,
-            lends_thread: false,
+            lends_os_thread: false,
             only: None,
             offset,
             digest: offset.unwrap_or(u64::MAX),
@@ -72,38 +67,6 @@ impl Hub {
         let publisher = self.publisher(&run.thread.thread_id, &run.id.to_string(), offset);
         Publisher { only: Some(run.id), ..publisher }
     }
-
-    /// The run that a publisher means. A new one supersedes a published run, and never an agent's.
-    async fn find_or_create(self, request: CreateRun) -> Result<Found, HubError> {
-        let CreateRun { thread_id, run_id, project, arbiter } = request;
-        let thread = self.thread_key(&thread_id);
-        let mut record = self.new_record(Uuid::now_v7(), &thread_id, &run_id, project)?;
-        let core = self.core().clone();
-        let turn = core.turn_to_start(&thread).await?;
-        let adopted = self.adopt_thread(&mut record).await?;
-        if !adopted.is_new
-            && let Some(found) = self.find_run(&thread, &run_id).await?
-        {
-            return Ok(found);
-        }
-        let busy = self.busy_runs(&thread).await?;
-        if !busy.iter().all(|run| run.agent.is_none()) {
-            return Err(HubError::ThreadBusy);
-        }
-        let slot = self.admit(&record, None, &busy).await?;
-        let shared = core.clone();
-        let saved = match adopted.is_new {
-            true => SavedThread::default(),
-            false => core.read(move |store| shared.saved_thread(store, &thread)).await?,
-        };
-        let prepared =
-            Prepared::new(saved.begin_published(), core.settings(&record, None), &record);
-        let new =
-            NewRun { record, agent_thread_id: adopted.new_agent_thread_id(), ..NewRun::default() };
-        let arbiter = arbiter.as_ref().unwrap_or_else(|| core.run_threads.next());
-        let created = start::create(&core, arbiter, new, None, prepared, slot, turn.term);
-        created.await.map(Found::Live)
-    }
 }
 
 impl Publisher {
@@ -113,12 +76,12 @@ impl Publisher {
         Self { project, ..self }
     }
 
-    /// Puts the actor of a run that this request creates on the caller's arbiter, which saves each of
-    /// the connection's requests a hand-off. That arbiter must last until the hub has been drained.
+    /// Puts the actor of a run that this request creates on the caller's actix arbiter, which saves each
+    /// request a hand-off between OS threads. That arbiter must last until the hub has been drained.
     #[doc(hidden)]
     #[must_use]
-    pub fn lending_thread(self, lends_thread: bool) -> Self {
-        Self { lends_thread, ..self }
+    pub fn lending_thread(self, lends_os_thread: bool) -> Self {
+        Self { lends_os_thread, ..self }
     }
 
     /// Sends the JSON of some events or hooks, and returns once they are durable.
@@ -129,36 +92,41 @@ impl Publisher {
     }
 
     async fn send_part(&mut self, items: Vec<Bytes>, is_last: bool) -> Result<(), HubError> {
-        let (offset, count) = (self.offset, items.len() as u64);
-        self.digest =
-            items.iter().fold(self.digest, |digest, item| xxh3_64_with_seed(item, digest));
-        self.offset = offset.map(|offset| offset.saturating_add(count));
-        self.items_sent += count;
+        let offset = self.offset;
+        self.offset = offset.map(|offset| offset.saturating_add(items.len() as u64));
+        self.items_sent += items.len() as u64;
+        for item in &items {
+            self.digest = xxh3_64_with_seed(item, self.digest);
+        }
         if self.target.is_none() {
-            let target = self.find_target(offset, items.first()).await?;
+            let target = match self.find(&self.run_id).await? {
+                Some(found) => found,
+                None => Box::pin(self.create_run(offset, items.first())).await?,
+            };
             self.check_is_meant(&target)?;
             self.check_state_is_open().await?;
             self.target = Some(target);
         }
         if let Some(target) = self.target.as_ref().filter(|target| target.is_open()) {
-            let (run, items, digest) =
-                (target.key(), items.into_iter().map(Blob).collect(), self.digest);
-            let part = Deliver { run: run.clone(), items, offset, digest, is_last };
+            let part = PublishedPart { items, offset, digest: self.digest, is_last };
             let answer = match target {
-                Found::Live(live) => part.to(self.hub.core(), live).await?,
-                Found::Stored(_) => self.hub.at_home_of(&run.thread, part).await?,
+                Found::Live(run) => run.handle.publish(part).await?,
+                Found::Stored(_) => {
+                    Box::pin(self.hub.parts.router.publish(&self.hub.caller, &target.key(), part))
+                        .await?
+                }
             };
             if let Some(answer) = answer {
-                (self.next_offset, self.awaits_finish) =
-                    (Some(answer.next_offset), answer.awaits_finish);
+                self.next_offset = Some(answer.next_offset);
+                self.awaits_finish = answer.awaits_finish;
                 return answer.verdict;
             }
-            self.target = self.hub.find_run(&self.thread, &run.id.to_string()).await?;
+            self.target = self.find(&target.key().id.to_string()).await?;
         }
         // The run has ended. Whether this request repeats its last one shows only at the finish.
         match &self.target {
             Some(Found::Stored(run)) if run.ended_at.is_none() => {
-                Err(self.hub.core().unavailable())
+                Err(self.hub.parts.writer.why_not_committed())
             }
             Some(Found::Stored(run)) if self.items_sent <= run.next_offset => Ok(()),
             _ => Err(HubError::RunEnded),
@@ -189,45 +157,50 @@ impl Publisher {
                 .hub
                 .run(&self.thread.thread_id, &self.run_id)
                 .await
-                .map_or(0, |run: RunRecord| run.next_offset),
+                .map_or(0, |run| run.next_offset),
         }
     }
 
-    async fn find_target(
-        &mut self,
+    async fn find(&self, run_id: &str) -> Result<Option<Found>, HubError> {
+        self.hub.parts.threads.find_run(&self.hub.caller, &self.thread, run_id).await
+    }
+
+    /// Creates the run, unless the request's `first` item or its `offset` would be refused. A request that
+    /// is refused whole must create nothing and supersede nothing.
+    async fn create_run(
+        &self,
         offset: Option<u64>,
         first: Option<&Bytes>,
     ) -> Result<Found, HubError> {
-        match self.hub.find_run(&self.thread, &self.run_id).await? {
-            Some(found) => return Ok(found),
-            None if self.only.is_some() => return Err(HubError::UnknownRun),
-            None => {}
+        if self.only.is_some() {
+            return Err(HubError::UnknownRun);
         }
-        // A request that is refused whole creates nothing, and supersedes nothing.
         self.check_state_is_open().await?;
         if let Some(offset @ 1..) = offset {
             return Err(HubError::OffsetGap { offset, taken: 0 });
         }
+        let Hub { parts, caller } = &self.hub;
+        let record = new_record(
+            caller,
+            &self.thread.thread_id,
+            &self.run_id,
+            self.project.clone(),
+            &parts.limits,
+        )?;
         if let Some(first) = first {
-            let record =
-                self.hub.new_record(Uuid::nil(), &self.thread.thread_id, &self.run_id, None)?;
-            if let Err(runbus_protocol::Refusal::BadItem(bad)) =
-                self.hub.core().blank_pipeline(&record, None).push(first)
+            let settings = parts.agents.published().pipeline_settings(&record, &parts.limits);
+            if let Err(Refusal::BadItem(bad)) =
+                Prepared::blank(Vec::new(), settings, &record).pipeline.push(first)
             {
                 return Err(HubError::InvalidInput(format!("the item at offset 0: {bad}")));
             }
         }
-        let request = CreateRun {
-            thread_id: self.thread.thread_id.to_string(),
-            run_id: self.run_id.clone(),
-            project: self.project.take(),
-            arbiter: Arbiter::try_current().filter(|_| self.lends_thread),
-        };
-        let id = self.hub.at_home(request).await?;
-        self.hub.find_run(&self.thread, &id.to_string()).await?.ok_or(HubError::UnknownRun)
+        let arbiter = Arbiter::try_current().filter(|_| self.lends_os_thread);
+        let id = parts.router.create_published(caller, &record, arbiter).await?;
+        self.find(&id.to_string()).await?.ok_or(HubError::UnknownRun)
     }
 
-    /// Events can set any key of the state.
+    /// Events can set any key of the state, so an end user who may not do that cannot publish.
     async fn check_state_is_open(&self) -> Result<(), HubError> {
         match self.hub.visible_state_keys(&self.thread).await? {
             Some(_) => Err(HubError::PrivateState),
@@ -237,75 +210,14 @@ impl Publisher {
 
     fn check_is_meant(&self, run: &Found) -> Result<(), HubError> {
         let (id, has_agent) = match run {
-            Found::Live(run) => (run.key.id, run.agent.is_some()),
+            Found::Live(run) => (run.handle.key().id, run.handle.info().agent.is_some()),
             Found::Stored(run) => (run.id, run.agent.is_some()),
         };
         match self.only {
-            // It has ended, and a client has given a live run its id.
+            // The token's run has ended, and a client has given a live run that run's id.
             Some(only) if only != id => Err(HubError::RunEnded),
             None if has_agent => Err(HubError::RunHasAgent),
             _ => Ok(()),
-        }
-    }
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct CreateRun {
-    thread_id: String,
-    run_id: String,
-    project: Option<String>,
-    #[serde(skip)]
-    arbiter: Option<ArbiterHandle>,
-}
-
-impl Errand for CreateRun {
-    const NAME: &str = "create_run";
-    type Answer = Uuid;
-
-    async fn run(self, hub: Hub) -> Result<Uuid, HubError> {
-        let creating = hub.clone().find_or_create(self);
-        Ok(hub.core().detached(hub.core().starts.track_future(Box::pin(creating))).await?.key().id)
-    }
-}
-
-/// Part of a publisher's request, on its way to the run.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Deliver {
-    run: RunKey,
-    items: Vec<Blob>,
-    offset: Option<u64>,
-    digest: u64,
-    is_last: bool,
-}
-
-impl Deliver {
-    /// Gives the run's answer, or `None` if it was closed before it came to these items.
-    async fn to(self, core: &Core, run: &Run) -> Result<Option<Published>, HubError> {
-        let (Self { items, offset, digest, is_last, .. }, (reply, answer)) =
-            (self, oneshot::channel());
-        let items = items.into_iter().map(|Blob(item)| item).collect();
-        let publish = Publish { items, offset, digest, is_last, reply };
-        // A refused delivery is dropped, and its reply with it.
-        let _ = run.inbox.send(Delivery::Publish(Box::new(publish))).await;
-        match answer.await {
-            Ok(answer) => Ok(Some(answer)),
-            Err(_) => match run.feed.closed().await {
-                // They may have been committed, so only their producer can send them again.
-                Err(HubError::Elsewhere(_)) => Err(core.unavailable()),
-                closed => closed.map(|()| None),
-            },
-        }
-    }
-}
-
-impl Errand for Deliver {
-    const NAME: &str = "deliver";
-    type Answer = Option<Published>;
-
-    async fn run(self, hub: Hub) -> Result<Self::Answer, HubError> {
-        match hub.find_at_home(&self.run.thread, &self.run.id.to_string()).await? {
-            Found::Live(run) if run.key == self.run => self.to(hub.core(), &run).await,
-            _ => Ok(None),
         }
     }
 }

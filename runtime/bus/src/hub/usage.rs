@@ -4,7 +4,8 @@ use serde::Serialize;
 
 use super::Hub;
 use crate::error::HubError;
-use crate::tenant::Seat;
+use crate::supervisor::LiveRuns;
+use crate::tenants::ViewerPermit;
 
 /// What a caller has in use, and the limits on its tenant.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
@@ -27,32 +28,34 @@ pub struct Usage {
 /// Reads a caller's [`Usage`]. It counts as a viewer for as long as it is kept.
 pub struct UsageMeter {
     hub: Hub,
-    _seat: Seat,
+    _permit: ViewerPermit,
 }
 
 impl Hub {
     /// A meter for this handle's caller, if its tenant may have another viewer.
     pub fn usage_meter(&self) -> Result<UsageMeter, HubError> {
-        let seat = self.core().tenants.get(&self.caller.tenant).seat()?;
-        Ok(UsageMeter { hub: self.clone(), _seat: seat })
+        let permit = self.parts.tenants.get(&self.caller.tenant).admit_viewer()?;
+        Ok(UsageMeter { hub: self.clone(), _permit: permit })
     }
 }
 
 impl UsageMeter {
     /// The usage now.
     pub async fn read(&self) -> Result<Usage, HubError> {
-        let (core, caller) = (self.hub.core(), &self.hub.caller);
+        let Hub { parts, caller } = &self.hub;
         let mut active_runs = 0;
-        core.registry.for_each(|run| {
-            let is_own =
-                run.key.thread.tenant == caller.tenant && caller.may_reach(run.user.as_deref());
-            active_runs += usize::from(is_own && !run.has_terminal_event());
-        });
-        if let Some(cluster) = core.store.cluster() {
-            active_runs = cluster.active_runs(&caller.tenant, caller.user.as_deref()).await?;
+        if let Some(node) = &parts.node {
+            active_runs = node.store().active_runs(&caller.tenant, caller.user.as_deref()).await?;
+        } else {
+            parts.threads.registry().for_each(&mut |run| {
+                let is_own = run.key().thread.tenant == caller.tenant
+                    && caller.may_reach(run.info().user.as_deref());
+                active_runs += usize::from(is_own && !run.has_terminal_event());
+            });
         }
-        let tenant = core.tenants.get(&caller.tenant);
-        let (limits, of_hub) = (tenant.limits(), core.limits.max_concurrent_runs);
+        let tenant = parts.tenants.get(&caller.tenant);
+        let limits = tenant.limits();
+        let of_hub = parts.limits.max_concurrent_runs;
         Ok(Usage {
             active_runs,
             max_concurrent_runs: limits.max_concurrent_runs.map_or(of_hub, |own| own.min(of_hub)),

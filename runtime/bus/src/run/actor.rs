@@ -1,173 +1,220 @@
-//! The run actor. It carries items from the inbox to its [`Recorder`], and the result to the outbox.
+//! The run actor. It carries items from its queue to its [`Recorder`], and the result to the log writer.
 //!
-//! Data comes through the inbox and commands through the mailbox, so a command never waits for room.
+//! actix does not limit a mailbox that is fed with `do_send`. So the mailbox carries only commands, whose
+//! number is bounded by the requests that wait for them, and items go through a queue that is limited in
+//! bytes. This also means that a command never waits for room.
 
 use std::sync::Arc;
-use std::time::Instant;
 
-use actix::{Actor, ActorContext, ArbiterHandle, AsyncContext, Context, Handler, StreamHandler};
-use jiff::Timestamp;
-use runbus_protocol::{Ending, Message, Pipeline, RunInput};
-use tokio::sync::{mpsc, oneshot};
-
-use super::{Counted, Delivery, Drain, Pending, Publish, Published, Recorder, Run, failure};
-use crate::adapter::AdapterActor;
-use crate::agent::{Agent, AgentRun};
-use crate::callback::Callback;
-use crate::caller::Caller;
-use crate::core::Core;
-use crate::courier;
-use crate::emitter::Emitter;
-use crate::error::{HubError, Quota};
-use crate::hub::Prepared;
-use crate::supervisor::{RunLost, Slot};
+use actix::{Actor, ActorContext, AsyncContext, Context, Handler, Recipient, StreamHandler};
+use runbus_protocol::{Ending, Message, Pipeline};
 use runbus_store::Attachment;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
-/// How much is taken from the inbox between flushes. actix lets the thread's other runs in after 16.
-const TURN_BYTES: u32 = 32 << 10;
-/// Steering messages that an agent may leave unread.
-const MAX_STEERING: usize = 16;
+use super::deadlines::Stage;
+use super::queue::{QueueReceiver, Queued};
+use super::{
+    Delivery, NewActor, PublishAnswer, PublishedPart, Recorder, RunHandle, RunSpawner, WorkerItems,
+    failure,
+};
+use crate::error::{HubError, Quota};
+use crate::log::{DurableReply, Uncommitted};
 
-pub(crate) struct RunActor {
-    core: Arc<Core>,
-    run: Arc<Run>,
-    drain: Drain,
-    /// Boxed, because a task this large would be padded to 3 KiB.
+/// How much is taken from the queue between flushes. actix lets other actors run after 16 such steps.
+const STEP_BYTES: u32 = 32 << 10;
+
+pub(super) struct RunActor {
+    run: RunHandle,
+    queue: QueueReceiver,
+    /// This is boxed because a task this large would be padded to 3 KiB.
     recorder: Box<Recorder>,
-    /// Given back at the terminal event, before any viewer can see that event and start another run.
-    slot: Option<Slot>,
-    steering: Option<mpsc::Sender<Box<Message>>>,
-    /// Questions that cannot be answered while the run is queued.
-    inspections: Vec<Inspect>,
-    /// Whether the actor stopped on purpose. If not, it panicked.
-    is_done: bool,
+    spawner: Arc<RunSpawner>,
+    /// The run's place under the supervisor's limits. It is dropped at the terminal event, before any
+    /// viewer can see that event and start another run.
+    permit: Option<Box<dyn Send>>,
+    adapter: Option<AdapterHandle>,
+    /// Reads that wait until the run has left its thread's queue.
+    inspections: Vec<Inspection>,
+    on_crash: Recipient<RunCrashed>,
+    /// Whether the actor has stopped on purpose. If it is dropped before that, it has panicked.
+    has_stopped: bool,
 }
 
-/// Starts the run's agent.
-pub(crate) struct Begin {
-    pub agent: Arc<dyn Agent>,
-    /// For a run that was queued: where it begins, now that the thread is known.
-    pub prepared: Option<Box<Prepared>>,
-    pub input: RunInput,
-    pub caller: Caller,
-    pub headers: Vec<(String, String)>,
+/// The methods of [`RunHandle`] say what each command does.
+pub(super) enum Command {
+    Attach(AdapterHandle),
+    NoteHandover,
+    End(Ending),
+    Detach,
+    Steer(Box<Message>, DurableReply<Result<(), HubError>>),
+    Inspect(Inspection),
+    PreviewCancel(oneshot::Sender<Option<String>>),
 }
 
-/// An agent that calls back has taken the run up.
-pub(crate) struct HandedOver;
+type Inspection = Box<dyn FnOnce(&Pipeline, &mut Uncommitted) + Send>;
 
-/// Ends the run, behind what has been queued.
-pub(crate) struct End(pub Ending);
+/// The actor of this run has panicked, and the run's log is still open.
+pub(crate) struct RunCrashed(pub RunHandle);
 
-/// Lets go of a published run at shutdown, leaving its log open.
-pub(crate) struct Detach;
-
-/// Hands the agent a user's message.
-pub(crate) struct Steer(pub Message, pub oneshot::Sender<Result<(), HubError>>);
-
-/// Looks at the pipeline. What it returns is called once everything that it saw is durable.
-pub(crate) struct Inspect(pub Box<dyn FnOnce(&Pipeline) -> Reply + Send>);
-
-type Reply = Box<dyn FnOnce() + Send>;
-
-macro_rules! commands {
-    ($($command:ty),*) => { $(impl actix::Message for $command { type Result = (); })* };
+/// What a run tells the adapter actor that hosts its agent.
+pub(crate) enum ToAdapter {
+    Steer(Steering),
+    /// The run has had its terminal event, so no more steering will come.
+    EndSteering,
+    Stop,
 }
-commands!(Begin, HandedOver, End, Detach, Steer, Inspect);
+
+/// A user's message for the agent. It counts as unread until it is dropped.
+pub(crate) struct Steering {
+    pub message: Box<Message>,
+    _unread: OwnedSemaphorePermit,
+}
+
+/// The run's hold on its adapter actor. Dropping it stops the agent, however the run actor has ended.
+pub(crate) struct AdapterHandle {
+    adapter: Recipient<ToAdapter>,
+    /// Room for steering messages that the agent has not read, if it can be steered.
+    unread: Option<Arc<Semaphore>>,
+}
+
+impl actix::Message for Command {
+    type Result = ();
+}
+
+impl actix::Message for RunCrashed {
+    type Result = ();
+}
+
+impl actix::Message for ToAdapter {
+    type Result = ();
+}
+
+impl Steering {
+    /// How many messages an agent may leave unread.
+    pub const LIMIT: usize = 16;
+}
+
+impl AdapterHandle {
+    pub fn new(adapter: Recipient<ToAdapter>, is_steerable: bool) -> Self {
+        Self { adapter, unread: is_steerable.then(|| Arc::new(Semaphore::new(Steering::LIMIT))) }
+    }
+}
+
+impl Drop for AdapterHandle {
+    fn drop(&mut self) {
+        self.adapter.do_send(ToAdapter::Stop);
+    }
+}
 
 impl RunActor {
-    /// Starts the actor for `run`, which nobody else has been given yet.
-    pub fn spawn(
-        core: &Arc<Core>,
-        arbiter: &ArbiterHandle,
-        run: &Arc<Run>,
-        drain: Drain,
-        recorder: Recorder,
-        slot: Option<Slot>,
-    ) {
-        if recorder.has_begun() {
-            let mut progress = run.progress.lock();
-            progress.begin(Instant::now());
-            progress.update(Instant::now(), false, &recorder.pipeline);
-        }
-        let actor = Self {
-            core: core.clone(),
-            run: run.clone(),
-            drain,
-            recorder: Box::new(recorder),
-            slot,
-            steering: None,
+    pub fn new(
+        run: RunHandle,
+        queue: QueueReceiver,
+        spawner: Arc<RunSpawner>,
+        new: NewActor,
+    ) -> Self {
+        Self {
+            run,
+            queue,
+            recorder: Box::new(new.recorder),
+            spawner,
+            permit: Some(new.permit),
+            adapter: None,
             inspections: Vec::new(),
-            is_done: false,
-        };
-        let _ = run.actor.set(Self::start_in_arbiter(arbiter, |_| actor));
+            on_crash: new.on_crash,
+            has_stopped: false,
+        }
     }
 
-    /// Takes deliveries until the inbox is empty, the stream has ended, or `max_bytes` are taken.
-    fn take_deliveries(&mut self, pending: &mut Pending, max_bytes: u32) {
-        let over_quota = self.run.tenant.check_storage().err();
-        while pending.permits < max_bytes
-            && !self.recorder.pipeline.is_ended()
-            && let Some((delivery, permits)) = self.drain.take()
+    /// Takes deliveries until the queue is empty, the stream has ended, or `max_bytes` have been taken.
+    fn take_deliveries(&mut self, uncommitted: &mut Uncommitted, max_bytes: u32) {
+        let storage_full = self.run.log().tenant().check_storage().err();
+        while uncommitted.cost < max_bytes
+            && !self.recorder.pipeline().is_ended()
+            && let Some(Queued { delivery, cost }) = self.queue.take()
         {
-            pending.permits += permits;
-            self.recorder.pipeline.reserve(permits as usize);
-            match (delivery, &over_quota) {
-                (Delivery::Publish(publish), _) => {
-                    self.publish(*publish, over_quota.as_ref(), pending)
+            uncommitted.cost += cost;
+            self.recorder.reserve(cost as usize);
+            match (delivery, &storage_full) {
+                (Delivery::Begin(begin), _) => {
+                    let (prepared, input) = *begin;
+                    self.recorder.begin(prepared);
+                    uncommitted.changes().attachments.push((Attachment::Input, input));
                 }
-                (Delivery::End(ending), _) => self.recorder.pipeline.end(*ending),
-                (_, Some(error)) => {
-                    self.recorder.pipeline.end(failure(error.code(), &error.to_string()))
+                (Delivery::End(ending), _) => self.recorder.end(*ending),
+                // A publisher can be told to try again later. Any other producer's run must end.
+                (Delivery::FromPublisher(published), full) => {
+                    let (part, reply) = *published;
+                    reply.send_after(uncommitted, self.publish(&part, full));
                 }
-                (Delivery::Lines(items), None) => self.recorder.take_lines(&items),
-                (Delivery::Stray(stray), None) => self.recorder.pipeline.note_stray(stray),
-                (Delivery::Counted(counted), None) => {
-                    let Counted { items, offset, ending, on_durable } = *counted;
-                    self.recorder.take_counted(&items, offset, ending);
-                    let taken = self.recorder.pipeline.items_taken();
-                    pending.replies.push(Box::new(move || on_durable(taken)));
-                }
-                (Delivery::Many(items), None) => {
-                    items.iter().for_each(|item| self.recorder.take(item))
+                (_, Some(full)) => self.recorder.end(failure(full.code(), &full.to_string())),
+                (Delivery::Item(item), None) => drop(self.recorder.take(&item)),
+                (Delivery::Items(items), None) => self.recorder.take_all(&items),
+                (Delivery::Stray(stray), None) => self.recorder.take_stray(*stray),
+                (Delivery::FromWorker(from_worker), None) => {
+                    let WorkerItems { items, offset, ending, reply } = *from_worker;
+                    self.recorder.take_from_worker(&items, offset, ending);
+                    reply.send_after(uncommitted, self.recorder.pipeline().items_taken());
                 }
             }
         }
     }
 
-    fn publish(&mut self, publish: Publish, refusal: Option<&HubError>, pending: &mut Pending) {
-        let verdict = match refusal {
-            Some(refusal) => Err(refusal.clone()),
-            None => self.recorder.publish(&publish),
+    fn publish(&mut self, part: &PublishedPart, storage_full: &Option<HubError>) -> PublishAnswer {
+        let verdict = match storage_full {
+            Some(full) => Err(full.clone()),
+            None => self.recorder.take_from_publisher(part),
         };
-        let pipeline = &self.recorder.pipeline;
+        let pipeline = self.recorder.pipeline();
         let awaits_finish = pipeline.is_at_terminal_event() && !pipeline.is_ended();
-        let answer = Published { next_offset: pipeline.items_taken(), verdict, awaits_finish };
-        pending.replies.push(Box::new(move || drop(publish.reply.send(answer))));
+        PublishAnswer { next_offset: pipeline.items_taken(), verdict, awaits_finish }
     }
 
-    /// Sends what is new to the log writer, and stops once the stream has ended.
-    fn flush(&mut self, mut pending: Box<Pending>, context: &mut Context<Self>) {
-        self.recorder.flush(&mut pending, Timestamp::now());
-        courier::announce(&self.core, &self.run, &self.recorder, &mut pending);
-        let pipeline = &self.recorder.pipeline;
-        self.run.progress.lock().update(Instant::now(), pending.permits > 0, pipeline);
+    fn steer(&mut self, message: Box<Message>) -> Result<(), HubError> {
+        if self.recorder.pipeline().has_terminal_event() {
+            return Err(HubError::RunEnded);
+        }
+        let Some(AdapterHandle { adapter, unread: Some(unread) }) = &self.adapter else {
+            return Err(HubError::NotSteerable);
+        };
+        let has_room = self.recorder.unshown_steering() < Steering::LIMIT;
+        let Some(unread) = unread.clone().try_acquire_owned().ok().filter(|_| has_room) else {
+            return Err(HubError::over(Quota::Steering, Steering::LIMIT));
+        };
+        if !adapter.connected() {
+            return Err(HubError::RunEnded);
+        }
+        self.recorder.steer((*message).clone());
+        adapter.do_send(ToAdapter::Steer(Steering { message, _unread: unread }));
+        Ok(())
+    }
+
+    /// Sends what is new to the log writer, and stops the actor once the stream has ended.
+    fn flush(&mut self, mut uncommitted: Box<Uncommitted>, context: &mut Context<Self>) {
+        self.spawner.flush(self.run.info(), &mut self.recorder, &mut uncommitted);
+        let pipeline = self.recorder.pipeline();
+        self.run.note_progress(self.recorder.stage(), uncommitted.cost > 0);
+        if self.recorder.has_begun() {
+            for inspect in self.inspections.drain(..) {
+                inspect(pipeline, &mut uncommitted);
+            }
+        }
         if pipeline.has_terminal_event() {
-            (self.slot, self.steering) = (None, None);
+            self.permit = None;
+            if let Some(handle) = &mut self.adapter
+                && handle.unread.take().is_some()
+            {
+                handle.adapter.do_send(ToAdapter::EndSteering);
+            }
         }
-        if let Some(changes) = &pending.changes {
-            self.core.metrics.run_changed(&self.run.key, changes, pipeline);
+        if pipeline.is_ended() || uncommitted.detaches {
+            self.has_stopped = true;
+            // The queue closes first, so that the end of an agent that was stopped is not taken as the run's.
+            self.run.queue().close();
+            self.adapter = None;
+            context.stop();
         }
-        if pipeline.is_ended() {
-            self.stop(context);
-        }
-        self.core.writer.append(&self.run, pending);
-    }
-
-    fn stop(&mut self, context: &mut Context<Self>) {
-        self.is_done = true;
-        self.run.stop_producers();
-        context.stop();
+        self.spawner.writer().append(self.run.log(), uncommitted);
     }
 }
 
@@ -175,152 +222,68 @@ impl Actor for RunActor {
     type Context = Context<Self>;
 
     fn started(&mut self, context: &mut Context<Self>) {
-        context.add_stream(self.drain.clone());
+        context.add_stream(self.queue.clone());
     }
 }
 
 impl StreamHandler<()> for RunActor {
     fn handle(&mut self, (): (), context: &mut Context<Self>) {
-        if !self.is_done {
-            let mut pending = Box::default();
-            self.take_deliveries(&mut pending, TURN_BYTES);
-            self.flush(pending, context);
+        if !self.has_stopped {
+            let mut uncommitted = Box::default();
+            self.take_deliveries(&mut uncommitted, STEP_BYTES);
+            self.flush(uncommitted, context);
         }
     }
 }
 
-impl Handler<Begin> for RunActor {
+impl Handler<Command> for RunActor {
     type Result = ();
 
-    fn handle(
-        &mut self,
-        Begin { agent, prepared, input, caller, headers }: Begin,
-        context: &mut Context<Self>,
-    ) {
-        let Some(spec) = self.run.spec.clone().filter(|_| !self.is_done) else { return };
-        let mut pending = Box::<Pending>::default();
-        if let Some(prepared) = prepared {
-            self.recorder.begin(*prepared);
-            self.run.progress.lock().begin(Instant::now());
-            pending.changes().attachments.push((Attachment::Input, input.to_json()));
-            pending.replies.extend(
-                self.inspections.drain(..).map(|Inspect(look)| look(&self.recorder.pipeline)),
-            );
-            self.flush(pending, context);
+    fn handle(&mut self, command: Command, context: &mut Context<Self>) {
+        // Dropping a command drops its reply, which tells its sender that the run has ended.
+        if self.has_stopped {
+            return;
         }
-        let (steering, steered) = spec.is_steerable().then(|| mpsc::channel(MAX_STEERING)).unzip();
-        self.steering = steering;
-        let mut input = self.recorder.continuation.input_for_agent(input);
-        if let Some(alias) = self.recorder.pipeline.agent_thread_id() {
-            input.set("threadId", &alias);
-        }
-        input.set("runbus", &caller);
-        let thread = &self.run.key.thread;
-        let owner = serde_json::json!(["agent", self.run.agent, thread.tenant, thread.thread_id]);
-        let key = self.core.derive_key(owner.to_string());
-        let run = Box::new(AgentRun {
-            input,
-            emitter: Emitter::new(self.run.clone(), caller, key, steered),
-            headers,
-            interrupts: self.recorder.continuation.interrupts().to_vec(),
-            callback: self.run.calls_back.then(|| Box::new(Callback::new(&self.core, &self.run))),
-        });
-        let adapter =
-            AdapterActor { work: Some((agent, run)), _tracked: self.core.adapters.token() };
-        AdapterActor::start_in_arbiter(self.core.adapter_threads.next(), |_| adapter);
-    }
-}
-
-impl Handler<HandedOver> for RunActor {
-    type Result = ();
-
-    fn handle(&mut self, HandedOver: HandedOver, context: &mut Context<Self>) {
-        if !self.is_done {
-            let mut pending = Box::<Pending>::default();
-            pending.changes().attachments.push((Attachment::Handover, "true".into()));
-            self.flush(pending, context);
-        }
-    }
-}
-
-impl Handler<End> for RunActor {
-    type Result = ();
-
-    fn handle(&mut self, End(ending): End, context: &mut Context<Self>) {
-        if !self.is_done {
-            self.run.stop_producers();
-            let mut pending = Box::default();
-            self.take_deliveries(&mut pending, u32::MAX);
-            self.recorder.pipeline.end(ending);
-            self.flush(pending, context);
-        }
-    }
-}
-
-impl Handler<Detach> for RunActor {
-    type Result = ();
-
-    fn handle(&mut self, Detach: Detach, context: &mut Context<Self>) {
-        if !self.is_done {
-            self.run.stop_producers();
-            let (mut pending, run) = (Box::<Pending>::default(), self.run.clone());
-            self.take_deliveries(&mut pending, u32::MAX);
-            pending.replies.push(Box::new(move || run.feed.abandon(HubError::ShuttingDown)));
-            self.flush(pending, context);
-            self.stop(context);
-        }
-    }
-}
-
-impl Handler<Steer> for RunActor {
-    type Result = ();
-
-    fn handle(&mut self, Steer(message, reply): Steer, context: &mut Context<Self>) {
-        let verdict = match &self.steering {
-            _ if self.is_done || self.recorder.pipeline.has_terminal_event() => {
-                Err(HubError::RunEnded)
+        let mut uncommitted = Box::<Uncommitted>::default();
+        match command {
+            Command::Attach(adapter) => {
+                self.adapter = Some(adapter);
+                if self.recorder.stage() == Stage::Streaming {
+                    return;
+                }
+                // A queued run must take its `Begin` before it can be steered, and an agent that was
+                // quick enough to finish must be told that it will not be.
+                self.take_deliveries(&mut uncommitted, STEP_BYTES);
             }
-            None => Err(HubError::NotSteerable),
-            _ if self.recorder.unshown_steering() >= MAX_STEERING => {
-                Err(HubError::over(Quota::Steering, MAX_STEERING))
+            Command::PreviewCancel(reply) => {
+                return drop(reply.send(self.recorder.thread_if_cancelled()));
             }
-            Some(steering) => {
-                steering.try_send(Box::new(message.clone())).map_err(|error| match error {
-                    mpsc::error::TrySendError::Full(_) => {
-                        HubError::over(Quota::Steering, MAX_STEERING)
-                    }
-                    mpsc::error::TrySendError::Closed(_) => HubError::RunEnded,
-                })
+            Command::NoteHandover => {
+                uncommitted.changes().attachments.push((Attachment::Handover, "true".into()));
             }
-        };
-        if verdict.is_err() {
-            return drop(reply.send(verdict));
+            Command::End(ending) => {
+                self.take_deliveries(&mut uncommitted, u32::MAX);
+                self.recorder.end(ending);
+            }
+            Command::Detach => {
+                self.take_deliveries(&mut uncommitted, u32::MAX);
+                uncommitted.detaches = true;
+            }
+            Command::Steer(message, reply) => {
+                reply.send_after(&mut uncommitted, self.steer(message))
+            }
+            Command::Inspect(inspection) => self.inspections.push(inspection),
         }
-        self.recorder.steer(message);
-        let mut pending = Box::<Pending>::default();
-        pending.replies.push(Box::new(move || drop(reply.send(Ok(())))));
-        self.flush(pending, context);
-    }
-}
-
-impl Handler<Inspect> for RunActor {
-    type Result = ();
-
-    fn handle(&mut self, inspect: Inspect, _: &mut Context<Self>) {
-        if !self.recorder.has_begun() {
-            return self.inspections.push(inspect);
-        }
-        let replies = vec![inspect.0(&self.recorder.pipeline)];
-        self.core.writer.append(&self.run, Box::new(Pending { replies, ..Pending::default() }));
+        self.flush(uncommitted, context);
     }
 }
 
 impl Drop for RunActor {
     /// actix neither catches a panic nor reports it, but it does drop the actor.
     fn drop(&mut self) {
-        if !self.is_done {
-            self.run.stop_producers();
-            self.core.supervisor.do_send(RunLost(self.run.clone()));
+        if !self.has_stopped {
+            self.run.queue().close();
+            self.on_crash.do_send(RunCrashed(self.run.clone()));
         }
     }
 }

@@ -13,11 +13,11 @@ use crate::error::HubError;
 /// The first line of a worker's message.
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "lowercase")]
-pub(super) enum Report {
+pub(super) enum FromWorker {
     Hello {
         worker: String,
         capacity: usize,
-        /// With the number of steering messages that each has had.
+        /// The runs that the worker holds, each with the number of steering messages that it has had.
         #[serde(default)]
         runs: HashMap<Uuid, usize>,
     },
@@ -36,7 +36,7 @@ pub(super) enum Report {
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "lowercase", rename_all_fields = "camelCase")]
-pub(super) enum Order<'o> {
+pub(super) enum ToWorker<'o> {
     Welcome { window: u32, max_item_bytes: usize },
     Start { run: Uuid, input: &'o RawValue },
     Steer { run: Uuid, message: &'o Message },
@@ -44,19 +44,19 @@ pub(super) enum Order<'o> {
     Stop { run: Uuid },
 }
 
-impl Report {
-    /// Reads the first line of `message`, and gives the rest with it.
+impl FromWorker {
+    /// Reads the first line of `message`, and gives the other lines with it.
     pub fn parse(message: &Bytes) -> Result<(Self, Bytes), HubError> {
         let end = message.iter().position(|&byte| byte == b'\n').unwrap_or(message.len());
-        let report = serde_json::from_slice(&message[..end]).map_err(|error| {
+        let head = serde_json::from_slice(&message[..end]).map_err(|error| {
             HubError::InvalidInput(format!("a message's first line cannot be read: {error}"))
         })?;
-        Ok((report, message.slice(end..)))
+        Ok((head, message.slice(end..)))
     }
 }
 
-impl Order<'_> {
+impl ToWorker<'_> {
     pub fn to_json(&self) -> String {
-        serde_json::to_string(self).expect("an order has string keys and no failing parts")
+        serde_json::to_string(self).expect("a message has string keys and no failing parts")
     }
 }

@@ -1,0 +1,119 @@
+//! What a node does twice a second: it renews its lease, expels the nodes that have not renewed theirs, and
+//! looks for what a lost wakeup would have told it.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use runbus_store::StoreError;
+use runbus_store::cluster::{Membership, NodeId, Wakeup};
+use tokio::sync::watch;
+
+use super::Node;
+use super::lease::Leases;
+use super::request::NodeRequest;
+use crate::log::LogWriter;
+use crate::shutdown::Shutdown;
+use crate::supervisor::Supervisor;
+
+const INTERVAL: Duration = Duration::from_millis(500);
+
+/// What the heartbeat has last seen. A change of it makes maintenance due.
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct View {
+    members: Vec<NodeId>,
+    pub settings_version: u64,
+}
+
+pub(super) struct Heartbeat {
+    node: Arc<Node>,
+    supervisor: Supervisor,
+    writer: LogWriter,
+    shutdown: Shutdown,
+    view: watch::Sender<View>,
+    leases: Leases,
+    has_left: bool,
+}
+
+impl Heartbeat {
+    pub fn new(
+        node: Arc<Node>,
+        supervisor: Supervisor,
+        writer: LogWriter,
+        shutdown: Shutdown,
+        view: watch::Sender<View>,
+    ) -> Self {
+        Self {
+            node,
+            supervisor,
+            writer,
+            shutdown,
+            view,
+            leases: Leases::default(),
+            has_left: false,
+        }
+    }
+
+    pub async fn run(mut self) {
+        loop {
+            let began = Instant::now();
+            // A node that can commit nothing more leaves, so that the others end its runs.
+            if self.writer.failure().is_some() && !self.has_left {
+                self.has_left = true;
+                let _ = self.node.store().leave().await;
+            }
+            match self.renew_and_read().await {
+                Ok(membership) => self.take(&membership, began),
+                Err(error) => {
+                    if self.node.set_store_away(true) {
+                        tracing::warn!(cause = %error, "the database is away; waiting for it");
+                    }
+                    self.node.rpc.give_up(&[], began);
+                    self.leases.start_over();
+                }
+            }
+            self.node.router.forwarded.close_unused();
+            tokio::time::sleep_until((began + INTERVAL).into()).await;
+        }
+    }
+
+    async fn renew_and_read(&self) -> Result<Membership, StoreError> {
+        self.node.renew_lease().await?;
+        self.node.store().membership().await
+    }
+
+    /// Acts on the `membership` that was read at the time `then`.
+    fn take(&mut self, membership: &Membership, then: Instant) {
+        if self.node.set_store_away(false) {
+            tracing::info!("the database is back");
+        }
+        self.supervisor.heard_from_cluster(Instant::now());
+        let members: Vec<NodeId> = membership.members.iter().map(|member| member.node).collect();
+        self.node.rpc.give_up(&members, then);
+        if !members.contains(&self.node.store().node()) && !self.shutdown.is_drained() {
+            self.writer.check_lease();
+        }
+        for member in self.leases.check(&membership.members).into_iter().cloned() {
+            tracing::warn!(node = member.node, "a node has fallen silent, and is expelled");
+            let store = self.node.store().clone();
+            tokio::spawn(async move { store.expel(&member).await });
+        }
+        let view = View { members, settings_version: membership.settings_version };
+        if *self.view.borrow() != view {
+            self.view.send_replace(view);
+        }
+        self.node.wake(Wakeup::Missed);
+        self.report_viewers();
+    }
+
+    /// Tells the owners of runs that are cancelled without viewers that this node has some.
+    fn report_viewers(&self) {
+        let runs = self.node.remote_feeds.runs_needing_viewers();
+        if runs.is_empty() {
+            return;
+        }
+        // A viewer stays on the remote feed even if this node has taken the run over.
+        let router = self.node.router.clone();
+        router.note_remote_viewers(&runs);
+        tokio::spawn(async move { router.broadcast(|| NodeRequest::Watching(runs.clone())).await });
+    }
+}

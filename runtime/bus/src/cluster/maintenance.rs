@@ -1,0 +1,43 @@
+//! What a node does every few seconds: it reloads settings that another node has changed, takes over what
+//! dead nodes have left, and counts what tenants have stored through other nodes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+
+use super::Router;
+use super::heartbeat::View;
+use crate::notices::Notifier;
+use crate::tenants::Tenants;
+
+/// Maintenance is also done whenever the members or the settings change.
+const INTERVAL: Duration = Duration::from_secs(2);
+
+pub(crate) struct Maintenance {
+    pub tenants: Tenants,
+    pub notifier: Notifier,
+}
+
+impl Maintenance {
+    /// Errors are ignored here, because whatever fails is tried again in the next round.
+    pub(super) async fn run(self, router: Arc<Router>, mut views: watch::Receiver<View>) {
+        let threads = &router.threads;
+        let mut loaded_settings = None;
+        loop {
+            let _ = tokio::time::timeout(INTERVAL, views.changed()).await;
+            let version = Some(views.borrow_and_update().settings_version);
+            if loaded_settings != version && router.reload_settings().await.unwrap_or(false) {
+                loaded_settings = version;
+            }
+            if threads.check_open().is_ok() {
+                let _ = threads.discard_unfinished_imports().await;
+                let _ = threads.claim_orphans().await;
+                let _ = self.notifier.resume().await;
+            }
+            for tenant in self.tenants.with_storage_limit() {
+                let _ = threads.recount_storage(&tenant).await;
+            }
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! This hub as a member of a cluster, and the background tasks which that takes.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use runbus_store::StoreError;
+use runbus_store::cluster::Wakeup;
+use tokio::sync::{Mutex, watch};
+
+use super::heartbeat::Heartbeat;
+use super::rpc::NodeRpc;
+use super::{Maintenance, Router, SharedStore};
+use crate::log::LogWriter;
+use crate::shutdown::Shutdown;
+use crate::supervisor::Supervisor;
+use crate::telemetry::Telemetry;
+use crate::viewer::RemoteFeeds;
+
+pub(crate) struct Node {
+    pub(super) rpc: Arc<NodeRpc>,
+    pub(super) router: Arc<Router>,
+    pub(super) remote_feeds: Arc<RemoteFeeds>,
+    /// Renewals wait for each other, so that an older list of agents cannot replace a newer one.
+    renewing: Mutex<()>,
+    is_store_away: AtomicBool,
+}
+
+impl Node {
+    /// The node of `router`'s hub, if that hub is one.
+    pub fn of(router: &Arc<Router>, remote_feeds: &Arc<RemoteFeeds>) -> Option<Arc<Self>> {
+        Some(Arc::new(Self {
+            rpc: router.rpc.clone()?,
+            router: router.clone(),
+            remote_feeds: remote_feeds.clone(),
+            renewing: Mutex::new(()),
+            is_store_away: AtomicBool::new(false),
+        }))
+    }
+
+    /// Starts the node's tasks. They end with the background runtime.
+    pub fn start(
+        self: &Arc<Self>,
+        maintenance: Maintenance,
+        supervisor: Supervisor,
+        writer: LogWriter,
+        shutdown: Shutdown,
+        telemetry: Arc<Telemetry>,
+    ) {
+        // The store keeps this function, and the node keeps the store.
+        let weak = Arc::downgrade(self);
+        self.store().listen(Box::new(move |wakeup| {
+            if let Some(node) = weak.upgrade() {
+                node.wake(wakeup);
+            }
+        }));
+        let background = &self.router.background;
+        let (view, views) = watch::channel(Default::default());
+        background.spawn(Heartbeat::new(self.clone(), supervisor, writer, shutdown, view).run());
+        background.spawn(maintenance.run(self.router.clone(), views));
+        background.spawn(self.rpc.clone().keep_receiving(self.router.clone()));
+        let node = self.clone();
+        background.spawn(async move {
+            node.remote_feeds.keep_reading(&**node.store(), &telemetry).await
+        });
+    }
+
+    pub fn store(&self) -> &SharedStore {
+        self.rpc.store()
+    }
+
+    /// Shows that this node is alive, and says which agents it has workers for.
+    pub async fn renew_lease(&self) -> Result<(), StoreError> {
+        let _renewing = self.renewing.lock().await;
+        self.store().renew_lease(self.router.workers.served_agents()).await
+    }
+
+    /// Whether the last heartbeat failed.
+    pub fn is_store_away(&self) -> bool {
+        self.is_store_away.load(Relaxed)
+    }
+
+    /// Notes whether the store can be reached. Says whether that has changed.
+    pub(super) fn set_store_away(&self, is_away: bool) -> bool {
+        self.is_store_away.swap(is_away, Relaxed) != is_away
+    }
+
+    pub(super) fn wake(&self, wakeup: Wakeup) {
+        match wakeup {
+            Wakeup::Runs(runs) => self.remote_feeds.refresh(runs),
+            Wakeup::Message(to) if to == self.store().node() => self.rpc.check_for_messages(),
+            Wakeup::Message(_) => {}
+            Wakeup::Missed => {
+                self.remote_feeds.refresh_all();
+                self.rpc.check_for_messages();
+            }
+        }
+    }
+}

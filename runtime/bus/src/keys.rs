@@ -1,0 +1,43 @@
+//! Secrets that are derived from the store's secret, and so last as long as its data does.
+
+use hmac::{Hmac, KeyInit, Mac};
+use runbus_store::{DEFAULT_TENANT, ThreadKey, ThreadRecord};
+use serde_json::json;
+use sha2::Sha256;
+use uuid::Uuid;
+
+#[derive(Clone)]
+pub(crate) struct Keys {
+    secret: [u8; 32],
+}
+
+impl Keys {
+    pub fn new(secret: [u8; 32]) -> Self {
+        Self { secret }
+    }
+
+    pub fn derive(&self, purpose: impl AsRef<[u8]>) -> [u8; 32] {
+        let mac =
+            Hmac::<Sha256>::new_from_slice(&self.secret).expect("HMAC takes a key of any length");
+        mac.chain_update(purpose).finalize().into_bytes().into()
+    }
+
+    /// The secret that one agent's runs on one thread share.
+    pub fn signing_key(&self, agent: Option<&str>, thread: &ThreadKey) -> [u8; 32] {
+        self.derive(json!(["agent", agent, thread.tenant, thread.thread_id]).to_string())
+    }
+
+    /// The id under which agents know `thread`, if that is not the client's id for it.
+    ///
+    /// Agents keep memory by thread id. So the id must differ between tenants, and from that of a
+    /// deleted thread of the same name, and nobody may be able to work out another's. It is a UUID
+    /// because some agents accept nothing else.
+    pub fn agent_thread_id(&self, tenant: &str, thread: &ThreadRecord) -> Option<String> {
+        if thread.agent_thread_id.is_some() || tenant == DEFAULT_TENANT {
+            return thread.agent_thread_id.clone();
+        }
+        let created_at = thread.created_at.as_millisecond();
+        let key = self.derive(json!(["thread", tenant, thread.thread_id, created_at]).to_string());
+        Some(Uuid::new_v8(std::array::from_fn(|at| key[at])).to_string())
+    }
+}

@@ -1,0 +1,67 @@
+//! The durable log: how a run's frames get into the store, and from there to its viewers.
+//!
+//! | File | Job |
+//! | --- | --- |
+//! | `budget` | How many bytes a run may have that are not yet durable |
+//! | `outbox` | What a run has produced and the writer has not yet taken |
+//! | `backlog` | Which of the waiting writes go into the next commit |
+//! | `writer` | The OS thread that commits for all runs |
+//! | `feed` | The newest committed frames of a run, which its viewers share |
+//! | `reader` | Reads of the store |
+
+mod backlog;
+mod budget;
+mod feed;
+mod outbox;
+mod reader;
+mod writer;
+
+use std::sync::Arc;
+
+pub(crate) use budget::{Budget, NoRoom};
+pub(crate) use feed::{Abandoned, Feed, FeedCursor, Next};
+use outbox::Outbox;
+pub(crate) use outbox::{DurableReply, PendingReply, Uncommitted};
+pub(crate) use reader::LogReader;
+use runbus_store::RunKey;
+pub(crate) use writer::LogWriter;
+
+use crate::tenants::Tenant;
+
+/// The open log of one run, which the run's actor and the writer share.
+pub(crate) struct RunLog {
+    tenant: Arc<Tenant>,
+    lease_epoch: u64,
+    budget: Arc<Budget>,
+    outbox: Outbox,
+    feed: Arc<Feed>,
+}
+
+impl RunLog {
+    pub fn new(feed: Feed, tenant: Arc<Tenant>, lease_epoch: u64, budget: Arc<Budget>) -> Self {
+        Self { tenant, lease_epoch, budget, outbox: Outbox::default(), feed: Arc::new(feed) }
+    }
+
+    pub fn key(&self) -> &RunKey {
+        self.feed.key()
+    }
+
+    pub fn feed(&self) -> &Arc<Feed> {
+        &self.feed
+    }
+
+    pub fn tenant(&self) -> &Tenant {
+        &self.tenant
+    }
+
+    /// The [`LogWriter::lease_epoch`] in which this node had the right to write the run.
+    pub fn lease_epoch(&self) -> u64 {
+        self.lease_epoch
+    }
+
+    /// Tells viewers, and whoever waits for a commit, that this node will commit no more of the run.
+    pub fn abandon(&self, reason: Abandoned) {
+        self.feed.abandon(reason);
+        self.outbox.take();
+    }
+}

@@ -1,0 +1,134 @@
+//! What a run has produced and the log writer has not yet taken.
+//!
+//! The run's actor adds to the outbox without waiting, and the writer takes all of it at once. So a run
+//! has at most one entry in the writer's queue, and one row in a commit, however fast it is.
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use runbus_protocol::sse::Frames;
+use runbus_store::{Append, Batch, Changes, RunKey};
+use tokio::sync::oneshot;
+
+#[derive(Default)]
+pub(super) struct Outbox(Mutex<Option<Box<Uncommitted>>>);
+
+/// What a run wants stored, and who waits for that.
+#[derive(Default)]
+pub(crate) struct Uncommitted {
+    pub frames: Vec<u8>,
+    pub last_seq: u64,
+    pub next_offset: u64,
+    pub at: Timestamp,
+    pub changes: Option<Box<Changes>>,
+    /// Whether there is anything to store. If not, the waiters only wait for earlier commits.
+    pub has_append: bool,
+    /// Whether this is the last that this process writes of a run whose log stays open.
+    pub detaches: bool,
+    /// How much of the run's budget the commit frees.
+    pub cost: u32,
+    /// These are signalled after the commit, and dropped if it will never be made.
+    pub waiters: Vec<oneshot::Sender<()>>,
+}
+
+/// An answer that its receiver gets only after a commit, so that it never tells of what may be lost.
+pub(crate) struct DurableReply<T> {
+    answer: oneshot::Sender<T>,
+    committed: oneshot::Sender<()>,
+}
+
+/// The receiving end of a [`DurableReply`].
+pub(crate) struct PendingReply<T> {
+    answer: oneshot::Receiver<T>,
+    committed: oneshot::Receiver<()>,
+}
+
+impl Outbox {
+    /// Adds `next`. Says whether the outbox was empty, in which case the writer must be told.
+    pub fn add(&self, next: Box<Uncommitted>) -> bool {
+        match &mut *self.0.lock() {
+            Some(waiting) => {
+                waiting.absorb(*next);
+                false
+            }
+            empty => {
+                *empty = Some(next);
+                true
+            }
+        }
+    }
+
+    pub fn take(&self) -> Option<Box<Uncommitted>> {
+        self.0.lock().take()
+    }
+}
+
+impl Uncommitted {
+    pub fn changes(&mut self) -> &mut Changes {
+        self.has_append = true;
+        self.changes.get_or_insert_default()
+    }
+
+    /// A receiver that resolves after the commit, and fails if there will be none.
+    pub fn committed(&mut self) -> oneshot::Receiver<()> {
+        let (waiter, committed) = oneshot::channel();
+        self.waiters.push(waiter);
+        committed
+    }
+
+    /// Moves what is to be stored into an append, and leaves the rest.
+    pub fn take_append(&mut self, run: &RunKey) -> Option<Append> {
+        if !self.has_append {
+            return None;
+        }
+        let frames = Frames::from_written(std::mem::take(&mut self.frames));
+        let batch = Batch::new(frames, self.last_seq, self.at);
+        let changes = self.changes.take();
+        Some(Append { run: run.clone(), batch, next_offset: self.next_offset, changes })
+    }
+
+    fn absorb(&mut self, mut next: Self) {
+        self.frames.append(&mut next.frames);
+        self.waiters.append(&mut next.waiters);
+        self.cost += next.cost;
+        self.detaches |= next.detaches;
+        if next.has_append {
+            if !self.has_append {
+                self.at = next.at;
+            }
+            self.has_append = true;
+            self.last_seq = next.last_seq;
+            self.next_offset = next.next_offset;
+        }
+        let Some(next) = next.changes else { return };
+        let Changes { findings, finding_count, attachments, state, close } = *next;
+        let changes = self.changes();
+        changes.findings.extend(findings);
+        changes.finding_count += finding_count;
+        changes.attachments.retain(|(kind, _)| attachments.iter().all(|(newer, _)| newer != kind));
+        changes.attachments.extend(attachments);
+        changes.state = state.or(changes.state.take());
+        changes.close = close.or(changes.close.take());
+    }
+}
+
+impl<T> DurableReply<T> {
+    pub fn channel() -> (Self, PendingReply<T>) {
+        let (answer, answered) = oneshot::channel();
+        let (waiter, committed) = oneshot::channel();
+        (Self { answer, committed: waiter }, PendingReply { answer: answered, committed })
+    }
+
+    /// Has `answer` delivered once `uncommitted`, and all that came before it, is durable.
+    pub fn send_after(self, uncommitted: &mut Uncommitted, answer: T) {
+        let _ = self.answer.send(answer);
+        uncommitted.waiters.push(self.committed);
+    }
+}
+
+impl<T> PendingReply<T> {
+    /// The answer, or `None` if none was given or its commit was never made. It is safe to cancel.
+    pub async fn receive(&mut self) -> Option<T> {
+        (&mut self.committed).await.ok()?;
+        self.answer.try_recv().ok()
+    }
+}

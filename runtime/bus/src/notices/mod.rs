@@ -1,0 +1,181 @@
+//! Delivery of the notice that a run has ended.
+//!
+//! A notice is stored in the commit that closes its run, and removed once it has been delivered. So it is
+//! delivered at least once, whatever happens to the hub meanwhile. Each recipient has a queue of its own,
+//! so one that is down delays no other.
+
+mod body;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use dashmap::DashMap;
+use jiff::{SignedDuration, Timestamp};
+use parking_lot::RwLock;
+use runbus_store::{StoreError, Write};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::agent::{Agents, Listener, Notice, Recipient};
+use crate::error::HubError;
+use crate::log::{LogReader, LogWriter, Uncommitted};
+use crate::run::{CloseObserver, Recorder, RunInfo};
+use crate::telemetry::Telemetry;
+
+/// What may wait for one recipient: about 50,000 notices, each with the task that delivers it.
+const QUEUE_BYTES: usize = 64 << 20;
+const TASK_BYTES: usize = 1024;
+/// How many attempts may be under way to one recipient.
+const CONCURRENT_ATTEMPTS: usize = 8;
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_mins(30);
+
+pub(crate) type ListenersByTenant = HashMap<Arc<str>, Arc<dyn Listener>>;
+
+#[derive(Clone)]
+pub(crate) struct Notifier(Arc<Shared>);
+
+struct Shared {
+    listeners: RwLock<ListenersByTenant>,
+    queues: DashMap<Recipient, RecipientQueue>,
+    agents: Agents,
+    reader: LogReader,
+    writer: LogWriter,
+    telemetry: Arc<Telemetry>,
+}
+
+#[derive(Clone)]
+struct RecipientQueue {
+    room: Arc<Semaphore>,
+    attempts: Arc<Semaphore>,
+}
+
+/// A notice that has its room in its recipient's queue.
+struct PendingNotice {
+    notice: Notice,
+    attempts: Arc<Semaphore>,
+    _room: OwnedSemaphorePermit,
+}
+
+impl Notifier {
+    pub fn new(
+        listeners: ListenersByTenant,
+        agents: Agents,
+        reader: LogReader,
+        writer: LogWriter,
+        telemetry: Arc<Telemetry>,
+    ) -> Self {
+        let queues = DashMap::new();
+        let listeners = listeners.into();
+        Self(Arc::new(Shared { listeners, queues, agents, reader, writer, telemetry }))
+    }
+
+    pub fn set_listeners(&self, listeners: ListenersByTenant) {
+        *self.0.listeners.write() = listeners;
+    }
+
+    /// Delivers the notices that a process which is gone has left in the store.
+    pub async fn resume(&self) -> Result<(), HubError> {
+        for json in self.0.reader.read(|store| store.notices()).await? {
+            let notice = serde_json::from_str(&json).map_err(StoreError::new)?;
+            if let Some(pending) = self.enqueue(notice) {
+                self.0.reader.background().spawn(self.clone().deliver(pending));
+            }
+        }
+        Ok(())
+    }
+
+    fn listener(&self, recipient: &Recipient) -> Option<Arc<dyn Listener>> {
+        match recipient {
+            Recipient::Tenant(tenant) => self.0.listeners.read().get(tenant).cloned(),
+            Recipient::Agent(agent) => self.0.agents.get(agent).ok()?.source.listener(),
+        }
+    }
+
+    fn enqueue(&self, notice: Notice) -> Option<PendingNotice> {
+        let new_queue = || RecipientQueue {
+            room: Arc::new(Semaphore::new(QUEUE_BYTES)),
+            attempts: Arc::new(Semaphore::new(CONCURRENT_ATTEMPTS)),
+        };
+        let queue = self.0.queues.entry(notice.to.clone()).or_insert_with(new_queue).clone();
+        let bytes = u32::try_from(notice.body.len() + TASK_BYTES).unwrap_or(u32::MAX);
+        let Ok(room) = queue.room.try_acquire_many_owned(bytes) else {
+            let reason = "too many are waiting for its recipient";
+            self.0.telemetry.notice_lost(&notice.id, &notice.to, reason);
+            return None;
+        };
+        Some(PendingNotice { notice, attempts: queue.attempts, _room: room })
+    }
+
+    async fn deliver(self, pending: PendingNotice) {
+        let Notice { id, to, .. } = &pending.notice;
+        match self.keep_trying(&pending).await {
+            Ok(()) => self.0.telemetry.notice_delivered(),
+            Err(reason) => self.0.telemetry.notice_lost(id, to, reason),
+        }
+        // If this write fails, the next process delivers the notice once more.
+        let _ = self.0.writer.write_for_hub(Write::ForgetNotice(id.clone())).await;
+    }
+
+    /// Tries until the notice has arrived, or gives the reason for giving up.
+    async fn keep_trying(&self, pending: &PendingNotice) -> Result<(), &'static str> {
+        let notice = &pending.notice;
+        let pauses =
+            ExponentialBuilder::new().with_min_delay(FIRST_PAUSE).with_max_delay(LONGEST_PAUSE);
+        for pause in pauses.without_max_times().build() {
+            let attempt = pending.attempts.acquire().await;
+            // The listener is looked up each time, so that a corrected address gets what has been waiting.
+            let listener =
+                self.listener(&notice.to).ok_or("its recipient is no longer configured")?;
+            let Err(failure) = listener.deliver(notice).await else { return Ok(()) };
+            drop(attempt);
+            self.0.telemetry.notice_failed(&notice.id, &notice.to, &failure);
+            if Timestamp::now().duration_since(notice.at) >= timeout(&notice.to) {
+                break;
+            }
+            let asked_for = failure.retry_after.unwrap_or_default();
+            tokio::time::sleep(asked_for.max(pause).min(LONGEST_PAUSE)).await;
+        }
+        Err("it has been tried for long enough")
+    }
+}
+
+impl CloseObserver for Notifier {
+    /// Adds the run's notices to the commit that closes it, and delivers them after that commit.
+    fn closing(&self, run: &RunInfo, recorder: &Recorder, uncommitted: &mut Uncommitted) {
+        let Some(close) = &uncommitted.changes().close else { return };
+        let closed_at = close.at;
+        let is_agent_unaware = run.calls_back
+            && recorder.has_begun()
+            && close.last_request.is_none()
+            && !recorder.was_refused();
+        let agent = run.agent.as_deref().filter(|_| is_agent_unaware);
+        let agent = agent.map(|name| Recipient::Agent(name.into()));
+        let tenant = Recipient::Tenant(run.key.thread.tenant.clone());
+        for to in agent.into_iter().chain([tenant]).filter(|to| self.listener(to).is_some()) {
+            let Some(pending) = self.enqueue(body::notice(run, recorder, to, closed_at)) else {
+                continue;
+            };
+            if let Some(close) = &mut uncommitted.changes().close {
+                let json = serde_json::json!(pending.notice).to_string();
+                close.notices.push((pending.notice.id.clone(), json));
+            }
+            let committed = uncommitted.committed();
+            let notifier = self.clone();
+            self.0.reader.background().spawn(async move {
+                if committed.await.is_ok() {
+                    notifier.deliver(pending).await;
+                }
+            });
+        }
+    }
+}
+
+/// How long delivery is tried. An agent needs less, since its next callback also tells it of the end.
+fn timeout(recipient: &Recipient) -> SignedDuration {
+    match recipient {
+        Recipient::Agent(_) => SignedDuration::from_hours(1),
+        Recipient::Tenant(_) => SignedDuration::from_hours(24),
+    }
+}

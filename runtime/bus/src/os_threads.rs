@@ -1,0 +1,85 @@
+//! The OS threads on which actors and background tasks run. actix calls such an OS thread an arbiter.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use actix::dev::channel::{AddressReceiver, channel};
+use actix::{Actor, Addr, Arbiter, ArbiterHandle, Context};
+use tokio::runtime::Handle;
+use tokio::task::JoinHandle;
+
+use crate::error::HubError;
+
+/// OS threads for actors of one kind. They are handed out in rotation.
+#[derive(Clone)]
+pub(crate) struct ArbiterPool {
+    arbiters: Arc<[ArbiterHandle]>,
+    handed_out: Arc<AtomicUsize>,
+}
+
+impl ArbiterPool {
+    pub fn start(size: usize) -> Self {
+        let arbiters = (0..size).map(|_| Arbiter::new().handle()).collect();
+        Self { arbiters, handed_out: Arc::default() }
+    }
+
+    pub fn next(&self) -> &ArbiterHandle {
+        &self.arbiters[self.handed_out.fetch_add(1, Relaxed) % self.arbiters.len()]
+    }
+
+    pub fn stop(&self) {
+        for arbiter in self.arbiters.iter() {
+            arbiter.stop();
+        }
+    }
+}
+
+/// The mailbox of an actor that has not started, so that the actor can be built with its own address.
+pub(crate) struct Mailbox<A: Actor>(AddressReceiver<A>);
+
+impl<A: Actor<Context = Context<A>> + Send> Mailbox<A> {
+    pub fn new() -> (Addr<A>, Self) {
+        // 16 is actix's default. It only applies to senders that wait, which `do_send` does not.
+        let (sender, receiver) = channel(16);
+        (Addr::new(sender), Self(receiver))
+    }
+
+    pub fn start(self, actor: A, arbiter: &ArbiterHandle) {
+        arbiter.spawn_fn(move || drop(Context::with_receiver(self.0).run(actor)));
+    }
+}
+
+/// The runtime for work that belongs to no actor. A caller on any executor can wait for that work.
+#[derive(Clone)]
+pub(crate) struct Background(Handle);
+
+impl Background {
+    /// The runtime of the calling OS thread.
+    pub fn current() -> Self {
+        Self(Handle::current())
+    }
+
+    pub fn spawn<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) {
+        self.0.spawn(work);
+    }
+
+    pub fn spawn_blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> JoinHandle<T> {
+        self.0.spawn_blocking(work)
+    }
+
+    /// Runs `work` to its end, even if the caller stops waiting.
+    pub async fn run_to_end<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T, HubError>> + Send + 'static,
+    ) -> Result<T, HubError> {
+        self.0.spawn(work).await.unwrap_or(Err(HubError::ShuttingDown))
+    }
+
+    pub async fn sleep(&self, time: Duration) {
+        let _ = self.0.spawn(async move { tokio::time::sleep(time).await }).await;
+    }
+}

@@ -1,0 +1,238 @@
+//! A run's queue. Many producers on any OS thread send to it, and the run's actor receives.
+//!
+//! The channel itself has no bound, because its items differ in size. The run's [`Budget`] bounds it in
+//! bytes: a producer reserves room before it sends.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use futures::Stream;
+use futures::task::AtomicWaker;
+use runbus_protocol::Ending;
+use runbus_protocol::printed::Stray;
+use serde::{Deserialize, Serialize};
+use serde_with::As;
+use serde_with::base64::Base64;
+
+use super::Prepared;
+use crate::error::HubError;
+use crate::log::{Budget, DurableReply, NoRoom};
+
+/// What an item costs beyond its text: its slot in the queue, and its frame's `id:` and `data:`.
+const ITEM_OVERHEAD: usize = 40;
+/// About what a finding weighs when it is stored.
+const FINDING_BYTES: usize = 256;
+
+/// Why something was not emitted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum EmitError {
+    /// The run was cancelled or has ended otherwise. The agent should stop.
+    #[error("the run has ended")]
+    Ended,
+    /// The run's queue is full. Only [`Emit::now`](crate::Emit::now) says this.
+    #[error("the run's queue is full")]
+    Full,
+}
+
+/// What the queue carries. An *item* is the JSON of one event or hook.
+pub(crate) enum Delivery {
+    Item(Vec<u8>),
+    Items(Vec<Bytes>),
+    /// A program's output that looked like an item and could not be read.
+    Stray(Box<Stray>),
+    FromWorker(Box<WorkerItems>),
+    FromPublisher(Box<(PublishedPart, DurableReply<PublishAnswer>)>),
+    /// A queued run begins, from its thread as that now stands and with this input.
+    Begin(Box<(Prepared, String)>),
+    /// The producer's stream has ended.
+    End(Box<Ending>),
+}
+
+/// A worker's items. After a lost connection, a worker sends some of them again.
+pub(crate) struct WorkerItems {
+    pub items: Vec<Bytes>,
+    /// How many items the worker sent before these.
+    pub offset: u64,
+    pub ending: Option<Ending>,
+    /// This is told how many items the run has taken.
+    pub reply: DurableReply<u64>,
+}
+
+/// Part of a publisher's request. Its JSON passes between the nodes of a cluster.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct PublishedPart {
+    #[serde(with = "As::<Vec<Base64>>")]
+    pub items: Vec<Bytes>,
+    /// How many items the publisher sent before these.
+    pub offset: Option<u64>,
+    /// A digest of the request up to here. It is stored if these items end the run.
+    pub digest: u64,
+    /// Whether the request is over.
+    pub is_last: bool,
+}
+
+/// The run's answer to a [`PublishedPart`]. Its JSON passes between nodes too.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct PublishAnswer {
+    pub next_offset: u64,
+    pub verdict: Result<(), HubError>,
+    /// Whether the stream stands at the terminal event of a run with another id. That event is replayed
+    /// history if more follows, and the run's end if the request is over.
+    pub awaits_finish: bool,
+}
+
+/// A delivery, and how much of the budget it holds.
+pub(super) struct Queued {
+    pub delivery: Delivery,
+    pub cost: u32,
+}
+
+pub(crate) struct QueueSender {
+    channel: crossbeam_channel::Sender<Queued>,
+    budget: Arc<Budget>,
+    actor: Arc<AtomicWaker>,
+}
+
+/// The actor's end of the queue. As a stream, it yields whenever there is something to take.
+#[derive(Clone)]
+pub(super) struct QueueReceiver {
+    channel: crossbeam_channel::Receiver<Queued>,
+    actor: Arc<AtomicWaker>,
+}
+
+pub(super) fn queue(budget: Arc<Budget>) -> (QueueSender, QueueReceiver) {
+    let (sender, receiver) = crossbeam_channel::unbounded();
+    let actor = Arc::new(AtomicWaker::new());
+    let sender = QueueSender { channel: sender, budget, actor: actor.clone() };
+    (sender, QueueReceiver { channel: receiver, actor })
+}
+
+impl QueueSender {
+    /// Queues `delivery`, and waits for room if need be.
+    pub async fn send(&self, delivery: Delivery) -> Result<(), EmitError> {
+        let cost = self.budget.cost_of(delivery.bytes());
+        self.budget.reserve(cost).await?;
+        self.push(delivery, cost);
+        Ok(())
+    }
+
+    /// Queues `delivery` if there is room, and otherwise gives it back.
+    pub fn try_send(&self, delivery: Delivery) -> Result<(), (EmitError, Delivery)> {
+        let cost = self.budget.cost_of(delivery.bytes());
+        if let Err(no_room) = self.budget.try_reserve(cost) {
+            return Err((no_room.into(), delivery));
+        }
+        self.push(delivery, cost);
+        Ok(())
+    }
+
+    /// Queues the end of the producer's stream, which needs no room.
+    pub fn end(&self, ending: Ending) {
+        // A producer that stops because the queue was closed has neither finished nor failed.
+        if !self.is_closed() {
+            self.push(Delivery::End(Box::new(ending)), 0);
+        }
+    }
+
+    /// Wakes waiting producers with an error, and refuses later ones. What is queued stays.
+    pub(super) fn close(&self) {
+        self.budget.close();
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.budget.is_closed()
+    }
+
+    /// The bytes that have been accepted and are not yet durable.
+    pub fn queued_bytes(&self) -> usize {
+        self.budget.used()
+    }
+
+    pub(super) fn push(&self, delivery: Delivery, cost: u32) {
+        // If the actor is gone, the delivery is dropped here, and its reply with it.
+        let _ = self.channel.send(Queued { delivery, cost });
+        self.actor.wake();
+    }
+}
+
+impl QueueReceiver {
+    pub fn take(&self) -> Option<Queued> {
+        self.channel.try_recv().ok()
+    }
+}
+
+impl Stream for QueueReceiver {
+    type Item = ();
+
+    fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<()>> {
+        // A busy actor registers no waker, so it costs its producers no wake-up.
+        if self.channel.is_empty() {
+            self.actor.register(context.waker());
+            if self.channel.is_empty() {
+                return Poll::Pending;
+            }
+        }
+        Poll::Ready(Some(()))
+    }
+}
+
+impl Delivery {
+    fn bytes(&self) -> usize {
+        let bytes_of = |items: &[Bytes]| {
+            items.iter().map(|item| item.len() + ITEM_OVERHEAD).sum::<usize>().max(ITEM_OVERHEAD)
+        };
+        match self {
+            Self::Item(item) => item.len() + ITEM_OVERHEAD,
+            Self::Items(items) => bytes_of(items),
+            Self::Stray(_) => FINDING_BYTES,
+            Self::FromWorker(worker) => bytes_of(&worker.items),
+            Self::FromPublisher(published) => bytes_of(&published.0.items),
+            Self::Begin(_) | Self::End(_) => 0,
+        }
+    }
+}
+
+impl From<NoRoom> for EmitError {
+    fn from(no_room: NoRoom) -> Self {
+        match no_room {
+            NoRoom::Full => Self::Full,
+            NoRoom::Closed => Self::Ended,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn try_send(sender: &QueueSender, bytes: usize) -> Result<(), EmitError> {
+        let item = Delivery::Item(vec![b' '; bytes - ITEM_OVERHEAD]);
+        sender.try_send(item).map_err(|(error, _)| error)
+    }
+
+    #[test]
+    fn room_comes_back_at_the_commit_and_not_when_the_actor_takes_an_item() {
+        let budget = Arc::new(Budget::new(1000));
+        let (sender, receiver) = queue(budget.clone());
+        assert_eq!(try_send(&sender, 600), Ok(()));
+        let taken = receiver.take().unwrap();
+        assert_eq!(try_send(&sender, 600), Err(EmitError::Full));
+        budget.release(taken.cost);
+        // An item that is larger than the whole budget goes in alone.
+        assert_eq!(try_send(&sender, 5000), Ok(()));
+        assert_eq!(try_send(&sender, 50), Err(EmitError::Full));
+    }
+
+    #[test]
+    fn a_closed_queue_keeps_what_it_has_and_takes_no_ending() {
+        let (sender, receiver) = queue(Arc::new(Budget::new(1000)));
+        try_send(&sender, 100).unwrap();
+        sender.close();
+        sender.end(Ending::Complete);
+        assert_eq!(try_send(&sender, 100), Err(EmitError::Ended));
+        assert_eq!(std::iter::from_fn(|| receiver.take()).count(), 1);
+    }
+}

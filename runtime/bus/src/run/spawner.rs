@@ -1,0 +1,119 @@
+//! Starts run actors, and holds what they all share: the log writer, and those who are told of a run's end.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use actix::{ArbiterHandle, Recipient};
+use jiff::Timestamp;
+use runbus_store::{NewRun, RunRecord};
+
+use super::actor::RunActor;
+use super::deadlines::Deadlines;
+use super::queue::queue;
+use super::{Recorder, RunCrashed, RunHandle, RunInfo, Timeouts};
+use crate::log::{Budget, Feed, LogWriter, RunLog, Uncommitted};
+use crate::os_threads::Mailbox;
+use crate::telemetry::Telemetry;
+use crate::tenants::Tenants;
+
+pub(crate) struct RunSpawner {
+    writer: LogWriter,
+    tenants: Tenants,
+    telemetry: Arc<Telemetry>,
+    observer: Arc<dyn CloseObserver>,
+    max_queue_bytes: u32,
+}
+
+/// Something that adds to the commit which closes a run's log.
+pub(crate) trait CloseObserver: Send + Sync {
+    fn closing(&self, run: &RunInfo, recorder: &Recorder, uncommitted: &mut Uncommitted);
+}
+
+/// What is particular to one run's actor.
+pub(crate) struct NewActor {
+    pub recorder: Recorder,
+    pub timeouts: Timeouts,
+    pub lease_epoch: u64,
+    /// The actor drops this at the run's terminal event.
+    pub permit: Box<dyn Send>,
+    pub on_crash: Recipient<RunCrashed>,
+}
+
+impl RunSpawner {
+    pub fn new(
+        writer: LogWriter,
+        tenants: Tenants,
+        telemetry: Arc<Telemetry>,
+        observer: Arc<dyn CloseObserver>,
+        max_queue_bytes: u32,
+    ) -> Arc<Self> {
+        Arc::new(Self { writer, tenants, telemetry, observer, max_queue_bytes })
+    }
+
+    /// Starts the actor of a run that is about to be stored, and counts the run.
+    pub fn spawn_new(
+        self: &Arc<Self>,
+        run: &NewRun,
+        new: NewActor,
+        arbiter: &ArbiterHandle,
+    ) -> RunHandle {
+        let handle = self.spawn(&run.record, new, arbiter);
+        handle.log().tenant().add_stored_bytes(run.input.as_ref().map_or(0, String::len));
+        self.telemetry.run_started(handle.key(), run.record.agent.as_deref());
+        handle
+    }
+
+    pub fn spawn(
+        self: &Arc<Self>,
+        record: &RunRecord,
+        new: NewActor,
+        arbiter: &ArbiterHandle,
+    ) -> RunHandle {
+        let budget = Arc::new(Budget::new(self.max_queue_bytes));
+        let (sender, receiver) = queue(budget.clone());
+        let (address, mailbox) = Mailbox::new();
+        let log = self.open_log(record, new.lease_epoch, budget);
+        let deadlines = Deadlines::new(new.timeouts, Instant::now());
+        let run = RunHandle::new(RunInfo::of(record), sender, address, log, deadlines);
+        run.note_progress(new.recorder.stage(), false);
+        mailbox.start(RunActor::new(run.clone(), receiver, self.clone(), new), arbiter);
+        run
+    }
+
+    pub(super) fn open_log(
+        &self,
+        record: &RunRecord,
+        lease_epoch: u64,
+        budget: Arc<Budget>,
+    ) -> Arc<RunLog> {
+        let feed = Feed::new(record.into(), record.last_seq);
+        Arc::new(RunLog::new(feed, self.tenants.get(&record.tenant), lease_epoch, budget))
+    }
+
+    pub fn tenants(&self) -> &Tenants {
+        &self.tenants
+    }
+
+    pub fn writer(&self) -> &LogWriter {
+        &self.writer
+    }
+
+    /// Moves what is new in `recorder` to `uncommitted`, and reports the run's findings and its end.
+    pub(super) fn flush(
+        &self,
+        run: &RunInfo,
+        recorder: &mut Recorder,
+        uncommitted: &mut Uncommitted,
+    ) {
+        recorder.flush(uncommitted, Timestamp::now());
+        let Some(changes) = &uncommitted.changes else { return };
+        for finding in &changes.findings {
+            self.telemetry.finding_stored(&run.key, finding);
+        }
+        if changes.close.is_some() {
+            let events = recorder.pipeline().last_seq();
+            self.telemetry.run_ended(&run.key, recorder.state().status, events);
+            self.observer.closing(run, recorder, uncommitted);
+        }
+    }
+}

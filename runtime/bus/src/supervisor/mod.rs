@@ -1,0 +1,218 @@
+//! The supervisor: the one actor that enforces the limits on runs.
+//!
+//! It alone counts runs, so a burst cannot overshoot a limit. It also ends the runs that are late, and
+//! gives up those that this node can no longer commit. It has an OS thread of its own, on which nothing
+//! is parsed and no agent's code runs, so that nothing can delay it.
+
+mod admission;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use actix::{Actor, Addr, ArbiterHandle, AsyncContext, Context, Handler, Message, StreamHandler};
+use admission::{Admission, SlotKey};
+pub(crate) use admission::{RunLimits, Superseded};
+use runbus_store::RunRecord;
+
+use crate::error::{HubError, Quota};
+use crate::log::{Abandoned, LogWriter};
+use crate::run::RunHandle;
+use crate::tenants::Tenants;
+
+/// How often deadlines are checked. One sweep serves all runs, so an idle run needs no timer.
+const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
+/// How many runs may wait on one thread. Each holds its input meanwhile.
+const MAX_QUEUED_RUNS: usize = 100;
+/// After this long with no word from the cluster, which is two heartbeats, other nodes may have
+/// viewers of which this one has not heard.
+const OUT_OF_TOUCH_AFTER: Duration = Duration::from_secs(1);
+
+/// The runs that the supervisor watches.
+pub(crate) trait LiveRuns: Send + Sync {
+    fn for_each(&self, visit: &mut dyn FnMut(&RunHandle));
+}
+
+/// A handle on the supervisor's actor.
+#[derive(Clone)]
+pub(crate) struct Supervisor(Addr<SupervisorActor>);
+
+struct SupervisorActor {
+    admission: Admission,
+    max_concurrent_runs: usize,
+    tenants: Tenants,
+    writer: LogWriter,
+    runs: Arc<dyn LiveRuns>,
+    last_heard_from_cluster: Option<Instant>,
+}
+
+/// Asks whether one more run may start.
+pub(crate) struct Admit {
+    key: SlotKey,
+    /// The agent's own limit on concurrent runs.
+    agent_limit: Option<usize>,
+    superseded: Superseded,
+    /// How many runs of its thread the new one would wait for.
+    runs_ahead: usize,
+}
+
+/// Counts one run toward the limits, until it is dropped. That also happens in a panic.
+pub(crate) struct RunPermit {
+    key: SlotKey,
+    supervisor: Supervisor,
+}
+
+/// The facts that the supervisor is told, to which it gives no reply.
+enum Report {
+    Readmitted(SlotKey),
+    Released(SlotKey),
+    HeardFromCluster(Instant),
+    #[cfg(test)]
+    Panic,
+}
+
+impl Message for Admit {
+    type Result = Result<(RunPermit, RunLimits), HubError>;
+}
+
+impl Message for Report {
+    type Result = ();
+}
+
+impl Admit {
+    pub fn new(
+        run: &RunRecord,
+        agent_limit: Option<usize>,
+        superseded: Superseded,
+        runs_ahead: usize,
+    ) -> Self {
+        Self { key: run.into(), agent_limit, superseded, runs_ahead }
+    }
+}
+
+impl Supervisor {
+    pub fn start(
+        arbiter: &ArbiterHandle,
+        max_concurrent_runs: usize,
+        tenants: Tenants,
+        writer: LogWriter,
+        runs: Arc<dyn LiveRuns>,
+    ) -> Self {
+        Self(SupervisorActor::start_in_arbiter(arbiter, move |_| SupervisorActor {
+            admission: Admission::default(),
+            max_concurrent_runs,
+            tenants,
+            writer,
+            runs,
+            last_heard_from_cluster: None,
+        }))
+    }
+
+    /// Gives a permit, and the limits that applied, or else names the limit that is in the way.
+    pub async fn admit(&self, admit: Admit) -> Result<(RunPermit, RunLimits), HubError> {
+        self.0.send(admit).await.unwrap_or(Err(HubError::ShuttingDown))
+    }
+
+    /// Gives a permit to a run that another process had admitted, whatever the limits.
+    pub fn readmit(&self, run: &RunRecord) -> RunPermit {
+        self.0.do_send(Report::Readmitted(run.into()));
+        RunPermit { key: run.into(), supervisor: self.clone() }
+    }
+
+    pub fn heard_from_cluster(&self, now: Instant) {
+        self.0.do_send(Report::HeardFromCluster(now));
+    }
+
+    pub fn is_alive(&self) -> bool {
+        self.0.connected()
+    }
+
+    /// Makes the actor panic, and returns once it has.
+    #[cfg(test)]
+    pub async fn crash(&self) {
+        let _ = self.0.send(Report::Panic).await;
+        while self.is_alive() {
+            std::thread::yield_now();
+        }
+    }
+}
+
+impl Drop for RunPermit {
+    fn drop(&mut self) {
+        self.supervisor.0.do_send(Report::Released(self.key.clone()));
+    }
+}
+
+impl SupervisorActor {
+    fn sweep(&self) {
+        let now = Instant::now();
+        let is_out_of_touch =
+            self.last_heard_from_cluster.is_some_and(|then| now > then + OUT_OF_TOUCH_AFTER);
+        self.runs.for_each(&mut |run| {
+            if let Some(failure) = self.writer.failure() {
+                // No ending can be made durable, so viewers are cut off. A restart ends the run properly.
+                run.abandon(Abandoned::Failed(Box::new(failure.clone().into())));
+            } else if run.log().lease_epoch() != self.writer.lease_epoch() {
+                run.abandon(Abandoned::Moved);
+            } else if let Some(ending) = run.overdue(now, is_out_of_touch) {
+                run.end(ending);
+            }
+        });
+    }
+}
+
+impl Actor for SupervisorActor {
+    type Context = Context<Self>;
+
+    fn started(&mut self, context: &mut Context<Self>) {
+        context.run_interval(SWEEP_INTERVAL, |supervisor, _| supervisor.sweep());
+        context.add_stream(futures::stream::unfold(self.writer.clone(), async |writer| {
+            writer.status_changed().await;
+            Some(((), writer))
+        }));
+    }
+}
+
+/// The log writer has lost its lease or its store, which should not wait for the next sweep.
+impl StreamHandler<()> for SupervisorActor {
+    fn handle(&mut self, (): (), _: &mut Context<Self>) {
+        self.sweep();
+    }
+}
+
+impl Handler<Admit> for SupervisorActor {
+    type Result = Result<(RunPermit, RunLimits), HubError>;
+
+    fn handle(&mut self, admit: Admit, context: &mut Context<Self>) -> Self::Result {
+        let Admit { key, agent_limit, superseded, runs_ahead } = admit;
+        self.writer.check_open()?;
+        if runs_ahead > MAX_QUEUED_RUNS {
+            return Err(HubError::over(Quota::QueuedRuns, MAX_QUEUED_RUNS));
+        }
+        let tenant = self.tenants.get(&key.tenant);
+        let limits = RunLimits {
+            hub: self.max_concurrent_runs,
+            tenant: tenant.limits().max_concurrent_runs,
+            agent: agent_limit,
+            has_tenants: self.tenants.are_several(),
+        };
+        self.admission.check(&key, limits, superseded)?;
+        tenant.check_storage()?;
+        tenant.count_start()?;
+        self.admission.add(&key);
+        Ok((RunPermit { key, supervisor: Supervisor(context.address()) }, limits))
+    }
+}
+
+impl Handler<Report> for SupervisorActor {
+    type Result = ();
+
+    fn handle(&mut self, report: Report, _: &mut Context<Self>) {
+        match report {
+            Report::Readmitted(key) => self.admission.add(&key),
+            Report::Released(key) => self.admission.remove(&key),
+            Report::HeardFromCluster(now) => self.last_heard_from_cluster = Some(now),
+            #[cfg(test)]
+            Report::Panic => panic!("a test has made the supervisor panic"),
+        }
+    }
+}

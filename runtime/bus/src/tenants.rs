@@ -1,0 +1,132 @@
+//! Each tenant's limits, and how much of them it is using.
+
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+use dashmap::DashMap;
+use governor::clock::Clock;
+use governor::{DefaultDirectRateLimiter, RateLimiter};
+use parking_lot::RwLock;
+
+use crate::error::{HubError, Quota};
+use crate::limits::TenantLimits;
+
+#[derive(Clone)]
+pub(crate) struct Tenants {
+    by_name: Arc<DashMap<Arc<str>, Arc<Tenant>>>,
+    default_starts: NonZeroU32,
+}
+
+pub(crate) struct Tenant {
+    rules: RwLock<Rules>,
+    viewers: AtomicUsize,
+    stored_bytes: AtomicU64,
+}
+
+struct Rules {
+    limits: TenantLimits,
+    starts_per_minute: NonZeroU32,
+    starts: DefaultDirectRateLimiter,
+}
+
+/// Counts one viewer toward its tenant's limit, until it is dropped.
+pub(crate) struct ViewerPermit(Arc<Tenant>);
+
+impl Tenants {
+    pub fn new(default_starts: NonZeroU32) -> Self {
+        Self { by_name: Arc::default(), default_starts }
+    }
+
+    pub fn get(&self, name: &str) -> Arc<Tenant> {
+        if let Some(tenant) = self.by_name.get(name) {
+            return tenant.clone();
+        }
+        let rules = RwLock::new(self.rules(TenantLimits::default()));
+        let new = Tenant { rules, viewers: AtomicUsize::new(0), stored_bytes: AtomicU64::new(0) };
+        self.by_name.entry(name.into()).or_insert(Arc::new(new)).clone()
+    }
+
+    pub fn set_limits(&self, name: &str, limits: TenantLimits) {
+        let tenant = self.get(name);
+        // Setting the same limits again must not refill the tenant's allowance of starts.
+        if tenant.limits() != limits {
+            *tenant.rules.write() = self.rules(limits);
+        }
+    }
+
+    /// Whether more than one tenant has been set up or has called.
+    pub fn are_several(&self) -> bool {
+        self.by_name.len() > 1
+    }
+
+    pub fn viewers(&self) -> usize {
+        self.by_name.iter().map(|tenant| tenant.viewers()).sum()
+    }
+
+    pub fn with_storage_limit(&self) -> Vec<Arc<str>> {
+        let limited =
+            self.by_name.iter().filter(|tenant| tenant.limits().max_stored_bytes.is_some());
+        limited.map(|tenant| tenant.key().clone()).collect()
+    }
+
+    fn rules(&self, limits: TenantLimits) -> Rules {
+        let starts_per_minute = limits.max_run_starts_per_minute.unwrap_or(self.default_starts);
+        Rules {
+            limits,
+            starts_per_minute,
+            starts: RateLimiter::direct(governor::Quota::per_minute(starts_per_minute)),
+        }
+    }
+}
+
+impl Tenant {
+    pub fn limits(&self) -> TenantLimits {
+        self.rules.read().limits
+    }
+
+    pub fn viewers(&self) -> usize {
+        self.viewers.load(Relaxed)
+    }
+
+    pub fn count_start(&self) -> Result<(), HubError> {
+        let Rules { starts, starts_per_minute, .. } = &*self.rules.read();
+        starts.check().map_err(|not_until| HubError::OverQuota {
+            quota: Quota::RunStarts,
+            limit: starts_per_minute.get().into(),
+            retry_after: not_until.wait_time_from(starts.clock().now()),
+        })
+    }
+
+    pub fn add_stored_bytes(&self, bytes: usize) {
+        self.stored_bytes.fetch_add(bytes as u64, Relaxed);
+    }
+
+    pub fn set_stored_bytes(&self, bytes: u64) {
+        self.stored_bytes.store(bytes, Relaxed);
+    }
+
+    pub fn check_storage(&self) -> Result<(), HubError> {
+        match self.limits().max_stored_bytes {
+            Some(limit) if self.stored_bytes.load(Relaxed) >= limit => {
+                Err(HubError::over(Quota::StoredBytes, limit))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn admit_viewer(self: Arc<Self>) -> Result<ViewerPermit, HubError> {
+        let limit = self.limits().max_viewers.unwrap_or(usize::MAX);
+        let one_more = |viewers| (viewers < limit).then_some(viewers + 1);
+        match self.viewers.fetch_update(Relaxed, Relaxed, one_more) {
+            Ok(_) => Ok(ViewerPermit(self)),
+            Err(_) => Err(HubError::over(Quota::Viewers, limit)),
+        }
+    }
+}
+
+impl Drop for ViewerPermit {
+    fn drop(&mut self) {
+        self.0.viewers.fetch_sub(1, Relaxed);
+    }
+}

@@ -1,0 +1,111 @@
+//! The state of a thread that has commands or live runs: this node's claim on it, and its queue.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use actix::Addr;
+use runbus_store::ThreadKey;
+
+use super::actor::{Command, ThreadActor};
+use super::{Start, ThreadError, Threads};
+use crate::error::HubError;
+use crate::log::Abandoned;
+use crate::run::RunHandle;
+
+pub(super) struct BusyThread {
+    pub key: ThreadKey,
+    pub threads: Arc<Threads>,
+    pub actor: Addr<ThreadActor>,
+    /// The runs that have not begun, oldest first, each with the request that it will begin from.
+    pub queue: VecDeque<(RunHandle, Arc<Start>)>,
+    claim: Claim,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Claim {
+    None,
+    /// The claim may have been stored. It gives no right to write, and must still be released.
+    Unconfirmed,
+    Held {
+        lease_epoch: u64,
+    },
+}
+
+impl BusyThread {
+    pub fn new(key: ThreadKey, threads: Arc<Threads>, actor: Addr<ThreadActor>) -> Self {
+        Self { key, threads, actor, queue: VecDeque::new(), claim: Claim::None }
+    }
+
+    /// The futures of the rarer commands are boxed, so that a start does not pay for their size.
+    pub async fn execute(&mut self, command: Command) {
+        // Shutdown waits for this token. An import may last for long and adds no run, so it holds none.
+        let is_import = matches!(command, Command::Import(_));
+        let _tracked = (!is_import).then(|| self.threads.shutdown.track_start());
+        match command {
+            Command::Start(start, reply) => drop(reply.send(self.start(start).await)),
+            Command::Free(start, reply) => drop(reply.send(Box::pin(self.free(start)).await)),
+            Command::CreatePublished(run, reply) => {
+                drop(reply.send(self.create_published(*run).await))
+            }
+            Command::Claim(reply) => drop(reply.send(self.claim().await.map(drop))),
+            Command::Delete(condition, reply) => drop(reply.send(self.delete(condition).await)),
+            Command::Import(reply) => Box::pin(self.lock_for_import(reply)).await,
+            Command::DiscardImport(reply) => {
+                drop(reply.send(self.discard_unfinished_import().await))
+            }
+        }
+    }
+
+    /// Makes sure that this node owns the thread, and takes over any runs that were left open on it.
+    /// Gives the lease epoch in which that holds.
+    pub async fn claim(&mut self) -> Result<u64, ThreadError> {
+        let lease_epoch = self.threads.writer.lease_epoch();
+        if self.claim == (Claim::Held { lease_epoch }) {
+            return Ok(lease_epoch);
+        }
+        self.drop_lost_runs();
+        // A run that is live now is not recovered, even if the store's answer outlasts it.
+        let live = self.threads.registry.on_thread(&self.key);
+        let before = std::mem::replace(&mut self.claim, Claim::Unconfirmed);
+        let mut open =
+            self.threads.ownership.claim(&self.key).await.inspect_err(|error| match error {
+                ThreadError::Redirect(_) => self.claim = Claim::None,
+                ThreadError::Refused(HubError::ShuttingDown) => self.claim = before,
+                ThreadError::Refused(_) => {}
+            })?;
+        open.retain(|record| live.iter().all(|run| run.key().id != record.id));
+        for record in open {
+            Box::pin(self.recover(record, lease_epoch)).await?;
+        }
+        self.claim = Claim::Held { lease_epoch };
+        Ok(lease_epoch)
+    }
+
+    /// Forgets the runs that are over, begins the next queued run, and releases an idle thread.
+    pub async fn advance(&mut self) {
+        self.drop_lost_runs();
+        for run in self.threads.registry.remove_over(&self.key) {
+            // The log writer may have abandoned the run, in which case its actor is still there.
+            run.handle.detach();
+        }
+        self.queue.retain(|(run, _)| !run.queue().is_closed());
+        let first = self.threads.registry.first(&self.key).map(|run| run.key().id);
+        if let Some((run, start)) = self.queue.pop_front_if(|(run, _)| Some(run.key().id) == first)
+        {
+            Box::pin(self.begin_queued(&run, start)).await;
+        }
+        if self.claim != Claim::None && self.threads.registry.is_idle(&self.key) {
+            self.claim = Claim::None;
+            self.threads.ownership.release(&self.key).await;
+        }
+    }
+
+    /// Gives up the runs of a lease that has been lost. Their viewers follow them to another node.
+    fn drop_lost_runs(&self) {
+        for run in self.threads.registry.on_thread(&self.key) {
+            if run.log().lease_epoch() != self.threads.writer.lease_epoch() {
+                run.abandon(Abandoned::Moved);
+            }
+        }
+    }
+}

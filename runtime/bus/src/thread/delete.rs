@@ -1,0 +1,154 @@
+//! How a thread's actor deletes the thread: on request, or because its import was not finished.
+//!
+//! An import takes many commits. The thread is marked as unfinished in the store before the first, so that
+//! it is deleted again even if the process dies halfway.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use runbus_protocol::Ending;
+use runbus_store::{StoreError, ThreadKey, ThreadRecord, Write};
+use tokio::sync::oneshot;
+
+use super::actor::{Command, Reply};
+use super::busy_thread::BusyThread;
+use super::{ThreadError, Threads};
+use crate::caller::Caller;
+use crate::error::HubError;
+use crate::run::end_all;
+
+/// The kind of stored setting that marks a thread whose import has not been finished.
+const UNFINISHED: &str = "import";
+
+/// Which thread is meant. The actor checks this, since the thread may have changed while it was chosen.
+#[derive(Clone)]
+pub(crate) enum DeleteIf {
+    ReachableBy(Caller),
+    IdleSince(Timestamp),
+    /// The thread that was begun at this time, and no later one of the same name.
+    CreatedAt(Timestamp),
+}
+
+/// The sole right to write a new thread. Unless it is finished, the thread is deleted when this is dropped.
+pub(super) struct ImportLock {
+    lease_epoch: u64,
+    finished: oneshot::Sender<()>,
+}
+
+impl DeleteIf {
+    pub fn is_met(&self, thread: &ThreadRecord, has_live_runs: bool) -> bool {
+        match self {
+            Self::ReachableBy(caller) => caller.may_reach(thread.user.as_deref()),
+            Self::IdleSince(time) => thread.updated_at < *time && !has_live_runs,
+            Self::CreatedAt(time) => thread.created_at == *time,
+        }
+    }
+}
+
+impl BusyThread {
+    pub async fn delete(&mut self, condition: DeleteIf) -> Result<bool, ThreadError> {
+        let lease_epoch = self.claim().await?;
+        let record = self.threads.record(&self.key).await?;
+        let has_live_runs = !self.threads.registry.on_thread(&self.key).is_empty();
+        if !record.is_some_and(|record| condition.is_met(&record, has_live_runs)) {
+            return Ok(false);
+        }
+        self.cancel_and_delete(lease_epoch).await?;
+        Ok(true)
+    }
+
+    /// Gives an importer the thread, and takes no other command until the import has ended.
+    pub async fn lock_for_import(&mut self, reply: Reply<ImportLock>) {
+        let lease_epoch = match self.mark_new_thread().await {
+            Ok(lease_epoch) => lease_epoch,
+            Err(error) => return drop(reply.send(Err(error))),
+        };
+        let (finished, outcome) = oneshot::channel();
+        let _ = reply.send(Ok(ImportLock { lease_epoch, finished }));
+        // If this fails, the mark stays, and the thread is discarded after a restart or a takeover.
+        if outcome.await.is_err() && self.discard(lease_epoch).await.is_ok() {
+            let _ = self.threads.recount_storage(&self.key.tenant).await;
+        }
+    }
+
+    pub async fn discard_unfinished_import(&mut self) -> Result<(), ThreadError> {
+        let lease_epoch = self.claim().await?;
+        // The import may have been finished on another node before this one could claim the thread.
+        if self.threads.unfinished_imports().await?.contains(&self.key) {
+            self.discard(lease_epoch).await?;
+        }
+        Ok(())
+    }
+
+    async fn mark_new_thread(&mut self) -> Result<u64, ThreadError> {
+        let lease_epoch = self.claim().await?;
+        self.threads.writer.check_open()?;
+        if self.threads.record(&self.key).await?.is_some() {
+            return Err(HubError::ThreadExists.into());
+        }
+        self.threads.mark(&self.key, true, lease_epoch).await?;
+        Ok(lease_epoch)
+    }
+
+    async fn discard(&self, lease_epoch: u64) -> Result<(), ThreadError> {
+        self.cancel_and_delete(lease_epoch).await?;
+        Ok(self.threads.mark(&self.key, false, lease_epoch).await?)
+    }
+
+    async fn cancel_and_delete(&self, lease_epoch: u64) -> Result<(), ThreadError> {
+        end_all(&self.threads.registry.on_thread(&self.key), &Ending::Cancelled).await?;
+        let write = Write::DeleteThread(self.key.clone());
+        Ok(self.threads.writer.write(&self.key.tenant, write, Some(lease_epoch)).await?)
+    }
+}
+
+impl ImportLock {
+    pub fn lease_epoch(&self) -> u64 {
+        self.lease_epoch
+    }
+
+    /// Keeps the thread, and lets its actor go on.
+    pub async fn finish(self, threads: &Threads, thread: &ThreadKey) -> Result<(), HubError> {
+        threads.mark(thread, false, self.lease_epoch).await?;
+        let _ = self.finished.send(());
+        Ok(())
+    }
+}
+
+impl Threads {
+    /// Deletes what a process that is gone had half imported.
+    pub async fn discard_unfinished_imports(self: &Arc<Self>) -> Result<(), HubError> {
+        for thread in self.unfinished_imports().await? {
+            // An import that is under way has an actor here, or its thread is owned by another node.
+            if !self.registry.has_actor(&thread)
+                && let Err(ThreadError::Refused(error)) =
+                    self.ask(&thread, Command::DiscardImport).await
+            {
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
+    async fn unfinished_imports(&self) -> Result<Vec<ThreadKey>, HubError> {
+        let mut threads = Vec::new();
+        for (key, _) in self.reader.read(|store| store.settings(UNFINISHED)).await? {
+            let (tenant, thread_id): (String, String) =
+                serde_json::from_str(&key).map_err(StoreError::new)?;
+            threads.push(ThreadKey::new(tenant, thread_id));
+        }
+        Ok(threads)
+    }
+
+    async fn mark(
+        &self,
+        thread: &ThreadKey,
+        is_unfinished: bool,
+        lease_epoch: u64,
+    ) -> Result<(), HubError> {
+        let key = serde_json::json!([thread.tenant, thread.thread_id]).to_string();
+        let mark =
+            Write::Setting { kind: UNFINISHED, key, value: is_unfinished.then(|| "{}".into()) };
+        self.writer.write(&thread.tenant, mark, Some(lease_epoch)).await
+    }
+}

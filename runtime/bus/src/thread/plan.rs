@@ -1,0 +1,264 @@
+//! The rules of a start, with no actor, no I/O and no clock.
+//!
+//! [`plan_start`] makes every check that depends on the input and the thread. The thread's actor calls it
+//! before it cancels anything, so a start that is refused leaves the live run alone.
+
+use std::collections::HashSet;
+
+use jiff::Timestamp;
+use runbus_protocol::types::Role;
+use runbus_protocol::{History, RunInput, SavedThread, Starter, StateKeys};
+use runbus_store::{MAX_DOCUMENT_BYTES, NewRun, RunRecord, RunStatus};
+
+use super::Start;
+use crate::agent::{AgentInput, OnBusyThread};
+use crate::caller::Caller;
+use crate::error::HubError;
+use crate::limits::Limits;
+use crate::run::Prepared;
+
+/// What the store holds of the thread that a run is about to join.
+#[derive(Default)]
+pub(super) struct StoredThread {
+    /// The run, with the thread's user, and with its project unless the run names another.
+    pub run: RunRecord,
+    pub is_new: bool,
+    /// The id to store with a new thread, if it needs one of its own for agents.
+    pub new_agent_thread_id: Option<String>,
+    /// The id under which agents know the thread, if that is not the client's.
+    pub agent_thread_id: Option<String>,
+    pub saved: SavedThread,
+    pub state_keys: Option<StateKeys>,
+}
+
+/// Whether the thread has live runs.
+pub(super) enum Activity {
+    Idle,
+    /// `if_cancelled` is the thread as the active run would leave it, if that differs from the stored one.
+    Busy {
+        if_cancelled: Option<Box<SavedThread>>,
+    },
+}
+
+/// A run that is ready to be stored.
+pub(super) struct Plan {
+    pub run: NewRun,
+    pub prepared: Prepared,
+    /// What to give the run's agent. It is `None` if the run must wait in its thread's queue.
+    pub agent_input: Option<AgentInput>,
+}
+
+/// Decides what `start` does to its thread. `answered` are the interrupts that it answers and that another
+/// run has answered already.
+///
+/// A plan that does not queue the run on a busy thread requires the live runs to be cancelled.
+pub(super) fn plan_start(
+    start: &Start,
+    mut thread: StoredThread,
+    activity: Activity,
+    answered: &[String],
+    limits: &Limits,
+    now: Timestamp,
+) -> Result<Plan, HubError> {
+    let answers = thread.saved.answers_in(&start.input)?;
+    if let Some(id) = answers.iter().find(|id| answered.contains(id)) {
+        return Err(HubError::AlreadyAnswered(id.clone()));
+    }
+    if let Activity::Busy { if_cancelled } = activity {
+        thread.saved.check_answers::<HubError>(&start.input, &starter(start, &thread), now)?;
+        match start.spec.on_busy_thread {
+            OnBusyThread::Reject => return Err(HubError::ThreadBusy),
+            OnBusyThread::Enqueue => return Ok(plan_to_queue(start, thread, answers, limits)),
+            OnBusyThread::Supersede => {
+                thread.saved = if_cancelled.map_or(thread.saved, |saved| *saved)
+            }
+        }
+    }
+    plan_to_begin(start, thread, limits, now)
+}
+
+/// The plan for a run whose thread is free. If the run's status is `Queued`, it has waited for that.
+pub(super) fn plan_to_begin(
+    start: &Start,
+    thread: StoredThread,
+    limits: &Limits,
+    now: Timestamp,
+) -> Result<Plan, HubError> {
+    let mut starter = starter(start, &thread);
+    let mut input = start.input.clone();
+    thread.saved.check_answers::<HubError>(&input, &starter, now)?;
+    if thread.run.status == RunStatus::Queued {
+        drop_partial_answers(&mut input, &thread.saved)?;
+        if starter.history == History::Replace {
+            starter.history = History::Merge;
+        }
+    }
+    let mut settings = start.spec.pipeline_settings(&thread.run, limits);
+    settings.agent_thread_id = thread.agent_thread_id;
+    let prepared = Prepared::new(thread.saved.begin(&mut input, &starter)?, settings, &thread.run);
+    let size = prepared.pipeline.conversation().check_size();
+    size.map_err(|violation| HubError::TooLarge(violation.message))?;
+    if input.size() > MAX_DOCUMENT_BYTES {
+        return Err(HubError::TooLarge("the thread is too large to be stored".into()));
+    }
+    let run = NewRun {
+        record: thread.run,
+        input: Some(input.to_json()),
+        answers: prepared.continuation.answers().to_vec(),
+        agent_thread_id: thread.new_agent_thread_id,
+    };
+    let agent_input =
+        AgentInput::new(&prepared, input, owner_of(&run.record), start.headers.clone());
+    Ok(Plan { run, prepared, agent_input: Some(agent_input) })
+}
+
+/// A queued run takes its answers at once, so that no later run can bring them too.
+fn plan_to_queue(
+    start: &Start,
+    thread: StoredThread,
+    answers: Vec<String>,
+    limits: &Limits,
+) -> Plan {
+    let record = RunRecord { status: RunStatus::Queued, ..thread.run };
+    let settings = start.spec.pipeline_settings(&record, limits);
+    let prepared = Prepared::blank(answers.clone(), settings, &record);
+    let input = Some(start.input.to_json());
+    let run = NewRun { record, input, answers, agent_thread_id: thread.new_agent_thread_id };
+    Plan { run, prepared, agent_input: None }
+}
+
+/// The tenant and user whose thread a run is on. Its agent acts for them, whoever started it.
+pub(super) fn owner_of(run: &RunRecord) -> Caller {
+    Caller { tenant: run.tenant.as_str().into(), user: run.user.as_deref().map(Into::into) }
+}
+
+fn starter(start: &Start, thread: &StoredThread) -> Starter {
+    let mut starter = Starter::default();
+    starter.agent.clone_from(&start.record.agent);
+    starter.is_end_user = start.caller.is_end_user();
+    starter.history = start.history;
+    starter.state_keys.clone_from(&thread.state_keys);
+    starter
+}
+
+/// A client whose run was queued saw only part of the answer before it, and must not put that part in
+/// the place of the whole.
+fn drop_partial_answers(input: &mut RunInput, saved: &SavedThread) -> Result<(), HubError> {
+    let answers = saved.messages().iter().filter(|held| held.role != Role::User);
+    let answers: HashSet<&str> = answers.map(|held| &*held.id).collect();
+    let mut sent = input.to_typed()?.messages;
+    sent.retain(|message| !answers.contains(&*message.id));
+    input.set("messages", &sent);
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use runbus_protocol::Violation;
+    use serde_json::{Value, json};
+    use uuid::Uuid;
+
+    use super::*;
+    use crate::agent::AgentSpec;
+    use crate::thread::RunRequest;
+
+    const NOON: &str = "2026-01-01T12:00:00Z";
+
+    fn limits() -> Limits {
+        Limits { max_thread_bytes: 4096, ..Limits::default() }
+    }
+
+    fn start(on_busy_thread: OnBusyThread, history: History, input: Value) -> Start {
+        let spec = AgentSpec { on_busy_thread, history, ..AgentSpec::worker() };
+        let request = RunRequest::from_json(input.to_string());
+        Start::read(&Caller::default(), "agent", spec.into(), &request, Uuid::nil(), &limits())
+            .unwrap()
+    }
+
+    fn message(id: &str, role: &str, content: &str) -> Value {
+        json!({"id": id, "role": role, "content": content})
+    }
+
+    fn saved(messages: &[Value], interrupts: &[Value]) -> SavedThread {
+        let json = json!({"messages": messages, "state": {}, "interrupts": interrupts}).to_string();
+        SavedThread::from_json(&json, || Ok::<_, Violation>(false)).unwrap()
+    }
+
+    fn busy() -> Activity {
+        Activity::Busy { if_cancelled: None }
+    }
+
+    /// The planned run's status, or the code of the refusal.
+    fn outcome(
+        start: &Start,
+        saved: SavedThread,
+        activity: Activity,
+        answered: &[String],
+        now: &str,
+    ) -> &'static str {
+        let thread = StoredThread { run: start.record.clone(), saved, ..StoredThread::default() };
+        match plan_start(start, thread, activity, answered, &limits(), now.parse().unwrap()) {
+            Ok(plan) => plan.run.record.status.as_str(),
+            Err(refusal) => refusal.code(),
+        }
+    }
+
+    #[test]
+    fn the_agents_setting_decides_only_on_a_busy_thread() {
+        for (setting, when_busy) in [
+            (OnBusyThread::Supersede, "running"),
+            (OnBusyThread::Enqueue, "queued"),
+            (OnBusyThread::Reject, "thread_busy"),
+        ] {
+            let start = start(setting, History::Replace, json!({"messages": []}));
+            assert_eq!(outcome(&start, saved(&[], &[]), Activity::Idle, &[], NOON), "running");
+            assert_eq!(outcome(&start, saved(&[], &[]), busy(), &[], NOON), when_busy);
+        }
+    }
+
+    #[test]
+    fn size_is_checked_against_the_thread_as_the_superseded_run_would_leave_it() {
+        let photo = "x".repeat(3000);
+        let input = json!({"messages": [message("second", "user", &photo)]});
+        let start = start(OnBusyThread::Supersede, History::Sparse, input);
+        assert_eq!(outcome(&start, saved(&[], &[]), busy(), &[], NOON), "running");
+        let if_cancelled = Some(saved(&[message("first", "user", &photo)], &[]).into());
+        let activity = Activity::Busy { if_cancelled };
+        assert_eq!(outcome(&start, saved(&[], &[]), activity, &[], NOON), "too_large");
+    }
+
+    #[test]
+    fn a_bad_answer_is_refused_whatever_would_become_of_the_run() {
+        let question =
+            [json!({"id": "q", "reason": "approve", "expiresAt": "2026-01-01T13:00:00Z"})];
+        let input =
+            json!({"messages": [], "resume": [{"interruptId": "q", "status": "resolved", "payload": true}]});
+        for setting in [OnBusyThread::Supersede, OnBusyThread::Enqueue, OnBusyThread::Reject] {
+            let start = start(setting, History::Replace, input.clone());
+            let asking = || saved(&[], &question);
+            assert_eq!(outcome(&start, asking(), Activity::Idle, &[], NOON), "running");
+            assert_eq!(outcome(&start, asking(), busy(), &["q".into()], NOON), "already_answered");
+            let late = "2026-01-01T14:00:00Z";
+            assert_eq!(outcome(&start, asking(), busy(), &[], late), "interrupt_expired");
+        }
+    }
+
+    #[test]
+    fn a_run_that_has_waited_keeps_the_whole_answer_of_the_run_before_it() {
+        let sent = [
+            message("u1", "user", "Hi"),
+            message("a1", "assistant", "Hel"),
+            message("u2", "user", "Go"),
+        ];
+        let start = start(OnBusyThread::Enqueue, History::Replace, json!({"messages": sent}));
+        let thread = StoredThread {
+            run: RunRecord { status: RunStatus::Queued, ..start.record.clone() },
+            saved: saved(&[sent[0].clone(), message("a1", "assistant", "Hello")], &[]),
+            ..StoredThread::default()
+        };
+        let plan = plan_to_begin(&start, thread, &limits(), NOON.parse().unwrap()).unwrap();
+        let conversation = plan.prepared.pipeline.conversation();
+        let texts: Vec<_> = conversation.messages().map(|message| message.text()).collect();
+        assert_eq!(texts, ["Hi", "Hello", "Go"]);
+    }
+}

@@ -1,0 +1,209 @@
+//! How a thread's actor starts a run: it plans the start, has it admitted, and only then cancels the runs
+//! that the new one supersedes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::{Arbiter, ArbiterHandle};
+use runbus_protocol::Ending;
+use runbus_store::{NewRun, RunRecord, RunSelector, Write};
+use uuid::Uuid;
+
+use super::busy_thread::BusyThread;
+use super::plan::{Plan, StoredThread};
+use super::{LiveRun, Start, ThreadError};
+use crate::agent::{AgentSpec, OnBusyThread};
+use crate::caller::Caller;
+use crate::error::HubError;
+use crate::log::{Abandoned, FeedCursor};
+use crate::run::{NewActor, Prepared, Recorder, RunHandle, end_all, failure};
+use crate::supervisor::RunPermit;
+
+pub(crate) enum Started {
+    /// A new run on this node. The cursor was opened before its agent began, so the feed has every frame.
+    Here(FeedCursor),
+    /// A run that must be looked up, because it is a repeat or on another node, and where its viewer begins.
+    Existing { id: Uuid, after: u64 },
+}
+
+/// A run that a publisher wants created.
+pub(super) struct NewPublished {
+    pub caller: Caller,
+    pub record: RunRecord,
+    /// Where to put the run's actor, if not beside the thread's.
+    pub arbiter: Option<ArbiterHandle>,
+}
+
+/// The right to create a run.
+struct Admitted {
+    permit: RunPermit,
+    lease_epoch: u64,
+}
+
+impl BusyThread {
+    pub async fn start(&mut self, start: Arc<Start>) -> Result<Started, ThreadError> {
+        let lease_epoch = self.claim().await?;
+        if let Some(id) = self.earlier_attempt(&start).await? {
+            return Ok(Started::Existing { id, after: start.resume_after.unwrap_or(0) });
+        }
+        let busy = self.busy_runs(&start.caller).await?;
+        let mut plan = self.plan(&start, &busy).await?;
+        let launcher = &self.threads.launcher;
+
+        if plan.agent_input.is_none() {
+            launcher.check_agent_is_present(&start)?;
+            let permit = launcher.admit(&plan.run.record, &start.spec, &[], busy.len()).await?;
+            let admitted = Admitted { permit, lease_epoch };
+            let run = self.create(plan.run, plan.prepared, &start.spec, admitted, None).await?;
+            self.queue.push_back((run.clone(), start));
+            return Ok(Started::Here(run.feed().cursor(0)));
+        }
+
+        let agent = launcher.choose_agent(&start, &busy)?;
+        let permit = launcher.admit(&plan.run.record, &start.spec, &busy, 0).await?;
+        if !busy.is_empty() {
+            end_all(&busy, &Ending::Cancelled).await?;
+            // The cancelled run may have said more since the first plan was made.
+            plan = self.plan(&start, &[]).await?;
+        }
+        let Plan { run, prepared, agent_input } = *plan;
+        let run =
+            self.create(run, prepared, &start.spec, Admitted { permit, lease_epoch }, None).await?;
+        let cursor = run.feed().cursor(0);
+        launcher.start_agent(&run, agent, agent_input);
+        Ok(Started::Here(cursor))
+    }
+
+    /// Frees the thread so that `start` can be made on another node. A run cannot wait in the queue of a
+    /// node that cannot serve it, so the start's agent must either supersede or reject.
+    pub async fn free(&mut self, start: Arc<Start>) -> Result<(), ThreadError> {
+        self.claim().await?;
+        let busy = self.busy_runs(&start.caller).await?;
+        if !busy.is_empty() {
+            let plan = self.plan(&start, &busy).await?;
+            // The cluster's slot for this run is given back when the thread is released.
+            self.threads.launcher.admit(&plan.run.record, &start.spec, &busy, 0).await?;
+            end_all(&busy, &Ending::Cancelled).await?;
+        }
+        Ok(())
+    }
+
+    /// Creates a run that has no agent. It supersedes another such run, and never an agent's.
+    pub async fn create_published(&mut self, new: NewPublished) -> Result<Uuid, ThreadError> {
+        let lease_epoch = self.claim().await?;
+        let mut thread = self.load_for_publisher(&new).await?;
+        if !thread.is_new
+            && let Some(found) =
+                self.threads.find_run(&new.caller, &self.key, &new.record.run_id).await?
+        {
+            return Ok(found.key().id);
+        }
+        let was_idle = self.threads.registry.first(&self.key).is_none();
+        let busy = self.busy_runs(&new.caller).await?;
+        if busy.iter().any(|run| run.info().agent.is_some()) {
+            return Err(HubError::ThreadBusy.into());
+        }
+        let spec = self.threads.preparer.agents().published();
+        let permit = self.threads.launcher.admit(&thread.run, spec, &busy, 0).await?;
+        if !was_idle {
+            end_all(&busy, &Ending::Cancelled).await?;
+            thread = self.load_for_publisher(&new).await?;
+        }
+        let StoredThread { run: record, new_agent_thread_id, saved, .. } = *thread;
+        let settings = spec.pipeline_settings(&record, self.threads.preparer.limits());
+        let prepared = Prepared::new(saved.begin_published(), settings, &record);
+        let run = NewRun { record, agent_thread_id: new_agent_thread_id, ..NewRun::default() };
+        let admitted = Admitted { permit, lease_epoch };
+        Ok(self.create(run, prepared, spec, admitted, new.arbiter).await?.key().id)
+    }
+
+    /// Takes `run` out of the queue, or ends it if it can no longer begin.
+    pub async fn begin_queued(&self, run: &RunHandle, start: Arc<Start>) {
+        let launcher = &self.threads.launcher;
+        let plan = self.threads.preparer.plan_queued(start.clone()).await;
+        match plan.and_then(|plan| Ok((plan, launcher.choose_agent(&start, &[])?))) {
+            // The run was cancelled while it was being planned.
+            _ if run.queue().is_closed() => {}
+            Ok((plan, agent)) => {
+                run.begin(plan.prepared, plan.run.input.unwrap_or_default());
+                launcher.start_agent(run, agent, plan.agent_input);
+            }
+            Err(error) => run.end(failure(error.code(), &error.to_string())),
+        }
+    }
+
+    /// The run that the same request has started. One that has ended counts only for a client that resumes.
+    async fn earlier_attempt(&self, start: &Start) -> Result<Option<Uuid>, HubError> {
+        let Some(fingerprint) = start.record.fingerprint else { return Ok(None) };
+        for run in self.threads.registry.on_thread(&self.key) {
+            if run.info().fingerprint == Some(fingerprint) && !run.has_terminal_event() {
+                return Ok(Some(run.key().id));
+            }
+        }
+        if start.resume_after.is_none() {
+            return Ok(None);
+        }
+        let thread = self.key.clone();
+        let selector = RunSelector::Fingerprint(fingerprint);
+        let stored = self.threads.reader.read(move |store| store.run(&thread, selector)).await?;
+        Ok(stored.map(|run| run.id))
+    }
+
+    /// The thread's active and queued runs. One that has had its terminal event is closed first.
+    async fn busy_runs(&self, caller: &Caller) -> Result<Vec<RunHandle>, ThreadError> {
+        let live = self.threads.registry.on_thread(&self.key);
+        if !live.iter().all(|run| caller.may_reach(run.info().user.as_deref())) {
+            return Err(HubError::UnknownThread.into());
+        }
+        let (ended, busy): (Vec<_>, _) = live.into_iter().partition(RunHandle::has_terminal_event);
+        end_all(&ended, &Ending::Complete).await?;
+        Ok(busy)
+    }
+
+    async fn plan(&self, start: &Arc<Start>, busy: &[RunHandle]) -> Result<Box<Plan>, ThreadError> {
+        let if_cancelled = match busy.first() {
+            Some(active) if start.spec.on_busy_thread == OnBusyThread::Supersede => {
+                active.thread_if_cancelled().await?
+            }
+            _ => None,
+        };
+        Ok(self.threads.preparer.plan(start, !busy.is_empty(), if_cancelled).await?)
+    }
+
+    async fn load_for_publisher(&self, new: &NewPublished) -> Result<Box<StoredThread>, HubError> {
+        let caller = new.caller.clone();
+        let record = new.record.clone();
+        let loading = self.threads.preparer.read(move |preparer, store| {
+            preparer.load(store, &caller, record, preparer.agents().published())
+        });
+        loading.await
+    }
+
+    /// Starts the run's actor, and returns once the run is durable.
+    async fn create(
+        &self,
+        new: NewRun,
+        prepared: Prepared,
+        spec: &Arc<AgentSpec>,
+        admitted: Admitted,
+        arbiter: Option<ArbiterHandle>,
+    ) -> Result<RunHandle, HubError> {
+        let Admitted { permit, lease_epoch } = admitted;
+        let limits = self.threads.preparer.limits();
+        let actor = NewActor {
+            recorder: Recorder::new(prepared, &new.record, limits.max_findings),
+            timeouts: spec.timeouts(limits, Duration::ZERO),
+            lease_epoch,
+            permit: Box::new(permit),
+            on_crash: self.actor.clone().recipient(),
+        };
+        let arbiter = arbiter.unwrap_or_else(Arbiter::current);
+        let run = self.threads.launcher.runs().spawn_new(&new, actor, &arbiter);
+        // The write is queued before anyone can find the run, so that no append can come ahead of it.
+        let write = Write::CreateRun(Box::new(new));
+        let durable = self.threads.writer.write(&self.key.tenant, write, Some(lease_epoch));
+        self.threads.registry.add(LiveRun { handle: run.clone(), spec: spec.clone() });
+        durable.await.inspect_err(|error| run.abandon(Abandoned::Failed(error.clone().into())))?;
+        Ok(run)
+    }
+}

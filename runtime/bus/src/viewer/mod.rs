@@ -1,0 +1,16 @@
+//! Viewers. A viewer is a position in a run's log, so falling behind costs it a read and never an event.
+//!
+//! | File | Job |
+//! | --- | --- |
+//! | `subscription` | The frames from a position on, taken from the run's feed or from the store |
+//! | `events` | The same stream as typed events |
+//! | `remote_feeds` | The feeds of runs that are live on other nodes |
+
+mod events;
+mod remote_feeds;
+mod subscription;
+
+pub use events::Events;
+pub(crate) use remote_feeds::RemoteFeeds;
+pub use subscription::Subscription;
+pub(crate) use subscription::{Source, Sources, Viewer};

@@ -1,0 +1,227 @@
+//! A run's frames from some position on.
+//!
+//! Close to the end of the log, a subscription shares the feed's frames with the other viewers. Further
+//! back it reads the store, a bounded piece at a time.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use futures::{FutureExt, Stream};
+use runbus_protocol::sse::Frames;
+use runbus_protocol::{LateJoinFilter, Redaction};
+use runbus_store::{RunKey, Store};
+use tokio_util::sync::DropGuard;
+use uuid::Uuid;
+
+use super::RemoteFeeds;
+use crate::error::HubError;
+use crate::log::{Abandoned, FeedCursor, LogReader, Next};
+use crate::tenants::ViewerPermit;
+
+/// What one viewer holds of the store at a time.
+const READ_BYTES: usize = 256 << 10;
+/// How long a viewer waits before it tries an unavailable store again.
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
+
+/// A run's durable events from some position on, as SSE frames that are ready to send.
+///
+/// The frames lack what the caller may not see, so their ids can skip and a batch can be empty.
+/// The stream ends after the run's terminal event. It fails if the hub cannot show the rest.
+pub struct Subscription {
+    viewer: Viewer,
+    /// Frames that come before the log's own.
+    snapshot: Option<Frames>,
+    /// This is present if a live run follows the snapshot.
+    late_join: Option<Box<LateJoinFilter>>,
+    source: Source,
+    position: u64,
+    reading: Option<BoxFuture<'static, Result<Piece, HubError>>>,
+    /// What is kept from the viewer, if anything is.
+    redaction: Option<Box<Redaction>>,
+}
+
+/// Where the subscriptions of one hub read.
+pub(crate) struct Sources {
+    pub reader: LogReader,
+    pub remote_feeds: Arc<RemoteFeeds>,
+    /// Dropping this stops the hub, which therefore lives as long as its last subscription.
+    pub _stop: DropGuard,
+}
+
+/// A viewer that its tenant's limit has admitted.
+pub(crate) struct Viewer {
+    pub sources: Arc<Sources>,
+    pub _permit: ViewerPermit,
+}
+
+/// The log that a subscription shows.
+pub(crate) enum Source {
+    /// A live run. If it `needs_viewers`, it is cancelled unless the node that owns it hears of some.
+    Live {
+        cursor: FeedCursor,
+        needs_viewers: bool,
+    },
+    Closed {
+        run: RunKey,
+        last_seq: u64,
+    },
+    Nothing,
+}
+
+struct Piece {
+    frames: Frames,
+    last_seq: u64,
+}
+
+impl Subscription {
+    /// Shows the events of `source` that come `after` a sequence number.
+    pub(crate) fn new(viewer: Viewer, source: Source, after: u64, redaction: Redaction) -> Self {
+        Self {
+            viewer,
+            snapshot: None,
+            late_join: None,
+            source,
+            position: after,
+            reading: None,
+            redaction: (!redaction.is_empty()).then(|| redaction.into()),
+        }
+    }
+
+    /// Shows `snapshot` first, which stands for the events that the viewer has missed.
+    pub(crate) fn with_snapshot(mut self, snapshot: Frames) -> Self {
+        self.snapshot = Some(snapshot);
+        if !matches!(self.source, Source::Nothing) {
+            self.late_join = Some(Box::default());
+        }
+        self
+    }
+
+    /// The sequence number of the last event that has been read, shown or not.
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
+    /// The hub's id for the live run that it follows, if it follows one.
+    pub fn live_run(&self) -> Option<Uuid> {
+        match &self.source {
+            Source::Live { cursor, .. } => Some(cursor.feed().key().id),
+            Source::Closed { .. } | Source::Nothing => None,
+        }
+    }
+
+    /// Whether the run has ended and nothing of it is left to show.
+    pub fn is_exhausted(&self) -> bool {
+        let has_more = match &self.source {
+            Source::Live { .. } => true,
+            Source::Closed { last_seq, .. } => self.position < *last_seq,
+            Source::Nothing => false,
+        };
+        self.snapshot.is_none() && !has_more
+    }
+
+    /// `frames` as this viewer is to get them.
+    fn filter(&mut self, mut frames: Frames) -> Frames {
+        if let Some(late_join) = &mut self.late_join {
+            frames = late_join.admit(frames);
+        }
+        match &self.redaction {
+            Some(redaction) => redaction.frames(frames),
+            None => frames,
+        }
+    }
+
+    fn poll_log(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<Piece>, HubError>> {
+        loop {
+            if let Some(reading) = &mut self.reading {
+                let piece = ready!(reading.poll_unpin(context));
+                self.reading = None;
+                return Poll::Ready(piece.map(Some));
+            }
+            match &mut self.source {
+                Source::Live { cursor, needs_viewers } => {
+                    match cursor.next(self.position, context.waker()) {
+                        Next::Frames { frames, last_seq } => {
+                            return Poll::Ready(Ok(Some(Piece { frames, last_seq })));
+                        }
+                        Next::Pending => return Poll::Pending,
+                        Next::InStore => {
+                            let run = cursor.feed().key().clone();
+                            self.reading = Some(self.viewer.read(run, self.position));
+                        }
+                        Next::End(Err(Abandoned::Moved)) => {
+                            let local = cursor.feed();
+                            let remote_feeds = &self.viewer.sources.remote_feeds;
+                            let remote =
+                                remote_feeds.follow(local.key(), local.last_seq(), *needs_viewers);
+                            *cursor = remote.cursor(self.position);
+                        }
+                        Next::End(end) => {
+                            return Poll::Ready(end.map(|()| None).map_err(Into::into));
+                        }
+                    }
+                }
+                Source::Closed { run, last_seq } if self.position < *last_seq => {
+                    self.reading = Some(self.viewer.read(run.clone(), self.position));
+                }
+                Source::Closed { .. } | Source::Nothing => return Poll::Ready(Ok(None)),
+            }
+        }
+    }
+}
+
+impl Stream for Subscription {
+    type Item = Result<Frames, HubError>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        if let Some(snapshot) = self.snapshot.take() {
+            return Poll::Ready(Some(Ok(self.filter(snapshot))));
+        }
+        match ready!(self.poll_log(context)) {
+            Ok(Some(Piece { frames, last_seq })) => {
+                self.position = last_seq;
+                Poll::Ready(Some(Ok(self.filter(frames))))
+            }
+            end => {
+                self.source = Source::Nothing;
+                Poll::Ready(end.err().map(Err))
+            }
+        }
+    }
+}
+
+impl Viewer {
+    /// Reads the next piece of `run` from the store. A viewer outwaits a store that is unavailable.
+    fn read(&self, run: RunKey, after: u64) -> BoxFuture<'static, Result<Piece, HubError>> {
+        let reader = self.sources.reader.clone();
+        let read = move |store: &dyn Store| read_piece(store, &run, after);
+        let reading = async move {
+            loop {
+                match reader.read_long(read.clone()).await {
+                    Err(HubError::Unavailable(_)) => reader.background().sleep(RETRY_PAUSE).await,
+                    piece => return piece,
+                }
+            }
+        };
+        reading.boxed()
+    }
+}
+
+fn read_piece(store: &dyn Store, run: &RunKey, after: u64) -> Result<Piece, HubError> {
+    let batches = store.read(run, after, READ_BYTES)?;
+    // Only the deletion of its thread takes a run's events away.
+    let last_seq = batches.last().ok_or(HubError::UnknownRun)?.last_seq;
+    let frames: Vec<&[u8]> = batches.iter().map(|batch| &batch.frames.bytes()[..]).collect();
+    Ok(Piece { frames: Frames::from_written(frames.concat()).after(after), last_seq })
+}
+
+impl std::fmt::Debug for Subscription {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter
+            .debug_struct("Subscription")
+            .field("position", &self.position)
+            .finish_non_exhaustive()
+    }
+}
