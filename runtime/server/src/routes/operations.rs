@@ -11,7 +11,7 @@ use crate::request::Request;
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Health {
-    /// `ok`, `draining`, or what `store` says.
+    /// `ok`; `draining`; `failed` if the store or the supervisor has failed; or else what `store` says.
     status: &'static str,
     /// `ok`; `away` while PostgreSQL cannot be reached; or `failed` from the first failed write until a restart.
     store: &'static str,
@@ -23,7 +23,7 @@ pub(super) struct Health {
 
 pub(super) async fn health(request: Request) -> Reply {
     let health = measure(&request);
-    Ok(report(health.store != "failed", &health))
+    Ok(report(health.status != "failed", &health))
 }
 
 pub(super) async fn ready(request: Request) -> Reply {
@@ -46,8 +46,15 @@ fn measure(request: &Request) -> Health {
     } else {
         "ok"
     };
+    let status = if health.has_store_failed || health.has_supervisor_failed {
+        "failed"
+    } else if health.is_draining {
+        "draining"
+    } else {
+        store
+    };
     Health {
-        status: if health.is_draining && !health.has_store_failed { "draining" } else { store },
+        status,
         store,
         version: env!("CARGO_PKG_VERSION"),
         uptime_seconds: health.uptime.as_secs(),
