@@ -188,8 +188,8 @@ async fn a_worker_finds_its_runs_from_a_node_that_only_remembers_it() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
-async fn a_start_that_is_refused_cancels_nothing_at_a_home_that_has_no_worker() {
-    let (a, b, _) = nodes("[agents.default]\nkind = \"worker\"\nmax_concurrent_runs = 1");
+async fn a_start_that_is_refused_cancels_nothing_at_an_owner_that_has_no_worker() {
+    let (a, b, _) = nodes("[agents.default]\nkind = \"worker\"\nmax_concurrent_runs = 1\n[limits]\nmax_thread_bytes = 2000");
     b.post(&format!("{RUN}/events"), text("Live")).await.ok();
     let is_refused = async |refusal| {
         for node in [&a, &b] {
@@ -199,6 +199,8 @@ async fn a_start_that_is_refused_cancels_nothing_at_a_home_that_has_no_worker() 
     };
     is_refused((503, "no_worker")).await;
     let mut worker = Worker::join(&a, TOKEN, json!({"capacity": 1})).await;
+    let too_large = a.post("/", input("t", "next", &"x".repeat(3000))).await;
+    assert_eq!(too_large.refusal(), (413, "too_large"));
     let _other = a.run("/", &input("u", "r", "Hi")).await;
     worker.start().await;
     is_refused((429, "too_many_runs")).await;

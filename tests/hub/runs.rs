@@ -335,3 +335,20 @@ async fn superseding_another_agents_run_makes_no_room_under_an_agents_own_limit(
     );
     assert_eq!(hub.get("/v1/threads/b/runs/r").await.ok()["status"], "running");
 }
+
+#[tokio::test]
+async fn a_start_that_is_too_large_leaves_the_live_run_alone() {
+    let (hub, mut upstream) =
+        relay("history = \"sparse\"\n[limits]\nmax_thread_bytes = 10000").await;
+    let mut live = hub.run("/", &input("t", "first", &"a".repeat(4000))).await;
+    let call = upstream.next().await.begin(&"b".repeat(4000));
+    live.until_text(&"b".repeat(4000)).await;
+
+    // The first input is too large by itself, and the second only with what the live run holds.
+    for bytes in [11_000, 4000] {
+        let refused = hub.post("/", input("t", "second", &"c".repeat(bytes))).await;
+        assert_eq!(refused.refusal(), (413, "too_large"));
+    }
+    call.finish(".");
+    assert_eq!(live.all().await.ending(), "success");
+}
