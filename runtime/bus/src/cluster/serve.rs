@@ -114,8 +114,10 @@ impl Router {
             max_concurrent_runs,
             ..(*self.agents.of_run(Some(&agent))).clone()
         };
-        let body =
-            body.map_or_else(|| json!({"threadId": thread_id, "messages": []}).to_string().into(), |body| body.0);
+        let body = body.map_or_else(
+            || json!({"threadId": thread_id, "messages": []}).to_string().into(),
+            |body| body.0,
+        );
         let request = RunRequest { history, ..RunRequest::from_json(body) };
         let start =
             Start::read(caller, &agent, spec.into(), &request, Uuid::now_v7(), &self.limits)?;

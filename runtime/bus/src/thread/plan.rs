@@ -231,8 +231,7 @@ mod tests {
     fn a_bad_answer_is_refused_whatever_would_become_of_the_run() {
         let question =
             [json!({"id": "q", "reason": "approve", "expiresAt": "2026-01-01T13:00:00Z"})];
-        let input =
-            json!({"messages": [], "resume": [{"interruptId": "q", "status": "resolved", "payload": true}]});
+        let input = json!({"messages": [], "resume": [{"interruptId": "q", "status": "resolved", "payload": true}]});
         for setting in [OnBusyThread::Supersede, OnBusyThread::Enqueue, OnBusyThread::Reject] {
             let start = start(setting, History::Replace, input.clone());
             let asking = || saved(&[], &question);
