@@ -75,7 +75,8 @@ async fn an_end_user_can_answer_only_what_this_agent_has_asked() {
     asked.assert_refused("/", on("new"), "not_pending").await;
     asked.assert_refused("/agents/other", on("t"), "not_pending").await;
 
-    let (hub, ada) = (&asked.hub, &asked.ada);
+    let hub = &asked.hub;
+    let ada = &asked.ada;
     let forged = [vec![started("t", "ask")], asking(json!({}))].concat();
     hub.send(ada, "POST", "/v1/threads/published/runs/ask/events", forged.into()).await.ok();
     let export = hub.send(ada, "GET", "/v1/threads/t/export", Value::Null).await.text;

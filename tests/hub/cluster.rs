@@ -32,8 +32,8 @@ async fn another_node_joins_repeats_supersedes_and_deletes() {
     first.until_text("One ").await;
 
     assert_eq!(b.get("/v1/threads/t").await.ok()["messages"][1]["content"], "One ");
-    let (mut joined, repeated) =
-        (b.watch("/v1/threads/t/events").await, b.run("/", &input("t", "r", "Hi")).await);
+    let mut joined = b.watch("/v1/threads/t/events").await;
+    let repeated = b.run("/", &input("t", "r", "Hi")).await;
     assert_eq!(repeated.location(), first.location());
     assert_eq!(
         b.post("/v1/threads/t/runs/other/events", text("x")).await.refusal(),
@@ -189,7 +189,9 @@ async fn a_worker_finds_its_runs_from_a_node_that_only_remembers_it() {
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn a_start_that_is_refused_cancels_nothing_at_an_owner_that_has_no_worker() {
-    let (a, b, _) = nodes("[agents.default]\nkind = \"worker\"\nmax_concurrent_runs = 1\n[limits]\nmax_thread_bytes = 2000");
+    let (a, b, _) = nodes(
+        "[agents.default]\nkind = \"worker\"\nmax_concurrent_runs = 1\n[limits]\nmax_thread_bytes = 2000",
+    );
     b.post(&format!("{RUN}/events"), text("Live")).await.ok();
     let is_refused = async |refusal| {
         for node in [&a, &b] {
@@ -266,8 +268,8 @@ async fn a_viewer_on_another_node_keeps_a_run_from_being_cancelled() {
     let (a, b, url) =
         nodes(&upstream.table("default", "on_disconnect = \"cancel\"\ndisconnect_grace = \"2s\""));
     let starter = a.run("/", &input("t", "r", "Hi")).await;
-    let (call, remote) =
-        (upstream.next().await.begin("One"), b.watch(&format!("{RUN}/events")).await);
+    let call = upstream.next().await.begin("One");
+    let remote = b.watch(&format!("{RUN}/events")).await;
     drop(starter);
     // Twice the grace: nothing is waited for, and what must not happen is given its time.
     tokio::time::sleep(Duration::from_secs(4)).await;
@@ -283,7 +285,8 @@ async fn a_viewer_on_another_node_keeps_a_run_from_being_cancelled() {
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn a_migrated_hub_has_its_history_and_tokens_and_carries_its_runs_on() {
-    let (mut hub, url) = (HubProcess::start(""), new_database());
+    let mut hub = HubProcess::start("");
+    let url = new_database();
     let token = hub.token(json!({})).await;
     hub.post("/", input("old", "r", "Hi")).await.ok();
     hub.post(&format!("{RUN}/events"), text("One ")).await.ok();

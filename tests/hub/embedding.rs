@@ -31,7 +31,8 @@ fn by_hand() -> (ThreadAgent, impl Fn() -> Emitter) {
 
 /// The run's text, and its terminal event's code or outcome.
 fn read(run: StartedRun) -> (String, String) {
-    let (mut text, mut ending) = (String::new(), String::new());
+    let mut text = String::new();
+    let mut ending = String::new();
     for event in run.subscription.events().blocking() {
         match event.unwrap() {
             Event::TextMessageContent(content) => text += &content.delta,
@@ -149,7 +150,8 @@ fn an_agent_that_fails_or_panics_ends_its_own_run_and_no_other() {
         .agent("bystander", bystander)
         .start()
         .unwrap();
-    let (other, out) = (block_on(hub.start_run("bystander", "go")).unwrap(), next_emitter());
+    let other = block_on(hub.start_run("bystander", "go")).unwrap();
+    let out = next_emitter();
     let crashed = "agent_panicked: the agent crashed";
     for (how, ending) in [
         ("panic", crashed),
@@ -176,15 +178,18 @@ impl<S: tracing::Subscriber> Layer<S> for PanickingLogger {
 #[test]
 fn a_run_whose_actor_panics_ends_with_an_error_and_gives_its_slot_back() {
     tracing_subscriber::registry().with(PanickingLogger).init();
-    let ((agent, next_emitter), mut limits) = (by_hand(), Limits::default());
+    let (agent, next_emitter) = by_hand();
+    let mut limits = Limits::default();
     limits.max_concurrent_runs = 2;
     let hub = Hub::builder(Sqlite::temporary().unwrap())
         .limits(limits)
         .agent("a", agent)
         .start()
         .unwrap();
-    let (other, other_out) = (block_on(hub.start_run("a", "other")).unwrap(), next_emitter());
-    let (doomed, out) = (block_on(hub.start_run("a", "doomed")).unwrap(), next_emitter());
+    let other = block_on(hub.start_run("a", "other")).unwrap();
+    let other_out = next_emitter();
+    let doomed = block_on(hub.start_run("a", "doomed")).unwrap();
+    let out = next_emitter();
 
     out.text("shown").blocking().unwrap();
     let watching = block_on(hub.subscribe(&doomed.thread_id, &doomed.id.to_string(), 0)).unwrap();
@@ -207,10 +212,12 @@ fn a_run_whose_actor_panics_ends_with_an_error_and_gives_its_slot_back() {
 #[test]
 fn nothing_is_shown_before_it_is_committed_and_a_full_queue_makes_the_producer_wait() {
     let (store, gate) = crate::support::gated(Sqlite::temporary().unwrap());
-    let ((agent, next_emitter), mut limits) = (by_hand(), Limits::default());
+    let (agent, next_emitter) = by_hand();
+    let mut limits = Limits::default();
     limits.max_queue_bytes = 1000;
     let hub = Hub::builder(store).limits(limits).agent("a", agent).start().unwrap();
-    let (mut run, out) = (block_on(hub.start_run("a", "go")).unwrap(), next_emitter());
+    let mut run = block_on(hub.start_run("a", "go")).unwrap();
+    let out = next_emitter();
 
     let held = gate.hold();
     let accepted = (0..1000).take_while(|_| out.text("x").now().is_ok()).count();
@@ -243,8 +250,8 @@ async fn the_routes_mount_in_a_hosts_app_under_its_own_authentication() {
     };
     let server =
         actix_web::HttpServer::new(app).workers(1).disable_signals().bind("127.0.0.1:0").unwrap();
-    let (url, client) =
-        (format!("http://{}", server.addrs()[0]), runbus::client::http_client().build().unwrap());
+    let url = format!("http://{}", server.addrs()[0]);
+    let client = runbus::client::http_client().build().unwrap();
     tokio::spawn(server.run());
 
     for (thread, path) in [("a", "/ai"), ("b", "/ai/"), ("c", "/ai/agents/default")] {

@@ -215,7 +215,8 @@ async fn no_thread_has_the_id_by_which_an_agent_knew_a_deleted_one() {
 async fn a_users_import_does_not_meet_the_memory_of_the_thread_that_was_exported() {
     let mut upstream = Upstream::start().await;
     let hub = HubProcess::start(&(users_of("acme") + &upstream.table("default", "")));
-    let (ada, bob) = (jwt(json!({})), jwt(json!({"sub": "bob", "scope": "run publish"})));
+    let ada = jwt(json!({}));
+    let bob = jwt(json!({"sub": "bob", "scope": "run publish"}));
     let (adas, _) = exchange(&hub, &mut upstream, &ada, &input("t", "r", "hi"), vec![]).await;
     let export = hub.send(&ada, "GET", "/v1/threads/t/export", Value::Null).await.text;
     hub.send(&ada, "DELETE", "/v1/threads/t", Value::Null).await.ok();

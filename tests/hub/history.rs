@@ -50,11 +50,9 @@ fn approving(run: &str) -> Value {
 async fn a_thread_follows_edits_and_keeps_the_activities_that_clients_never_send_back() {
     let (hub, mut upstream) = relay("").await;
     let activity = |id: &str| json!({"type": "ACTIVITY_SNAPSHOT", "messageId": id, "activityType": "plan", "content": {}});
-    let (u1, a1, u2) = (
-        message("u1", "user", "one"),
-        message("a1", "assistant", "1"),
-        message("u2", "user", "two"),
-    );
+    let u1 = message("u1", "user", "one");
+    let a1 = message("a1", "assistant", "1");
+    let u2 = message("u2", "user", "two");
     turn(
         &hub,
         &mut upstream,
@@ -279,7 +277,8 @@ async fn an_interrupt_survives_a_restart_and_takes_one_answer() {
 async fn an_answer_that_never_reached_the_agent_is_not_used_up() {
     let (mut hub, mut upstream) = relay("").await;
     interrupt(&hub, &mut upstream, &input("t", "r1", "do it")).await;
-    let (file, table) = (hub.directory.path().join("runbus.toml"), upstream.table("default", ""));
+    let file = hub.directory.path().join("runbus.toml");
+    let table = upstream.table("default", "");
     std::fs::write(&file, table.replace(&upstream.url, &format!("{}down", upstream.url))).unwrap();
     hub.crash_and_restart();
     assert_eq!(hub.run("/", &approving("r2")).await.all().await.ending(), "agent_unavailable");

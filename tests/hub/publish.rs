@@ -28,7 +28,8 @@ async fn publish_text(
 
 #[tokio::test]
 async fn offsets_make_retries_safe_and_refuse_gaps() {
-    let (hub, events) = (HubProcess::start(""), whole_run("t", "r", "once"));
+    let hub = HubProcess::start("");
+    let events = whole_run("t", "r", "once");
     assert_eq!(publish_at(&hub, 1, &events[1..]).await, (409, json!(0)));
     assert_eq!(hub.get("/v1/threads/t").await.status, 404);
     assert_eq!(publish_at(&hub, 0, &events[..2]).await, (200, json!(2)));
@@ -46,7 +47,8 @@ async fn offsets_make_retries_safe_and_refuse_gaps() {
 
 #[tokio::test]
 async fn every_way_of_saving_a_body_gives_the_same_run() {
-    let (hub, events) = (HubProcess::start(""), whole_run("t", "r", "Grüß"));
+    let hub = HubProcess::start("");
+    let events = whole_run("t", "r", "Grüß");
     let lines: Vec<String> = events.iter().map(Value::to_string).collect();
     let bodies = [
         ("application/x-ndjson", lines.join("\n")),

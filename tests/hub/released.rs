@@ -66,7 +66,8 @@ async fn an_export_of_version_1_is_imported() {
     let hub = HubProcess::start("");
     let export = std::fs::read(Path::new(DATA).join("plain.ndjson")).unwrap();
     Reply::of(hub.bare("POST", "/v1/threads").bearer_auth(TOKEN).body(export)).await.ok();
-    let (held, saved) = (hub.get("/v1/threads/plain").await.ok(), saved_in("sqlite"));
+    let held = hub.get("/v1/threads/plain").await.ok();
+    let saved = saved_in("sqlite");
     for part in ["messages", "state"] {
         assert_eq!(held[part], saved["threads"][0][part], "{part}");
     }

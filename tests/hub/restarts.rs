@@ -111,8 +111,8 @@ async fn a_signal_lets_runs_finish_and_leaves_published_ones_open() {
         let mut upstream = Upstream::start().await;
         let mut hub = HubProcess::start(&upstream.table("default", ""));
         hub.post(EVENTS, started("t", "r")).await.ok();
-        let (published, attached) =
-            (hub.watch(EVENTS).await, hub.run("/", &input("a", "r", "hi")).await);
+        let published = hub.watch(EVENTS).await;
+        let attached = hub.run("/", &input("a", "r", "hi")).await;
         let call = upstream.next().await.begin("one ");
 
         hub.signal(signal);
@@ -165,7 +165,8 @@ async fn a_failed_write_stops_acknowledgements_and_shows_in_health() {
     hub.boot_under(&["sh", "-c", r#"trap '' XFSZ; ulimit -f 2048; exec "$@""#, "sh"]);
     hub.post(EVENTS, json!([started("t", "r"), open("m")])).await.ok();
     let viewer = hub.watch(EVENTS).await;
-    let (piece, mut acknowledged) = ("x".repeat(50_000), 0);
+    let piece = "x".repeat(50_000);
+    let mut acknowledged = 0;
     let refused = loop {
         let reply = hub.post(EVENTS, say("m", &piece)).await;
         if reply.status != 200 || acknowledged == 1000 {

@@ -38,8 +38,8 @@ async fn a_run_outlives_its_viewer_and_resumes_with_nothing_missing() {
     let (hub, mut upstream) = relay("").await;
     let mut viewer = hub.run("/", &input("a/b c+%", "r", "hi")).await;
     let call = upstream.next().await.begin("one ");
-    let (before, events) =
-        (viewer.until_text("one ").await.clone(), format!("{}/events", viewer.location()));
+    let before = viewer.until_text("one ").await.clone();
+    let events = format!("{}/events", viewer.location());
     drop(viewer);
 
     // The header is what a reconnecting EventSource sends, with the URL that it began with.

@@ -14,7 +14,8 @@ fn config(upstream: &Upstream) -> String {
 
 /// Each caller in turn asks every node at once for more than there is.
 async fn assert_shares(nodes: &[HubProcess]) {
-    let (ada, bob) = (jwt(json!({})), jwt(json!({"sub": "bob"})));
+    let ada = jwt(json!({}));
+    let bob = jwt(json!({"sub": "bob"}));
     let mut taken = Vec::new();
     for agent in ["small", "default"] {
         for (name, credential) in [("ada", &*ada), ("bob", &bob), ("operator", TOKEN)] {

@@ -65,7 +65,8 @@ async fn pages_hold_each_entry_once() {
     // Made at once, so that many share a millisecond.
     futures::future::join_all(names.iter().map(|name| publish_run(&hub, name, ""))).await;
     for list in ["threads", "runs"] {
-        let (mut found, mut query) = (Vec::new(), Some(String::new()));
+        let mut found = Vec::new();
+        let mut query = Some(String::new());
         while let Some(cursor) = query {
             let page = hub.get(&format!("/v1/{list}?limit=4{cursor}")).await.ok();
             found.extend(
@@ -187,10 +188,8 @@ async fn an_export_imports_whole_into_another_hub() {
     ] {
         assert_eq!(other.get(path).await.text, hub.get(path).await.text, "{path}");
     }
-    let (there, here) = (
-        other.get("/v1/threads/t/runs/r1").await.ok(),
-        hub.get("/v1/threads/t/runs/r1").await.ok(),
-    );
+    let there = other.get("/v1/threads/t/runs/r1").await.ok();
+    let here = hub.get("/v1/threads/t/runs/r1").await.ok();
     assert_eq!(with(there, json!({"id": here["id"], "nextOffset": here["nextOffset"]})), here);
 
     assert_eq!(import(&other, "", &export).await.refusal(), (409, "thread_exists"));

@@ -96,8 +96,10 @@ async fn a_jwt_is_refused_with_its_cause() {
 
 #[tokio::test]
 async fn public_keys_are_fetched_once_and_again_when_they_rotate() {
-    let (published, fetches) = (Arc::new(Mutex::new(1)), Arc::new(Mutex::new(0)));
-    let (seed, count) = (published.clone(), fetches.clone());
+    let published = Arc::new(Mutex::new(1));
+    let fetches = Arc::new(Mutex::new(0));
+    let seed = published.clone();
+    let count = fetches.clone();
     let keys = async move || {
         *count.lock().unwrap() += 1;
         let seed = *seed.lock().unwrap();
@@ -150,7 +152,8 @@ async fn public_keys_are_fetched_once_and_again_when_they_rotate() {
 #[tokio::test]
 async fn a_ticket_watches_one_thread_as_its_holder_for_as_long_as_its_credential_lasts() {
     let hub = HubProcess::start(&acme(""));
-    let (ada, bob) = (jwt(json!({"sub": "ada"})), jwt(json!({"sub": "bob"})));
+    let ada = jwt(json!({"sub": "ada"}));
+    let bob = jwt(json!({"sub": "bob"}));
     for thread in ["a/b", "other"] {
         hub.send(&ada, "POST", "/", input(thread, "r", "hi")).await.ok();
     }

@@ -29,8 +29,8 @@ impl Receiver {
     async fn start() -> Self {
         let (sender, posts) = mpsc::channel(64);
         let take = async move |headers: HeaderMap, body: Bytes| {
-            let (id, (status, answer)) =
-                (headers["webhook-id"].to_str().unwrap().into(), oneshot::channel());
+            let id = headers["webhook-id"].to_str().unwrap().into();
+            let (status, answer) = oneshot::channel();
             sender
                 .send(Post { id, body: serde_json::from_slice(&body).unwrap(), status })
                 .await
@@ -106,7 +106,8 @@ async fn a_run_is_offered_again_under_one_id_and_its_token_opens_nothing_else() 
     assert_eq!(start["callbackUrl"], format!("{}{}/events", hub.url, viewer.location()));
     assert_eq!(start["input"]["messages"][0]["content"], "Hi");
 
-    let (token, own) = (start["callbackToken"].as_str().unwrap(), path_of(&start));
+    let token = start["callbackToken"].as_str().unwrap();
+    let own = path_of(&start);
     let other_thread = own.replace("a%2Fb%20c", "t");
     let cancel = own.replace("events", "cancel");
     for (method, path) in [
@@ -151,7 +152,8 @@ async fn a_queued_run_that_is_named_after_the_live_one_takes_none_of_its_callbac
     let mut agent = Receiver::start().await;
     let hub = HubProcess::start(&agent.as_agent("on_busy_thread = \"enqueue\""));
     let first = hub.run("/", &input("t", "r", "Hi")).await;
-    let (start, location) = (agent.accept().await, first.location().to_owned());
+    let start = agent.accept().await;
+    let location = first.location().to_owned();
     let _queued = hub.run("/", &input("t", location.rsplit('/').next().unwrap(), "More")).await;
     call_back(&hub, &start, json!([text("Mine"), {"hook": "done"}])).await.ok();
     assert_eq!(first.all().await.text(), "Mine");
@@ -166,13 +168,14 @@ async fn a_viewer_still_counts_once_its_node_has_taken_the_run_over() {
     let mut agent = Receiver::start().await;
     let table = agent.as_agent("on_disconnect = \"cancel\"\ndisconnect_grace = \"3s\"");
     let config = format!("store = \"{}\"\n{table}", new_database());
-    let (a, b) = (HubProcess::start(&config), HubProcess::start(&config));
+    let a = HubProcess::start(&config);
+    let b = HubProcess::start(&config);
     let _starter = a.run("/", &input("t", "r", "Hi")).await;
     let start = agent.accept().await;
     call_back(&a, &start, text("One")).await.ok();
     let viewer = b.watch("/v1/threads/t/runs/r/events").await;
     a.signal(Signal::TERM);
-    eventually("the other node has the run", async || b.metric("runbus_active_runs").await == 1.0)
+    eventually("the other node has the run", async || b.metric("runbus_runs_active").await == 1.0)
         .await;
 
     // These take their grace twice over, and the watched run's would have ended before.

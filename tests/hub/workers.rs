@@ -26,7 +26,8 @@ async fn one_connection_serves_many_runs_with_steering_and_cancel() {
         (&json!("a"), &json!("default"))
     );
     let mut second = run_on(&hub, "b").await;
-    let (a, b) = (&start["run"], &worker.start().await);
+    let a = &start["run"];
+    let b = &worker.start().await;
 
     worker.text(b, 0, &["other"], false).await;
     assert_eq!(worker.expect("ack").await["offset"], 1);
@@ -135,7 +136,8 @@ async fn workers_share_the_load_up_to_their_capacity() {
     let mut one = Worker::join(&hub, TOKEN, json!({"worker": "one", "capacity": 2})).await;
     let mut two = Worker::join(&hub, TOKEN, json!({"worker": "two", "capacity": 2})).await;
     let _first = (run_on(&hub, "a").await, run_on(&hub, "b").await);
-    let (start, _) = (one.expect("start").await, two.start().await);
+    let start = one.expect("start").await;
+    let _ = two.start().await;
     let threads = ["c", "d", "e", "f", "g"];
     let burst =
         threads.map(|thread| hub.request(TOKEN, "POST", "/", &input(thread, "r", "Hi")).send());

@@ -55,7 +55,8 @@ pub struct Reply {
 impl Reply {
     pub async fn of(request: RequestBuilder) -> Self {
         let response = request.send().await.unwrap();
-        let (status, headers) = (response.status().as_u16(), response.headers().clone());
+        let status = response.status().as_u16();
+        let headers = response.headers().clone();
         let text = String::from_utf8_lossy(&response.bytes().await.unwrap()).into_owned();
         Self { status, headers, json: serde_json::from_str(&text).unwrap_or_default(), text }
     }
@@ -63,7 +64,8 @@ impl Reply {
     /// The first piece of a reply that has no end. `json` is its first frame's.
     pub async fn start_of(request: RequestBuilder) -> Self {
         let mut response = request.send().await.unwrap();
-        let (status, headers) = (response.status().as_u16(), response.headers().clone());
+        let status = response.status().as_u16();
+        let headers = response.headers().clone();
         let text = String::from_utf8_lossy(&response.chunk().await.unwrap().unwrap()).into_owned();
         let data = text.lines().next().unwrap().trim_start_matches("data: ");
         Self { status, headers, json: serde_json::from_str(data).unwrap_or_default(), text }
@@ -234,9 +236,16 @@ impl HubProcess {
         Viewer::of(self.request(TOKEN, "GET", path, &Value::Null)).await
     }
 
-    /// The value of one metric, with its labels if it has any.
+    /// The value of one metric, with its labels if it has any. A label that was never counted is 0.
     pub async fn metric(&self, name: &str) -> f64 {
         let text = self.get("/metrics").await.text;
+        let family =
+            name.split('{').next().unwrap().trim_end_matches("_total").trim_end_matches("_count");
+        let is_labelled = name.contains('{');
+        assert!(
+            is_labelled || text.contains(&format!("# TYPE {family} ")),
+            "there is no metric {name}"
+        );
         text.lines()
             .find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
             .unwrap_or(0.0)

@@ -108,8 +108,8 @@ impl Seen {
 
     /// What a fresh client holds after the stream, which must be valid and whole.
     pub fn transcript(&self) -> Value {
-        let (mut verifier, mut conversation) =
-            (Verifier::default(), Conversation::new(Transcript::default(), Limits::default()));
+        let mut verifier = Verifier::default();
+        let mut conversation = Conversation::new(Transcript::default(), Limits::default());
         for (_, json) in &self.frames {
             let event = EventView::parse(json).unwrap();
             event.check(&Limits::default()).and_then(|()| verifier.accept(&event)).unwrap();
