@@ -79,7 +79,7 @@ fn comparison(title: &str, rows: &[Row], figures: &[Figure]) -> Option<String> {
             .build_cartesian_2d(axis, 0.0..lines.len() as f64)?;
         chart
             .configure_mesh()
-            .disable_axes()
+            .axis_style(GRID)
             .disable_y_mesh()
             .bold_line_style(GRID)
             .label_style(font(&DIM))
@@ -124,7 +124,7 @@ fn timeline(title: &str, samples: &[Figures], figure: Figure) -> Option<String> 
             .build_cartesian_2d(0.0..end, 0.0..top)?;
         chart
             .configure_mesh()
-            .disable_axes()
+            .axis_style(GRID)
             .disable_x_mesh()
             .max_light_lines(0)
             .y_labels(3)
@@ -202,6 +202,15 @@ mod tests {
     fn figures_are_written_with_three_digits() {
         let written = [0.0, 0.25, 19.24, 999.7, 340_400.0, 4.3e6].map(short);
         assert_eq!(written, ["0", "0.25", "19.2", "1k", "340k", "4.3M"]);
+    }
+
+    #[test]
+    fn a_comparison_labels_its_axis_and_its_lines() {
+        let rows = [Row::new("bulk", 1).with(Figure::Ratio, 3.0)];
+        let svg = comparison("Ratios", &rows, &[Figure::Ratio]).unwrap();
+        for text in ["0.5×", "2×", "5×", "bulk", "3×"] {
+            assert!(svg.lines().any(|line| line == text), "{text} is not in {svg}");
+        }
     }
 
     #[test]
