@@ -262,3 +262,19 @@ impl Connection {
 fn later(from: Instant, wait: Duration) -> Instant {
     from + wait.min(Duration::from_secs(365 * 24 * 3600))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pauses_begin_at_zero_and_double_up_to_the_longest() {
+        let mut pauses = Outage::begin().pauses;
+        assert_eq!(pauses.next(), Some(Duration::ZERO));
+        for upper_ms in [100, 200, 400, 800, 1600, 3200, 5000, 5000, 5000] {
+            let pause_ms = pauses.next().unwrap().as_millis();
+            // `backon` multiplies floats, so a bound may be missed by a fraction of a millisecond.
+            assert!((upper_ms / 2 - 1..=upper_ms).contains(&pause_ms), "{pause_ms} of {upper_ms}");
+        }
+    }
+}

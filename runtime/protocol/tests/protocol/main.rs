@@ -14,6 +14,7 @@ mod properties;
 mod redaction;
 mod repair;
 mod resume;
+mod review;
 mod served;
 mod stored_formats;
 mod thread;
