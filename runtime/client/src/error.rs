@@ -158,7 +158,7 @@ pub struct Rejection {
     pub code: Option<String>,
     /// The body's `error.message`, or else the body's first 2 KiB.
     pub message: String,
-    /// What its headers ask for, as [`retry_after`](crate::retry_after) reads them.
+    /// What its headers ask for, as [`retry_after`] reads them.
     pub retry_after: Option<Duration>,
 }
 

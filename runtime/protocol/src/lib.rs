@@ -66,7 +66,3 @@ pub use types::{Event, Message, RunAgentInput};
 pub use verify::Verifier;
 pub use wire::capture::{Capture, CaptureError};
 pub use wire::{items, printed, protobuf, sse};
-
-// These paths are left only for `dialect`, and go once it imports from `crate::event`.
-#[allow(unused_imports)]
-use event::{self as finding, self as kind, self as view, shape};

@@ -78,7 +78,6 @@ impl<'a> EventView<'a> {
     }
 
     /// Returns [`Self::acts_on`] and [`Self::item_id`] together.
-    #[allow(dead_code, reason = "only `dialect` may still call it, and it goes once that does not")]
     pub(crate) fn item(&self) -> Option<(Verb, Item, Cow<'_, str>)> {
         self.acts_on().map(|(verb, item)| (verb, item, self.item_id().into()))
     }

@@ -17,7 +17,7 @@ pub enum Validation {
     Strict,
 }
 
-/// What a [`Pipeline`] is told about its run.
+/// What a [`Pipeline`](super::Pipeline) is told about its run.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Settings {

@@ -13,7 +13,7 @@ use crate::types::{Event, Message, Outcome, RunFinished};
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct Closing {
-    /// The thread, for [`SavedThread::from_json`].
+    /// The thread, for [`SavedThread::from_json`](super::SavedThread::from_json).
     pub json: String,
     /// The interrupts that can take an answer again.
     pub unanswered: Vec<String>,
