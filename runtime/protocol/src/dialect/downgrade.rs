@@ -1,7 +1,8 @@
 //! A valid 1.0 stream, as `@ag-ui/client` 0.0.54 can read it.
 //!
-//! That client refuses what it does not know, and appends where 1.0 replaces. So this dialect leaves
-//! out what 1.0 added, and whatever the viewer already holds. It invents and reorders nothing.
+//! That client refuses what it does not know, and appends where 1.0 replaces. So this dialect
+//! leaves out what 1.0 added, and whatever the viewer already holds. It invents and reorders
+//! nothing.
 
 use std::borrow::Cow;
 
@@ -88,8 +89,8 @@ impl Downgrade {
         None
     }
 
-    /// Strips unknown fields from `event`, and then applies `rewrite`, which returns `None` if it has
-    /// nothing to change.
+    /// Strips unknown fields from `event`, and then applies `rewrite`, which returns `None` if it
+    /// has nothing to change.
     fn rewritten<'a>(
         &mut self,
         event: &EventView<'a>,
@@ -100,8 +101,8 @@ impl Downgrade {
         Some(changed.map_or(known, Cow::Owned))
     }
 
-    /// A call that the viewer holds whole is not sent again. A call that it holds in part is started
-    /// again, and followed by only the rest of its arguments.
+    /// A call that the viewer holds whole is not sent again. A call that it holds in part is
+    /// started again, and followed by only the rest of its arguments.
     fn call_event<'a>(&mut self, event: &EventView<'a>) -> Option<Cow<'a, str>> {
         let (verb, Item::ToolCall, id) = event.item()? else { return None };
         if verb == Verb::Open {
@@ -207,7 +208,8 @@ impl Downgrade {
         Some(snapshot.clone().with("messages", self.messages(snapshot)?).to_json())
     }
 
-    /// Notes that the viewer gets the `messages` of `holder`. Returns their JSON if any has to change.
+    /// Notes that the viewer gets the `messages` of `holder`. Returns their JSON if any has to
+    /// change.
     fn messages(&mut self, holder: &Object<'_>) -> Option<String> {
         let mut messages: Vec<Cow<'_, str>> = Vec::new();
         for json in json::elements(holder.get("messages")?)? {
@@ -224,7 +226,8 @@ impl Downgrade {
         is_changed.then(|| json::array(messages))
     }
 
-    /// If the content of `result` is a list of parts, returns `result` with their text as one string.
+    /// If the content of `result` is a list of parts, returns `result` with their text as one
+    /// string.
     fn flatten_content(&mut self, result: &Object<'_>) -> Option<String> {
         let parts = result.get("content").filter(|content| content.starts_with('['))?;
         let mut joined = String::from('"');

@@ -37,8 +37,8 @@ pub struct HomeAssistant {
 #[derive(Debug, Default)]
 struct Run {
     id: String,
-    /// The text of each message, by id. Text and arguments are kept with their JSON escapes, so that
-    /// a surrogate pair that was split between two deltas is joined again.
+    /// The text of each message, by id. Text and arguments are kept with their JSON escapes, so
+    /// that a surrogate pair that was split between two deltas is joined again.
     texts: IndexMap<String, String>,
     /// The unanswered calls of Home Assistant's tools, by id.
     calls: IndexMap<String, Call>,
@@ -167,7 +167,8 @@ impl HomeAssistant {
             spoken.push(FAILED.into());
         }
         let calls = calls.concat();
-        // After the calls, Home Assistant appends the next answer to this text, so a space must part them.
+        // After the calls, Home Assistant appends the next answer to this text, so a space must
+        // part them.
         let text = spoken.join(" ") + if calls.is_empty() || spoken.is_empty() { "" } else { " " };
         let started = self.boundary(EventType::RunStarted).to_json();
         [vec![started], text_events(&text), calls, vec![ending.to_json()]].concat()

@@ -10,8 +10,8 @@ const MAX_MERGED_BYTES: usize = 64 << 10;
 struct Merged<'a> {
     seq: Option<u64>,
     last: EventView<'a>,
-    /// The deltas before the last, with their JSON escapes and without their quotes. Joining them in
-    /// this form also joins a surrogate pair that was split between two.
+    /// The deltas before the last, with their JSON escapes and without their quotes. Joining them
+    /// in this form also joins a surrogate pair that was split between two.
     earlier: String,
 }
 

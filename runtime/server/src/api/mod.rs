@@ -40,8 +40,8 @@ impl Api {
     }
 
     /// Makes routes that take any local request as the operator's. They refuse a request that shows
-    /// signs of a proxy or of another machine, a foreign `Host`, and an `Origin` that is neither the
-    /// hub's own nor one of `origins`.
+    /// signs of a proxy or of another machine, a foreign `Host`, and an `Origin` that is neither
+    /// the hub's own nor one of `origins`.
     pub fn without_auth(directory: Directory, origins: Vec<String>) -> Self {
         Self::with_mode(directory.hub().clone(), AuthMode::Local { directory, origins })
     }
@@ -70,8 +70,8 @@ impl Api {
         self
     }
 
-    /// Lets the operator run any AG-UI endpoint, at `POST /v1/relay`. `make_upstream` makes the agent
-    /// from a URL and an optional bearer key, or says what is wrong with them.
+    /// Lets the operator run any AG-UI endpoint, at `POST /v1/relay`. `make_upstream` makes the
+    /// agent from a URL and an optional bearer key, or says what is wrong with them.
     #[must_use]
     pub fn relaying(
         mut self,
@@ -81,7 +81,8 @@ impl Api {
         self
     }
 
-    /// Adds the routes to an app or a scope: `web::scope("/ai").configure(|config| api.mount(config))`.
+    /// Adds the routes to an app or a scope:
+    /// `web::scope("/ai").configure(|config| api.mount(config))`.
     pub fn mount(&self, config: &mut web::ServiceConfig) {
         let settings = Arc::new(self.settings.clone());
         for table in tables() {

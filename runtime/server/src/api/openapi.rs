@@ -1,4 +1,5 @@
-//! The OpenAPI description, made from the tables of routes and the types that handlers read and write.
+//! The OpenAPI description, made from the tables of routes and the types that handlers read and
+//! write.
 
 use actix_web::HttpResponse;
 use runbus_protocol::{protobuf, sse};
@@ -85,7 +86,8 @@ pub(super) fn query_names(route: &Route) -> Vec<String> {
     query_parameters(route, &mut SchemaGenerator::default()).keys().cloned().collect()
 }
 
-/// Gives the schema of each query parameter that the handler, the session or the authenticator reads.
+/// Gives the schema of each query parameter that the handler, the session or the authenticator
+/// reads.
 fn query_parameters(route: &Route, generator: &mut SchemaGenerator) -> Map<String, Value> {
     let mut schemas: Vec<_> = route.queries.iter().map(|describe| describe(generator)).collect();
     if route.streams_events() {

@@ -13,7 +13,8 @@ const MINUTE: Duration = Duration::from_secs(60);
 /// This many addresses are counted separately in one minute. Any further ones share one count.
 const MAX_ADDRESSES: usize = 200_000;
 
-/// Finds the nearest hop that is not a trusted proxy. The client could have forged any hop beyond it.
+/// Finds the nearest hop that is not a trusted proxy. The client could have forged any hop beyond
+/// it.
 pub(super) fn client(peer: IpAddr, forwarded_for: Vec<&str>, proxies: &[IpNet]) -> IpAddr {
     let parse = |hop: &str| {
         hop.trim().parse().or_else(|_| hop.trim().parse().map(|hop: SocketAddr| hop.ip())).ok()

@@ -27,7 +27,8 @@ type Identify = dyn Fn(&HttpRequest) -> Option<Caller> + Send + Sync;
 pub(crate) enum AuthMode {
     /// Each request carries a credential that the directory knows.
     Credentials(Directory),
-    /// Any request from this machine counts as the operator's, unless a page outside `origins` sent it.
+    /// Any request from this machine counts as the operator's, unless a page outside `origins` sent
+    /// it.
     Local { directory: Directory, origins: Vec<String> },
     /// The program that embeds the hub identifies its callers.
     Host(Arc<Identify>),

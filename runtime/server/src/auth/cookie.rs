@@ -123,8 +123,9 @@ fn purpose(key: &str) -> String {
 
 /// Makes a `Set-Cookie` value.
 ///
-/// The cookie's name has the page's port, so that two hubs on one host do not replace each other's cookie.
-/// A page of another origin gets a name of its own, so that it cannot replace the console's.
+/// The cookie's name has the page's port, so that two hubs on one host do not replace each other's
+/// cookie. A page of another origin gets a name of its own, so that it cannot replace the
+/// console's.
 fn set_cookie(request: &HttpRequest, value: &str, seconds: i64) -> String {
     let origin = text(request, &header::ORIGIN).unwrap_or_default();
     let port = origin.rsplit(':').next().and_then(|port| port.parse::<u16>().ok());

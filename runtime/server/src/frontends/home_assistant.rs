@@ -35,7 +35,8 @@ async fn run(mut request: Request) -> Reply {
             Ok(session::respond(&request, reply, run.subscription, dialect))
         }
         Err(error) if error.status == StatusCode::NOT_FOUND => Err(error),
-        // Home Assistant says nothing aloud about an error status, so the error is sent as a stream.
+        // Home Assistant says nothing aloud about an error status, so the error is sent as a
+        // stream.
         Err(error) => {
             request.hub.count_refusal(error.code);
             let frames = HomeAssistant::refusal(error.code, &error.message);

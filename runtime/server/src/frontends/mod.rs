@@ -7,8 +7,8 @@
 //! 1. It turns the client's request into an AG-UI input.
 //! 2. It starts a run with [`agents::start`](crate::routes::agents::start), which checks that the
 //!    caller may run the agent.
-//! 3. It hands the run's subscription and a dialect to [`session::respond`](crate::session::respond).
-//!    The dialect turns the run's events into the client's format, and may be defined in the same module.
+//! 3. It hands the run's subscription and a dialect to [`respond`](crate::session::respond). The
+//!    dialect turns the run's events into the client's format, and may live in the same module.
 
 mod copilotkit;
 mod home_assistant;

@@ -103,7 +103,8 @@ impl Server {
 /// Makes the kernel close a socket that accepts nothing, since actix has no write timeout.
 #[cfg(target_os = "linux")]
 fn limit_stalls(connection: &dyn Any, viewer_timeout: Duration) {
-    // Without this limit, megabytes pile up in the kernel for each slow viewer before its body stalls.
+    // Without this limit, megabytes pile up in the kernel for each slow viewer before its body
+    // stalls.
     const UNSENT_BYTES: u32 = 128 << 10;
     if let Some(stream) = connection.downcast_ref::<actix_web::rt::net::TcpStream>() {
         let socket = SockRef::from(stream);

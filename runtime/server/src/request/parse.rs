@@ -52,7 +52,8 @@ pub(crate) fn strict_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiErro
     parsed.and_then(|parsed| reader.end().map(|()| parsed)).map_err(unreadable_body)
 }
 
-/// Applies a JSON merge patch to `current`, strictly. `T` must serialize every field, in camel case.
+/// Applies a JSON merge patch to `current`, strictly. `T` must serialize every field, in camel
+/// case.
 pub(crate) fn merge_patch<T: Serialize + DeserializeOwned>(
     current: &T,
     patch: Map<String, Value>,

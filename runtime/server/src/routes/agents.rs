@@ -145,7 +145,8 @@ fn read_run_request(request: &Request, input: Bytes) -> Result<RunRequest, ApiEr
     Ok(run_request)
 }
 
-/// Returns the capabilities that the agent declares. If it declares no transport, it gets the hub's.
+/// Returns the capabilities that the agent declares. If it declares no transport, it gets the
+/// hub's.
 fn capabilities_of(spec: &AgentSpec) -> AgentCapabilities {
     let mut capabilities = spec.capabilities.clone();
     capabilities.transport.get_or_insert_with(|| {

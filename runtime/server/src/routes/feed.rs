@@ -1,4 +1,5 @@
-//! The console's feed: the caller's figures, once a second. A page reloads its lists when they change.
+//! The console's feed: the caller's figures, once a second. A page reloads its lists when they
+//! change.
 
 use std::error::Error;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -29,7 +30,8 @@ pub(super) struct Figures {
     usage: Usage,
     /// The tenant's totals. An end user gets none.
     totals: Option<Totals>,
-    /// Changes when a run begins or ends, and when one of the 50 newest threads is changed or deleted.
+    /// Changes when a run begins or ends, and when one of the 50 newest threads is changed or
+    /// deleted.
     revision: String,
 }
 

@@ -13,7 +13,8 @@ use crate::request::Request;
 pub(super) struct Health {
     /// `ok`; `draining`; `failed` if the store or the supervisor has failed; or else what `store` says.
     status: &'static str,
-    /// `ok`; `away` while PostgreSQL cannot be reached; or `failed` from the first failed write until a restart.
+    /// `ok`; `away` while PostgreSQL cannot be reached; or `failed` from the first failed write
+    /// until a restart.
     store: &'static str,
     version: &'static str,
     uptime_seconds: u64,

@@ -15,7 +15,8 @@ use crate::request::Request;
 
 const POINTS: i64 = 60;
 const MAX_MINUTES: i64 = 366 * 24 * 60;
-/// At most this many runs that began in the period are read, and as many older ones that are still active.
+/// At most this many runs that began in the period are read, and as many older ones that are still
+/// active.
 const MAX_RUNS: usize = 10_000;
 
 #[derive(Deserialize, JsonSchema)]
@@ -82,7 +83,8 @@ pub(super) async fn get(request: Request) -> Reply {
     }
     let now = Timestamp::now();
     let step_seconds = minutes * 60 / POINTS;
-    // The period begins on a whole step, so that a point keeps its value from one request to the next.
+    // The period begins on a whole step, so that a point keeps its value from one request to the
+    // next.
     let since = Timestamp::UNIX_EPOCH
         + SignedDuration::from_secs((now.as_second() / step_seconds + 1 - POINTS) * step_seconds);
 

@@ -1,4 +1,5 @@
-//! Publishing events to a run, as one JSON value, an array, or NDJSON, which may be one long request.
+//! Publishing events to a run, as one JSON value, an array, or NDJSON, which may be one long
+//! request.
 
 use actix_web::HttpMessage;
 use runbus_bus::Publisher;

@@ -32,7 +32,8 @@ pub(super) struct ListQuery {
 pub(super) struct LogQuery {
     /// The `nextAfter` of the page before.
     after: Option<u64>,
-    /// The most events to give: 1,000 by default, 10,000 at most. A page of large events is shorter.
+    /// The most events to give: 1,000 by default, 10,000 at most. A page of large events is
+    /// shorter.
     limit: Option<usize>,
 }
 

@@ -25,7 +25,8 @@ pub(super) struct NewToken {
     scopes: Option<Vec<Scope>>,
     /// The agents that the token may run. By default, those of the token that makes it.
     agents: Option<Vec<String>>,
-    /// For a worker of the tenant `default`: whose runs it serves, or `["*"]`. By default, its own tenant's.
+    /// For a worker of the tenant `default`: whose runs it serves, or `["*"]`. By default, its own
+    /// tenant's.
     serves: Option<Vec<String>>,
     /// By default, when the token that makes it expires.
     #[schemars(with = "Option<String>")]

@@ -99,7 +99,8 @@ impl SessionActor {
         Poll::Ready(())
     }
 
-    /// Reads the next batch, which for a viewer with `?mergeMs` is all that has come since the last.
+    /// Reads the next batch, which for a viewer with `?mergeMs` is all that has come since the
+    /// last.
     fn poll_frames(&mut self, task: &Context<'_>) -> Poll<Option<Result<Frames, HubError>>> {
         self.queued_waker.poll(task, |queued| match &mut self.merging {
             Some(merging) => merging.poll_merged(&mut self.subscription, queued),

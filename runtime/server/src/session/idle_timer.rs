@@ -1,6 +1,7 @@
 //! When a quiet viewer gets a keep-alive, and when a stalled one is evicted.
 //!
-//! The timer is checked at intervals and not for each write, so a busy stream never reads the clock.
+//! The timer is checked at intervals and not for each write, so a busy stream never reads the
+//! clock.
 
 use std::time::{Duration, Instant};
 
@@ -65,7 +66,8 @@ mod tests {
     use super::Activity::{Quiet, Sent, Stalled};
     use super::*;
 
-    /// Checks every 5 s for 10 minutes, and returns the first action with the second that it came at.
+    /// Checks every 5 s for 10 minutes, and returns the first action with the second that it came
+    /// at.
     fn first_action(activity_at: impl Fn(u64) -> Activity) -> Option<(u64, Action)> {
         let start = Instant::now();
         let mut timer = IdleTimer::new(start, Duration::from_secs(15), Duration::from_secs(300));

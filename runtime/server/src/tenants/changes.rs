@@ -126,7 +126,8 @@ impl Directory {
         }
     }
 
-    /// Checks only what is new, so that a stored mistake does not keep a tenant from being suspended.
+    /// Checks only what is new, so that a stored mistake does not keep a tenant from being
+    /// suspended.
     fn check_change(
         &self,
         name: &str,

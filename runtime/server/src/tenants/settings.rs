@@ -12,7 +12,8 @@ use crate::error::quoted;
 /// RFC 7518 asks for a key that is as long as the hash.
 const MIN_JWT_SECRET_BYTES: usize = 32;
 
-/// A tenant's settings. The API spells their names in camel case, and the config file in snake case.
+/// A tenant's settings. The API spells their names in camel case, and the config file in snake
+/// case.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 #[non_exhaustive]
@@ -27,7 +28,8 @@ pub struct TenantSettings {
     pub webhook: Option<WebhookSettings>,
     /// The agents that the tenant may run. By default, it may run all.
     pub agents: Option<Vec<String>>,
-    /// Whether the tenant's requests are refused. Suspending it cancels its runs and keeps its data.
+    /// Whether the tenant's requests are refused. Suspending it cancels its runs and keeps its
+    /// data.
     pub suspended: bool,
     /// The most runs that the tenant may have going at once.
     #[serde(alias = "max_concurrent_runs")]
@@ -65,14 +67,16 @@ pub struct WebhookSettings {
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct JwtSettings {
-    /// The shared secret for HS256, HS384 and HS512, of at least 32 bytes. The API never returns it.
+    /// The shared secret for HS256, HS384 and HS512, of at least 32 bytes. The API never returns
+    /// it.
     pub secret: Option<Secret>,
     /// The URL of the backend's public keys.
     #[serde(alias = "jwks_url")]
     pub jwks_url: Option<String>,
     /// What the claim `iss` must be. It is required with a JWKS URL.
     pub issuer: Option<String>,
-    /// What the claim `aud` must include. With a JWKS URL and without this, a JWT that has an `aud` is refused.
+    /// What the claim `aud` must include. With a JWKS URL and without this, a JWT that has an `aud`
+    /// is refused.
     pub audience: Option<String>,
 }
 
@@ -150,7 +154,8 @@ impl TenantSettings {
     }
 }
 
-/// Fails with a message if a tenant's or a token's `agents` has a name for which `is_known` is false.
+/// Fails with a message if a tenant's or a token's `agents` has a name for which `is_known` is
+/// false.
 pub(crate) fn check_agent_names(
     agents: Option<&[String]>,
     is_known: impl Fn(&str) -> bool,
