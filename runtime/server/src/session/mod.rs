@@ -21,6 +21,8 @@
 mod actor;
 mod idle_timer;
 mod merge_window;
+#[cfg(test)]
+mod tests;
 mod transport;
 mod wake_queue;
 
