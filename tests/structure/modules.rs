@@ -55,10 +55,13 @@ impl CrateRoot {
     }
 }
 
+/// Whether the module's `#[cfg]` is `test` or `doctest`, or an `all(…)` that begins with one of them.
 fn is_for_tests(module: &ItemMod) -> bool {
-    module.attrs.iter().any(|attribute| {
-        attribute.path().is_ident("cfg")
-            && attribute.parse_args::<syn::Ident>().is_ok_and(|condition| condition == "test")
+    let lists = module.attrs.iter().filter_map(|attribute| attribute.meta.require_list().ok());
+    lists.filter(|list| list.path.is_ident("cfg")).any(|list| {
+        let condition = list.tokens.to_string().replace(' ', "");
+        let first = condition.trim_start_matches("all(").split([',', ')']).next();
+        matches!(first, Some("test" | "doctest"))
     })
 }
 
@@ -156,7 +159,7 @@ fn problems(root_file: &Path, sources: &[Source]) -> Vec<String> {
 }
 
 #[test]
-#[ignore = "not every crate keeps this rule yet"]
+#[ignore = "part of the workspace does not keep this rule yet"]
 fn modules_import_only_those_listed_before_them() {
     let sources = workspace::sources();
     let roots = workspace::crate_roots();
@@ -175,6 +178,8 @@ mod low;
 pub mod middle;
 #[cfg(test)]
 mod testing;
+#[cfg(all(doctest, unix))]
+mod manual;
 pub use crate::high::{inner::{self, Top as Renamed}, Top};
 pub use low::Bottom;
 ";

@@ -55,8 +55,8 @@ fn stray_hub_methods(source: &Source) -> Vec<String> {
 
 /// In `let (a, b) = (x, y)` and `(a, b) = (x, y)`, a reader has to count to pair names and values.
 fn paired_bindings(source: &Source) -> Vec<String> {
-    #[derive(Default)]
     struct Pairs {
+        /// The function that the visitor is in, since `syn` gives no line numbers here.
         function: String,
         problems: Vec<String>,
     }
@@ -97,7 +97,7 @@ fn paired_bindings(source: &Source) -> Vec<String> {
         }
     }
 
-    let mut found = Pairs::default();
+    let mut found = Pairs { function: "(top level)".into(), problems: Vec::new() };
     found.visit_file(&source.parse());
     found.problems
 }
@@ -113,19 +113,18 @@ fn assert_workspace_keeps(rule: Rule) {
 }
 
 #[test]
-#[ignore = "not every crate keeps this rule yet"]
 fn front_pages_reexport_by_name() {
     assert_workspace_keeps(glob_reexports);
 }
 
 #[test]
-#[ignore = "not every crate keeps this rule yet"]
+#[ignore = "part of the workspace does not keep this rule yet"]
 fn the_hubs_methods_are_in_its_own_module() {
     assert_workspace_keeps(stray_hub_methods);
 }
 
 #[test]
-#[ignore = "not every crate keeps this rule yet"]
+#[ignore = "part of the workspace does not keep this rule yet"]
 fn a_statement_binds_one_value() {
     assert_workspace_keeps(paired_bindings);
 }
