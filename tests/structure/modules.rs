@@ -159,7 +159,6 @@ fn problems(root_file: &Path, sources: &[Source]) -> Vec<String> {
 }
 
 #[test]
-#[ignore = "part of the workspace does not keep this rule yet"]
 fn modules_import_only_those_listed_before_them() {
     let sources = workspace::sources();
     let roots = workspace::crate_roots();

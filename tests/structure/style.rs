@@ -118,13 +118,11 @@ fn front_pages_reexport_by_name() {
 }
 
 #[test]
-#[ignore = "part of the workspace does not keep this rule yet"]
 fn the_hubs_methods_are_in_its_own_module() {
     assert_workspace_keeps(stray_hub_methods);
 }
 
 #[test]
-#[ignore = "part of the workspace does not keep this rule yet"]
 fn a_statement_binds_one_value() {
     assert_workspace_keeps(paired_bindings);
 }
