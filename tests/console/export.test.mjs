@@ -65,10 +65,10 @@ visit(
     }
 
     await symlink(here("node_modules"), join(directory, "node_modules"));
-    const playwright = async (patience, env) => {
+    const playwright = async (timeout, env) => {
       const config = {
         timeout: 60_000,
-        expect: { timeout: patience },
+        expect: { timeout },
         use: { launchOptions: { executablePath: chromiumPath() } },
       };
       await writeFile(join(directory, "playwright.config.mjs"), `export default ${JSON.stringify(config)}`);

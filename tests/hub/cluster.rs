@@ -152,7 +152,7 @@ async fn a_worker_serves_any_nodes_runs_and_may_come_back_through_another() {
     let (a, b, _) = nodes("[agents.default]\nkind = \"worker\"\nreconnect_grace = \"5m\"");
     assert_eq!(b.post("/", input("t", "r", "Hi")).await.refusal(), (503, "no_worker"));
     let mut worker = Worker::join(&a, TOKEN, json!({"capacity": 1})).await;
-    // The thread's home is the node that has no worker.
+    // The thread's owner is the node that has no worker.
     b.post("/v1/threads/t/runs/published/events", text("Earlier")).await.ok();
     let mut viewer = b.run("/", &input("t", "r", "Hi")).await;
     let run = worker.start().await;

@@ -15,7 +15,7 @@ use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
 
 use crate::support::events::*;
-use crate::support::{PATIENCE, Reply, Viewer};
+use crate::support::{Reply, TIMEOUT, Viewer};
 
 fn hub_with(agent: ThreadAgent) -> Hub {
     Hub::builder(Sqlite::temporary().unwrap()).agent("a", agent).start().unwrap()
@@ -25,7 +25,7 @@ fn hub_with(agent: ThreadAgent) -> Hub {
 fn by_hand() -> (ThreadAgent, impl Fn() -> Emitter) {
     let (sender, emitters) = sync_channel(8);
     (ThreadAgent::blocking(move |_, out| Ok(sender.send(out.clone())?)), move || {
-        emitters.recv_timeout(PATIENCE).unwrap()
+        emitters.recv_timeout(TIMEOUT).unwrap()
     })
 }
 

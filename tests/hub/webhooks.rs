@@ -8,7 +8,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::support::database::new_database;
 use crate::support::events::*;
-use crate::support::{HubProcess, PATIENCE, Reply, Viewer, eventually};
+use crate::support::{HubProcess, Reply, TIMEOUT, Viewer, eventually};
 
 const SECRET: &str = "whsec_c2l4dGVlbiBieXRlcyBhbmQgc2l4dGVlbiBtb3JlLi4=";
 
@@ -62,10 +62,7 @@ impl Receiver {
     }
 
     async fn next(&mut self) -> Post {
-        tokio::time::timeout(PATIENCE, self.posts.recv())
-            .await
-            .expect("nothing was posted")
-            .unwrap()
+        tokio::time::timeout(TIMEOUT, self.posts.recv()).await.expect("nothing was posted").unwrap()
     }
 
     /// Accepts the next post, and gives its body.

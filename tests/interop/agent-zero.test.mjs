@@ -9,7 +9,7 @@ import { join } from "node:path";
 import { after, afterEach, before, test } from "node:test";
 import { fileURLToPath } from "node:url";
 import { assertKeptAsSent, client, run, watchWarnings } from "./lib/clients.mjs";
-import { PATIENCE, TOKEN, requestsTo, start } from "./lib/processes.mjs";
+import { DEADLINE, TOKEN, requestsTo, start } from "./lib/processes.mjs";
 
 const TESTS = fileURLToPath(new URL("../../adapters/agent-zero/tests/", import.meta.url));
 const MASKED = "§§secret(DEMO_TOKEN)";
@@ -25,7 +25,7 @@ before(async () => {
   execFileSync(process.env.PYTHON, ["-m", "runbus_agent_zero", root]);
   host = await start("PYTHON", ["-S", join(TESTS, "replaying_host.py"), root]);
   hub = requestsTo(host.url);
-}, PATIENCE);
+}, DEADLINE);
 after(async () => {
   await host?.kill();
   await rm(root, { recursive: true, maxRetries: 10 });
@@ -156,7 +156,7 @@ const TRACES = {
 
 for (const file of await readdir(join(TESTS, "traces"))) {
   const name = file.replace(".jsonl", "");
-  test(`${name}: the right conversation, with no finding and no secret`, PATIENCE, async () => {
+  test(`${name}: the right conversation, with no finding and no secret`, DEADLINE, async () => {
     await writeFile(join(root, "trace"), name);
     const agent = client(host.url);
     const events = [];

@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
 import { after, afterEach, before, test } from "node:test";
 import { assertKeptAsSent, client, held, run, runUntil, viewer, watchWarnings } from "./lib/clients.mjs";
-import { PATIENCE, startAgents, startHub } from "./lib/processes.mjs";
+import { DEADLINE, startAgents, startHub } from "./lib/processes.mjs";
 
 const FRAMEWORKS = ["pydantic-ai", "langgraph"];
 const tokenOf = (tenant) => `the-token-of-${tenant}-0123456789abcdef`;
@@ -18,7 +18,7 @@ before(async () => {
   const tenants = ["acme", "globex"].map((name) => `[tenants.${name}]\ntoken = "${tokenOf(name)}"\n`);
   const tables = [...tenants, agents.table("langgraph"), agents.table("quiet", "langgraph")];
   hubs.configured = await startHub({ config: `${tables.join("")}hide_raw_events = true` });
-}, PATIENCE);
+}, DEADLINE);
 after(() => Promise.all([agents, ...Object.values(hubs)].map((process) => process?.stop())));
 afterEach(watchWarnings());
 
@@ -45,7 +45,7 @@ async function leaveAfter(response, text) {
 }
 
 for (const framework of FRAMEWORKS) {
-  test(`${framework}: two turns with a tool call give the same messages as directly`, PATIENCE, async () => {
+  test(`${framework}: two turns with a tool call give the same messages as directly`, DEADLINE, async () => {
     const [direct, relayed] = [client(`${agents.url}/${framework}`), client(hubs[framework].url)];
     const types = [];
     for (const agent of [direct, relayed]) {
@@ -61,7 +61,7 @@ for (const framework of FRAMEWORKS) {
     await assertKeptAsSent(hubs[framework], relayed);
   });
 
-  test(`${framework}: a second viewer who drops in mid-answer resumes with nothing missing`, PATIENCE, async () => {
+  test(`${framework}: a second viewer who drops in mid-answer resumes with nothing missing`, DEADLINE, async () => {
     const [hub, gate, runId] = [hubs[framework], agents.gate(), randomUUID()];
     const starter = client(hub.url);
     const { running } = await runUntil("Before the gate.", starter, gate.prompt, { runId });
@@ -81,7 +81,7 @@ for (const framework of FRAMEWORKS) {
     assert.equal(lastText(second), "Before the gate. After it.");
   });
 
-  test(`${framework}: a thread joined in mid-run or afterwards is what its starter holds`, PATIENCE, async () => {
+  test(`${framework}: a thread joined in mid-run or afterwards is what its starter holds`, DEADLINE, async () => {
     const [hub, gate] = [hubs[framework], agents.gate()];
     const starter = client(hub.url);
     await run(starter, "weather Oslo");
@@ -99,7 +99,7 @@ for (const framework of FRAMEWORKS) {
   });
 }
 
-test("pydantic-ai: an approval resumes the call, and a second answer is a 409", PATIENCE, async () => {
+test("pydantic-ai: an approval resumes the call, and a second answer is a 409", DEADLINE, async () => {
   const hub = hubs["pydantic-ai"];
   const agent = client(hub.url);
   await run(agent, "deploy staging");
@@ -115,7 +115,7 @@ test("pydantic-ai: an approval resumes the call, and a second answer is a 409", 
   await assertKeptAsSent(hub, agent);
 });
 
-test("langgraph: its default interrupt reaches a late viewer until it is answered", PATIENCE, async () => {
+test("langgraph: its default interrupt reaches a late viewer until it is answered", DEADLINE, async () => {
   const hub = hubs.langgraph;
   const starter = client(hub.url);
   const questions = (events) => events.filter(({ name }) => name === "on_interrupt").map(({ value }) => value);
@@ -129,7 +129,7 @@ test("langgraph: its default interrupt reaches a late viewer until it is answere
   assert.deepEqual(questions(await join()), []);
 });
 
-test("langgraph: two tenants who use one thread id share no memory", PATIENCE, async () => {
+test("langgraph: two tenants who use one thread id share no memory", DEADLINE, async () => {
   const threadId = randomUUID();
   // Each turn is a new client that sends one message, so the rest can come only from the checkpointer.
   async function turn(tenant, prompt) {
@@ -143,7 +143,7 @@ test("langgraph: two tenants who use one thread id share no memory", PATIENCE, a
   assert.equal(await turn("acme", "and?"), "I have heard: acme's secret, and?");
 });
 
-test("langgraph: hide_raw_events spares viewers the debug payload, and the log keeps it", PATIENCE, async () => {
+test("langgraph: hide_raw_events spares viewers the debug payload, and the log keeps it", DEADLINE, async () => {
   const hub = hubs.configured;
   const [full, quiet] = ["langgraph", "quiet"].map((name) => client(`${hub.url}/agents/${name}`));
   const isRaw = (event) => event.type === "RAW" || "rawEvent" in event;

@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { randomBytes, randomUUID } from "node:crypto";
 import { after, before, test } from "node:test";
 import { assertKeptAsSent, client, run } from "./lib/clients.mjs";
-import { PATIENCE, start, startAgents, startHub } from "./lib/processes.mjs";
+import { DEADLINE, start, startAgents, startHub } from "./lib/processes.mjs";
 
 const FRAMEWORKS = ["pydantic-ai", "langgraph"];
 const newSecret = () => `whsec_${randomBytes(32).toString("base64")}`;
@@ -19,7 +19,7 @@ before(async () => {
   const webhook = (name, key) => `[agents.${name}]\nkind = "webhook"\nurl = "${receiver.url}"\nsecret = "${key}"\n`;
   const tables = [...FRAMEWORKS.map((name) => agents.table(name)), webhook("job", secret), webhook("forger", newSecret())];
   hub = await startHub({ config: tables.join("") });
-}, PATIENCE);
+}, DEADLINE);
 after(() => Promise.all([agents?.stop(), hub?.stop(), receiver?.kill()]));
 
 /**
@@ -52,7 +52,7 @@ function homeAssistant(agent) {
   };
 }
 
-test("pydantic-ai: Home Assistant's two requests turn a light on, and the thread goes on", PATIENCE, async () => {
+test("pydantic-ai: Home Assistant's two requests turn a light on, and the thread goes on", DEADLINE, async () => {
   const say = homeAssistant("pydantic-ai");
   for (const name of ["Kitchen", "Hall"]) {
     const executed = [`HassTurnOn{"name": "${name}"}`];
@@ -62,13 +62,13 @@ test("pydantic-ai: Home Assistant's two requests turn a light on, and the thread
 });
 
 for (const framework of FRAMEWORKS) {
-  test(`${framework}: Home Assistant executes none of the agent's calls, and speaks once`, PATIENCE, async () => {
+  test(`${framework}: Home Assistant executes none of the agent's calls, and speaks once`, DEADLINE, async () => {
     const say = homeAssistant(framework);
     assert.deepEqual(await say("weather Oslo"), { speech: "The tool said: sunny in Oslo", executed: [], requests: 1 });
     assert.equal((await say("thanks")).speech, "I have heard: weather Oslo, thanks");
   });
 
-  test(`${framework}: Home Assistant says that an approval is needed`, PATIENCE, async () => {
+  test(`${framework}: Home Assistant says that an approval is needed`, DEADLINE, async () => {
     const say = homeAssistant(framework);
     assert.match((await say("deploy staging")).speech, /needs an approval/);
     // LangGraph's default interrupt has no id by which to abandon it.
@@ -77,7 +77,7 @@ for (const framework of FRAMEWORKS) {
   });
 }
 
-test("the example webhook agent accepts the hub's signature and no other", PATIENCE, async () => {
+test("the example webhook agent accepts the hub's signature and no other", DEADLINE, async () => {
   const agent = client(`${hub.url}/agents/job`);
   await run(agent, "Hvordan går det? 🌞");
   assert.equal(agent.messages.at(-1).content, "You asked: Hvordan går det? 🌞");

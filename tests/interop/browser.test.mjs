@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { after, before, test } from "node:test";
 import { fileURLToPath } from "node:url";
 import { button, conversation, idle, launchChromium, sees, send, sendOrStop, threadOf } from "./lib/chromium.mjs";
-import { PATIENCE, startAgents, startHub } from "./lib/processes.mjs";
+import { DEADLINE, startAgents, startHub } from "./lib/processes.mjs";
 import { JWT_SECRET, jwtFor, startSite } from "./lib/site.mjs";
 
 const EXAMPLE_AGENT = fileURLToPath(new URL("../../examples/copilotkit/agent.js", import.meta.url));
@@ -20,7 +20,7 @@ before(async () => {
     config: `[tenants.acme.jwt]\nsecret = "${JWT_SECRET}"\n${agents.table("pydantic-ai")}${agents.table("langgraph")}`,
   });
   browser = await launchChromium();
-}, PATIENCE);
+}, DEADLINE);
 after(() => Promise.all([browser?.close(), hub?.stop(), agents?.stop(), site?.stop()]));
 
 /** Saves the view, if `SCREENSHOTS` names a directory. */
@@ -34,11 +34,11 @@ async function screenshot(page, name) {
  * outside the two origins.
  */
 function visit(name, { token = jwtFor(randomUUID()), ...settings }, act) {
-  test(name, PATIENCE, async () => {
+  test(name, DEADLINE, async () => {
     const config = { runtimeUrl: `${hub.url}/copilotkit`, agentId: "default", tokenUrl: "/token", singleRoute: false };
     const cookies = { config: encodeURIComponent(JSON.stringify({ ...config, ...settings })), token };
     const context = await browser.newContext({ viewport: { width: 1100, height: 700 } });
-    context.setDefaultTimeout(PATIENCE.timeout / 3);
+    context.setDefaultTimeout(DEADLINE.timeout / 3);
     await context.addCookies(Object.entries(cookies).map(([name, value]) => ({ name, value, url: site.url })));
     const [requests, thrown] = [[], []];
     context.on("request", (request) => requests.push(request.url()));
@@ -71,8 +71,8 @@ async function secondTab(page) {
 
 /** Polls, for what the hub does after it has answered. */
 async function until(isSo) {
-  const patience = AbortSignal.timeout(PATIENCE.timeout / 3);
-  while (!(await isSo())) patience.throwIfAborted();
+  const deadline = AbortSignal.timeout(DEADLINE.timeout / 3);
+  while (!(await isSo())) deadline.throwIfAborted();
 }
 
 for (const [mode, singleRoute] of [["routes", false], ["single route", true]]) {

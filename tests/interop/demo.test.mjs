@@ -2,12 +2,12 @@
 import assert from "node:assert/strict";
 import { after, afterEach, before, test } from "node:test";
 import { assertKeptAsSent, client, run, watchWarnings } from "./lib/clients.mjs";
-import { PATIENCE, startHub } from "./lib/processes.mjs";
+import { DEADLINE, startHub } from "./lib/processes.mjs";
 
 let hub;
 before(async () => {
   hub = await startHub({ args: ["--demo"] });
-}, PATIENCE);
+}, DEADLINE);
 after(() => hub?.stop());
 afterEach(watchWarnings());
 
@@ -73,13 +73,13 @@ const CONVERSATIONS = {
   },
 };
 
-test("every demo agent has a conversation here", PATIENCE, async () => {
+test("every demo agent has a conversation here", DEADLINE, async () => {
   const { agents } = await hub.json("/v1/agents");
   assert.deepEqual(agents.map(({ name }) => name).sort(), Object.keys(CONVERSATIONS).sort());
 });
 
 for (const [name, converse] of Object.entries(CONVERSATIONS)) {
-  test(`${name} does what it says, with no finding`, PATIENCE, async () => {
+  test(`${name} does what it says, with no finding`, DEADLINE, async () => {
     const agent = client(`${hub.url}/agents/${name}`);
     await converse(agent);
     await assertKeptAsSent(hub, agent);

@@ -6,7 +6,7 @@ import { json } from "node:stream/consumers";
 import { after, afterEach, test } from "node:test";
 import { HttpAgent as OldAgent } from "ag-ui-client-0";
 import { assertKeptAsSent, client, run, watchWarnings } from "./lib/clients.mjs";
-import { PATIENCE, TOKEN, startHub } from "./lib/processes.mjs";
+import { DEADLINE, TOKEN, startHub } from "./lib/processes.mjs";
 
 /** For each request to come, the deltas of its reply. */
 const replies = [];
@@ -43,7 +43,7 @@ for (const [version, connect] of Object.entries({
   "1.0": client,
   "0.x": (url) => new OldAgent({ url, headers: { Authorization: `Bearer ${TOKEN}` } }),
 })) {
-  test(`a ${version} client answers a call, and the model gets its reasoning back`, PATIENCE, async () => {
+  test(`a ${version} client answers a call, and the model gets its reasoning back`, DEADLINE, async () => {
     const agent = connect(`${hub.url}/agents/unguarded`);
     replies.push([{ reasoning_content: "Hm." }, paint("c1", '```\n{"colour":'), { content: "Red." }, paint("c1", '"red"}\n```')]);
     await run(agent, "Paint it", { tools });
@@ -58,7 +58,7 @@ for (const [version, connect] of Object.entries({
   });
 }
 
-test("a client never gets the end of a denied call", PATIENCE, async () => {
+test("a client never gets the end of a denied call", DEADLINE, async () => {
   const [agent, ended] = [client(hub.url), []];
   agent.subscribe({ onToolCallEndEvent: ({ toolCallArgs }) => void ended.push(toolCallArgs) });
   replies.push([paint("c1", '{"colour":"black"}')], [paint("c2", '{"colour":"red"}')]);
@@ -67,7 +67,7 @@ test("a client never gets the end of a denied call", PATIENCE, async () => {
   await assertKeptAsSent(hub, agent);
 });
 
-test("a client holds the error for broken arguments by the time that their call ends", PATIENCE, async () => {
+test("a client holds the error for broken arguments by the time that their call ends", DEADLINE, async () => {
   const [agent, lastRoles] = [client(`${hub.url}/agents/unguarded`), []];
   agent.subscribe({ onToolCallEndEvent: ({ messages }) => void lastRoles.push(messages.at(-1).role) });
   replies.push([paint("c1", '{"colour":"r')], [{ content: "Sorry." }]);

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::peers::wire::{self, chat_call, chat_text, done};
 use crate::peers::{Model, Reply, frontend_tools, input, user};
-use crate::support::{HubProcess, PATIENCE};
+use crate::support::{HubProcess, TIMEOUT};
 
 #[tokio::test]
 async fn a_run_is_valid_in_strict_mode_and_its_usage_is_recorded() {
@@ -29,7 +29,7 @@ async fn a_cancel_drops_a_silent_models_connection_and_the_thread_goes_on() {
     let mut viewer = hub.run("/", &input(frontend_tools(&["paint"]))).await;
     viewer.until_text("Hel").await;
     hub.post(&format!("{}/cancel", viewer.location()), json!({})).await.ok();
-    tokio::time::timeout(PATIENCE, open.closed()).await.expect("the hub kept the connection");
+    tokio::time::timeout(TIMEOUT, open.closed()).await.expect("the hub kept the connection");
     assert_eq!(viewer.all().await.ending(), "cancelled");
 
     let mut messages = hub.get("/v1/threads/t").await.ok()["messages"].clone();

@@ -175,7 +175,7 @@ async fn pieces_reach_the_viewer_before_the_reply_has_ended() {
                 more.take().unwrap().try_send(rest.take().unwrap()).unwrap();
             }
         });
-        let answer = tokio::time::timeout(crate::support::PATIENCE, run).await.unwrap().unwrap();
+        let answer = tokio::time::timeout(crate::support::TIMEOUT, run).await.unwrap().unwrap();
         assert_eq!(answer.messages[2].calls()[0].function.arguments, r#"{"n":1}"#);
     }
 }

@@ -109,7 +109,7 @@ async fn the_finish_reason_or_the_last_line_is_absent_or_wrong() {
 async fn the_connection_stays_open_after_the_reply() {
     for last in [done(), chat_end("stop", json!({}))] {
         let (reply, _open) = Reply::held(vec![chat_text("Hello"), last]);
-        let watched = tokio::time::timeout(crate::support::PATIENCE, run(Api::OpenAi, reply)).await;
+        let watched = tokio::time::timeout(crate::support::TIMEOUT, run(Api::OpenAi, reply)).await;
         assert_eq!(watched.unwrap().answer().text, "Hello");
     }
 }
@@ -123,7 +123,7 @@ async fn the_server_goes_on_pinging_after_the_reply() {
             pace.tick().await;
         }
     });
-    let watched = tokio::time::timeout(crate::support::PATIENCE, run(Api::OpenAi, reply)).await;
+    let watched = tokio::time::timeout(crate::support::TIMEOUT, run(Api::OpenAi, reply)).await;
     assert_eq!(watched.unwrap().answer().text, "Hello");
 }
 

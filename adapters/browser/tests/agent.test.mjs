@@ -5,7 +5,7 @@ import { jwtFor } from "../../../tests/interop/lib/site.mjs";
 import { Recorder, RunbusAgent } from "../dist/index.js";
 import { counting, delta, startAgent, text, textEnd, textStart } from "./lib/agents.mjs";
 import { startProxy } from "./lib/proxy.mjs";
-import { deltasOf, heldBy, PATIENCE, fixtures, startStrictHub, TOKEN, until } from "./lib/fixture.mjs";
+import { deltasOf, heldBy, DEADLINE, fixtures, startStrictHub, TOKEN, until } from "./lib/fixture.mjs";
 
 const fixture = fixtures();
 const upstream = ({ url }) => `[agents.chat]\nkind = "upstream"\nurl = "${url}"\n`;
@@ -46,7 +46,7 @@ async function setUp(t, config = "") {
   return { agent, hub, proxy, connect, begin, statuses, agrees };
 }
 
-test("a stream that is reset, cut short or left silent goes on, with every event once", PATIENCE, async (t) => {
+test("a stream that is reset, cut short or left silent goes on, with every event once", DEADLINE, async (t) => {
   const { agent, proxy, begin, agrees } = await setUp(t, '[limits]\nkeep_alive_interval = "100ms"');
   const { client, events, states, shows, running, run } = await begin({ idleTimeoutMs: 1500 });
   for (const [index, fault] of [proxy.reset, proxy.truncate, proxy.freeze].entries()) {
@@ -64,7 +64,7 @@ test("a stream that is reset, cut short or left silent goes on, with every event
   await agrees(client);
 });
 
-test("a start whose answer is lost joins its run, even one that has ended", PATIENCE, async (t) => {
+test("a start whose answer is lost joins its run, even one that has ended", DEADLINE, async (t) => {
   const { agent, proxy, connect, statuses } = await setUp(t);
   proxy.onResponse = async () => {
     proxy.onResponse = undefined;
@@ -79,7 +79,7 @@ test("a start whose answer is lost joins its run, even one that has ended", PATI
   assert.deepEqual([deltasOf(events), agent.calls], [["Once"], 1]);
 });
 
-test("a hub that crashes gives its verdict on the run when it is back", PATIENCE, async (t) => {
+test("a hub that crashes gives its verdict on the run when it is back", DEADLINE, async (t) => {
   const { hub, begin } = await setUp(t);
   const { events, running } = await begin();
   await hub.crashAndRestart();
@@ -89,7 +89,7 @@ test("a hub that crashes gives its verdict on the run when it is back", PATIENCE
 
 test(
   "a token that has expired is asked for again, and other refusals and a hub that stays away fail the run",
-  PATIENCE,
+  DEADLINE,
   async (t) => {
     const { proxy, connect, begin } = await setUp(t);
     const tokens = [jwtFor("ada"), jwtFor("ada", -3600), jwtFor("ada")];
@@ -108,7 +108,7 @@ test(
   },
 );
 
-test("an abort cancels the run and stops the agent, and a detach does not", PATIENCE, async (t) => {
+test("an abort cancels the run and stops the agent, and a detach does not", DEADLINE, async (t) => {
   const { begin, connect, statuses, agrees } = await setUp(t);
   const abortController = new AbortController();
   const aborted = await begin({}, { abortController });
@@ -129,7 +129,7 @@ test("an abort cancels the run and stops the agent, and a detach does not", PATI
   assert.deepEqual(await statuses(), ["cancelled", "cancelled"]);
 });
 
-test("an abort cancels before the hub has answered, and while it cannot be reached", PATIENCE, async (t) => {
+test("an abort cancels before the hub has answered, and while it cannot be reached", DEADLINE, async (t) => {
   const { proxy, connect, statuses } = await setUp(t);
   for (const verdict of ["pass", "drop"]) {
     const { client } = connect();
@@ -153,7 +153,7 @@ test("an abort cancels before the hub has answered, and while it cannot be reach
   await until(async () => (await statuses()).join() === "cancelled,cancelled,cancelled");
 });
 
-test("a run that is started right after an abort is not disturbed by the old one", PATIENCE, async (t) => {
+test("a run that is started right after an abort is not disturbed by the old one", DEADLINE, async (t) => {
   const { agent, begin, statuses, agrees } = await setUp(t);
   const { client, running } = await begin();
   client.abortRun();
@@ -168,7 +168,7 @@ test("a run that is started right after an abort is not disturbed by the old one
   await agrees(client);
 });
 
-test("a viewer who may not cancel is told so", PATIENCE, async (t) => {
+test("a viewer who may not cancel is told so", DEADLINE, async (t) => {
   const { hub, begin, connect, statuses } = await setUp(t);
   const { running, run } = await begin();
   const viewer = connect(await hub.json("/v1/tokens", { method: "POST", body: { scopes: ["read"] } }));
@@ -183,7 +183,7 @@ test("a viewer who may not cancel is told so", PATIENCE, async (t) => {
 
 test(
   "attaching gives a new thread as empty, and follows a live one through breaks to its question",
-  PATIENCE,
+  DEADLINE,
   async (t) => {
     const { proxy, begin, connect, agrees } = await setUp(t);
     const { client, shows, states } = connect();
@@ -214,7 +214,7 @@ test(
   },
 );
 
-test("in a browser on another origin, a reloaded page attaches to its run and stops it", PATIENCE, async (t) => {
+test("in a browser on another origin, a reloaded page attaches to its run and stops it", DEADLINE, async (t) => {
   const agent = await startAgent(t);
   const { hub, open, endings } = await fixture(t, upstream(agent));
   const tab = await open({ hub: undefined });

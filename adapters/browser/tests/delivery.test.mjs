@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { jwtFor } from "../../../tests/interop/lib/site.mjs";
 import { counting, delta, text, textEnd, textStart } from "./lib/agents.mjs";
-import { deltasOf, heldBy, PATIENCE, fixtures, TOKEN, until } from "./lib/fixture.mjs";
+import { deltasOf, heldBy, DEADLINE, fixtures, TOKEN, until } from "./lib/fixture.mjs";
 
 const fixture = fixtures();
 
@@ -29,7 +29,7 @@ async function stallIndexedDb() {
   stall();
 }
 
-test("nothing is lost or doubled across a hub outage and a page reload", PATIENCE, async (t) => {
+test("nothing is lost or doubled across a hub outage and a page reload", DEADLINE, async (t) => {
   const set = await fixture(t, "");
   const { hub, open, runs, log, endings, hubHas, thread } = set;
   const tab = await open({ name: "Outage" });
@@ -65,7 +65,7 @@ test("nothing is lost or doubled across a hub outage and a page reload", PATIENC
   assert.deepEqual(await tab.page.evaluate(() => [app.recorder.status.error, localStorage.length]), [undefined, 0]);
 });
 
-test("batches whose answers are lost are not doubled", PATIENCE, async (t) => {
+test("batches whose answers are lost are not doubled", DEADLINE, async (t) => {
   const set = await fixture(t);
   const tab = await set.open();
   let requests = 0;
@@ -83,7 +83,7 @@ test("batches whose answers are lost are not doubled", PATIENCE, async (t) => {
   assert.ok(requests >= 4);
 });
 
-test("a tab that is closed ends its run at once", PATIENCE, async (t) => {
+test("a tab that is closed ends its run at once", DEADLINE, async (t) => {
   const { open, hubHas, endings, runs, log } = await fixture(t);
   const tab = await open();
   const run = await tab.ask("One");
@@ -98,7 +98,7 @@ test("a tab that is closed ends its run at once", PATIENCE, async (t) => {
   assert.deepEqual(deltasOf(await log((await runs())[0])), ["Last words"]);
 });
 
-test("a second tab waits for the first on the thread, and ends the run of a tab that crashes", PATIENCE, async (t) => {
+test("a second tab waits for the first on the thread, and ends the run of a tab that crashes", DEADLINE, async (t) => {
   const set = await fixture(t);
   const first = await set.open();
   const run = await first.ask("One");
@@ -120,7 +120,7 @@ test("a second tab waits for the first on the thread, and ends the run of a tab 
   assert.deepEqual(deltasOf(await set.log((await set.runs())[0])), counting(0, 11));
 });
 
-test("a run that the hub ends early is sent again whole, and the thread holds it once", PATIENCE, async (t) => {
+test("a run that the hub ends early is sent again whole, and the thread holds it once", DEADLINE, async (t) => {
   const { hub, open, path, hubHas, runs, endings, thread } = await fixture(t);
   const tab = await open();
   const thought = (type, fields) => ({ type: `REASONING_MESSAGE_${type}`, messageId: "r", ...fields });
@@ -142,7 +142,7 @@ test("a run that the hub ends early is sent again whole, and the thread holds it
   assert.deepEqual(heldBy(await thread()), await tab.held());
 });
 
-test("a silent run sends empty batches, and a hub that has lost it gets it again", PATIENCE, async (t) => {
+test("a silent run sends empty batches, and a hub that has lost it gets it again", DEADLINE, async (t) => {
   const set = await fixture(t);
   await set.context.clock.install();
   const tab = await set.open();
@@ -157,7 +157,7 @@ test("a silent run sends empty batches, and a hub that has lost it gets it again
   await assertSame(tab, set);
 });
 
-test("runs wait for a token that works, and never go out with another account's", PATIENCE, async (t) => {
+test("runs wait for a token that works, and never go out with another account's", DEADLINE, async (t) => {
   const { hub, open, path } = await fixture(t);
   const tab = await open({ account: "ada", token: jwtFor("ada", -3600) });
   await tab.exchange("Private", text("a", "Yes"));
@@ -184,7 +184,7 @@ test("runs wait for a token that works, and never go out with another account's"
   );
 });
 
-test("a token that may only publish records all but the name", PATIENCE, async (t) => {
+test("a token that may only publish records all but the name", DEADLINE, async (t) => {
   const set = await fixture(t);
   const { token } = await set.hub.json("/v1/tokens", { method: "POST", body: { scopes: ["publish"] } });
   const tab = await set.open({ token, name: "Named" });
@@ -193,7 +193,7 @@ test("a token that may only publish records all but the name", PATIENCE, async (
   assert.deepEqual(await tab.errors(), ["name_refused"]);
 });
 
-test("with IndexedDB full, runs wait in memory, and outlast a reload", PATIENCE, async (t) => {
+test("with IndexedDB full, runs wait in memory, and outlast a reload", DEADLINE, async (t) => {
   const set = await fixture(t);
   const tab = await set.open({ hub: undefined });
   const devtools = await set.context.newCDPSession(tab.page);
@@ -214,7 +214,7 @@ test("with IndexedDB full, runs wait in memory, and outlast a reload", PATIENCE,
   assert.deepEqual(deltasOf((await Promise.all((await set.runs()).map(set.log))).flat()), counting(0, 510));
 });
 
-test("a page with no Web Locks, as on plain HTTP, still sends what the one before it left", PATIENCE, async (t) => {
+test("a page with no Web Locks, as on plain HTTP, still sends what the one before it left", DEADLINE, async (t) => {
   const set = await fixture(t);
   await set.context.addInitScript(() => delete Navigator.prototype.locks);
   const tab = await set.open({ token: "not yet the right one, and long enough" });
@@ -228,7 +228,7 @@ test("a page with no Web Locks, as on plain HTTP, still sends what the one befor
   );
 });
 
-test("a recording that is deleted before it was sent is never sent", PATIENCE, async (t) => {
+test("a recording that is deleted before it was sent is never sent", DEADLINE, async (t) => {
   const { open, thread } = await fixture(t);
   const tab = await open();
   await tab.page.route("**/events?*", (route) => route.abort());

@@ -2,13 +2,13 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { counting, delta, text, textStart } from "./lib/agents.mjs";
-import { deltasOf, heldBy, PATIENCE, fixtures, until } from "./lib/fixture.mjs";
+import { deltasOf, heldBy, DEADLINE, fixtures, until } from "./lib/fixture.mjs";
 
 const fixture = fixtures();
 
 test(
   "the hub's thread is what the page holds, through tools, approvals, edits and a reused run id",
-  PATIENCE,
+  DEADLINE,
   async (t) => {
     const { hub, open, path, thread, runs, endings, log } = await fixture(t);
     const tab = await open({ project: "shop & co", name: "Checkout ✓", hub: ` ${hub.url}/ ` });
@@ -46,13 +46,13 @@ test(
     const [asked, answered] = await runs();
     assert.deepEqual((await hub.json(`${path}/runs/${asked.id}`)).findings, []);
     assert.deepEqual((await log(answered))[0].input.resume, resume);
-    assert.ok((await log(asked)).every(({ timestamp }) => Math.abs(timestamp - Date.now()) < PATIENCE.timeout));
+    assert.ok((await log(asked)).every(({ timestamp }) => Math.abs(timestamp - Date.now()) < DEADLINE.timeout));
     await tab.page.getByText(/^[1-9]\d* recorded, 0 unsent$/).waitFor();
     assert.deepEqual(await tab.errors(), []);
   },
 );
 
-test("a run that fails in any way ends as failed, with the user's message", PATIENCE, async (t) => {
+test("a run that fails in any way ends as failed, with the user's message", DEADLINE, async (t) => {
   const { open, thread, endings } = await fixture(t);
   const tab = await open();
   const partway = async (run, id) => {
@@ -79,7 +79,7 @@ test("a run that fails in any way ends as failed, with the user's message", PATI
   assert.deepEqual(heldBy(await thread()), await tab.held());
 });
 
-test("replayed history does not end a run, a late error does, and a stream left open ends too", PATIENCE, async (t) => {
+test("replayed history does not end a run, a late error does, and a stream left open ends too", DEADLINE, async (t) => {
   const { open, threadId, endings, hubHas, thread } = await fixture(t);
   const tab = await open();
   const history = [
@@ -111,7 +111,7 @@ test("replayed history does not end a run, a late error does, and a stream left 
   assert.deepEqual(heldBy(await thread()), await tab.held());
 });
 
-test("at its cap a recording stops, the app goes on, and a new one can begin", PATIENCE, async (t) => {
+test("at its cap a recording stops, the app goes on, and a new one can begin", DEADLINE, async (t) => {
   const { open, runs, endings, log } = await fixture(t);
   const tab = await open({ maxEvents: 20 });
   await tab.exchange("Long", text("a1", ...counting(0, 50)));
@@ -129,7 +129,7 @@ test("at its cap a recording stops, the app goes on, and a new one can begin", P
 
 test(
   "an event past the hub's limit gets a placeholder, and a run that breaks a rule holds up no other",
-  PATIENCE,
+  DEADLINE,
   async (t) => {
     const { open, runs, endings, log } = await fixture(t, "[limits]\nmax_event_bytes = 20000\nmax_state_bytes = 5000");
     const tab = await open();
@@ -157,7 +157,7 @@ test(
   },
 );
 
-test("callbacks see and redact what is recorded, and their faults never reach the app", PATIENCE, async (t) => {
+test("callbacks see and redact what is recorded, and their faults never reach the app", DEADLINE, async (t) => {
   const { open, agent, runs, log, endings } = await fixture(t);
   const { page } = await open();
   const running = page.evaluate(async () => {
@@ -202,7 +202,7 @@ test("callbacks see and redact what is recorded, and their faults never reach th
   assert.doesNotMatch(JSON.stringify(events), /hunter2/);
 });
 
-test("bad options are named, and break nothing", PATIENCE, async (t) => {
+test("bad options are named, and break nothing", DEADLINE, async (t) => {
   const { open } = await fixture(t);
   const tab = await open({ hub: "localhost:8401" });
   await tab.exchange("Hello", text("a", "Hi"));
@@ -215,7 +215,7 @@ test("bad options are named, and break nothing", PATIENCE, async (t) => {
 
 test(
   "with no hub, recordings are listed, loaded and deleted across reloads, and the oldest make room",
-  PATIENCE,
+  DEADLINE,
   async (t) => {
     const { open, hub, context } = await fixture(t);
     context.on("request", (request) => assert.ok(!request.url().startsWith(hub.url)));
@@ -253,7 +253,7 @@ test(
   },
 );
 
-test("captures show the page as the run left it, and hold no secret and no script", PATIENCE, async (t) => {
+test("captures show the page as the run left it, and hold no secret and no script", DEADLINE, async (t) => {
   const { open, runs, log, endings, context, hubHas } = await fixture(t);
   const tab = await open({ screenshots: true, domSnapshots: true, captureIntervalMs: 1000 });
   await tab.page.getByLabel("Password").fill("secret-in-password");

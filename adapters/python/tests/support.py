@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 import runbus
 
 # Seconds. It is only ever reached by a failure.
-PATIENCE = 120
+TIMEOUT = 120
 
 Json = dict[str, Any]
 
@@ -32,7 +32,7 @@ class Client(ExitStack):
         return worker
 
     def request(self, method: str, path: str, body: object = None) -> HTTPResponse:
-        hub = HTTPConnection(urlsplit(self.url).netloc, timeout=PATIENCE)
+        hub = HTTPConnection(urlsplit(self.url).netloc, timeout=TIMEOUT)
         self.enter_context(closing(hub))
         hub.request(method, path, json.dumps(body), {"Authorization": f"Bearer {self.token}"})
         return self.enter_context(hub.getresponse())

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 import pytest
 import runbus
-from support import PATIENCE, Client
+from support import TIMEOUT, Client
 
 MANUAL = Path(__file__).parents[3] / "docs" / "python.md"
 
@@ -59,7 +59,7 @@ runbus.serve(agent, token="t", store="memory")"""
         process.terminate()
         print("Bye", file=process.stdin, flush=True)
         assert watched.finish().text == "Bye"
-        assert process.wait(PATIENCE) == 0
+        assert process.wait(TIMEOUT) == 0
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ print(hub.url, flush=True)
 {ending}"""
     with script(source, tmp_path):
         # One hub at a time can use a data directory.
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while True:
             try:
                 runbus.Hub(listen="127.0.0.1:0", data_dir=tmp_path / "runbus-data").close()
@@ -93,7 +93,7 @@ def test_a_worker_carries_on_when_its_hub_is_back(tmp_path):
         client = Client(hub.url, hub.token)
         client.serve(lambda _: "Still here")
     with client, runbus.Hub(listen=urlsplit(hub.url).netloc, data_dir=tmp_path):
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while (watched := client.start()).status == 503:
             assert time.monotonic() < deadline
             time.sleep(0.05)

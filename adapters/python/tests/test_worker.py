@@ -11,7 +11,7 @@ from threading import Event
 
 import pytest
 import runbus
-from support import PATIENCE, Link
+from support import TIMEOUT, Link
 
 
 def plain(run):
@@ -99,7 +99,7 @@ def test_work_after_the_ending_is_not_cancelled(client):
 
     worker = client.serve(agent)
     assert client.start().finish().events[-1]["code"] == "paper"
-    assert outcome.get(timeout=PATIENCE) is False
+    assert outcome.get(timeout=TIMEOUT) is False
 
 
 async def exiting(_):
@@ -181,7 +181,7 @@ def test_a_cancel_reaches_a_thread(client, caplog):
         woken = Event()
         run.on_cancel(woken.set)
         run.text("Working")
-        woken.wait(PATIENCE)
+        woken.wait(TIMEOUT)
         try:
             run.text("late")
         except runbus.RunEnded:
@@ -192,7 +192,7 @@ def test_a_cancel_reaches_a_thread(client, caplog):
     watched = client.start().until("TEXT_MESSAGE_CONTENT")
     watched.post("cancel")
     assert watched.finish().events[-1]["outcome"] == {"type": "cancelled"}
-    assert seen.get(timeout=PATIENCE) and "failed" not in caplog.text
+    assert seen.get(timeout=TIMEOUT) and "failed" not in caplog.text
 
 
 def test_a_cancel_reaches_a_coroutine_on_the_hosts_own_loop(client):
@@ -210,7 +210,7 @@ def test_a_cancel_reaches_a_coroutine_on_the_hosts_own_loop(client):
 
         client.serve(agent, loop=loop)
         await asyncio.to_thread(lambda: client.start().until("TEXT_MESSAGE_CONTENT").post("cancel"))
-        await asyncio.wait_for(unwound.wait(), PATIENCE)
+        await asyncio.wait_for(unwound.wait(), TIMEOUT)
 
     asyncio.run(main())
 
@@ -218,7 +218,7 @@ def test_a_cancel_reaches_a_coroutine_on_the_hosts_own_loop(client):
 def steered_thread(run):
     assert run.steering() is None and run.steering(0.01) is None
     run.step("waiting")
-    return " ".join(run.steering(PATIENCE)["content"] for _ in range(2))
+    return " ".join(run.steering(TIMEOUT)["content"] for _ in range(2))
 
 
 async def steered_coroutine(run):
@@ -240,7 +240,7 @@ def test_closing_lets_a_live_run_finish_and_takes_no_new_one(client):
     watched = client.start().until("STEP_STARTED")
     assert client.start().status == 429
     with ThreadPoolExecutor(1) as pool:
-        closed = pool.submit(worker.close, PATIENCE)
+        closed = pool.submit(worker.close, TIMEOUT)
         for content in ["go", "on"]:
             watched.post("steer", {"content": content})
         assert watched.finish().text == "go on"
@@ -271,5 +271,5 @@ def test_a_revoked_token_ends_the_worker_and_was_never_logged(client, caplog):
     assert client.start().finish().text == "You said Hello"
     client.request("DELETE", f"/v1/tokens/{made['id']}")
     with pytest.raises(runbus.HubError):
-        worker.wait(PATIENCE)
+        worker.wait(TIMEOUT)
     assert made["token"] not in caplog.text

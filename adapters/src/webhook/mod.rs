@@ -1,7 +1,7 @@
 //! Signed posts to an address that the operator chose, as Standard Webhooks has them.
 //!
 //! This file makes one attempt at a post. `agent` retries the posts that start a run, and the hub
-//! retries those that carry a notice. retrying.
+//! retries those that carry a notice.
 
 mod agent;
 

@@ -77,9 +77,9 @@ fn serve(case: &Case, validation: Validation, join_at: usize) -> Result<Value> {
 
     let output = pipeline.take_output();
     let frames = Frames::from_written(output.frames);
-    let mut joiner = runbus_protocol::LateJoinFilter::default();
-    let snapshot = joiner.admit(joined.0);
-    let later = joiner.admit(frames.after(joined.1));
+    let mut filter = runbus_protocol::LateJoinFilter::default();
+    let snapshot = filter.admit(joined.0);
+    let later = filter.admit(frames.after(joined.1));
     let events: Vec<&str> = frames.iter().map(|frame| frame.json).collect();
     let caught_up: Vec<&str> =
         snapshot.iter().chain(later.iter()).map(|frame| frame.json).collect();

@@ -88,7 +88,7 @@ pub struct Membership {
 pub struct Member {
     pub node: NodeId,
     /// How many times the node has renewed its lease.
-    pub beats: i64,
+    pub renewals: i64,
     /// The agents that the node has workers for.
     pub agents: Vec<String>,
 }

@@ -8,10 +8,10 @@ import { after, before, test } from "node:test";
 import { fileURLToPath } from "node:url";
 import { expect as hasty } from "@playwright/test";
 import { launchChromium } from "../../interop/lib/chromium.mjs";
-import { PATIENCE, TOKEN, startHub } from "../../interop/lib/processes.mjs";
+import { DEADLINE, TOKEN, startHub } from "../../interop/lib/processes.mjs";
 
 export { TOKEN };
-export const expect = hasty.configure({ timeout: PATIENCE.timeout / 3 });
+export const expect = hasty.configure({ timeout: DEADLINE.timeout / 3 });
 
 const program = (name) =>
   JSON.stringify([process.execPath, fileURLToPath(new URL(`../agents/${name}`, import.meta.url))]);
@@ -99,18 +99,18 @@ export async function signIn(page, hub, token = TOKEN) {
  */
 export function stage(options) {
   let hub, browser;
-  before(async () => ([hub, browser] = await Promise.all([startFullHub(options), launchChromium()])), PATIENCE);
+  before(async () => ([hub, browser] = await Promise.all([startFullHub(options), launchChromium()])), DEADLINE);
   after(() => Promise.all([hub?.stop(), browser?.close()]));
 
   return (name, act) =>
-    test(name, PATIENCE, async (t) => {
+    test(name, DEADLINE, async (t) => {
       const tenant = randomUUID();
       await hub.json(`/v1/tenants/${tenant}`, { method: "PUT", body: { maxConcurrentRuns: 5 } });
       const scopes = ["run", "read", "publish", "admin"];
       const { token, id: tokenId } = await hub.json("/v1/tokens", { method: "POST", body: { tenant, scopes } });
       const context = await browser.newContext({ viewport: { width: 1280, height: 720 }, reducedMotion: "reduce" });
       t.after(() => context.close());
-      context.setDefaultTimeout(PATIENCE.timeout / 3);
+      context.setDefaultTimeout(DEADLINE.timeout / 3);
       const page = await context.newPage();
       const faults = [];
       page.on("pageerror", (error) => faults.push(error.stack));

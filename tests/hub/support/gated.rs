@@ -6,7 +6,7 @@ use runbus::protocol::Finding;
 use runbus::store::*;
 use runbus::{Filter, Page, Project, RunRecord, ThreadRecord, Totals};
 
-use super::PATIENCE;
+use super::TIMEOUT;
 
 pub struct Gated<S>(S, Arc<Gate>);
 
@@ -45,7 +45,7 @@ impl Gate {
         assert!(
             !self
                 .changed
-                .wait_timeout_while(self.state.lock().unwrap(), PATIENCE, condition)
+                .wait_timeout_while(self.state.lock().unwrap(), TIMEOUT, condition)
                 .unwrap()
                 .1
                 .timed_out()

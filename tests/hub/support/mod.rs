@@ -18,11 +18,11 @@ pub use viewer::{Seen, Viewer};
 pub use worker::Worker;
 
 /// How long a test waits for something that should happen. It bounds a failure, and times nothing.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Asks `probe` until it says yes.
 pub async fn eventually(what: &str, mut probe: impl AsyncFnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while !probe().await {
         assert!(Instant::now() < deadline, "it never came to pass that {what}");
         tokio::time::sleep(Duration::from_millis(20)).await;

@@ -10,7 +10,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{PATIENCE, Viewer, eventually};
+use super::{TIMEOUT, Viewer, eventually};
 
 pub const TOKEN: &str = "the-operators-token-0123456789abcdef";
 
@@ -95,7 +95,7 @@ impl HubProcess {
         fs::write(directory.path().join("runbus.toml"), config).unwrap();
         let client = runbus::client::http_client()
             .redirect(reqwest::redirect::Policy::none())
-            .read_timeout(PATIENCE)
+            .read_timeout(TIMEOUT)
             .pool_max_idle_per_host(0)
             .build()
             .unwrap();

@@ -7,7 +7,7 @@ use axum::http::HeaderMap;
 use serde_json::Value;
 use tokio::sync::mpsc;
 
-use super::{PATIENCE, events};
+use super::{TIMEOUT, events};
 
 pub struct Upstream {
     pub url: String,
@@ -50,7 +50,7 @@ impl Upstream {
     }
 
     pub async fn next(&mut self) -> Call {
-        tokio::time::timeout(PATIENCE, self.calls.recv())
+        tokio::time::timeout(TIMEOUT, self.calls.recv())
             .await
             .expect("the hub never called the agent")
             .unwrap()
@@ -100,7 +100,7 @@ impl Call {
 
     /// Resolves once the hub has dropped the connection.
     pub async fn dropped(&self) {
-        tokio::time::timeout(PATIENCE, self.body.closed())
+        tokio::time::timeout(TIMEOUT, self.body.closed())
             .await
             .expect("the hub kept the connection");
     }

@@ -7,7 +7,7 @@ use tokio_tungstenite::tungstenite::{Error, Message};
 use tokio_tungstenite::{MaybeTlsStream, WebSocketStream};
 
 use super::events::with;
-use super::{HubProcess, PATIENCE};
+use super::{HubProcess, TIMEOUT};
 
 pub struct Worker(pub WebSocketStream<MaybeTlsStream<tokio::net::TcpStream>>);
 
@@ -46,7 +46,7 @@ impl Worker {
     /// The next message, which must be of this type. Acknowledgements are skipped unless asked for.
     pub async fn expect(&mut self, kind: &str) -> Value {
         loop {
-            let next = tokio::time::timeout(PATIENCE, self.0.next()).await.expect(kind);
+            let next = tokio::time::timeout(TIMEOUT, self.0.next()).await.expect(kind);
             let Message::Text(text) = next.expect(kind).unwrap() else { continue };
             let message: Value = serde_json::from_str(&text).unwrap();
             if message["type"] != "ack" || kind == "ack" {

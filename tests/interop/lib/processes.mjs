@@ -10,7 +10,7 @@ import { join } from "node:path";
 export const TOKEN = "the-operators-token-0123456789abcdef";
 
 /** For a test's options. It is only ever reached by a failure. */
-export const PATIENCE = { timeout: 120_000 };
+export const DEADLINE = { timeout: 120_000 };
 
 // A signal's default action would skip the exit handlers, and leave the children running.
 for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => process.exit(1));

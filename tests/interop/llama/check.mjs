@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
 import { fileURLToPath } from "node:url";
 import { after, test } from "node:test";
-import { PATIENCE, start, startHub } from "../lib/processes.mjs";
+import { DEADLINE, start, startHub } from "../lib/processes.mjs";
 
 const PROVIDERS = ["openai", "openai-responses", "anthropic"];
 const template = fileURLToPath(new URL("template.jinja", import.meta.url));
@@ -45,7 +45,7 @@ const example = (city, weather) => [
 ];
 
 for (const provider of PROVIDERS) {
-  test(`${provider}: an answer, with its usage`, PATIENCE, async (t) => {
+  test(`${provider}: an answer, with its usage`, DEADLINE, async (t) => {
     const { last, added } = await run(provider, [
       user("What is the capital of Italy?"),
       { role: "assistant", content: "Rome." },
@@ -57,7 +57,7 @@ for (const provider of PROVIDERS) {
     assert.ok(inputTokens > 5 && outputTokens > 0 && totalTokens === inputTokens + outputTokens);
   });
 
-  test(`${provider}: a call, and an answer from its result`, PATIENCE, async (t) => {
+  test(`${provider}: a call, and an answer from its result`, DEADLINE, async (t) => {
     const asked = [...example("Oslo", "cold"), ...example("Rome", "hot"), user("What is the weather in Paris?")];
     const { last, added } = await run(provider, asked, tools);
     const [call] = added[0].toolCalls ?? assert.fail(JSON.stringify(added));

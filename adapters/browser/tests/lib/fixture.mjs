@@ -6,11 +6,11 @@ import { setTimeout } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { preview } from "vite";
 import { launchChromium } from "../../../../tests/interop/lib/chromium.mjs";
-import { PATIENCE, startHub, TOKEN } from "../../../../tests/interop/lib/processes.mjs";
+import { DEADLINE, startHub, TOKEN } from "../../../../tests/interop/lib/processes.mjs";
 import { JWT_SECRET } from "../../../../tests/interop/lib/site.mjs";
 import { startAgent } from "./agents.mjs";
 
-export { PATIENCE, TOKEN };
+export { DEADLINE, TOKEN };
 
 /** Asks until `ask` gives something. */
 export async function until(ask) {

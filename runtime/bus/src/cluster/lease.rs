@@ -27,10 +27,10 @@ impl Leases {
         let mut expired = Vec::new();
         for member in members {
             let silent_checks = match before.get(&member.node) {
-                Some(seen) if seen.renewals == member.beats => seen.silent_checks + 1,
+                Some(seen) if seen.renewals == member.renewals => seen.silent_checks + 1,
                 _ => 0,
             };
-            self.0.insert(member.node, Seen { renewals: member.beats, silent_checks });
+            self.0.insert(member.node, Seen { renewals: member.renewals, silent_checks });
             if silent_checks >= SILENT_CHECKS {
                 expired.push(member);
             }
@@ -48,7 +48,7 @@ mod tests {
     use super::*;
 
     fn member(node: NodeId, renewals: u32) -> Member {
-        Member { node, beats: renewals.into(), agents: Vec::new() }
+        Member { node, renewals: renewals.into(), agents: Vec::new() }
     }
 
     #[test]

@@ -22,7 +22,7 @@ pub(crate) struct Node {
     pub(super) remote_feeds: Arc<RemoteFeeds>,
     /// Renewals wait for each other, so that an older list of agents cannot replace a newer one.
     renewing: Mutex<()>,
-    is_store_away: AtomicBool,
+    is_store_unavailable: AtomicBool,
 }
 
 impl Node {
@@ -33,7 +33,7 @@ impl Node {
             router: router.clone(),
             remote_feeds: remote_feeds.clone(),
             renewing: Mutex::new(()),
-            is_store_away: AtomicBool::new(false),
+            is_store_unavailable: AtomicBool::new(false),
         }))
     }
 
@@ -75,13 +75,13 @@ impl Node {
     }
 
     /// Whether the last heartbeat failed.
-    pub fn is_store_away(&self) -> bool {
-        self.is_store_away.load(Relaxed)
+    pub fn is_store_unavailable(&self) -> bool {
+        self.is_store_unavailable.load(Relaxed)
     }
 
     /// Notes whether the store can be reached. Says whether that has changed.
     pub(super) fn set_store_away(&self, is_away: bool) -> bool {
-        self.is_store_away.swap(is_away, Relaxed) != is_away
+        self.is_store_unavailable.swap(is_away, Relaxed) != is_away
     }
 
     pub(super) fn wake(&self, wakeup: Wakeup) {

@@ -25,7 +25,7 @@ pub struct Health {
     /// Whether the supervisor has died. No run starts, and none is timed out, until a restart.
     pub has_supervisor_failed: bool,
     /// Whether a store that several nodes share cannot be reached. The hub waits for it.
-    pub is_store_away: bool,
+    pub is_store_unavailable: bool,
     /// Whether it is shutting down.
     pub is_draining: bool,
 }
@@ -113,7 +113,10 @@ impl Hub {
             uptime: parts.started_at.elapsed(),
             has_store_failed: parts.writer.failure().is_some(),
             has_supervisor_failed: !parts.supervisor.is_alive() && !parts.stop.is_cancelled(),
-            is_store_away: parts.node.as_ref().is_some_and(|node| node.is_store_away()),
+            is_store_unavailable: parts
+                .node
+                .as_ref()
+                .is_some_and(|node| node.is_store_unavailable()),
             is_draining: parts.shutdown.is_draining(),
         }
     }

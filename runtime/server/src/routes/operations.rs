@@ -42,7 +42,7 @@ fn measure(request: &Request) -> Health {
     let health = request.hub.health();
     let store = if health.has_store_failed {
         "failed"
-    } else if health.is_store_away {
+    } else if health.is_store_unavailable {
         "away"
     } else {
         "ok"

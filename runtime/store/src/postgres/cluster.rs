@@ -75,7 +75,7 @@ impl Cluster for Postgres {
             let member = |row: &Row| {
                 Some(Member {
                     node: row.get::<_, Option<i64>>("id")?,
-                    beats: row.get("beats"),
+                    renewals: row.get("beats"),
                     agents: row.get("agents"),
                 })
             };
@@ -86,7 +86,9 @@ impl Cluster for Postgres {
     }
 
     fn expel(&self, member: &Member) -> Reply<'_, ()> {
-        self.ask(&self.readers, sql!("SELECT expel($1, $2)", member.node, member.beats), |_| Ok(()))
+        self.ask(&self.readers, sql!("SELECT expel($1, $2)", member.node, member.renewals), |_| {
+            Ok(())
+        })
     }
 
     fn orphans(&self) -> Reply<'_, Vec<ThreadKey>> {

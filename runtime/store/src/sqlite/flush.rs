@@ -110,7 +110,7 @@ impl Flusher {
     }
 
     fn take_result(&mut self, result: Option<rusqlite::Result<()>>) -> Result<(), BoxError> {
-        result.ok_or("a fold of the journal has failed")??;
+        result.ok_or("a flush of the journal has failed")??;
         self.is_busy = false;
         Ok(())
     }
