@@ -15,8 +15,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     assert_eq!(lines(bytes, usize::MAX), lines(bytes, bytes.len() % 7 + 1));
     assert_eq!(printed(bytes, usize::MAX), printed(bytes, bytes.len() % 7 + 1));
     if let Ok(text) = str::from_utf8(bytes) {
-        let (ours, theirs) =
-            (EventView::parse(text), serde_json::from_str::<HashMap<String, &RawValue>>(text));
+        let ours = EventView::parse(text);
+        let theirs = serde_json::from_str::<HashMap<String, &RawValue>>(text);
         assert_eq!(ours.is_ok(), theirs.is_ok());
         for (key, value) in theirs.unwrap_or_default() {
             assert_eq!(ours.as_ref().unwrap().field(&key).unwrap_or("null"), value.get());
