@@ -27,6 +27,7 @@ mod stdio;
 mod strict;
 mod support;
 mod tenants;
+mod thread_actor;
 mod threads;
 mod upstream_replies;
 mod users;

@@ -85,6 +85,8 @@ pub enum Quota {
     UserShare,
     #[error("queued runs on this thread")]
     QueuedRuns,
+    #[error("requests that wait for this thread")]
+    ThreadRequests,
     #[error("run starts a minute")]
     RunStarts,
     #[error("viewers for this tenant")]
@@ -93,6 +95,18 @@ pub enum Quota {
     StoredBytes,
     #[error("steering messages that the agent has not read")]
     Steering,
+}
+
+/// Why something was not emitted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum EmitError {
+    /// The run was cancelled or has ended otherwise. The agent should stop.
+    #[error("the run has ended")]
+    Ended,
+    /// The run's queue is full. Only [`Emit::now`](crate::Emit::now) says this.
+    #[error("the run's queue is full")]
+    Full,
 }
 
 impl HubError {
@@ -114,7 +128,7 @@ impl HubError {
                 | Quota::TenantShare
                 | Quota::UserShare
                 | Quota::QueuedRuns => "too_many_runs",
-                Quota::RunStarts | Quota::Steering => "rate_limited",
+                Quota::RunStarts | Quota::ThreadRequests | Quota::Steering => "rate_limited",
                 Quota::Workers => "too_many_workers",
                 Quota::Viewers => "too_many_viewers",
                 Quota::StoredBytes => "storage_full",

@@ -58,14 +58,13 @@ pub use agent::{
     Notice, OnBusyThread, OnDisconnect, Undelivered,
 };
 pub use caller::Caller;
-pub use error::{HubError, Quota};
+pub use error::{EmitError, HubError, Quota};
 pub use futures::executor::block_on;
 pub use history::{FoundThread, StoredEvent};
 pub use hub::{
     Builder, Health, Hub, Publisher, Receipt, StartedRun, ThreadView, Usage, UsageMeter, WorkerLink,
 };
 pub use limits::{Limits, TenantLimits};
-pub use run::EmitError;
 pub use runbus_store::{
     Filter, Page, Project, RunFailure, RunRecord, RunStatus, ThreadChange, ThreadRecord, Totals,
 };

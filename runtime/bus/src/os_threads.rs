@@ -11,17 +11,23 @@ use tokio::task::JoinHandle;
 
 use crate::error::HubError;
 
-/// OS threads for actors of one kind. They are handed out in rotation.
-#[derive(Clone)]
+/// OS threads for actors, which are handed out in rotation.
 pub(crate) struct ArbiterPool {
     arbiters: Arc<[ArbiterHandle]>,
-    handed_out: Arc<AtomicUsize>,
+    handed_out: AtomicUsize,
+}
+
+impl Clone for ArbiterPool {
+    /// A clone has a rotation of its own, so that each kind of actor is spread evenly.
+    fn clone(&self) -> Self {
+        Self { arbiters: self.arbiters.clone(), handed_out: AtomicUsize::new(0) }
+    }
 }
 
 impl ArbiterPool {
     pub fn start(size: usize) -> Self {
         let arbiters = (0..size).map(|_| Arbiter::new().handle()).collect();
-        Self { arbiters, handed_out: Arc::default() }
+        Self { arbiters, handed_out: AtomicUsize::new(0) }
     }
 
     pub fn next(&self) -> &ArbiterHandle {

@@ -1,5 +1,6 @@
-//! A store whose commits a test can hold up.
+//! A store whose commits a test can hold up, and which counts how often a thread's messages are read.
 
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Condvar, Mutex};
 
 use runbus::protocol::Finding;
@@ -14,6 +15,7 @@ pub struct Gated<S>(S, Arc<Gate>);
 pub struct Gate {
     state: Mutex<State>,
     changed: Condvar,
+    transcript_reads: AtomicUsize,
 }
 
 #[derive(Default)]
@@ -34,6 +36,10 @@ impl Gate {
     pub fn hold(&self) -> Held<'_> {
         self.change(|state| *state = State { is_held: true, has_commit_waiting: false });
         Held(self)
+    }
+
+    pub fn transcript_reads(&self) -> usize {
+        self.transcript_reads.load(SeqCst)
     }
 
     fn change(&self, change: impl FnOnce(&mut State)) {
@@ -78,6 +84,11 @@ impl<S: Store> Store for Gated<S> {
         self.0.commit(writes)
     }
 
+    fn transcript(&self, thread: &ThreadKey) -> Result<Option<String>, StoreError> {
+        self.1.transcript_reads.fetch_add(1, SeqCst);
+        self.0.transcript(thread)
+    }
+
     fn close(&self) {
         self.0.close();
     }
@@ -95,7 +106,6 @@ impl<S: Store> Store for Gated<S> {
         open_runs() -> Vec<RunRecord>;
         runs(tenant: &str, filter: &Filter) -> Page<RunRecord>;
         thread(thread: &ThreadKey) -> Option<ThreadRecord>;
-        transcript(thread: &ThreadKey) -> Option<String>;
         is_retired(thread: &ThreadKey) -> bool;
         is_answered(thread: &ThreadKey, interrupt_id: &str) -> bool;
         threads(tenant: &str, filter: &Filter) -> Page<ThreadRecord>;

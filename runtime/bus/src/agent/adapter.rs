@@ -107,7 +107,7 @@ impl AdapterSpawner {
             context.spawn(working.map(|(), actor, context| actor.report_end(context)));
             actor
         });
-        run.attach(AdapterHandle::new(address.recipient(), is_steerable));
+        run.set_adapter(AdapterHandle::new(address.recipient(), is_steerable));
     }
 }
 

@@ -14,7 +14,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::AgentError;
 use crate::caller::Caller;
-use crate::run::{Delivery, EmitError, RunHandle, Steering};
+use crate::error::EmitError;
+use crate::run::{Delivery, RunHandle, Steering};
 
 /// Sends events and hooks to one run. Clone it freely: to tasks, and to OS threads with no runtime.
 ///

@@ -148,7 +148,7 @@ impl ForwardedConnections {
 
     pub fn disconnect(&self, id: Uuid, is_leaving: bool) {
         if let Some((_, (connection, _))) = self.0.remove(&id) {
-            connection.close(!is_leaving);
+            connection.close(is_leaving);
         }
     }
 

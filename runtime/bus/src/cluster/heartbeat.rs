@@ -19,52 +19,32 @@ const INTERVAL: Duration = Duration::from_millis(500);
 
 /// What the heartbeat has last seen. A change of it makes maintenance due.
 #[derive(Clone, Default, PartialEq)]
-pub(super) struct View {
+pub(super) struct ClusterState {
     members: Vec<NodeId>,
     pub settings_version: u64,
 }
 
 pub(super) struct Heartbeat {
-    node: Arc<Node>,
-    supervisor: Supervisor,
-    writer: LogWriter,
-    shutdown: Shutdown,
-    view: watch::Sender<View>,
-    leases: Leases,
-    has_left: bool,
+    pub node: Arc<Node>,
+    pub supervisor: Supervisor,
+    pub writer: LogWriter,
+    pub shutdown: Shutdown,
+    pub seen: watch::Sender<ClusterState>,
+    pub leases: Leases,
 }
 
 impl Heartbeat {
-    pub fn new(
-        node: Arc<Node>,
-        supervisor: Supervisor,
-        writer: LogWriter,
-        shutdown: Shutdown,
-        view: watch::Sender<View>,
-    ) -> Self {
-        Self {
-            node,
-            supervisor,
-            writer,
-            shutdown,
-            view,
-            leases: Leases::default(),
-            has_left: false,
-        }
-    }
-
     pub async fn run(mut self) {
         loop {
             let began = Instant::now();
             // A node that can commit nothing more leaves, so that the others end its runs.
-            if self.writer.failure().is_some() && !self.has_left {
-                self.has_left = true;
+            if self.writer.failure().is_some() {
                 let _ = self.node.store().leave().await;
             }
             match self.renew_and_read().await {
-                Ok(membership) => self.take(&membership, began),
+                Ok(membership) => self.apply(&membership, began),
                 Err(error) => {
-                    if self.node.set_store_away(true) {
+                    if self.node.set_store_unavailable(true) {
                         tracing::warn!(cause = %error, "the database is away; waiting for it");
                     }
                     self.node.rpc.give_up(&[], began);
@@ -81,14 +61,14 @@ impl Heartbeat {
         self.node.store().membership().await
     }
 
-    /// Acts on the `membership` that was read at the time `then`.
-    fn take(&mut self, membership: &Membership, then: Instant) {
-        if self.node.set_store_away(false) {
+    /// Acts on the `membership` that was read at the time `read_at`.
+    fn apply(&mut self, membership: &Membership, read_at: Instant) {
+        if self.node.set_store_unavailable(false) {
             tracing::info!("the database is back");
         }
         self.supervisor.heard_from_cluster(Instant::now());
         let members: Vec<NodeId> = membership.members.iter().map(|member| member.node).collect();
-        self.node.rpc.give_up(&members, then);
+        self.node.rpc.give_up(&members, read_at);
         if !members.contains(&self.node.store().node()) && !self.shutdown.is_drained() {
             self.writer.check_lease();
         }
@@ -97,9 +77,9 @@ impl Heartbeat {
             let store = self.node.store().clone();
             tokio::spawn(async move { store.expel(&member).await });
         }
-        let view = View { members, settings_version: membership.settings_version };
-        if *self.view.borrow() != view {
-            self.view.send_replace(view);
+        let state = ClusterState { members, settings_version: membership.settings_version };
+        if *self.seen.borrow() != state {
+            self.seen.send_replace(state);
         }
         self.node.wake(Wakeup::Missed);
         self.report_viewers();
@@ -114,6 +94,6 @@ impl Heartbeat {
         // A viewer stays on the remote feed even if this node has taken the run over.
         let router = self.node.router.clone();
         router.note_remote_viewers(&runs);
-        tokio::spawn(async move { router.broadcast(|| NodeRequest::Watching(runs.clone())).await });
+        tokio::spawn(async move { router.broadcast(NodeRequest::Watching(runs)).await });
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 use super::Router;
-use super::heartbeat::View;
+use super::heartbeat::ClusterState;
 use crate::notices::Notifier;
 use crate::tenants::Tenants;
 
@@ -21,16 +21,16 @@ pub(crate) struct Maintenance {
 
 impl Maintenance {
     /// Errors are ignored here, because whatever fails is tried again in the next round.
-    pub(super) async fn run(self, router: Arc<Router>, mut views: watch::Receiver<View>) {
+    pub(super) async fn run(self, router: Arc<Router>, mut seen: watch::Receiver<ClusterState>) {
         let threads = &router.threads;
         let mut loaded_settings = None;
         loop {
-            let _ = tokio::time::timeout(INTERVAL, views.changed()).await;
-            let version = Some(views.borrow_and_update().settings_version);
+            let _ = tokio::time::timeout(INTERVAL, seen.changed()).await;
+            let version = Some(seen.borrow_and_update().settings_version);
             if loaded_settings != version && router.reload_settings().await.unwrap_or(false) {
                 loaded_settings = version;
             }
-            if threads.check_open().is_ok() {
+            if threads.check_accepts_runs().is_ok() {
                 let _ = threads.discard_unfinished_imports().await;
                 let _ = threads.claim_orphans().await;
                 let _ = self.notifier.resume().await;

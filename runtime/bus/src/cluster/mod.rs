@@ -34,7 +34,7 @@ pub(crate) use forwarded_worker::ForwardedWorker;
 pub(crate) use maintenance::Maintenance;
 pub(crate) use node::Node;
 pub(crate) use ownership::SharedOwnership;
-pub(crate) use request::WorkerHello;
+pub(crate) use request::{NodeRequest, WorkerHello};
 pub(crate) use router::Router;
 use runbus_store::Store;
 use runbus_store::cluster::Cluster;

@@ -8,6 +8,7 @@ use runbus_store::cluster::Wakeup;
 use tokio::sync::{Mutex, watch};
 
 use super::heartbeat::Heartbeat;
+use super::lease::Leases;
 use super::rpc::NodeRpc;
 use super::{Maintenance, Router, SharedStore};
 use crate::log::LogWriter;
@@ -54,9 +55,12 @@ impl Node {
             }
         }));
         let background = &self.router.background;
-        let (view, views) = watch::channel(Default::default());
-        background.spawn(Heartbeat::new(self.clone(), supervisor, writer, shutdown, view).run());
-        background.spawn(maintenance.run(self.router.clone(), views));
+        let (seen, changes) = watch::channel(Default::default());
+        let leases = Leases::default();
+        background.spawn(
+            Heartbeat { node: self.clone(), supervisor, writer, shutdown, seen, leases }.run(),
+        );
+        background.spawn(maintenance.run(self.router.clone(), changes));
         background.spawn(self.rpc.clone().keep_receiving(self.router.clone()));
         let node = self.clone();
         background.spawn(async move {
@@ -80,8 +84,8 @@ impl Node {
     }
 
     /// Notes whether the store can be reached. Says whether that has changed.
-    pub(super) fn set_store_away(&self, is_away: bool) -> bool {
-        self.is_store_unavailable.swap(is_away, Relaxed) != is_away
+    pub(super) fn set_store_unavailable(&self, is_unavailable: bool) -> bool {
+        self.is_store_unavailable.swap(is_unavailable, Relaxed) != is_unavailable
     }
 
     pub(super) fn wake(&self, wakeup: Wakeup) {

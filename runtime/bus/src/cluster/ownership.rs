@@ -31,7 +31,7 @@ impl Ownership for SharedOwnership {
         thread: &'a ThreadKey,
     ) -> BoxFuture<'a, Result<Vec<RunRecord>, ThreadError>> {
         Box::pin(async {
-            self.writer.check_open()?;
+            self.writer.check_accepts_runs()?;
             let owner = self.store.claim(thread).await.map_err(HubError::from)?;
             if owner != Some(self.store.node()) {
                 return Err(ThreadError::Redirect(owner.unwrap_or(HERE)));

@@ -25,12 +25,12 @@ impl Router {
         request: &RunRequest,
     ) -> Result<Started, HubError> {
         match &self.rpc {
-            Some(rpc) => Box::pin(self.place(rpc.store(), start, request)).await,
+            Some(rpc) => Box::pin(self.start_in_cluster(rpc.store(), start, request)).await,
             None => Ok(self.threads.start(start).await?),
         }
     }
 
-    async fn place(
+    async fn start_in_cluster(
         &self,
         store: &SharedStore,
         start: &Arc<Start>,
@@ -112,10 +112,7 @@ impl Router {
             return Ok(());
         }
         let request = NodeRequest::FindWorker { agent: start.agent().into() };
-        match self.remote(node) {
-            Some(rpc) => rpc.ask(node, &start.caller, request).await,
-            None => self.find_worker(&start.caller, start.agent()),
-        }
+        self.ask(node, &start.caller, request).await
     }
 
     async fn free_thread_on(
@@ -124,7 +121,7 @@ impl Router {
         start: &Start,
         request: &RunRequest,
     ) -> Result<(), HubError> {
-        let free = || FreeThread {
+        let free = FreeThread {
             agent: start.agent().into(),
             thread_id: start.record.thread_id.clone(),
             body: Some(Blob(request.body.clone())),
@@ -133,8 +130,7 @@ impl Router {
             supersedes: start.spec.on_busy_thread == OnBusyThread::Supersede,
             max_concurrent_runs: start.spec.max_concurrent_runs,
         };
-        let here = || self.free_thread(&start.caller, free());
-        self.route(owner, &start.caller, here, || NodeRequest::FreeThread(free())).await?;
+        self.route::<()>(owner, &start.caller, NodeRequest::FreeThread(free)).await?;
         self.background.sleep(RELEASE_PAUSE).await;
         Ok(())
     }

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use runbus_protocol::{History, Message};
 use runbus_store::RunKey;
 use runbus_store::cluster::NodeId;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_with::As;
@@ -15,31 +16,42 @@ use serde_with::base64::Base64;
 use uuid::Uuid;
 
 use crate::caller::Caller;
+use crate::error::HubError;
 use crate::run::PublishedPart;
 use crate::thread::ThreadError;
 
 /// The JSON of a request's result, or why there is none.
 pub(super) type Outcome = Result<Box<RawValue>, ThreadError>;
 
-/// A request or its answer, which share a `ticket`.
+pub(super) fn read_outcome<T: DeserializeOwned>(outcome: Outcome) -> Result<T, ThreadError> {
+    Ok(serde_json::from_str(outcome?.get()).map_err(HubError::unavailable)?)
+}
+
+/// A request or its answer, which have the same `id`.
 #[derive(Serialize, Deserialize)]
 pub(super) enum NodeMessage {
     #[serde(rename = "errand")]
     Request {
-        ticket: Uuid,
+        #[serde(rename = "ticket")]
+        id: Uuid,
         from: NodeId,
         caller: Caller,
         #[serde(flatten)]
         request: Box<NodeRequest>,
     },
     #[serde(rename = "answer")]
-    Answer { ticket: Uuid, outcome: Outcome },
+    Answer {
+        #[serde(rename = "ticket")]
+        id: Uuid,
+        /// An [`Outcome`]. It is read later, so that one from a newer version fails its request at once.
+        outcome: Box<RawValue>,
+    },
 }
 
 /// `serve.rs` shows what each request does and what it answers.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(tag = "name", content = "errand", rename_all = "snake_case")]
-pub(super) enum NodeRequest {
+pub(crate) enum NodeRequest {
     StartRun(StartRun),
     FindWorker {
         agent: String,
@@ -102,8 +114,8 @@ pub(super) enum NodeRequest {
     },
 }
 
-#[derive(Serialize, Deserialize)]
-pub(super) struct StartRun {
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct StartRun {
     pub agent: String,
     pub id: Uuid,
     pub body: Blob,
@@ -113,12 +125,12 @@ pub(super) struct StartRun {
     pub history: Option<History>,
 }
 
-/// A start that will be made on another node, as far as its thread's owner needs it to check that start.
-#[derive(Serialize, Deserialize)]
-pub(super) struct FreeThread {
+/// What a thread's owner needs in order to check a start that will be made on another node.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct FreeThread {
     pub agent: String,
     pub thread_id: String,
-    /// A node of the last release sends no body, and checks only the `answers` of one.
+    /// The start's input. A node of the last release neither sends nor reads this, and uses `answers`.
     pub body: Option<Blob>,
     pub answers: Vec<String>,
     pub history: Option<History>,
@@ -136,12 +148,11 @@ pub(crate) struct WorkerHello {
 }
 
 /// Bytes that need not be text.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Blob(#[serde(with = "As::<Base64>")] pub Bytes);
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Blob(#[serde(with = "As::<Base64>")] pub Bytes);
 
 /// The answer to `ReadLiveThread`: the run, its last event, and the thread's content.
-#[derive(Serialize, Deserialize)]
-pub(super) struct LiveThreadAnswer(pub Uuid, pub u64, pub Blob);
+pub(super) type LiveThreadAnswer = (Uuid, u64, Blob);
 
 #[cfg(test)]
 mod tests {
@@ -211,6 +222,10 @@ mod tests {
         ] {
             let message = json!({"answer": {"ticket": ID, "outcome": outcome}});
             assert_eq!(json!(read(&message)), message);
+            assert_eq!(
+                json!(serde_json::from_str::<Outcome>(&outcome.to_string()).unwrap()),
+                outcome
+            );
         }
     }
 }

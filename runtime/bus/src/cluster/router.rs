@@ -9,15 +9,14 @@ use std::time::Duration;
 use actix::ArbiterHandle;
 use futures::future::{BoxFuture, join_all};
 use parking_lot::RwLock;
-use runbus_protocol::Message;
 use runbus_store::cluster::NodeId;
-use runbus_store::{RunKey, RunRecord, ThreadKey};
+use runbus_store::{RunKey, RunRecord, ThreadKey, ThreadRecord};
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use super::SharedStore;
 use super::forwarded_worker::ForwardedConnections;
-use super::request::{LiveThreadAnswer, NodeRequest};
+use super::request::{Blob, LiveThreadAnswer, NodeRequest, read_outcome};
 use super::rpc::NodeRpc;
 use crate::agent::Agents;
 use crate::caller::Caller;
@@ -68,19 +67,27 @@ impl Router {
         })
     }
 
+    /// Has `request` carried out on this node, or else on the node that owns its thread.
+    pub async fn send<T: DeserializeOwned>(
+        &self,
+        caller: &Caller,
+        request: NodeRequest,
+    ) -> Result<T, HubError> {
+        self.route(HERE, caller, request).await
+    }
+
     pub async fn create_published(
         &self,
         caller: &Caller,
-        run: &RunRecord,
+        run: RunRecord,
         arbiter: Option<ArbiterHandle>,
     ) -> Result<Uuid, HubError> {
-        let here = || self.threads.create_published(caller, run.clone(), arbiter.clone());
-        let request = || NodeRequest::CreateRun {
-            thread_id: run.thread_id.clone(),
-            run_id: run.run_id.clone(),
-            project: run.project.clone(),
+        let owner = match self.threads.create_published(caller, run.clone(), arbiter).await {
+            Err(ThreadError::Redirect(owner)) => owner,
+            created => return Ok(created?),
         };
-        self.route(HERE, caller, here, request).await
+        let RunRecord { thread_id, run_id, project, .. } = run;
+        self.route(owner, caller, NodeRequest::CreateRun { thread_id, run_id, project }).await
     }
 
     /// Publishes to a run that is known not to be live on this node.
@@ -94,54 +101,7 @@ impl Router {
             ThreadError::Redirect(owner) => owner,
             ThreadError::Refused(error) => return Err(error),
         };
-        let here = || self.threads.publish(caller, run, part.clone());
-        let request = || NodeRequest::Publish { run: run.clone(), part: part.clone() };
-        self.route(owner, caller, here, request).await
-    }
-
-    pub async fn cancel_run(
-        &self,
-        caller: &Caller,
-        thread_id: &str,
-        run_id: &str,
-    ) -> Result<Uuid, HubError> {
-        let thread = caller.thread_key(thread_id);
-        let here = || self.threads.cancel_run(caller, &thread, run_id);
-        let request =
-            || NodeRequest::CancelRun { thread_id: thread_id.into(), run_id: run_id.into() };
-        self.route(HERE, caller, here, request).await
-    }
-
-    pub async fn cancel_thread(
-        &self,
-        caller: &Caller,
-        thread_id: &str,
-        run_id: Option<&str>,
-    ) -> Result<bool, HubError> {
-        let thread = caller.thread_key(thread_id);
-        let here = || self.threads.cancel_thread(caller, &thread, run_id);
-        let request = || NodeRequest::CancelThread {
-            thread_id: thread_id.into(),
-            run_id: run_id.map(Into::into),
-        };
-        self.route(HERE, caller, here, request).await
-    }
-
-    pub async fn steer(
-        &self,
-        caller: &Caller,
-        thread_id: &str,
-        run_id: &str,
-        message: &Message,
-    ) -> Result<(), HubError> {
-        let thread = caller.thread_key(thread_id);
-        let here = || self.threads.steer(caller, &thread, run_id, message.clone());
-        let request = || NodeRequest::SteerRun {
-            thread_id: thread_id.into(),
-            run_id: run_id.into(),
-            message: Box::new(message.clone()),
-        };
-        self.route(HERE, caller, here, request).await
+        self.route(owner, caller, NodeRequest::Publish { run: run.clone(), part }).await
     }
 
     pub async fn read_live(
@@ -150,14 +110,14 @@ impl Router {
         thread_id: &str,
         as_frames: bool,
     ) -> Result<Option<LiveThread>, HubError> {
-        let here = || self.read_live_here(caller, thread_id, as_frames);
-        let request = || NodeRequest::ReadLiveThread { thread_id: thread_id.into(), as_frames };
-        let answer = self.route(HERE, caller, here, request).await?;
-        Ok(answer.map(|LiveThreadAnswer(run, last_seq, content)| LiveThread {
-            run,
-            last_seq,
-            content: content.0,
-        }))
+        let thread = caller.thread_key(thread_id);
+        let owner = match self.threads.read_live(caller, &thread, as_frames).await {
+            Err(ThreadError::Redirect(owner)) => owner,
+            live => return Ok(live?),
+        };
+        let request = NodeRequest::ReadLiveThread { thread_id: thread_id.into(), as_frames };
+        let answer: Option<LiveThreadAnswer> = self.route(owner, caller, request).await?;
+        Ok(answer.map(|(run, last_seq, Blob(content))| LiveThread { run, last_seq, content }))
     }
 
     /// Deletes a thread if it exists and meets the `condition`. Says whether it did.
@@ -168,14 +128,13 @@ impl Router {
         };
         // The condition is checked here, and the owner is told which thread met it.
         let record = self.threads.record(thread).await?;
-        let Some(meant) = record.filter(|record| condition.is_met(record, true)) else {
+        let Some(ThreadRecord { thread_id, created_at, .. }) =
+            record.filter(|record| condition.is_met(record, true))
+        else {
             return Ok(false);
         };
-        let created_at = meant.created_at;
-        let here = || self.threads.delete(thread, DeleteIf::CreatedAt(created_at));
-        let request =
-            || NodeRequest::DeleteThread { thread_id: meant.thread_id.clone(), created_at };
-        self.route(owner, &Caller::tenant(thread.tenant.clone()), here, request).await
+        let caller = Caller::tenant(thread.tenant.clone());
+        self.route(owner, &caller, NodeRequest::DeleteThread { thread_id, created_at }).await
     }
 
     pub fn on_settings_change(&self, reload: ReloadSettings) {
@@ -185,53 +144,59 @@ impl Router {
     /// Has the other nodes reload the settings, as far as they answer in time.
     pub async fn share_settings(self: &Arc<Self>) {
         let router = self.clone();
-        let sharing = async move { router.broadcast(|| NodeRequest::ReloadSettings(())).await };
+        let sharing = async move { router.broadcast(NodeRequest::ReloadSettings(())).await };
         let _ = self.background.run_to_end(sharing).await;
     }
 
-    /// Reloads this node's settings. Says whether anyone has asked to be told of changes yet.
+    /// Reloads this node's settings. It gives `false` if no function for that has been registered yet.
     pub(super) async fn reload_settings(&self) -> Result<bool, HubError> {
         let Some(reload) = self.reload_settings.read().clone() else { return Ok(false) };
         reload().await.map(|()| true)
     }
 
-    /// Sends a request to every other node. It needs the background runtime's clock.
-    pub(super) async fn broadcast(
-        &self,
-        request: impl Fn() -> NodeRequest,
-    ) -> Result<(), HubError> {
+    /// Sends a request to every other node. This uses a Tokio timer, so it must run on that runtime.
+    pub(super) async fn broadcast(&self, request: NodeRequest) -> Result<(), HubError> {
         let Some(rpc) = &self.rpc else { return Ok(()) };
         let caller = Caller::default();
         let members = rpc.store().membership().await?.members;
         let others = members.iter().filter(|member| self.remote(member.node).is_some());
-        let answers = join_all(others.map(|member| rpc.ask::<()>(member.node, &caller, request())));
+        let answers =
+            join_all(others.map(|member| rpc.ask::<()>(member.node, &caller, request.clone())));
         let _ = tokio::time::timeout(BROADCAST_TIMEOUT, answers).await;
         Ok(())
     }
 
-    /// The way to `node`, unless that is this node.
+    /// What to send requests for `node` through, or `None` if that is this node.
     pub(super) fn remote(&self, node: NodeId) -> Option<&Arc<NodeRpc>> {
         self.rpc.as_ref().filter(|rpc| node != HERE && node != rpc.store().node())
     }
 
-    /// Follows redirects from `node` on. On this node it calls `here`, and to another it sends the `request`.
-    pub(super) async fn route<T: DeserializeOwned, F: Future<Output = Result<T, ThreadError>>>(
+    /// Sends `request` to `node`, and follows the redirects that it gets.
+    pub(super) async fn route<T: DeserializeOwned>(
         &self,
         mut node: NodeId,
         caller: &Caller,
-        here: impl Fn() -> F,
-        request: impl Fn() -> NodeRequest,
+        request: NodeRequest,
     ) -> Result<T, HubError> {
         for _ in 0..MAX_HOPS {
-            let result = match self.remote(node) {
-                Some(rpc) => Box::pin(rpc.ask(node, caller, request())).await,
-                None => Box::pin(here()).await,
-            };
-            match result {
+            match self.ask(node, caller, request.clone()).await {
                 Err(ThreadError::Redirect(next)) => node = next,
                 result => return Ok(result?),
             }
         }
         Err(HubError::unavailable("no node would take the request"))
+    }
+
+    /// Has `node`, which may be this one, serve `request`.
+    pub(super) async fn ask<T: DeserializeOwned>(
+        &self,
+        node: NodeId,
+        caller: &Caller,
+        request: NodeRequest,
+    ) -> Result<T, ThreadError> {
+        match self.remote(node) {
+            Some(rpc) => Box::pin(rpc.ask(node, caller, request)).await,
+            None => read_outcome(Box::pin(self.serve(caller, request)).await),
+        }
     }
 }

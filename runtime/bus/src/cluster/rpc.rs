@@ -9,10 +9,11 @@ use std::time::{Duration, Instant};
 use dashmap::DashMap;
 use runbus_store::cluster::NodeId;
 use serde::de::DeserializeOwned;
+use serde_json::value::{RawValue, to_raw_value};
 use tokio::sync::{Notify, oneshot};
 use uuid::Uuid;
 
-use super::request::{NodeMessage, NodeRequest, Outcome};
+use super::request::{NodeMessage, NodeRequest, read_outcome};
 use super::{Router, SharedStore};
 use crate::caller::Caller;
 use crate::error::HubError;
@@ -25,7 +26,7 @@ const FULL_BATCH: usize = 64;
 
 pub(super) struct NodeRpc {
     store: SharedStore,
-    /// The requests that await an answer, by ticket. Their callers bound their number.
+    /// The requests that await an answer, by id. Their callers bound their number.
     waiting: DashMap<Uuid, Waiting>,
     may_have_messages: Notify,
 }
@@ -33,7 +34,7 @@ pub(super) struct NodeRpc {
 struct Waiting {
     between: [NodeId; 2],
     since: Instant,
-    reply: oneshot::Sender<Outcome>,
+    reply: oneshot::Sender<Box<RawValue>>,
 }
 
 impl NodeRpc {
@@ -51,15 +52,17 @@ impl NodeRpc {
         caller: &Caller,
         request: NodeRequest,
     ) -> Result<T, ThreadError> {
-        let ticket = Uuid::now_v7();
+        let id = Uuid::now_v7();
         let from = self.store.node();
         let (reply, answer) = oneshot::channel();
-        self.waiting.insert(ticket, Waiting { between: [from, to], since: Instant::now(), reply });
+        self.waiting.insert(id, Waiting { between: [from, to], since: Instant::now(), reply });
         let message =
-            NodeMessage::Request { ticket, from, caller: caller.clone(), request: request.into() };
+            NodeMessage::Request { id, from, caller: caller.clone(), request: request.into() };
         let number = self.send(to, message).await?;
         if let Ok(outcome) = answer.await {
-            return Ok(serde_json::from_str(outcome?.get()).map_err(HubError::unavailable)?);
+            return read_outcome(
+                serde_json::from_str(outcome.get()).map_err(HubError::unavailable)?,
+            );
         }
         if self.store.withdraw(to, number).await.map_err(HubError::from)? {
             return Err(ThreadError::Redirect(HERE));
@@ -100,18 +103,19 @@ impl NodeRpc {
 
     fn receive(self: &Arc<Self>, message: NodeMessage, router: &Arc<Router>) {
         match message {
-            NodeMessage::Answer { ticket, outcome } => {
-                if let Some((_, waiting)) = self.waiting.remove(&ticket) {
+            NodeMessage::Answer { id, outcome } => {
+                if let Some((_, waiting)) = self.waiting.remove(&id) {
                     let _ = waiting.reply.send(outcome);
                 }
             }
-            NodeMessage::Request { ticket, from, caller, request } => {
+            NodeMessage::Request { id, from, caller, request } => {
                 let rpc = self.clone();
                 let router = router.clone();
                 tokio::spawn(async move {
                     let outcome = router.serve(&caller, *request).await;
+                    let outcome = to_raw_value(&outcome).map_err(HubError::unavailable)?;
                     // If the answer is lost, the node that asked gives up by itself.
-                    let _ = rpc.send(from, NodeMessage::Answer { ticket, outcome }).await;
+                    rpc.send(from, NodeMessage::Answer { id, outcome }).await
                 });
             }
         }

@@ -1,4 +1,4 @@
-//! Carries out the requests of other nodes. A request that meets a redirect here goes back to its sender.
+//! Carries out a request, from this node or another. A request that meets a redirect here goes back to its sender.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use crate::caller::Caller;
 use crate::error::HubError;
 use crate::thread::{DeleteIf, RunRequest, Start, Started, ThreadError, new_record};
 
-fn answer(value: impl Serialize) -> Outcome {
+fn answer<T: Serialize>(value: T) -> Outcome {
     Ok(to_raw_value(&value).map_err(HubError::unavailable)?)
 }
 
@@ -44,7 +44,11 @@ impl Router {
                 threads.steer(caller, &caller.thread_key(&thread_id), &run_id, *message).await?,
             ),
             NodeRequest::ReadLiveThread { thread_id, as_frames } => {
-                answer(self.read_live_here(caller, &thread_id, as_frames).await?)
+                let live =
+                    threads.read_live(caller, &caller.thread_key(&thread_id), as_frames).await?;
+                answer::<Option<LiveThreadAnswer>>(
+                    live.map(|live| (live.run, live.last_seq, Blob(live.content))),
+                )
             }
             NodeRequest::DeleteThread { thread_id, created_at } => {
                 let thread = caller.thread_key(&thread_id);
@@ -94,44 +98,40 @@ impl Router {
     }
 
     /// Fails as a start would, unless a worker on this node has room for a run.
-    pub(super) fn find_worker(&self, caller: &Caller, agent: &str) -> Result<(), ThreadError> {
-        self.threads.check_open()?;
+    fn find_worker(&self, caller: &Caller, agent: &str) -> Result<(), ThreadError> {
+        self.threads.check_accepts_runs()?;
         let trial = RunKey { thread: caller.thread_key(""), id: Uuid::now_v7() };
         Ok(self.workers.assign(agent, &trial, &[]).map(drop)?)
     }
 
     /// Frees a thread so that its next run can start on another node. Fails with `ThreadBusy` unless the
     /// agent supersedes. This node may not have the agent, so the request brings the settings that matter.
-    pub(super) async fn free_thread(
-        &self,
-        caller: &Caller,
-        request: FreeThread,
-    ) -> Result<(), ThreadError> {
-        let FreeThread { agent, thread_id, body, history, supersedes, max_concurrent_runs, .. } =
-            request;
+    async fn free_thread(&self, caller: &Caller, request: FreeThread) -> Result<(), ThreadError> {
+        let FreeThread {
+            agent,
+            thread_id,
+            body,
+            answers,
+            history,
+            supersedes,
+            max_concurrent_runs,
+        } = request;
         let spec = AgentSpec {
             on_busy_thread: if supersedes { OnBusyThread::Supersede } else { OnBusyThread::Reject },
             max_concurrent_runs,
             ..(*self.agents.of_run(Some(&agent))).clone()
         };
-        let body = body.map_or_else(
-            || json!({"threadId": thread_id, "messages": []}).to_string().into(),
-            |body| body.0,
-        );
+        let body = match body {
+            Some(Blob(body)) => body,
+            None => {
+                self.threads.check_unanswered(caller, &thread_id, answers).await?;
+                json!({"threadId": thread_id, "messages": []}).to_string().into()
+            }
+        };
         let request = RunRequest { history, ..RunRequest::from_json(body) };
         let start =
             Start::read(caller, &agent, spec.into(), &request, Uuid::now_v7(), &self.limits)?;
         self.threads.free(start).await
-    }
-
-    pub(super) async fn read_live_here(
-        &self,
-        caller: &Caller,
-        thread_id: &str,
-        as_frames: bool,
-    ) -> Result<Option<LiveThreadAnswer>, ThreadError> {
-        let live = self.threads.read_live(caller, &caller.thread_key(thread_id), as_frames).await?;
-        Ok(live.map(|live| LiveThreadAnswer(live.run, live.last_seq, Blob(live.content))))
     }
 
     pub(super) fn note_remote_viewers(&self, runs: &[RunKey]) {

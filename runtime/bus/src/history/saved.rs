@@ -21,7 +21,7 @@ pub(crate) fn saved_thread(
     }
 }
 
-/// The frames for a viewer who joins a thread that has no live run, and the run as which they end.
+/// The frames for a viewer who joins a thread that has no live run, and the thread's newest run.
 pub(crate) fn snapshot_of_idle_thread(
     store: &dyn Store,
     thread: &ThreadKey,
@@ -31,7 +31,7 @@ pub(crate) fn snapshot_of_idle_thread(
     let newest = newest_run(store, thread)?.unwrap_or_default();
     let terminal = terminal_event(store, &newest)?
         .filter(|event| restates_failure || !matches!(event, Event::RunError(_)));
-    let transcript = saved_thread(store, thread)?.into_joiners_transcript();
+    let transcript = saved_thread(store, thread)?.into_transcript_for_join();
     let frames = transcript.to_frames(&thread.thread_id, &newest.run_id, terminal.as_ref(), limits);
     Ok((frames, newest))
 }

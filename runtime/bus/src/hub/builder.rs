@@ -28,7 +28,7 @@ use crate::supervisor::Supervisor;
 use crate::telemetry::Telemetry;
 use crate::tenants::Tenants;
 use crate::thread::{Launcher, Ownership, Preparer, PrivateState, Registry, SingleNode, Threads};
-use crate::viewer::{RemoteFeeds, Sources};
+use crate::viewer::{RemoteFeeds, ViewerContext};
 use crate::worker::WorkerPool;
 
 /// PostgreSQL refuses an index entry of more than 2,704 bytes, and escapes can double an id.
@@ -153,7 +153,7 @@ impl Builder {
             LogWriter::start(store.clone(), telemetry.clone(), shutdown.clone())?;
         let stop = CancellationToken::new();
         let remote_feeds = Arc::new(RemoteFeeds::default());
-        let viewer_sources = Sources {
+        let viewer_context = ViewerContext {
             reader: reader.clone(),
             remote_feeds: remote_feeds.clone(),
             _stop: stop.clone().drop_guard(),
@@ -181,6 +181,7 @@ impl Builder {
             telemetry.clone(),
         );
         let runs = RunSpawner::new(
+            for_runs.clone(),
             writer.clone(),
             tenants.clone(),
             telemetry.clone(),
@@ -233,7 +234,7 @@ impl Builder {
             telemetry,
             reader,
             writer,
-            viewer_sources: Arc::new(viewer_sources),
+            viewer_context: Arc::new(viewer_context),
             rewind_cache: Arc::new(RewindCache::new()),
             agents,
             workers,
@@ -253,7 +254,7 @@ impl Builder {
 }
 
 impl Parts {
-    /// Takes over what the last process left. A node of a cluster starts the tasks that do so as they go.
+    /// Takes over what the last process left. In a cluster, the node's background tasks do that.
     async fn recover(&self) -> Result<(), HubError> {
         self.private_state.load(&self.reader).await?;
         self.private_state.update(&self.agents, &self.writer).await?;

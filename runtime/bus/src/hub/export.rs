@@ -35,7 +35,12 @@ impl Hub {
 
     /// Begins to import what [`Self::export_thread`] wrote, under its own id or as `thread_id`.
     pub fn importer(&self, thread_id: Option<String>) -> Importer {
-        Importer::new(self.parts.threads.clone(), self.caller.clone(), thread_id)
+        Importer::new(
+            self.parts.threads.clone(),
+            self.caller.clone(),
+            thread_id,
+            self.parts.viewer_context.clone(),
+        )
     }
 
     async fn export_run(

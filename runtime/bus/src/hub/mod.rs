@@ -52,7 +52,7 @@ use crate::supervisor::Supervisor;
 use crate::telemetry::Telemetry;
 use crate::tenants::Tenants;
 use crate::thread::{PrivateState, Threads};
-use crate::viewer::Sources;
+use crate::viewer::ViewerContext;
 use crate::worker::WorkerPool;
 
 /// A running hub, as one [`Caller`] sees it. Clones are cheap.
@@ -73,7 +73,7 @@ struct Parts {
     telemetry: Arc<Telemetry>,
     reader: LogReader,
     writer: LogWriter,
-    viewer_sources: Arc<Sources>,
+    viewer_context: Arc<ViewerContext>,
     rewind_cache: Arc<RewindCache>,
     agents: Agents,
     workers: Arc<WorkerPool>,

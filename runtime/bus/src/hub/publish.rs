@@ -21,7 +21,7 @@ pub struct Publisher {
     project: Option<String>,
     lends_os_thread: bool,
     /// The one run that the publisher may feed, if it is that run's agent.
-    only: Option<Uuid>,
+    callback_run: Option<Uuid>,
     /// Where the next part belongs, if the producer counts.
     offset: Option<u64>,
     /// A digest of the offset and the items so far, however they were split into parts.
@@ -52,7 +52,7 @@ impl Hub {
             run_id: run_id.to_owned(),
             project: None,
             lends_os_thread: false,
-            only: None,
+            callback_run: None,
             offset,
             digest: offset.unwrap_or(u64::MAX),
             items_sent: 0,
@@ -65,7 +65,7 @@ impl Hub {
     /// The same for the holder of a [`crate::Callback::token`]. It never creates a run.
     pub fn callback_publisher(&self, run: &RunKey, offset: Option<u64>) -> Publisher {
         let publisher = self.publisher(&run.thread.thread_id, &run.id.to_string(), offset);
-        Publisher { only: Some(run.id), ..publisher }
+        Publisher { callback_run: Some(run.id), ..publisher }
     }
 }
 
@@ -80,7 +80,7 @@ impl Publisher {
     /// request a hand-off between OS threads. That arbiter must last until the hub has been drained.
     #[doc(hidden)]
     #[must_use]
-    pub fn lending_thread(self, lends_os_thread: bool) -> Self {
+    pub fn lending_os_thread(self, lends_os_thread: bool) -> Self {
         Self { lends_os_thread, ..self }
     }
 
@@ -103,8 +103,8 @@ impl Publisher {
                 Some(found) => found,
                 None => Box::pin(self.create_run(offset, items.first())).await?,
             };
-            self.check_is_meant(&target)?;
-            self.check_state_is_open().await?;
+            self.check_may_feed(&target)?;
+            self.check_no_private_state().await?;
             self.target = Some(target);
         }
         if let Some(target) = self.target.as_ref().filter(|target| target.is_open()) {
@@ -172,10 +172,10 @@ impl Publisher {
         offset: Option<u64>,
         first: Option<&Bytes>,
     ) -> Result<Found, HubError> {
-        if self.only.is_some() {
+        if self.callback_run.is_some() {
             return Err(HubError::UnknownRun);
         }
-        self.check_state_is_open().await?;
+        self.check_no_private_state().await?;
         if let Some(offset @ 1..) = offset {
             return Err(HubError::OffsetGap { offset, taken: 0 });
         }
@@ -196,26 +196,26 @@ impl Publisher {
             }
         }
         let arbiter = Arbiter::try_current().filter(|_| self.lends_os_thread);
-        let id = parts.router.create_published(caller, &record, arbiter).await?;
+        let id = parts.router.create_published(caller, record, arbiter).await?;
         self.find(&id.to_string()).await?.ok_or(HubError::UnknownRun)
     }
 
     /// Events can set any key of the state, so an end user who may not do that cannot publish.
-    async fn check_state_is_open(&self) -> Result<(), HubError> {
+    async fn check_no_private_state(&self) -> Result<(), HubError> {
         match self.hub.visible_state_keys(&self.thread).await? {
             Some(_) => Err(HubError::PrivateState),
             None => Ok(()),
         }
     }
 
-    fn check_is_meant(&self, run: &Found) -> Result<(), HubError> {
+    fn check_may_feed(&self, run: &Found) -> Result<(), HubError> {
         let (id, has_agent) = match run {
             Found::Live(run) => (run.handle.key().id, run.handle.info().agent.is_some()),
             Found::Stored(run) => (run.id, run.agent.is_some()),
         };
-        match self.only {
+        match self.callback_run {
             // The token's run has ended, and a client has given a live run that run's id.
-            Some(only) if only != id => Err(HubError::RunEnded),
+            Some(own) if own != id => Err(HubError::RunEnded),
             None if has_agent => Err(HubError::RunHasAgent),
             _ => Ok(()),
         }

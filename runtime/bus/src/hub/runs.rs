@@ -9,13 +9,15 @@ use uuid::Uuid;
 
 use super::Hub;
 use crate::agent::run_of_token;
+use crate::cluster::NodeRequest;
 use crate::error::HubError;
 use crate::history::{self, StoredEvent};
 
 impl Hub {
     /// Stops a run and its agent, and returns once that is durable. A run that has ended stays as it is.
     pub async fn cancel(&self, thread_id: &str, run_id: &str) -> Result<RunRecord, HubError> {
-        let id = self.parts.router.cancel_run(&self.caller, thread_id, run_id).await?;
+        let request = NodeRequest::CancelRun { thread_id: thread_id.into(), run_id: run_id.into() };
+        let id: Uuid = self.parts.router.send(&self.caller, request).await?;
         self.run(thread_id, &id.to_string()).await
     }
 
@@ -34,7 +36,12 @@ impl Hub {
             )));
         }
         let message = Message::user(Uuid::now_v7().to_string(), text);
-        self.parts.router.steer(&self.caller, thread_id, run_id, &message).await?;
+        let request = NodeRequest::SteerRun {
+            thread_id: thread_id.into(),
+            run_id: run_id.into(),
+            message: Box::new(message.clone()),
+        };
+        self.parts.router.send::<()>(&self.caller, request).await?;
         Ok(message)
     }
 

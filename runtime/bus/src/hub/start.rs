@@ -52,7 +52,7 @@ impl Hub {
         let (id, subscription) = match self.parts.router.start(&start, &request).await? {
             Started::Here(cursor) => (start.record.id, viewer.follow(cursor, 0, &start.spec)),
             Started::Existing { id, after } => {
-                (id, Box::pin(self.attach(viewer, &thread, &id.to_string(), after)).await?)
+                (id, Box::pin(self.show_run(viewer, &thread, &id.to_string(), after)).await?)
             }
         };
         let Start { record, input, .. } = Arc::unwrap_or_clone(start);

@@ -7,6 +7,7 @@ use serde::Serialize;
 use uuid::Uuid;
 
 use super::Hub;
+use crate::cluster::NodeRequest;
 use crate::error::HubError;
 use crate::history::{FoundThread, saved_thread, search};
 
@@ -36,12 +37,16 @@ impl Hub {
         let record = self.thread_record(thread_id).await?;
         let live = self.parts.router.read_live(&self.caller, thread_id, false).await?;
         let key = self.caller.thread_key(thread_id);
-        let reading = self.parts.reader.read_long(move |store| match live {
+        let mut transcript = match live {
             Some(live) => Transcript::from_json(&String::from_utf8_lossy(&live.content))
-                .map_err(StoreError::new),
-            None => Ok(saved_thread(store, &key)?.into_transcript()),
-        });
-        let mut transcript = reading.await?;
+                .map_err(StoreError::new)?,
+            None => self
+                .parts
+                .reader
+                .read_long(move |store| saved_thread(store, &key))
+                .await?
+                .into_transcript(),
+        };
         let state_keys = self.visible_state_keys(&self.caller.thread_key(thread_id)).await?;
         let spec = self.parts.agents.of_run(record.agent.as_deref());
         spec.redaction(&self.caller, Uuid::nil(), state_keys.as_ref()).transcript(&mut transcript);
@@ -57,7 +62,11 @@ impl Hub {
         thread_id: &str,
         run_id: Option<&str>,
     ) -> Result<bool, HubError> {
-        self.parts.router.cancel_thread(&self.caller, thread_id, run_id).await
+        let request = NodeRequest::CancelThread {
+            thread_id: thread_id.into(),
+            run_id: run_id.map(Into::into),
+        };
+        self.parts.router.send(&self.caller, request).await
     }
 
     /// A page of threads, the most recently updated first.

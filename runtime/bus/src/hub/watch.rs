@@ -11,7 +11,7 @@ use crate::error::HubError;
 use crate::history::snapshot_of_idle_thread;
 use crate::log::FeedCursor;
 use crate::thread::{Found, LiveRun};
-use crate::viewer::{Source, Subscription, Viewer};
+use crate::viewer::{LogSource, Subscription, Viewer};
 
 /// A viewer of one thread that has been admitted, and has no run yet.
 pub(super) struct NewViewer<'h> {
@@ -32,7 +32,7 @@ impl Hub {
         after: u64,
     ) -> Result<Subscription, HubError> {
         let thread = self.caller.thread_key(thread_id);
-        self.attach(self.admit_viewer(&thread).await?, &thread, run_id, after).await
+        self.show_run(self.admit_viewer(&thread).await?, &thread, run_id, after).await
     }
 
     /// The thread as snapshots, then the rest of its live run if it has one.
@@ -50,7 +50,7 @@ impl Hub {
             let run_id = live.run.to_string();
             let subscription = match self.parts.threads.registry().find(&thread, &run_id) {
                 Some(run) => viewer.follow_live(&run, live.last_seq),
-                None => self.attach(viewer, &thread, &run_id, live.last_seq).await?,
+                None => self.show_run(viewer, &thread, &run_id, live.last_seq).await?,
             };
             return Ok(subscription.with_snapshot(Frames::from_written(live.content)));
         }
@@ -60,18 +60,18 @@ impl Hub {
         });
         let (snapshot, newest) = reading.await?;
         let spec = self.parts.agents.of_run(newest.agent.as_deref());
-        Ok(viewer.show(Source::Nothing, 0, newest.id, &spec).with_snapshot(snapshot))
+        Ok(viewer.show(LogSource::Nothing, 0, newest.id, &spec).with_snapshot(snapshot))
     }
 
-    /// Takes a place among the tenant's viewers.
+    /// Counts a new viewer toward its tenant's limit.
     pub(super) async fn admit_viewer(&self, thread: &ThreadKey) -> Result<NewViewer<'_>, HubError> {
         let permit = self.parts.tenants.get(&self.caller.tenant).admit_viewer()?;
-        let viewer = Viewer { sources: self.parts.viewer_sources.clone(), _permit: permit };
+        let viewer = Viewer { context: self.parts.viewer_context.clone(), _permit: permit };
         Ok(NewViewer { hub: self, viewer, state_keys: self.visible_state_keys(thread).await? })
     }
 
     /// Shows `viewer` a run from the position `after` on, wherever that run is.
-    pub(super) async fn attach(
+    pub(super) async fn show_run(
         &self,
         viewer: NewViewer<'_>,
         thread: &ThreadKey,
@@ -126,7 +126,7 @@ impl NewViewer<'_> {
     /// Follows a live run from `cursor`, which is at the position `after`.
     pub fn follow(self, cursor: FeedCursor, after: u64, spec: &AgentSpec) -> Subscription {
         let run = cursor.feed().key().id;
-        self.show(Source::Live { cursor, needs_viewers: spec.needs_viewers() }, after, run, spec)
+        self.show(LogSource::Live { cursor, needs_viewers: spec.needs_viewers() }, after, run, spec)
     }
 
     fn follow_live(self, run: &LiveRun, after: u64) -> Subscription {
@@ -137,10 +137,10 @@ impl NewViewer<'_> {
     fn follow_stored(self, run: &RunRecord, after: u64) -> Subscription {
         let spec = self.hub.parts.agents.of_run(run.agent.as_deref());
         if run.ended_at.is_some() {
-            let source = Source::Closed { run: run.into(), last_seq: run.last_seq };
+            let source = LogSource::Closed { run: run.into(), last_seq: run.last_seq };
             return self.show(source, after, run.id, &spec);
         }
-        let feed = self.viewer.sources.remote_feeds.follow(
+        let feed = self.viewer.context.remote_feeds.follow(
             &run.into(),
             run.last_seq,
             spec.needs_viewers(),
@@ -148,7 +148,7 @@ impl NewViewer<'_> {
         self.follow(feed.cursor(after), after, &spec)
     }
 
-    fn show(self, source: Source, after: u64, run: Uuid, spec: &AgentSpec) -> Subscription {
+    fn show(self, source: LogSource, after: u64, run: Uuid, spec: &AgentSpec) -> Subscription {
         let redaction = spec.redaction(&self.hub.caller, run, self.state_keys.as_ref());
         Subscription::new(self.viewer, source, after, redaction)
     }

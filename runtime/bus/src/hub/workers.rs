@@ -67,7 +67,7 @@ impl WorkerLink {
     /// Says that the worker is not coming back, so its runs end at once.
     pub fn leave(self) {
         match self.0 {
-            Link::Local(connection) => connection.close(false),
+            Link::Local(connection) => connection.close(true),
             Link::Forwarded(forwarded) => forwarded.leave(),
         }
     }

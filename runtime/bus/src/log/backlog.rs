@@ -11,6 +11,8 @@ use runbus_store::{Append, Write};
 
 /// A commit takes nothing further once it holds this much, which is a few milliseconds of writing.
 const COMMIT_BYTES: usize = 1 << 20;
+/// About what a run's or a thread's record, or a finding, weighs when it is stored.
+pub(crate) const RECORD_BYTES: usize = 256;
 
 pub(super) struct Backlog<T> {
     by_tenant: IndexMap<Arc<str>, VecDeque<T>>,
@@ -43,7 +45,7 @@ impl<T> Backlog<T> {
 
 /// About how many bytes `write` adds to a commit.
 pub(super) fn size_of_write(write: &Write) -> usize {
-    match write {
+    let content = match write {
         Write::CreateRun(run) => run.input.as_ref().map_or(0, String::len),
         Write::Append(append) => size_of_append(append),
         Write::Setting { value, .. } => value.as_ref().map_or(0, String::len),
@@ -51,7 +53,8 @@ pub(super) fn size_of_write(write: &Write) -> usize {
         | Write::DeleteThread(_)
         | Write::ReleaseThread(_)
         | Write::ForgetNotice(_) => 0,
-    }
+    };
+    RECORD_BYTES + content
 }
 
 pub(super) fn size_of_append(append: &Append) -> usize {
@@ -60,6 +63,7 @@ pub(super) fn size_of_append(append: &Append) -> usize {
         let transcript = changes.close.as_ref().and_then(|close| close.transcript.as_ref());
         let attachments = changes.attachments.iter().map(|(_, json)| json);
         bytes += attachments.chain(transcript).map(String::len).sum::<usize>();
+        bytes += changes.findings.len() * RECORD_BYTES;
     }
     bytes
 }

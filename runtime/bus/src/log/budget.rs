@@ -5,15 +5,11 @@
 
 use tokio::sync::{Semaphore, TryAcquireError};
 
+use crate::error::EmitError;
+
 pub(crate) struct Budget {
     free: Semaphore,
     capacity: u32,
-}
-
-#[derive(Debug, PartialEq)]
-pub(crate) enum NoRoom {
-    Full,
-    Closed,
 }
 
 impl Budget {
@@ -26,16 +22,16 @@ impl Budget {
         u32::try_from(bytes).unwrap_or(u32::MAX).min(self.capacity)
     }
 
-    pub async fn reserve(&self, cost: u32) -> Result<(), NoRoom> {
-        self.free.acquire_many(cost).await.map_err(|_| NoRoom::Closed)?.forget();
+    pub async fn reserve(&self, cost: u32) -> Result<(), EmitError> {
+        self.free.acquire_many(cost).await.map_err(|_| EmitError::Ended)?.forget();
         Ok(())
     }
 
-    pub fn try_reserve(&self, cost: u32) -> Result<(), NoRoom> {
+    pub fn try_reserve(&self, cost: u32) -> Result<(), EmitError> {
         match self.free.try_acquire_many(cost) {
             Ok(permit) => permit.forget(),
-            Err(TryAcquireError::NoPermits) => return Err(NoRoom::Full),
-            Err(TryAcquireError::Closed) => return Err(NoRoom::Closed),
+            Err(TryAcquireError::NoPermits) => return Err(EmitError::Full),
+            Err(TryAcquireError::Closed) => return Err(EmitError::Ended),
         }
         Ok(())
     }

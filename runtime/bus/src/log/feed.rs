@@ -26,7 +26,7 @@ const REMOTE_VIEWER_LASTS: Duration = Duration::from_secs(2);
 pub(crate) struct Feed {
     key: RunKey,
     state: Mutex<State>,
-    /// This repeats part of `state`, because every request for the run asks and none should wait.
+    /// This repeats part of `state`, so that looking a run up never waits for the lock.
     is_over: AtomicBool,
     ended: Notify,
 }
@@ -47,7 +47,7 @@ struct State {
     tail_after: u64,
     tail_bytes: usize,
     last_seq: u64,
-    viewers: Slab<Viewer>,
+    viewers: Slab<Cursor>,
     /// How many of the viewers have a waker, and so have seen everything.
     waiting: usize,
     last_watched: Instant,
@@ -55,7 +55,7 @@ struct State {
     end: Option<Result<(), Abandoned>>,
 }
 
-struct Viewer {
+struct Cursor {
     position: u64,
     waker: Option<Waker>,
 }
@@ -182,7 +182,7 @@ impl Feed {
 
     /// A cursor for a viewer that has seen the events through `position`.
     pub fn cursor(self: &Arc<Self>, position: u64) -> FeedCursor {
-        let viewer = self.state.lock().viewers.insert(Viewer { position, waker: None });
+        let viewer = self.state.lock().viewers.insert(Cursor { position, waker: None });
         FeedCursor { feed: self.clone(), viewer }
     }
 }

@@ -18,10 +18,11 @@ mod writer;
 
 use std::sync::Arc;
 
-pub(crate) use budget::{Budget, NoRoom};
+pub(crate) use backlog::RECORD_BYTES;
+pub(crate) use budget::Budget;
 pub(crate) use feed::{Abandoned, Feed, FeedCursor, Next};
 use outbox::Outbox;
-pub(crate) use outbox::{DurableReply, PendingReply, Uncommitted};
+pub(crate) use outbox::{DurableReply, Uncommitted};
 pub(crate) use reader::LogReader;
 use runbus_store::RunKey;
 pub(crate) use writer::LogWriter;

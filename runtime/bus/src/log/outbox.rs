@@ -22,7 +22,7 @@ pub(crate) struct Uncommitted {
     pub changes: Option<Box<Changes>>,
     /// Whether there is anything to store. If not, the waiters only wait for earlier commits.
     pub has_append: bool,
-    /// Whether this is the last that this process writes of a run whose log stays open.
+    /// Whether this is the last that this process writes of a run whose log stays open, as at shutdown.
     pub detaches: bool,
     /// How much of the run's budget the commit frees.
     pub cost: u32,

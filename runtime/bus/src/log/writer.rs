@@ -41,7 +41,7 @@ struct Status {
     lease_epoch: AtomicU64,
     changed: Notify,
     shutdown: Shutdown,
-    has_lease: bool,
+    is_in_cluster: bool,
 }
 
 enum Command {
@@ -71,7 +71,7 @@ impl LogWriter {
             lease_epoch: AtomicU64::new(0),
             changed: Notify::new(),
             shutdown,
-            has_lease: store.cluster().is_some(),
+            is_in_cluster: store.cluster().is_some(),
         });
         let (commands, queue) = crossbeam_channel::unbounded();
         let committer = Committer { store, telemetry, status: status.clone() };
@@ -86,8 +86,8 @@ impl LogWriter {
             let tenant = log.key().thread.tenant.clone();
             let entry = Entry::Outbox(log.clone());
             if self.commands.send(Command::Commit { tenant, entry }).is_err() {
-                // The writer has stopped. Dropping the waiters tells them so.
-                log.outbox.take();
+                // The writer has stopped, so nobody must go on waiting for this log.
+                log.abandon(Abandoned::Failed(Box::new(self.why_not_committed())));
             }
         }
     }
@@ -148,7 +148,7 @@ impl LogWriter {
     }
 
     /// Fails if the hub starts no more runs.
-    pub fn check_open(&self) -> Result<(), HubError> {
+    pub fn check_accepts_runs(&self) -> Result<(), HubError> {
         if self.status.shutdown.is_draining() || self.failure().is_some() {
             return Err(self.why_not_committed());
         }
@@ -160,7 +160,7 @@ impl Status {
     fn why_not_committed(&self) -> HubError {
         match self.failure.get() {
             Some(failure) => HubError::Store(failure.clone()),
-            None if self.has_lease && !self.shutdown.is_draining() => {
+            None if self.is_in_cluster && !self.shutdown.is_draining() => {
                 HubError::unavailable("this node has lost its lease")
             }
             None => HubError::ShuttingDown,

@@ -29,7 +29,7 @@ pub(super) struct RunActor {
     /// This is boxed because a task this large would be padded to 3 KiB.
     recorder: Box<Recorder>,
     spawner: Arc<RunSpawner>,
-    /// The run's place under the supervisor's limits. It is dropped at the terminal event, before any
+    /// The supervisor's permit for the run. It is dropped at the terminal event, before any
     /// viewer can see that event and start another run.
     permit: Option<Box<dyn Send>>,
     adapter: Option<AdapterHandle>,
@@ -42,7 +42,7 @@ pub(super) struct RunActor {
 
 /// The methods of [`RunHandle`] say what each command does.
 pub(super) enum Command {
-    Attach(AdapterHandle),
+    SetAdapter(AdapterHandle),
     NoteHandover,
     End(Ending),
     Detach,
@@ -246,13 +246,13 @@ impl Handler<Command> for RunActor {
         }
         let mut uncommitted = Box::<Uncommitted>::default();
         match command {
-            Command::Attach(adapter) => {
+            Command::SetAdapter(adapter) => {
                 self.adapter = Some(adapter);
                 if self.recorder.stage() == Stage::Streaming {
                     return;
                 }
-                // A queued run must take its `Begin` before it can be steered, and an agent that was
-                // quick enough to finish must be told that it will not be.
+                // A queued run must take its `Begin` before it can be steered, and an agent that has
+                // finished already must be told that no steering will come.
                 self.take_deliveries(&mut uncommitted, STEP_BYTES);
             }
             Command::PreviewCancel(reply) => {

@@ -34,7 +34,7 @@ pub(super) enum Stage {
     /// The newest event is the terminal event of a run with another id.
     AtForeignTerminal,
     /// The requested run has had its terminal event.
-    Ended,
+    AfterTerminal,
 }
 
 #[derive(Debug)]
@@ -59,7 +59,7 @@ impl Deadlines {
         if has_heard {
             self.last_heard = Some(now);
         }
-        if stage == Stage::Ended {
+        if stage == Stage::AfterTerminal {
             self.ended.get_or_insert(now);
         }
         self.stage = stage;
@@ -167,14 +167,14 @@ mod tests {
         let timeouts = Timeouts { unwatched: Some(seconds(5)), ..SILENCE_ONLY };
         assert_eq!(first_overdue(timeouts, &[]), Some((5, "Cancelled".into())));
         assert_eq!(
-            first_overdue(timeouts, &[(4, Stage::Ended, true)]),
+            first_overdue(timeouts, &[(4, Stage::AfterTerminal, true)]),
             Some((7, "Complete".into()))
         );
     }
 
     #[test]
     fn more_items_do_not_extend_the_wait_after_the_terminal_event() {
-        let reports = [(10, Stage::Ended, true), (12, Stage::Ended, true)];
+        let reports = [(10, Stage::AfterTerminal, true), (12, Stage::AfterTerminal, true)];
         assert_eq!(first_overdue(SILENCE_ONLY, &reports), Some((13, "Complete".into())));
     }
 

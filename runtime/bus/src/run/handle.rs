@@ -122,14 +122,14 @@ impl RunHandle {
         self.0.deadlines.lock().update(Instant::now(), stage, has_heard);
     }
 
-    /// Takes the run out of its thread's queue. This goes the way of items, so it is ahead of all of them.
+    /// Takes the run out of its thread's queue. This is sent through the queue of items, ahead of all of them.
     pub fn begin(&self, prepared: Prepared, input: String) {
         self.0.queue.push(Delivery::Begin(Box::new((prepared, input))), 0);
     }
 
     /// Tells the run which adapter actor to steer, and to stop when the run ends.
-    pub fn attach(&self, adapter: AdapterHandle) {
-        self.0.actor.do_send(Command::Attach(adapter));
+    pub fn set_adapter(&self, adapter: AdapterHandle) {
+        self.0.actor.do_send(Command::SetAdapter(adapter));
     }
 
     /// Records that an agent which calls back has taken the run up.

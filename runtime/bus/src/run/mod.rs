@@ -22,7 +22,6 @@ mod spawner;
 pub(crate) use actor::{AdapterHandle, RunCrashed, Steering, ToAdapter};
 pub(crate) use deadlines::Timeouts;
 pub(crate) use handle::{RunHandle, RunInfo, end_all};
-pub use queue::EmitError;
 pub(crate) use queue::{Delivery, PublishAnswer, PublishedPart, WorkerItems};
 pub(crate) use recorder::{AGENT_UNAVAILABLE, Prepared, Recorder, failure};
 pub(crate) use recovery::replay;

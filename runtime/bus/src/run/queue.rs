@@ -17,25 +17,11 @@ use serde_with::As;
 use serde_with::base64::Base64;
 
 use super::Prepared;
-use crate::error::HubError;
-use crate::log::{Budget, DurableReply, NoRoom};
+use crate::error::{EmitError, HubError};
+use crate::log::{Budget, DurableReply, RECORD_BYTES};
 
 /// What an item costs beyond its text: its slot in the queue, and its frame's `id:` and `data:`.
 const ITEM_OVERHEAD: usize = 40;
-/// About what a finding weighs when it is stored.
-const FINDING_BYTES: usize = 256;
-
-/// Why something was not emitted.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum EmitError {
-    /// The run was cancelled or has ended otherwise. The agent should stop.
-    #[error("the run has ended")]
-    Ended,
-    /// The run's queue is full. Only [`Emit::now`](crate::Emit::now) says this.
-    #[error("the run's queue is full")]
-    Full,
-}
 
 /// What the queue carries. An *item* is the JSON of one event or hook.
 pub(crate) enum Delivery {
@@ -122,8 +108,8 @@ impl QueueSender {
     /// Queues `delivery` if there is room, and otherwise gives it back.
     pub fn try_send(&self, delivery: Delivery) -> Result<(), (EmitError, Delivery)> {
         let cost = self.budget.cost_of(delivery.bytes());
-        if let Err(no_room) = self.budget.try_reserve(cost) {
-            return Err((no_room.into(), delivery));
+        if let Err(error) = self.budget.try_reserve(cost) {
+            return Err((error, delivery));
         }
         self.push(delivery, cost);
         Ok(())
@@ -187,19 +173,10 @@ impl Delivery {
         match self {
             Self::Item(item) => item.len() + ITEM_OVERHEAD,
             Self::Items(items) => bytes_of(items),
-            Self::Stray(_) => FINDING_BYTES,
+            Self::Stray(_) => RECORD_BYTES,
             Self::FromWorker(worker) => bytes_of(&worker.items),
             Self::FromPublisher(published) => bytes_of(&published.0.items),
             Self::Begin(_) | Self::End(_) => 0,
-        }
-    }
-}
-
-impl From<NoRoom> for EmitError {
-    fn from(no_room: NoRoom) -> Self {
-        match no_room {
-            NoRoom::Full => Self::Full,
-            NoRoom::Closed => Self::Ended,
         }
     }
 }

@@ -115,7 +115,7 @@ impl Recorder {
 
     pub(super) fn stage(&self) -> Stage {
         if self.pipeline.has_terminal_event() {
-            Stage::Ended
+            Stage::AfterTerminal
         } else if self.pipeline.is_at_terminal_event() {
             Stage::AtForeignTerminal
         } else if self.has_begun {
@@ -281,7 +281,7 @@ impl Recorder {
         }
         let Closing { json, unanswered, is_skipped, .. } =
             self.continuation.close(&self.pipeline, self.was_refused());
-        // Only a thread full of escapes is this large. The run is in the log, and the thread stays as it was.
+        // Only a thread full of JSON escapes is this large. The run is in the log, and the thread stays as it was.
         if json.len() > MAX_DOCUMENT_BYTES {
             return Close { unanswered, ..skipped };
         }

@@ -67,12 +67,14 @@ impl RunSpawner {
         } else {
             self.flush(&RunInfo::of(record), &mut blank, &mut final_append);
         }
-        // The blank recorder has written `RUN_STARTED` and `RUN_ERROR`. The log gets those that it lacks.
-        let present = if record.status.has_ended() { 2 } else { usize::from(record.last_seq > 0) };
+        // The blank recorder has written `RUN_STARTED` and `RUN_ERROR`. The log gets those that it lacks,
+        // which is neither if the run has had its terminal event.
+        let in_log_already =
+            if record.status.has_ended() { 2 } else { usize::from(record.last_seq > 0) };
         let frames = Frames::from_written(std::mem::take(&mut final_append.frames));
         final_append.last_seq = record.last_seq;
         final_append.next_offset = record.next_offset;
-        for frame in frames.iter().skip(present) {
+        for frame in frames.iter().skip(in_log_already) {
             final_append.last_seq += 1;
             sse::write_frame(&mut final_append.frames, Some(final_append.last_seq), frame.json);
         }

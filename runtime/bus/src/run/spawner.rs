@@ -12,11 +12,12 @@ use super::deadlines::Deadlines;
 use super::queue::queue;
 use super::{Recorder, RunCrashed, RunHandle, RunInfo, Timeouts};
 use crate::log::{Budget, Feed, LogWriter, RunLog, Uncommitted};
-use crate::os_threads::Mailbox;
+use crate::os_threads::{ArbiterPool, Mailbox};
 use crate::telemetry::Telemetry;
 use crate::tenants::Tenants;
 
 pub(crate) struct RunSpawner {
+    arbiters: ArbiterPool,
     writer: LogWriter,
     tenants: Tenants,
     telemetry: Arc<Telemetry>,
@@ -41,13 +42,14 @@ pub(crate) struct NewActor {
 
 impl RunSpawner {
     pub fn new(
+        arbiters: ArbiterPool,
         writer: LogWriter,
         tenants: Tenants,
         telemetry: Arc<Telemetry>,
         observer: Arc<dyn CloseObserver>,
         max_queue_bytes: u32,
     ) -> Arc<Self> {
-        Arc::new(Self { writer, tenants, telemetry, observer, max_queue_bytes })
+        Arc::new(Self { arbiters, writer, tenants, telemetry, observer, max_queue_bytes })
     }
 
     /// Starts the actor of a run that is about to be stored, and counts the run.
@@ -55,7 +57,7 @@ impl RunSpawner {
         self: &Arc<Self>,
         run: &NewRun,
         new: NewActor,
-        arbiter: &ArbiterHandle,
+        arbiter: Option<&ArbiterHandle>,
     ) -> RunHandle {
         let handle = self.spawn(&run.record, new, arbiter);
         handle.log().tenant().add_stored_bytes(run.input.as_ref().map_or(0, String::len));
@@ -63,11 +65,12 @@ impl RunSpawner {
         handle
     }
 
+    /// Starts a run's actor on `arbiter`, or else on the next OS thread of the pool.
     pub fn spawn(
         self: &Arc<Self>,
         record: &RunRecord,
         new: NewActor,
-        arbiter: &ArbiterHandle,
+        arbiter: Option<&ArbiterHandle>,
     ) -> RunHandle {
         let budget = Arc::new(Budget::new(self.max_queue_bytes));
         let (sender, receiver) = queue(budget.clone());
@@ -76,6 +79,7 @@ impl RunSpawner {
         let deadlines = Deadlines::new(new.timeouts, Instant::now());
         let run = RunHandle::new(RunInfo::of(record), sender, address, log, deadlines);
         run.note_progress(new.recorder.stage(), false);
+        let arbiter = arbiter.unwrap_or_else(|| self.arbiters.next());
         mailbox.start(RunActor::new(run.clone(), receiver, self.clone(), new), arbiter);
         run
     }

@@ -66,8 +66,8 @@ struct Counts<K> {
     by_holder: HashMap<K, usize>,
 }
 
-/// How one holder stands among the others, without the runs that are about to be superseded.
-struct Position {
+/// How many slots one holder has and how many the others have, without the runs that are about to be superseded.
+struct Holding {
     own: usize,
     others: usize,
     holders: usize,
@@ -84,8 +84,8 @@ impl Admission {
         let unused = Pool::default();
         let of_agent = key.agent.as_ref().and_then(|agent| self.by_agent.get(agent));
         let of_agent = of_agent.unwrap_or(&unused);
-        let in_hub = self.of_hub.tenants.position(&key.tenant, superseded.all);
-        let in_agent = of_agent.tenants.position(&key.tenant, superseded.of_agent);
+        let in_hub = self.of_hub.tenants.holding(&key.tenant, superseded.all);
+        let in_agent = of_agent.tenants.holding(&key.tenant, superseded.of_agent);
         check_room(Quota::TenantRuns, in_hub.own, limits.tenant)?;
         check_room(Quota::AgentRuns, in_agent.own + in_agent.others, limits.agent)?;
         check_room(Quota::HubRuns, in_hub.own + in_hub.others, Some(limits.hub))?;
@@ -122,8 +122,8 @@ impl Pool {
     ) -> Result<(), HubError> {
         match self.users_by_tenant.get(&key.tenant).filter(|_| key.user.is_some()) {
             Some(users) => {
-                let position = users.position(&key.user, superseded);
-                check_room(Quota::UserShare, position.own, Some(position.share_of(size)))
+                let holding = users.holding(&key.user, superseded);
+                check_room(Quota::UserShare, holding.own, Some(holding.share_of(size)))
             }
             None => Ok(()),
         }
@@ -146,9 +146,9 @@ impl Pool {
 }
 
 impl<K: Eq + Hash + Clone> Counts<K> {
-    fn position(&self, holder: &K, superseded: usize) -> Position {
+    fn holding(&self, holder: &K, superseded: usize) -> Holding {
         let held = self.by_holder.get(holder).copied().unwrap_or(0);
-        Position {
+        Holding {
             own: held.saturating_sub(superseded),
             others: self.total - held,
             holders: self.by_holder.len() + usize::from(held == 0),
@@ -170,7 +170,7 @@ impl<K: Eq + Hash + Clone> Counts<K> {
     }
 }
 
-impl Position {
+impl Holding {
     /// How many of `size` slots the holder may have. A holder who is alone leaves some for the next.
     /// PostgreSQL's `share` has the same rule.
     fn share_of(&self, size: usize) -> usize {

@@ -62,7 +62,7 @@ pub(crate) struct RunPermit {
 }
 
 /// The facts that the supervisor is told, to which it gives no reply.
-enum Report {
+enum Notification {
     Readmitted(SlotKey),
     Released(SlotKey),
     HeardFromCluster(Instant),
@@ -74,7 +74,7 @@ impl Message for Admit {
     type Result = Result<(RunPermit, RunLimits), HubError>;
 }
 
-impl Message for Report {
+impl Message for Notification {
     type Result = ();
 }
 
@@ -114,12 +114,12 @@ impl Supervisor {
 
     /// Gives a permit to a run that another process had admitted, whatever the limits.
     pub fn readmit(&self, run: &RunRecord) -> RunPermit {
-        self.0.do_send(Report::Readmitted(run.into()));
+        self.0.do_send(Notification::Readmitted(run.into()));
         RunPermit { key: run.into(), supervisor: self.clone() }
     }
 
     pub fn heard_from_cluster(&self, now: Instant) {
-        self.0.do_send(Report::HeardFromCluster(now));
+        self.0.do_send(Notification::HeardFromCluster(now));
     }
 
     pub fn is_alive(&self) -> bool {
@@ -129,7 +129,7 @@ impl Supervisor {
     /// Makes the actor panic, and returns once it has.
     #[cfg(test)]
     pub async fn crash(&self) {
-        let _ = self.0.send(Report::Panic).await;
+        let _ = self.0.send(Notification::Panic).await;
         while self.is_alive() {
             std::thread::yield_now();
         }
@@ -138,7 +138,7 @@ impl Supervisor {
 
 impl Drop for RunPermit {
     fn drop(&mut self) {
-        self.supervisor.0.do_send(Report::Released(self.key.clone()));
+        self.supervisor.0.do_send(Notification::Released(self.key.clone()));
     }
 }
 
@@ -184,7 +184,7 @@ impl Handler<Admit> for SupervisorActor {
 
     fn handle(&mut self, admit: Admit, context: &mut Context<Self>) -> Self::Result {
         let Admit { key, agent_limit, superseded, runs_ahead } = admit;
-        self.writer.check_open()?;
+        self.writer.check_accepts_runs()?;
         if runs_ahead > MAX_QUEUED_RUNS {
             return Err(HubError::over(Quota::QueuedRuns, MAX_QUEUED_RUNS));
         }
@@ -203,16 +203,16 @@ impl Handler<Admit> for SupervisorActor {
     }
 }
 
-impl Handler<Report> for SupervisorActor {
+impl Handler<Notification> for SupervisorActor {
     type Result = ();
 
-    fn handle(&mut self, report: Report, _: &mut Context<Self>) {
+    fn handle(&mut self, report: Notification, _: &mut Context<Self>) {
         match report {
-            Report::Readmitted(key) => self.admission.add(&key),
-            Report::Released(key) => self.admission.remove(&key),
-            Report::HeardFromCluster(now) => self.last_heard_from_cluster = Some(now),
+            Notification::Readmitted(key) => self.admission.add(&key),
+            Notification::Released(key) => self.admission.remove(&key),
+            Notification::HeardFromCluster(now) => self.last_heard_from_cluster = Some(now),
             #[cfg(test)]
-            Report::Panic => panic!("a test has made the supervisor panic"),
+            Notification::Panic => panic!("a test has made the supervisor panic"),
         }
     }
 }

@@ -22,8 +22,7 @@ use crate::run::RunCrashed;
 
 pub(super) type Reply<T> = oneshot::Sender<Result<T, ThreadError>>;
 
-/// The methods of [`BusyThread`] say what each command does. The requests that wait for commands bound
-/// their number.
+/// The methods of [`BusyThread`] say what each command does. The registry limits how many may wait.
 pub(super) enum Command {
     Start(Arc<Start>, Reply<Started>),
     Free(Arc<Start>, Reply<()>),

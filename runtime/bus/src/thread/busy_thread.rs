@@ -64,7 +64,7 @@ impl BusyThread {
             return Ok(lease_epoch);
         }
         self.drop_lost_runs();
-        // A run that is live now is not recovered, even if the store's answer outlasts it.
+        // A run that is live now must not be recovered. It may close while the store is being read.
         let live = self.threads.registry.on_thread(&self.key);
         let before = std::mem::replace(&mut self.claim, Claim::Unconfirmed);
         let mut open =

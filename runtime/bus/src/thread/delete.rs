@@ -20,7 +20,7 @@ use crate::run::end_all;
 /// The kind of stored setting that marks a thread whose import has not been finished.
 const UNFINISHED: &str = "import";
 
-/// Which thread is meant. The actor checks this, since the thread may have changed while it was chosen.
+/// A condition for deleting a thread. The actor checks it, since the thread may have changed meanwhile.
 #[derive(Clone)]
 pub(crate) enum DeleteIf {
     ReachableBy(Caller),
@@ -82,17 +82,17 @@ impl BusyThread {
 
     async fn mark_new_thread(&mut self) -> Result<u64, ThreadError> {
         let lease_epoch = self.claim().await?;
-        self.threads.writer.check_open()?;
+        self.threads.writer.check_accepts_runs()?;
         if self.threads.record(&self.key).await?.is_some() {
             return Err(HubError::ThreadExists.into());
         }
-        self.threads.mark(&self.key, true, lease_epoch).await?;
+        self.threads.mark_import(&self.key, true, lease_epoch).await?;
         Ok(lease_epoch)
     }
 
     async fn discard(&self, lease_epoch: u64) -> Result<(), ThreadError> {
         self.cancel_and_delete(lease_epoch).await?;
-        Ok(self.threads.mark(&self.key, false, lease_epoch).await?)
+        Ok(self.threads.mark_import(&self.key, false, lease_epoch).await?)
     }
 
     async fn cancel_and_delete(&self, lease_epoch: u64) -> Result<(), ThreadError> {
@@ -109,7 +109,7 @@ impl ImportLock {
 
     /// Keeps the thread, and lets its actor go on.
     pub async fn finish(self, threads: &Threads, thread: &ThreadKey) -> Result<(), HubError> {
-        threads.mark(thread, false, self.lease_epoch).await?;
+        threads.mark_import(thread, false, self.lease_epoch).await?;
         let _ = self.finished.send(());
         Ok(())
     }
@@ -140,7 +140,7 @@ impl Threads {
         Ok(threads)
     }
 
-    async fn mark(
+    async fn mark_import(
         &self,
         thread: &ThreadKey,
         is_unfinished: bool,

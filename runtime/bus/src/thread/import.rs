@@ -13,6 +13,7 @@ use super::{ThreadError, Threads};
 use crate::caller::Caller;
 use crate::error::HubError;
 use crate::history::export::{FORMAT_VERSION, Line};
+use crate::viewer::ViewerContext;
 
 /// An import waits for its commits after this many writes.
 const WRITES_IN_FLIGHT: usize = 512;
@@ -28,6 +29,8 @@ pub struct Importer {
     lines_read: u64,
     writes: Vec<Write>,
     has_end_line: bool,
+    /// The hub stops when nobody holds this any more.
+    _hub: Arc<ViewerContext>,
 }
 
 /// The thread that is being imported.
@@ -38,7 +41,12 @@ struct Target {
 }
 
 impl Importer {
-    pub(crate) fn new(threads: Arc<Threads>, caller: Caller, thread_id: Option<String>) -> Self {
+    pub(crate) fn new(
+        threads: Arc<Threads>,
+        caller: Caller,
+        thread_id: Option<String>,
+        hub: Arc<ViewerContext>,
+    ) -> Self {
         Self {
             threads,
             caller,
@@ -48,6 +56,7 @@ impl Importer {
             lines_read: 0,
             writes: Vec::new(),
             has_end_line: false,
+            _hub: hub,
         }
     }
 
@@ -152,7 +161,7 @@ impl Importer {
             run.flush(&mut self.writes);
         }
         let writer = &self.threads.writer;
-        writer.check_open()?;
+        writer.check_accepts_runs()?;
         self.threads.launcher.tenants().get(&key.tenant).check_storage()?;
         let write = |write| writer.write(&key.tenant, write, Some(lock.lease_epoch()));
         try_join_all(self.writes.drain(..).map(write)).await?;

@@ -114,6 +114,6 @@ impl Launcher {
 
     /// A hub that is shutting down loses its workers, and should name the real cause.
     fn or_closed(&self, refusal: HubError) -> HubError {
-        self.writer().check_open().err().unwrap_or(refusal)
+        self.writer().check_accepts_runs().err().unwrap_or(refusal)
     }
 }

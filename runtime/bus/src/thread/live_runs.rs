@@ -68,6 +68,26 @@ impl Threads {
             .ok_or(HubError::UnknownThread)
     }
 
+    /// Fails if some run of the thread has answered one of these interrupts.
+    pub async fn check_unanswered(
+        &self,
+        caller: &Caller,
+        thread_id: &str,
+        interrupt_ids: Vec<String>,
+    ) -> Result<(), HubError> {
+        let thread = caller.thread_key(thread_id);
+        self.reader
+            .read(move |store| {
+                for id in interrupt_ids {
+                    if store.is_answered(&thread, &id)? {
+                        return Err(HubError::AlreadyAnswered(id));
+                    }
+                }
+                Ok(())
+            })
+            .await
+    }
+
     pub async fn find_run(
         &self,
         caller: &Caller,

@@ -4,7 +4,7 @@
 //! | File | Job |
 //! | --- | --- |
 //! | `request` | What a start asks for |
-//! | `plan` | The rules of a start, as a pure function |
+//! | `plan` | The rules of a start, as pure functions |
 //! | `prepare`, `private_state` | Reads what those rules need from the store |
 //! | `ownership` | Whether this node may write a thread |
 //! | `registry` | Each busy thread's actor and live runs |
@@ -101,8 +101,8 @@ impl Threads {
     }
 
     /// Fails if this node starts no more runs.
-    pub fn check_open(&self) -> Result<(), HubError> {
-        self.writer.check_open()
+    pub fn check_accepts_runs(&self) -> Result<(), HubError> {
+        self.writer.check_accepts_runs()
     }
 
     /// Starts a run, unless the same request has started one already.
@@ -182,7 +182,7 @@ impl Threads {
         command: impl FnOnce(Reply<T>) -> Command,
     ) -> Result<T, ThreadError> {
         let (reply, answer) = oneshot::channel();
-        self.registry.send(thread, command(reply), || ThreadActor::spawn(self, thread));
+        self.registry.send(thread, command(reply), || ThreadActor::spawn(self, thread))?;
         answer.await.unwrap_or(Err(HubError::ShuttingDown.into()))
     }
 

@@ -1,7 +1,8 @@
 //! The rules of a start, with no actor, no I/O and no clock.
 //!
-//! [`plan_start`] makes every check that depends on the input and the thread. The thread's actor calls it
-//! before it cancels anything, so a start that is refused leaves the live run alone.
+//! A start has two steps. [`plan_start`] decides whether the run begins, waits or is refused. Only for a
+//! run that the supervisor has then admitted does [`prepare_run`] do the costly part, which is to join the
+//! input with the whole thread. Together they make every check that depends on the input.
 
 use std::collections::HashSet;
 
@@ -31,31 +32,28 @@ pub(super) struct StoredThread {
     pub state_keys: Option<StateKeys>,
 }
 
-/// Whether the thread has live runs.
-pub(super) enum Activity {
-    Idle,
-    /// `if_cancelled` is the thread as the active run would leave it, if that differs from the stored one.
-    Busy {
-        if_cancelled: Option<Box<SavedThread>>,
-    },
+/// What becomes of a start.
+pub(super) enum Plan {
+    /// This run begins now, and supersedes the thread's live runs if there are any.
+    Begin(Box<RunRecord>),
+    /// This run waits in its thread's queue.
+    Enqueue(Box<ReadyRun>),
 }
 
 /// A run that is ready to be stored.
-pub(super) struct Plan {
+pub(super) struct ReadyRun {
     pub run: NewRun,
     pub prepared: Prepared,
-    /// What to give the run's agent. It is `None` if the run must wait in its thread's queue.
+    /// What to give the run's agent, once the run has begun.
     pub agent_input: Option<AgentInput>,
 }
 
 /// Decides what `start` does to its thread. `answered` are the interrupts that it answers and that another
-/// run has answered already.
-///
-/// A plan that does not queue the run on a busy thread requires the live runs to be cancelled.
+/// run has answered already. `thread.saved` matters only to a start that brings answers.
 pub(super) fn plan_start(
     start: &Start,
-    mut thread: StoredThread,
-    activity: Activity,
+    thread: StoredThread,
+    is_busy: bool,
     answered: &[String],
     limits: &Limits,
     now: Timestamp,
@@ -64,26 +62,23 @@ pub(super) fn plan_start(
     if let Some(id) = answers.iter().find(|id| answered.contains(id)) {
         return Err(HubError::AlreadyAnswered(id.clone()));
     }
-    if let Activity::Busy { if_cancelled } = activity {
-        thread.saved.check_answers::<HubError>(&start.input, &starter(start, &thread), now)?;
-        match start.spec.on_busy_thread {
-            OnBusyThread::Reject => return Err(HubError::ThreadBusy),
-            OnBusyThread::Enqueue => return Ok(plan_to_queue(start, thread, answers, limits)),
-            OnBusyThread::Supersede => {
-                thread.saved = if_cancelled.map_or(thread.saved, |saved| *saved)
-            }
+    thread.saved.check_answers::<HubError>(&start.input, &starter(start, &thread), now)?;
+    match start.spec.on_busy_thread {
+        OnBusyThread::Reject if is_busy => Err(HubError::ThreadBusy),
+        OnBusyThread::Enqueue if is_busy => {
+            Ok(Plan::Enqueue(Box::new(queued_run(start, thread, answers, limits))))
         }
+        _ => Ok(Plan::Begin(Box::new(thread.run))),
     }
-    plan_to_begin(start, thread, limits, now)
 }
 
-/// The plan for a run whose thread is free. If the run's status is `Queued`, it has waited for that.
-pub(super) fn plan_to_begin(
+/// Makes the run that begins from `thread`. If the run's status is `Queued`, it has waited for that thread.
+pub(super) fn prepare_run(
     start: &Start,
     thread: StoredThread,
     limits: &Limits,
     now: Timestamp,
-) -> Result<Plan, HubError> {
+) -> Result<ReadyRun, HubError> {
     let mut starter = starter(start, &thread);
     let mut input = start.input.clone();
     thread.saved.check_answers::<HubError>(&input, &starter, now)?;
@@ -109,22 +104,22 @@ pub(super) fn plan_to_begin(
     };
     let agent_input =
         AgentInput::new(&prepared, input, owner_of(&run.record), start.headers.clone());
-    Ok(Plan { run, prepared, agent_input: Some(agent_input) })
+    Ok(ReadyRun { run, prepared, agent_input: Some(agent_input) })
 }
 
 /// A queued run takes its answers at once, so that no later run can bring them too.
-fn plan_to_queue(
+fn queued_run(
     start: &Start,
     thread: StoredThread,
     answers: Vec<String>,
     limits: &Limits,
-) -> Plan {
+) -> ReadyRun {
     let record = RunRecord { status: RunStatus::Queued, ..thread.run };
     let settings = start.spec.pipeline_settings(&record, limits);
     let prepared = Prepared::blank(answers.clone(), settings, &record);
     let input = Some(start.input.to_json());
     let run = NewRun { record, input, answers, agent_thread_id: thread.new_agent_thread_id };
-    Plan { run, prepared, agent_input: None }
+    ReadyRun { run, prepared, agent_input: None }
 }
 
 /// The tenant and user whose thread a run is on. Its agent acts for them, whoever started it.
@@ -184,21 +179,22 @@ mod tests {
         SavedThread::from_json(&json, || Ok::<_, Violation>(false)).unwrap()
     }
 
-    fn busy() -> Activity {
-        Activity::Busy { if_cancelled: None }
+    fn thread(start: &Start, saved: SavedThread) -> StoredThread {
+        StoredThread { run: start.record.clone(), saved, ..StoredThread::default() }
     }
 
-    /// The planned run's status, or the code of the refusal.
+    /// What becomes of `start`, or the code of the refusal.
     fn outcome(
         start: &Start,
         saved: SavedThread,
-        activity: Activity,
+        is_busy: bool,
         answered: &[String],
         now: &str,
     ) -> &'static str {
-        let thread = StoredThread { run: start.record.clone(), saved, ..StoredThread::default() };
-        match plan_start(start, thread, activity, answered, &limits(), now.parse().unwrap()) {
-            Ok(plan) => plan.run.record.status.as_str(),
+        let thread = thread(start, saved);
+        match plan_start(start, thread, is_busy, answered, &limits(), now.parse().unwrap()) {
+            Ok(Plan::Begin(_)) => "begins",
+            Ok(Plan::Enqueue(_)) => "waits",
             Err(refusal) => refusal.code(),
         }
     }
@@ -206,39 +202,43 @@ mod tests {
     #[test]
     fn the_agents_setting_decides_only_on_a_busy_thread() {
         for (setting, when_busy) in [
-            (OnBusyThread::Supersede, "running"),
-            (OnBusyThread::Enqueue, "queued"),
+            (OnBusyThread::Supersede, "begins"),
+            (OnBusyThread::Enqueue, "waits"),
             (OnBusyThread::Reject, "thread_busy"),
         ] {
             let start = start(setting, History::Replace, json!({"messages": []}));
-            assert_eq!(outcome(&start, saved(&[], &[]), Activity::Idle, &[], NOON), "running");
-            assert_eq!(outcome(&start, saved(&[], &[]), busy(), &[], NOON), when_busy);
+            assert_eq!(outcome(&start, saved(&[], &[]), false, &[], NOON), "begins");
+            assert_eq!(outcome(&start, saved(&[], &[]), true, &[], NOON), when_busy);
         }
     }
 
     #[test]
-    fn size_is_checked_against_the_thread_as_the_superseded_run_would_leave_it() {
+    fn the_size_that_counts_is_that_of_the_input_and_the_thread_together() {
         let photo = "x".repeat(3000);
         let input = json!({"messages": [message("second", "user", &photo)]});
         let start = start(OnBusyThread::Supersede, History::Sparse, input);
-        assert_eq!(outcome(&start, saved(&[], &[]), busy(), &[], NOON), "running");
-        let if_cancelled = Some(saved(&[message("first", "user", &photo)], &[]).into());
-        let activity = Activity::Busy { if_cancelled };
-        assert_eq!(outcome(&start, saved(&[], &[]), activity, &[], NOON), "too_large");
+        let refusal_on = |messages: &[Value]| {
+            let thread = thread(&start, saved(messages, &[]));
+            let prepared = prepare_run(&start, thread, &limits(), NOON.parse().unwrap());
+            prepared.err().map(|refusal| refusal.code())
+        };
+        assert_eq!(refusal_on(&[]), None);
+        assert_eq!(refusal_on(&[message("first", "user", &photo)]), Some("too_large"));
     }
 
     #[test]
     fn a_bad_answer_is_refused_whatever_would_become_of_the_run() {
         let question =
             [json!({"id": "q", "reason": "approve", "expiresAt": "2026-01-01T13:00:00Z"})];
-        let input = json!({"messages": [], "resume": [{"interruptId": "q", "status": "resolved", "payload": true}]});
+        let answer = json!({"interruptId": "q", "status": "resolved", "payload": true});
+        let input = json!({"messages": [], "resume": [answer]});
         for setting in [OnBusyThread::Supersede, OnBusyThread::Enqueue, OnBusyThread::Reject] {
             let start = start(setting, History::Replace, input.clone());
             let asking = || saved(&[], &question);
-            assert_eq!(outcome(&start, asking(), Activity::Idle, &[], NOON), "running");
-            assert_eq!(outcome(&start, asking(), busy(), &["q".into()], NOON), "already_answered");
+            assert_eq!(outcome(&start, asking(), false, &[], NOON), "begins");
+            assert_eq!(outcome(&start, asking(), true, &["q".into()], NOON), "already_answered");
             let late = "2026-01-01T14:00:00Z";
-            assert_eq!(outcome(&start, asking(), busy(), &[], late), "interrupt_expired");
+            assert_eq!(outcome(&start, asking(), true, &[], late), "interrupt_expired");
         }
     }
 
@@ -255,8 +255,8 @@ mod tests {
             saved: saved(&[sent[0].clone(), message("a1", "assistant", "Hello")], &[]),
             ..StoredThread::default()
         };
-        let plan = plan_to_begin(&start, thread, &limits(), NOON.parse().unwrap()).unwrap();
-        let conversation = plan.prepared.pipeline.conversation();
+        let run = prepare_run(&start, thread, &limits(), NOON.parse().unwrap()).unwrap();
+        let conversation = run.prepared.pipeline.conversation();
         let texts: Vec<_> = conversation.messages().map(|message| message.text()).collect();
         assert_eq!(texts, ["Hi", "Hello", "Go"]);
     }

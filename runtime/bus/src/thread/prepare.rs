@@ -11,7 +11,7 @@ use runbus_store::{
 };
 use uuid::Uuid;
 
-use super::plan::{Activity, Plan, StoredThread, owner_of, plan_start, plan_to_begin};
+use super::plan::{Plan, ReadyRun, StoredThread, owner_of, plan_start, prepare_run};
 use super::{PrivateState, Start};
 use crate::agent::{AgentInput, AgentSpec, Agents};
 use crate::caller::Caller;
@@ -60,39 +60,44 @@ impl Preparer {
         &self.agents
     }
 
-    /// Plans `start`. On a busy thread, `if_cancelled` is the JSON that its active run would leave.
+    /// Plans `start`. This reads the thread's messages only if the start brings answers.
     pub(super) async fn plan(
         self: &Arc<Self>,
-        start: &Arc<Start>,
+        start: Arc<Start>,
         is_busy: bool,
-        if_cancelled: Option<String>,
     ) -> Result<Box<Plan>, HubError> {
-        let start = start.clone();
         self.read(move |preparer, store| {
-            let thread = preparer.load(store, &start.caller, start.record.clone(), &start.spec)?;
+            let mut thread = preparer.load_record(store, &start.caller, start.record.clone())?;
             let mut answered = Vec::new();
-            for id in start.input.answer_ids() {
+            let answer_ids = start.input.answer_ids();
+            if !answer_ids.is_empty() {
+                thread.saved = saved_thread(store, &start.thread())?;
+            }
+            for id in answer_ids {
                 if store.is_answered(&start.thread(), &id)? {
                     answered.push(id);
                 }
             }
-            let parse = |json: String| SavedThread::from_json(&json, || Ok::<_, Violation>(true));
-            let if_cancelled = if_cancelled.map(parse).transpose()?.map(Box::new);
-            let activity = if is_busy { Activity::Busy { if_cancelled } } else { Activity::Idle };
-            plan_start(&start, thread, activity, &answered, &preparer.limits, Timestamp::now())
+            plan_start(&start, thread, is_busy, &answered, &preparer.limits, Timestamp::now())
         })
         .await
     }
 
-    /// Plans a run that has waited in its thread's queue, from the thread as it now stands.
-    pub(super) async fn plan_queued(
+    /// Prepares the run of `start`, whose `status` says whether it has waited in the queue. It begins from
+    /// the stored thread, or from the JSON `if_cancelled`, which is what the active run would leave.
+    pub(super) async fn prepare(
         self: &Arc<Self>,
         start: Arc<Start>,
-    ) -> Result<Box<Plan>, HubError> {
+        status: RunStatus,
+        if_cancelled: Option<String>,
+    ) -> Result<Box<ReadyRun>, HubError> {
         self.read(move |preparer, store| {
-            let record = RunRecord { status: RunStatus::Queued, ..start.record.clone() };
-            let thread = preparer.load(store, &start.caller, record, &start.spec)?;
-            plan_to_begin(&start, thread, &preparer.limits, Timestamp::now())
+            let record = RunRecord { status, ..start.record.clone() };
+            let mut thread = preparer.load(store, &start.caller, record, &start.spec)?;
+            if let Some(json) = if_cancelled {
+                thread.saved = SavedThread::from_json(&json, || Ok::<_, Violation>(true))?;
+            }
+            prepare_run(&start, thread, &preparer.limits, Timestamp::now())
         })
         .await
     }
@@ -112,8 +117,24 @@ impl Preparer {
         &self,
         store: &dyn Store,
         caller: &Caller,
-        mut run: RunRecord,
+        run: RunRecord,
         spec: &AgentSpec,
+    ) -> Result<StoredThread, HubError> {
+        let key = RunKey::from(&run).thread;
+        let mut thread = self.load_record(store, caller, run)?;
+        if !thread.is_new {
+            thread.saved = saved_thread(store, &key)?;
+        }
+        thread.state_keys = self.private_state.visible_keys(store, &key, spec)?;
+        Ok(thread)
+    }
+
+    /// The same without `saved` and `state_keys`, so that its cost does not grow with the thread.
+    pub(super) fn load_record(
+        &self,
+        store: &dyn Store,
+        caller: &Caller,
+        mut run: RunRecord,
     ) -> Result<StoredThread, HubError> {
         let key = RunKey::from(&run).thread;
         let stored = store.thread(&key)?;
@@ -132,9 +153,8 @@ impl Preparer {
             is_new,
             new_agent_thread_id: record.agent_thread_id.filter(|_| is_new),
             agent_thread_id: agent_thread_id.filter(|_| run.agent.is_some()),
-            saved: if is_new { SavedThread::default() } else { saved_thread(store, &key)? },
-            state_keys: self.private_state.visible_keys(store, &key, spec)?,
             run,
+            ..StoredThread::default()
         })
     }
 
@@ -146,7 +166,8 @@ impl Preparer {
     ) -> Result<Option<Rebuilt>, HubError> {
         let record = record.clone();
         let spec = spec.clone();
-        let rebuilding = self.read(move |preparer, store| {
+        let preparer = self.clone();
+        let rebuilding = self.reader.read_long(move |store| {
             preparer.replay(store, &record, &spec).map_err(|error| match error {
                 HubError::Unavailable(_) => error,
                 _ => StoreError::new(format!("run {} cannot be recovered: {error:?}", record.id))
@@ -154,7 +175,7 @@ impl Preparer {
             })
         });
         match rebuilding.await {
-            Ok(rebuilt) => Ok(Some(*rebuilt)),
+            Ok(rebuilt) => Ok(Some(rebuilt)),
             Err(HubError::Store(_)) => Ok(None),
             Err(error) => Err(error),
         }
@@ -195,7 +216,7 @@ impl Preparer {
     }
 }
 
-/// The thread that its `first` run begins.
+/// The record of a new thread, made from its `first` run.
 ///
 /// Agents keep memory by thread id. In the tenant `default` they are given the client's own id, unless
 /// the thread is a user's or a deleted thread had that id. Then it gets an id that nobody can choose.

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use actix::Arbiter;
 use jiff::Timestamp;
 use runbus_protocol::Ending;
 use runbus_store::{RunRecord, RunSelector, RunStatus};
@@ -49,7 +48,7 @@ impl BusyThread {
             permit: Box::new(launcher.readmit(record)),
             on_crash: self.actor.clone().recipient(),
         };
-        let run = launcher.runs().spawn(record, actor, &Arbiter::current());
+        let run = launcher.runs().spawn(record, actor, None);
         // The run's viewers have not had the time to make themselves known.
         run.feed().note_remote_viewer();
         self.threads.registry.add(LiveRun { handle: run.clone(), spec: spec.clone() });

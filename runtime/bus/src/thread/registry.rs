@@ -9,8 +9,12 @@ use uuid::Uuid;
 
 use super::actor::{Command, ThreadActor};
 use crate::agent::AgentSpec;
+use crate::error::{HubError, Quota};
 use crate::run::RunHandle;
 use crate::supervisor::LiveRuns;
+
+/// How many commands may wait for one thread's actor. Each holds its input meanwhile.
+const MAX_WAITING_COMMANDS: usize = 1000;
 
 #[derive(Default)]
 pub(crate) struct Registry(DashMap<ThreadKey, Entry>);
@@ -75,11 +79,15 @@ impl Registry {
         thread: &ThreadKey,
         command: Command,
         spawn: impl FnOnce() -> Addr<ThreadActor>,
-    ) {
+    ) -> Result<(), HubError> {
         let new = || Entry { actor: spawn(), unfinished: 0, runs: Vec::with_capacity(1) };
         let mut entry = self.0.entry(thread.clone()).or_insert_with(new);
+        if entry.unfinished > MAX_WAITING_COMMANDS {
+            return Err(HubError::over(Quota::ThreadRequests, MAX_WAITING_COMMANDS));
+        }
         entry.unfinished += 1;
         entry.actor.do_send(command);
+        Ok(())
     }
 
     pub(super) fn finish_command(&self, thread: &ThreadKey) {
@@ -107,7 +115,7 @@ impl Registry {
         self.0.get(thread).is_none_or(|entry| entry.is_idle())
     }
 
-    /// Removes the thread if it has no command and no run. Says whether it did, and so its actor must stop.
+    /// Removes the thread if it has no command and no run. If this gives `true`, its actor must stop.
     pub(super) fn remove_if_idle(&self, thread: &ThreadKey) -> bool {
         self.0.remove_if(thread, |_, entry| entry.is_idle()).is_some()
     }

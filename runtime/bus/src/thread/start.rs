@@ -1,20 +1,21 @@
-//! How a thread's actor starts a run: it plans the start, has it admitted, and only then cancels the runs
-//! that the new one supersedes.
+//! How a thread's actor starts a run: it plans the start, has it admitted, prepares the run, and only then
+//! cancels the runs that the new one supersedes.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use actix::{Arbiter, ArbiterHandle};
+use actix::ArbiterHandle;
 use runbus_protocol::Ending;
-use runbus_store::{NewRun, RunRecord, RunSelector, Write};
+use runbus_store::{NewRun, RunRecord, RunSelector, RunStatus, Write};
 use uuid::Uuid;
 
 use super::busy_thread::BusyThread;
-use super::plan::{Plan, StoredThread};
-use super::{LiveRun, Start, ThreadError};
-use crate::agent::{AgentSpec, OnBusyThread};
+use super::plan::{Plan, ReadyRun, StoredThread};
+use super::{LiveRun, Start, ThreadError, Threads};
+use crate::agent::AgentSpec;
 use crate::caller::Caller;
 use crate::error::HubError;
+use crate::history::saved_thread;
 use crate::log::{Abandoned, FeedCursor};
 use crate::run::{NewActor, Prepared, Recorder, RunHandle, end_all, failure};
 use crate::supervisor::RunPermit;
@@ -30,7 +31,7 @@ pub(crate) enum Started {
 pub(super) struct NewPublished {
     pub caller: Caller,
     pub record: RunRecord,
-    /// Where to put the run's actor, if not beside the thread's.
+    /// Where to put the run's actor, if not on one of the hub's own OS threads.
     pub arbiter: Option<ArbiterHandle>,
 }
 
@@ -47,26 +48,26 @@ impl BusyThread {
             return Ok(Started::Existing { id, after: start.resume_after.unwrap_or(0) });
         }
         let busy = self.busy_runs(&start.caller).await?;
-        let mut plan = self.plan(&start, &busy).await?;
-        let launcher = &self.threads.launcher;
+        let Threads { launcher, preparer, .. } = &*self.threads;
 
-        if plan.agent_input.is_none() {
-            launcher.check_agent_is_present(&start)?;
-            let permit = launcher.admit(&plan.run.record, &start.spec, &[], busy.len()).await?;
-            let admitted = Admitted { permit, lease_epoch };
-            let run = self.create(plan.run, plan.prepared, &start.spec, admitted, None).await?;
-            self.queue.push_back((run.clone(), start));
-            return Ok(Started::Here(run.feed().cursor(0)));
-        }
-
+        let record = match *preparer.plan(start.clone(), !busy.is_empty()).await? {
+            Plan::Begin(record) => record,
+            Plan::Enqueue(queued) => {
+                launcher.check_agent_is_present(&start)?;
+                let permit =
+                    launcher.admit(&queued.run.record, &start.spec, &[], busy.len()).await?;
+                let admitted = Admitted { permit, lease_epoch };
+                let run =
+                    self.create(queued.run, queued.prepared, &start.spec, admitted, None).await?;
+                self.queue.push_back((run.clone(), start));
+                return Ok(Started::Here(run.feed().cursor(0)));
+            }
+        };
         let agent = launcher.choose_agent(&start, &busy)?;
-        let permit = launcher.admit(&plan.run.record, &start.spec, &busy, 0).await?;
-        if !busy.is_empty() {
-            end_all(&busy, &Ending::Cancelled).await?;
-            // The cancelled run may have said more since the first plan was made.
-            plan = self.plan(&start, &[]).await?;
-        }
-        let Plan { run, prepared, agent_input } = *plan;
+        let permit = launcher.admit(&record, &start.spec, &busy, 0).await?;
+        Box::pin(self.supersede(&start, &busy)).await?;
+        let ReadyRun { run, prepared, agent_input } =
+            *preparer.prepare(start.clone(), RunStatus::Running, None).await?;
         let run =
             self.create(run, prepared, &start.spec, Admitted { permit, lease_epoch }, None).await?;
         let cursor = run.feed().cursor(0);
@@ -79,11 +80,12 @@ impl BusyThread {
     pub async fn free(&mut self, start: Arc<Start>) -> Result<(), ThreadError> {
         self.claim().await?;
         let busy = self.busy_runs(&start.caller).await?;
-        if !busy.is_empty() {
-            let plan = self.plan(&start, &busy).await?;
+        if !busy.is_empty()
+            && let Plan::Begin(record) = *self.threads.preparer.plan(start.clone(), true).await?
+        {
             // The cluster's slot for this run is given back when the thread is released.
-            self.threads.launcher.admit(&plan.run.record, &start.spec, &busy, 0).await?;
-            end_all(&busy, &Ending::Cancelled).await?;
+            self.threads.launcher.admit(&record, &start.spec, &busy, 0).await?;
+            self.supersede(&start, &busy).await?;
         }
         Ok(())
     }
@@ -91,26 +93,30 @@ impl BusyThread {
     /// Creates a run that has no agent. It supersedes another such run, and never an agent's.
     pub async fn create_published(&mut self, new: NewPublished) -> Result<Uuid, ThreadError> {
         let lease_epoch = self.claim().await?;
-        let mut thread = self.load_for_publisher(&new).await?;
+        let preparer = &self.threads.preparer;
+        let caller = new.caller.clone();
+        let loading =
+            preparer.read(move |preparer, store| preparer.load_record(store, &caller, new.record));
+        let thread = loading.await?;
         if !thread.is_new
             && let Some(found) =
-                self.threads.find_run(&new.caller, &self.key, &new.record.run_id).await?
+                self.threads.find_run(&new.caller, &self.key, &thread.run.run_id).await?
         {
             return Ok(found.key().id);
         }
-        let was_idle = self.threads.registry.first(&self.key).is_none();
         let busy = self.busy_runs(&new.caller).await?;
         if busy.iter().any(|run| run.info().agent.is_some()) {
             return Err(HubError::ThreadBusy.into());
         }
-        let spec = self.threads.preparer.agents().published();
-        let permit = self.threads.launcher.admit(&thread.run, spec, &busy, 0).await?;
-        if !was_idle {
-            end_all(&busy, &Ending::Cancelled).await?;
-            thread = self.load_for_publisher(&new).await?;
+        let spec = preparer.agents().published();
+        let StoredThread { run: record, is_new, new_agent_thread_id, mut saved, .. } = *thread;
+        let permit = self.threads.launcher.admit(&record, spec, &busy, 0).await?;
+        end_all(&busy, &Ending::Cancelled).await?;
+        if !is_new {
+            let key = self.key.clone();
+            saved = self.threads.reader.read(move |store| saved_thread(store, &key)).await?;
         }
-        let StoredThread { run: record, new_agent_thread_id, saved, .. } = *thread;
-        let settings = spec.pipeline_settings(&record, self.threads.preparer.limits());
+        let settings = spec.pipeline_settings(&record, preparer.limits());
         let prepared = Prepared::new(saved.begin_published(), settings, &record);
         let run = NewRun { record, agent_thread_id: new_agent_thread_id, ..NewRun::default() };
         let admitted = Admitted { permit, lease_epoch };
@@ -120,13 +126,13 @@ impl BusyThread {
     /// Takes `run` out of the queue, or ends it if it can no longer begin.
     pub async fn begin_queued(&self, run: &RunHandle, start: Arc<Start>) {
         let launcher = &self.threads.launcher;
-        let plan = self.threads.preparer.plan_queued(start.clone()).await;
-        match plan.and_then(|plan| Ok((plan, launcher.choose_agent(&start, &[])?))) {
-            // The run was cancelled while it was being planned.
+        let ready = self.threads.preparer.prepare(start.clone(), RunStatus::Queued, None).await;
+        match ready.and_then(|ready| Ok((ready, launcher.choose_agent(&start, &[])?))) {
+            // The run was cancelled while it was being prepared.
             _ if run.queue().is_closed() => {}
-            Ok((plan, agent)) => {
-                run.begin(plan.prepared, plan.run.input.unwrap_or_default());
-                launcher.start_agent(run, agent, plan.agent_input);
+            Ok((ready, agent)) => {
+                run.begin(ready.prepared, ready.run.input.unwrap_or_default());
+                launcher.start_agent(run, agent, ready.agent_input);
             }
             Err(error) => run.end(failure(error.code(), &error.to_string())),
         }
@@ -160,23 +166,13 @@ impl BusyThread {
         Ok(busy)
     }
 
-    async fn plan(&self, start: &Arc<Start>, busy: &[RunHandle]) -> Result<Box<Plan>, ThreadError> {
-        let if_cancelled = match busy.first() {
-            Some(active) if start.spec.on_busy_thread == OnBusyThread::Supersede => {
-                active.thread_if_cancelled().await?
-            }
-            _ => None,
-        };
-        Ok(self.threads.preparer.plan(start, !busy.is_empty(), if_cancelled).await?)
-    }
-
-    async fn load_for_publisher(&self, new: &NewPublished) -> Result<Box<StoredThread>, HubError> {
-        let caller = new.caller.clone();
-        let record = new.record.clone();
-        let loading = self.threads.preparer.read(move |preparer, store| {
-            preparer.load(store, &caller, record, preparer.agents().published())
-        });
-        loading.await
+    /// Cancels the `busy` runs, unless `start` would be refused on the thread that they would leave.
+    async fn supersede(&self, start: &Arc<Start>, busy: &[RunHandle]) -> Result<(), ThreadError> {
+        let Some(active) = busy.first() else { return Ok(()) };
+        let if_cancelled = active.thread_if_cancelled().await?;
+        // This is only a trial, because the active run may say more before it is cancelled.
+        self.threads.preparer.prepare(start.clone(), RunStatus::Running, if_cancelled).await?;
+        Ok(end_all(busy, &Ending::Cancelled).await?)
     }
 
     /// Starts the run's actor, and returns once the run is durable.
@@ -197,8 +193,7 @@ impl BusyThread {
             permit: Box::new(permit),
             on_crash: self.actor.clone().recipient(),
         };
-        let arbiter = arbiter.unwrap_or_else(Arbiter::current);
-        let run = self.threads.launcher.runs().spawn_new(&new, actor, &arbiter);
+        let run = self.threads.launcher.runs().spawn_new(&new, actor, arbiter.as_ref());
         // The write is queued before anyone can find the run, so that no append can come ahead of it.
         let write = Write::CreateRun(Box::new(new));
         let durable = self.threads.writer.write(&self.key.tenant, write, Some(lease_epoch));

@@ -13,4 +13,4 @@ mod subscription;
 pub use events::Events;
 pub(crate) use remote_feeds::RemoteFeeds;
 pub use subscription::Subscription;
-pub(crate) use subscription::{Source, Sources, Viewer};
+pub(crate) use subscription::{LogSource, Viewer, ViewerContext};

@@ -36,7 +36,7 @@ pub struct Subscription {
     snapshot: Option<Frames>,
     /// This is present if a live run follows the snapshot.
     late_join: Option<Box<LateJoinFilter>>,
-    source: Source,
+    source: LogSource,
     position: u64,
     reading: Option<BoxFuture<'static, Result<Piece, HubError>>>,
     /// What is kept from the viewer, if anything is.
@@ -44,7 +44,7 @@ pub struct Subscription {
 }
 
 /// Where the subscriptions of one hub read.
-pub(crate) struct Sources {
+pub(crate) struct ViewerContext {
     pub reader: LogReader,
     pub remote_feeds: Arc<RemoteFeeds>,
     /// Dropping this stops the hub, which therefore lives as long as its last subscription.
@@ -53,12 +53,12 @@ pub(crate) struct Sources {
 
 /// A viewer that its tenant's limit has admitted.
 pub(crate) struct Viewer {
-    pub sources: Arc<Sources>,
+    pub context: Arc<ViewerContext>,
     pub _permit: ViewerPermit,
 }
 
 /// The log that a subscription shows.
-pub(crate) enum Source {
+pub(crate) enum LogSource {
     /// A live run. If it `needs_viewers`, it is cancelled unless the node that owns it hears of some.
     Live {
         cursor: FeedCursor,
@@ -78,7 +78,7 @@ struct Piece {
 
 impl Subscription {
     /// Shows the events of `source` that come `after` a sequence number.
-    pub(crate) fn new(viewer: Viewer, source: Source, after: u64, redaction: Redaction) -> Self {
+    pub(crate) fn new(viewer: Viewer, source: LogSource, after: u64, redaction: Redaction) -> Self {
         Self {
             viewer,
             snapshot: None,
@@ -93,7 +93,7 @@ impl Subscription {
     /// Shows `snapshot` first, which stands for the events that the viewer has missed.
     pub(crate) fn with_snapshot(mut self, snapshot: Frames) -> Self {
         self.snapshot = Some(snapshot);
-        if !matches!(self.source, Source::Nothing) {
+        if !matches!(self.source, LogSource::Nothing) {
             self.late_join = Some(Box::default());
         }
         self
@@ -107,17 +107,17 @@ impl Subscription {
     /// The hub's id for the live run that it follows, if it follows one.
     pub fn live_run(&self) -> Option<Uuid> {
         match &self.source {
-            Source::Live { cursor, .. } => Some(cursor.feed().key().id),
-            Source::Closed { .. } | Source::Nothing => None,
+            LogSource::Live { cursor, .. } => Some(cursor.feed().key().id),
+            LogSource::Closed { .. } | LogSource::Nothing => None,
         }
     }
 
     /// Whether the run has ended and nothing of it is left to show.
     pub fn is_exhausted(&self) -> bool {
         let has_more = match &self.source {
-            Source::Live { .. } => true,
-            Source::Closed { last_seq, .. } => self.position < *last_seq,
-            Source::Nothing => false,
+            LogSource::Live { .. } => true,
+            LogSource::Closed { last_seq, .. } => self.position < *last_seq,
+            LogSource::Nothing => false,
         };
         self.snapshot.is_none() && !has_more
     }
@@ -141,7 +141,7 @@ impl Subscription {
                 return Poll::Ready(piece.map(Some));
             }
             match &mut self.source {
-                Source::Live { cursor, needs_viewers } => {
+                LogSource::Live { cursor, needs_viewers } => {
                     match cursor.next(self.position, context.waker()) {
                         Next::Frames { frames, last_seq } => {
                             return Poll::Ready(Ok(Some(Piece { frames, last_seq })));
@@ -153,7 +153,7 @@ impl Subscription {
                         }
                         Next::End(Err(Abandoned::Moved)) => {
                             let local = cursor.feed();
-                            let remote_feeds = &self.viewer.sources.remote_feeds;
+                            let remote_feeds = &self.viewer.context.remote_feeds;
                             let remote =
                                 remote_feeds.follow(local.key(), local.last_seq(), *needs_viewers);
                             *cursor = remote.cursor(self.position);
@@ -163,10 +163,10 @@ impl Subscription {
                         }
                     }
                 }
-                Source::Closed { run, last_seq } if self.position < *last_seq => {
+                LogSource::Closed { run, last_seq } if self.position < *last_seq => {
                     self.reading = Some(self.viewer.read(run.clone(), self.position));
                 }
-                Source::Closed { .. } | Source::Nothing => return Poll::Ready(Ok(None)),
+                LogSource::Closed { .. } | LogSource::Nothing => return Poll::Ready(Ok(None)),
             }
         }
     }
@@ -185,7 +185,7 @@ impl Stream for Subscription {
                 Poll::Ready(Some(Ok(self.filter(frames))))
             }
             end => {
-                self.source = Source::Nothing;
+                self.source = LogSource::Nothing;
                 Poll::Ready(end.err().map(Err))
             }
         }
@@ -195,7 +195,7 @@ impl Stream for Subscription {
 impl Viewer {
     /// Reads the next piece of `run` from the store. A viewer outwaits a store that is unavailable.
     fn read(&self, run: RunKey, after: u64) -> BoxFuture<'static, Result<Piece, HubError>> {
-        let reader = self.sources.reader.clone();
+        let reader = self.context.reader.clone();
         let read = move |store: &dyn Store| read_piece(store, &run, after);
         let reading = async move {
             loop {

@@ -32,7 +32,9 @@ struct Job<R> {
     is_start_sent: bool,
     steering: Vec<Message>,
     steering_sent: usize,
-    unsent_ack: Option<u64>,
+    /// How many of the worker's items are durable, and whether the worker has yet to be told so.
+    durable_items: u64,
+    is_ack_due: bool,
     is_due: bool,
 }
 
@@ -91,7 +93,8 @@ impl<R: Clone> Assignments<R> {
             is_start_sent: false,
             steering: Vec::new(),
             steering_sent: 0,
-            unsent_ack: None,
+            durable_items: 0,
+            is_ack_due: false,
             is_due: true,
         };
         self.jobs.insert(key.id, job);
@@ -105,9 +108,11 @@ impl<R: Clone> Assignments<R> {
         }
     }
 
+    /// Commits may be reported in any order, and an acknowledgement never goes back.
     pub fn acknowledge(&mut self, id: Uuid, offset: u64) {
         if let Some(job) = self.make_due(id) {
-            job.unsent_ack = Some(offset);
+            job.durable_items = job.durable_items.max(offset);
+            job.is_ack_due = true;
         }
     }
 
@@ -187,9 +192,8 @@ impl<R> Job<R> {
             self.steering_sent += 1;
             return Some(ToWorker::Steer { run, message }.to_json());
         }
-        let ack = self.unsent_ack.take().map(|offset| ToWorker::Ack { run, offset }.to_json());
-        self.is_due = ack.is_some();
-        ack
+        self.is_due = std::mem::take(&mut self.is_ack_due);
+        self.is_due.then(|| ToWorker::Ack { run, offset: self.durable_items }.to_json())
     }
 }
 
@@ -228,6 +232,17 @@ mod tests {
         assignments.acknowledge(id(1), 5);
         assignments.acknowledge(id(1), 9);
         assert_eq!(sent(&mut assignments), ["start 1", "ack 1"]);
+    }
+
+    #[test]
+    fn an_ack_never_goes_back() {
+        let mut assignments = Assignments::new();
+        begin(&mut assignments, 1, "a");
+        assignments.acknowledge(id(1), 9);
+        sent(&mut assignments);
+        assignments.acknowledge(id(1), 5);
+        let ack = ToWorker::Ack { run: id(1), offset: 9 };
+        assert_eq!(assignments.next_message(), Some(ack.to_json()));
     }
 
     #[test]

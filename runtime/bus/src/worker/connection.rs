@@ -1,6 +1,6 @@
 //! One connection of a worker whose runs are on this node, whatever transport carries it.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
@@ -8,6 +8,8 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::future::BoxFuture;
+use futures::stream::{FuturesUnordered, StreamExt};
 use parking_lot::Mutex;
 use runbus_protocol::Ending;
 use runbus_protocol::items::Lines;
@@ -18,7 +20,7 @@ use super::pool::{Identity, Worker, end_as_lost};
 use super::wire::{FromWorker, ToWorker};
 use crate::caller::Caller;
 use crate::error::HubError;
-use crate::log::{DurableReply, PendingReply};
+use crate::log::DurableReply;
 use crate::run::{Delivery, WorkerItems};
 
 /// A worker's first message, and who has sent it.
@@ -34,9 +36,12 @@ pub(crate) struct WorkerConnection {
     worker: Arc<Worker>,
     number: u64,
     reconnect_grace: Duration,
-    /// The messages whose items are not yet durable, oldest first. The runs' queues bound their number.
-    unacknowledged: Mutex<VecDeque<(Uuid, PendingReply<u64>)>>,
+    /// The messages whose items are not yet durable. Each gives its run and how many items that has taken.
+    /// The runs' queues bound their number.
+    unacknowledged: Mutex<FuturesUnordered<PendingAck>>,
 }
+
+type PendingAck = BoxFuture<'static, Option<(Uuid, u64)>>;
 
 impl Hello {
     /// Whether the worker says that it is in the middle of some runs.
@@ -131,14 +136,14 @@ impl WorkerConnection {
         Ok(())
     }
 
-    /// Ends the connection. The worker's runs end too, unless it `may_come_back` and does so in time.
-    pub fn close(&self, may_come_back: bool) {
+    /// Ends the connection. The worker's runs end too: at once if it `is_leaving`, or else unless it comes back in time.
+    pub fn close(&self, is_leaving: bool) {
         let number = self.number;
         let was_connected = self
             .worker
             .change(|state| state.connection == number && std::mem::take(&mut state.is_connected));
         if was_connected {
-            let grace = if may_come_back { self.reconnect_grace } else { Duration::ZERO };
+            let grace = if is_leaving { Duration::ZERO } else { self.reconnect_grace };
             let pool = self.pool.clone();
             let worker = self.worker.clone();
             self.pool.background.spawn(async move {
@@ -160,11 +165,12 @@ impl WorkerConnection {
             }
             Err(overlong) => Some(Ending::Unreadable(overlong)),
         };
-        let (reply, taken) = DurableReply::channel();
+        let (reply, mut taken) = DurableReply::channel();
         let items = Box::new(WorkerItems { items, offset, ending, reply });
         // A run that refuses the items has ended, and the worker will be told to stop.
         if run.queue().send(Delivery::FromWorker(items)).await.is_ok() {
-            self.unacknowledged.lock().push_back((id, taken));
+            let ack = async move { Some((id, taken.receive().await?)) };
+            self.unacknowledged.lock().push(Box::pin(ack));
             // A worker that reads nothing must not make the list grow, so it is cleared here too.
             let _ = self.poll_commits(&mut Context::from_waker(Waker::noop()));
             self.worker.changed.notify_waiters();
@@ -175,12 +181,10 @@ impl WorkerConnection {
     fn poll_commits(&self, context: &mut Context<'_>) -> Poll<()> {
         let mut unacknowledged = self.unacknowledged.lock();
         let mut progress = Poll::Pending;
-        while let Some((run, reply)) = unacknowledged.front_mut() {
-            let Poll::Ready(taken) = pin!(reply.receive()).poll(context) else { break };
-            if let Some(offset) = taken {
-                self.worker.state.lock().assignments.acknowledge(*run, offset);
+        while let Poll::Ready(Some(ack)) = unacknowledged.poll_next_unpin(context) {
+            if let Some((run, offset)) = ack {
+                self.worker.state.lock().assignments.acknowledge(run, offset);
             }
-            unacknowledged.pop_front();
             progress = Poll::Ready(());
         }
         progress
@@ -189,6 +193,6 @@ impl WorkerConnection {
 
 impl Drop for WorkerConnection {
     fn drop(&mut self) {
-        self.close(true);
+        self.close(false);
     }
 }

@@ -115,7 +115,7 @@ impl SavedThread {
     ///
     /// A client that holds an interrupt can send nothing but its answer. So questions that the
     /// agent may have forgotten are left out, until the agent shows that it is still waiting.
-    pub fn into_joiners_transcript(mut self) -> Transcript {
+    pub fn into_transcript_for_join(mut self) -> Transcript {
         if self.notes.questions.is_some_and(|questions| questions.are_doubtful()) {
             self.transcript.interrupts.clear();
             self.transcript.custom_interrupts.clear();

@@ -101,7 +101,7 @@ impl Chat {
 
     /// Whether the question can be answered, and whether a client that joins is shown it.
     fn question(&self) -> (bool, bool) {
-        let is_shown = !self.saved().into_joiners_transcript().interrupts.is_empty();
+        let is_shown = !self.saved().into_transcript_for_join().interrupts.is_empty();
         (self.check(&self.answering()).is_ok(), is_shown)
     }
 

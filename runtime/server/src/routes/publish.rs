@@ -37,7 +37,7 @@ pub(super) async fn publish(mut request: Request) -> Reply {
         Some(run) => request.hub.callback_publisher(run, query.offset),
         None => (request.hub.publisher(&thread_id, &run_id, query.offset))
             .in_project(agents::project(&request, query.project))
-            .lending_thread(request.settings.owns_os_threads),
+            .lending_os_thread(request.settings.owns_os_threads),
     };
     let sent = if is_ndjson(&request) {
         send_lines(&mut request, &mut publisher).await

@@ -1,4 +1,4 @@
-//! The session actor, which owns one viewer from its first byte to its last.
+//! The session actor, which owns one viewer for as long as there are events to send it.
 //!
 //! It stops when the stream has ended, when the viewer has left, or to evict the viewer. However it
 //! stops, even by a panic in its dialect, it drops the subscription and the transport. A transport
@@ -41,7 +41,7 @@ struct Merging {
 }
 
 /// The actor's main task, which moves events from the subscription to the transport.
-struct Forward;
+struct SendEvents;
 
 impl SessionActor {
     /// Starts an actor on this OS thread, and returns the response body that it writes to.
@@ -67,9 +67,9 @@ impl SessionActor {
             idle_timer: IdleTimer::new(now, limits.keep_alive_interval, limits.viewer_timeout),
             revocation: request.principal.revocation.clone(),
         };
-        // The actor's own task first runs after the headers have been written. Forwarding once here
+        // The actor's own task first runs after the headers have been written. Sending once here
         // lets the events that are ready share that write.
-        if actor.forward(&mut Context::from_waker(Waker::noop())).is_pending() {
+        if actor.send_events(&mut Context::from_waker(Waker::noop())).is_pending() {
             actor.start();
         }
         body
@@ -77,7 +77,7 @@ impl SessionActor {
 
     /// Sends events until the transport is full or none is ready. Returns `Ready` when the session
     /// is over.
-    fn forward(&mut self, task: &mut Context<'_>) -> Poll<()> {
+    fn send_events(&mut self, task: &mut Context<'_>) -> Poll<()> {
         while ready!(self.transport.poll_room(task)) == Room::Available {
             let ending = match ready!(self.poll_frames(task)) {
                 Some(Ok(frames)) => {
@@ -160,12 +160,12 @@ impl Actor for SessionActor {
     type Context = actix::Context<Self>;
 
     fn started(&mut self, context: &mut Self::Context) {
-        context.spawn(Forward);
+        context.spawn(SendEvents);
         context.run_interval(self.idle_timer.period(), Self::check);
     }
 }
 
-impl ActorFuture<SessionActor> for Forward {
+impl ActorFuture<SessionActor> for SendEvents {
     type Output = ();
 
     fn poll(
@@ -174,7 +174,7 @@ impl ActorFuture<SessionActor> for Forward {
         context: &mut actix::Context<SessionActor>,
         task: &mut Context<'_>,
     ) -> Poll<()> {
-        actor.forward(task).map(|()| context.stop())
+        actor.send_events(task).map(|()| context.stop())
     }
 }
 
