@@ -1,6 +1,7 @@
 //! Every route, tried with credentials that must not reach one user's thread.
 //!
-//! The routes come from the hub's own description. One that has no line in [`RULES`] fails the test.
+//! The routes come from the hub's own description. One that has no line in [`RULES`] fails the
+//! test.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -76,7 +77,8 @@ const RULES: &[(&str, &str, u16, u16)] = &[
     ("GET /copilotkit/threads/{threadId}/state",              "read",        404, 404),
 ];
 
-/// The tenant `acme`, whose user `ada` has a live run on the thread `t`. All that is theirs says "private".
+/// The tenant `acme`, whose user `ada` has a live run on the thread `t`. All that is theirs says
+/// "private".
 struct Victim {
     hub: HubProcess,
     token_id: String,

@@ -1,4 +1,5 @@
-//! Answers to an agent's questions, over HTTP and across restarts. The protocol's tests have the rules.
+//! Answers to an agent's questions, over HTTP and across restarts. The protocol's tests have the
+//! rules.
 
 use serde_json::{Value, json};
 

@@ -16,7 +16,8 @@ async fn a_snapshot_is_the_thread_at_any_event_in_any_order() {
     let hub = HubProcess::start("");
     hub.post("/", with(input("t", "asked", "Hi"), json!({"state": {"n": -1}}))).await.ok();
     hub.post("/v1/threads/t/runs/first/events", json!(whole_run("t", "first", "One"))).await.ok();
-    // The run is long enough for several rewind snapshots. Event 2n + 3 adds a letter, and 2n + 4 sets the state to n.
+    // The run is long enough for several rewind snapshots. Event 2n + 3 adds a letter, and 2n + 4
+    // sets the state to n.
     let pairs = (0..5000).flat_map(|n| {
         [
             say("m", "x"),

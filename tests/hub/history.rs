@@ -13,7 +13,8 @@ fn asking(run: &str, messages: &[Value]) -> Value {
     with(input("t", run, ""), json!({"messages": messages}))
 }
 
-/// Runs `request`, whose agent sends `events` between its start and finish. Gives the agent's input.
+/// Runs `request`, whose agent sends `events` between its start and finish. Gives the agent's
+/// input.
 async fn turn(
     hub: &HubProcess,
     upstream: &mut Upstream,

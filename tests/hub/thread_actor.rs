@@ -1,4 +1,5 @@
-//! A thread's actor: what a start may cost before it is refused, and how an import holds the thread.
+//! A thread's actor: what a start may cost before it is refused, and how an import holds the
+//! thread.
 
 use futures::future::select_all;
 use futures::{StreamExt, TryStreamExt};

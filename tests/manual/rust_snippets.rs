@@ -1,7 +1,7 @@
 //! No Rust snippet escapes the compiler.
 //!
-//! rustdoc does the compiling, as part of `cargo test`, for the pages that `doctests.rs` names. This
-//! module checks that it is given every snippet, and that it compiles just what a reader sees.
+//! rustdoc does the compiling, as part of `cargo test`, for the pages that `doctests.rs` names.
+//! This module checks that it is given every snippet, and that it compiles just what a reader sees.
 
 use crate::page::{Page, Snippet, assert_no_problems};
 

@@ -1,6 +1,7 @@
 //! The hub loads every config file in the manual, and every Cargo manifest names real features.
 //!
-//! A TOML snippet with a table `[dependencies]` is a Cargo manifest. Any other is a whole config file.
+//! A TOML snippet with a table `[dependencies]` is a Cargo manifest. Any other is a whole config
+//! file.
 
 use std::fs;
 use std::process::{Command, Stdio};

@@ -55,7 +55,8 @@ impl CrateRoot {
     }
 }
 
-/// Whether the module's `#[cfg]` is `test` or `doctest`, or an `all(…)` that begins with one of them.
+/// Whether the module's `#[cfg]` is `test` or `doctest`, or an `all(…)` that begins with one of
+/// them.
 fn is_for_tests(module: &ItemMod) -> bool {
     let lists = module.attrs.iter().filter_map(|attribute| attribute.meta.require_list().ok());
     lists.filter(|list| list.path.is_ident("cfg")).any(|list| {

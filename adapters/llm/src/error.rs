@@ -62,7 +62,8 @@ pub(crate) fn with_sources(error: &dyn std::error::Error) -> String {
     chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
 
-/// Why a provider or an MCP server cannot be set up. It repeats no value, since that may be a secret.
+/// Why a provider or an MCP server cannot be set up. It repeats no value, since that may be a
+/// secret.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's message says what it is")]

@@ -79,7 +79,8 @@ impl Tool {
         }
     }
 
-    /// Makes each call wait for a person: the run ends with an interrupt, and the next one answers it.
+    /// Makes each call wait for a person: the run ends with an interrupt, and the next one answers
+    /// it.
     #[must_use]
     pub fn needs_approval(self) -> Self {
         Self { needs_approval: true, ..self }

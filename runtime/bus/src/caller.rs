@@ -31,7 +31,8 @@ impl Caller {
         Self { user: Some(user.into()), ..self }
     }
 
-    /// An end user is not trusted with debug data, or with answers to questions that are not pending.
+    /// An end user is not trusted with debug data, or with answers to questions that are not
+    /// pending.
     pub(crate) fn is_end_user(&self) -> bool {
         self.user.is_some()
     }

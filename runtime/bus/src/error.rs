@@ -151,7 +151,8 @@ impl HubError {
         }
     }
 
-    /// A failure that will pass, after which the caller cannot know whether its request took effect.
+    /// A failure that will pass, after which the caller cannot know whether its request took
+    /// effect.
     pub(crate) fn unavailable(cause: impl std::fmt::Display) -> Self {
         Self::Unavailable(StoreError::unavailable(cause))
     }

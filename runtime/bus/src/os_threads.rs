@@ -1,4 +1,5 @@
-//! The OS threads on which actors and background tasks run. actix calls such an OS thread an arbiter.
+//! The OS threads on which actors and background tasks run. actix calls such an OS thread an
+//! arbiter.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -41,7 +42,8 @@ impl ArbiterPool {
     }
 }
 
-/// The mailbox of an actor that has not started, so that the actor can be built with its own address.
+/// The mailbox of an actor that has not started, so that the actor can be built with its own
+/// address.
 pub(crate) struct Mailbox<A: Actor>(AddressReceiver<A>);
 
 impl<A: Actor<Context = Context<A>> + Send> Mailbox<A> {

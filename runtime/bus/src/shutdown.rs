@@ -1,7 +1,7 @@
 //! How far shutdown has come, and what it still waits for.
 //!
-//! A hub first *drains*: it admits no more runs, and ends the live ones. Reads still work after that,
-//! until the hub *stops* its OS threads and closes its store.
+//! A hub first *drains*: it admits no more runs, and ends the live ones. Reads still work after
+//! that, until the hub *stops* its OS threads and closes its store.
 
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;

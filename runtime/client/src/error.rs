@@ -25,7 +25,8 @@ pub enum Error {
     /// The server answered with a status other than success.
     #[error(transparent)]
     Rejected(Box<Rejection>),
-    /// The server answered with success but not in AG-UI. This is its media type, or what it looks like.
+    /// The server answered with success but not in AG-UI. This is its media type, or what it looks
+    /// like.
     #[error("the server answered with {0}, not AG-UI; check the URL")]
     NotAgUi(String),
     /// The stream breaks the protocol, or passes a limit.

@@ -19,8 +19,8 @@ pub fn http_url(text: &str) -> Option<Url> {
     Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
 }
 
-/// How long a response asks its caller to wait: by `Retry-After`, in seconds or as a date, or by the
-/// finer `retry-after-ms` that some servers send beside it.
+/// How long a response asks its caller to wait: by `Retry-After`, in seconds or as a date, or by
+/// the finer `retry-after-ms` that some servers send beside it.
 pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let text = |name: &str| headers.get(name)?.to_str().ok();
     let seconds = |name, scale: f64| {

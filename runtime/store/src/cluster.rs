@@ -60,7 +60,8 @@ pub trait Cluster: Send + Sync + 'static {
     /// How many runs of a tenant, or of one of its users, hold a slot.
     fn active_runs<'a>(&'a self, tenant: &'a str, user: Option<&'a str>) -> Reply<'a, usize>;
 
-    /// Reads each run's batches after the given sequence number. An open run that has none is left out.
+    /// Reads each run's batches after the given sequence number. An open run that has none is left
+    /// out.
     fn tail(&self, positions: Vec<(Uuid, u64)>) -> Reply<'_, Vec<Tail>>;
 
     /// Leaves a message for a node, and returns the message's id. It arrives once or not at all.

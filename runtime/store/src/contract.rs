@@ -33,7 +33,8 @@ pub trait Store: Send + Sync + 'static {
     /// Releases files and connections. Later calls may fail.
     fn close(&self);
 
-    /// Random bytes that stay the same for as long as the data lasts. The hub derives its keys from them.
+    /// Random bytes that stay the same for as long as the data lasts. The hub derives its keys from
+    /// them.
     fn secret(&self) -> [u8; 32];
 
     /// The store's side of a cluster, if several nodes share it.
@@ -42,8 +43,9 @@ pub trait Store: Send + Sync + 'static {
         None
     }
 
-    /// The batches that hold the run's events after the sequence number `after`. They add up to about
-    /// `max_bytes`, but there is one even if it is larger. The first may begin before `after`.
+    /// The batches that hold the run's events after the sequence number `after`. They add up to
+    /// about `max_bytes`, but there is one even if it is larger. The first may begin before
+    /// `after`.
     fn read(&self, run: &RunKey, after: u64, max_bytes: usize) -> Result<Vec<Batch>, StoreError>;
 
     /// The newest run on `thread` that `selector` matches.
@@ -71,7 +73,8 @@ pub trait Store: Send + Sync + 'static {
     /// The thread as its newest closed run left it, as JSON.
     fn transcript(&self, thread: &ThreadKey) -> Result<Option<String>, StoreError>;
 
-    /// Whether agents may remember a deleted thread under this one's id. See [`Write::DeleteThread`].
+    /// Whether agents may remember a deleted thread under this one's id. See
+    /// [`Write::DeleteThread`].
     fn is_retired(&self, thread: &ThreadKey) -> Result<bool, StoreError>;
 
     /// Whether a run has answered this interrupt, and no agent has raised it since.

@@ -21,8 +21,8 @@ impl StoreError {
         Self { cause: cause.to_string().into(), is_transient: false }
     }
 
-    /// A transient error: the store cannot be reached just now. When a commit returns one, this node
-    /// has lost its lease, and with it every run that it had.
+    /// A transient error: the store cannot be reached just now. When a commit returns one, this
+    /// node has lost its lease, and with it every run that it had.
     pub fn unavailable(cause: impl std::fmt::Display) -> Self {
         Self { is_transient: true, ..Self::new(cause) }
     }

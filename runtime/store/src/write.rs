@@ -51,10 +51,11 @@ pub enum Write {
     Append(Append),
     /// Renames or archives a thread.
     ChangeThread(ThreadKey, ThreadChange),
-    /// Removes a thread with its runs, to which nothing is appended afterwards. If an agent has known
-    /// the thread by the client's id, the store keeps its [`ThreadKey::retired_id`].
+    /// Removes a thread with its runs, to which nothing is appended afterwards. If an agent has
+    /// known the thread by the client's id, the store keeps its [`ThreadKey::retired_id`].
     DeleteThread(ThreadKey),
-    /// Ends this node's ownership of a thread that has no live run. Only a cluster's store gets this.
+    /// Ends this node's ownership of a thread that has no live run. Only a cluster's store gets
+    /// this.
     ReleaseThread(ThreadKey),
     /// Removes the notice with this id, once it needs no more delivering. See [`Close::notices`].
     ForgetNotice(String),
@@ -152,7 +153,7 @@ pub struct Close {
     pub last_request: Option<u64>,
     /// The ids of interrupts that are waiting for an answer again.
     pub unanswered: Vec<String>,
-    /// The id and JSON of each notice that the run has ended. A notice is kept until it is forgotten,
-    /// even if the thread is deleted.
+    /// The id and JSON of each notice that the run has ended. A notice is kept until it is
+    /// forgotten, even if the thread is deleted.
     pub notices: Vec<(String, String)>,
 }

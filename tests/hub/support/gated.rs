@@ -1,4 +1,5 @@
-//! A store whose commits a test can hold up, and which counts how often a thread's messages are read.
+//! A store whose commits a test can hold up, and which counts how often a thread's messages are
+//! read.
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Condvar, Mutex};

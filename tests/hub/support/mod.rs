@@ -35,8 +35,8 @@ pub async fn relay(settings: &str) -> (HubProcess, Upstream) {
     (HubProcess::start(&upstream.table("default", settings)), upstream)
 }
 
-/// One run of the agent `default`, which starts, sends `events` or else finishes, and hangs up. Gives the
-/// input that the agent got, and what the caller saw.
+/// One run of the agent `default`, which starts, sends `events` or else finishes, and hangs up.
+/// Gives the input that the agent got, and what the caller saw.
 pub async fn exchange(
     hub: &HubProcess,
     upstream: &mut Upstream,
@@ -60,7 +60,8 @@ pub fn in_seconds(seconds: i64) -> i64 {
     jiff::Timestamp::now().as_second() + seconds
 }
 
-/// A JWT for `ada` of `acme` that lasts ten minutes, unless `claims` say otherwise. `null` removes one.
+/// A JWT for `ada` of `acme` that lasts ten minutes, unless `claims` say otherwise. `null` removes
+/// one.
 pub fn jwt(claims: Value) -> String {
     let mut claims =
         events::with(json!({"tenant": "acme", "sub": "ada", "exp": in_seconds(600)}), claims);

@@ -95,7 +95,8 @@ impl Seen {
         deltas.map(|event| event["delta"].as_str().unwrap().to_owned()).collect()
     }
 
-    /// `success`, `interrupt`, `cancelled`, or the code of the `RUN_ERROR`. The stream must be valid.
+    /// `success`, `interrupt`, `cancelled`, or the code of the `RUN_ERROR`. The stream must be
+    /// valid.
     pub fn ending(&self) -> String {
         self.transcript();
         let last = self.last();

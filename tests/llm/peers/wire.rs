@@ -47,7 +47,8 @@ pub fn block(index: usize, start: Value, deltas: &[Value]) -> Vec<Value> {
         .collect()
 }
 
-/// An Anthropic message with 10 input tokens, of which 3 were cached and 2 are now, and 5 of output.
+/// An Anthropic message with 10 input tokens, of which 3 were cached and 2 are now, and 5 of
+/// output.
 pub fn message(blocks: Vec<Vec<Value>>, stop_reason: &str) -> Vec<Value> {
     let usage = json!({"input_tokens": 5, "cache_read_input_tokens": 3, "cache_creation_input_tokens": 2, "output_tokens": 1});
     let start = json!({"type": "message_start", "message": {"usage": usage}});
@@ -68,7 +69,8 @@ pub fn completed(output: Vec<Value>) -> Value {
     json!({"type": "response.completed", "response": {"status": "completed", "output": output, "usage": usage}})
 }
 
-/// A reply that thinks "Hm.", says `text` and makes `calls`, each in two pieces, at 10 and 5 tokens.
+/// A reply that thinks "Hm.", says `text` and makes `calls`, each in two pieces, at 10 and 5
+/// tokens.
 pub fn reply(api: Api, text: &str, calls: &[(&str, &str)]) -> Vec<Value> {
     let halves = |text: &str| <[&str; 2]>::from(text.split_at(text.len() / 2)).map(str::to_owned);
     let calls = calls

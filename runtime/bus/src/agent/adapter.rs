@@ -1,8 +1,8 @@
 //! The adapter actor, which hosts one agent's work on one run.
 //!
-//! It passes the run's `Steer` and `Stop` on to the agent, and tells the run how the agent ended, behind
-//! everything that the agent emitted. Adapters have OS threads of their own, so an agent that blocks
-//! holds up no run actor.
+//! It passes the run's `Steer` and `Stop` on to the agent, and tells the run how the agent ended,
+//! behind everything that the agent emitted. Adapters have OS threads of their own, so an agent
+//! that blocks holds up no run actor.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -137,7 +137,8 @@ impl Work {
 }
 
 impl AdapterActor {
-    /// Tells the run that the agent is done. The run ignores this if it has ended, or failed, already.
+    /// Tells the run that the agent is done. The run ignores this if it has ended, or failed,
+    /// already.
     fn report_end(&mut self, context: &mut Context<Self>) {
         if self.run.info().calls_back {
             self.run.note_handover();

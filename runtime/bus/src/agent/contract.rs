@@ -14,8 +14,8 @@ pub trait Agent: Send + Sync + 'static {
     /// Serves one run, on an adapter actor's OS thread, which has a tokio runtime.
     ///
     /// The agent's stream ends when this has returned and every clone of the emitter is gone, or at
-    /// once on an error. When the run ends first, [`Emitter::cancelled`] resolves, and the future is
-    /// dropped after [`Self::grace`].
+    /// once on an error. When the run ends first, [`Emitter::cancelled`] resolves, and the future
+    /// is dropped after [`Self::grace`].
     fn run(&self, run: AgentRun) -> LocalBoxFuture<'static, Result<(), AgentError>>;
 
     /// Whether the agent owes its own `RUN_STARTED`. If not, the hub opens and finishes its runs.
@@ -33,7 +33,8 @@ pub trait Agent: Send + Sync + 'static {
         Duration::ZERO
     }
 
-    /// How many runs it can serve at once, unless its [`AgentSpec`](super::AgentSpec) says otherwise.
+    /// How many runs it can serve at once, unless its [`AgentSpec`](super::AgentSpec) says
+    /// otherwise.
     fn max_concurrent_runs(&self) -> Option<usize> {
         None
     }

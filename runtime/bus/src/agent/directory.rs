@@ -38,7 +38,8 @@ impl Agents {
         &self.published
     }
 
-    /// The settings for a stored run. If its agent is no longer served, the cautious defaults apply.
+    /// The settings for a stored run. If its agent is no longer served, the cautious defaults
+    /// apply.
     pub fn of_run(&self, agent: Option<&str>) -> Arc<AgentSpec> {
         agent.and_then(|name| self.get(name).ok()).unwrap_or_else(|| self.published.clone())
     }

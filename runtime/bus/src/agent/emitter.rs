@@ -56,7 +56,8 @@ impl Emitter {
         self.deliver(Delivery::Items(items))
     }
 
-    /// Reports output that looks like an event and was not emitted. It becomes a finding of the run.
+    /// Reports output that looks like an event and was not emitted. It becomes a finding of the
+    /// run.
     pub fn report(&self, stray: Stray) -> Emit<'_> {
         self.deliver(Delivery::Stray(Box::new(stray)))
     }
@@ -164,7 +165,8 @@ impl Future for Emit<'_> {
     type Output = Result<(), EmitError>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        // A loop that never finds the queue full must still let the other agents on its OS thread run.
+        // A loop that never finds the queue full must still let the other agents on its OS thread
+        // run.
         ready!(tokio::task::coop::poll_proceed(context)).made_progress();
         if let Some(delivery) = self.delivery.take() {
             match self.run.queue().try_send(delivery) {

@@ -12,7 +12,8 @@ use crate::caller::Caller;
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct EndUserAccess {
-    /// Whether they get `RAW` events, `rawEvent` and the hub's debug events, which can hold prompts.
+    /// Whether they get `RAW` events, `rawEvent` and the hub's debug events, which can hold
+    /// prompts.
     pub raw_events: bool,
     /// Whether they get the text of errors, which can hold keys and addresses.
     pub error_text: bool,
@@ -21,7 +22,8 @@ pub struct EndUserAccess {
 }
 
 impl AgentSpec {
-    /// What `caller` may not see of this agent's `run`, on a thread whose state is limited to `thread_keys`.
+    /// What `caller` may not see of this agent's `run`, on a thread whose state is limited to
+    /// `thread_keys`.
     pub(crate) fn redaction(
         &self,
         caller: &Caller,

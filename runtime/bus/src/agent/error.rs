@@ -17,7 +17,8 @@ pub struct AgentError {
 }
 
 impl AgentError {
-    /// The agent did not take the run up, so the interrupts that its input answers can be answered again.
+    /// The agent did not take the run up, so the interrupts that its input answers can be answered
+    /// again.
     pub fn unavailable(message: impl Into<String>) -> Self {
         Self::new(AGENT_UNAVAILABLE, message)
     }

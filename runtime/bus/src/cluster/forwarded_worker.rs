@@ -1,7 +1,8 @@
 //! A worker that connects again, and reaches another node than the one that has its runs.
 //!
-//! The node with the connection forwards the worker's messages, and polls for the answers. If a request is
-//! lost, the connection is dropped, and the worker resumes as it would after any other drop.
+//! The node with the connection forwards the worker's messages, and polls for the answers. If a
+//! request is lost, the connection is dropped, and the worker resumes as it would after any other
+//! drop.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -22,7 +23,8 @@ use crate::os_threads::Background;
 use crate::thread::ThreadError;
 use crate::worker::{WorkerConnection, WorkerPool};
 
-/// How long a poll waits for a message, and how long a connection may go without one before it is closed.
+/// How long a poll waits for a message, and how long a connection may go without one before it is
+/// closed.
 const LONG_POLL: Duration = Duration::from_secs(3);
 const MAX_UNUSED: Duration = Duration::from_secs(10);
 /// The answer to a poll takes no further message once it holds this much.
@@ -108,7 +110,8 @@ impl Drop for ForwardedWorker {
 }
 
 impl ForwardedConnections {
-    /// Takes the worker if this node has one of the runs that it holds, and gives the connection's id.
+    /// Takes the worker if this node has one of the runs that it holds, and gives the connection's
+    /// id.
     pub fn connect(
         &self,
         workers: &Arc<WorkerPool>,

@@ -1,5 +1,5 @@
-//! What a node does twice a second: it renews its lease, expels the nodes that have not renewed theirs, and
-//! looks for what a lost wakeup would have told it.
+//! What a node does twice a second: it renews its lease, expels the nodes that have not renewed
+//! theirs, and looks for what a lost wakeup would have told it.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

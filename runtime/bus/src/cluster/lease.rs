@@ -1,15 +1,16 @@
 //! When a node counts as dead.
 //!
-//! Each node renews its lease by raising a counter. No clock is read and none is compared: a node is judged
-//! by how many checks in a row have found its counter unchanged. Only checks that succeed count, and a
-//! failed one starts over. So an outage of the database, or the observer's own pause, costs nobody a lease.
+//! Each node renews its lease by raising a counter. No clock is read and none is compared: a node
+//! is judged by how many checks in a row have found its counter unchanged. Only checks that succeed
+//! count, and a failed one starts over. So an outage of the database, or the observer's own pause,
+//! costs nobody a lease.
 
 use std::collections::HashMap;
 
 use runbus_store::cluster::{Member, NodeId};
 
-/// At two checks a second this is eight seconds, which leaves seven of the promised fifteen for ending
-/// the node's runs.
+/// At two checks a second this is eight seconds, which leaves seven of the promised fifteen for
+/// ending the node's runs.
 const SILENT_CHECKS: u32 = 16;
 
 #[derive(Default)]

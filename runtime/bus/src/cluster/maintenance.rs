@@ -1,5 +1,5 @@
-//! What a node does every few seconds: it reloads settings that another node has changed, takes over what
-//! dead nodes have left, and counts what tenants have stored through other nodes.
+//! What a node does every few seconds: it reloads settings that another node has changed, takes
+//! over what dead nodes have left, and counts what tenants have stored through other nodes.
 
 use std::sync::Arc;
 use std::time::Duration;

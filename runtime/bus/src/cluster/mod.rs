@@ -1,8 +1,8 @@
 //! Being one of several nodes that share a store.
 //!
-//! A thread that has live runs has one *owner*: the node where its actors are. Whatever changes the thread
-//! is done there, so the rules of a single hub hold as they stand. Other nodes send the owner requests, and
-//! read its runs from the store. Nodes talk only through the store.
+//! A thread that has live runs has one *owner*: the node where its actors are. Whatever changes the
+//! thread is done there, so the rules of a single hub hold as they stand. Other nodes send the
+//! owner requests, and read its runs from the store. Nodes talk only through the store.
 //!
 //! | File | Job |
 //! | --- | --- |

@@ -1,5 +1,5 @@
-//! Ownership of threads in a cluster. Only one node writes to a thread. It claims the thread in the shared
-//! store, and releases it when no run is live.
+//! Ownership of threads in a cluster. Only one node writes to a thread. It claims the thread in the
+//! shared store, and releases it when no run is live.
 
 use futures::future::BoxFuture;
 use runbus_store::cluster::SlotRequest;

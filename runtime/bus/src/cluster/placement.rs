@@ -1,5 +1,5 @@
-//! Chooses the node on which a run starts: its thread's owner if there is one, or else this node, or for a
-//! worker's run a node that has such a worker.
+//! Chooses the node on which a run starts: its thread's owner if there is one, or else this node,
+//! or for a worker's run a node that has such a worker.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -52,8 +52,8 @@ impl Router {
         Err(refusal.unwrap_or_else(|| HubError::unavailable("no node would take the run")))
     }
 
-    /// Starts the run on the thread's owner, or on `wanted` if the thread has none or its owner cannot
-    /// serve the run. It gives `None` if `wanted` has gone.
+    /// Starts the run on the thread's owner, or on `wanted` if the thread has none or its owner
+    /// cannot serve the run. It gives `None` if `wanted` has gone.
     async fn start_preferring(
         &self,
         wanted: NodeId,
@@ -106,7 +106,8 @@ impl Router {
         Ok(Started::Existing { id, after })
     }
 
-    /// Fails if `start` needs a worker and `node` has none with room, so that nothing is cancelled in vain.
+    /// Fails if `start` needs a worker and `node` has none with room, so that nothing is cancelled
+    /// in vain.
     async fn check_has_worker(&self, node: NodeId, start: &Start) -> Result<(), ThreadError> {
         if !start.spec.source.is_worker() {
             return Ok(());

@@ -1,7 +1,7 @@
 //! What one node can ask of another.
 //!
-//! A cluster is upgraded one node at a time, so this JSON passes between different versions. Its names
-//! must stay as they are, and a new field needs a default.
+//! A cluster is upgraded one node at a time, so this JSON passes between different versions. Its
+//! names must stay as they are, and a new field needs a default.
 
 use bytes::Bytes;
 use jiff::Timestamp;
@@ -43,7 +43,8 @@ pub(super) enum NodeMessage {
     Answer {
         #[serde(rename = "ticket")]
         id: Uuid,
-        /// An [`Outcome`]. It is read later, so that one from a newer version fails its request at once.
+        /// An [`Outcome`]. It is read later, so that one from a newer version fails its request at
+        /// once.
         outcome: Box<RawValue>,
     },
 }
@@ -130,7 +131,8 @@ pub(crate) struct StartRun {
 pub(crate) struct FreeThread {
     pub agent: String,
     pub thread_id: String,
-    /// The start's input. A node of the last release neither sends nor reads this, and uses `answers`.
+    /// The start's input. A node of the last release neither sends nor reads this, and uses
+    /// `answers`.
     pub body: Option<Blob>,
     pub answers: Vec<String>,
     pub history: Option<History>,

@@ -1,7 +1,7 @@
 //! Has a request carried out by its thread's owner.
 //!
-//! Each request is first tried on this node. If another node owns the thread, the answer is a redirect,
-//! and the request is sent there. A hub on one node never gets a redirect.
+//! Each request is first tried on this node. If another node owns the thread, the answer is a
+//! redirect, and the request is sent there. A hub on one node never gets a redirect.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,7 +27,8 @@ use crate::run::{PublishAnswer, PublishedPart};
 use crate::thread::{DeleteIf, HERE, LiveThread, ThreadError, Threads};
 use crate::worker::WorkerPool;
 
-/// How often a request is passed on. A thread changes its owner only when it falls idle or its node dies.
+/// How often a request is passed on. A thread changes its owner only when it falls idle or its node
+/// dies.
 pub(super) const MAX_HOPS: usize = 16;
 /// How long a request to all nodes waits for one that does not answer.
 const BROADCAST_TIMEOUT: Duration = Duration::from_secs(2);
@@ -148,13 +149,15 @@ impl Router {
         let _ = self.background.run_to_end(sharing).await;
     }
 
-    /// Reloads this node's settings. It gives `false` if no function for that has been registered yet.
+    /// Reloads this node's settings. It gives `false` if no function for that has been registered
+    /// yet.
     pub(super) async fn reload_settings(&self) -> Result<bool, HubError> {
         let Some(reload) = self.reload_settings.read().clone() else { return Ok(false) };
         reload().await.map(|()| true)
     }
 
-    /// Sends a request to every other node. This uses a Tokio timer, so it must run on that runtime.
+    /// Sends a request to every other node. This uses a Tokio timer, so it must run on that
+    /// runtime.
     pub(super) async fn broadcast(&self, request: NodeRequest) -> Result<(), HubError> {
         let Some(rpc) = &self.rpc else { return Ok(()) };
         let caller = Caller::default();

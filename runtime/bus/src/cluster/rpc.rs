@@ -1,7 +1,8 @@
 //! Requests between nodes and their answers, as messages through the store.
 //!
-//! A message is read at most once. If its node goes away without answering, an unread request is taken back
-//! and can be sent elsewhere. If it had been read, its outcome is unknown, and the caller is told so.
+//! A message is read at most once. If its node goes away without answering, an unread request is
+//! taken back and can be sent elsewhere. If it had been read, its outcome is unknown, and the
+//! caller is told so.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -70,7 +71,8 @@ impl NodeRpc {
         Err(HubError::unavailable(format!("node {to} did not answer")).into())
     }
 
-    /// Stops waiting for answers that cannot come, given that these were the `members` at the time `then`.
+    /// Stops waiting for answers that cannot come, given that these were the `members` at the time
+    /// `then`.
     pub fn give_up(&self, members: &[NodeId], then: Instant) {
         self.waiting.retain(|_, Waiting { between, since, reply }| {
             let may_come = *since > then || between.iter().all(|node| members.contains(node));

@@ -1,4 +1,5 @@
-//! Carries out a request, from this node or another. A request that meets a redirect here goes back to its sender.
+//! Carries out a request, from this node or another. A request that meets a redirect here goes back
+//! to its sender.
 
 use std::sync::Arc;
 
@@ -77,7 +78,8 @@ impl Router {
         }
     }
 
-    /// Starts a run whose viewer is on another node. Gives the run's id, and where that viewer begins.
+    /// Starts a run whose viewer is on another node. Gives the run's id, and where that viewer
+    /// begins.
     async fn start_for_node(
         &self,
         caller: &Caller,
@@ -104,8 +106,9 @@ impl Router {
         Ok(self.workers.assign(agent, &trial, &[]).map(drop)?)
     }
 
-    /// Frees a thread so that its next run can start on another node. Fails with `ThreadBusy` unless the
-    /// agent supersedes. This node may not have the agent, so the request brings the settings that matter.
+    /// Frees a thread so that its next run can start on another node. Fails with `ThreadBusy`
+    /// unless the agent supersedes. This node may not have the agent, so the request brings the
+    /// settings that matter.
     async fn free_thread(&self, caller: &Caller, request: FreeThread) -> Result<(), ThreadError> {
         let FreeThread {
             agent,

@@ -1,7 +1,8 @@
-//! The format in which a thread moves between hubs. It is NDJSON, and each line is an object with one key.
+//! The format in which a thread moves between hubs. It is NDJSON, and each line is an object with
+//! one key.
 //!
-//! The lines are, in order: `thread`; then for each ended run, oldest first, `run`, its `input` if it has
-//! one, its `finding`s and its `event`s; then `end`, which shows that nothing was cut off.
+//! The lines are, in order: `thread`; then for each ended run, oldest first, `run`, its `input` if
+//! it has one, its `finding`s and its `event`s; then `end`, which shows that nothing was cut off.
 
 use bytes::Bytes;
 use jiff::Timestamp;

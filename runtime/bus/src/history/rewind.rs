@@ -8,7 +8,8 @@ use super::rewind_cache::{RewindCache, RewindSnapshot};
 use super::runs::all_runs;
 use crate::error::HubError;
 
-/// This is about one gap between snapshots, so that little is read past the event that is asked for.
+/// This is about one gap between snapshots, so that little is read past the event that is asked
+/// for.
 const READ_BYTES: usize = 128 << 10;
 
 /// Messages, state and interrupts once the event `seq` of `run` has been applied.
@@ -39,8 +40,8 @@ pub(crate) fn transcript_at(
     Ok(conversation.into_transcript())
 }
 
-/// What `run` began with. A published run has no input, so the runs before it are replayed, from the
-/// newest one whose beginning is known.
+/// What `run` began with. A published run has no input, so the runs before it are replayed, from
+/// the newest one whose beginning is known.
 fn beginning(
     store: &dyn Store,
     cache: &RewindCache,
@@ -99,7 +100,8 @@ fn apply(
         }
         for batch in batches {
             for frame in batch.frames.after(reached).iter().take((range.end - reached) as usize) {
-                // An event that clients skipped, such as a patch that does not apply, is skipped here too.
+                // An event that clients skipped, such as a patch that does not apply, is skipped
+                // here too.
                 let _ = conversation.apply(&EventView::parse(frame.json)?);
                 reached += 1;
                 applied(conversation, reached, frame.json.len());

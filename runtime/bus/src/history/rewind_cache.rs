@@ -63,7 +63,8 @@ impl RewindCache {
         self.0.lock().get(&run)?.iter().rfind(|snapshot| snapshot.seq <= seq).cloned()
     }
 
-    /// Keeps `snapshot` if it is the run's furthest. A run that has too many loses every second one.
+    /// Keeps `snapshot` if it is the run's furthest. A run that has too many loses every second
+    /// one.
     pub(super) fn add(&self, run: Uuid, snapshot: RewindSnapshot) {
         let mut cache = self.0.lock();
         let mut snapshots = cache.peek(&run).cloned().unwrap_or_default();

@@ -21,7 +21,8 @@ pub struct StoredEvent {
     pub event: Box<RawValue>,
 }
 
-/// The visible ones of up to `limit` events after `after`, and the sequence number that was reached.
+/// The visible ones of up to `limit` events after `after`, and the sequence number that was
+/// reached.
 pub(crate) fn stored_events(
     store: &dyn Store,
     run: &RunKey,

@@ -86,7 +86,8 @@ impl Builder {
         Self { publish_validation, ..self }
     }
 
-    /// Starts the hub's OS threads, and returns once the runs that the last process left open are recovered.
+    /// Starts the hub's OS threads, and returns once the runs that the last process left open are
+    /// recovered.
     pub fn start(self) -> Result<Hub, HubError> {
         self.limits.check()?;
         if self.store.cluster().is_some() && self.limits.max_id_bytes > MAX_INDEXED_ID_BYTES {
@@ -272,7 +273,8 @@ impl Parts {
         for tenant in self.reader.read(|store| store.tenants()).await? {
             self.threads.recount_storage(&tenant.into()).await?;
         }
-        // This comes before the runs are ended, whose own notices would otherwise be delivered twice.
+        // This comes before the runs are ended, whose own notices would otherwise be delivered
+        // twice.
         self.notifier.resume().await?;
         self.threads.claim_orphans().await
     }

@@ -37,7 +37,8 @@ impl Hub {
         self.parts.reader.background().run_to_end(deleting).await
     }
 
-    /// Deletes every thread that the caller can reach, in one project or in all. Gives their number.
+    /// Deletes every thread that the caller can reach, in one project or in all. Gives their
+    /// number.
     pub async fn delete_threads(&self, project: Option<&str>) -> Result<u64, HubError> {
         let deleter = self.parts.deleter();
         let tenant = self.caller.tenant.clone();
@@ -87,7 +88,8 @@ impl Deleter {
         Ok(())
     }
 
-    /// Deletes the threads that `filter` lists and that still meet the `condition`. Gives their number.
+    /// Deletes the threads that `filter` lists and that still meet the `condition`. Gives their
+    /// number.
     async fn delete_listed(
         &self,
         tenant: Arc<str>,

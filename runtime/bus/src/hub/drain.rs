@@ -14,7 +14,8 @@ use crate::thread::Threads;
 
 /// How long shutdown waits for agents that have been told to stop.
 const AGENT_EXIT_WAIT: Duration = Duration::from_secs(5);
-/// How long past its runs' time a node waits for a store that is away, before it leaves all the same.
+/// How long past its runs' time a node waits for a store that is away, before it leaves all the
+/// same.
 const STORE_WAIT: Duration = Duration::from_secs(10);
 
 pub(super) struct Drainer {
@@ -24,7 +25,8 @@ pub(super) struct Drainer {
 }
 
 impl Hub {
-    /// Admits no more runs, and gives the live ones [`Limits::shutdown_timeout`](crate::Limits) to finish.
+    /// Admits no more runs, and gives the live ones [`Limits::shutdown_timeout`](crate::Limits) to
+    /// finish.
     ///
     /// Those that do not are ended with `RUN_ERROR`. Published runs stay open for the next start.
     /// Reads still work afterwards.
@@ -65,7 +67,8 @@ impl Drainer {
         let mut ending = std::pin::pin!(self.end_runs(time));
         let Some(node) = &self.node else { return ending.await };
         let has_ended = timeout(time.saturating_add(STORE_WAIT), &mut ending).await.is_ok();
-        // Other nodes take the published runs over at once. If this fails, they do when the lease runs out.
+        // Other nodes take the published runs over at once. If this fails, they do when the lease
+        // runs out.
         let _ = node.store().leave().await;
         if !has_ended {
             ending.await;
@@ -77,7 +80,8 @@ impl Drainer {
         let (published, attached): (Vec<_>, Vec<_>) =
             self.threads.registry().all().into_iter().partition(|run| run.info().is_published());
         let _ = timeout(time, all_ended(&attached)).await;
-        // The newest goes first, so that no queued run begins because the one ahead of it has ended.
+        // The newest goes first, so that no queued run begins because the one ahead of it has
+        // ended.
         for run in attached.iter().rev() {
             run.end(failure("hub_shutdown", "the hub was shut down before the run had finished"));
         }

@@ -1,5 +1,5 @@
-//! The handle through which everything is done. Its methods check the caller, and then call the part of
-//! the hub that owns the subject.
+//! The handle through which everything is done. Its methods check the caller, and then call the
+//! part of the hub that owns the subject.
 //!
 //! | File | What a caller does |
 //! | --- | --- |

@@ -20,7 +20,8 @@ use crate::telemetry::Levels;
 pub struct Health {
     /// How long it has been running.
     pub uptime: Duration,
-    /// Whether a write has failed, or the log writer has died. Nothing is acknowledged until a restart.
+    /// Whether a write has failed, or the log writer has died. Nothing is acknowledged until a
+    /// restart.
     pub has_store_failed: bool,
     /// Whether the supervisor has died. No run starts, and none is timed out, until a restart.
     pub has_supervisor_failed: bool,
@@ -54,7 +55,8 @@ impl Hub {
         drop(self.parts.private_state.update(&self.parts.agents, &self.parts.writer));
     }
 
-    /// Replaces every tenant's [listener](super::Builder::listener). Waiting notices go to the new ones.
+    /// Replaces every tenant's [listener](super::Builder::listener). Waiting notices go to the new
+    /// ones.
     pub fn set_listeners(&self, listeners: impl IntoIterator<Item = (String, Arc<dyn Listener>)>) {
         let by_tenant = listeners.into_iter().map(|(tenant, listener)| (tenant.into(), listener));
         self.parts.notifier.set_listeners(by_tenant.collect());
@@ -65,7 +67,8 @@ impl Hub {
         self.parts.tenants.set_limits(tenant, limits);
     }
 
-    /// Cancels every active and queued run that a tenant has on this node, and returns once that is durable.
+    /// Cancels every active and queued run that a tenant has on this node, and returns once that is
+    /// durable.
     pub async fn cancel_tenant(&self, tenant: &str) -> Result<(), HubError> {
         let mut runs = self.parts.threads.registry().all();
         runs.retain(|run| *run.key().thread.tenant == *tenant);

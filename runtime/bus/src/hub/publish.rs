@@ -76,8 +76,9 @@ impl Publisher {
         Self { project, ..self }
     }
 
-    /// Puts the actor of a run that this request creates on the caller's actix arbiter, which saves each
-    /// request a hand-off between OS threads. That arbiter must last until the hub has been drained.
+    /// Puts the actor of a run that this request creates on the caller's actix arbiter, which saves
+    /// each request a hand-off between OS threads. That arbiter must last until the hub has been
+    /// drained.
     #[doc(hidden)]
     #[must_use]
     pub fn lending_os_thread(self, lends_os_thread: bool) -> Self {
@@ -165,8 +166,8 @@ impl Publisher {
         self.hub.parts.threads.find_run(&self.hub.caller, &self.thread, run_id).await
     }
 
-    /// Creates the run, unless the request's `first` item or its `offset` would be refused. A request that
-    /// is refused whole must create nothing and supersede nothing.
+    /// Creates the run, unless the request's `first` item or its `offset` would be refused. A
+    /// request that is refused whole must create nothing and supersede nothing.
     async fn create_run(
         &self,
         offset: Option<u64>,

@@ -1,5 +1,5 @@
-//! What the hub keeps from an end user. Every read goes through a [`Redaction`] here, so no route can
-//! forget one.
+//! What the hub keeps from an end user. Every read goes through a [`Redaction`] here, so no route
+//! can forget one.
 
 use runbus_protocol::{Redaction, StateKeys};
 use runbus_store::{RunKey, RunRecord, ThreadKey};
@@ -8,7 +8,8 @@ use super::Hub;
 use crate::error::HubError;
 
 impl Hub {
-    /// The key of `run`. A record may have come from another handle, so its tenant and user are checked again.
+    /// The key of `run`. A record may have come from another handle, so its tenant and user are
+    /// checked again.
     pub(super) fn key_of(&self, run: &RunRecord) -> Result<RunKey, HubError> {
         if run.tenant == *self.caller.tenant && self.caller.may_reach(run.user.as_deref()) {
             return Ok(run.into());
@@ -23,7 +24,8 @@ impl Hub {
         Ok(spec.redaction(&self.caller, run.id, state_keys.as_ref()))
     }
 
-    /// The same for a run's error and findings. They hold no state, so this reads nothing from the store.
+    /// The same for a run's error and findings. They hold no state, so this reads nothing from the
+    /// store.
     pub(super) fn redaction_of_errors(&self, run: &RunRecord) -> Redaction {
         self.parts.agents.of_run(run.agent.as_deref()).redaction(&self.caller, run.id, None)
     }

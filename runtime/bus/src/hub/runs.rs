@@ -1,7 +1,7 @@
 //! Cancels, steers and reads one run.
 //!
-//! Everywhere here, `run_id` is the hub's id for a run, or the client's, which means its newest run on the
-//! thread.
+//! Everywhere here, `run_id` is the hub's id for a run, or the client's, which means its newest run
+//! on the thread.
 
 use runbus_protocol::{Finding, Message, Redaction, Transcript};
 use runbus_store::{Attachment, Filter, Page, RunKey, RunRecord};
@@ -14,7 +14,8 @@ use crate::error::HubError;
 use crate::history::{self, StoredEvent};
 
 impl Hub {
-    /// Stops a run and its agent, and returns once that is durable. A run that has ended stays as it is.
+    /// Stops a run and its agent, and returns once that is durable. A run that has ended stays as
+    /// it is.
     pub async fn cancel(&self, thread_id: &str, run_id: &str) -> Result<RunRecord, HubError> {
         let request = NodeRequest::CancelRun { thread_id: thread_id.into(), run_id: run_id.into() };
         let id: Uuid = self.parts.router.send(&self.caller, request).await?;
@@ -87,9 +88,11 @@ impl Hub {
         Ok(input.map(|json| redaction.input(&json).into_owned()))
     }
 
-    /// Up to `limit` stored events after `after`, fewer if they are large, and the position reached.
+    /// Up to `limit` stored events after `after`, fewer if they are large, and the position
+    /// reached.
     ///
-    /// `with_hidden_events` adds the raw events that the agent hides from all viewers, but never for an end user.
+    /// `with_hidden_events` adds the raw events that the agent hides from all viewers, but never
+    /// for an end user.
     pub async fn stored_events(
         &self,
         run: &RunRecord,

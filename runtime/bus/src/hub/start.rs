@@ -35,7 +35,8 @@ impl Hub {
         self.start_run_of(agent, self.agent(agent)?, request).await
     }
 
-    /// As [`Self::start_run`], for an agent that need not be one of the hub's. `agent` goes in the record.
+    /// As [`Self::start_run`], for an agent that need not be one of the hub's. `agent` goes in the
+    /// record.
     pub async fn start_run_of(
         &self,
         agent: &str,

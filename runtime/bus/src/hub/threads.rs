@@ -21,7 +21,8 @@ pub struct ThreadView {
     /// What it holds.
     #[serde(flatten)]
     pub transcript: Transcript,
-    /// The value of the last of the transcript's `custom_interrupts`, which is the one that CopilotKit shows.
+    /// The value of the last of the transcript's `custom_interrupts`, which is the one that
+    /// CopilotKit shows.
     #[serde(rename = "customInterrupt", skip_serializing_if = "Option::is_none")]
     pub custom_interrupt: Option<Value>,
 }

@@ -24,7 +24,8 @@ pub(super) struct NewViewer<'h> {
 impl Hub {
     /// The run's events after the sequence number `after`: an exact replay, then the live rest.
     ///
-    /// `run_id` is the hub's id for the run, or the client's, which means its newest run on the thread.
+    /// `run_id` is the hub's id for the run, or the client's, which means its newest run on the
+    /// thread.
     pub async fn subscribe(
         &self,
         thread_id: &str,
@@ -96,7 +97,8 @@ impl Hub {
         })
     }
 
-    /// Finds a run, and makes sure of where its log ends if the viewer's position is at or past that.
+    /// Finds a run, and makes sure of where its log ends if the viewer's position is at or past
+    /// that.
     async fn find_run_to_watch(
         &self,
         thread: &ThreadKey,
@@ -108,13 +110,15 @@ impl Hub {
         let Some(Found::Live(LiveRun { handle: run, .. })) = &found else { return Ok(found) };
         let last_seq = run.feed().last_seq();
         if threads.has_peers() && (after > last_seq || run.has_terminal_event()) {
-            // A viewer on another node can see a commit before this node has heard that it was made.
+            // A viewer on another node can see a commit before this node has heard that it was
+            // made.
             let stored =
                 threads.stored_run(&self.caller, thread, &run.key().id.to_string()).await?;
             return Ok(stored.map(|run| Found::Stored(Box::new(run))));
         }
         if run.has_terminal_event() && after >= last_seq {
-            // Whether anything follows the terminal event is known within seconds, and decides the answer.
+            // Whether anything follows the terminal event is known within seconds, and decides the
+            // answer.
             run.feed().closed().await?;
             return threads.find_run(&self.caller, thread, &run.key().id.to_string()).await;
         }

@@ -19,8 +19,8 @@ enum Link {
 }
 
 impl Hub {
-    /// Takes the `hello` with which a worker of `agent` begins a connection, and gives the answer to
-    /// it. The worker is given the runs of the tenants that it `serves`, or with `None` of all.
+    /// Takes the `hello` with which a worker of `agent` begins a connection, and gives the answer
+    /// to it. The worker is given the runs of the tenants that it `serves`, or with `None` of all.
     pub async fn link_worker(
         &self,
         agent: &str,
@@ -38,7 +38,8 @@ impl Hub {
             Some(forwarded) => Link::Forwarded(forwarded),
             None => Link::Local(workers.connect(read)?),
         };
-        // From the welcome on, every node must know of the worker. If this fails, the heartbeat tells them.
+        // From the welcome on, every node must know of the worker. If this fails, the heartbeat
+        // tells them.
         if let Some(node) = &self.parts.node {
             let _ = node.renew_lease().await;
         }
@@ -47,8 +48,8 @@ impl Hub {
 }
 
 impl WorkerLink {
-    /// The next message for the worker. It is `None` once a newer connection has taken this one's place,
-    /// or the hub has drained.
+    /// The next message for the worker. It is `None` once a newer connection has taken this one's
+    /// place, or the hub has drained.
     pub async fn next(&self) -> Option<String> {
         match &self.0 {
             Link::Local(connection) => connection.next().await,
@@ -56,7 +57,8 @@ impl WorkerLink {
         }
     }
 
-    /// Takes a message from the worker. It waits while the run's queue is full, which is for one commit.
+    /// Takes a message from the worker. It waits while the run's queue is full, which is for one
+    /// commit.
     pub async fn receive(&self, message: &Bytes) -> Result<(), HubError> {
         match &self.0 {
             Link::Local(connection) => connection.receive(message).await,

@@ -1,7 +1,7 @@
 //! The newest committed frames of a live run, which its viewers share.
 //!
-//! Frames are kept while a viewer that is close behind still needs them, up to a limit. A viewer that
-//! has fallen further behind reads the store, and holds nothing here.
+//! Frames are kept while a viewer that is close behind still needs them, up to a limit. A viewer
+//! that has fallen further behind reads the store, and holds nothing here.
 
 use std::collections::VecDeque;
 use std::sync::Arc;

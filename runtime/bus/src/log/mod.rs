@@ -60,7 +60,8 @@ impl RunLog {
         self.lease_epoch
     }
 
-    /// Tells viewers, and whoever waits for a commit, that this node will commit no more of the run.
+    /// Tells viewers, and whoever waits for a commit, that this node will commit no more of the
+    /// run.
     pub fn abandon(&self, reason: Abandoned) {
         self.feed.abandon(reason);
         self.outbox.take();

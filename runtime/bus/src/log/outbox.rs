@@ -1,7 +1,7 @@
 //! What a run has produced and the log writer has not yet taken.
 //!
-//! The run's actor adds to the outbox without waiting, and the writer takes all of it at once. So a run
-//! has at most one entry in the writer's queue, and one row in a commit, however fast it is.
+//! The run's actor adds to the outbox without waiting, and the writer takes all of it at once. So a
+//! run has at most one entry in the writer's queue, and one row in a commit, however fast it is.
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -22,7 +22,8 @@ pub(crate) struct Uncommitted {
     pub changes: Option<Box<Changes>>,
     /// Whether there is anything to store. If not, the waiters only wait for earlier commits.
     pub has_append: bool,
-    /// Whether this is the last that this process writes of a run whose log stays open, as at shutdown.
+    /// Whether this is the last that this process writes of a run whose log stays open, as at
+    /// shutdown.
     pub detaches: bool,
     /// How much of the run's budget the commit frees.
     pub cost: u32,
@@ -30,7 +31,8 @@ pub(crate) struct Uncommitted {
     pub waiters: Vec<oneshot::Sender<()>>,
 }
 
-/// An answer that its receiver gets only after a commit, so that it never tells of what may be lost.
+/// An answer that its receiver gets only after a commit, so that it never tells of what may be
+/// lost.
 pub(crate) struct DurableReply<T> {
     answer: oneshot::Sender<T>,
     committed: oneshot::Sender<()>,

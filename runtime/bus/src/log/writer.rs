@@ -2,9 +2,10 @@
 //!
 //! - Nothing is shown or acknowledged before its commit has returned.
 //! - A commit starts at once. What arrives meanwhile makes up the next one.
-//! - After a failed commit nothing more is written, because a sync that failed cannot be trusted again.
-//! - A node of a cluster that has lost its lease begins a new *lease epoch*. Other nodes may have taken
-//!   its threads over, so whatever it decided in an older epoch is dropped.
+//! - After a failed commit nothing more is written, because a sync that failed cannot be trusted
+//!   again.
+//! - A node of a cluster that has lost its lease begins a new *lease epoch*. Other nodes may have
+//!   taken its threads over, so whatever it decided in an older epoch is dropped.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
@@ -27,8 +28,8 @@ const COMMITS_PER_CLEAN_UP: u32 = 32;
 
 /// A handle on the writer's OS thread.
 ///
-/// The queue to it is bounded by its senders: a run has one entry at most, and any other write has a
-/// request waiting for it.
+/// The queue to it is bounded by its senders: a run has one entry at most, and any other write has
+/// a request waiting for it.
 #[derive(Clone)]
 pub(crate) struct LogWriter {
     commands: Sender<Command>,
@@ -92,8 +93,8 @@ impl LogWriter {
         }
     }
 
-    /// Queues `write` at once, behind the tenant's earlier ones. The future resolves when it is durable,
-    /// and dropping the future does not take the write back.
+    /// Queues `write` at once, behind the tenant's earlier ones. The future resolves when it is
+    /// durable, and dropping the future does not take the write back.
     ///
     /// With a `lease_epoch`, the write is made only if that epoch still lasts.
     pub fn write(
@@ -137,7 +138,8 @@ impl LogWriter {
         self.status.failure.get()
     }
 
-    /// Resolves when the lease has been lost or the store has failed. Only the supervisor waits here.
+    /// Resolves when the lease has been lost or the store has failed. Only the supervisor waits
+    /// here.
     pub async fn status_changed(&self) {
         self.status.changed.notified().await;
     }

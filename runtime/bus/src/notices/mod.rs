@@ -1,8 +1,8 @@
 //! Delivery of the notice that a run has ended.
 //!
-//! A notice is stored in the commit that closes its run, and removed once it has been delivered. So it is
-//! delivered at least once, whatever happens to the hub meanwhile. Each recipient has a queue of its own,
-//! so one that is down delays no other.
+//! A notice is stored in the commit that closes its run, and removed once it has been delivered. So
+//! it is delivered at least once, whatever happens to the hub meanwhile. Each recipient has a queue
+//! of its own, so one that is down delays no other.
 
 mod body;
 
@@ -125,7 +125,8 @@ impl Notifier {
             ExponentialBuilder::new().with_min_delay(FIRST_PAUSE).with_max_delay(LONGEST_PAUSE);
         for pause in pauses.without_max_times().build() {
             let attempt = pending.attempts.acquire().await;
-            // The listener is looked up each time, so that a corrected address gets what has been waiting.
+            // The listener is looked up each time, so that a corrected address gets what has been
+            // waiting.
             let listener =
                 self.listener(&notice.to).ok_or("its recipient is no longer configured")?;
             let Err(failure) = listener.deliver(notice).await else { return Ok(()) };
@@ -172,7 +173,8 @@ impl CloseObserver for Notifier {
     }
 }
 
-/// How long delivery is tried. An agent needs less, since its next callback also tells it of the end.
+/// How long delivery is tried. An agent needs less, since its next callback also tells it of the
+/// end.
 fn timeout(recipient: &Recipient) -> SignedDuration {
     match recipient {
         Recipient::Agent(_) => SignedDuration::from_hours(1),

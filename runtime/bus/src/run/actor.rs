@@ -1,8 +1,9 @@
-//! The run actor. It carries items from its queue to its [`Recorder`], and the result to the log writer.
+//! The run actor. It carries items from its queue to its [`Recorder`], and the result to the log
+//! writer.
 //!
-//! actix does not limit a mailbox that is fed with `do_send`. So the mailbox carries only commands, whose
-//! number is bounded by the requests that wait for them, and items go through a queue that is limited in
-//! bytes. This also means that a command never waits for room.
+//! actix does not limit a mailbox that is fed with `do_send`. So the mailbox carries only commands,
+//! whose number is bounded by the requests that wait for them, and items go through a queue that is
+//! limited in bytes. This also means that a command never waits for room.
 
 use std::sync::Arc;
 
@@ -20,7 +21,8 @@ use super::{
 use crate::error::{HubError, Quota};
 use crate::log::{DurableReply, Uncommitted};
 
-/// How much is taken from the queue between flushes. actix lets other actors run after 16 such steps.
+/// How much is taken from the queue between flushes. actix lets other actors run after 16 such
+/// steps.
 const STEP_BYTES: u32 = 32 << 10;
 
 pub(super) struct RunActor {
@@ -70,7 +72,8 @@ pub(crate) struct Steering {
     _unread: OwnedSemaphorePermit,
 }
 
-/// The run's hold on its adapter actor. Dropping it stops the agent, however the run actor has ended.
+/// The run's hold on its adapter actor. Dropping it stops the agent, however the run actor has
+/// ended.
 pub(crate) struct AdapterHandle {
     adapter: Recipient<ToAdapter>,
     /// Room for steering messages that the agent has not read, if it can be steered.
@@ -126,7 +129,8 @@ impl RunActor {
         }
     }
 
-    /// Takes deliveries until the queue is empty, the stream has ended, or `max_bytes` have been taken.
+    /// Takes deliveries until the queue is empty, the stream has ended, or `max_bytes` have been
+    /// taken.
     fn take_deliveries(&mut self, uncommitted: &mut Uncommitted, max_bytes: u32) {
         let storage_full = self.run.log().tenant().check_storage().err();
         while uncommitted.cost < max_bytes
@@ -209,7 +213,8 @@ impl RunActor {
         }
         if pipeline.is_ended() || uncommitted.detaches {
             self.has_stopped = true;
-            // The queue closes first, so that the end of an agent that was stopped is not taken as the run's.
+            // The queue closes first, so that the end of an agent that was stopped is not taken as
+            // the run's.
             self.run.queue().close();
             self.adapter = None;
             context.stop();
@@ -251,8 +256,8 @@ impl Handler<Command> for RunActor {
                 if self.recorder.stage() == Stage::Streaming {
                     return;
                 }
-                // A queued run must take its `Begin` before it can be steered, and an agent that has
-                // finished already must be told that no steering will come.
+                // A queued run must take its `Begin` before it can be steered, and an agent that
+                // has finished already must be told that no steering will come.
                 self.take_deliveries(&mut uncommitted, STEP_BYTES);
             }
             Command::PreviewCancel(reply) => {

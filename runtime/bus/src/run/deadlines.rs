@@ -1,5 +1,5 @@
-//! When a run has had its time. The run's actor reports progress, and the supervisor asks. Both pass in
-//! the time, so nothing here reads a clock.
+//! When a run has had its time. The run's actor reports progress, and the supervisor asks. Both
+//! pass in the time, so nothing here reads a clock.
 
 use std::time::{Duration, Instant};
 
@@ -9,8 +9,8 @@ use super::failure;
 
 /// How long an agent's stream is still read after the requested run's terminal event.
 const LINGER: Duration = Duration::from_secs(3);
-/// How long a stream may stand silent at the terminal event of a run with another id. That is either
-/// replayed history, or an agent that makes up its own ids and keeps its stream open.
+/// How long a stream may stand silent at the terminal event of a run with another id. That is
+/// either replayed history, or an agent that makes up its own ids and keeps its stream open.
 const FOREIGN_TERMINAL_WAIT: Duration = Duration::from_secs(30);
 
 /// The times that a run is allowed.

@@ -1,4 +1,5 @@
-//! How everyone but its actor deals with a live run: send it items, give it commands, and read its feed.
+//! How everyone but its actor deals with a live run: send it items, give it commands, and read its
+//! feed.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -107,8 +108,8 @@ impl RunHandle {
         self.0.deadlines.lock().time_allowed()
     }
 
-    /// How the run must end, if it is overdue at `now`. `may_be_watched` says that it may have viewers
-    /// of which its feed has not heard.
+    /// How the run must end, if it is overdue at `now`. `may_be_watched` says that it may have
+    /// viewers of which its feed has not heard.
     pub fn overdue(&self, now: Instant, may_be_watched: bool) -> Option<Ending> {
         self.0.deadlines.lock().overdue(now, || {
             if may_be_watched {
@@ -122,7 +123,8 @@ impl RunHandle {
         self.0.deadlines.lock().update(Instant::now(), stage, has_heard);
     }
 
-    /// Takes the run out of its thread's queue. This is sent through the queue of items, ahead of all of them.
+    /// Takes the run out of its thread's queue. This is sent through the queue of items, ahead of
+    /// all of them.
     pub fn begin(&self, prepared: Prepared, input: String) {
         self.0.queue.push(Delivery::Begin(Box::new((prepared, input))), 0);
     }
@@ -137,7 +139,8 @@ impl RunHandle {
         self.0.actor.do_send(Command::NoteHandover);
     }
 
-    /// Ends the run. Its producers are turned away at once, and what they have queued is still recorded.
+    /// Ends the run. Its producers are turned away at once, and what they have queued is still
+    /// recorded.
     pub fn end(&self, ending: Ending) {
         self.0.queue.close();
         self.0.actor.do_send(Command::End(ending));
@@ -174,8 +177,8 @@ impl RunHandle {
         answer.receive().await.unwrap_or(Err(HubError::RunEnded))
     }
 
-    /// Reads the run's pipeline, once the run has begun, and answers when all that was read is durable.
-    /// It gives `None` if the actor has stopped.
+    /// Reads the run's pipeline, once the run has begun, and answers when all that was read is
+    /// durable. It gives `None` if the actor has stopped.
     pub async fn inspect<T: Send + 'static>(&self, read: fn(&Pipeline) -> T) -> Option<T> {
         let (reply, mut answer) = DurableReply::channel();
         self.0.actor.do_send(Command::Inspect(Box::new(move |pipeline, uncommitted| {
@@ -184,8 +187,8 @@ impl RunHandle {
         answer.receive().await
     }
 
-    /// The JSON that would be saved for the thread if the run were cancelled now. `None` means that the
-    /// store has what the run leaves, because it is still queued or has been closed meanwhile.
+    /// The JSON that would be saved for the thread if the run were cancelled now. `None` means that
+    /// the store has what the run leaves, because it is still queued or has been closed meanwhile.
     pub async fn thread_if_cancelled(&self) -> Result<Option<String>, Abandoned> {
         let (reply, answer) = oneshot::channel();
         self.0.actor.do_send(Command::PreviewCancel(reply));

@@ -1,5 +1,5 @@
-//! One live run. Its actor takes items from a queue, passes them through the protocol's pipeline, and
-//! hands the frames to the log writer.
+//! One live run. Its actor takes items from a queue, passes them through the protocol's pipeline,
+//! and hands the frames to the log writer.
 //!
 //! | File | Job |
 //! | --- | --- |

@@ -1,7 +1,7 @@
 //! A run's queue. Many producers on any OS thread send to it, and the run's actor receives.
 //!
-//! The channel itself has no bound, because its items differ in size. The run's [`Budget`] bounds it in
-//! bytes: a producer reserves room before it sends.
+//! The channel itself has no bound, because its items differ in size. The run's [`Budget`] bounds
+//! it in bytes: a producer reserves room before it sends.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -65,8 +65,8 @@ pub(crate) struct PublishedPart {
 pub(crate) struct PublishAnswer {
     pub next_offset: u64,
     pub verdict: Result<(), HubError>,
-    /// Whether the stream stands at the terminal event of a run with another id. That event is replayed
-    /// history if more follows, and the run's end if the request is over.
+    /// Whether the stream stands at the terminal event of a run with another id. That event is
+    /// replayed history if more follows, and the run's end if the request is over.
     pub awaits_finish: bool,
 }
 

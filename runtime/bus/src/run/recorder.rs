@@ -1,4 +1,5 @@
-//! The rules of one run, with no actor and no I/O: which items to take, and what to store because of them.
+//! The rules of one run, with no actor and no I/O: which items to take, and what to store because
+//! of them.
 
 use bytes::Bytes;
 use jiff::Timestamp;
@@ -19,16 +20,18 @@ use crate::log::Uncommitted;
 /// The error code by which an agent says that it did not take a run up.
 pub(crate) const AGENT_UNAVAILABLE: &str = "agent_unavailable";
 
-/// The frames between two checkpoints weigh at least this much, and this many times the earlier one.
-/// Tokens compress to a ninth, so checkpoints add about a seventh to what is written.
+/// The frames between two checkpoints weigh at least this much, and this many times the earlier
+/// one. Tokens compress to a ninth, so checkpoints add about a seventh to what is written.
 const MIN_CHECKPOINT_GAP: usize = 1 << 20;
 const CHECKPOINT_GAP_FACTOR: usize = 64;
 
-/// Lists repeat a run's record, so it keeps only this much of a terminal event. The log has all of it.
+/// Lists repeat a run's record, so it keeps only this much of a terminal event. The log has all of
+/// it.
 const MAX_RECORD_TEXT_BYTES: usize = 2048;
 const MAX_USAGE_ENTRIES: usize = 256;
 
-/// What a run begins from: a pipeline that holds its thread, and the notes that it passes to the next run.
+/// What a run begins from: a pipeline that holds its thread, and the notes that it passes to the
+/// next run.
 pub(crate) struct Prepared {
     pub pipeline: Pipeline,
     pub continuation: Continuation,
@@ -67,14 +70,16 @@ impl Prepared {
         Self { pipeline: Pipeline::new(settings, baseline, &run.id.to_string()), continuation }
     }
 
-    /// For a run that knows nothing of its thread. `answers` are the interrupts that it has answered.
+    /// For a run that knows nothing of its thread. `answers` are the interrupts that it has
+    /// answered.
     pub fn blank(answers: Vec<String>, settings: Settings, run: &RunRecord) -> Self {
         Self::new((Transcript::default(), Continuation::unbegun(answers)), settings, run)
     }
 }
 
 impl Recorder {
-    /// A recorder for the run that is stored as `record`. The pipeline must be at the run's last event.
+    /// A recorder for the run that is stored as `record`. The pipeline must be at the run's last
+    /// event.
     pub fn new(prepared: Prepared, record: &RunRecord, max_findings: u64) -> Self {
         Self {
             pipeline: prepared.pipeline,
@@ -125,7 +130,8 @@ impl Recorder {
         }
     }
 
-    /// The JSON that would be saved for the thread if the run were cancelled now. A queued run saves none.
+    /// The JSON that would be saved for the thread if the run were cancelled now. A queued run
+    /// saves none.
     pub(super) fn thread_if_cancelled(&self) -> Option<String> {
         self.has_begun.then(|| self.continuation.close(&self.pipeline, false).json)
     }
@@ -141,7 +147,8 @@ impl Recorder {
         self.pipeline.reserve(bytes);
     }
 
-    /// Takes one item. If the pipeline refuses it, the run has ended, which is all that an agent is told.
+    /// Takes one item. If the pipeline refuses it, the run has ended, which is all that an agent is
+    /// told.
     pub fn take(&mut self, item: &[u8]) -> Result<(), Refusal> {
         let taken = self.pipeline.push(item);
         self.show_steering();
@@ -281,7 +288,8 @@ impl Recorder {
         }
         let Closing { json, unanswered, is_skipped, .. } =
             self.continuation.close(&self.pipeline, self.was_refused());
-        // Only a thread full of JSON escapes is this large. The run is in the log, and the thread stays as it was.
+        // Only a thread full of JSON escapes is this large. The run is in the log, and the thread
+        // stays as it was.
         if json.len() > MAX_DOCUMENT_BYTES {
             return Close { unanswered, ..skipped };
         }

@@ -1,4 +1,5 @@
-//! A run whose actor is gone, after a restart or a panic: rebuilding it from its log, and ending it.
+//! A run whose actor is gone, after a restart or a panic: rebuilding it from its log, and ending
+//! it.
 
 use std::sync::Arc;
 
@@ -56,8 +57,8 @@ impl RunSpawner {
         self.writer().append(log, final_append);
     }
 
-    /// Ends a run of which only the record can be trusted, using a `blank` recorder that has seen no
-    /// event. The thread stays as it was before the run.
+    /// Ends a run of which only the record can be trusted, using a `blank` recorder that has seen
+    /// no event. The thread stays as it was before the run.
     pub fn end_damaged(&self, record: &RunRecord, log: &Arc<RunLog>, mut blank: Recorder) {
         let mut final_append = Box::<Uncommitted>::default();
         blank.end(failure("internal_error", "the run's stored data could not be read"));
@@ -67,8 +68,8 @@ impl RunSpawner {
         } else {
             self.flush(&RunInfo::of(record), &mut blank, &mut final_append);
         }
-        // The blank recorder has written `RUN_STARTED` and `RUN_ERROR`. The log gets those that it lacks,
-        // which is neither if the run has had its terminal event.
+        // The blank recorder has written `RUN_STARTED` and `RUN_ERROR`. The log gets those that it
+        // lacks, which is neither if the run has had its terminal event.
         let in_log_already =
             if record.status.has_ended() { 2 } else { usize::from(record.last_seq > 0) };
         let frames = Frames::from_written(std::mem::take(&mut final_append.frames));

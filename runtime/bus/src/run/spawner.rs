@@ -1,4 +1,5 @@
-//! Starts run actors, and holds what they all share: the log writer, and those who are told of a run's end.
+//! Starts run actors, and holds what they all share: the log writer, and those who are told of a
+//! run's end.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -102,7 +103,8 @@ impl RunSpawner {
         &self.writer
     }
 
-    /// Moves what is new in `recorder` to `uncommitted`, and reports the run's findings and its end.
+    /// Moves what is new in `recorder` to `uncommitted`, and reports the run's findings and its
+    /// end.
     pub(super) fn flush(
         &self,
         run: &RunInfo,

@@ -1,7 +1,7 @@
 //! Counting active runs against their limits. Each active run holds one *slot*.
 //!
-//! The hub's slots, a tenant's and an agent's are each shared. So that nobody can take them all, the
-//! last tenth is kept for the tenants, and then the users, who hold less than an equal share.
+//! The hub's slots, a tenant's and an agent's are each shared. So that nobody can take them all,
+//! the last tenth is kept for the tenants, and then the users, who hold less than an equal share.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -66,7 +66,8 @@ struct Counts<K> {
     by_holder: HashMap<K, usize>,
 }
 
-/// How many slots one holder has and how many the others have, without the runs that are about to be superseded.
+/// How many slots one holder has and how many the others have, without the runs that are about to
+/// be superseded.
 struct Holding {
     own: usize,
     others: usize,
@@ -171,8 +172,8 @@ impl<K: Eq + Hash + Clone> Counts<K> {
 }
 
 impl Holding {
-    /// How many of `size` slots the holder may have. A holder who is alone leaves some for the next.
-    /// PostgreSQL's `share` has the same rule.
+    /// How many of `size` slots the holder may have. A holder who is alone leaves some for the
+    /// next. PostgreSQL's `share` has the same rule.
     fn share_of(&self, size: usize) -> usize {
         let free = size.saturating_sub(self.others);
         let kept = (size / 10).max(1);

@@ -1,8 +1,8 @@
 //! The supervisor: the one actor that enforces the limits on runs.
 //!
-//! It alone counts runs, so a burst cannot overshoot a limit. It also ends the runs that are late, and
-//! gives up those that this node can no longer commit. It has an OS thread of its own, on which nothing
-//! is parsed and no agent's code runs, so that nothing can delay it.
+//! It alone counts runs, so a burst cannot overshoot a limit. It also ends the runs that are late,
+//! and gives up those that this node can no longer commit. It has an OS thread of its own, on which
+//! nothing is parsed and no agent's code runs, so that nothing can delay it.
 
 mod admission;
 
@@ -149,7 +149,8 @@ impl SupervisorActor {
             self.last_heard_from_cluster.is_some_and(|then| now > then + OUT_OF_TOUCH_AFTER);
         self.runs.for_each(&mut |run| {
             if let Some(failure) = self.writer.failure() {
-                // No ending can be made durable, so viewers are cut off. A restart ends the run properly.
+                // No ending can be made durable, so viewers are cut off. A restart ends the run
+                // properly.
                 run.abandon(Abandoned::Failed(Box::new(failure.clone().into())));
             } else if run.log().lease_epoch() != self.writer.lease_epoch() {
                 run.abandon(Abandoned::Moved);

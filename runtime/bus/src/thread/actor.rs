@@ -1,5 +1,5 @@
-//! The thread actor. It has its [`BusyThread`] carry out one command after another, wakes it when the
-//! active run is over, and stops when the thread is idle.
+//! The thread actor. It has its [`BusyThread`] carry out one command after another, wakes it when
+//! the active run is over, and stops when the thread is idle.
 
 use std::collections::VecDeque;
 use std::panic::AssertUnwindSafe;
@@ -117,7 +117,8 @@ impl Handler<Command> for ThreadActor {
 impl Handler<RunCrashed> for ThreadActor {
     type Result = ();
 
-    /// This does not wait behind the commands, because one of them may be waiting for the run to end.
+    /// This does not wait behind the commands, because one of them may be waiting for the run to
+    /// end.
     fn handle(&mut self, RunCrashed(run): RunCrashed, _: &mut Context<Self>) {
         if let Some(run) = self.threads.registry.find(&self.key, &run.key().id.to_string()) {
             actix::spawn(self.threads.clone().end_crashed(run));

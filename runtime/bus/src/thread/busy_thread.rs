@@ -38,7 +38,8 @@ impl BusyThread {
 
     /// The futures of the rarer commands are boxed, so that a start does not pay for their size.
     pub async fn execute(&mut self, command: Command) {
-        // Shutdown waits for this token. An import may last for long and adds no run, so it holds none.
+        // Shutdown waits for this token. An import may last for long and adds no run, so it holds
+        // none.
         let is_import = matches!(command, Command::Import(_));
         let _tracked = (!is_import).then(|| self.threads.shutdown.track_start());
         match command {
@@ -56,8 +57,8 @@ impl BusyThread {
         }
     }
 
-    /// Makes sure that this node owns the thread, and takes over any runs that were left open on it.
-    /// Gives the lease epoch in which that holds.
+    /// Makes sure that this node owns the thread, and takes over any runs that were left open on
+    /// it. Gives the lease epoch in which that holds.
     pub async fn claim(&mut self) -> Result<u64, ThreadError> {
         let lease_epoch = self.threads.writer.lease_epoch();
         if self.claim == (Claim::Held { lease_epoch }) {

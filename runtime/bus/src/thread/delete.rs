@@ -1,7 +1,7 @@
 //! How a thread's actor deletes the thread: on request, or because its import was not finished.
 //!
-//! An import takes many commits. The thread is marked as unfinished in the store before the first, so that
-//! it is deleted again even if the process dies halfway.
+//! An import takes many commits. The thread is marked as unfinished in the store before the first,
+//! so that it is deleted again even if the process dies halfway.
 
 use std::sync::Arc;
 
@@ -20,7 +20,8 @@ use crate::run::end_all;
 /// The kind of stored setting that marks a thread whose import has not been finished.
 const UNFINISHED: &str = "import";
 
-/// A condition for deleting a thread. The actor checks it, since the thread may have changed meanwhile.
+/// A condition for deleting a thread. The actor checks it, since the thread may have changed
+/// meanwhile.
 #[derive(Clone)]
 pub(crate) enum DeleteIf {
     ReachableBy(Caller),
@@ -29,7 +30,8 @@ pub(crate) enum DeleteIf {
     CreatedAt(Timestamp),
 }
 
-/// The sole right to write a new thread. Unless it is finished, the thread is deleted when this is dropped.
+/// The sole right to write a new thread. Unless it is finished, the thread is deleted when this is
+/// dropped.
 pub(super) struct ImportLock {
     lease_epoch: u64,
     finished: oneshot::Sender<()>,
@@ -119,7 +121,8 @@ impl Threads {
     /// Deletes what a process that is gone had half imported.
     pub async fn discard_unfinished_imports(self: &Arc<Self>) -> Result<(), HubError> {
         for thread in self.unfinished_imports().await? {
-            // An import that is under way has an actor here, or its thread is owned by another node.
+            // An import that is under way has an actor here, or its thread is owned by another
+            // node.
             if !self.registry.has_actor(&thread)
                 && let Err(ThreadError::Refused(error)) =
                     self.ask(&thread, Command::DiscardImport).await

@@ -1,4 +1,5 @@
-//! Importing an exported thread, line by line. `history/export.rs` describes the lines and their order.
+//! Importing an exported thread, line by line. `history/export.rs` describes the lines and their
+//! order.
 
 use std::sync::Arc;
 

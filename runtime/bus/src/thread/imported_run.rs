@@ -1,5 +1,5 @@
-//! One run of an import. Its events are replayed through a strict pipeline, so what is stored is valid, and
-//! the thread's messages follow from them as they did the first time.
+//! One run of an import. Its events are replayed through a strict pipeline, so what is stored is
+//! valid, and the thread's messages follow from them as they did the first time.
 
 use std::sync::Arc;
 
@@ -122,7 +122,8 @@ impl ImportedRun {
         let Some(recorder) = &mut self.recorder else { return };
         let mut uncommitted = Uncommitted::default();
         recorder.flush(&mut uncommitted, self.at);
-        // The findings that count are those of the run as it first came in, and not those of this replay.
+        // The findings that count are those of the run as it first came in, and not those of this
+        // replay.
         if uncommitted.changes.is_some() || !self.findings.is_empty() {
             let changes = uncommitted.changes();
             changes.finding_count = self.findings.len() as u64;

@@ -45,8 +45,8 @@ impl Launcher {
         self.runs.writer()
     }
 
-    /// Asks the supervisor, and then the cluster, for room for `run`. The `superseded` runs do not count,
-    /// since they are about to be cancelled.
+    /// Asks the supervisor, and then the cluster, for room for `run`. The `superseded` runs do not
+    /// count, since they are about to be cancelled.
     pub(super) async fn admit(
         &self,
         run: &RunRecord,

@@ -1,8 +1,8 @@
 //! Finding a run, and acting on one that is live.
 //!
-//! None of this adds a run to a thread, so it reads the registry and does not wait for the thread's actor.
-//! A Stop therefore overtakes a slow start. Everywhere here, `run_id` is the hub's id for a run, or else
-//! the client's, which means its newest run on the thread.
+//! None of this adds a run to a thread, so it reads the registry and does not wait for the thread's
+//! actor. A Stop therefore overtakes a slow start. Everywhere here, `run_id` is the hub's id for a
+//! run, or else the client's, which means its newest run on the thread.
 
 use std::sync::Arc;
 
@@ -20,7 +20,8 @@ use crate::run::{PublishAnswer, PublishedPart, RunHandle, end_all};
 
 pub(crate) enum Found {
     Live(LiveRun),
-    /// If the run is open, it is live on another node or being imported, or else the store has failed.
+    /// If the run is open, it is live on another node or being imported, or else the store has
+    /// failed.
     Stored(Box<RunRecord>),
 }
 
@@ -141,7 +142,8 @@ impl Threads {
         Ok(found.key().id)
     }
 
-    /// Cancels the thread's runs, or those with the client's id `run_id`. Says whether there were any.
+    /// Cancels the thread's runs, or those with the client's id `run_id`. Says whether there were
+    /// any.
     pub async fn cancel_thread(
         self: &Arc<Self>,
         caller: &Caller,
@@ -171,7 +173,8 @@ impl Threads {
         }
     }
 
-    /// Gives a run a publisher's items. It gives `None` if the run was closed before it came to them.
+    /// Gives a run a publisher's items. It gives `None` if the run was closed before it came to
+    /// them.
     pub async fn publish(
         self: &Arc<Self>,
         caller: &Caller,
@@ -179,8 +182,8 @@ impl Threads {
         part: PublishedPart,
     ) -> Result<Option<PublishAnswer>, ThreadError> {
         match self.find_here(caller, &run.thread, &run.id.to_string()).await? {
-            // The items may have been committed even if the run has moved, so there is no redirect: only
-            // their publisher can safely send them again.
+            // The items may have been committed even if the run has moved, so there is no redirect:
+            // only their publisher can safely send them again.
             Found::Live(live) if live.handle.key() == run => {
                 Ok(live.handle.publish(part).await.map_err(HubError::from)?)
             }
@@ -207,7 +210,8 @@ impl Threads {
             if let Some((last_seq, content)) = run.inspect(read).await {
                 return Ok(Some(LiveThread { run: run.key().id, last_seq, content }));
             }
-            // The run's actor has stopped. Once its log is closed, a queued run may be the active one.
+            // The run's actor has stopped. Once its log is closed, a queued run may be the active
+            // one.
             if let Err(abandoned @ (Abandoned::Detached | Abandoned::Failed(_))) =
                 run.feed().closed().await
             {
@@ -226,7 +230,8 @@ impl Threads {
         self.ask(thread, Command::Claim).await.err().unwrap_or(ThreadError::Redirect(HERE))
     }
 
-    /// A run that is live on this node, or closed. One that is live on another node gives a redirect.
+    /// A run that is live on this node, or closed. One that is live on another node gives a
+    /// redirect.
     async fn find_here(
         self: &Arc<Self>,
         caller: &Caller,

@@ -1,5 +1,5 @@
-//! Threads. Everything that adds a run to a thread, or removes the thread, is done by that thread's actor,
-//! one command after another. A thread has an actor only while it has commands or live runs.
+//! Threads. Everything that adds a run to a thread, or removes the thread, is done by that thread's
+//! actor, one command after another. A thread has an actor only while it has commands or live runs.
 //!
 //! | File | Job |
 //! | --- | --- |
@@ -110,12 +110,14 @@ impl Threads {
         self.ask_until_drained(&start.thread(), |reply| Command::Start(start.clone(), reply)).await
     }
 
-    /// Frees a thread so that `start` can be made on another node. It checks the start in full first.
+    /// Frees a thread so that `start` can be made on another node. It checks the start in full
+    /// first.
     pub async fn free(self: &Arc<Self>, start: Start) -> Result<(), ThreadError> {
         self.ask_until_drained(&start.thread(), |reply| Command::Free(Arc::new(start), reply)).await
     }
 
-    /// Creates a run that has no agent, unless the thread has one with its client's id. Gives its id.
+    /// Creates a run that has no agent, unless the thread has one with its client's id. Gives its
+    /// id.
     pub async fn create_published(
         self: &Arc<Self>,
         caller: &Caller,
@@ -174,8 +176,8 @@ impl Threads {
         Ok(())
     }
 
-    /// Sends a command to the thread's actor, which is started if need be. The command is carried out to
-    /// its end even if the caller stops waiting.
+    /// Sends a command to the thread's actor, which is started if need be. The command is carried
+    /// out to its end even if the caller stops waiting.
     async fn ask<T>(
         self: &Arc<Self>,
         thread: &ThreadKey,
@@ -186,7 +188,8 @@ impl Threads {
         answer.await.unwrap_or(Err(HubError::ShuttingDown.into()))
     }
 
-    /// The same for a start. It may be behind a long import, and is sure to be refused after shutdown.
+    /// The same for a start. It may be behind a long import, and is sure to be refused after
+    /// shutdown.
     async fn ask_until_drained<T>(
         self: &Arc<Self>,
         thread: &ThreadKey,

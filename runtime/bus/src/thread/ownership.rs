@@ -1,5 +1,5 @@
-//! Whether this node may write a thread. A hub on one node owns every thread. In a cluster, a node claims
-//! a thread while that has commands or live runs, and releases it afterwards.
+//! Whether this node may write a thread. A hub on one node owns every thread. In a cluster, a node
+//! claims a thread while that has commands or live runs, and releases it afterwards.
 
 use std::collections::HashMap;
 
@@ -19,8 +19,8 @@ pub(crate) const HERE: NodeId = 0;
 /// Why a command for a thread was not carried out. Its JSON passes between the nodes of a cluster.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum ThreadError {
-    /// Nothing has been done, and the command should be sent to this node. [`HERE`] means that the owner
-    /// is not known, so the node that asked should try to claim the thread.
+    /// Nothing has been done, and the command should be sent to this node. [`HERE`] means that the
+    /// owner is not known, so the node that asked should try to claim the thread.
     #[serde(rename = "Elsewhere")]
     Redirect(NodeId),
     #[serde(untagged)]
@@ -40,7 +40,8 @@ pub(crate) trait Ownership: Send + Sync {
     /// Gives up a thread that has no live run.
     fn release<'a>(&'a self, thread: &'a ThreadKey) -> BoxFuture<'a, ()>;
 
-    /// Counts a run toward the limits that hold across nodes, or names the limit that is in the way.
+    /// Counts a run toward the limits that hold across nodes, or names the limit that is in the
+    /// way.
     fn take_slot<'a>(&'a self, request: &'a SlotRequest<'a>)
     -> BoxFuture<'a, Result<(), HubError>>;
 

@@ -1,8 +1,9 @@
 //! The rules of a start, with no actor, no I/O and no clock.
 //!
-//! A start has two steps. [`plan_start`] decides whether the run begins, waits or is refused. Only for a
-//! run that the supervisor has then admitted does [`prepare_run`] do the costly part, which is to join the
-//! input with the whole thread. Together they make every check that depends on the input.
+//! A start has two steps. [`plan_start`] decides whether the run begins, waits or is refused. Only
+//! for a run that the supervisor has then admitted does [`prepare_run`] do the costly part, which
+//! is to join the input with the whole thread. Together they make every check that depends on the
+//! input.
 
 use std::collections::HashSet;
 
@@ -48,8 +49,8 @@ pub(super) struct ReadyRun {
     pub agent_input: Option<AgentInput>,
 }
 
-/// Decides what `start` does to its thread. `answered` are the interrupts that it answers and that another
-/// run has answered already. `thread.saved` matters only to a start that brings answers.
+/// Decides what `start` does to its thread. `answered` are the interrupts that it answers and that
+/// another run has answered already. `thread.saved` matters only to a start that brings answers.
 pub(super) fn plan_start(
     start: &Start,
     thread: StoredThread,
@@ -72,7 +73,8 @@ pub(super) fn plan_start(
     }
 }
 
-/// Makes the run that begins from `thread`. If the run's status is `Queued`, it has waited for that thread.
+/// Makes the run that begins from `thread`. If the run's status is `Queued`, it has waited for that
+/// thread.
 pub(super) fn prepare_run(
     start: &Start,
     thread: StoredThread,
@@ -136,8 +138,8 @@ fn starter(start: &Start, thread: &StoredThread) -> Starter {
     starter
 }
 
-/// A client whose run was queued saw only part of the answer before it, and must not put that part in
-/// the place of the whole.
+/// A client whose run was queued saw only part of the answer before it, and must not put that part
+/// in the place of the whole.
 fn drop_partial_answers(input: &mut RunInput, saved: &SavedThread) -> Result<(), HubError> {
     let answers = saved.messages().iter().filter(|held| held.role != Role::User);
     let answers: HashSet<&str> = answers.map(|held| &*held.id).collect();

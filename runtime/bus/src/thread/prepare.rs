@@ -83,8 +83,9 @@ impl Preparer {
         .await
     }
 
-    /// Prepares the run of `start`, whose `status` says whether it has waited in the queue. It begins from
-    /// the stored thread, or from the JSON `if_cancelled`, which is what the active run would leave.
+    /// Prepares the run of `start`, whose `status` says whether it has waited in the queue. It
+    /// begins from the stored thread, or from the JSON `if_cancelled`, which is what the active run
+    /// would leave.
     pub(super) async fn prepare(
         self: &Arc<Self>,
         start: Arc<Start>,
@@ -102,8 +103,8 @@ impl Preparer {
         .await
     }
 
-    /// Runs `read` on one of the reader's OS threads. The result is boxed because it is large, and passes
-    /// through several futures.
+    /// Runs `read` on one of the reader's OS threads. The result is boxed because it is large, and
+    /// passes through several futures.
     pub(super) async fn read<T: Send + 'static>(
         self: &Arc<Self>,
         read: impl FnOnce(&Self, &dyn Store) -> Result<T, HubError> + Send + 'static,
@@ -218,8 +219,9 @@ impl Preparer {
 
 /// The record of a new thread, made from its `first` run.
 ///
-/// Agents keep memory by thread id. In the tenant `default` they are given the client's own id, unless
-/// the thread is a user's or a deleted thread had that id. Then it gets an id that nobody can choose.
+/// Agents keep memory by thread id. In the tenant `default` they are given the client's own id,
+/// unless the thread is a user's or a deleted thread had that id. Then it gets an id that nobody
+/// can choose.
 fn new_thread(store: &dyn Store, first: &RunRecord) -> Result<ThreadRecord, StoreError> {
     let needs_own_id = first.tenant == DEFAULT_TENANT
         && (first.user.is_some() || store.is_retired(&RunKey::from(first).thread)?);

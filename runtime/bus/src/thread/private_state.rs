@@ -1,7 +1,7 @@
 //! Which keys of a thread's state end users may see and set.
 //!
-//! Threads outlive their agents, so each agent's list of keys is stored. The list goes on holding for that
-//! agent's threads after the agent has been renamed or removed.
+//! Threads outlive their agents, so each agent's list of keys is stored. The list goes on holding
+//! for that agent's threads after the agent has been renamed or removed.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -29,8 +29,9 @@ impl PrivateState {
         self.0.read().is_empty()
     }
 
-    /// The keys that end users may see and set on `thread`, if not all. All agents of a thread share its
-    /// state, so these are the keys that each of them names, and the agent with `spec` too.
+    /// The keys that end users may see and set on `thread`, if not all. All agents of a thread
+    /// share its state, so these are the keys that each of them names, and the agent with `spec`
+    /// too.
     pub fn visible_keys(
         &self,
         store: &dyn Store,
@@ -61,7 +62,8 @@ impl PrivateState {
         Ok(())
     }
 
-    /// Applies the lists of the agents that are served now, at once. The future resolves when they are stored.
+    /// Applies the lists of the agents that are served now, at once. The future resolves when they
+    /// are stored.
     pub fn update(
         &self,
         agents: &Agents,

@@ -15,8 +15,8 @@ use crate::log::{Abandoned, RunLog, Uncommitted};
 use crate::run::{NewActor, Prepared, Recorder, failure};
 
 impl BusyThread {
-    /// Takes over a run that another process left open. A published run goes on. One whose agent was
-    /// attached to that process is ended, and so is one that is damaged.
+    /// Takes over a run that another process left open. A published run goes on. One whose agent
+    /// was attached to that process is ended, and so is one that is damaged.
     pub async fn recover(&self, record: RunRecord, lease_epoch: u64) -> Result<(), ThreadError> {
         let agents = self.threads.preparer.agents();
         let spec = agents.of_run(record.agent.as_deref());
@@ -59,7 +59,8 @@ impl BusyThread {
 }
 
 impl Threads {
-    /// Ends a run whose actor has panicked. What that actor had not handed to the log writer was never shown.
+    /// Ends a run whose actor has panicked. What that actor had not handed to the log writer was
+    /// never shown.
     pub(super) async fn end_crashed(self: Arc<Self>, run: LiveRun) {
         let id = run.handle.key().id;
         tracing::error!(run = %id, "a run's actor panicked; ending the run");

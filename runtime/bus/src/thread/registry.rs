@@ -1,4 +1,5 @@
-//! Each busy thread's actor and live runs. Only that actor changes the runs, and anyone may read them.
+//! Each busy thread's actor and live runs. Only that actor changes the runs, and anyone may read
+//! them.
 
 use std::sync::Arc;
 
@@ -21,10 +22,11 @@ pub(crate) struct Registry(DashMap<ThreadKey, Entry>);
 
 struct Entry {
     actor: Addr<ThreadActor>,
-    /// The commands that the actor has been sent and has not finished. It stops only at zero, which is
-    /// how no command is sent to an actor that is stopping.
+    /// The commands that the actor has been sent and has not finished. It stops only at zero, which
+    /// is how no command is sent to an actor that is stopping.
     unfinished: usize,
-    /// Oldest first, so all but the first are queued. Those that are over stay until the actor notices.
+    /// Oldest first, so all but the first are queued. Those that are over stay until the actor
+    /// notices.
     runs: Vec<LiveRun>,
 }
 
@@ -115,7 +117,8 @@ impl Registry {
         self.0.get(thread).is_none_or(|entry| entry.is_idle())
     }
 
-    /// Removes the thread if it has no command and no run. If this gives `true`, its actor must stop.
+    /// Removes the thread if it has no command and no run. If this gives `true`, its actor must
+    /// stop.
     pub(super) fn remove_if_idle(&self, thread: &ThreadKey) -> bool {
         self.0.remove_if(thread, |_, entry| entry.is_idle()).is_some()
     }

@@ -1,5 +1,5 @@
-//! How a thread's actor starts a run: it plans the start, has it admitted, prepares the run, and only then
-//! cancels the runs that the new one supersedes.
+//! How a thread's actor starts a run: it plans the start, has it admitted, prepares the run, and
+//! only then cancels the runs that the new one supersedes.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,9 +21,11 @@ use crate::run::{NewActor, Prepared, Recorder, RunHandle, end_all, failure};
 use crate::supervisor::RunPermit;
 
 pub(crate) enum Started {
-    /// A new run on this node. The cursor was opened before its agent began, so the feed has every frame.
+    /// A new run on this node. The cursor was opened before its agent began, so the feed has every
+    /// frame.
     Here(FeedCursor),
-    /// A run that must be looked up, because it is a repeat or on another node, and where its viewer begins.
+    /// A run that must be looked up, because it is a repeat or on another node, and where its
+    /// viewer begins.
     Existing { id: Uuid, after: u64 },
 }
 
@@ -75,8 +77,8 @@ impl BusyThread {
         Ok(Started::Here(cursor))
     }
 
-    /// Frees the thread so that `start` can be made on another node. A run cannot wait in the queue of a
-    /// node that cannot serve it, so the start's agent must either supersede or reject.
+    /// Frees the thread so that `start` can be made on another node. A run cannot wait in the queue
+    /// of a node that cannot serve it, so the start's agent must either supersede or reject.
     pub async fn free(&mut self, start: Arc<Start>) -> Result<(), ThreadError> {
         self.claim().await?;
         let busy = self.busy_runs(&start.caller).await?;
@@ -138,7 +140,8 @@ impl BusyThread {
         }
     }
 
-    /// The run that the same request has started. One that has ended counts only for a client that resumes.
+    /// The run that the same request has started. One that has ended counts only for a client that
+    /// resumes.
     async fn earlier_attempt(&self, start: &Start) -> Result<Option<Uuid>, HubError> {
         let Some(fingerprint) = start.record.fingerprint else { return Ok(None) };
         for run in self.threads.registry.on_thread(&self.key) {
@@ -166,7 +169,8 @@ impl BusyThread {
         Ok(busy)
     }
 
-    /// Cancels the `busy` runs, unless `start` would be refused on the thread that they would leave.
+    /// Cancels the `busy` runs, unless `start` would be refused on the thread that they would
+    /// leave.
     async fn supersede(&self, start: &Arc<Start>, busy: &[RunHandle]) -> Result<(), ThreadError> {
         let Some(active) = busy.first() else { return Ok(()) };
         let if_cancelled = active.thread_if_cancelled().await?;
@@ -194,7 +198,8 @@ impl BusyThread {
             on_crash: self.actor.clone().recipient(),
         };
         let run = self.threads.launcher.runs().spawn_new(&new, actor, arbiter.as_ref());
-        // The write is queued before anyone can find the run, so that no append can come ahead of it.
+        // The write is queued before anyone can find the run, so that no append can come ahead of
+        // it.
         let write = Write::CreateRun(Box::new(new));
         let durable = self.threads.writer.write(&self.key.tenant, write, Some(lease_epoch));
         self.threads.registry.add(LiveRun { handle: run.clone(), spec: spec.clone() });

@@ -27,7 +27,8 @@ impl Subscription {
 }
 
 impl Events {
-    /// The events for an OS thread that has no runtime. Each step blocks until the next event has come.
+    /// The events for an OS thread that has no runtime. Each step blocks until the next event has
+    /// come.
     pub fn blocking(self) -> impl Iterator<Item = Result<Event, HubError>> {
         futures::executor::block_on_stream(self)
     }

@@ -1,4 +1,5 @@
-//! Viewers. A viewer is a position in a run's log, so falling behind costs it a read and never an event.
+//! Viewers. A viewer is a position in a run's log, so falling behind costs it a read and never an
+//! event.
 //!
 //! | File | Job |
 //! | --- | --- |

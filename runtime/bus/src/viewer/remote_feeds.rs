@@ -1,7 +1,7 @@
 //! The feeds of runs that are live on other nodes.
 //!
-//! Such a run is read from the store once, into a feed that all of this node's viewers share. The feed
-//! does not depend on which node owns the run, so it goes on when the run moves.
+//! Such a run is read from the store once, into a feed that all of this node's viewers share. The
+//! feed does not depend on which node owns the run, so it goes on when the run moves.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Weak};

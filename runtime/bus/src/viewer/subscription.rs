@@ -1,7 +1,7 @@
 //! A run's frames from some position on.
 //!
-//! Close to the end of the log, a subscription shares the feed's frames with the other viewers. Further
-//! back it reads the store, a bounded piece at a time.
+//! Close to the end of the log, a subscription shares the feed's frames with the other viewers.
+//! Further back it reads the store, a bounded piece at a time.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -59,7 +59,8 @@ pub(crate) struct Viewer {
 
 /// The log that a subscription shows.
 pub(crate) enum LogSource {
-    /// A live run. If it `needs_viewers`, it is cancelled unless the node that owns it hears of some.
+    /// A live run. If it `needs_viewers`, it is cancelled unless the node that owns it hears of
+    /// some.
     Live {
         cursor: FeedCursor,
         needs_viewers: bool,

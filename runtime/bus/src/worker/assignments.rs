@@ -1,4 +1,5 @@
-//! Which runs one worker has been given, and what it has yet to be told. There is no I/O and no clock.
+//! Which runs one worker has been given, and what it has yet to be told. There is no I/O and no
+//! clock.
 //!
 //! Messages are not queued. They are worked out from the difference between what is so and what the
 //! worker knows, so a slow connection holds no backlog, and a new connection loses nothing.

@@ -36,8 +36,8 @@ pub(crate) struct WorkerConnection {
     worker: Arc<Worker>,
     number: u64,
     reconnect_grace: Duration,
-    /// The messages whose items are not yet durable. Each gives its run and how many items that has taken.
-    /// The runs' queues bound their number.
+    /// The messages whose items are not yet durable. Each gives its run and how many items that has
+    /// taken. The runs' queues bound their number.
     unacknowledged: Mutex<FuturesUnordered<PendingAck>>,
 }
 
@@ -101,7 +101,8 @@ impl WorkerPool {
 }
 
 impl WorkerConnection {
-    /// The next message for the worker, or `None` once this connection is over or the hub has drained.
+    /// The next message for the worker, or `None` once this connection is over or the hub has
+    /// drained.
     pub async fn next(&self) -> Option<String> {
         loop {
             let changed = pin!(self.worker.changed.notified());
@@ -136,7 +137,8 @@ impl WorkerConnection {
         Ok(())
     }
 
-    /// Ends the connection. The worker's runs end too: at once if it `is_leaving`, or else unless it comes back in time.
+    /// Ends the connection. The worker's runs end too: at once if it `is_leaving`, or else unless
+    /// it comes back in time.
     pub fn close(&self, is_leaving: bool) {
         let number = self.number;
         let was_connected = self

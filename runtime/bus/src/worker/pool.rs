@@ -1,4 +1,5 @@
-//! The workers of each agent, and which of them gets a run. Workers outlast a change of the agent's settings.
+//! The workers of each agent, and which of them gets a run. Workers outlast a change of the agent's
+//! settings.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -80,8 +81,8 @@ impl WorkerPool {
         Err(HubError::NoWorker(agent.into()))
     }
 
-    /// Gives `run` to the worker with the fewest runs. Among equals a thread always gets the same one, so
-    /// that what a host remembers of the thread is of use.
+    /// Gives `run` to the worker with the fewest runs. Among equals a thread always gets the same
+    /// one, so that what a host remembers of the thread is of use.
     pub fn assign(
         &self,
         agent: &str,
@@ -125,7 +126,8 @@ impl WorkerPool {
         all.get(&identity.agent)?.iter().find(|worker| worker.identity == *identity).cloned()
     }
 
-    /// The worker of this identity, which is added if it is new, and the number of its new connection.
+    /// The worker of this identity, which is added if it is new, and the number of its new
+    /// connection.
     pub(super) fn add_connection(
         &self,
         identity: Identity,
@@ -194,7 +196,8 @@ pub(super) fn end_as_lost(runs: &[RunHandle]) {
 }
 
 impl Agent for Assignment {
-    /// The worker's items go from its connection straight to the run, so this only passes steering on.
+    /// The worker's items go from its connection straight to the run, so this only passes steering
+    /// on.
     fn run(&self, run: AgentRun) -> LocalBoxFuture<'static, Result<(), AgentError>> {
         let AgentRun { input, emitter, .. } = run;
         let input = RawValue::from_string(input.to_json());

@@ -17,7 +17,8 @@ pub(super) enum FromWorker {
     Hello {
         worker: String,
         capacity: usize,
-        /// The runs that the worker holds, each with the number of steering messages that it has had.
+        /// The runs that the worker holds, each with the number of steering messages that it has
+        /// had.
         #[serde(default)]
         runs: HashMap<Uuid, usize>,
     },

@@ -121,7 +121,8 @@ impl HttpAgent {
         self
     }
 
-    /// How long to keep trying when a hub's stream breaks: 60 seconds by default, and zero for never.
+    /// How long to keep trying when a hub's stream breaks: 60 seconds by default, and zero for
+    /// never.
     #[must_use]
     pub fn with_reconnect_window(mut self, window: Duration) -> Self {
         self.reconnect_window = window;

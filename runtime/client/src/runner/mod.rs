@@ -107,9 +107,9 @@ impl Runner {
 
     /// Offers the agent a tool that runs here, in place of an earlier one of its name.
     ///
-    /// When a run ends with calls to it, they are run one at a time, and a new run takes the results
-    /// to the agent. A string is sent as it is, and any other output as JSON. An error, or arguments
-    /// that do not fit, are reported to the agent, which may try again.
+    /// When a run ends with calls to it, they are run one at a time, and a new run takes the
+    /// results to the agent. A string is sent as it is, and any other output as JSON. An error, or
+    /// arguments that do not fit, are reported to the agent, which may try again.
     ///
     /// ```
     /// # use runbus_client::{HttpAgent, Runner, types::Tool};
@@ -151,7 +151,8 @@ impl Runner {
         self
     }
 
-    /// How many runs the tool loop may start in one call, before [`Error::TooManyRuns`]: 25 by default.
+    /// How many runs the tool loop may start in one call, before [`Error::TooManyRuns`]: 25 by
+    /// default.
     #[must_use]
     pub fn with_max_runs(mut self, max_runs: usize) -> Self {
         self.max_runs = max_runs.max(1);
@@ -201,8 +202,8 @@ impl Runner {
 
     /// Adds a user's message, and runs the agent.
     ///
-    /// If the run fails, the message stays: try again with [`run`](Self::run). While an interrupt is
-    /// pending this fails with [`Error::Resume`], and adds nothing.
+    /// If the run fails, the message stays: try again with [`run`](Self::run). While an interrupt
+    /// is pending this fails with [`Error::Resume`], and adds nothing.
     pub async fn send(&mut self, content: impl Into<Content>) -> Result<RunResult, Error> {
         let message = Some(Box::new(Message::user(crate::fresh_id(), content)));
         self.turn(Start::Run { message, resume: Vec::new() }).await

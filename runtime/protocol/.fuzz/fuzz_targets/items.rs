@@ -1,5 +1,5 @@
-//! Lines and printed items are the same whole as in pieces, an array's items lie within it, and an item is read
-//! just as `serde_json` reads it.
+//! Lines and printed items are the same whole as in pieces, an array's items lie within it, and an
+//! item is read just as `serde_json` reads it.
 
 #![no_main]
 

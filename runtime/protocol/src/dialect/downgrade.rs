@@ -65,7 +65,8 @@ impl Downgrade {
         self.has_failed = kind == RunError;
         match kind {
             SubagentStarted | SubagentFinished | SubagentError => self.drop_event(SUBAGENTS),
-            // 0.x identifies a step by its name alone, and a subagent may use the same name as its parent.
+            // 0.x identifies a step by its name alone, and a subagent may use the same name as its
+            // parent.
             StepStarted | StepFinished if event.tag().is_some() => self.drop_event(SUBAGENTS),
             ToolCallStart | ToolCallArgs | ToolCallEnd => self.call_event(event),
             StateDelta | ActivityDelta => shape::strip(event).ok(),

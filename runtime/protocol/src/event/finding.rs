@@ -107,7 +107,8 @@ pub struct Finding {
     pub message: String,
     /// Whether the defect was repaired, flagged or refused.
     pub action: Action,
-    /// Whether the stream as sent breaks the protocol, and does not merely lose content or look wrong.
+    /// Whether the stream as sent breaks the protocol, and does not merely lose content or look
+    /// wrong.
     pub violation: bool,
 }
 

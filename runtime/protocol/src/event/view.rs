@@ -28,7 +28,8 @@ impl<'a> EventView<'a> {
         Ok(Self { json, kind, item_id, fields })
     }
 
-    /// Checks the event's size and fields as the official client does. Unknown types and fields pass.
+    /// Checks the event's size and fields as the official client does. Unknown types and fields
+    /// pass.
     pub fn check(&self, limits: &Limits) -> Result<(), Violation> {
         check_size(self.json, limits)?;
         shape::check(self, limits).map(drop)

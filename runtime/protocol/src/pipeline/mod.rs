@@ -109,8 +109,8 @@ pub struct Pipeline {
     has_terminal_event: bool,
     /// Whether the stream has been ended, so that later items are refused.
     is_ended: bool,
-    /// Whether the current event was made from a hook. Such events are repaired even in strict mode,
-    /// since the hub chose their order.
+    /// Whether the current event was made from a hook. Such events are repaired even in strict
+    /// mode, since the hub chose their order.
     is_in_hook: bool,
     /// How many repairs the current event is nested in.
     depth: u8,

@@ -160,7 +160,8 @@ impl Pipeline {
             self.resume_state = json::decode(resume_state).map_err(unreadable)?;
         }
         self.items_taken = items_taken;
-        // Earlier versions did not store `has_started_again`, so a run that is active counts as well.
+        // Earlier versions did not store `has_started_again`, so a run that is active counts as
+        // well.
         if self.resume_state.has_started_again || !self.is_at_terminal_event() {
             self.has_terminal_event = false;
         }

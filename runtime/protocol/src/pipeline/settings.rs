@@ -38,7 +38,8 @@ pub struct Settings {
     pub returns_bad_items: bool,
     /// Earlier runs' calls that the input's answers resume. The producer may announce them again.
     pub resumed_calls: Vec<String>,
-    /// Earlier runs' calls that will never have a result. A call under one of these ids is a new one.
+    /// Earlier runs' calls that will never have a result. A call under one of these ids is a new
+    /// one.
     pub cut_off_calls: Vec<String>,
     /// Earlier turns' calls that were left for the application to answer, and that have no result
     /// so far.

@@ -32,7 +32,8 @@ pub(super) fn apply(
             Err(_) => {}
         }
     }
-    // The patch may pass a limit, or needs the official client's leniency, so it is tried on a copy.
+    // The patch may pass a limit, or needs the official client's leniency, so it is tried on a
+    // copy.
     let mut copy = PatchedCopy::new(value, limits);
     for operation in patch {
         copy.apply(operation)?;

@@ -10,7 +10,8 @@ use crate::types::Map;
 
 /// The `CUSTOM` event with which LangGraph asks a question.
 pub(crate) const CUSTOM_INTERRUPT: &str = "on_interrupt";
-/// The `CUSTOM` event that tells CopilotKit which calls' arguments to show as state while they stream.
+/// The `CUSTOM` event that tells CopilotKit which calls' arguments to show as state while they
+/// stream.
 const PREDICT_STATE: &str = "PredictState";
 
 /// Everything here but `halves` is cleared at each `RUN_STARTED`.

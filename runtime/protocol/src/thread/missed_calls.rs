@@ -17,7 +17,8 @@ pub(super) struct Missed {
     pub cut_off_calls: Vec<String>,
 }
 
-/// Gives the unanswered calls in the earlier turns of `sent` the arguments and results that `held` has.
+/// Gives the unanswered calls in the earlier turns of `sent` the arguments and results that `held`
+/// has.
 pub(super) fn complete(sent: &mut Vec<Message>, held: &[Message]) -> Missed {
     let mut missed = Missed::default();
     let unanswered: HashSet<String> = unanswered_in_earlier_turns(sent).map(Into::into).collect();

@@ -50,10 +50,9 @@ pub(super) enum Status {
     /// an answer, a second answer was not delivered, or the user has turned to another agent.
     #[serde(rename = "inDoubt")]
     Doubtful,
-    /// The questions cannot be answered, because a Stop or another agent's question with the same id
-    /// came between. The agent may still be waiting, so they become pending again if it refuses its
-    /// next run.
-    /// they are pending again if it refuses its next run.
+    /// The questions cannot be answered, because a Stop or another agent's question with the same
+    /// id came between. The agent may still be waiting, so they become pending again if it refuses
+    /// its next run. they are pending again if it refuses its next run.
     #[serde(rename = "setAside")]
     Suspended,
 }

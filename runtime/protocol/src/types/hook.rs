@@ -32,7 +32,8 @@ pub enum Hook {
     StepEnd,
     /// The whole state. Viewers get a patch where that is smaller.
     State { state: Value },
-    /// Shows an activity of the type `name`, or updates the one with this `id`, or else of this type.
+    /// Shows an activity of the type `name`, or updates the one with this `id`, or else of this
+    /// type.
     Activity { name: String, content: Map, id: Option<String> },
     /// An event of the application's own.
     Custom { name: String, value: Value },

@@ -28,7 +28,8 @@ impl RunAgentInput {
 }
 
 record! {
-    /// A tool, with a JSON Schema of its arguments. One listed in the input runs in the application.
+    /// A tool, with a JSON Schema of its arguments. One listed in the input runs in the
+    /// application.
     Tool(name: String, description: String) {
         parameters with_parameters: Value,
         metadata with_metadata: Map,

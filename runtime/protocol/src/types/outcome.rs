@@ -51,8 +51,8 @@ record! {
 }
 
 impl Interrupt {
-    /// Whether `expires_at` has come. AG-UI fixes no format, so a time with no zone is taken as UTC,
-    /// and a text that is no date never expires.
+    /// Whether `expires_at` has come. AG-UI fixes no format, so a time with no zone is taken as
+    /// UTC, and a text that is no date never expires.
     pub fn has_expired(&self, now: Timestamp) -> bool {
         let Some(text) = &self.expires_at else { return false };
         let in_utc = || Offset::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok();

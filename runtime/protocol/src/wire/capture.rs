@@ -170,7 +170,8 @@ impl Capture {
     }
 }
 
-/// Reads `bytes` as UTF-8. An incomplete last character is dropped, since a stream may be cut there.
+/// Reads `bytes` as UTF-8. An incomplete last character is dropped, since a stream may be cut
+/// there.
 fn utf8(bytes: &[u8]) -> Result<&str, CaptureError> {
     let valid = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
     match str::from_utf8(&bytes[valid.len()..]) {

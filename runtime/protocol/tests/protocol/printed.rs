@@ -30,8 +30,8 @@ impl Sorted {
     }
 }
 
-/// Sorts `output` of a program that was told `message`, in chunks of several sizes, which must agree.
-/// Every item must come before the output's end.
+/// Sorts `output` of a program that was told `message`, in chunks of several sizes, which must
+/// agree. Every item must come before the output's end.
 fn sort_after(message: &str, output: &str) -> Sorted {
     let [whole, others @ ..] = [usize::MAX, 1, 7].map(|size| {
         let mut printed = Printed::new(1 << 20);

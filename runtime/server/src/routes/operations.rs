@@ -11,7 +11,8 @@ use crate::request::Request;
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Health {
-    /// `ok`; `draining`; `failed` if the store or the supervisor has failed; or else what `store` says.
+    /// `ok`; `draining`; `failed` if the store or the supervisor has failed; or else what `store`
+    /// says.
     status: &'static str,
     /// `ok`; `away` while PostgreSQL cannot be reached; or `failed` from the first failed write
     /// until a restart.

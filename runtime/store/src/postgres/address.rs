@@ -25,7 +25,8 @@ impl Address {
     /// An error never repeats the URL, which may hold a password.
     pub fn parse(url: &str) -> Result<Self, String> {
         let (base, query) = url.trim().split_once('?').unwrap_or((url.trim(), ""));
-        // tokio-postgres knows only some of the modes and no `sslrootcert`, so those two are read here.
+        // tokio-postgres knows only some of the modes and no `sslrootcert`, so those two are read
+        // here.
         let (ours, others): (Vec<&str>, Vec<&str>) =
             (query.split('&').filter(|pair| !pair.is_empty()))
                 .partition(|pair| pair.starts_with("sslmode=") || pair.starts_with("sslrootcert="));

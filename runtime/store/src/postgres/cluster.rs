@@ -53,11 +53,13 @@ impl Cluster for Postgres {
     }
 
     fn renew_lease(&self, agents: Vec<String>) -> Reply<'_, ()> {
-        // A node that has failed to leave must let its lease run out, so that others take its threads.
+        // A node that has failed to leave must let its lease run out, so that others take its
+        // threads.
         if self.has_left.is_cancelled() {
             return async { Ok(()) }.boxed();
         }
-        // A missing standby must not make a lease run out, so this update does not wait for any disk.
+        // A missing standby must not make a lease run out, so this update does not wait for any
+        // disk.
         self.send_urgently(sql!(
             "UPDATE nodes SET beats = beats + 1, agents = $2
              WHERE id = $1 AND set_config('synchronous_commit', 'off', true) = 'off'",
@@ -229,7 +231,8 @@ impl Cluster for Postgres {
     }
 
     fn collect(&self) -> Reply<'_, Vec<Vec<u8>>> {
-        // Only a node that still has its lease takes a message, so that senders can withdraw the rest.
+        // Only a node that still has its lease takes a message, so that senders can withdraw the
+        // rest.
         let query = sql!(
             "DELETE FROM letters WHERE id IN (
                  SELECT letters.id FROM letters JOIN nodes ON nodes.id = node WHERE node = $1 ORDER BY letters.id LIMIT 64

@@ -1,8 +1,9 @@
 //! Commits exactly once, under a lease, to a database that may go away in the middle.
 //!
 //! A node numbers its commits, and the first statement of each raises the node's count in the
-//! database. That statement is the *fence*. It fails if the commit has been made already, so a commit
-//! whose answer was lost can simply be sent again. It also fails if the node has been expelled.
+//! database. That statement is the *fence*. It fails if the commit has been made already, so a
+//! commit whose answer was lost can simply be sent again. It also fails if the node has been
+//! expelled.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -32,7 +33,8 @@ impl Postgres {
             match error.code() {
                 Some(LEASE_LOST) => return Err(StoreError::unavailable(error)),
                 Some(ALREADY_COMMITTED) => {
-                    // The commit may not have reached the standby. An empty one behind it waits for that.
+                    // The commit may not have reached the standby. An empty one behind it waits for
+                    // that.
                     self.commits.store(number, Relaxed);
                     writes = &[];
                 }

@@ -1,4 +1,5 @@
-//! Lists, newest first. A page begins where the last one ended, so its cost does not grow with the list.
+//! Lists, newest first. A page begins where the last one ended, so its cost does not grow with the
+//! list.
 
 use tokio_postgres::types::ToSql;
 
@@ -62,8 +63,8 @@ impl<'q> Query<'q> {
         }
     }
 
-    /// Applies the filters that threads and runs have in common, and selects one row more than a page.
-    /// Each row has its position in the columns `at` and `no`.
+    /// Applies the filters that threads and runs have in common, and selects one row more than a
+    /// page. Each row has its position in the columns `at` and `no`.
     fn page(mut self, table: &str, time: &str, filter: &'q Filter) -> Statement<'q> {
         let Filter {
             agent,

@@ -90,7 +90,8 @@ pub struct Postgres {
 }
 
 impl Postgres {
-    /// Connects to the database at a `postgres://` URL, migrates it if need be, and joins its cluster.
+    /// Connects to the database at a `postgres://` URL, migrates it if need be, and joins its
+    /// cluster.
     pub fn connect(url: &str) -> Result<Self, OpenError> {
         let store = Self::open(url)?;
         store.rejoin().map_err(|error| OpenError::Database(error.to_string()))?;

@@ -11,8 +11,9 @@ use tokio_postgres::types::ToSql;
 use super::address::Address;
 use super::error::{QueryError, explain};
 
-/// The settings of every connection. Each query looks up a few rows by an index, which takes less time
-/// than planning it. So plans are kept, and no plan may scan a table just because the table was small.
+/// The settings of every connection. Each query looks up a few rows by an index, which takes less
+/// time than planning it. So plans are kept, and no plan may scan a table just because the table
+/// was small.
 const SESSION: &str = "
     SET search_path = runbus;
     SET default_transaction_isolation = 'read committed';
@@ -21,8 +22,8 @@ const SESSION: &str = "
     SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET jit = off;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') <> 'remote_apply'";
 
-/// A connection plans anew after this many uses. For a small table any of its indexes seems as good as
-/// the right one, and the server keeps that choice as the table grows, until it has analysed it.
+/// A connection plans anew after this many uses. For a small table any of its indexes seems as good
+/// as the right one, and the server keeps that choice as the table grows, until it has analysed it.
 const USES_PER_PLAN: usize = 256;
 
 pub(super) type Value<'v> = Box<dyn ToSql + Send + Sync + 'v>;
@@ -104,10 +105,12 @@ impl Connection {
         Ok(rows)
     }
 
-    /// Runs `statements` as one transaction. If one fails, the server takes the commit as a rollback.
+    /// Runs `statements` as one transaction. If one fails, the server takes the commit as a
+    /// rollback.
     pub async fn transact(&mut self, statements: &[Statement<'_>]) -> Result<(), QueryError> {
         if let [only] = statements {
-            // One statement is a transaction by itself, and its rows end only once that has committed.
+            // One statement is a transaction by itself, and its rows end only once that has
+            // committed.
             self.send_all([only]).await?;
         } else {
             let begin = sql!("BEGIN");
@@ -119,7 +122,8 @@ impl Connection {
         Ok(())
     }
 
-    /// Sends `statements` in order and in one round trip. Returns the first error, or the last rows.
+    /// Sends `statements` in order and in one round trip. Returns the first error, or the last
+    /// rows.
     pub async fn send_all<'s>(
         &mut self,
         statements: impl IntoIterator<Item = &'s Statement<'s>>,

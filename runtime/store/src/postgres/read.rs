@@ -10,8 +10,9 @@ use crate::{RunKey, RunSelector, ThreadKey};
 pub(super) const THREAD: &str = "(SELECT no FROM threads WHERE tenant = $1 AND thread_id = $2)";
 pub(super) const RUN: &str = "(SELECT id FROM runs WHERE tenant = $1 AND id = $2)";
 
-/// The query for a run's batches after `after`, up to the one that brings their size to `bytes`. The
-/// arguments are SQL expressions. Each row has the next batch's `last_seq` in the column `ahead`.
+/// The query for a run's batches after `after`, up to the one that brings their size to `bytes`.
+/// The arguments are SQL expressions. Each row has the next batch's `last_seq` in the column
+/// `ahead`.
 pub(super) fn batches_of(run: &str, after: &str, bytes: &str) -> String {
     format!(
         "SELECT last_seq, at, bytes, frames, ahead FROM (

@@ -30,7 +30,8 @@ pub(super) fn json_text(value: &impl serde::Serialize) -> String {
     serde_json::json!(value).to_string()
 }
 
-/// Typed reads of a row's columns. They panic on a wrong name or type, which only our query can cause.
+/// Typed reads of a row's columns. They panic on a wrong name or type, which only our query can
+/// cause.
 pub(super) trait Columns {
     fn optional_text(&self, column: &str) -> Option<String>;
     fn number(&self, column: &str) -> Option<u64>;

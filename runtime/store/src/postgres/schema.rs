@@ -25,7 +25,8 @@ pub(super) async fn migrate(connection: &Connection) -> Result<(), OpenError> {
             "it must be PostgreSQL 14 or later, with the encoding UTF8".into(),
         ));
     }
-    // `IF NOT EXISTS` would still need the right to create, which a node may lack after the first start.
+    // `IF NOT EXISTS` would still need the right to create, which a node may lack after the first
+    // start.
     if !found.get::<_, bool>("has_schema") {
         execute("CREATE SCHEMA runbus").await?;
     }

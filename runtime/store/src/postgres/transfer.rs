@@ -48,7 +48,8 @@ impl Transfer<'_> {
     async fn everything(mut self) -> Result<Totals, StoreError> {
         let source = self.source;
         self.send(BEGIN.map(|sql| sql!(sql))).await?;
-        // Tickets, callback tokens and the ids that agents know threads by are derived from the secret.
+        // Tickets, callback tokens and the ids that agents know threads by are derived from the
+        // secret.
         self.send([sql!("UPDATE meta SET secret = $1", source.secret().to_vec())]).await?;
         for [kind, key, value] in source.text_rows("SELECT kind, key, value FROM settings", [])? {
             let insert = "INSERT INTO settings VALUES ($1, $2, $3)";
@@ -168,7 +169,8 @@ impl Transfer<'_> {
         self.send(statements).await
     }
 
-    /// Copies a run's log up to `end`. Returns the run's size, which is `bytes` plus that of the log.
+    /// Copies a run's log up to `end`. Returns the run's size, which is `bytes` plus that of the
+    /// log.
     async fn events(&mut self, run: &RunKey, end: u64, mut bytes: u64) -> Result<u64, StoreError> {
         let mut reached = 0;
         while reached < end {

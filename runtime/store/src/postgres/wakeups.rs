@@ -1,4 +1,5 @@
-//! Tells nodes by `NOTIFY` that there is something to read. They also poll, so a lost wakeup only delays.
+//! Tells nodes by `NOTIFY` that there is something to read. They also poll, so a lost wakeup only
+//! delays.
 //!
 //! A notification holds a lock on the whole server until its transaction commits. So none is sent
 //! within a commit that waits for the disk.

@@ -39,7 +39,8 @@ pub(super) fn statements(node: i64, number: i64, writes: &[Write]) -> Vec<Statem
             }
         }
     }
-    // Most commits are only the fence and appends. As one statement, they need no `BEGIN` and `COMMIT`.
+    // Most commits are only the fence and appends. As one statement, they need no `BEGIN` and
+    // `COMMIT`.
     if let ([Write::Append(_), ..], [fence, appends]) = (writes, &mut statements[..]) {
         appends.sql = format!("{} FROM begin_commit($8, $9)", appends.sql).into();
         appends.values.append(&mut fence.values);
@@ -114,7 +115,8 @@ pub(super) fn attach(run: Uuid, which: Attachment, json: &str) -> Statement<'_> 
     )
 }
 
-/// The arguments of the SQL function `append`: one array for each column, one element for each batch.
+/// The arguments of the SQL function `append`: one array for each column, one element for each
+/// batch.
 #[derive(Default)]
 struct BatchColumns<'w> {
     run: Vec<Uuid>,

@@ -7,8 +7,8 @@ use super::{Sqlite, journal, open};
 use crate::OpenError;
 
 impl Sqlite {
-    /// Copies the store in `directory`, which a hub may be using, to the new directory `copy`. The copy
-    /// has every commit that was made before this was called, and none in part.
+    /// Copies the store in `directory`, which a hub may be using, to the new directory `copy`. The
+    /// copy has every commit that was made before this was called, and none in part.
     pub fn backup(directory: impl AsRef<Path>, copy: impl AsRef<Path>) -> Result<(), OpenError> {
         let directory = directory.as_ref();
         let copy = copy.as_ref();

@@ -79,7 +79,8 @@ impl Flusher {
         std::thread::Builder::new().name("runbus-flusher".into()).spawn(move || {
             for (flush, connection) in queue {
                 let result = flush.commit(&mut connection.lock(), &unflushed, &open_runs);
-                // The store may close as soon as it has the result, and must then hold the last reference.
+                // The store may close as soon as it has the result, and must then hold the last
+                // reference.
                 drop(connection);
                 let has_failed = result.is_err();
                 if report.send(result).is_err() || has_failed {

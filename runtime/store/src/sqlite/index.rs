@@ -1,9 +1,9 @@
 //! Finding a run's batches in a table that has no index.
 //!
 //! An index on the log would dirty one page for every live run in every commit. So the row numbers
-//! of a run's newest batches are kept in memory. They are written together, as one row of `extents`,
-//! when there are many of them, when the run is closed, or when they grow old. After a restart, the
-//! end of the log is read to find the batches that are in no extent.
+//! of a run's newest batches are kept in memory. They are written together, as one row of
+//! `extents`, when there are many of them, when the run is closed, or when they grow old. After a
+//! restart, the end of the log is read to find the batches that are in no extent.
 //!
 //! A batch's entry leaves memory only after its extent is committed. So a reader that looks in
 //! memory first and in the database second misses none.
@@ -75,7 +75,8 @@ impl OpenRun {
 
     /// Whether the run is due for an extent.
     pub fn is_full(&self) -> bool {
-        // Runs that grow at the same pace would otherwise all write their extents in the same few commits.
+        // Runs that grow at the same pace would otherwise all write their extents in the same few
+        // commits.
         let head_start = self.no as usize % (EXTENT_BATCHES / 4);
         self.entries.len() + head_start >= EXTENT_BATCHES || self.bytes >= EXTENT_BYTES
     }
@@ -99,7 +100,8 @@ impl OpenRun {
         Self::new(self.no, self.tenant.clone(), self.last_seq, self.next_offset)
     }
 
-    /// Forgets the entries of `written`, an earlier copy of this run whose extent has been committed.
+    /// Forgets the entries of `written`, an earlier copy of this run whose extent has been
+    /// committed.
     pub fn forget(&mut self, written: &Self) {
         self.entries.drain(..written.entries.len());
         self.bytes -= written.bytes;
@@ -116,7 +118,8 @@ pub(super) fn decode(entries: &[u8]) -> impl Iterator<Item = Entry> {
     })
 }
 
-/// Rebuilds what the last process had in memory. Every batch up to `indexed_through` is in an extent.
+/// Rebuilds what the last process had in memory. Every batch up to `indexed_through` is in an
+/// extent.
 pub(super) fn load(
     connection: &Connection,
     indexed_through: i64,

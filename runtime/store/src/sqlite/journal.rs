@@ -1,20 +1,20 @@
 //! The journal: where a commit of nothing but events is made durable, with one write and one sync.
 //!
-//! SQLite would write about five pages for such a commit, in twice as many system calls. So its rows
-//! wait here, on disk and in memory, until a *flush* moves them into the table `batches`.
+//! SQLite would write about five pages for such a commit, in twice as many system calls. So its
+//! rows wait here, on disk and in memory, until a *flush* moves them into the table `batches`.
 //!
-//! The time between two flushes is an *epoch*. The file has one half for even epochs and one for odd
-//! epochs, so that one half can fill while the other is flushed. A half is a series of records, one
-//! for each commit. All numbers are little-endian and have 64 bits:
+//! The time between two flushes is an *epoch*. The file has one half for even epochs and one for
+//! odd epochs, so that one half can fill while the other is flushed. A half is a series of records,
+//! one for each commit. All numbers are little-endian and have 64 bits:
 //!
 //! ```text
 //! record = XXH3(body, seed = epoch)  length of body  body
 //! body   = for each row: no  run  last_seq  next_offset  at  bytes  length of frames  frames
 //! ```
 //!
-//! A half ends at the first record whose hash is wrong. The column `meta.epoch` holds the oldest epoch
-//! that has not been flushed. Since the epoch seeds the hash, a record is valid for exactly as long
-//! as the table lacks its rows.
+//! A half ends at the first record whose hash is wrong. The column `meta.epoch` holds the oldest
+//! epoch that has not been flushed. Since the epoch seeds the hash, a record is valid for exactly
+//! as long as the table lacks its rows.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -34,8 +34,8 @@ use crate::write::{Append, Batch};
 pub(super) const FILE: &str = "runbus.journal";
 /// The file never grows, so that a sync has only the new bytes to write.
 const HALF_BYTES: usize = 512 << 10;
-/// A flush is due at this many bytes or rows. Every transaction waits for a flush, so these keep one
-/// to a few milliseconds.
+/// A flush is due at this many bytes or rows. Every transaction waits for a flush, so these keep
+/// one to a few milliseconds.
 const FLUSH_BYTES: usize = 128 << 10;
 const FLUSH_ROWS: usize = 512;
 const RECORD_HEAD_BYTES: usize = 2 * 8;
@@ -165,7 +165,8 @@ impl Journal {
     }
 }
 
-/// Inserts `rows`, which must be all that came before `next_epoch`, and marks their epochs as flushed.
+/// Inserts `rows`, which must be all that came before `next_epoch`, and marks their epochs as
+/// flushed.
 pub(super) fn write_flush<'r>(
     transaction: &Connection,
     rows: impl IntoIterator<Item = &'r BatchRow>,

@@ -1,4 +1,5 @@
-//! Lists, newest first. A page begins where the last one ended, so its cost does not grow with the list.
+//! Lists, newest first. A page begins where the last one ended, so its cost does not grow with the
+//! list.
 
 use rusqlite::types::Value;
 use rusqlite::{Connection, OptionalExtension, Row, params_from_iter};
@@ -10,7 +11,8 @@ use crate::{Filter, Page, Project, RunRecord, RunStatus, ThreadRecord};
 /// To judge how narrow a filter is, a query looks this many entries back in the filter's index.
 const SAMPLE: usize = 1000;
 
-/// The query for one page. Its text is always ours, and the caller's values are bound as parameters.
+/// The query for one page. Its text is always ours, and the caller's values are bound as
+/// parameters.
 struct Query<'f> {
     table: &'static str,
     /// The column that the list is ordered by.
@@ -74,8 +76,8 @@ impl<'f> Query<'f> {
         self.values.extend(values);
     }
 
-    /// Chooses the index of the narrowest filter, which is the one whose sample reaches furthest back
-    /// in time. SQLite has no statistics by which to choose for itself.
+    /// Chooses the index of the narrowest filter, which is the one whose sample reaches furthest
+    /// back in time. SQLite has no statistics by which to choose for itself.
     fn index(&self, connection: &Connection) -> rusqlite::Result<&'static str> {
         let Self { table, time, indexes, tenant, .. } = self;
         if indexes.len() < 2 {

@@ -1,7 +1,8 @@
 //! The embedded store: one SQLite file in WAL mode and a small journal, synced at every commit.
 //!
 //! The events of all runs are appended to the one table `batches`. Most commits add nothing but
-//! events, and those go to the journal first, which is faster. A flush later moves them into the table.
+//! events, and those go to the journal first, which is faster. A flush later moves them into the
+//! table.
 //!
 //! | File | Job |
 //! | --- | --- |
@@ -85,8 +86,8 @@ impl Sqlite {
         let mut writer = self.writer.lock();
         let writer = writer.as_mut().ok_or_else(closed)?;
         write(writer).map_err(|error| {
-            // A sync that follows a failed one can succeed and save nothing. So from now on, closing
-            // must not copy the WAL into the database and then delete it.
+            // A sync that follows a failed one can succeed and save nothing. So from now on,
+            // closing must not copy the WAL into the database and then delete it.
             let _ = writer.connection.lock().set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
             StoreError::new(error)
         })

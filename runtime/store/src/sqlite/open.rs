@@ -40,7 +40,8 @@ impl From<rusqlite::Error> for OpenError {
 }
 
 impl Sqlite {
-    /// Opens the store in `directory`, making both if need be. A new directory is private to its user.
+    /// Opens the store in `directory`, making both if need be. A new directory is private to its
+    /// user.
     pub fn open(directory: impl AsRef<Path>) -> Result<Self, OpenError> {
         let directory = directory.as_ref();
         let unusable = |error| OpenError::Directory(directory.to_owned(), error);
@@ -75,7 +76,8 @@ impl Sqlite {
         // If opening fails, closing must leave the WAL alone, for the reason given in `writing`.
         connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
         connection.execute_batch(WRITER_SETTINGS)?;
-        // This pragma commits after it has returned its row, so `execute_batch` would miss a failure.
+        // This pragma commits after it has returned its row, so `execute_batch` would miss a
+        // failure.
         let mode: String =
             connection.query_one("PRAGMA journal_mode = WAL", [], |row| row.get(0))?;
         if file.is_some() && mode != "wal" {
@@ -118,8 +120,8 @@ fn migrate(connection: &mut Connection) -> Result<(), OpenError> {
     }
 }
 
-/// Replaces SQLite's own checkpoints, which ignore a failed write or sync. This one fails the commit,
-/// so that the hub stops.
+/// Replaces SQLite's own checkpoints, which ignore a failed write or sync. This one fails the
+/// commit, so that the hub stops.
 fn checkpoint(wal: &mut Wal, pages: i32) -> rusqlite::Result<()> {
     if pages >= CHECKPOINT_PAGES
         && let Err(error) = wal.checkpoint()
@@ -130,8 +132,8 @@ fn checkpoint(wal: &mut Wal, pages: i32) -> rusqlite::Result<()> {
     Ok(())
 }
 
-/// Writes the whole of `wal` again, and syncs it. After a failed sync, Linux keeps the bytes readable
-/// but never writes them, and SQLite would build on them as if they were on disk.
+/// Writes the whole of `wal` again, and syncs it. After a failed sync, Linux keeps the bytes
+/// readable but never writes them, and SQLite would build on them as if they were on disk.
 fn make_durable(wal: &Path) -> std::io::Result<()> {
     let wal = match File::options().read(true).write(true).open(wal) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(()),

@@ -28,7 +28,8 @@ pub(super) fn batches(
         .get(&run.id)
         .filter(|open| open.tenant == run.thread.tenant)
         .map(|open| open.entries.clone());
-    // Memory is read before the database, so that a row that is flushed meanwhile is in one of them.
+    // Memory is read before the database, so that a row that is flushed meanwhile is in one of
+    // them.
     let unflushed: Vec<_> = (unflushed.lock().iter())
         .filter(|(id, row)| *id == run.id && row.last_seq > reached)
         .map(|(_, row)| row.clone())
@@ -46,7 +47,8 @@ pub(super) fn batches(
     let mut bytes = 0;
     for entries in extents.chain(in_memory.map(Ok)) {
         for Entry { last_seq, batch: no } in entries? {
-            // An entry that was in memory may be in an extent by now, and a batch may hold no event.
+            // An entry that was in memory may be in an extent by now, and a batch may hold no
+            // event.
             if last_seq <= reached {
                 continue;
             }
@@ -180,8 +182,8 @@ pub(super) fn is_answered(
     select.exists(params![thread.tenant, thread.thread_id, interrupt_id])
 }
 
-/// The totals are those of the table, plus what is in no extent yet. If an extent is written between
-/// the two reads, this one answer leaves its batches out.
+/// The totals are those of the table, plus what is in no extent yet. If an extent is written
+/// between the two reads, this one answer leaves its batches out.
 pub(super) fn totals(
     connection: &Connection,
     open_runs: &OpenRuns,

@@ -294,7 +294,8 @@ impl<'c> Commit<'c> {
             "SELECT id FROM runs WHERE thread = (SELECT no FROM threads WHERE tenant = ? AND thread_id = ?) AND ended_at IS NULL",
         )?;
         let open = select_open.query_map([tenant, thread_id], |row| row.get(0))?;
-        // Clean-up finds a deleted run's batches through its extents, so every batch must be in one.
+        // Clean-up finds a deleted run's batches through its extents, so every batch must be in
+        // one.
         for id in open.collect::<rusqlite::Result<Vec<_>>>()? {
             self.write_last_extent(Uuid::from_bytes(id))?;
         }

@@ -91,7 +91,8 @@ impl Writer {
             if let Some(journal) = &mut self.journal {
                 journal.wipe()?;
             }
-            // The file shrinks only at a checkpoint. If a reader is in the way, a later one does it.
+            // The file shrinks only at a checkpoint. If a reader is in the way, a later one does
+            // it.
             self.connection.lock().execute_batch("PRAGMA busy_timeout = 20; PRAGMA wal_checkpoint(TRUNCATE); PRAGMA busy_timeout = 5000")?;
         }
         Ok(self.needs_clean_up)
@@ -111,7 +112,8 @@ impl Writer {
         Ok(())
     }
 
-    /// Returns `None` unless all of `writes` only add events to open runs, and the journal has room.
+    /// Returns `None` unless all of `writes` only add events to open runs, and the journal has
+    /// room.
     fn rows_for_journal(&self, writes: &[Write]) -> Option<Vec<(Uuid, BatchRow)>> {
         let appends: Vec<&Append> = writes
             .iter()

@@ -39,7 +39,8 @@ fn each_attachment_is_stored_apart_from_the_others() {
     keeps_attachments_apart(&Postgres::connect(&new_database()).unwrap());
 }
 
-/// While a backup runs, a row's old versions stay, and each append and read would have to pass them all.
+/// While a backup runs, a row's old versions stay, and each append and read would have to pass them
+/// all.
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn appending_events_makes_no_new_version_of_the_runs_row() {
@@ -201,7 +202,8 @@ fn any_changes(rng: &mut fastrand::Rng, closes: bool, at: Timestamp) -> Changes 
         is_skipped: rng.bool(),
         last_request: Some(rng.u64(..)),
         unanswered: vec![any_name(rng), any_name(rng)],
-        // The stores differ here on purpose: a node returns only notices that no node is delivering.
+        // The stores differ here on purpose: a node returns only notices that no node is
+        // delivering.
         notices: Vec::new(),
     };
     Changes {

@@ -5,7 +5,8 @@ use strum::VariantArray;
 
 use crate::model::Model;
 
-/// Makes random commits, deletions and restarts. `restart` returns the store as a new process would find it.
+/// Makes random commits, deletions and restarts. `restart` returns the store as a new process would
+/// find it.
 pub fn matches_the_model<S: Store>(seed: u64, mut store: S, restart: impl Fn(S) -> S) {
     let mut rng = fastrand::Rng::with_seed(seed);
     let mut runs = Vec::<Model>::new();

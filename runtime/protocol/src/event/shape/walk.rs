@@ -281,7 +281,8 @@ impl<'w> Walk<'w> {
                 Ok(number)
                     if number.fract() == 0.0 && (min..=MAX_SAFE_INTEGER).contains(&number) =>
                 {
-                    // JavaScript reads 1.0 and 1e3 as integers; Rust's typed fields need them plain.
+                    // JavaScript reads 1.0 and 1e3 as integers; Rust's typed fields need them
+                    // plain.
                     let plain =
                         self.mode != Mode::Strip || json.bytes().all(|byte| byte.is_ascii_digit());
                     Ok(if plain {
