@@ -30,12 +30,12 @@
 //! | `cli` (default) | All of these, and the `runbus` command |
 
 pub use runbus_adapters::demo;
+pub use runbus_adapters::function::ThreadAgent;
 #[cfg(unix)]
 pub use runbus_adapters::program::Program;
 pub use runbus_adapters::replay::{ReplayAgent, ReplayError};
 #[cfg(unix)]
 pub use runbus_adapters::stdio::StdioAgent;
-pub use runbus_adapters::thread::ThreadAgent;
 #[cfg(feature = "client")]
 pub use runbus_adapters::upstream::{UpstreamAgent, UpstreamError};
 #[cfg(feature = "client")]

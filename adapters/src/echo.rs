@@ -4,7 +4,7 @@ use runbus_bus::AgentSpec;
 use serde::Deserialize;
 
 use crate::config::{AgentTable, BuildContext};
-use crate::thread::ThreadAgent;
+use crate::function::ThreadAgent;
 
 /// The keys of `kind = "echo"`. It has none of its own.
 #[derive(Deserialize)]

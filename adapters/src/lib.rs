@@ -8,7 +8,7 @@
 //! | [`secrets`] | Masking secrets in what an agent says |
 //! | [`program`] | Starting a process, logging its output and ending it |
 //! | [`config`] | The trait of a kind's table in the config file |
-//! | [`thread`] | An agent that is a function in this process |
+//! | [`function`] | An agent that is a function in this process |
 //! | [`echo`] | An agent that says the user's message back |
 //! | [`stdio`] | An agent that is a process for each run |
 //! | `upstream` | An agent that is any AG-UI endpoint (feature `upstream`) |
@@ -20,13 +20,13 @@
 pub mod config;
 pub mod demo;
 pub mod echo;
+pub mod function;
 #[cfg(unix)]
 pub mod program;
 pub mod replay;
 pub mod secrets;
 #[cfg(unix)]
 pub mod stdio;
-pub mod thread;
 #[cfg(feature = "upstream")]
 pub mod upstream;
 #[cfg(feature = "upstream")]

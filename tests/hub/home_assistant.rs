@@ -81,3 +81,10 @@ async fn a_refusal_is_spoken() {
         (404, "unknown_agent")
     );
 }
+
+#[tokio::test]
+async fn the_description_of_the_route_offers_no_protobuf() {
+    let described = HubProcess::start("").get("/openapi.json").await.ok();
+    let replies = &described["paths"]["/home-assistant/{agent}"]["post"]["responses"];
+    assert_eq!(replies["2XX"]["content"], json!({"text/event-stream": {}}));
+}

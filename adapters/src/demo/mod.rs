@@ -15,7 +15,7 @@ use std::time::Duration;
 use runbus_bus::{AgentSpec, EmitError, Emitter};
 
 pub use crate::echo::echo;
-use crate::thread::ThreadAgent;
+use crate::function::ThreadAgent;
 
 /// Every demo agent, by name.
 pub fn all() -> Vec<(&'static str, AgentSpec)> {

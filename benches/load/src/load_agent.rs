@@ -3,7 +3,7 @@
 
 use std::net::{SocketAddr, TcpListener};
 
-use runbus_adapters::thread::ThreadAgent;
+use runbus_adapters::function::ThreadAgent;
 use runbus_bus::Hub;
 use runbus_server::{Api, Directory, Server, ServerOptions};
 use runbus_store::Sqlite;

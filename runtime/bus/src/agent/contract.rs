@@ -18,7 +18,8 @@ pub trait Agent: Send + Sync + 'static {
     /// is dropped after [`Self::grace`].
     fn run(&self, run: AgentRun) -> LocalBoxFuture<'static, Result<(), AgentError>>;
 
-    /// Whether the agent owes its own `RUN_STARTED`. If not, the hub opens and finishes its runs.
+    /// Whether the agent must send its own `RUN_STARTED`. If not, the hub opens and finishes its
+    /// runs.
     fn speaks_ag_ui(&self) -> bool {
         false
     }

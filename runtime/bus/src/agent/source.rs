@@ -49,7 +49,7 @@ impl RunSource {
         }
     }
 
-    /// Whether the hub owes the run its `RUN_STARTED`.
+    /// Whether the hub must send the run's `RUN_STARTED`.
     pub fn needs_run_opened(&self) -> bool {
         match self {
             Self::Attached(agent) => !agent.speaks_ag_ui(),

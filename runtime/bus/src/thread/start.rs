@@ -1,5 +1,5 @@
-//! How a thread's actor starts a run: it plans the start, has it admitted, prepares the run, and
-//! only then cancels the runs that the new one supersedes.
+//! How a thread's actor starts a run. It plans the start and has it admitted. Only if the input
+//! also fits the thread does it cancel the runs that the new one supersedes, and create that run.
 
 use std::sync::Arc;
 use std::time::Duration;

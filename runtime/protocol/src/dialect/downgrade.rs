@@ -10,7 +10,7 @@ use bytes::Bytes;
 use foldhash::HashMap;
 
 use super::Dialect;
-use crate::event::{EventType, EventView, Item, Verb, shape};
+use crate::event::{EventType, EventView, OpenKind, Verb, shape};
 use crate::input::RunInput;
 use crate::json::{self, Object};
 use crate::wire::sse::{self, Frames};
@@ -67,7 +67,9 @@ impl Downgrade {
             SubagentStarted | SubagentFinished | SubagentError => self.drop_event(SUBAGENTS),
             // 0.x identifies a step by its name alone, and a subagent may use the same name as its
             // parent.
-            StepStarted | StepFinished if event.tag().is_some() => self.drop_event(SUBAGENTS),
+            StepStarted | StepFinished if event.subagent_run_id().is_some() => {
+                self.drop_event(SUBAGENTS)
+            }
             ToolCallStart | ToolCallArgs | ToolCallEnd => self.call_event(event),
             StateDelta | ActivityDelta => shape::strip(event).ok(),
             RunStarted => self.rewritten(event, Self::run_started),
@@ -105,7 +107,7 @@ impl Downgrade {
     /// A call that the viewer holds whole is not sent again. A call that it holds in part is
     /// started again, and followed by only the rest of its arguments.
     fn call_event<'a>(&mut self, event: &EventView<'a>) -> Option<Cow<'a, str>> {
-        let (verb, Item::ToolCall, id) = event.item()? else { return None };
+        let (verb, OpenKind::ToolCall, id) = event.item()? else { return None };
         if verb == Verb::Open {
             let call = self.calls.entry(id.into_owned()).or_default();
             let is_forwarded = !json::is_whole(&call.arguments);

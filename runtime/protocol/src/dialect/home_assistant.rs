@@ -9,7 +9,7 @@ use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 
 use super::Dialect;
-use crate::event::{EventType, EventView, Item, Verb};
+use crate::event::{EventType, EventView, OpenKind, Verb};
 use crate::input::RunInput;
 use crate::json::{self, Object};
 use crate::reduce::CUSTOM_INTERRUPT;
@@ -82,18 +82,19 @@ impl HomeAssistant {
         let run = &mut self.run;
         let delta = event.field("delta").map_or("", without_quotes);
         match (event.item(), event.kind()) {
-            (Some((Verb::Open, Item::Text, id)), _) => {
+            (Some((Verb::Open, OpenKind::Text, id)), _) => {
                 let role = event.text("role");
-                if event.tag().is_none() && role.is_none_or(|role| role == "assistant") {
+                if event.subagent_run_id().is_none() && role.is_none_or(|role| role == "assistant")
+                {
                     run.texts.entry(id.into()).or_default();
                 }
             }
-            (Some((Verb::Continue, Item::Text, id)), _) => {
+            (Some((Verb::Continue, OpenKind::Text, id)), _) => {
                 if let Some(text) = run.texts.get_mut(&*id) {
                     text.push_str(delta);
                 }
             }
-            (Some((Verb::Open, Item::ToolCall, id)), _) => {
+            (Some((Verb::Open, OpenKind::ToolCall, id)), _) => {
                 if let Some(name) = event.text("toolCallName")
                     && self.tools.contains(&*name)
                 {
@@ -101,7 +102,7 @@ impl HomeAssistant {
                         .insert(id.into(), Call { name: name.into(), arguments: String::new() });
                 }
             }
-            (Some((Verb::Continue, Item::ToolCall, id)), _) => {
+            (Some((Verb::Continue, OpenKind::ToolCall, id)), _) => {
                 if let Some(call) = run.calls.get_mut(&*id) {
                     call.arguments.push_str(delta);
                 }
@@ -219,7 +220,7 @@ impl Run {
 
 fn text_events(text: &str) -> Vec<String> {
     let start = Object::event(EventType::TextMessageStart).with_text("role", "assistant");
-    if text.is_empty() { Vec::new() } else { streamed(Item::Text, start, "speech", text) }
+    if text.is_empty() { Vec::new() } else { streamed(OpenKind::Text, start, "speech", text) }
 }
 
 /// Returns no events if the arguments are not a whole JSON object. Home Assistant would read them
@@ -228,11 +229,11 @@ fn call_events(id: &str, Call { name, arguments }: &Call) -> Vec<String> {
     let arguments = if arguments.is_empty() { "{}".into() } else { unescaped(arguments) };
     let start = Object::event(EventType::ToolCallStart).with_text("toolCallName", name);
     Object::parse(&arguments)
-        .map_or(Vec::new(), |_| streamed(Item::ToolCall, start, id, &arguments))
+        .map_or(Vec::new(), |_| streamed(OpenKind::ToolCall, start, id, &arguments))
 }
 
 /// Returns the events of one message or call: `start`, `content` in pieces, and the end.
-fn streamed(item: Item, start: Object<'_>, id: &str, mut content: &str) -> Vec<String> {
+fn streamed(item: OpenKind, start: Object<'_>, id: &str, mut content: &str) -> Vec<String> {
     let mut events = vec![start];
     while let Some(kind) = item.content().filter(|_| !content.is_empty()) {
         let (piece, rest) = content.split_at(content.floor_char_boundary(PIECE_BYTES));

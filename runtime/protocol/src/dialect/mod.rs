@@ -33,37 +33,57 @@ use crate::wire::sse::{self, Frames};
 /// [`finish`](Self::finish) once. Each may return no bytes. If the server cannot show the whole
 /// stream, it breaks the connection and does not call `finish`.
 ///
-/// Only `render` has to be written. The defaults suit server-sent events.
+/// Only `render` has to be written. The other methods' defaults suit server-sent events.
+///
+/// A dialect must not let a run that did not succeed look as if it had. A run fails with
+/// `RUN_ERROR`. Otherwise it ends with `RUN_FINISHED`, whose [`Outcome`](crate::types::Outcome)
+/// says whether it succeeded, was cancelled, or waits for the answer to an interrupt.
 ///
 /// ```
 /// use bytes::Bytes;
-/// use runbus_protocol::EventView;
 /// use runbus_protocol::dialect::Dialect;
 /// use runbus_protocol::sse::{self, Frames};
+/// use runbus_protocol::types::{Event, Outcome};
 ///
-/// /// Sends the JSON string of each delta, and then `[DONE]`.
-/// struct Deltas;
+/// /// Sends the answer as plain text, and says so if it is not complete.
+/// struct PlainText;
 ///
-/// impl Dialect for Deltas {
-///     fn render(&mut self, frames: Frames) -> Bytes {
-///         let mut out = Vec::new();
-///         for event in frames.iter().filter_map(|frame| EventView::parse(frame.json).ok()) {
-///             if let Some(delta) = event.field("delta") {
-///                 sse::write_frame(&mut out, None, delta);
-///             }
-///         }
-///         out.into()
+/// impl Dialect for PlainText {
+///     fn media_type(&self) -> &'static str {
+///         "text/plain; charset=utf-8"
 ///     }
 ///
-///     fn finish(&mut self) -> Bytes {
-///         "data: [DONE]\n\n".into()
+///     fn keep_alive(&self) -> Bytes {
+///         Bytes::new()
+///     }
+///
+///     fn render(&mut self, frames: Frames) -> Bytes {
+///         let mut out = String::new();
+///         for event in frames.iter().filter_map(|frame| Event::from_json(frame.json).ok()) {
+///             out += match &event {
+///                 // A subagent's text is not part of the answer.
+///                 Event::TextMessageContent(text) if text.subagent_run_id.is_none() => &text.delta,
+///                 Event::RunError(_) => " [failed]",
+///                 Event::RunFinished(finished) => match finished.outcome {
+///                     None | Some(Outcome::Success { .. }) => "",
+///                     Some(Outcome::Interrupt { .. }) => " [waiting for an answer]",
+///                     Some(_) => " [cancelled]",
+///                 },
+///                 _ => "",
+///             };
+///         }
+///         out.into()
 ///     }
 /// }
 ///
 /// let mut log = Vec::new();
 /// sse::write_frame(&mut log, Some(3), r#"{"type":"TEXT_MESSAGE_CONTENT","messageId":"m","delta":"Hi"}"#);
-/// assert_eq!(Deltas.render(Frames::from_written(log)), "data: \"Hi\"\n\n");
+/// sse::write_frame(&mut log, Some(4), r#"{"type":"RUN_ERROR","message":"The model is down"}"#);
+/// assert_eq!(PlainText.render(Frames::from_written(log)), "Hi [failed]");
 /// ```
+///
+/// [`EventView`](crate::EventView) reads an event faster than `Event::from_json`, because it copies
+/// nothing.
 pub trait Dialect {
     /// The reply's `Content-Type`.
     fn media_type(&self) -> &'static str {

@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Item;
+use super::OpenKind;
 
 /// Separates a producer's id from what the hub adds. Model providers accept only letters, digits,
 /// `-` and `_` in ids.
@@ -44,15 +44,15 @@ pub(crate) fn split_call_id(id: &str) -> (&str, u32) {
 }
 
 /// Makes the id of text or reasoning that came under the `id` of another kind of message.
-pub(crate) fn second_message_id(id: &str, item: Item) -> String {
-    format!("{id}{SEPARATOR}{}", if item == Item::Reasoning { "reasoning" } else { "text" })
+pub(crate) fn second_message_id(id: &str, item: OpenKind) -> String {
+    format!("{id}{SEPARATOR}{}", if item == OpenKind::Reasoning { "reasoning" } else { "text" })
 }
 
 /// Returns the producer's id and the item that [`second_message_id`] was given, if it made `id`.
-pub(crate) fn split_message_id(id: &str) -> Option<(&str, Item)> {
+pub(crate) fn split_message_id(id: &str) -> Option<(&str, OpenKind)> {
     match id.rsplit_once(SEPARATOR)? {
-        (producers_id, "text") => Some((producers_id, Item::Text)),
-        (producers_id, "reasoning") => Some((producers_id, Item::Reasoning)),
+        (producers_id, "text") => Some((producers_id, OpenKind::Text)),
+        (producers_id, "reasoning") => Some((producers_id, OpenKind::Reasoning)),
         _ => None,
     }
 }

@@ -72,10 +72,10 @@ impl fmt::Display for EventType {
     }
 }
 
-/// A kind of item: something that a run opens with one event and must close with another.
+/// A kind of open item: something that a run opens with one event and must close with another.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Item {
+pub(crate) enum OpenKind {
     Text,
     ToolCall,
     Reasoning,
@@ -102,32 +102,32 @@ impl EventType {
     }
 
     /// What events of this type do, and to which kind of item.
-    pub(crate) fn acts_on(self) -> Option<(Verb, Item)> {
+    pub(crate) fn acts_on(self) -> Option<(Verb, OpenKind)> {
         Some(match self {
-            Self::TextMessageStart => (Verb::Open, Item::Text),
-            Self::TextMessageContent => (Verb::Continue, Item::Text),
-            Self::TextMessageEnd => (Verb::Close, Item::Text),
-            Self::TextMessageChunk => (Verb::Chunk, Item::Text),
-            Self::ToolCallStart => (Verb::Open, Item::ToolCall),
-            Self::ToolCallArgs => (Verb::Continue, Item::ToolCall),
-            Self::ToolCallEnd => (Verb::Close, Item::ToolCall),
-            Self::ToolCallChunk => (Verb::Chunk, Item::ToolCall),
-            Self::ReasoningMessageStart => (Verb::Open, Item::Reasoning),
-            Self::ReasoningMessageContent => (Verb::Continue, Item::Reasoning),
-            Self::ReasoningMessageEnd => (Verb::Close, Item::Reasoning),
-            Self::ReasoningMessageChunk => (Verb::Chunk, Item::Reasoning),
-            Self::ReasoningStart => (Verb::Open, Item::Span),
-            Self::ReasoningEnd => (Verb::Close, Item::Span),
-            Self::StepStarted => (Verb::Open, Item::Step),
-            Self::StepFinished => (Verb::Close, Item::Step),
-            Self::SubagentStarted => (Verb::Open, Item::Subagent),
-            Self::SubagentFinished | Self::SubagentError => (Verb::Close, Item::Subagent),
+            Self::TextMessageStart => (Verb::Open, OpenKind::Text),
+            Self::TextMessageContent => (Verb::Continue, OpenKind::Text),
+            Self::TextMessageEnd => (Verb::Close, OpenKind::Text),
+            Self::TextMessageChunk => (Verb::Chunk, OpenKind::Text),
+            Self::ToolCallStart => (Verb::Open, OpenKind::ToolCall),
+            Self::ToolCallArgs => (Verb::Continue, OpenKind::ToolCall),
+            Self::ToolCallEnd => (Verb::Close, OpenKind::ToolCall),
+            Self::ToolCallChunk => (Verb::Chunk, OpenKind::ToolCall),
+            Self::ReasoningMessageStart => (Verb::Open, OpenKind::Reasoning),
+            Self::ReasoningMessageContent => (Verb::Continue, OpenKind::Reasoning),
+            Self::ReasoningMessageEnd => (Verb::Close, OpenKind::Reasoning),
+            Self::ReasoningMessageChunk => (Verb::Chunk, OpenKind::Reasoning),
+            Self::ReasoningStart => (Verb::Open, OpenKind::Span),
+            Self::ReasoningEnd => (Verb::Close, OpenKind::Span),
+            Self::StepStarted => (Verb::Open, OpenKind::Step),
+            Self::StepFinished => (Verb::Close, OpenKind::Step),
+            Self::SubagentStarted => (Verb::Open, OpenKind::Subagent),
+            Self::SubagentFinished | Self::SubagentError => (Verb::Close, OpenKind::Subagent),
             _ => return None,
         })
     }
 }
 
-impl Item {
+impl OpenKind {
     /// The field that names an item of this kind.
     pub fn id_field(self) -> &'static str {
         match self {
@@ -171,7 +171,7 @@ impl Item {
     }
 }
 
-impl fmt::Display for Item {
+impl fmt::Display for OpenKind {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(match self {
             Self::Text => "text message",

@@ -23,7 +23,7 @@ mod view;
 pub(crate) use finding::excerpt;
 pub use finding::{Action, Code, Finding, Violation};
 pub use kind::EventType;
-pub(crate) use kind::{Item, Verb};
+pub(crate) use kind::{OpenKind, Verb};
 pub use limits::Limits;
 pub use surrogate_joiner::SurrogateJoiner;
 pub use view::EventView;

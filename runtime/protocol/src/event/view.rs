@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::{Code, EventType, Item, Limits, Verb, Violation, shape};
+use super::{Code, EventType, Limits, OpenKind, Verb, Violation, shape};
 use crate::json::{self, Object};
 
 /// One event's JSON, with its top-level fields found and nothing copied.
@@ -63,13 +63,13 @@ impl<'a> EventView<'a> {
         }
     }
 
-    /// The event's tag: the id of the subagent that sent it, from its `subagentRunId`.
-    pub(crate) fn tag(&self) -> Option<Cow<'_, str>> {
+    /// The id of the subagent that sent the event, which is also called the event's *tag*.
+    pub fn subagent_run_id(&self) -> Option<Cow<'_, str>> {
         self.text("subagentRunId")
     }
 
     /// What the event does, and to which kind of item.
-    pub(crate) fn acts_on(&self) -> Option<(Verb, Item)> {
+    pub(crate) fn acts_on(&self) -> Option<(Verb, OpenKind)> {
         self.kind?.acts_on()
     }
 
@@ -79,7 +79,7 @@ impl<'a> EventView<'a> {
     }
 
     /// Returns [`Self::acts_on`] and [`Self::item_id`] together.
-    pub(crate) fn item(&self) -> Option<(Verb, Item, Cow<'_, str>)> {
+    pub(crate) fn item(&self) -> Option<(Verb, OpenKind, Cow<'_, str>)> {
         self.acts_on().map(|(verb, item)| (verb, item, self.item_id().into()))
     }
 

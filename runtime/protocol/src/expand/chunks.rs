@@ -7,7 +7,7 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
-use crate::event::{Code, EventType, EventView, Item, Verb, Violation, shape};
+use crate::event::{Code, EventType, EventView, OpenKind, Verb, Violation, shape};
 use crate::json::Object;
 
 /// How many subagents may stream chunks at once. Lanes are searched one by one, so their number is
@@ -24,7 +24,7 @@ pub struct ChunkExpander {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 struct Lane {
     owner: Option<String>,
-    item: Item,
+    item: OpenKind,
     id: String,
     /// The opener's values for [`opener_fields`], which later chunks may only repeat.
     opened_with: Vec<Option<String>>,
@@ -91,7 +91,9 @@ impl ChunkExpander {
             Some(RunStarted | RunFinished | RunError | MessagesSnapshot) => {
                 self.end_where(|_| true)
             }
-            Some(_) => self.end_where(|lane| lane.owner.as_deref() == event.tag().as_deref()),
+            Some(_) => {
+                self.end_where(|lane| lane.owner.as_deref() == event.subagent_run_id().as_deref())
+            }
         }
     }
 
@@ -99,10 +101,10 @@ impl ChunkExpander {
     pub(crate) fn chunk(
         &mut self,
         chunk: &EventView<'_>,
-        item: Item,
+        item: OpenKind,
     ) -> Result<Vec<String>, BadChunk> {
         let id = chunk.text(item.id_field());
-        let owner = self.owner_for(item, id.as_deref(), chunk.tag().as_deref())?;
+        let owner = self.owner_for(item, id.as_deref(), chunk.subagent_run_id().as_deref())?;
         let continued = self.lanes.iter().find(|lane| {
             lane.owner == owner && lane.item == item && id.as_deref().is_none_or(|id| id == lane.id)
         });
@@ -112,7 +114,7 @@ impl ChunkExpander {
         }
 
         let id = id.ok_or(BadChunk::Lacks(item.id_field()))?.into_owned();
-        if item == Item::ToolCall && chunk.field("toolCallName").is_none() {
+        if item == OpenKind::ToolCall && chunk.field("toolCallName").is_none() {
             return Err(BadChunk::Lacks("toolCallName"));
         }
         let mut events = self.end_where(|lane| lane.owner == owner);
@@ -133,7 +135,7 @@ impl ChunkExpander {
     /// Decides whose lane a chunk belongs in. `None` is the run's own agent.
     fn owner_for(
         &self,
-        item: Item,
+        item: OpenKind,
         id: Option<&str>,
         tag: Option<&str>,
     ) -> Result<Option<String>, BadChunk> {
@@ -161,7 +163,7 @@ impl ChunkExpander {
 impl Lane {
     fn check_repeats(&self, chunk: &EventView<'_>) -> Result<(), BadChunk> {
         for ((name, _), first) in opener_fields(self.item).iter().zip(&self.opened_with) {
-            if self.item != Item::Reasoning
+            if self.item != OpenKind::Reasoning
                 && chunk.text(name).is_some_and(|again| first.as_deref() != Some(&*again))
             {
                 return Err(BadChunk::Contradicts(name));
@@ -182,7 +184,7 @@ impl Lane {
             // A reasoning message always has the role `reasoning`, whatever its chunk says.
             start = start.with_some_text(
                 name,
-                if self.item == Item::Reasoning { *default } else { value.as_deref() },
+                if self.item == OpenKind::Reasoning { *default } else { value.as_deref() },
             );
         }
         start.with_copies(&chunk.fields, &["timestamp", "metadata"]).to_json()
@@ -211,10 +213,10 @@ impl Lane {
 }
 
 /// The fields that a first chunk gives its start event, with their defaults.
-fn opener_fields(item: Item) -> &'static [(&'static str, Option<&'static str>)] {
+fn opener_fields(item: OpenKind) -> &'static [(&'static str, Option<&'static str>)] {
     match item {
-        Item::ToolCall => &[("toolCallName", None), ("parentMessageId", None)],
-        Item::Reasoning => &[("role", Some("reasoning"))],
+        OpenKind::ToolCall => &[("toolCallName", None), ("parentMessageId", None)],
+        OpenKind::Reasoning => &[("role", Some("reasoning"))],
         _ => &[("role", Some("assistant")), ("name", None)],
     }
 }

@@ -6,7 +6,7 @@
 
 use super::Pipeline;
 use super::order::opener;
-use crate::event::{Code, EventType, EventView, Item, Verb, Violation, excerpt};
+use crate::event::{Code, EventType, EventView, OpenKind, Verb, Violation, excerpt};
 use crate::json::{self, Object};
 
 impl Pipeline {
@@ -22,7 +22,7 @@ impl Pipeline {
         let name = held.as_ref().map(|held| held.name.as_str().into());
         let name = name.or(arguments.text("toolCallName")).ok_or(violation.clone())?;
         self.report_repair(&violation, "opened it");
-        let mut start = opener(arguments, Item::ToolCall).with_text("toolCallName", &name);
+        let mut start = opener(arguments, OpenKind::ToolCall).with_text("toolCallName", &name);
         // The start names the call's message, since a bare start after a result would look like a
         // new call.
         if let Some((holder, _)) = self.conversation.call(id)
@@ -47,7 +47,7 @@ impl Pipeline {
                 || (self.arguments(id) == Some("")
                     && self.conversation.is_answered(id) == Some(true))
         };
-        let cut_off = self.verifier.open_of(Item::ToolCall).filter(|call| !can_end(&call.id()));
+        let cut_off = self.verifier.open_of(OpenKind::ToolCall).filter(|call| !can_end(&call.id()));
         match cut_off.min_by_key(|call| call.order) {
             None => Ok(()),
             Some(call) => {
@@ -97,7 +97,7 @@ impl Pipeline {
         if self.resume_state.repeated_calls.is_empty() {
             return Ok(false);
         }
-        let Some((verb, Item::ToolCall)) = event.acts_on() else { return Ok(false) };
+        let Some((verb, OpenKind::ToolCall)) = event.acts_on() else { return Ok(false) };
         let id = event.item_id();
         if !self.resume_state.repeated_calls.remove(id) || verb != Verb::Continue {
             return Ok(false);
@@ -107,7 +107,7 @@ impl Pipeline {
         let delta = event.text("delta").unwrap_or_default();
         // Some producers announce a call before they know its arguments.
         if held.arguments == "{}" && delta.starts_with('{') && delta != "{}" {
-            let start = opener(event, Item::ToolCall).with_text("toolCallName", &held.name);
+            let start = opener(event, OpenKind::ToolCall).with_text("toolCallName", &held.name);
             self.admit_generated(Object::call_event(EventType::ToolCallEnd, id))?;
             self.admit_generated(start)?;
             return Ok(false);
@@ -130,6 +130,6 @@ impl Pipeline {
     }
 
     pub(super) fn is_open_and_partial(&self, call_id: &str) -> bool {
-        self.verifier.is_open(Item::ToolCall, call_id) && !self.has_whole_arguments(call_id)
+        self.verifier.is_open(OpenKind::ToolCall, call_id) && !self.has_whole_arguments(call_id)
     }
 }

@@ -11,7 +11,7 @@ use foldhash::HashSet;
 
 use super::Pipeline;
 use super::snapshot_writer::SnapshotWriter;
-use crate::event::Item;
+use crate::event::OpenKind;
 use crate::json::Object;
 use crate::types::{Content, Message, ToolCall};
 use crate::verify::{OpenItem, Phase};
@@ -54,7 +54,7 @@ impl Pipeline {
             out.emit_json(event);
         }
         for open in
-            self.verifier.open_items().into_iter().filter(|open| open.item != Item::Subagent)
+            self.verifier.open_items().into_iter().filter(|open| open.item != OpenKind::Subagent)
         {
             self.reopen(open, left_out.contains(&*open.id()), &mut out);
         }
@@ -69,7 +69,7 @@ impl Pipeline {
     ) -> Cow<'m, Message> {
         let mut emptied = Cow::Borrowed(message);
         let is_open = |item| self.verifier.is_open(item, &message.id);
-        if (is_open(Item::Text) || is_open(Item::Reasoning))
+        if (is_open(OpenKind::Text) || is_open(OpenKind::Reasoning))
             && self.is_first_with_its_id(message)
             && matches!(message.content, Some(Content::Text(_)))
         {
@@ -110,7 +110,7 @@ impl Pipeline {
                     && holder.subagent_run_id.as_deref() == owner
                     && self
                         .verifier
-                        .open(Item::Text, &holder.id)
+                        .open(OpenKind::Text, &holder.id)
                         .is_none_or(|text| self.verifier.tag_of(text) == owner)
             };
             left_out
@@ -121,7 +121,7 @@ impl Pipeline {
 
     /// Returns the open item for `call`, if further deltas will be appended to this very call.
     fn streaming(&self, call: &ToolCall) -> Option<&OpenItem> {
-        let open = self.verifier.open(Item::ToolCall, &call.id)?;
+        let open = self.verifier.open(OpenKind::ToolCall, &call.id)?;
         let (_, target) = self.conversation.call(&call.id)?;
         (std::ptr::eq(target, call) && !self.conversation.is_restarted(&call.id)).then_some(open)
     }
@@ -136,20 +136,20 @@ impl Pipeline {
         let event = |kind| Object::event(kind).with(open.item.id_field(), open.id_json.clone());
         let opener = event(open.item.opener());
         let (opener, so_far) = match open.item {
-            Item::Text | Item::Reasoning => {
+            OpenKind::Text | OpenKind::Reasoning => {
                 let held = self.conversation.message(&id);
                 let text = held.and_then(|held| match &held.content {
                     Some(Content::Text(text)) => Some(&**text),
                     _ => None,
                 });
-                let is_reasoning = open.item == Item::Reasoning;
+                let is_reasoning = open.item == OpenKind::Reasoning;
                 // A message that is open both as text and as reasoning must get its content only
                 // once.
                 let text =
-                    text.filter(|_| !is_reasoning || !self.verifier.is_open(Item::Text, &id));
+                    text.filter(|_| !is_reasoning || !self.verifier.is_open(OpenKind::Text, &id));
                 (opener.with_some_text("role", is_reasoning.then_some("reasoning")), text)
             }
-            Item::ToolCall => {
+            OpenKind::ToolCall => {
                 let held = self.conversation.call(&id);
                 let opener = opener
                     .with_text("toolCallName", held.map_or("", |(_, call)| &call.function.name))
@@ -159,7 +159,7 @@ impl Pipeline {
                     );
                 (opener, self.arguments(&id).filter(|_| !self.conversation.is_restarted(&id)))
             }
-            Item::Span | Item::Step | Item::Subagent => (opener, None),
+            OpenKind::Span | OpenKind::Step | OpenKind::Subagent => (opener, None),
         };
         out.emit(opener.with_some_text("subagentRunId", self.verifier.tag_of(open)));
         if let (Some(kind), Some(text)) = (open.item.content(), so_far) {

@@ -1,7 +1,7 @@
 //! Expanding chunk events on their way in, and repairing those that cannot be expanded.
 
 use super::Pipeline;
-use crate::event::{EventType, EventView, Item, Verb, Violation, check_size};
+use crate::event::{EventType, EventView, OpenKind, Verb, Violation, check_size};
 use crate::expand::BadChunk;
 use crate::json;
 
@@ -28,7 +28,7 @@ impl Pipeline {
             match event.acts_on() {
                 // Clients run a tool when its call ends. This call stays open, since later chunks
                 // without a name may still complete its arguments.
-                Some((Verb::Close, Item::ToolCall))
+                Some((Verb::Close, OpenKind::ToolCall))
                     if self.is_repairing() && self.is_open_and_partial(self.client_call_id(id)) =>
                 {
                     self.resume_state
@@ -49,7 +49,7 @@ impl Pipeline {
     fn repair_chunk(
         &mut self,
         chunk: &EventView<'_>,
-        item: Item,
+        item: OpenKind,
         bad: BadChunk,
     ) -> Result<(), Violation> {
         let violation = bad.describe(chunk);

@@ -5,7 +5,7 @@
 
 use super::Pipeline;
 use super::order::opener;
-use crate::event::{Action, Code, EventType, EventView, Item, Verb, Violation};
+use crate::event::{Action, Code, EventType, EventView, OpenKind, Verb, Violation};
 use crate::json::{self, Object};
 use crate::reduce::Skipped;
 
@@ -80,7 +80,10 @@ impl Pipeline {
     ) -> Result<bool, Violation> {
         match (skipped, event.acts_on()) {
             (Skipped::IdTaken, Some((Verb::Open, _))) => self.rename(event)?,
-            (Skipped::NoTarget, Some((Verb::Continue, item @ (Item::Text | Item::Reasoning)))) => {
+            (
+                Skipped::NoTarget,
+                Some((Verb::Continue, item @ (OpenKind::Text | OpenKind::Reasoning))),
+            ) => {
                 let message = format!(
                     "{} is for a message that a snapshot removed; started it anew",
                     event.name()
@@ -108,7 +111,7 @@ impl Pipeline {
     fn would_overwrite_open_message(&self, activity: &EventView<'_>) -> bool {
         let id = activity.text("messageId").unwrap_or_default();
         activity.field("replace") != Some("false")
-            && [Item::Text, Item::Reasoning]
+            && [OpenKind::Text, OpenKind::Reasoning]
                 .into_iter()
                 .any(|item| self.verifier.is_open(item, &id))
     }

@@ -2,7 +2,7 @@
 //! an id of its own. `renames` then puts that id into later events.
 
 use super::Pipeline;
-use crate::event::{Action, Code, EventType, EventView, Item, Violation, excerpt, ids};
+use crate::event::{Action, Code, EventType, EventView, OpenKind, Violation, excerpt, ids};
 use crate::json::{self, Object};
 use crate::types::Role;
 
@@ -49,7 +49,7 @@ impl Pipeline {
         if !self.is_another_call(start, &earlier_id) {
             return Ok(());
         }
-        let is_open = self.verifier.is_open(Item::ToolCall, &earlier_id);
+        let is_open = self.verifier.is_open(OpenKind::ToolCall, &earlier_id);
         let new = self.next_call_id(&old, &earlier_id);
         let message = format!(
             "TOOL_CALL_START has the id {} of an earlier call; renamed it to {}",
@@ -73,7 +73,7 @@ impl Pipeline {
         if !is_reasoning || self.resume_state.renamed_messages.contains_key(&*old) {
             return;
         }
-        let new = self.within_id_limit(ids::second_message_id(&old, Item::Text));
+        let new = self.within_id_limit(ids::second_message_id(&old, OpenKind::Text));
         let message = format!(
             "TOOL_CALL_START has the reasoning {} as its parent; renamed the parent to {}",
             excerpt(&old),

@@ -6,7 +6,7 @@
 //! other item or event switches the fast path off until the next such delta.
 
 use super::Pipeline;
-use crate::event::{EventView, Item, Verb};
+use crate::event::{EventView, OpenKind, Verb};
 use crate::json::flat;
 use crate::wire::sse;
 
@@ -19,7 +19,7 @@ pub(super) struct DeltaFastPath {
     input: Template,
     /// The event that is recorded for it.
     output: Template,
-    item: Item,
+    item: OpenKind,
     id: Box<str>,
 }
 

@@ -3,7 +3,7 @@
 use super::{Pipeline, only, syntax};
 use crate::event::shape::{self, Fill, MisspelledType, RepairedFields};
 use crate::event::{
-    Action, Code, EventType, EventView, Item, Violation, check_size, excerpt, legacy,
+    Action, Code, EventType, EventView, OpenKind, Violation, check_size, excerpt, legacy,
 };
 use crate::expand::hooks;
 use crate::json::{self, Object};
@@ -149,7 +149,7 @@ impl Pipeline {
 
     /// Returns the id, as JSON, of the only open item of a kind. If none is open it returns a new
     /// id, and the order stage then opens that item or drops the event.
-    pub(super) fn only_open(&mut self, item: Item) -> Option<String> {
+    pub(super) fn only_open(&mut self, item: OpenKind) -> Option<String> {
         match self.verifier.open_of(item).len() {
             0 => Some(json::quote(&self.resume_state.ids.fresh())),
             _ => only(self.verifier.open_of(item)).map(|open| open.id_json.clone()),

@@ -5,7 +5,7 @@
 use foldhash::{HashMap, HashSet};
 
 use super::Pipeline;
-use crate::event::{EventView, Item};
+use crate::event::{EventView, OpenKind};
 use crate::json::{self, Object};
 use crate::reduce::Conversation;
 use crate::types::{Message, Role, ToolCall};
@@ -23,10 +23,10 @@ impl Pipeline {
         for open in open {
             let id = open.id();
             is_changed |= match open.item {
-                Item::Text | Item::Reasoning => {
+                OpenKind::Text | OpenKind::Reasoning => {
                     self.conversation.message(&id).is_some_and(|held| listed.add_message(held))
                 }
-                Item::ToolCall => self
+                OpenKind::ToolCall => self
                     .conversation
                     .call(&id)
                     .is_some_and(|(holder, call)| listed.add_call(holder, call)),

@@ -5,7 +5,7 @@
 //! are cut off.
 
 use super::{Pipeline, only};
-use crate::event::{EventType, EventView, Item, Verb, Violation, check_size};
+use crate::event::{EventType, EventView, OpenKind, Verb, Violation, check_size};
 use crate::json::Object;
 use crate::verify::{OpenItem, OrderError};
 
@@ -82,7 +82,7 @@ impl Pipeline {
                 self.report_repair(&violation, "left that field out");
                 return self.admit_generated(event.edit().without(field));
             }
-            OrderError::NotOpen(Item::Step) if let Some(step) = self.closer_of_step(id) => {
+            OrderError::NotOpen(OpenKind::Step) if let Some(step) = self.closer_of_step(id) => {
                 self.report_repair(&violation, "gave it the tag of the step that was");
                 return self.admit_generated(step);
             }
@@ -95,7 +95,7 @@ impl Pipeline {
                 self.report_repair(&violation, "gave it the id of the one that was");
                 return self.admit_generated(named);
             }
-            OrderError::NotOpen(Item::ToolCall) if !can_be_dropped => {
+            OrderError::NotOpen(OpenKind::ToolCall) if !can_be_dropped => {
                 self.open_call_for(event, id, violation)?;
             }
             OrderError::NotOpen(item) if !can_be_dropped => {
@@ -105,7 +105,7 @@ impl Pipeline {
                 return self.admit_from_producer(event);
             }
             _ => {
-                if error == OrderError::AlreadyOpen(Item::ToolCall)
+                if error == OrderError::AlreadyOpen(OpenKind::ToolCall)
                     && self.arguments(id) != Some("")
                 {
                     self.resume_state.repeated_calls.insert(id.to_owned());
@@ -120,7 +120,7 @@ impl Pipeline {
     /// Makes the end event for the newest open step of this name, whichever agent started it.
     fn closer_of_step(&self, name: &str) -> Option<Object<'static>> {
         self.verifier
-            .open_of(Item::Step)
+            .open_of(OpenKind::Step)
             .filter(|step| step.id() == name)
             .max_by_key(|step| step.order)
             .map(|step| self.closer(step))
@@ -135,10 +135,10 @@ impl Pipeline {
         for open in self.verifier.open_items().into_iter().rev() {
             let closer = self.closer(open);
             match (open.item, &*outcome) {
-                (Item::Subagent, "interrupt") => {
+                (OpenKind::Subagent, "interrupt") => {
                     closers.push(closer.with("outcome", r#"{"type":"suspended"}"#))
                 }
-                (Item::Subagent, "cancelled") => {
+                (OpenKind::Subagent, "cancelled") => {
                     let stopped = closer.with_text("type", EventType::SubagentError.as_str());
                     closers.push(
                         stopped
@@ -146,7 +146,7 @@ impl Pipeline {
                             .with_text("code", "cancelled"),
                     );
                 }
-                (Item::ToolCall, outcome)
+                (OpenKind::ToolCall, outcome)
                     if outcome != "cancelled" && self.arguments(&open.id()) == Some("") =>
                 {
                     closers.extend([
@@ -173,12 +173,12 @@ impl Pipeline {
 }
 
 /// Makes the start event for the item that `content` continues.
-pub(super) fn opener<'e>(content: &'e EventView<'_>, item: Item) -> Object<'e> {
+pub(super) fn opener<'e>(content: &'e EventView<'_>, item: OpenKind) -> Object<'e> {
     let opener = Object::event(item.opener())
         .with_copies(&content.fields, &[item.id_field(), "subagentRunId"]);
     match item {
-        Item::Text => opener.with_text("role", "assistant"),
-        Item::Reasoning => opener.with_text("role", "reasoning"),
+        OpenKind::Text => opener.with_text("role", "assistant"),
+        OpenKind::Reasoning => opener.with_text("role", "reasoning"),
         _ => opener,
     }
 }

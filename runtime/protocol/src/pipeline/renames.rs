@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 
 use super::Pipeline;
-use crate::event::{EventType, EventView, Item, ids};
+use crate::event::{EventType, EventView, OpenKind, ids};
 use crate::json::{self, Object};
 use crate::types::Role;
 
@@ -69,8 +69,8 @@ impl Pipeline {
                 _ => renamed(fields, "entityId", calls),
             },
             kind => match kind.acts_on()? {
-                (_, Item::Text) => renamed(fields, "messageId", messages),
-                (_, Item::Reasoning) => {
+                (_, OpenKind::Text) => renamed(fields, "messageId", messages),
+                (_, OpenKind::Reasoning) => {
                     renamed(fields, "messageId", &resume_state.renamed_reasoning)
                 }
                 _ => None,
@@ -149,7 +149,7 @@ impl Pipeline {
         // A snapshot that leaves out old calls changes the numbers of the rest, so later events
         // must use the new numbers.
         for (producers_id, id) in newest {
-            if !self.verifier.is_open(Item::ToolCall, self.client_call_id(&producers_id)) {
+            if !self.verifier.is_open(OpenKind::ToolCall, self.client_call_id(&producers_id)) {
                 self.resume_state.renamed_calls.insert(producers_id, id);
             }
         }

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::Pipeline;
 use crate::event::ids::IdGenerator;
 use crate::event::legacy::ThinkingTranslator;
-use crate::event::{Code, EventView, Item, Limits, Violation};
+use crate::event::{Code, EventView, Limits, OpenKind, Violation};
 use crate::expand::ChunkExpander;
 use crate::expand::hooks::HookExpander;
 use crate::json;
@@ -37,7 +37,7 @@ pub(super) struct ResumeState {
     pub thinking: ThinkingTranslator,
     pub hooks: HookExpander,
     /// The item that a chunk with no id and no lane most likely continues.
-    pub last_chunked: Option<(Item, String)>,
+    pub last_chunked: Option<(OpenKind, String)>,
     /// Chunked calls that another event interrupted in the middle of their arguments. They are
     /// still open.
     #[serde(rename = "parked_calls")]
@@ -71,9 +71,9 @@ impl ResumeState {
     }
 
     /// Returns the renames of one kind of message. `None` means activities, which are not items.
-    pub fn renames_of(&mut self, item: Option<Item>) -> &mut BTreeMap<String, String> {
+    pub fn renames_of(&mut self, item: Option<OpenKind>) -> &mut BTreeMap<String, String> {
         match item {
-            Some(Item::Reasoning) => &mut self.renamed_reasoning,
+            Some(OpenKind::Reasoning) => &mut self.renamed_reasoning,
             Some(_) => &mut self.renamed_messages,
             None => &mut self.renamed_activities,
         }

@@ -4,7 +4,7 @@ use super::list::Slot;
 use super::run_memory::RunMemory;
 use super::size::{Size, content_bytes};
 use super::{Conversation, patch, snapshot};
-use crate::event::{EventType, EventView, Item, Limits, Verb, Violation};
+use crate::event::{EventType, EventView, Limits, OpenKind, Verb, Violation};
 use crate::json;
 use crate::types::{
     ActivityDelta, ActivitySnapshot, Content, EncryptedSubtype, Event, Map, Message, Outcome,
@@ -36,11 +36,11 @@ impl Conversation {
         use EventType::*;
         self.has_produced = self.has_produced || self.shows_progress(event);
         match event.acts_on() {
-            Some((verb, item @ (Item::Text | Item::Reasoning))) => {
+            Some((verb, item @ (OpenKind::Text | OpenKind::Reasoning))) => {
                 self.apply_to_message(event, verb, item)
             }
-            Some((verb, Item::ToolCall)) => self.apply_to_call(event, verb),
-            Some((_, Item::Subagent)) => {
+            Some((verb, OpenKind::ToolCall)) => self.apply_to_call(event, verb),
+            Some((_, OpenKind::Subagent)) => {
                 self.run.keep_subagent_event(event);
                 Ok(())
             }
@@ -104,7 +104,7 @@ impl Conversation {
         &mut self,
         event: &EventView<'_>,
         verb: Verb,
-        item: Item,
+        item: OpenKind,
     ) -> Result<(), Skipped> {
         let id = event.item_id();
         let slot = match self.messages.find(id) {
@@ -118,7 +118,7 @@ impl Conversation {
                     Message::new(id, role.unwrap_or(Role::Assistant)).with_content("");
                 message.name =
                     event.text("name").filter(|_| message.role != Role::Reasoning).map(Into::into);
-                message.subagent_run_id = event.tag().map(Into::into);
+                message.subagent_run_id = event.subagent_run_id().map(Into::into);
                 self.messages.push(message)
             }
             None => return Err(Skipped::NoTarget),
@@ -144,16 +144,16 @@ impl Conversation {
         let after = call.function.arguments.len();
         self.messages.resized(before + change.removed, after + change.added);
         if verb == Verb::Continue {
-            self.append(Item::ToolCall, id, event.field("delta").unwrap_or_default());
+            self.append(OpenKind::ToolCall, id, event.field("delta").unwrap_or_default());
         }
         Ok(())
     }
 
     /// Adds the JSON string `delta` to the text of a message or the arguments of a call.
-    pub(crate) fn append(&mut self, item: Item, id: &str, delta: &str) {
+    pub(crate) fn append(&mut self, item: OpenKind, id: &str, delta: &str) {
         let delta = self.run.whole_characters(id, delta);
         let delta = json::unquote(&delta).unwrap_or_default();
-        if item == Item::ToolCall {
+        if item == OpenKind::ToolCall {
             let Some(call) = self.messages.call_mut(id) else { return };
             call.function.arguments.push_str(&delta);
         } else {
@@ -181,8 +181,10 @@ impl Conversation {
             .unwrap_or_else(|| {
                 let new_id = parent_id.as_deref().filter(|_| parent.is_none()).unwrap_or(id);
                 let mut parent_message = Message::new(new_id, Role::Assistant);
-                parent_message.subagent_run_id =
-                    event.tag().filter(|_| !self.messages.contains(new_id)).map(Into::into);
+                parent_message.subagent_run_id = event
+                    .subagent_run_id()
+                    .filter(|_| !self.messages.contains(new_id))
+                    .map(Into::into);
                 self.messages.push(parent_message)
             });
         self.messages.add_call(holder, ToolCall::function(id, name, ""));

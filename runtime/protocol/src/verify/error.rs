@@ -1,7 +1,7 @@
 //! The ordering rules that an event can break, and how each is reported.
 
 use super::Verifier;
-use crate::event::{Code, EventView, Item, Violation, excerpt};
+use crate::event::{Code, EventView, OpenKind, Violation, excerpt};
 
 /// The rule that an event would break.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -10,8 +10,8 @@ pub(crate) enum OrderError {
     AlreadyStarted,
     AfterFinish,
     AfterError,
-    AlreadyOpen(Item),
-    NotOpen(Item),
+    AlreadyOpen(OpenKind),
+    NotOpen(OpenKind),
     StillOpen,
     SubagentEnded,
     /// This field contradicts what is known of the item's owner.

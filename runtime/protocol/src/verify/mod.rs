@@ -17,7 +17,7 @@ use foldhash::HashMap;
 use owners::{IdKind, Owner, id_kind};
 use serde::{Deserialize, Serialize};
 
-use crate::event::{EventType, EventView, Item, Verb, Violation};
+use crate::event::{EventType, EventView, OpenKind, Verb, Violation};
 use crate::json;
 
 /// What one remembered id costs beyond its own bytes.
@@ -29,7 +29,7 @@ pub struct Verifier {
     phase: Phase,
     /// The thread id and run id of the newest `RUN_STARTED`.
     run: Option<(String, String)>,
-    /// The open items by id, with one map for each [`Item`]. A step's key includes its owner.
+    /// The open items by id, with one map for each [`OpenKind`]. A step's key includes its owner.
     open: [HashMap<String, OpenItem>; 6],
     /// How many items the run has opened.
     opened: u64,
@@ -51,7 +51,7 @@ pub(crate) enum Phase {
 /// An item that has been opened and not closed.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct OpenItem {
-    pub item: Item,
+    pub item: OpenKind,
     /// The id as JSON, exactly as its producer spelled it.
     pub id_json: String,
     pub tag: Owner,
@@ -114,11 +114,11 @@ impl Verifier {
             _ => {}
         }
         match (verb, item) {
-            (Verb::Open, Item::ToolCall) => self.check_call_start(event, id),
-            (Verb::Open, Item::Subagent) if self.ended_subagents.contains(id) => {
+            (Verb::Open, OpenKind::ToolCall) => self.check_call_start(event, id),
+            (Verb::Open, OpenKind::Subagent) if self.ended_subagents.contains(id) => {
                 Err(OrderError::SubagentEnded)
             }
-            (Verb::Open, Item::Subagent) => match event.text("parentSubagentRunId") {
+            (Verb::Open, OpenKind::Subagent) => match event.text("parentSubagentRunId") {
                 Some(parent)
                     if !self.is_open(item, &parent) && !self.ended_subagents.contains(&*parent) =>
                 {
@@ -146,11 +146,16 @@ impl Verifier {
             EventType::RunError => self.phase = Phase::Failed,
             EventType::MessagesSnapshot => self.learn_owners(event.field("messages"), true),
             EventType::ToolCallResult => {
-                self.set_owner(IdKind::Message, &text("messageId"), event.tag(), true)
+                self.set_owner(IdKind::Message, &text("messageId"), event.subagent_run_id(), true)
             }
             EventType::ActivitySnapshot => {
                 let replaces = event.field("replace") != Some("false");
-                self.set_owner(IdKind::Activity, &text("messageId"), event.tag(), replaces);
+                self.set_owner(
+                    IdKind::Activity,
+                    &text("messageId"),
+                    event.subagent_run_id(),
+                    replaces,
+                );
             }
             _ => match kind.acts_on() {
                 Some((Verb::Open, item)) => self.record_open(event, item, event.item_id()),
@@ -160,11 +165,12 @@ impl Verifier {
         }
     }
 
-    fn record_open(&mut self, event: &EventView<'_>, item: Item, id: &str) {
-        let tag = event.tag().map(Cow::into_owned);
+    fn record_open(&mut self, event: &EventView<'_>, item: OpenKind, id: &str) {
+        let tag = event.subagent_run_id().map(Cow::into_owned);
         if let Some(id_kind) = id_kind(item) {
-            let inherited =
-                || self.parent_owner(event).filter(|_| item == Item::ToolCall).cloned().flatten();
+            let inherited = || {
+                self.parent_owner(event).filter(|_| item == OpenKind::ToolCall).cloned().flatten()
+            };
             self.set_owner(id_kind, id, tag.clone().or_else(inherited).map(Cow::Owned), false);
         }
         self.opened += 1;
@@ -174,9 +180,9 @@ impl Verifier {
         self.open[item as usize].insert(key(event, item, id).into_owned(), open);
     }
 
-    fn record_close(&mut self, event: &EventView<'_>, item: Item, id: &str) {
+    fn record_close(&mut self, event: &EventView<'_>, item: OpenKind, id: &str) {
         self.open[item as usize].remove(&*key(event, item, id));
-        if item == Item::Subagent {
+        if item == OpenKind::Subagent {
             self.ended_subagents.insert(id.to_owned());
         } else {
             self.bytes = self.bytes.saturating_sub(id.len() + ENTRY_BYTES);
@@ -193,16 +199,16 @@ impl Verifier {
     }
 
     /// Whether an item is open. This cannot find a step, whose key includes its owner.
-    pub(crate) fn is_open(&self, item: Item, id: &str) -> bool {
+    pub(crate) fn is_open(&self, item: OpenKind, id: &str) -> bool {
         self.open[item as usize].contains_key(id)
     }
 
     /// Returns an open item. This cannot find a step, whose key includes its owner.
-    pub(crate) fn open(&self, item: Item, id: &str) -> Option<&OpenItem> {
+    pub(crate) fn open(&self, item: OpenKind, id: &str) -> Option<&OpenItem> {
         self.open[item as usize].get(id)
     }
 
-    pub(crate) fn open_of(&self, item: Item) -> impl ExactSizeIterator<Item = &OpenItem> {
+    pub(crate) fn open_of(&self, item: OpenKind) -> impl ExactSizeIterator<Item = &OpenItem> {
         self.open[item as usize].values()
     }
 
@@ -220,9 +226,9 @@ impl Verifier {
 }
 
 /// The key of an open item. Two subagents may each have a step of the same name.
-fn key<'i>(event: &EventView<'_>, item: Item, id: &'i str) -> Cow<'i, str> {
+fn key<'i>(event: &EventView<'_>, item: OpenKind, id: &'i str) -> Cow<'i, str> {
     match item {
-        Item::Step => json::encode(&(event.tag(), id)).into(),
+        OpenKind::Step => json::encode(&(event.subagent_run_id(), id)).into(),
         _ => id.into(),
     }
 }

@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 
 use super::{ENTRY_BYTES, OpenItem, OrderError, Verifier};
-use crate::event::{EventView, Item};
+use crate::event::{EventView, OpenKind};
 use crate::json;
 use crate::types::{Message, Role};
 
@@ -22,12 +22,12 @@ pub(super) enum IdKind {
     Activity,
 }
 
-pub(super) fn id_kind(item: Item) -> Option<IdKind> {
+pub(super) fn id_kind(item: OpenKind) -> Option<IdKind> {
     match item {
-        Item::Text => Some(IdKind::Message),
-        Item::ToolCall => Some(IdKind::ToolCall),
-        Item::Reasoning | Item::Span => Some(IdKind::Reasoning),
-        Item::Step | Item::Subagent => None,
+        OpenKind::Text => Some(IdKind::Message),
+        OpenKind::ToolCall => Some(IdKind::ToolCall),
+        OpenKind::Reasoning | OpenKind::Span => Some(IdKind::Reasoning),
+        OpenKind::Step | OpenKind::Subagent => None,
     }
 }
 
@@ -54,7 +54,7 @@ impl Verifier {
         id_kinds: &[IdKind],
         id_field: &str,
     ) -> Result<(), OrderError> {
-        let Some(tag) = event.tag() else { return Ok(()) };
+        let Some(tag) = event.subagent_run_id() else { return Ok(()) };
         let Some(id) = event.text(id_field) else { return Ok(()) };
         match id_kinds.iter().find_map(|&id_kind| self.owners[id_kind as usize].get(&*id)) {
             Some(owner) if owner.as_deref() != Some(&*tag) => {
@@ -115,7 +115,7 @@ impl Verifier {
         }
     }
 
-    pub(crate) fn owner_of(&self, item: Item, id: &str) -> Option<&str> {
+    pub(crate) fn owner_of(&self, item: OpenKind, id: &str) -> Option<&str> {
         self.owners[id_kind(item)? as usize].get(id)?.as_deref()
     }
 

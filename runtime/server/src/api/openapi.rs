@@ -109,13 +109,11 @@ fn content(payload: Payload, generator: &mut SchemaGenerator) -> Map<String, Val
         Payload::Json(describe) => {
             vec![("application/json", json!({"schema": describe(generator)}))]
         }
-        Payload::NdJson => vec![("application/x-ndjson", json!({}))],
         Payload::Events => vec![(sse::MEDIA_TYPE, json!({})), (protobuf::MEDIA_TYPE, json!({}))],
         Payload::JsonEvents(describe) => {
             vec![(sse::MEDIA_TYPE, json!({"schema": describe(generator)}))]
         }
-        Payload::File => vec![("*/*", json!({}))],
-        Payload::Metrics => vec![("application/openmetrics-text", json!({}))],
+        Payload::EventsAs(media_type) | Payload::Other(media_type) => vec![(media_type, json!({}))],
     };
     media_types.into_iter().map(|(name, described)| (name.to_owned(), described)).collect()
 }

@@ -7,7 +7,7 @@ use runbus_protocol::{History, sse};
 
 use crate::error::ApiError;
 use crate::request::Request;
-use crate::routes::table::Payload::Events;
+use crate::routes::table::Payload::EventsAs;
 use crate::routes::table::{EXTERNAL_JSON, RUN, routes};
 use crate::routes::{Reply, RouteTable, agents};
 use crate::session;
@@ -17,7 +17,7 @@ pub(super) const ROUTES: RouteTable = RouteTable {
     routes: routes! {
         POST "/home-assistant/{agent}" RUN run,
             "Starts a run for Home Assistant, and gives what it may speak and execute",
-            ?agents::Query, EXTERNAL_JSON => Events;
+            ?agents::Query, EXTERNAL_JSON => EventsAs(sse::MEDIA_TYPE);
     },
 };
 

@@ -5,7 +5,7 @@
 
 pub(crate) mod agents;
 mod console;
-mod feed;
+mod console_feed;
 mod filter;
 mod operations;
 mod overview;
@@ -21,10 +21,10 @@ mod workers;
 
 use runbus_bus::{RunRecord, ThreadChange, ThreadRecord, Totals};
 use schemars::JsonSchema;
-use table::Payload::{Events, File, JsonEvents, Metrics, NdJson, Nothing};
+use table::Payload::{Events, JsonEvents, Nothing, Other};
 use table::{
-    ADMIN, EXTERNAL_JSON, PUBLISH, READ, RUN, RUN_OR_ADMIN, RUN_OR_PUBLISH, RUN_OR_READ, WORKER,
-    json, routes,
+    ADMIN, EXTERNAL_JSON, NDJSON, PUBLISH, READ, RUN, RUN_OR_ADMIN, RUN_OR_PUBLISH, RUN_OR_READ,
+    WORKER, json, routes,
 };
 pub(crate) use table::{Reply, Route, RouteTable};
 
@@ -39,7 +39,7 @@ pub(crate) const OWN: RouteTable = RouteTable { routes: ROUTES, error_body: ApiE
 const ROUTES: &[Route] = routes! {
     POST "/v1/threads/{threadId}/runs/{runId}/events" PublishOrCallback publish::publish,
         "Publishes events or hooks, and creates the run if need be",
-        ?publish::Query, NdJson => json::<publish::Receipt>();
+        ?publish::Query, NDJSON => json::<publish::Receipt>();
     GET "/v1/threads/{threadId}/runs/{runId}/events" ReadOrTicket runs::watch,
         "Replays a run exactly, then follows it; 204 at an ended run's last id",
         ?runs::WatchQuery, Nothing => Events;
@@ -86,7 +86,7 @@ const ROUTES: &[Route] = routes! {
         ?filter::Query, ?threads::ListQuery, Nothing => json::<threads::List>();
     POST "/v1/threads" PUBLISH threads::import,
         "Imports an exported thread",
-        ?threads::ImportQuery, NdJson => json::<ThreadRecord>();
+        ?threads::ImportQuery, NDJSON => json::<ThreadRecord>();
     GET "/v1/threads/{threadId}" READ threads::get,
         "Gives a thread's record, with its messages, state and interrupts as a client would hold them",
         Nothing => json::<ThreadRecord>();
@@ -101,7 +101,7 @@ const ROUTES: &[Route] = routes! {
         Nothing => Events;
     GET "/v1/threads/{threadId}/export" READ threads::export,
         "Exports a thread's ended runs",
-        Nothing => NdJson;
+        Nothing => NDJSON;
     POST "/v1/threads/{threadId}/ticket" READ threads::ticket,
         "Trades the caller's credential for a short-lived ticket that watches this thread",
         Nothing => json::<Ticket>();
@@ -117,9 +117,9 @@ const ROUTES: &[Route] = routes! {
     GET "/v1/overview" READ overview::get,
         "Gives the caller's runs, events, errors and tokens over a period",
         ?overview::Query, Nothing => json::<overview::Overview>();
-    GET "/v1/feed" READ feed::watch,
+    GET "/v1/feed" READ console_feed::watch,
         "Streams what the caller has in use, once a second",
-        Nothing => JsonEvents(feed::Figures::json_schema);
+        Nothing => JsonEvents(console_feed::Figures::json_schema);
     POST "/v1/relay" Operator agents::run_url,
         "Starts a run of the AG-UI endpoint in the header X-Runbus-Upstream, with the key in X-Runbus-Upstream-Key",
         ?agents::Query, EXTERNAL_JSON => Events;
@@ -161,9 +161,9 @@ const ROUTES: &[Route] = routes! {
     POST "/v1/session/link" Anyone sign_in::with_link,
         "Trades a link's code for a cookie and its key, once",
         json::<sign_in::Link>() => json::<sign_in::Session>();
-    GET "/console" Anyone console::page, "The console", Nothing => File;
+    GET "/console" Anyone console::page, "The console", Nothing => Other("text/html");
     GET "/console/" Anyone console::redirect_to_page, "Redirects to the console", Nothing => Nothing;
-    GET "/console/{folder}/{file}" Anyone console::file, "One of the console's files", Nothing => File;
+    GET "/console/{folder}/{file}" Anyone console::file, "One of the console's files", Nothing => Other("*/*");
 
     GET "/health" Anyone operations::health,
         "Liveness; 503 once a write has failed",
@@ -173,5 +173,5 @@ const ROUTES: &[Route] = routes! {
         Nothing => json::<operations::Health>();
     GET "/metrics" Operator operations::metrics,
         "Prometheus metrics",
-        Nothing => Metrics;
+        Nothing => Other("application/openmetrics-text");
 };

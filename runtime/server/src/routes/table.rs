@@ -34,7 +34,7 @@ pub(crate) struct Route {
 
 impl Route {
     pub fn streams_events(&self) -> bool {
-        matches!(self.reply, Payload::Events)
+        matches!(self.reply, Payload::Events | Payload::EventsAs(_))
     }
 
     pub fn takes_body(&self) -> bool {
@@ -88,14 +88,17 @@ pub(crate) type Describe = fn(&mut SchemaGenerator) -> Schema;
 pub(crate) enum Payload {
     Nothing,
     Json(Describe),
-    NdJson,
-    /// A run's events, streamed by a [session](crate::session).
+    /// A run's events as AG-UI, in the encoding that the request asks for.
     Events,
+    /// A run's events in a dialect that has this media type.
+    EventsAs(&'static str),
     /// Server-sent events that are not a run's. Each one is this JSON.
     JsonEvents(Describe),
-    Metrics,
-    File,
+    /// Anything else that has this media type.
+    Other(&'static str),
 }
+
+pub(crate) const NDJSON: Payload = Payload::Other("application/x-ndjson");
 
 /// JSON in the shape of `T`.
 pub(crate) const fn json<T: JsonSchema>() -> Payload {

@@ -5,7 +5,7 @@
 //! used id is given another id.
 
 use super::Expansion;
-use crate::event::{EventType, Item, excerpt};
+use crate::event::{EventType, OpenKind, excerpt};
 use crate::json::{self, Object};
 
 impl Expansion<'_, '_> {
@@ -74,7 +74,7 @@ impl Expansion<'_, '_> {
         self.run
             .conversation
             .pending_calls()
-            .filter(move |id| self.run.verifier.owner_of(Item::ToolCall, id) == subagent)
+            .filter(move |id| self.run.verifier.owner_of(OpenKind::ToolCall, id) == subagent)
     }
 
     fn start_call(&mut self, name: &str) -> String {
@@ -123,7 +123,8 @@ impl Expansion<'_, '_> {
         // An agent may mix hooks with events, and one of its events may have ended the call
         // already.
         let held = self.run.conversation.call(id);
-        let Some((_, call)) = held.filter(|_| self.run.verifier.is_open(Item::ToolCall, id)) else {
+        let Some((_, call)) = held.filter(|_| self.run.verifier.is_open(OpenKind::ToolCall, id))
+        else {
             return;
         };
         if may_be_empty && call.function.arguments.is_empty() {

@@ -21,7 +21,7 @@ use std::collections::{BTreeMap, VecDeque};
 use serde::{Deserialize, Serialize};
 
 use crate::event::ids::IdGenerator;
-use crate::event::{Code, EventType, Item, Violation, excerpt};
+use crate::event::{Code, EventType, OpenKind, Violation, excerpt};
 use crate::json::{self, Object};
 use crate::reduce::Conversation;
 use crate::types::hook::is_known;
@@ -49,7 +49,7 @@ pub(crate) struct HookExpander {
 #[serde(default)]
 struct Scope {
     subagent: Option<String>,
-    message: Option<(Item, String)>,
+    message: Option<(OpenKind, String)>,
     /// The step's name, as JSON.
     step: Option<String>,
     /// The assistant message that the next call joins, until a result or new text comes between.
@@ -109,8 +109,8 @@ impl<'e> Expansion<'e, '_> {
             // Checking the list first means that a hook which was added only here fails in every
             // test, and not only in a program's output.
             _ if !is_known(name) => return Err("is not known".into()),
-            "text" => self.add_text(Item::Text, self.string("delta")?),
-            "reasoning" => self.add_text(Item::Reasoning, self.string("delta")?),
+            "text" => self.add_text(OpenKind::Text, self.string("delta")?),
+            "reasoning" => self.add_text(OpenKind::Reasoning, self.string("delta")?),
             "text_end" if self.hook.present("text").is_some() => {
                 self.end_text_as(self.string("text")?)
             }

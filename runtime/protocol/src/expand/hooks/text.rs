@@ -1,12 +1,12 @@
 //! Hooks for text and reasoning.
 
 use super::Expansion;
-use crate::event::{EventType, Item};
+use crate::event::{EventType, OpenKind};
 use crate::json::{self, Object};
 use crate::types::{Message, Role};
 
 impl Expansion<'_, '_> {
-    pub(super) fn add_text(&mut self, item: Item, delta: &str) {
+    pub(super) fn add_text(&mut self, item: OpenKind, delta: &str) {
         let Some(content) = item.content().filter(|_| delta != "\"\"") else { return };
         let id = match &self.scope().message {
             Some((open, id)) if *open == item => id.clone(),
@@ -18,7 +18,7 @@ impl Expansion<'_, '_> {
     pub(super) fn end_message(&mut self) {
         let Some((item, id)) = self.scope().message.take() else { return };
         self.emit(Object::message_event(item.closer(), &id));
-        if item == Item::Reasoning {
+        if item == OpenKind::Reasoning {
             self.emit(Object::message_event(EventType::ReasoningEnd, &id));
         }
     }
@@ -28,7 +28,7 @@ impl Expansion<'_, '_> {
     pub(super) fn end_text_as(&mut self, whole: &str) {
         let conversation = self.run.conversation;
         let whole = json::unquote(whole).unwrap_or_default();
-        let open = self.scope().message.as_ref().filter(|(item, _)| *item == Item::Text);
+        let open = self.scope().message.as_ref().filter(|(item, _)| *item == OpenKind::Text);
         let held = open.and_then(|(_, id)| conversation.message(id));
         let rest = whole.strip_prefix(&*held.map(Message::text).unwrap_or_default());
         if rest.is_none() {
@@ -39,7 +39,7 @@ impl Expansion<'_, '_> {
             Some(snapshot) => self.events.push(snapshot),
             // This also covers a thread that is too long for one snapshot. There the right text
             // follows the wrong text as a new message.
-            None => self.add_text(Item::Text, &json::quote(rest.unwrap_or(&whole))),
+            None => self.add_text(OpenKind::Text, &json::quote(rest.unwrap_or(&whole))),
         }
         self.end_message();
     }
@@ -57,16 +57,16 @@ impl Expansion<'_, '_> {
             .to_json()
     }
 
-    fn start_message(&mut self, item: Item) -> String {
+    fn start_message(&mut self, item: OpenKind) -> String {
         self.end_message();
         let id = self.run.ids.fresh();
-        if item == Item::Reasoning {
+        if item == OpenKind::Reasoning {
             self.emit(Object::message_event(EventType::ReasoningStart, &id));
         }
-        let role = if item == Item::Reasoning { "reasoning" } else { "assistant" };
+        let role = if item == OpenKind::Reasoning { "reasoning" } else { "assistant" };
         self.emit(Object::message_event(item.opener(), &id).with_text("role", role));
         self.scope().message = Some((item, id.clone()));
-        self.scope().call_parent = (item == Item::Text).then(|| id.clone());
+        self.scope().call_parent = (item == OpenKind::Text).then(|| id.clone());
         id
     }
 }

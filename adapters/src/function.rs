@@ -10,7 +10,8 @@ use runbus_protocol::RunAgentInput;
 type Handler =
     dyn Fn(RunAgentInput, Emitter) -> LocalBoxFuture<'static, Result<(), AgentError>> + Send + Sync;
 
-/// Calls a function for each run, with the input and an [`Emitter`].
+/// Calls a function for each run, with the input and an [`Emitter`]. The name refers to the OS
+/// threads of the hub's own process, and not to conversations.
 ///
 /// The run succeeds once the function has returned and every clone of the emitter is gone. The hub
 /// sends `RUN_STARTED` and `RUN_FINISHED`, unless the function sends its own.
@@ -20,8 +21,8 @@ pub struct ThreadAgent {
 }
 
 impl ThreadAgent {
-    /// An agent from an async function, which must not block. It is dropped when its run is
-    /// cancelled.
+    /// An agent from an async function, which must not block. Its future is dropped when its run
+    /// is cancelled.
     pub fn new<F>(handler: impl Fn(RunAgentInput, Emitter) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<(), AgentError>> + 'static,
