@@ -5,6 +5,7 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
@@ -79,19 +80,27 @@ pub(super) struct Queued {
 pub(crate) struct QueueSender {
     channel: crossbeam_channel::Sender<Queued>,
     budget: Arc<Budget>,
-    actor: Arc<AtomicWaker>,
+    actor: Arc<Sleeper>,
 }
 
 /// The actor's end of the queue. As a stream, it yields whenever there is something to take.
 #[derive(Clone)]
 pub(super) struct QueueReceiver {
     channel: crossbeam_channel::Receiver<Queued>,
-    actor: Arc<AtomicWaker>,
+    actor: Arc<Sleeper>,
+}
+
+/// How the actor is woken. crossbeam itself can only block an OS thread.
+#[derive(Default)]
+struct Sleeper {
+    waker: AtomicWaker,
+    /// Producers read this first, so that a busy actor costs them no write to shared memory.
+    is_asleep: AtomicBool,
 }
 
 pub(super) fn queue(budget: Arc<Budget>) -> (QueueSender, QueueReceiver) {
     let (sender, receiver) = crossbeam_channel::unbounded();
-    let actor = Arc::new(AtomicWaker::new());
+    let actor = Arc::<Sleeper>::default();
     let sender = QueueSender { channel: sender, budget, actor: actor.clone() };
     (sender, QueueReceiver { channel: receiver, actor })
 }
@@ -140,7 +149,9 @@ impl QueueSender {
     pub(super) fn push(&self, delivery: Delivery, cost: u32) {
         // If the actor is gone, the delivery is dropped here, and its reply with it.
         let _ = self.channel.send(Queued { delivery, cost });
-        self.actor.wake();
+        if self.actor.is_asleep.load(SeqCst) && self.actor.is_asleep.swap(false, SeqCst) {
+            self.actor.waker.wake();
+        }
     }
 }
 
@@ -154,9 +165,10 @@ impl Stream for QueueReceiver {
     type Item = ();
 
     fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<()>> {
-        // A busy actor registers no waker, so it costs its producers no wake-up.
         if self.channel.is_empty() {
-            self.actor.register(context.waker());
+            self.actor.waker.register(context.waker());
+            self.actor.is_asleep.store(true, SeqCst);
+            // A producer that has sent since the first look may have seen the actor awake.
             if self.channel.is_empty() {
                 return Poll::Pending;
             }

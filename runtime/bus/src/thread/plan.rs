@@ -35,8 +35,9 @@ pub(super) struct StoredThread {
 
 /// What becomes of a start.
 pub(super) enum Plan {
-    /// This run begins now, and supersedes the thread's live runs if there are any.
-    Begin(Box<RunRecord>),
+    /// This run begins now, and supersedes the thread's live runs if there are any. It may be
+    /// `ready` already if its thread is new.
+    Begin { record: Box<RunRecord>, ready: Option<Box<ReadyRun>> },
     /// This run waits in its thread's queue.
     Enqueue(Box<ReadyRun>),
 }
@@ -69,7 +70,7 @@ pub(super) fn plan_start(
         OnBusyThread::Enqueue if is_busy => {
             Ok(Plan::Enqueue(Box::new(queued_run(start, thread, answers, limits))))
         }
-        _ => Ok(Plan::Begin(Box::new(thread.run))),
+        _ => Ok(Plan::Begin { record: Box::new(thread.run), ready: None }),
     }
 }
 
@@ -195,7 +196,7 @@ mod tests {
     ) -> &'static str {
         let thread = thread(start, saved);
         match plan_start(start, thread, is_busy, answered, &limits(), now.parse().unwrap()) {
-            Ok(Plan::Begin(_)) => "begins",
+            Ok(Plan::Begin { .. }) => "begins",
             Ok(Plan::Enqueue(_)) => "waits",
             Err(refusal) => refusal.code(),
         }

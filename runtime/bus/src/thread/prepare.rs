@@ -78,7 +78,16 @@ impl Preparer {
                     answered.push(id);
                 }
             }
-            plan_start(&start, thread, is_busy, &answered, &preparer.limits, Timestamp::now())
+            let is_new = thread.is_new;
+            let now = Timestamp::now();
+            let mut plan = plan_start(&start, thread, is_busy, &answered, &preparer.limits, now)?;
+            // A new thread costs no more than the input, so its run is not worth a second read.
+            if is_new && let Plan::Begin { ready, .. } = &mut plan {
+                let thread =
+                    preparer.load(store, &start.caller, start.record.clone(), &start.spec)?;
+                *ready = Some(Box::new(prepare_run(&start, thread, &preparer.limits, now)?));
+            }
+            Ok(plan)
         })
         .await
     }

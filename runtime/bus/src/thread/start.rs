@@ -52,8 +52,8 @@ impl BusyThread {
         let busy = self.busy_runs(&start.caller).await?;
         let Threads { launcher, preparer, .. } = &*self.threads;
 
-        let record = match *preparer.plan(start.clone(), !busy.is_empty()).await? {
-            Plan::Begin(record) => record,
+        let (record, ready) = match *preparer.plan(start.clone(), !busy.is_empty()).await? {
+            Plan::Begin { record, ready } => (record, ready),
             Plan::Enqueue(queued) => {
                 launcher.check_agent_is_present(&start)?;
                 let permit =
@@ -68,8 +68,10 @@ impl BusyThread {
         let agent = launcher.choose_agent(&start, &busy)?;
         let permit = launcher.admit(&record, &start.spec, &busy, 0).await?;
         Box::pin(self.supersede(&start, &busy)).await?;
-        let ReadyRun { run, prepared, agent_input } =
-            *preparer.prepare(start.clone(), RunStatus::Running, None).await?;
+        let ReadyRun { run, prepared, agent_input } = *match ready {
+            Some(ready) => ready,
+            None => preparer.prepare(start.clone(), RunStatus::Running, None).await?,
+        };
         let run =
             self.create(run, prepared, &start.spec, Admitted { permit, lease_epoch }, None).await?;
         let cursor = run.feed().cursor(0);
@@ -83,7 +85,8 @@ impl BusyThread {
         self.claim().await?;
         let busy = self.busy_runs(&start.caller).await?;
         if !busy.is_empty()
-            && let Plan::Begin(record) = *self.threads.preparer.plan(start.clone(), true).await?
+            && let Plan::Begin { record, .. } =
+                *self.threads.preparer.plan(start.clone(), true).await?
         {
             // The cluster's slot for this run is given back when the thread is released.
             self.threads.launcher.admit(&record, &start.spec, &busy, 0).await?;
