@@ -10,7 +10,7 @@ use crate::agent::{AdapterSpawner, Agent, AgentInput, AgentSpec};
 use crate::error::HubError;
 use crate::log::LogWriter;
 use crate::run::{RunHandle, RunSpawner};
-use crate::supervisor::{Admit, RunPermit, Superseded, Supervisor};
+use crate::supervisor::{Admit, RunLimits, RunPermit, Superseded, Supervisor};
 use crate::tenants::Tenants;
 use crate::worker::WorkerPool;
 
@@ -54,14 +54,36 @@ impl Launcher {
         superseded: &[RunHandle],
         runs_ahead: usize,
     ) -> Result<RunPermit, HubError> {
+        let (permit, limits) = self.admit_on_node(run, spec, superseded, runs_ahead).await?;
+        self.take_slot(run, limits, superseded).await?;
+        Ok(permit)
+    }
+
+    /// The first half of [`Self::admit`], which is undone by dropping the permit.
+    pub(super) async fn admit_on_node(
+        &self,
+        run: &RunRecord,
+        spec: &AgentSpec,
+        superseded: &[RunHandle],
+        runs_ahead: usize,
+    ) -> Result<(RunPermit, RunLimits), HubError> {
         let agent = run.agent.as_deref();
         let of_agent = superseded.iter().filter(|other| other.info().agent.as_deref() == agent);
         let counts = Superseded { all: superseded.len(), of_agent: of_agent.count() };
-        let admit = Admit::new(run, spec.max_concurrent_runs, counts, runs_ahead);
-        let (permit, limits) = self.supervisor.admit(admit).await?;
+        self.supervisor.admit(Admit::new(run, spec.max_concurrent_runs, counts, runs_ahead)).await
+    }
+
+    /// The second half. A cluster's slot is given back only when the run ends or its thread falls
+    /// idle, so every other check must come first.
+    pub(super) async fn take_slot(
+        &self,
+        run: &RunRecord,
+        limits: RunLimits,
+        superseded: &[RunHandle],
+    ) -> Result<(), HubError> {
         let request = SlotRequest {
             run: &run.into(),
-            agent,
+            agent: run.agent.as_deref(),
             user: run.user.as_deref(),
             superseded: superseded.iter().map(|other| other.key().id).collect(),
             of_tenant: limits.tenant,
@@ -69,8 +91,7 @@ impl Launcher {
             of_hub: limits.hub,
             has_tenants: limits.has_tenants,
         };
-        self.ownership.take_slot(&request).await?;
-        Ok(permit)
+        self.ownership.take_slot(&request).await
     }
 
     pub(super) fn readmit(&self, run: &RunRecord) -> RunPermit {

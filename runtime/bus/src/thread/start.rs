@@ -66,12 +66,13 @@ impl BusyThread {
             }
         };
         let agent = launcher.choose_agent(&start, &busy)?;
-        let permit = launcher.admit(&record, &start.spec, &busy, 0).await?;
-        Box::pin(self.supersede(&start, &busy)).await?;
-        let ReadyRun { run, prepared, agent_input } = *match ready {
-            Some(ready) => ready,
-            None => preparer.prepare(start.clone(), RunStatus::Running, None).await?,
-        };
+        let (permit, mut ready) = self.admit_and_prepare(&start, &record, ready, &busy).await?;
+        if !busy.is_empty() {
+            end_all(&busy, &Ending::Cancelled).await?;
+            // The cancelled run may have said more since the new one was prepared.
+            ready = preparer.prepare(start.clone(), RunStatus::Running, None).await?;
+        }
+        let ReadyRun { run, prepared, agent_input } = *ready;
         let run =
             self.create(run, prepared, &start.spec, Admitted { permit, lease_epoch }, None).await?;
         let cursor = run.feed().cursor(0);
@@ -89,8 +90,8 @@ impl BusyThread {
                 *self.threads.preparer.plan(start.clone(), true).await?
         {
             // The cluster's slot for this run is given back when the thread is released.
-            self.threads.launcher.admit(&record, &start.spec, &busy, 0).await?;
-            self.supersede(&start, &busy).await?;
+            self.admit_and_prepare(&start, &record, None, &busy).await?;
+            end_all(&busy, &Ending::Cancelled).await?;
         }
         Ok(())
     }
@@ -172,14 +173,27 @@ impl BusyThread {
         Ok(busy)
     }
 
-    /// Cancels the `busy` runs, unless `start` would be refused on the thread that they would
-    /// leave.
-    async fn supersede(&self, start: &Arc<Start>, busy: &[RunHandle]) -> Result<(), ThreadError> {
-        let Some(active) = busy.first() else { return Ok(()) };
-        let if_cancelled = active.thread_if_cancelled().await?;
-        // This is only a trial, because the active run may say more before it is cancelled.
-        self.threads.preparer.prepare(start.clone(), RunStatus::Running, if_cancelled).await?;
-        Ok(end_all(busy, &Ending::Cancelled).await?)
+    /// Makes the checks that follow the plan, and cancels nothing. Unless the run is `ready`, it is
+    /// prepared from the thread as the `busy` runs would leave it.
+    async fn admit_and_prepare(
+        &self,
+        start: &Arc<Start>,
+        record: &RunRecord,
+        ready: Option<Box<ReadyRun>>,
+        busy: &[RunHandle],
+    ) -> Result<(RunPermit, Box<ReadyRun>), ThreadError> {
+        let Threads { launcher, preparer, .. } = &*self.threads;
+        let (permit, limits) = launcher.admit_on_node(record, &start.spec, busy, 0).await?;
+        let if_cancelled = match busy.first() {
+            Some(active) => active.thread_if_cancelled().await?,
+            None => None,
+        };
+        let ready = match ready {
+            Some(ready) => ready,
+            None => preparer.prepare(start.clone(), RunStatus::Running, if_cancelled).await?,
+        };
+        launcher.take_slot(record, limits, busy).await?;
+        Ok((permit, ready))
     }
 
     /// Starts the run's actor, and returns once the run is durable.
