@@ -48,7 +48,7 @@ impl Emitter {
 
     /// Emits an event, a hook, or a JSON value that is one of them.
     pub fn emit(&self, item: impl Into<Item>) -> Emit<'_> {
-        self.deliver(Delivery::Item(item.into().0))
+        self.deliver(Delivery::Lines(item.into().0))
     }
 
     /// Emits items that are JSON text already, as one unit.

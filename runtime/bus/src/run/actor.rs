@@ -152,7 +152,7 @@ impl RunActor {
                     reply.send_after(uncommitted, self.publish(&part, full));
                 }
                 (_, Some(full)) => self.recorder.end(failure(full.code(), &full.to_string())),
-                (Delivery::Item(item), None) => drop(self.recorder.take(&item)),
+                (Delivery::Lines(lines), None) => self.recorder.take_lines(&lines),
                 (Delivery::Items(items), None) => self.recorder.take_all(&items),
                 (Delivery::Stray(stray), None) => self.recorder.take_stray(*stray),
                 (Delivery::FromWorker(from_worker), None) => {

@@ -5,12 +5,11 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
 use futures::Stream;
-use futures::task::AtomicWaker;
+use parking_lot::Mutex;
 use runbus_protocol::Ending;
 use runbus_protocol::printed::Stray;
 use serde::{Deserialize, Serialize};
@@ -23,10 +22,13 @@ use crate::log::{Budget, DurableReply, RECORD_BYTES};
 
 /// What an item costs beyond its text: its slot in the queue, and its frame's `id:` and `data:`.
 const ITEM_OVERHEAD: usize = 40;
+/// Single items that wait are joined up to this much.
+const JOINED_BYTES: u32 = 16 << 10;
 
 /// What the queue carries. An *item* is the JSON of one event or hook.
 pub(crate) enum Delivery {
-    Item(Vec<u8>),
+    /// One item, or several with a line end between them. Compact JSON has none of its own.
+    Lines(Vec<u8>),
     Items(Vec<Bytes>),
     /// A program's output that looked like an item and could not be read.
     Stray(Box<Stray>),
@@ -80,29 +82,31 @@ pub(super) struct Queued {
 pub(crate) struct QueueSender {
     channel: crossbeam_channel::Sender<Queued>,
     budget: Arc<Budget>,
-    actor: Arc<Sleeper>,
+    tail: Arc<Mutex<Tail>>,
 }
 
 /// The actor's end of the queue. As a stream, it yields whenever there is something to take.
 #[derive(Clone)]
 pub(super) struct QueueReceiver {
     channel: crossbeam_channel::Receiver<Queued>,
-    actor: Arc<Sleeper>,
+    tail: Arc<Mutex<Tail>>,
 }
 
-/// How the actor is woken. crossbeam itself can only block an OS thread.
+/// The back end of the queue. Producers hold its lock while they send, which keeps their order.
 #[derive(Default)]
-struct Sleeper {
-    waker: AtomicWaker,
-    /// Producers read this first, so that a busy actor costs them no write to shared memory.
-    is_asleep: AtomicBool,
+struct Tail {
+    /// Single items that are newer than everything in the channel. Sending each by itself would
+    /// cost a fast agent a tenth of its rate.
+    joined: Option<Queued>,
+    /// This is set only while the actor waits. crossbeam itself can only block an OS thread.
+    waker: Option<Waker>,
 }
 
 pub(super) fn queue(budget: Arc<Budget>) -> (QueueSender, QueueReceiver) {
     let (sender, receiver) = crossbeam_channel::unbounded();
-    let actor = Arc::<Sleeper>::default();
-    let sender = QueueSender { channel: sender, budget, actor: actor.clone() };
-    (sender, QueueReceiver { channel: receiver, actor })
+    let tail = Arc::<Mutex<Tail>>::default();
+    let sender = QueueSender { channel: sender, budget, tail: tail.clone() };
+    (sender, QueueReceiver { channel: receiver, tail })
 }
 
 impl QueueSender {
@@ -147,17 +151,42 @@ impl QueueSender {
     }
 
     pub(super) fn push(&self, delivery: Delivery, cost: u32) {
-        // If the actor is gone, the delivery is dropped here, and its reply with it.
-        let _ = self.channel.send(Queued { delivery, cost });
-        if self.actor.is_asleep.load(SeqCst) && self.actor.is_asleep.swap(false, SeqCst) {
-            self.actor.waker.wake();
+        let mut tail = self.tail.lock();
+        match (&mut tail.joined, delivery) {
+            (
+                Some(Queued { delivery: Delivery::Lines(lines), cost: held }),
+                Delivery::Lines(item),
+            ) if held.saturating_add(cost) <= JOINED_BYTES => {
+                lines.push(b'\n');
+                lines.extend_from_slice(&item);
+                *held += cost;
+            }
+            (joined, delivery) => {
+                // If the actor is gone, what is sent is dropped here, and its reply with it.
+                if let Some(older) = joined.take() {
+                    let _ = self.channel.send(older);
+                }
+                match delivery {
+                    Delivery::Lines(_) => *joined = Some(Queued { delivery, cost }),
+                    _ => drop(self.channel.send(Queued { delivery, cost })),
+                }
+            }
+        }
+        let waker = tail.waker.take();
+        drop(tail);
+        if let Some(waker) = waker {
+            waker.wake();
         }
     }
 }
 
 impl QueueReceiver {
     pub fn take(&self) -> Option<Queued> {
-        self.channel.try_recv().ok()
+        self.channel.try_recv().ok().or_else(|| {
+            // A producer may have sent something older than the joined items since the first look.
+            let mut tail = self.tail.lock();
+            self.channel.try_recv().ok().or_else(|| tail.joined.take())
+        })
     }
 }
 
@@ -165,15 +194,12 @@ impl Stream for QueueReceiver {
     type Item = ();
 
     fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<()>> {
-        if self.channel.is_empty() {
-            self.actor.waker.register(context.waker());
-            self.actor.is_asleep.store(true, SeqCst);
-            // A producer that has sent since the first look may have seen the actor awake.
-            if self.channel.is_empty() {
-                return Poll::Pending;
-            }
+        let mut tail = self.tail.lock();
+        if tail.joined.is_some() || !self.channel.is_empty() {
+            return Poll::Ready(Some(()));
         }
-        Poll::Ready(Some(()))
+        tail.waker = Some(context.waker().clone());
+        Poll::Pending
     }
 }
 
@@ -183,7 +209,7 @@ impl Delivery {
             items.iter().map(|item| item.len() + ITEM_OVERHEAD).sum::<usize>().max(ITEM_OVERHEAD)
         };
         match self {
-            Self::Item(item) => item.len() + ITEM_OVERHEAD,
+            Self::Lines(item) => item.len() + ITEM_OVERHEAD,
             Self::Items(items) => bytes_of(items),
             Self::Stray(_) => RECORD_BYTES,
             Self::FromWorker(worker) => bytes_of(&worker.items),
@@ -198,7 +224,7 @@ mod tests {
     use super::*;
 
     fn try_send(sender: &QueueSender, bytes: usize) -> Result<(), EmitError> {
-        let item = Delivery::Item(vec![b' '; bytes - ITEM_OVERHEAD]);
+        let item = Delivery::Lines(vec![b' '; bytes - ITEM_OVERHEAD]);
         sender.try_send(item).map_err(|(error, _)| error)
     }
 
@@ -213,6 +239,22 @@ mod tests {
         // An item that is larger than the whole budget goes in alone.
         assert_eq!(try_send(&sender, 5000), Ok(()));
         assert_eq!(try_send(&sender, 50), Err(EmitError::Full));
+    }
+
+    #[test]
+    fn waiting_items_are_joined_and_keep_their_order_among_other_deliveries() {
+        let (sender, receiver) = queue(Arc::new(Budget::new(1000)));
+        let line = |text: &str| Delivery::Lines(text.into());
+        for delivery in [line("1"), line("2"), Delivery::Items(vec!["3".into()]), line("4")] {
+            assert!(sender.try_send(delivery).is_ok());
+        }
+        let text_of = |queued: Queued| match queued.delivery {
+            Delivery::Lines(lines) => lines,
+            Delivery::Items(items) => items.concat(),
+            _ => panic!("nothing else was sent"),
+        };
+        let taken: Vec<_> = std::iter::from_fn(|| receiver.take()).map(text_of).collect();
+        assert_eq!(taken, [&b"1\n2"[..], b"3", b"4"]);
     }
 
     #[test]

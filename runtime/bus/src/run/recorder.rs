@@ -155,6 +155,14 @@ impl Recorder {
         taken
     }
 
+    pub(super) fn take_lines(&mut self, lines: &[u8]) {
+        let mut start = 0;
+        for end in memchr::memchr_iter(b'\n', lines).chain([lines.len()]) {
+            let _ = self.take(&lines[start..end]);
+            start = end + 1;
+        }
+    }
+
     pub(super) fn take_all(&mut self, items: &[Bytes]) {
         for item in items {
             let _ = self.take(item);

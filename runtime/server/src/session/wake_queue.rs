@@ -15,7 +15,7 @@ use tokio::sync::mpsc::{self, Receiver, Sender};
 /// How many viewers are woken before the OS thread's other work gets to run. Each viewer is two
 /// tasks, its actor and its connection, and Tokio runs 61 tasks before it looks for new requests. A
 /// group that does not fit into those leaves a backlog, behind which every request then waits.
-const GROUP_SIZE: usize = 28;
+const GROUP_SIZE: usize = 24;
 /// How many viewers the queue holds. One who finds it full is woken at once.
 const CAPACITY: usize = 65_536;
 
