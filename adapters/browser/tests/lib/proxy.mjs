@@ -22,6 +22,8 @@ export async function startProxy(t, hub) {
   const proxy = {
     url: `${await serve(t, server)}/hub`,
     isDown: false,
+    /** How many responses are open. */
+    streams: () => open.size,
     /** Is awaited before a response is passed on, and may say `drop`. */
     onResponse: undefined,
     reset: each((answer) => answer.destroy()),
