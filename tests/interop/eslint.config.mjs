@@ -5,5 +5,5 @@ export default [
   { ignores: [".venv"] },
   js.configs.recommended,
   { languageOptions: { globals: globals.node } },
-  { files: ["browser.test.mjs"], languageOptions: { globals: { EventSource: "readonly" } } },
+  { files: ["browser/copilotkit.mjs"], languageOptions: { globals: { EventSource: "readonly" } } },
 ];

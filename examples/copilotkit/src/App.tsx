@@ -2,6 +2,7 @@ import { CopilotKitProvider } from "@copilotkit/react-core/v2";
 import { type ReactElement, useState } from "react";
 import { Chat } from "./Chat";
 import { config, headers } from "./config";
+import { Live } from "./Live";
 import { Threads } from "./Threads";
 import { useThreadInUrl } from "./useThreadInUrl";
 
@@ -29,6 +30,7 @@ export function App(): ReactElement {
             <button onClick={() => setProblem(undefined)}>Dismiss</button>
           </p>
         )}
+        {config.live && <Live threadId={threadId} onDeleted={open} onProblem={setProblem} />}
         <Chat threadId={threadId} />
       </main>
     </CopilotKitProvider>

@@ -3,8 +3,10 @@ import type { ReactElement } from "react";
 import { z } from "zod";
 import { Approval } from "./Approval";
 import { config } from "./config";
+import { useBranching } from "./useBranching";
 
 const LABELS = { chatDisclaimerText: "Reload, open a second tab or restart the hub: the thread stays." };
+const ATTACHMENTS = { enabled: true, accept: "image/*" };
 
 export function Chat({ threadId }: { threadId: string }): ReactElement {
   useFrontendTool({
@@ -27,6 +29,8 @@ export function Chat({ threadId }: { threadId: string }): ReactElement {
     available: "always",
   });
 
+  const messageView = useBranching();
+
   // Given a threadId, the chat joins that thread: its history, its live answer and its pending approval.
-  return <CopilotChat threadId={threadId} labels={LABELS} />;
+  return <CopilotChat threadId={threadId} labels={LABELS} attachments={ATTACHMENTS} messageView={messageView} />;
 }

@@ -6,6 +6,8 @@ export interface Config {
   tokenUrl: string | null;
   /** Whether to send every call as a POST to `runtimeUrl` itself. */
   singleRoute: boolean;
+  /** Whether the page follows its thread with `@runbus/browser`. */
+  live: boolean;
 }
 
 async function get(url: string): Promise<Response> {

@@ -1,4 +1,4 @@
-import { useEffect, useState } from "react";
+import { useCallback, useEffect, useState } from "react";
 
 function threadInUrl(): string {
   const threadId = new URLSearchParams(location.search).get("thread");
@@ -18,9 +18,9 @@ export function useThreadInUrl(): [string, (threadId?: string) => void] {
     return () => removeEventListener("popstate", follow);
   }, []);
 
-  function open(next: string = crypto.randomUUID()): void {
+  const open = useCallback((next: string = crypto.randomUUID()): void => {
     history.pushState(null, "", `?thread=${encodeURIComponent(next)}`);
     setThreadId(next);
-  }
+  }, []);
   return [threadId, open];
 }

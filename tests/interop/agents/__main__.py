@@ -9,7 +9,7 @@ from fastapi import FastAPI, Request, Response
 from pydantic_ai.ui.ag_ui import AGUIAdapter
 
 from . import with_langgraph, with_pydantic_ai, with_strands
-from .script import deployed, gates
+from .script import deployed, gates, inputs
 
 app = FastAPI()
 add_langgraph_fastapi_endpoint(app, with_langgraph.agent, "/langgraph")
@@ -24,6 +24,12 @@ async def run_pydantic_ai(request: Request) -> Response:
 @app.get("/deployed")
 async def list_deployed() -> list[str]:
     return deployed
+
+
+@app.get("/inputs")
+async def read_input(prompt: str) -> list[str]:
+    """What a model was given when it last replied to this prompt."""
+    return inputs[prompt]
 
 
 @app.post("/gates/{name}/reached")

@@ -1,6 +1,8 @@
 """What the test models say, what they refuse, and the gates with which a check holds them up."""
 
 import asyncio
+import hashlib
+import itertools
 import json
 from collections import defaultdict
 from collections.abc import AsyncIterator
@@ -27,10 +29,19 @@ class Gate:
 gates: defaultdict[str, Gate] = defaultdict(Gate)
 deployed: list[str] = []
 failed_once: set[str] = set()
+rolls = itertools.count(1)
+inputs: dict[str, list[str]] = {}
+"""For each prompt, a line for each entry of the newest history that ended with that prompt."""
 
 
 @dataclass
 class Prompt:
+    text: str
+    photos: list[bytes] = field(default_factory=list)
+
+
+@dataclass
+class Answer:
     text: str
 
 
@@ -53,7 +64,18 @@ class Arguments:
     text: str
 
 
-History = list[Prompt | Call | Result]
+History = list[Prompt | Answer | Call | Result]
+
+
+def describe(entry: Prompt | Answer | Call | Result) -> str:
+    match entry:
+        case Prompt(text, photos):
+            digests = (f"[{hashlib.sha256(photo).hexdigest()[:8]}]" for photo in photos)
+            return " ".join([text, *digests])
+        case Call():
+            return "(call)"
+        case _:
+            return entry.text
 
 
 def get_weather(city: str) -> str:
@@ -109,12 +131,14 @@ async def reply(history: History) -> AsyncIterator[str | Call | Arguments]:
 
     `wait GATE` stops halfway through its text, and `stall GATE` halfway through a call. `fail`
     fails, and so does the first reply to a result with `flaky` in it. After the prompt
-    `llama`, every call has the id `call_0`, as with llama.cpp.
+    `llama`, every call has the id `call_0`, as with llama.cpp. `roll` never gets the same reply
+    twice.
     """
     check(history)
     prompts = [entry.text for entry in history if isinstance(entry, Prompt)]
     asked_at = max(at for at, entry in enumerate(history) if isinstance(entry, Prompt))
     results = [entry.text for entry in history[asked_at:] if isinstance(entry, Result)]
+    inputs[prompts[-1]] = [describe(entry) for entry in history]
     verb, _, rest = prompts[-1].partition(" ")
     if verb == "fail" or (results and "flaky" in results[-1] and results[-1] not in failed_once):
         failed_once.update(results)
@@ -136,6 +160,8 @@ async def reply(history: History) -> AsyncIterator[str | Call | Arguments]:
         await gates[rest].wait()
         yield " After"
         yield " it."
+    elif verb == "roll":
+        yield f"Roll {next(rolls)}"
     else:
         yield "I have heard: "
         yield ", ".join(prompts)

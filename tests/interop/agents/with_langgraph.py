@@ -1,5 +1,6 @@
 """A LangGraph agent with a checkpointer, tools of its own and one that interrupts."""
 
+from base64 import b64decode
 from collections.abc import AsyncIterator
 from typing import Self
 
@@ -50,12 +51,20 @@ def history_of(messages: list[BaseMessage]) -> script.History:
     history: script.History = []
     for message in messages:
         if isinstance(message, HumanMessage):
-            history.append(script.Prompt(str(message.text)))
+            history.append(script.Prompt(str(message.text), photos_in(message)))
         elif isinstance(message, AIMessage):
+            if message.text:
+                history.append(script.Answer(str(message.text)))
             history.extend(script.Call(str(call["id"])) for call in message.tool_calls)
         elif isinstance(message, ToolMessage):
             history.append(script.Result(message.tool_call_id, str(message.text)))
     return history
+
+
+def photos_in(message: HumanMessage) -> list[bytes]:
+    """A photo that came as a link has no bytes."""
+    images = [block for block in message.content_blocks if block["type"] == "image"]
+    return [b64decode(image.get("base64", "")) for image in images]
 
 
 def deploy(target: str) -> str:

@@ -1,4 +1,4 @@
-// Headless Chromium, and what a person does with the example's page.
+// Headless Chromium, and two ways to find things on a page.
 import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
 import { delimiter, join } from "node:path";
@@ -19,23 +19,3 @@ export const button = (within, name) => within.getByRole("button", { name, exact
 
 /** Waits until the page shows exactly `text` somewhere. */
 export const sees = (page, text) => page.getByText(text, { exact: true }).waitFor();
-
-/** The button that sends a message, or that stops the answer while there is one. */
-export const sendOrStop = (page) => page.getByTestId("copilot-send-button");
-
-/** Waits until no answer is running, when an empty input leaves nothing to send or stop. */
-export const idle = (page) => sendOrStop(page).and(page.locator(":disabled")).waitFor();
-
-export async function send(page, text) {
-  await idle(page);
-  await page.getByTestId("copilot-chat-textarea").fill(text);
-  await sendOrStop(page).click();
-}
-
-/** The text of each message that has some. */
-export async function conversation(page) {
-  const messages = page.getByTestId(/^copilot-(user|assistant)-message$/);
-  return (await messages.allInnerTexts()).map((text) => text.trim()).filter(Boolean);
-}
-
-export const threadOf = (page) => new URL(page.url()).searchParams.get("thread");

@@ -107,6 +107,8 @@ export async function startAgents() {
       const [reached, open, abandoned] = ["reached", "open", "abandoned"].map((verb) => () => post(verb));
       return { name, prompt: `wait ${name}`, reached, open, abandoned };
     },
+    /** What the model was given when it last replied to `prompt`, a line for each message. */
+    input: async (prompt) => (await fetch(`${url}/inputs?${new URLSearchParams({ prompt })}`)).json(),
     /** How often the tool `deploy` has run for `target`. */
     async deployments(target) {
       return (await (await fetch(`${url}/deployed`)).json()).filter((deployed) => deployed === target).length;

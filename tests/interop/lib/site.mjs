@@ -1,11 +1,10 @@
-// The built CopilotKit example on an origin of its own, with the backend that signs its users' JWTs.
+// A built example on an origin of its own, with the backend that signs its users' JWTs.
 import { createHmac } from "node:crypto";
 import { once } from "node:events";
 import { readFile } from "node:fs/promises";
 import { createServer } from "node:http";
 import { extname } from "node:path";
 
-const DIST = new URL("../../../examples/copilotkit/dist/", import.meta.url);
 const TYPES = { ".html": "text/html", ".js": "text/javascript", ".css": "text/css" };
 
 export const JWT_SECRET = "the-backends-secret-0123456789abcdef";
@@ -19,9 +18,10 @@ export function jwtFor(user, seconds = 300, tenant = "acme") {
 }
 
 /** Each visitor's `config.json` and `/token` are the values of their cookies `config` and `token`. */
-export async function startSite() {
-  await readFile(new URL("index.html", DIST)).catch((cause) => {
-    throw new Error("build examples/copilotkit first, or use tests/interop/run", { cause });
+export async function startSite(example) {
+  const dist = new URL(`../../../examples/${example}/dist/`, import.meta.url);
+  await readFile(new URL("index.html", dist)).catch((cause) => {
+    throw new Error(`build examples/${example} first, or use tests/interop/run`, { cause });
   });
   const server = createServer(async (request, response) => {
     const { pathname } = new URL(request.url, "http://site");
@@ -29,7 +29,7 @@ export async function startSite() {
     const personal = { "/config.json": "config", "/token": "token" }[pathname];
     if (personal) return response.end(cookies.get(personal));
     const file = pathname === "/" ? "./index.html" : `.${pathname}`;
-    const body = await readFile(new URL(file, DIST)).catch(() => undefined);
+    const body = await readFile(new URL(file, dist)).catch(() => undefined);
     response.writeHead(body ? 200 : 404, { "Content-Type": TYPES[extname(file)] ?? "application/octet-stream" });
     response.end(body);
   });

@@ -1,0 +1,92 @@
+// The examples' sites, the hub on another origin, the agents and Chromium, and a visit to one of the sites.
+import assert from "node:assert/strict";
+import { randomUUID } from "node:crypto";
+import { join } from "node:path";
+import { after, before, test } from "node:test";
+import { setTimeout } from "node:timers/promises";
+import { fileURLToPath } from "node:url";
+import { launchChromium } from "../lib/chromium.mjs";
+import { DEADLINE, startAgents, startHub } from "../lib/processes.mjs";
+import { JWT_SECRET, jwtFor, startSite } from "../lib/site.mjs";
+
+const EXAMPLE_AGENT = fileURLToPath(new URL("../../../examples/copilotkit/agent.js", import.meta.url));
+const PATIENCE_MS = DEADLINE.timeout / 3;
+
+export let agents, hub;
+let browser;
+const sites = {};
+
+before(async () => {
+  for (const example of ["copilotkit", "assistant-ui"]) sites[example] = await startSite(example);
+  [agents, browser] = await Promise.all([startAgents(), launchChromium()]);
+  hub = await startHub({
+    args: ["--", process.execPath, EXAMPLE_AGENT],
+    config: [
+      `cors_origins = ${JSON.stringify(Object.values(sites).map(({ url }) => url))}`,
+      `[tenants.acme.jwt]\nsecret = "${JWT_SECRET}"`,
+      agents.table("pydantic-ai"),
+      `${agents.table("langgraph")}thread_per_branch = true`,
+    ].join("\n"),
+  });
+}, DEADLINE);
+after(() =>
+  Promise.all([browser?.close(), hub?.stop(), agents?.stop(), ...Object.values(sites).map(({ stop }) => stop())]),
+);
+
+/** Saves the view, if `SCREENSHOTS` names a directory. */
+export async function screenshot(page, name) {
+  const { SCREENSHOTS } = process.env;
+  if (SCREENSHOTS) await page.screenshot({ path: join(SCREENSHOTS, `${name.replace(/\W+/g, "-")}.png`) });
+}
+
+/**
+ * A test in which a new user opens the page of `chat`'s example. It also fails if the page throws, or
+ * asks for anything outside the two origins.
+ */
+export function visit(chat, title, { token, ...settings }, act) {
+  const name = `${chat.example}: ${title}`;
+  test(name, DEADLINE, async () => {
+    token ??= jwtFor(randomUUID());
+    const site = sites[chat.example];
+    const config = { tokenUrl: "/token", ...chat.config(hub.url, settings) };
+    const cookies = { config: encodeURIComponent(JSON.stringify(config)), token };
+    const context = await browser.newContext({ viewport: { width: 1100, height: 700 } });
+    context.setDefaultTimeout(PATIENCE_MS);
+    await context.addCookies(Object.entries(cookies).map(([name, value]) => ({ name, value, url: site.url })));
+    const [requests, thrown] = [[], []];
+    context.on("request", (request) => requests.push(request.url()));
+    context.on("weberror", (error) => thrown.push(error.error().message));
+    const page = await context.newPage();
+    try {
+      await page.goto(site.url);
+      await page.waitForURL(/thread=/);
+      await act(page, { token, requests });
+      assert.deepEqual(thrown, []);
+      assert.deepEqual(new Set(requests.map((url) => new URL(url).origin)), new Set([site.url, hub.url]));
+    } finally {
+      await screenshot(page, name);
+      await context.close();
+    }
+  });
+}
+
+export const threadOf = (page) => new URL(page.url()).searchParams.get("thread");
+
+/** `prepare` gets the new tab before it loads. */
+export async function secondTab(page, prepare) {
+  const tab = await page.context().newPage();
+  await prepare?.(tab);
+  await tab.goto(page.url());
+  return tab;
+}
+
+/** Repeats `check` until it throws no more, for what the hub or a page does a moment later. */
+export async function eventually(check) {
+  for (const deadline = Date.now() + PATIENCE_MS; ; await setTimeout(25)) {
+    try {
+      return await check();
+    } catch (error) {
+      if (Date.now() > deadline) throw error;
+    }
+  }
+}
