@@ -167,6 +167,7 @@ test("a follower can stop the run that it watches, or send in the middle of it",
   const { open, agrees } = await setUp(t);
   const [writer, reader] = [open(), open()];
   reader.follow();
+  await writer.client.connectAgent();
   const stopped = await writer.ask("u1");
   stopped.start(textStart("a1"), delta("a1", "Half"));
   await reader.shows("Half");

@@ -66,7 +66,10 @@ function Actions({ children }: { children: ReactNode }): ReactElement {
   );
 }
 
-const Text = ({ text }: { text: string }): ReactElement => <p>{text}</p>;
+/** Of Markdown, this knows only bold text. `@assistant-ui/react-markdown` has the rest. */
+const Text = ({ text }: { text: string }): ReactElement => (
+  <p>{text.split("**").map((piece, at) => (at % 2 ? <strong key={at}>{piece}</strong> : piece))}</p>
+);
 
 const ToolCall = ({ toolName, args }: ToolCallMessagePartProps): ReactElement => (
   <code>{`${toolName}(${Object.values(args).join(", ")})`}</code>

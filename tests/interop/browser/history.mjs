@@ -3,15 +3,16 @@ import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
 import { assistantUi, copilotKit } from "./chats.mjs";
 import { bytesAt, digestOf, photo } from "./photos.mjs";
-import { agents, eventually, hub, secondTab, threadOf, visit } from "./stage.mjs";
+import { agents, eventually, hub, IS_FULL, PHOTO_SIDE, secondTab, threadOf, visit } from "./stage.mjs";
 
-/** The slow tests take each page and each framework once, unless `EVERY_PAIR` is set. */
+/** Unless `FULL` is set, the pairs share the tests, so that each test has each page and each framework once. */
 const PAIRS = [
-  { chat: copilotKit, agentId: "pydantic-ai", isAlwaysTested: true },
-  { chat: copilotKit, agentId: "langgraph" },
-  { chat: assistantUi, agentId: "pydantic-ai" },
-  { chat: assistantUi, agentId: "langgraph", isAlwaysTested: true },
+  { chat: copilotKit, agentId: "pydantic-ai", share: 1 },
+  { chat: copilotKit, agentId: "langgraph", share: 0 },
+  { chat: assistantUi, agentId: "pydantic-ai", share: 0 },
+  { chat: assistantUi, agentId: "langgraph", share: 1 },
 ];
+const pairsOf = (share) => PAIRS.filter((pair) => IS_FULL || pair.share === share);
 
 /** A stored message in the words of `agents.input`. */
 async function lineOf({ content, toolCalls }) {
@@ -41,6 +42,32 @@ function storedThread(page, token) {
   };
 }
 
+/** A tab that is held back can join the thread as it is now, but hears nothing more until it is let through. */
+async function frozenStream(page, token) {
+  const follow = `/v1/threads/${threadOf(page)}/events?follow=true`;
+  let body = "";
+  for await (const text of (await hub.request(follow, { token })).body.pipeThrough(new TextDecoderStream())) {
+    body += text;
+    if (/RUN_FINISHED.*\n\n$/.test(body)) break;
+  }
+  let thaw;
+  let isFrozen = true;
+  const thawed = new Promise((resolve) => (thaw = resolve));
+  async function answer(route) {
+    const isJoin = !("last-event-id" in route.request().headers());
+    if (isFrozen && isJoin) return route.fulfill({ body, contentType: "text/event-stream" });
+    await thawed;
+    await route.fallback();
+  }
+  return {
+    holdBack: (tab) => tab.route((url) => url.href === hub.url + follow, answer),
+    letThrough() {
+      isFrozen = false;
+      thaw();
+    },
+  };
+}
+
 const heard = (...prompts) => `I have heard: ${prompts.join(", ")}`;
 
 /** Waits for a `Roll N` that is not `before`, and gives it. */
@@ -51,7 +78,7 @@ const newRoll = (chat, page, before) =>
     return answer;
   });
 
-for (const { chat, agentId, isAlwaysTested } of PAIRS) {
+for (const { chat, agentId } of pairsOf(0)) {
   visit(chat, `${agentId}: two tabs take turns, edit, regenerate and reload`, { agentId }, async (first, { token }) => {
     const second = await secondTab(first);
     const stored = storedThread(first, token);
@@ -90,9 +117,9 @@ for (const { chat, agentId, isAlwaysTested } of PAIRS) {
     await allHave(["anew", heard("anew")]);
     await stored.hasLeaves([heard("one", "two", "three"), roll, "Before the gate. After it.", heard("anew")]);
   });
+}
 
-  if (!isAlwaysTested && !process.env.EVERY_PAIR) continue;
-
+for (const { chat, agentId } of pairsOf(1)) {
   visit(chat, `${agentId}: a tab that has missed a turn adds to it`, { agentId }, async (first, { token }) => {
     await chat.send(first, "weather Oslo");
     const stored = storedThread(first, token);
@@ -101,17 +128,8 @@ for (const { chat, agentId, isAlwaysTested } of PAIRS) {
     await chat.idle(first);
     const shown = await chat.conversation(first);
 
-    // The second tab gets the thread as it is now, and then nothing until it is let through.
-    let letThrough;
-    const isLetThrough = new Promise((resolve) => (letThrough = resolve));
-    const follow = `/v1/threads/${threadOf(first)}/events?follow=true`;
-    const body = await (await hub.request(follow.replace(/\?.*/, ""), { token })).text();
-    const join = { body, contentType: "text/event-stream" };
-    const second = await secondTab(first, async (tab) => {
-      const isFollow = (url) => url.href === hub.url + follow;
-      await tab.route(isFollow, (route) => isLetThrough.then(() => route.fallback()));
-      await tab.route(isFollow, (route) => route.fulfill(join), { times: 1 });
-    });
+    const { holdBack, letThrough } = await frozenStream(first, token);
+    const second = await secondTab(first, holdBack);
     await chat.shows(second, shown);
     await chat.send(first, "missed");
     const missed = ["missed", heard("weather Oslo", "missed")];
@@ -131,7 +149,7 @@ for (const { chat, agentId, isAlwaysTested } of PAIRS) {
     await stored.hasLeaves([last[1]]);
   });
 
-  visit(chat, `${agentId}: five photos of 3 MB outlast a reload`, { agentId }, async (page, { token }) => {
+  visit(chat, `${agentId}: five photos outlast a reload`, { agentId }, async (page, { token }) => {
     const stored = storedThread(page, token);
     const [prompts, shown, lines, digests] = [[], [], [], []];
     async function turn(file) {
@@ -147,15 +165,17 @@ for (const { chat, agentId, isAlwaysTested } of PAIRS) {
       const drawn = (images) => Promise.all(images.map((image) => image.decode().then(() => image.src)));
       const urls = await chat.photos(page).evaluateAll(drawn);
       assert.deepEqual((await Promise.all(urls.map(bytesAt))).map(digestOf), digests);
+      return urls;
     }
 
-    for (const number of [1, 2, 3, 4, 5]) await turn(photo(`${number}.png`));
+    for (const number of [1, 2, 3, 4, 5]) await turn(photo(`${number}.png`, PHOTO_SIDE));
     await stored.is(lines);
     await showsPhotos();
 
     await page.reload();
     await chat.shows(page, shown);
-    await showsPhotos();
+    // Together they are too large for one event, so the page has been given links.
+    assert.ok((await showsPhotos()).some((url) => url.startsWith(`${hub.url}/v1/values/`)));
     await turn();
     await stored.is(lines);
     await stored.hasLeaves([lines.at(-1)]);

@@ -2,8 +2,6 @@
 import { createHash, randomBytes } from "node:crypto";
 import { crc32, deflateSync } from "node:zlib";
 
-const SIDE = 1000;
-
 function chunk(type, data) {
   const framed = Buffer.concat([Buffer.alloc(4), Buffer.from(type), data, Buffer.alloc(4)]);
   framed.writeUInt32BE(data.length);
@@ -11,12 +9,12 @@ function chunk(type, data) {
   return framed;
 }
 
-/** A PNG of noise, of 3 MB, as a file for Playwright. */
-export function photo(name) {
+/** A square PNG of noise, of three bytes a pixel, as a file for Playwright. */
+export function photo(name, side) {
   const header = Buffer.from([0, 0, 0, 0, 0, 0, 0, 0, 8, 2, 0, 0, 0]);
-  header.writeUInt32BE(SIDE, 0);
-  header.writeUInt32BE(SIDE, 4);
-  const rows = Array.from({ length: SIDE }, () => [Buffer.alloc(1), randomBytes(3 * SIDE)]);
+  header.writeUInt32BE(side, 0);
+  header.writeUInt32BE(side, 4);
+  const rows = Array.from({ length: side }, () => [Buffer.alloc(1), randomBytes(3 * side)]);
   const pixels = deflateSync(Buffer.concat(rows.flat()), { level: 0 });
   const signature = Buffer.from("89504e470d0a1a0a", "hex");
   const buffer = Buffer.concat([

@@ -10,7 +10,13 @@ import { DEADLINE, startAgents, startHub } from "../lib/processes.mjs";
 import { JWT_SECRET, jwtFor, startSite } from "../lib/site.mjs";
 
 const EXAMPLE_AGENT = fileURLToPath(new URL("../../../examples/copilotkit/agent.js", import.meta.url));
-const PATIENCE_MS = DEADLINE.timeout / 3;
+
+/** With `FULL`, photos have their real size. Otherwise they are 40 times smaller, and so are the hub's limits. */
+export const IS_FULL = Boolean(process.env.FULL);
+export const PHOTO_SIDE = IS_FULL ? 1000 : 160;
+const LIMITS = IS_FULL ? "" : "[limits]\nmax_event_bytes = 262144\nmax_state_bytes = 209715";
+const TIMEOUT_MS = DEADLINE.timeout * (IS_FULL ? 8 : 1);
+const PATIENCE_MS = TIMEOUT_MS / 3;
 
 export let agents, hub;
 let browser;
@@ -23,6 +29,7 @@ before(async () => {
     args: ["--", process.execPath, EXAMPLE_AGENT],
     config: [
       `cors_origins = ${JSON.stringify(Object.values(sites).map(({ url }) => url))}`,
+      LIMITS,
       `[tenants.acme.jwt]\nsecret = "${JWT_SECRET}"`,
       agents.table("pydantic-ai"),
       `${agents.table("langgraph")}thread_per_branch = true`,
@@ -45,7 +52,7 @@ export async function screenshot(page, name) {
  */
 export function visit(chat, title, { token, ...settings }, act) {
   const name = `${chat.example}: ${title}`;
-  test(name, DEADLINE, async () => {
+  test(name, { timeout: TIMEOUT_MS }, async () => {
     token ??= jwtFor(randomUUID());
     const site = sites[chat.example];
     const config = { tokenUrl: "/token", ...chat.config(hub.url, settings) };
