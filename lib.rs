@@ -42,11 +42,11 @@ pub use runbus_adapters::upstream::{UpstreamAgent, UpstreamError};
 pub use runbus_adapters::webhook::{Webhook, WebhookAgent, WebhookError};
 pub use runbus_bus::{
     Agent, AgentError, AgentRun, AgentSpec, Builder, Callback, Caller, Emit, EmitError, Emitter,
-    EndUserAccess, Events, Filter, FoundThread, Health, Hub, HubError, Importer, Item, Limits,
-    Listener, Notice, OnBusyThread, OnDisconnect, Page, Project, Publisher, Quota, Receipt,
-    RunFailure, RunRecord, RunRequest, RunStatus, StartedRun, StoredEvent, Subscription,
-    TenantLimits, ThreadChange, ThreadRecord, ThreadView, Totals, Undelivered, Usage, UsageMeter,
-    WorkerLink, block_on,
+    EndUserAccess, Events, Filter, Follow, FoundThread, Health, Hub, HubError, Importer, Item,
+    Limits, Listener, MessageNode, MessageQuery, Notice, OnBusyThread, OnDisconnect, Page, Project,
+    Publisher, Quota, Receipt, RunFailure, RunRecord, RunRequest, RunStatus, StartedRun,
+    StoredEvent, Subscription, TenantLimits, ThreadChange, ThreadRecord, ThreadView, Totals,
+    Undelivered, Usage, UsageMeter, WorkerLink, block_on,
 };
 #[cfg(feature = "client")]
 pub use runbus_client as client;

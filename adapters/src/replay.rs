@@ -93,6 +93,10 @@ struct Recorded {
 #[serde(rename_all = "lowercase")]
 enum Line<'l> {
     Thread(IgnoredAny),
+    Repeats(IgnoredAny),
+    Node(IgnoredAny),
+    Path(IgnoredAny),
+    Head(IgnoredAny),
     Run(Box<RunRecord>),
     Input(IgnoredAny),
     Finding(IgnoredAny),

@@ -9,10 +9,12 @@ use futures::TryStreamExt;
 use jiff::Timestamp;
 use runbus_client::{Error, Event};
 use serde::Deserialize;
+use serde_json::json;
 
 use super::display::Display;
 use super::remote::{self, Credentials, DEFAULT_HUB, Remote};
 use super::terminal::aside;
+use super::turns::Turns;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 const LIST_TIMEOUT: Duration = Duration::from_secs(10);
@@ -87,12 +89,32 @@ impl Tail {
         if let (Some(thread), Some(run)) = (self.args.thread.clone(), self.args.run.clone()) {
             return self.show_events(&thread, &run).await.map(Some);
         }
+        let wants_conversation = self.args.follow && !self.args.json && self.args.agent.is_none();
+        if let Some(thread) = self.args.thread.clone().filter(|_| wants_conversation) {
+            return self.follow_thread(&thread).await.map(Some);
+        }
         let newest = self.list(1, None).await?.runs;
         match newest.first() {
             _ if self.args.follow => self.follow(newest).await,
             Some(run) => self.show(run).await.map(Some),
             None => Ok(None),
         }
+    }
+
+    /// Shows the newest turn of a thread, and then each later one, until the thread is deleted.
+    async fn follow_thread(&mut self, thread_id: &str) -> Result<ExitCode, Error> {
+        let mut events = self.hub.agent()?.with_reconnect_window(Duration::MAX).follow(thread_id);
+        let mut turns = Turns::default();
+        while let Some(event) = events.try_next().await? {
+            turns.note(&event, &mut self.display);
+            let is_empty_state =
+                matches!(&event, Event::StateSnapshot(state) if state.snapshot == json!({}));
+            if !is_empty_state {
+                self.show_event(event);
+            }
+        }
+        self.display.note("deleted", "the thread is gone");
+        Ok(ExitCode::SUCCESS)
     }
 
     /// Shows `listed`, which has the newest first, and then whatever starts later.
@@ -158,23 +180,24 @@ impl Tail {
         let mut events = std::pin::pin!(self.hub.agent()?.attach_run(thread_id, run_id));
         let shown = async {
             while let Some(event) = events.try_next().await? {
-                self.display.show(&event);
                 match event {
                     Event::RunStarted(_) => status = ExitCode::SUCCESS,
-                    Event::RunError(error) => {
-                        aside(&format!(
-                            "runbus: {}\n",
-                            self.hub.explain(Error::Run(Box::new(error)))
-                        ));
-                        status = ExitCode::FAILURE;
-                    }
+                    Event::RunError(_) => status = ExitCode::FAILURE,
                     _ => {}
                 }
+                self.show_event(event);
             }
             Ok(())
         };
         let shown = shown.await;
         self.display.reset();
         shown.map(|()| status)
+    }
+
+    fn show_event(&mut self, event: Event) {
+        self.display.show(&event);
+        if let Event::RunError(error) = event {
+            aside(&format!("runbus: {}\n", self.hub.explain(Error::Run(Box::new(error)))));
+        }
     }
 }

@@ -35,6 +35,8 @@ struct SharedKeys {
     validation: Validation,
     #[serde(default, with = "any_case")]
     history: History,
+    #[serde(default)]
+    thread_per_branch: bool,
     #[serde(default, with = "any_case")]
     on_busy_thread: OnBusyThread,
     #[serde(default, with = "any_case")]
@@ -88,6 +90,7 @@ impl AgentConfig {
         spec.capabilities = shared.capabilities.clone().unwrap_or(spec.capabilities);
         spec.validation = shared.validation;
         spec.history = shared.history;
+        spec.thread_per_branch = shared.thread_per_branch;
         spec.on_busy_thread = shared.on_busy_thread;
         spec.on_disconnect = shared.on_disconnect;
         spec.disconnect_grace = shared.disconnect_grace.unwrap_or(spec.disconnect_grace);

@@ -53,6 +53,20 @@ visit("a thread with no messages says so, and one that is missing is titled so",
   await expect(page).toHaveTitle("Not found · runbus");
 });
 
+visit("a thread's other branches can be read, and made current", async ({ page, open, run }) => {
+  for (const content of ["To Oslo", "To Lisbon"])
+    await run("echo", "", { threadId: "trip", messages: [{ id: "question", role: "user", content }] });
+  await open("threads/trip");
+  await expect(conversation(page)).toContainText("You said: To Lisbon");
+  await page.getByRole("button", { name: /To Oslo/ }).click();
+  await expect(conversation(page)).toContainText("You said: To Oslo");
+  await expect(conversation(page)).not.toContainText("Lisbon");
+  await button(page, "Make it current").click();
+  await expect(page.getByRole("button", { name: /To Oslo current/ })).toBeVisible();
+  await page.reload();
+  await expect(conversation(page)).toContainText("You said: To Oslo");
+});
+
 visit(
   "threads are searched, filtered, renamed, archived, exported, imported and deleted",
   async ({ page, open, run }) => {

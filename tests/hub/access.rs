@@ -31,6 +31,9 @@ const RULES: &[(&str, &str, u16, u16)] = &[
     ("PATCH /v1/threads/{threadId}",                          "run admin",   404, 404),
     ("DELETE /v1/threads/{threadId}",                         "run admin",   404, 404),
     ("GET /v1/threads/{threadId}/events",                     "read",        404, 404),
+    ("GET /v1/threads/{threadId}/messages",                   "read",        404, 404),
+    ("GET /v1/threads/{threadId}/nodes",                      "read",        404, 404),
+    ("GET /v1/values/{label}/{id}",                           "anyone",      404, 404),
     ("GET /v1/threads/{threadId}/export",                     "read",        404, 404),
     ("POST /v1/threads/{threadId}/ticket",                    "read",        200, 200),
     ("GET /v1/threads/{threadId}/runs/{runId}",               "read",        404, 404),
@@ -108,7 +111,7 @@ impl Victim {
             "PATCH /v1/threads/{threadId}" => json!({"name": "intrusion"}).to_string(),
             "POST /v1/threads/{threadId}/runs/{runId}/steer" => json!({"content": "intrusion"}).to_string(),
             _ if method == "GET" || pattern.starts_with("/v1/") => String::new(),
-            _ => with(input("t", "r", "intrusion"), json!({"name": "intrusion", "content": "intrusion"})).to_string(),
+            _ => with(input("t", &uuid::Uuid::new_v4().to_string(), "intrusion"), json!({"runId": "r", "name": "intrusion", "content": "intrusion"})).to_string(),
         };
         let request = credential
             .into_iter()

@@ -98,6 +98,9 @@ async fn the_agent_gets_the_call_that_it_asked_about_whatever_the_history_has_be
     let mut asked = Asked::with(json!({})).await;
     asked.run(&with(approval("tamper", 4000), json!({"resume": []})), vec![failure()]).await;
     asked.hub.crash_and_restart();
+    // The changed call has begun a branch, on which nothing was asked.
+    asked.assert_refused("/", approval("r", 4000), "not_pending").await;
+    asked.hub.send(&asked.ada, "PATCH", "/v1/threads/t", json!({"head": 2})).await.ok();
     let heard = asked.run(&approval("r", 4000), vec![]).await;
     assert_eq!(heard["messages"], approval("r", 40)["messages"]);
 }

@@ -68,7 +68,18 @@ fn every_workload_checks_all_its_events_and_leaves_no_data() {
         "growth/length/1x": 4 * (2 * 64 + 4), "growth/length/10x": 4 * (20 * 64 + 4),
         "growth/history/1x": 4 * (200 + 4), "growth/history/10x": 4 * (200 + 4),
     });
-    assert_eq!(Value::Object(checked), expected);
+    let of_history = json!({
+        "search/common/few": 1, "search/common/many": 1,
+        "search/pair/few": 1, "search/pair/many": 1,
+        "search/oldest/few": 1, "search/oldest/many": 1,
+        "search/absent/few": 1, "search/absent/many": 1,
+        "turns/page/short": 1, "turns/page/long": 1,
+        "turns/whole/short": 1, "turns/whole/long": 10,
+        "turns/words/short": 1, "turns/words/long": 10,
+        "turns/snapshots/short": 1, "turns/snapshots/long": 10,
+        "readers/viewers": (10 + 18) * (2 + 4), "readers/followers": 10 + 18, "readers/stalled": 40,
+    });
+    assert_eq!(Value::Object(checked), events::with(expected, of_history));
     assert!(entries(&directory).is_empty());
 }
 

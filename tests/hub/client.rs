@@ -2,7 +2,7 @@
 
 use futures::TryStreamExt;
 use runbus::client::types::Tool;
-use runbus::client::{Agent, Event, HttpAgent, Runner};
+use runbus::client::{Agent, Event, HttpAgent, PageQuery, Runner};
 use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
@@ -85,6 +85,50 @@ async fn an_attached_runner_outlives_a_crash_of_the_hub() {
     target.send(hub.url.clone()).unwrap();
     hub.post(events, json!([text("three"), {"hook": "done"}])).await.ok();
     assert_eq!(attached.await.unwrap().unwrap().text(), "one two three");
+}
+
+#[tokio::test]
+async fn an_attached_runner_takes_turns_with_others_and_a_fork_begins_a_branch() {
+    let (_hub, url) = hub(&[]);
+    let agent = agent(&url, "echo");
+    let mut first = Runner::new(agent.clone()).with_thread_id("t");
+    first.send("one").await.unwrap();
+    let mut second = Runner::new(agent.clone()).with_thread_id("t");
+    second.attach().await.unwrap();
+    let mut fork = second.clone();
+    first.send("two").await.unwrap();
+    assert_eq!(second.send("three").await.unwrap().text(), "You said: three");
+    assert_eq!(second.messages().len(), 6);
+
+    fork.send("other").await.unwrap();
+    let newest = PageQuery { limit: Some(2), ..PageQuery::default() };
+    let page = agent.messages("t", newest).await.unwrap().unwrap();
+    assert_eq!(page[0].message.text(), "other");
+    agent.switch_branch("t", page[0].siblings[0]).await.unwrap();
+    assert_eq!(agent.transcript("t").await.unwrap().unwrap().messages, second.messages());
+}
+
+#[tokio::test]
+async fn a_follower_outlives_a_crash_of_the_hub_and_ends_with_its_thread() {
+    let (mut hub, url) = hub(&[]);
+    let (target, url) = steady_address(url).await;
+    let mut events = agent(&url, "echo").follow("t");
+    let mut next_delta = async || loop {
+        if let Event::TextMessageContent(text) = events.try_next().await.unwrap()? {
+            return Some(text.delta);
+        }
+    };
+    let text = |delta| json!({"hook": "text", "delta": delta});
+    hub.post("/v1/threads/t/runs/r/events", text("one")).await.ok();
+    assert_eq!(next_delta().await.unwrap(), "one");
+
+    hub.crash_and_restart();
+    target.send(hub.url.clone()).unwrap();
+    hub.post("/v1/threads/t/runs/r/events", json!([text("two"), {"hook": "done"}])).await.ok();
+    hub.post("/v1/threads/t/runs/r2/events", json!([text("three"), {"hook": "done"}])).await.ok();
+    assert_eq!([next_delta().await.unwrap(), next_delta().await.unwrap()], ["two", "three"]);
+    hub.send(TOKEN, "DELETE", "/v1/threads/t", Value::Null).await.ok();
+    assert_eq!(next_delta().await, None);
 }
 
 /// A URL that leads to whichever one was last sent, since a restarted hub has a new port.

@@ -6,9 +6,10 @@ use std::time::Duration;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
+use crate::follow::{FOLLOW, after_runs};
 use crate::support::database::{new_database, psql};
 use crate::support::events::*;
-use crate::support::{HubProcess, Reply, TOKEN, Upstream, Viewer, Worker, eventually, runbus};
+use crate::support::{HubProcess, Reply, TOKEN, Tab, Upstream, Viewer, Worker, eventually, runbus};
 
 const RUN: &str = "/v1/threads/t/runs/r";
 
@@ -312,4 +313,25 @@ async fn a_migrated_hub_has_its_history_and_tokens_and_carries_its_runs_on() {
     .await
     .ok();
     assert_eq!(node.get("/v1/threads/t").await.ok()["messages"][0]["content"], "One two");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_follower_sees_the_runs_and_switches_of_another_node_and_search_finds_them() {
+    let (a, b, _) = nodes("");
+    let mut tab = Tab::default();
+    tab.say(&a, "one").await;
+    let mut follower = b.watch(FOLLOW).await;
+    tab.say(&a, "two").await;
+    let two = json!(["one", "You said: one", "two", "You said: two"]);
+    assert_eq!(after_runs(&mut follower, 2).await, two);
+    tab.cut_to(2).say(&b, "other").await;
+    assert_eq!(after_runs(&mut follower, 3).await[2], "other");
+    a.send(TOKEN, "PATCH", "/v1/threads/t", json!({"head": 3})).await.ok();
+    assert_eq!(after_runs(&mut follower, 4).await, two);
+
+    let found = b.get("/v1/threads?search=Other+said").await.ok();
+    assert_eq!(column(&found["threads"], "threadId"), json!(["t"]));
+    a.send(TOKEN, "DELETE", "/v1/threads/t", Value::Null).await.ok();
+    assert!(!follower.all().await.is_cut);
 }

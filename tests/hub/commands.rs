@@ -5,7 +5,7 @@ use std::process::{Child, Stdio};
 
 use serde_json::{Value, json};
 
-use crate::support::{self, HubProcess, TOKEN};
+use crate::support::{self, HubProcess, TOKEN, Tab};
 
 const STARTED: &str = r#"{"type":"RUN_STARTED","threadId":"t","runId":"r"}"#;
 const ORPHAN: &str = r#"{"type":"TEXT_MESSAGE_CONTENT","messageId":"m","delta":"café"}"#;
@@ -150,6 +150,26 @@ fn tail_shows_the_newest_run_or_a_named_one_and_can_follow() {
         runbus(&["run", &url, word]);
         assert_eq!(following.line_with("You said"), format!("You said: {word}"));
     }
+}
+
+#[tokio::test]
+async fn tail_follows_a_threads_turns_and_branches_until_it_is_deleted() {
+    let (hub, url) = hub(&[]);
+    let mut tab = Tab::default();
+    tab.say(&hub, "one").await;
+    let mut tail = Process::start(&["tail", "t", "--url", &url, "--follow"]);
+    tail.line_with("You said: one");
+    tab.say(&hub, "two").await;
+    tail.line_with("You said: two");
+    tab.cut_to(2).say(&hub, "other").await;
+    tail.line_with("You said: other");
+    hub.send(TOKEN, "DELETE", "/v1/threads/t", Value::Null).await.ok();
+
+    let err = tail.finish("").err;
+    let notes: Vec<&str> = err.lines().filter(|line| !line.starts_with("[run]")).collect();
+    let branch = "[branch] the thread has moved to another branch";
+    let deleted = "[deleted] the thread is gone";
+    assert_eq!(notes, ["[user] one", "[user] two", branch, "[user] other", deleted]);
 }
 
 #[test]

@@ -75,7 +75,7 @@ async fn a_search_finds_ids_names_words_and_calls_in_any_case() {
     let around = format!("…{} the KÖLN office", "İ".repeat(18));
     assert_eq!(
         column(&found["threads"], "excerpt"),
-        json!([r#"{"city":"Köln"}"#, "Bonjour", "Hello", around])
+        json!([r#"map {"city":"Köln"}"#, "Bonjour", "Hello", around])
     );
     let first = hub.get("/v1/threads?search=k%C3%B6ln&limit=3").await.ok();
     let rest =

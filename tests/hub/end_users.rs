@@ -197,11 +197,11 @@ async fn no_thread_has_the_id_by_which_an_agent_knew_a_deleted_one() {
     let (mut hub, mut upstream, ada) = hub_with("").await;
     let mut ids = Vec::new();
     for credential in [TOKEN, &ada, &user("bob"), TOKEN, TOKEN] {
-        let (first, seen) =
-            exchange(&hub, &mut upstream, credential, &input("t", "r", "hi"), vec![]).await;
+        let asking = |run| input("t", &format!("{run}-{}", ids.len()), "hi");
+        let (first, seen) = exchange(&hub, &mut upstream, credential, &asking("r"), vec![]).await;
         assert_eq!(seen.events()[0]["threadId"], "t");
         hub.crash_and_restart();
-        let sneaky = with(input("t", "r2", "hi"), json!({"THREADID": "another"}));
+        let sneaky = with(asking("r2"), json!({"THREADID": "another"}));
         let (second, _) = exchange(&hub, &mut upstream, credential, &sneaky, vec![]).await;
         assert_eq!((&second["threadId"], &second["THREADID"]), (&first["threadId"], &Value::Null));
         assert!(!ids.contains(&first["threadId"]), "{ids:?}");

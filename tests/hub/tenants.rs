@@ -257,8 +257,8 @@ async fn a_thread_that_is_deleted_and_begun_again_is_a_new_one_to_the_agent() {
     let (hub, mut upstream) = relay("").await;
     let token = tenant(&hub, "acme", json!({})).await;
     let mut known_as = Vec::new();
-    for _ in 0..2 {
-        Viewer::of(hub.request(&token, "POST", "/", &input("t", "r", "hi"))).await;
+    for run in ["r1", "r2"] {
+        Viewer::of(hub.request(&token, "POST", "/", &input("t", run, "hi"))).await;
         known_as.push(upstream.next().await.answer("text")["threadId"].clone());
         hub.send(&token, "DELETE", "/v1/threads/t", Value::Null).await.ok();
     }

@@ -9,6 +9,7 @@
 //! | --- | --- |
 //! | `dialect` | How each kind of server frames its events |
 //! | `script` | The events of one run, as the bytes that a viewer must get |
+//! | `prose` | Made-up text that compresses as real text does |
 //! | `checker` | Whether a viewer got exactly its script |
 //! | `process` | The CPU time, memory and descriptors that a process uses |
 //! | `progress` | The count of checked events, and the [`Output`] that shows it |
@@ -35,6 +36,7 @@ mod meter;
 mod pace;
 mod process;
 mod progress;
+mod prose;
 mod report;
 mod rounds;
 mod script;

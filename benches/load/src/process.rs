@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use procfs_core::FromRead;
-use procfs_core::process::{Stat, Status};
+use procfs_core::process::{Io, Stat, Status};
 
 #[derive(Clone, Copy)]
 pub struct Process(pub u32);
@@ -28,6 +28,11 @@ impl Process {
     /// The most memory that has been resident at once.
     pub fn peak_bytes(self) -> Option<f64> {
         Some(self.read::<Status>("status")?.vmhwm? as f64 * 1024.0)
+    }
+
+    /// The bytes that it has sent toward the disk, in whole pages.
+    pub fn written_bytes(self) -> Option<f64> {
+        Some(self.read::<Io>("io")?.write_bytes as f64)
     }
 
     pub fn descriptors(self) -> Option<usize> {

@@ -115,7 +115,7 @@ impl Server {
     }
 
     /// Asks a hub to stop, and waits until it has.
-    pub async fn shut_down(mut self) -> std::io::Result<()> {
+    pub async fn shut_down(&mut self) -> std::io::Result<()> {
         let Some((KillOnDrop(child), _)) = &mut self.owned else { return Ok(()) };
         kill_process(Pid::from_child(child), Signal::TERM)?;
         while child.try_wait()?.is_none() {
@@ -124,11 +124,24 @@ impl Server {
         Ok(())
     }
 
+    /// The size of all the files in the server's directory.
+    pub fn disk_bytes(&self) -> std::io::Result<u64> {
+        let (_, directory) = self.owned.as_ref().ok_or(std::io::ErrorKind::Unsupported)?;
+        bytes_under(directory.path())
+    }
+
     /// Puts a file where the server's agents run.
     pub fn write(&self, name: &str, contents: &[u8]) -> std::io::Result<()> {
         let (_, directory) = self.owned.as_ref().ok_or(std::io::ErrorKind::Unsupported)?;
         std::fs::write(directory.path().join(name), contents)
     }
+}
+
+fn bytes_under(path: &Path) -> std::io::Result<u64> {
+    if !path.is_dir() {
+        return Ok(path.metadata()?.len());
+    }
+    path.read_dir()?.map(|entry| bytes_under(&entry?.path())).sum()
 }
 
 impl Drop for KillOnDrop {

@@ -2,10 +2,12 @@
 
 use std::ops::Range;
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 
 use crate::script::Script;
+
+const HEAD: &[u8] = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n";
 
 pub struct Upstream(TcpListener);
 
@@ -29,8 +31,24 @@ impl Upstream {
         socket.set_nodelay(true)?;
         // An answer may not come before its request has begun.
         socket.read_u8().await?;
-        socket.write_all(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n").await?;
+        socket.write_all(HEAD).await?;
         Ok(Answer(socket))
+    }
+
+    /// Reads the next request to its end, as a real agent does, and then answers with `frames`.
+    pub async fn answer_whole_request(&self, frames: &str) -> std::io::Result<()> {
+        let mut socket = BufReader::new(self.0.accept().await?.0);
+        let mut length = 0;
+        let mut line = String::new();
+        while socket.read_line(&mut line).await? > "\r\n".len() {
+            if let Some(value) = line.strip_prefix("content-length:") {
+                length = value.trim().parse().map_err(std::io::Error::other)?;
+            }
+            line.clear();
+        }
+        socket.read_exact(&mut vec![0; length]).await?;
+        socket.write_all(&[HEAD, frames.as_bytes()].concat()).await?;
+        socket.shutdown().await
     }
 }
 

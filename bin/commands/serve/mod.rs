@@ -130,6 +130,9 @@ async fn serve(args: Args) -> anyhow::Result<ExitCode> {
     for (tenant, listener) in listeners {
         builder = builder.listener(&tenant, listener);
     }
+    if let Some(url) = &public_url {
+        builder = builder.public_url(url.as_str());
+    }
     let hub = builder
         .limits(config.limits.clone())
         .publish_validation(config.publish.validation)

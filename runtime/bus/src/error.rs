@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use runbus_protocol::{RefusedAnswer, Violation};
+use runbus_protocol::{NodeId, RefusedAnswer, Violation};
 use serde::{Deserialize, Serialize};
 
 use runbus_store::StoreError;
@@ -21,6 +21,14 @@ pub enum HubError {
     UnknownThread,
     #[error("there is no such run")]
     UnknownRun,
+    #[error("the thread has no node {0}")]
+    UnknownNode(NodeId),
+    #[error("the last event's id is not one of this thread's; follow the thread anew")]
+    UnknownPosition,
+    #[error("the input has messages of a thread that has been deleted; begin a new thread")]
+    ThreadDeleted,
+    #[error("the search index is still being built; try again shortly")]
+    IndexBehind,
     #[error("there is no such project")]
     UnknownProject,
     #[error("{0}")]
@@ -116,6 +124,10 @@ impl HubError {
             Self::UnknownAgent(_) | Self::NotForWorkers(_) => "unknown_agent",
             Self::UnknownThread => "unknown_thread",
             Self::UnknownRun => "unknown_run",
+            Self::UnknownNode(_) => "unknown_node",
+            Self::UnknownPosition => "unknown_position",
+            Self::ThreadDeleted => "thread_deleted",
+            Self::IndexBehind => "index_behind",
             Self::UnknownProject => "unknown_project",
             Self::InvalidInput(_) => "invalid_input",
             Self::TooLarge(_) => "too_large",

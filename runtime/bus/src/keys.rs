@@ -1,6 +1,7 @@
 //! Secrets that are derived from the store's secret, and so last as long as its data does.
 
 use hmac::{Hmac, KeyInit, Mac};
+use runbus_protocol::pieces::{Linker, PieceKey};
 use runbus_store::{DEFAULT_TENANT, ThreadKey, ThreadRecord};
 use serde_json::json;
 use sha2::Sha256;
@@ -25,6 +26,23 @@ impl Keys {
     /// The secret that one agent's runs on one thread share.
     pub fn signing_key(&self, agent: Option<&str>, thread: &ThreadKey) -> [u8; 32] {
         self.derive(json!(["agent", agent, thread.tenant, thread.thread_id]).to_string())
+    }
+
+    /// Makes the links to a thread's large values, for viewers who reach the hub at `base_url`.
+    pub fn linker(&self, thread: &ThreadKey, base_url: &str) -> Linker {
+        Linker {
+            base_url: base_url.to_owned(),
+            tenant: thread.tenant.to_string(),
+            thread_id: thread.thread_id.to_string(),
+            key: PieceKey::new(&self.secret, &thread.tenant, &thread.thread_id),
+        }
+    }
+
+    /// The id under which an agent knows one branch of a thread, if each is to have its own.
+    pub fn agent_branch_id(&self, thread: &ThreadKey, branch: &str) -> String {
+        let key =
+            self.derive(json!(["branch", thread.tenant, thread.thread_id, branch]).to_string());
+        Uuid::new_v8(std::array::from_fn(|at| key[at])).to_string()
     }
 
     /// The id under which agents know `thread`, if that is not the client's id for it.

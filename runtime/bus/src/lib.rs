@@ -20,7 +20,8 @@
 //! | `telemetry` | Metrics, and the log lines that go with them |
 //! | `log` | Group commit, reads of the store, and each run's outbox and feed |
 //! | `viewer` | [`Subscription`], which is a position in a run's log |
-//! | `history` | Reads of what is stored: events, a thread at any event, search, export |
+//! | `history` | Reads of what is stored: events, pages of messages, a thread at any event, export |
+//! | `search` | The search index, and finding threads in it |
 //! | `run` | The run actor, with its queue, its recorder and its deadlines |
 //! | `agent` | The [`Agent`] trait, its settings, the [`Emitter`] and the adapter actor |
 //! | `worker` | Agents that connect to the hub |
@@ -45,6 +46,7 @@ mod log;
 mod notices;
 mod os_threads;
 mod run;
+mod search;
 mod shutdown;
 mod supervisor;
 mod telemetry;
@@ -60,13 +62,15 @@ pub use agent::{
 pub use caller::Caller;
 pub use error::{EmitError, HubError, Quota};
 pub use futures::executor::block_on;
-pub use history::{FoundThread, StoredEvent};
+pub use history::{MessageNode, MessageQuery, StoredEvent};
 pub use hub::{
-    Builder, Health, Hub, Publisher, Receipt, StartedRun, ThreadView, Usage, UsageMeter, WorkerLink,
+    Builder, Follow, Health, Hub, Publisher, Receipt, StartedRun, ThreadView, Usage, UsageMeter,
+    WorkerLink,
 };
 pub use limits::{Limits, TenantLimits};
 pub use runbus_store::{
     Filter, Page, Project, RunFailure, RunRecord, RunStatus, ThreadChange, ThreadRecord, Totals,
 };
+pub use search::FoundThread;
 pub use thread::{Importer, RunRequest};
 pub use viewer::{Events, Subscription};

@@ -20,8 +20,9 @@ pub struct Limits {
     pub max_failed_logins_per_minute: u32,
     /// Requests from one address. By default there is no limit.
     pub max_requests_per_address_per_minute: Option<u32>,
-    /// A request's body. A streamed NDJSON body is limited per line instead.
-    pub max_body_bytes: usize,
+    /// A request's body. A streamed NDJSON body is limited per line instead. Unless this is set, the
+    /// limit is 16 MiB, and a run's input may be as large as a thread.
+    pub max_body_bytes: Option<usize>,
     /// One event.
     pub max_event_bytes: usize,
     /// A thread's state.
@@ -61,7 +62,7 @@ impl Default for Limits {
             max_run_starts_per_minute: const { NonZeroU32::new(60_000).unwrap() },
             max_failed_logins_per_minute: 100,
             max_requests_per_address_per_minute: None,
-            max_body_bytes: 16 << 20,
+            max_body_bytes: None,
             max_event_bytes: stream.max_event_bytes,
             max_state_bytes: stream.max_state_bytes,
             max_thread_bytes: stream.max_thread_bytes,
@@ -80,6 +81,22 @@ impl Default for Limits {
 }
 
 impl Limits {
+    /// The size of a request's body, unless that is a run's input.
+    pub fn body_bytes(&self) -> usize {
+        self.max_body_bytes.unwrap_or(16 << 20)
+    }
+
+    /// The size of a run's input. A client sends the whole thread, so by default any thread fits.
+    pub fn input_bytes(&self) -> usize {
+        self.max_body_bytes.unwrap_or(self.body_bytes().saturating_add(self.max_thread_bytes))
+    }
+
+    /// The size of one event as an attached agent sends it. Agents repeat the thread in their
+    /// snapshots, and its large values become links only after that.
+    pub(crate) fn item_bytes(&self) -> usize {
+        self.max_event_bytes.max(self.max_thread_bytes)
+    }
+
     /// Refuses figures under which nothing would work. A 0 is often meant as "no limit".
     pub(crate) fn check(&self) -> Result<(), HubError> {
         let millis = |time: Duration| usize::try_from(time.as_millis()).unwrap_or(usize::MAX);
@@ -91,7 +108,7 @@ impl Limits {
                 self.max_requests_per_address_per_minute.unwrap_or(1) as usize,
                 1,
             ),
-            ("max_body_bytes", self.max_body_bytes, 1),
+            ("max_body_bytes", self.body_bytes(), 1),
             ("max_event_bytes", self.max_event_bytes, 256),
             ("max_state_bytes", self.max_state_bytes, 2),
             ("max_thread_bytes", self.max_thread_bytes, 1024),

@@ -34,6 +34,13 @@ pub trait Agent: Send + Sync + 'static {
     /// Starts a run when the stream is first polled. Dropping the stream hangs up.
     fn run(&self, input: RunAgentInput) -> EventStream;
 
+    /// Like [`run`](Self::run), for a client that shares its thread with others. `seen` is the id
+    /// of the newest message that the server has shown it, by which a server that keeps the thread
+    /// can tell an edit from a client that is behind.
+    fn run_having_seen(&self, input: RunAgentInput, _seen: &str) -> EventStream {
+        self.run(input)
+    }
+
     /// A thread's history as snapshots, and then its live run if it has one. No run is started.
     fn attach(&self, _thread_id: &str) -> EventStream {
         stream::iter([Err(Error::Unsupported("attaching to a thread"))]).boxed()

@@ -15,6 +15,7 @@
 //! | Hold a conversation, with tools and interrupts | [`Runner`] |
 //! | Watch it as it streams | [`Subscriber`] |
 //! | Read one run as a `Stream` of [`Event`]s | [`HttpAgent`], by way of [`Agent::run`] |
+//! | Follow a thread, page through it, switch its branches | [`HttpAgent::follow`], [`HttpAgent::messages`], [`HttpAgent::switch_branch`] |
 //! | Put another transport, or a fake, under a runner | [`Agent`] |
 //! | Decide whether to try again | [`Error`] |
 //! | Relay frames without reading them | [`http_client`], [`http_url`], [`retry_after`], [`items`] |
@@ -47,12 +48,12 @@ mod transport;
 pub use agent::{Agent, EventStream};
 pub use body::{ItemsError, items};
 pub use error::{Error, Rejection, ResumeError};
-pub use http::HttpAgent;
+pub use http::{HttpAgent, PageQuery, PathMessage};
 pub use other_content::OtherContent;
 /// The version of `reqwest` whose types appear in this crate.
 pub use reqwest;
 pub use runbus_protocol::types::{self, Event, Message, RunAgentInput};
-pub use runbus_protocol::{Code, Conversation, Limits, Skipped, Transcript, Violation};
+pub use runbus_protocol::{Code, Conversation, Limits, NodeId, Skipped, Transcript, Violation};
 pub use runner::{AbortHandle, Next, RunResult, Runner, Subscriber, ToolError};
 pub use transport::{http_client, http_url, retry_after};
 

@@ -69,7 +69,10 @@ fn serve(case: &Case, validation: Validation, join_at: usize) -> Result<Value> {
     let mut joined = (Frames::default(), 0);
     for (index, item) in case.items.iter().enumerate() {
         if index == join_at {
-            joined = (pipeline.catch_up(), pipeline.last_seq());
+            joined = (
+                pipeline.catch_up(runbus_protocol::Audience::new(&Limits::default(), None)),
+                pipeline.last_seq(),
+            );
         }
         refusal = refusal.or(pipeline.push(item.as_bytes()).err());
     }

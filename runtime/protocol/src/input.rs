@@ -112,6 +112,30 @@ impl RunInput {
         self
     }
 
+    /// Removes the first messages, as far as `earlier` begins with the very same. Returns how many.
+    pub fn remove_repeated_messages(&mut self, earlier: &Self) -> usize {
+        let own = self.message_texts();
+        let repeats = own
+            .iter()
+            .zip(earlier.message_texts())
+            .take_while(|(own, other)| **own == *other)
+            .count();
+        self.fields.set("messages", json::array(&own[repeats..]));
+        repeats
+    }
+
+    /// Reverses [`Self::remove_repeated_messages`]. Returns `false` if `earlier` has too few.
+    pub fn restore_repeated_messages(&mut self, earlier: &Self, repeats: usize) -> bool {
+        let earlier = earlier.message_texts();
+        let Some(repeated) = earlier.get(..repeats) else { return false };
+        self.fields.set("messages", json::array(repeated.iter().chain(&self.message_texts())));
+        true
+    }
+
+    pub(crate) fn message_texts(&self) -> Vec<&str> {
+        self.fields.get("messages").and_then(json::elements).unwrap_or_default()
+    }
+
     /// The approximate length of [`Self::to_json`].
     pub fn size(&self) -> usize {
         self.fields.iter().map(|(name, value)| name.len() + value.len()).sum()

@@ -22,6 +22,7 @@
 //! | `json` | Reading and editing JSON text without building a tree |
 //! | `event` | Event types, the borrowed view, required fields, 0.x shapes, findings and limits |
 //! | `types` | Owned events, messages and inputs, for application code: see [`types`] |
+//! | `pieces` | Storing each long text of a thread once, and links to large values: see [`pieces`] |
 //! | `input` | A run's input, checked and completed but otherwise as the client sent it |
 //! | `wire` | Events to and from bytes: [`sse`], [`protobuf`], [`items`], [`printed`] and [`Capture`] |
 //! | `verify` | Which event may follow which |
@@ -30,7 +31,7 @@
 //! | `filter` | Changing a valid stream for one viewer: redaction and late joins |
 //! | `reader` | The stages in order for a client, which checks a stream and repairs nothing |
 //! | `pipeline` | The stages in order for a hub, with repair, snapshots and resuming |
-//! | `thread` | A thread between runs: its open questions, and the calls that were cut off |
+//! | `thread` | A thread's tree, what an input means for it, and its open questions |
 //! | `dialect` | A valid stream as one kind of frontend reads it |
 
 pub mod dialect;
@@ -39,6 +40,7 @@ mod expand;
 mod filter;
 mod input;
 mod json;
+pub mod pieces;
 mod pipeline;
 mod reader;
 mod reduce;
@@ -55,12 +57,15 @@ pub use expand::ChunkExpander;
 pub use filter::{LateJoinFilter, Redaction, StateKeys};
 pub use input::RunInput;
 pub use pipeline::{
-    Ending, Output, Pipeline, Problem, Refusal, Review, Settings, StoredResumeState, Terminal,
-    Validation,
+    Audience, Ending, Opening, Output, Pipeline, Problem, Refusal, Review, Settings,
+    StoredResumeState, Terminal, Validation,
 };
 pub use reader::Reader;
 pub use reduce::{Conversation, History, Skipped, Transcript};
-pub use thread::{Closing, Continuation, RefusedAnswer, SavedThread, Starter};
+pub use thread::{
+    Begun, Closing, Continuation, Head, Keeper, NodeId, NodeRow, ROOT, RefusedAnswer, SavedThread,
+    Starter, StoredThread, ThreadRows, TreeChange, TreeImport,
+};
 pub use types::hook::Hook;
 pub use types::{Event, Message, RunAgentInput};
 pub use verify::Verifier;

@@ -99,14 +99,13 @@ impl From<HubError> for ApiError {
     fn from(error: HubError) -> Self {
         use HubError::*;
         let (status, retry_after) = match &error {
-            UnknownAgent(_) | NotForWorkers(_) | UnknownThread | UnknownRun | UnknownProject => {
-                (StatusCode::NOT_FOUND, None)
-            }
+            UnknownAgent(_) | NotForWorkers(_) | UnknownThread | UnknownRun | UnknownNode(_)
+            | UnknownProject => (StatusCode::NOT_FOUND, None),
             InvalidInput(_) | ProtocolViolation(_) => (StatusCode::BAD_REQUEST, None),
             PrivateState => (StatusCode::FORBIDDEN, None),
             TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, None),
             OverQuota { retry_after, .. } => (StatusCode::TOO_MANY_REQUESTS, Some(*retry_after)),
-            NoWorker(_) | Unavailable(_) | ShuttingDown | Store(_) => {
+            NoWorker(_) | IndexBehind | Unavailable(_) | ShuttingDown | Store(_) => {
                 (StatusCode::SERVICE_UNAVAILABLE, Some(Duration::from_secs(1)))
             }
             _ => (StatusCode::CONFLICT, None),

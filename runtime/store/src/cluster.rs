@@ -133,7 +133,7 @@ pub struct Tail {
 /// Tells a node that there is something to read, sooner than its next poll would.
 #[derive(Debug)]
 pub enum Wakeup {
-    /// These runs have new events.
+    /// These runs have new events. An id may also be a [`ThreadKey::wakeup_id`].
     Runs(Vec<Uuid>),
     /// A message waits for the node with this id.
     Message(NodeId),

@@ -8,6 +8,7 @@ use crate::write::Attachment;
 pub(crate) fn attachment_kind(which: Attachment) -> &'static str {
     match which {
         Attachment::Input => "input",
+        Attachment::Opening => "opening",
         Attachment::ResumeState => "carry",
         Attachment::Checkpoint => "checkpoint",
         Attachment::Handover => "handover",
@@ -22,4 +23,13 @@ pub(crate) fn token_totals(usage: &[TokenUsage]) -> (i64, i64) {
         sum.min(u32::MAX.into()).cast_signed()
     };
     (total(|usage| usage.input_tokens), total(|usage| usage.output_tokens))
+}
+
+/// The value of the column `tombstones.message_digests`.
+pub(crate) fn digests_to_bytes(digests: &[u64]) -> Vec<u8> {
+    digests.iter().flat_map(|digest| digest.to_le_bytes()).collect()
+}
+
+pub(crate) fn digests_from_bytes(bytes: &[u8]) -> Vec<u64> {
+    bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect()
 }

@@ -4,16 +4,19 @@
 //! [`Store::clean_up`], while several OS threads may read at once. A read sees every commit that
 //! has returned.
 
-use runbus_protocol::Finding;
+use jiff::Timestamp;
+use runbus_protocol::pieces::{Piece, PieceId};
+use runbus_protocol::{Finding, NodeId, NodeRow};
 
 use crate::cluster;
 use crate::error::StoreError;
-use crate::keys::{RunKey, RunSelector, ThreadKey};
+use crate::keys::{NodeSelector, RunKey, RunSelector, ThreadKey};
 use crate::paging::{Filter, Page};
 use crate::records::{Project, RunRecord, ThreadRecord, Totals};
+use crate::words::{Posting, Term, ThreadNumber, Unindexed};
 use crate::write::{Attachment, Batch, Write};
 
-/// The largest input, transcript or checkpoint that a hub stores. A value that the database refused
+/// The largest input or checkpoint that a hub stores. A value that the database refused
 /// would fail every run in the same commit, and SQLite and PostgreSQL both stop at about 1 GB.
 pub const MAX_DOCUMENT_BYTES: usize = 512 << 20;
 
@@ -55,8 +58,18 @@ pub trait Store: Send + Sync + 'static {
         selector: RunSelector<'_>,
     ) -> Result<Option<RunRecord>, StoreError>;
 
-    /// One of the JSON documents that are kept with a run.
+    /// One of the JSON documents that are kept with a run. It may be packed.
     fn attachment(&self, run: &RunKey, which: Attachment) -> Result<Option<String>, StoreError>;
+
+    /// The store's number for a run. A run that was created later has a higher one.
+    fn run_number(&self, run: &RunKey) -> Result<Option<u64>, StoreError>;
+
+    /// The first run on `thread` whose number is higher than `after`, with that number.
+    fn next_run(
+        &self,
+        thread: &ThreadKey,
+        after: u64,
+    ) -> Result<Option<(u64, RunRecord)>, StoreError>;
 
     /// A run's stored findings, oldest first.
     fn findings(&self, run: &RunKey) -> Result<Vec<Finding>, StoreError>;
@@ -70,8 +83,54 @@ pub trait Store: Send + Sync + 'static {
     /// The record of one thread.
     fn thread(&self, thread: &ThreadKey) -> Result<Option<ThreadRecord>, StoreError>;
 
-    /// The thread as its newest closed run left it, as JSON.
-    fn transcript(&self, thread: &ThreadKey) -> Result<Option<String>, StoreError>;
+    /// Some of a thread's nodes.
+    fn nodes(&self, thread: &ThreadKey, selector: NodeSelector)
+    -> Result<Vec<NodeRow>, StoreError>;
+
+    /// The children of each of `parents` in turn, oldest first, as pairs of parent and child.
+    fn children(
+        &self,
+        thread: &ThreadKey,
+        parents: &[NodeId],
+    ) -> Result<Vec<(NodeId, NodeId)>, StoreError>;
+
+    /// The state of the path that ends at `node`, packed.
+    fn path_state(&self, thread: &ThreadKey, node: NodeId) -> Result<Option<String>, StoreError>;
+
+    /// The nodes that have a path state, in order.
+    fn state_nodes(&self, thread: &ThreadKey) -> Result<Vec<NodeId>, StoreError>;
+
+    /// The ids of all of a thread's pieces, in order.
+    fn piece_ids(&self, thread: &ThreadKey) -> Result<Vec<PieceId>, StoreError>;
+
+    /// Those of these pieces that the thread has.
+    fn pieces(&self, thread: &ThreadKey, ids: &[PieceId]) -> Result<Vec<Piece>, StoreError>;
+
+    /// The message digests of the [`Tombstone`](crate::Tombstone)s with this digest that were made
+    /// after `since`.
+    fn deleted_messages(&self, digest: i64, since: Timestamp) -> Result<Vec<u64>, StoreError>;
+
+    /// Some of the nodes that the search index lacks, of one tenant or of all, thread by thread.
+    fn unindexed(&self, tenant: Option<&str>, limit: u32) -> Result<Vec<Unindexed>, StoreError>;
+
+    /// The terms that the index has for a thread's messages.
+    fn terms(&self, thread: &ThreadKey) -> Result<Vec<String>, StoreError>;
+
+    /// The first nodes that have `term`, among the threads below a number and from the highest down.
+    /// There may be fewer than `limit` even if more follow.
+    fn postings(
+        &self,
+        term: &Term,
+        below: ThreadNumber,
+        limit: u32,
+    ) -> Result<Vec<Posting>, StoreError>;
+
+    /// The record of the thread with this number, if it is the tenant's.
+    fn numbered_thread(
+        &self,
+        tenant: &str,
+        number: ThreadNumber,
+    ) -> Result<Option<ThreadRecord>, StoreError>;
 
     /// Whether agents may remember a deleted thread under this one's id. See
     /// [`Write::DeleteThread`].

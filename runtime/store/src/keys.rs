@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use runbus_protocol::NodeId;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use crate::records::RunRecord;
 
@@ -31,6 +32,11 @@ impl ThreadKey {
     pub fn retired_id(&self) -> Option<i64> {
         (*self.tenant == *DEFAULT_TENANT).then(|| xxh3_64(self.thread_id.as_bytes()).cast_signed())
     }
+
+    /// The id under which changes to this thread are announced to its followers.
+    pub fn wakeup_id(&self) -> Uuid {
+        Uuid::from_u128(xxh3_128(format!("{}\0{}", self.tenant, self.thread_id).as_bytes()))
+    }
 }
 
 /// A run, by its thread and the hub's id for it.
@@ -54,4 +60,14 @@ pub enum RunSelector<'s> {
     Id(&'s str),
     /// The newest run with this [`RunRecord::fingerprint`].
     Fingerprint(u64),
+}
+
+/// Which of a thread's nodes are meant. There are at most `limit`.
+#[derive(Debug, Clone, Copy)]
+#[allow(missing_docs, reason = "each variant's comment covers its fields")]
+pub enum NodeSelector {
+    /// Those whose ids come after `node`, in that order.
+    After { node: NodeId, limit: u32 },
+    /// `node`, its parent, and so on toward the root.
+    Upwards { node: NodeId, limit: u32 },
 }

@@ -8,9 +8,12 @@
 //! | `error` | Why a store could not be opened, or has failed |
 //! | `records`, `keys` | What is known about a thread or a run; how one is named |
 //! | `paging` | Which threads or runs to list, and one page of the list |
+//! | `words` | The search index |
 //! | `write` | [`Write`]: every change that a hub can commit |
 //! | `cluster`, `contract` | What a shared store offers its nodes; the [`Store`] trait |
-//! | `columns`, `packing` | Values and events that both stores keep in the same form |
+//! | `unpacked` | Reading what a thread has stored, with its pieces put back |
+//! | `convert` | Giving trees to the threads of an earlier version |
+//! | `columns`, `compression` | Values and events that both stores keep in the same form |
 //! | `sqlite`, `postgres` | The two stores |
 //!
 //! # Changing what is stored
@@ -25,26 +28,37 @@
 pub mod cluster;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod columns;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod compression;
 mod contract;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod convert;
 mod error;
 mod keys;
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
-mod packing;
 mod paging;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod records;
 #[cfg(feature = "sqlite")]
 mod sqlite;
+mod unpacked;
+mod words;
 mod write;
 
 pub use contract::{MAX_DOCUMENT_BYTES, READERS, Store};
 pub use error::{OpenError, StoreError};
-pub use keys::{DEFAULT_TENANT, RunKey, RunSelector, ThreadKey};
+pub use keys::{DEFAULT_TENANT, NodeSelector, RunKey, RunSelector, ThreadKey};
 pub use paging::{Filter, Page};
 #[cfg(feature = "postgres")]
 pub use postgres::Postgres;
-pub use records::{Project, RunFailure, RunRecord, RunStatus, ThreadChange, ThreadRecord, Totals};
+pub use records::{
+    Project, RunFailure, RunRecord, RunStatus, ThreadChange, ThreadPosition, ThreadRecord, Totals,
+};
 #[cfg(feature = "sqlite")]
 pub use sqlite::Sqlite;
-pub use write::{Append, Attachment, Batch, Changes, Close, NewRun, RunState, Write};
+pub use unpacked::InStore;
+pub use words::{NewTerms, Posting, Term, ThreadNumber, Unindexed};
+pub use write::{
+    Append, Attachment, Batch, Changes, Close, ConvertedThread, NewRun, RunState, TOMBSTONE_LIFE,
+    Tombstone, Write,
+};

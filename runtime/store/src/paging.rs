@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::records::RunStatus;
+use crate::records::{RunStatus, ThreadRecord};
 
 /// Which threads or runs to list. Lists come newest first.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -19,6 +19,8 @@ pub struct Filter {
     pub thread_id: Option<String>,
     /// Only archived threads, or only the others. A list of runs ignores it.
     pub archived: Option<bool>,
+    /// Only threads whose metadata has all of these keys and values. A list of runs ignores it.
+    pub metadata: Vec<(String, String)>,
     /// Only threads updated, or runs created, at or after this time.
     pub since: Option<Timestamp>,
     /// Only threads updated, or runs created, before this time.
@@ -33,6 +35,32 @@ impl Filter {
     /// The number of entries that a page is to hold.
     pub fn page_size(&self) -> usize {
         self.limit.unwrap_or(50).clamp(1, 1000)
+    }
+
+    /// Whether `thread` is one that this filter lists.
+    pub fn admits(&self, thread: &ThreadRecord) -> bool {
+        let Self {
+            agent,
+            project,
+            user,
+            status,
+            archived,
+            metadata,
+            since,
+            until,
+            thread_id: _,
+            cursor: _,
+            limit: _,
+        } = self;
+        let is_as_wanted = |wanted: &Option<String>, actual| wanted.is_none() || wanted == actual;
+        is_as_wanted(agent, &thread.agent)
+            && is_as_wanted(project, &thread.project)
+            && is_as_wanted(user, &thread.user)
+            && status.is_none_or(|status| status == thread.status)
+            && archived.is_none_or(|archived| archived == thread.archived)
+            && metadata.iter().all(|(key, value)| thread.metadata.get(key) == Some(value))
+            && since.is_none_or(|since| thread.updated_at >= since)
+            && until.is_none_or(|until| thread.updated_at < until)
     }
 
     /// Where the previous page ended: its last entry's time in milliseconds, and the store's own

@@ -1,8 +1,10 @@
 //! What is known about runs and threads, apart from their events.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
-use runbus_protocol::Event;
 use runbus_protocol::types::{Outcome, TokenUsage};
+use runbus_protocol::{Event, Head, NodeId};
 use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 use uuid::Uuid;
@@ -143,8 +145,10 @@ impl RunRecord {
 pub struct ThreadRecord {
     /// The client's id for the thread.
     pub thread_id: String,
-    /// The name that someone has given the thread.
+    /// The name that someone has given the thread, or else the beginning of its first message.
     pub name: Option<String>,
+    /// Whatever a client has noted about the thread.
+    pub metadata: BTreeMap<String, String>,
     /// The agent of the thread's newest run that had one.
     pub agent: Option<String>,
     /// The user who began the thread. No other user can reach it.
@@ -164,16 +168,38 @@ pub struct ThreadRecord {
     /// The id under which agents know the thread, if the hub has given it one of its own.
     #[serde(skip)]
     pub agent_thread_id: Option<String>,
+    /// Where the thread stands.
+    #[serde(skip)]
+    pub position: ThreadPosition,
+}
+
+/// Where a thread stands. Runs are named by the store's numbers for them, which only grow.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct ThreadPosition {
+    /// The end of the path that viewers and agents see.
+    pub head: Head,
+    /// The newest run whose messages the tree has, or 0.
+    pub last_closed_run: u64,
+    /// How many times someone has moved the head to another branch.
+    pub switches: u64,
+    /// What `last_closed_run` was at the newest of those times.
+    pub switched_after: u64,
+    /// About what the thread's messages, states and large values weigh.
+    pub stored_bytes: u64,
 }
 
 /// What to change about a thread. A field that is left out keeps its value.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ThreadChange {
-    /// The new name. An empty one removes it.
+    /// The new name. An empty one brings back the default.
     pub name: Option<String>,
     /// Whether to archive the thread or bring it back.
     pub archived: Option<bool>,
+    /// The keys of the metadata to set. `null` removes a key, and the other keys stay.
+    pub metadata: Option<BTreeMap<String, Option<String>>>,
+    /// A node. The thread's head moves to the newest leaf under it.
+    pub head: Option<NodeId>,
 }
 
 /// A name that threads are grouped under.

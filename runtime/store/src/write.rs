@@ -1,20 +1,27 @@
 //! The changes that a hub commits to its store.
 
-use jiff::Timestamp;
-use runbus_protocol::Finding;
+use jiff::{SignedDuration, Timestamp};
 use runbus_protocol::sse::Frames;
 use runbus_protocol::types::TokenUsage;
+use runbus_protocol::{Finding, TreeChange};
 use strum::VariantArray;
+use uuid::Uuid;
 
 use crate::keys::{RunKey, ThreadKey};
 use crate::records::{RunFailure, RunRecord, RunStatus, ThreadChange};
+use crate::words::NewTerms;
+
+/// How long a [`Tombstone`] counts.
+pub const TOMBSTONE_LIFE: SignedDuration = SignedDuration::from_hours(24);
 
 /// A kind of JSON document that is kept with a run, and is too large for its record. A run has at
-/// most one of each kind. Closing the run's log removes all but its input.
+/// most one of each kind. Closing the run's log removes all but its input and its opening.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, VariantArray)]
 pub enum Attachment {
     /// The input that the run began with.
     Input,
+    /// What that input changed about the thread, for those who follow it.
+    Opening,
     /// What the run's pipeline knows and its events do not show. It is needed to resume the run.
     ResumeState,
     /// The messages and state that the run's events add up to at some point, which spares a reader
@@ -27,7 +34,7 @@ pub enum Attachment {
 /// Events that were committed together.
 #[derive(Debug, Clone, Default)]
 pub struct Batch {
-    /// The events, as SSE frames that are ready to send.
+    /// The events, as SSE frames. In a store, long events may be packed.
     pub frames: Frames,
     /// The sequence number of the last event.
     pub last_seq: u64,
@@ -49,11 +56,17 @@ pub enum Write {
     CreateRun(Box<NewRun>),
     /// Adds to a run whose log is open.
     Append(Append),
-    /// Renames or archives a thread.
+    /// Changes a thread's name, its metadata, or whether it is archived. The head is not read.
     ChangeThread(ThreadKey, ThreadChange),
+    /// Changes the tree of a thread that has no live run. This counts as a switch of branches.
+    ChangeTree(ThreadKey, Box<TreeChange>),
+    /// Gives a thread of an earlier version its tree.
+    ConvertThread(Box<ConvertedThread>),
+    /// Adds to the search index.
+    Index(Vec<NewTerms>),
     /// Removes a thread with its runs, to which nothing is appended afterwards. If an agent has
     /// known the thread by the client's id, the store keeps its [`ThreadKey::retired_id`].
-    DeleteThread(ThreadKey),
+    DeleteThread(ThreadKey, Option<Tombstone>),
     /// Ends this node's ownership of a thread that has no live run. Only a cluster's store gets
     /// this.
     ReleaseThread(ThreadKey),
@@ -79,8 +92,49 @@ impl Write {
 
     /// Whether this leaves events behind for [`crate::Store::clean_up`] to remove.
     pub(crate) fn needs_clean_up(&self) -> bool {
-        matches!(self, Self::DeleteThread(_))
+        matches!(self, Self::DeleteThread(..) | Self::ConvertThread(_))
     }
+}
+
+impl Write {
+    /// The thread whose followers have something new to read after this write. What is appended to
+    /// a run reaches them through that run.
+    pub fn followed_thread(&self) -> Option<ThreadKey> {
+        match self {
+            Self::CreateRun(new) => Some(RunKey::from(&new.record).thread),
+            Self::ChangeTree(thread, _) | Self::DeleteThread(thread, _) => Some(thread.clone()),
+            Self::Append(_)
+            | Self::ChangeThread(..)
+            | Self::ConvertThread(_)
+            | Self::Index(_)
+            | Self::ReleaseThread(_)
+            | Self::ForgetNotice(_)
+            | Self::Setting { .. } => None,
+        }
+    }
+}
+
+/// What is remembered of a thread that was deleted by request, so that a tab which still shows it
+/// cannot bring its messages back.
+#[derive(Debug, Clone, Default)]
+pub struct Tombstone {
+    /// A digest of the thread's key and its user.
+    pub digest: i64,
+    /// When the thread was deleted. Tombstones that have expired by then are removed.
+    pub at: Timestamp,
+    /// A digest of each message's id.
+    pub message_digests: Vec<u64>,
+}
+
+/// The tree that has been rebuilt for a thread of an earlier version.
+#[derive(Debug, Clone)]
+pub struct ConvertedThread {
+    /// The thread.
+    pub thread: ThreadKey,
+    /// The changes that make the tree, in order.
+    pub changes: Vec<TreeChange>,
+    /// The inputs of its closed runs, packed.
+    pub inputs: Vec<(Uuid, String)>,
 }
 
 /// A run that has been admitted.
@@ -90,10 +144,21 @@ pub struct NewRun {
     pub record: RunRecord,
     /// The run's [`Attachment::Input`].
     pub input: Option<String>,
+    /// The run's [`Attachment::Opening`].
+    pub opening: Option<String>,
+    /// What the run's input adds to its thread.
+    pub tree: Option<TreeChange>,
     /// The ids of the interrupts that the run answers.
     pub answers: Vec<String>,
     /// The [`crate::ThreadRecord::agent_thread_id`] of the run's thread, if the thread is new.
     pub agent_thread_id: Option<String>,
+}
+
+impl NewRun {
+    /// What the run adds to [`Totals::stored_bytes`](crate::Totals::stored_bytes).
+    pub fn bytes(&self) -> usize {
+        self.input.as_ref().map_or(0, String::len) + self.tree.as_ref().map_or(0, TreeChange::bytes)
+    }
 }
 
 /// What has happened to a run since its last append.
@@ -125,6 +190,8 @@ pub struct Changes {
     pub finding_count: u64,
     /// The attachments to set. Of two of the same kind, the later one stays.
     pub attachments: Vec<(Attachment, String)>,
+    /// The changes to the run's thread, in order.
+    pub tree: Vec<TreeChange>,
     /// The run's new state. Its thread takes the status, unless the run never left the queue.
     pub state: Option<RunState>,
     /// Closes the run's log.
@@ -145,8 +212,8 @@ pub struct RunState {
 pub struct Close {
     /// When the log was closed.
     pub at: Timestamp,
-    /// The thread's new transcript, unless it stays as it is.
-    pub transcript: Option<String>,
+    /// Whether the run had begun on its thread, which then takes its time and its status.
+    pub has_begun: bool,
     /// See [`RunRecord::skipped`].
     pub is_skipped: bool,
     /// See [`RunRecord::last_request`].

@@ -4,7 +4,9 @@
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Condvar, Mutex};
 
-use runbus::protocol::Finding;
+use jiff::Timestamp;
+use runbus::protocol::pieces::{Piece, PieceId};
+use runbus::protocol::{Finding, NodeId, NodeRow};
 use runbus::store::*;
 use runbus::{Filter, Page, Project, RunRecord, ThreadRecord, Totals};
 
@@ -85,9 +87,16 @@ impl<S: Store> Store for Gated<S> {
         self.0.commit(writes)
     }
 
-    fn transcript(&self, thread: &ThreadKey) -> Result<Option<String>, StoreError> {
-        self.1.transcript_reads.fetch_add(1, SeqCst);
-        self.0.transcript(thread)
+    fn nodes(
+        &self,
+        thread: &ThreadKey,
+        selector: NodeSelector,
+    ) -> Result<Vec<NodeRow>, StoreError> {
+        // The indexer reads one node at a time, whenever it likes.
+        if matches!(selector, NodeSelector::After { limit: u32::MAX, .. }) {
+            self.1.transcript_reads.fetch_add(1, SeqCst);
+        }
+        self.0.nodes(thread, selector)
     }
 
     fn close(&self) {
@@ -112,6 +121,18 @@ impl<S: Store> Store for Gated<S> {
         threads(tenant: &str, filter: &Filter) -> Page<ThreadRecord>;
         projects(tenant: &str, user: Option<&str>) -> Vec<Project>;
         totals(tenant: &str) -> Totals;
+        run_number(run: &RunKey) -> Option<u64>;
+        next_run(thread: &ThreadKey, after: u64) -> Option<(u64, RunRecord)>;
+        children(thread: &ThreadKey, parents: &[NodeId]) -> Vec<(NodeId, NodeId)>;
+        path_state(thread: &ThreadKey, node: NodeId) -> Option<String>;
+        state_nodes(thread: &ThreadKey) -> Vec<NodeId>;
+        piece_ids(thread: &ThreadKey) -> Vec<PieceId>;
+        pieces(thread: &ThreadKey, ids: &[PieceId]) -> Vec<Piece>;
+        deleted_messages(digest: i64, since: Timestamp) -> Vec<u64>;
+        unindexed(tenant: Option<&str>, limit: u32) -> Vec<Unindexed>;
+        terms(thread: &ThreadKey) -> Vec<String>;
+        postings(term: &Term, below: ThreadNumber, limit: u32) -> Vec<Posting>;
+        numbered_thread(tenant: &str, number: ThreadNumber) -> Option<ThreadRecord>;
         tenants() -> Vec<String>;
         notices() -> Vec<String>;
         settings(kind: &str) -> Vec<(String, String)>;

@@ -27,6 +27,10 @@ pub(crate) enum Figure {
     MemoryMib,
     /// How much the server grew for each idle run or viewer.
     KibEach,
+    /// What the server wrote toward the disk for each turn of a conversation.
+    KibWritten,
+    /// The size of the server's files, divided by that of the text which was said.
+    DiskPerSaid,
     Descriptors,
     Children,
     /// This case's figure divided by that of the row above, from the same round.

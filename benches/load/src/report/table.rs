@@ -65,6 +65,8 @@ fn column(figure: Figure) -> (&'static str, usize) {
         Figure::LoadCpuUs => ("load µs", 3),
         Figure::MemoryMib => ("MiB", 1),
         Figure::KibEach => ("KiB each", 1),
+        Figure::KibWritten => ("KiB written", 1),
+        Figure::DiskPerSaid => ("disk/said", 2),
         Figure::Descriptors => ("descriptors", 0),
         Figure::Children => ("children", 0),
         Figure::Ratio => ("ratio", 2),

@@ -13,8 +13,8 @@ pub async fn measure(setup: &Setup<'_>, bulk: Streams, chat: Streams) -> anyhow:
     let token = runbus_server::new_token();
     let node = || setup.launch(&config, &token)?.hub();
     let single = setup.start_hub("").await?;
-    let one = node()?;
-    let other = node()?;
+    let mut one = node()?;
+    let mut other = node()?;
 
     let mut rows = Vec::new();
     // On a small machine `chat` leaves the database no CPU, and its delay is then that of a

@@ -13,12 +13,15 @@ mod in_process;
 mod join;
 mod list;
 mod peer;
+mod readers;
 mod replay;
 mod runs;
+mod search;
 mod setup;
 mod soak;
 mod streams;
 mod tenants;
+mod turns;
 mod viewers;
 
 use std::fmt;
@@ -72,6 +75,12 @@ pub enum Workload {
     Join,
     /// Listing among 100k threads, against among 10k
     List,
+    /// Searching among 100k threads, against among 10k
+    Search,
+    /// The disk and the time that a conversation of 2,000 turns takes, against one of 200
+    Turns,
+    /// The hub's memory for idle followers, and for 40 stalled joiners of a 50 MB thread
+    Readers,
     /// A quiet tenant's delay beside a flooding one, against alone
     Tenants,
     /// The CPU time of an event at ten times the runs, viewers, run length and history
@@ -139,6 +148,9 @@ impl Workload {
             Self::Idle => idle::measure(setup).await?,
             Self::Join => join::measure(setup).await?,
             Self::List => list::measure(setup).await?,
+            Self::Search => search::measure(setup).await?,
+            Self::Turns => turns::measure(setup).await?,
+            Self::Readers => readers::measure(setup).await?,
             Self::Tenants => tenants::measure(setup).await?,
             Self::Growth => growth::measure(setup).await?,
             Self::Cluster => cluster::measure(setup, bulk, chat).await?,

@@ -49,8 +49,11 @@ pub struct AgentSpec {
     pub capabilities: AgentCapabilities,
     /// Whether its violations are mended or end the run.
     pub validation: Validation,
-    /// Whether clients send the whole history or only what is new.
+    /// How the messages that clients send are read.
     pub history: History,
+    /// Whether it knows each branch of a thread under a thread id of its own. That suits an agent
+    /// which keeps memory by thread, and can begin from a whole history.
+    pub thread_per_branch: bool,
     /// What becomes of a new run on a busy thread.
     pub on_busy_thread: OnBusyThread,
     /// What becomes of a run that nobody is watching.
@@ -99,6 +102,7 @@ impl AgentSpec {
             capabilities: AgentCapabilities::new(),
             validation: Validation::default(),
             history: History::default(),
+            thread_per_branch: false,
             on_busy_thread: OnBusyThread::default(),
             on_disconnect: OnDisconnect::default(),
             disconnect_grace: Duration::from_secs(5),

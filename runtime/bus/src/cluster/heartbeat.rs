@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use runbus_store::StoreError;
-use runbus_store::cluster::{Membership, NodeId, Wakeup};
+use runbus_store::cluster::{Membership, NodeId};
 use tokio::sync::watch;
 
 use super::Node;
@@ -77,11 +77,15 @@ impl Heartbeat {
             let store = self.node.store().clone();
             tokio::spawn(async move { store.expel(&member).await });
         }
+        // A node that has gone may not have announced its last commits.
+        if self.seen.borrow().members.iter().any(|member| !members.contains(member)) {
+            self.node.thread_watchers.wake_all();
+        }
         let state = ClusterState { members, settings_version: membership.settings_version };
         if *self.seen.borrow() != state {
             self.seen.send_replace(state);
         }
-        self.node.wake(Wakeup::Missed);
+        self.node.poll();
         self.report_viewers();
     }
 

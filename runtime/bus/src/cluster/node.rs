@@ -11,7 +11,7 @@ use super::heartbeat::Heartbeat;
 use super::lease::Leases;
 use super::rpc::NodeRpc;
 use super::{Maintenance, Router, SharedStore};
-use crate::log::LogWriter;
+use crate::log::{LogReader, LogWriter, ThreadWatchers};
 use crate::shutdown::Shutdown;
 use crate::supervisor::Supervisor;
 use crate::telemetry::Telemetry;
@@ -21,6 +21,7 @@ pub(crate) struct Node {
     pub(super) rpc: Arc<NodeRpc>,
     pub(super) router: Arc<Router>,
     pub(super) remote_feeds: Arc<RemoteFeeds>,
+    pub(super) thread_watchers: ThreadWatchers,
     /// Renewals wait for each other, so that an older list of agents cannot replace a newer one.
     renewing: Mutex<()>,
     is_store_unavailable: AtomicBool,
@@ -28,11 +29,16 @@ pub(crate) struct Node {
 
 impl Node {
     /// The node of `router`'s hub, if that hub is one.
-    pub fn of(router: &Arc<Router>, remote_feeds: &Arc<RemoteFeeds>) -> Option<Arc<Self>> {
+    pub fn of(
+        router: &Arc<Router>,
+        remote_feeds: &Arc<RemoteFeeds>,
+        thread_watchers: &ThreadWatchers,
+    ) -> Option<Arc<Self>> {
         Some(Arc::new(Self {
             rpc: router.rpc.clone()?,
             router: router.clone(),
             remote_feeds: remote_feeds.clone(),
+            thread_watchers: thread_watchers.clone(),
             renewing: Mutex::new(()),
             is_store_unavailable: AtomicBool::new(false),
         }))
@@ -43,6 +49,7 @@ impl Node {
         self: &Arc<Self>,
         maintenance: Maintenance,
         supervisor: Supervisor,
+        reader: LogReader,
         writer: LogWriter,
         shutdown: Shutdown,
         telemetry: Arc<Telemetry>,
@@ -64,7 +71,7 @@ impl Node {
         background.spawn(self.rpc.clone().keep_receiving(self.router.clone()));
         let node = self.clone();
         background.spawn(async move {
-            node.remote_feeds.keep_reading(&**node.store(), &telemetry).await
+            node.remote_feeds.keep_reading(&**node.store(), &reader, &telemetry).await
         });
     }
 
@@ -88,15 +95,27 @@ impl Node {
         self.is_store_unavailable.swap(is_unavailable, Relaxed) != is_unavailable
     }
 
-    pub(super) fn wake(&self, wakeup: Wakeup) {
+    fn wake(&self, wakeup: Wakeup) {
         match wakeup {
-            Wakeup::Runs(runs) => self.remote_feeds.refresh(runs),
+            Wakeup::Runs(ids) => {
+                for &id in &ids {
+                    self.thread_watchers.wake(id);
+                }
+                self.remote_feeds.refresh(ids);
+            }
             Wakeup::Message(to) if to == self.store().node() => self.rpc.check_for_messages(),
             Wakeup::Message(_) => {}
             Wakeup::Missed => {
-                self.remote_feeds.refresh_all();
-                self.rpc.check_for_messages();
+                self.poll();
+                self.thread_watchers.wake_all();
             }
         }
+    }
+
+    /// Looks for what a lost wakeup would have told this node. Followers of idle threads are left
+    /// out, since there may be very many.
+    pub(super) fn poll(&self) {
+        self.remote_feeds.refresh_all();
+        self.rpc.check_for_messages();
     }
 }

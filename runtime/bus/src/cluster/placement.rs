@@ -12,7 +12,7 @@ use super::router::MAX_HOPS;
 use super::{Router, SharedStore};
 use crate::agent::OnBusyThread;
 use crate::error::{HubError, Quota};
-use crate::thread::{HERE, RunRequest, Start, Started, ThreadError};
+use crate::thread::{ClientHints, HERE, RunRequest, Start, Started, ThreadError};
 
 /// The time that the owner of a thread which has fallen idle is given to release it.
 const RELEASE_PAUSE: Duration = Duration::from_millis(25);
@@ -97,11 +97,12 @@ impl Router {
         if !self.agents.get(start.agent()).is_ok_and(|known| Arc::ptr_eq(&known, &start.spec)) {
             return Err(HubError::NoWorker(start.agent().into()).into());
         }
-        let RunRequest { body, project, headers, resume_after, history } = request.clone();
+        let RunRequest { body, project, headers, resume_after, .. } = request.clone();
+        let hints = request.hints();
         let agent = start.agent().into();
         let body = Blob(body);
         let request =
-            StartRun { agent, id: start.record.id, body, project, headers, resume_after, history };
+            StartRun { agent, id: start.record.id, body, project, headers, resume_after, hints };
         let (id, after) = rpc.ask(node, &start.caller, NodeRequest::StartRun(request)).await?;
         Ok(Started::Existing { id, after })
     }
@@ -124,10 +125,8 @@ impl Router {
     ) -> Result<(), HubError> {
         let free = FreeThread {
             agent: start.agent().into(),
-            thread_id: start.record.thread_id.clone(),
-            body: Some(Blob(request.body.clone())),
-            answers: start.input.answer_ids(),
-            history: Some(start.history),
+            body: Blob(request.body.clone()),
+            hints: ClientHints { history: Some(start.history), ..request.hints() },
             supersedes: start.spec.on_busy_thread == OnBusyThread::Supersede,
             max_concurrent_runs: start.spec.max_concurrent_runs,
         };

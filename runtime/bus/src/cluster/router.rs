@@ -24,7 +24,7 @@ use crate::error::HubError;
 use crate::limits::Limits;
 use crate::os_threads::Background;
 use crate::run::{PublishAnswer, PublishedPart};
-use crate::thread::{DeleteIf, HERE, LiveThread, ThreadError, Threads};
+use crate::thread::{DeleteIf, HERE, LiveThread, ThreadError, ThreadForm, Threads};
 use crate::worker::WorkerPool;
 
 /// How often a request is passed on. A thread changes its owner only when it falls idle or its node
@@ -109,14 +109,14 @@ impl Router {
         &self,
         caller: &Caller,
         thread_id: &str,
-        as_frames: bool,
+        form: ThreadForm,
     ) -> Result<Option<LiveThread>, HubError> {
         let thread = caller.thread_key(thread_id);
-        let owner = match self.threads.read_live(caller, &thread, as_frames).await {
+        let owner = match self.threads.read_live(caller, &thread, &form).await {
             Err(ThreadError::Redirect(owner)) => owner,
             live => return Ok(live?),
         };
-        let request = NodeRequest::ReadLiveThread { thread_id: thread_id.into(), as_frames };
+        let request = NodeRequest::ReadLiveThread { thread_id: thread_id.into(), form };
         let answer: Option<LiveThreadAnswer> = self.route(owner, caller, request).await?;
         Ok(answer.map(|(run, last_seq, Blob(content))| LiveThread { run, last_seq, content }))
     }
@@ -135,7 +135,13 @@ impl Router {
             return Ok(false);
         };
         let caller = Caller::tenant(thread.tenant.clone());
-        self.route(owner, &caller, NodeRequest::DeleteThread { thread_id, created_at }).await
+        let is_by_request = condition.is_by_request();
+        self.route(
+            owner,
+            &caller,
+            NodeRequest::DeleteThread { thread_id, created_at, is_by_request },
+        )
+        .await
     }
 
     pub fn on_settings_change(&self, reload: ReloadSettings) {

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use runbus_store::RunKey;
 use serde::Serialize;
-use serde_json::json;
 use serde_json::value::to_raw_value;
 use uuid::Uuid;
 
@@ -44,16 +43,18 @@ impl Router {
             NodeRequest::SteerRun { thread_id, run_id, message } => answer(
                 threads.steer(caller, &caller.thread_key(&thread_id), &run_id, *message).await?,
             ),
-            NodeRequest::ReadLiveThread { thread_id, as_frames } => {
-                let live =
-                    threads.read_live(caller, &caller.thread_key(&thread_id), as_frames).await?;
+            NodeRequest::ReadLiveThread { thread_id, form } => {
+                let live = threads.read_live(caller, &caller.thread_key(&thread_id), &form).await?;
                 answer::<Option<LiveThreadAnswer>>(
                     live.map(|live| (live.run, live.last_seq, Blob(live.content))),
                 )
             }
-            NodeRequest::DeleteThread { thread_id, created_at } => {
+            NodeRequest::SwitchBranch { thread_id, node } => {
+                answer(threads.switch_branch(caller, &caller.thread_key(&thread_id), node).await?)
+            }
+            NodeRequest::DeleteThread { thread_id, created_at: time, is_by_request } => {
                 let thread = caller.thread_key(&thread_id);
-                answer(threads.delete(&thread, DeleteIf::CreatedAt(created_at)).await?)
+                answer(threads.delete(&thread, DeleteIf::CreatedAt { time, is_by_request }).await?)
             }
             NodeRequest::Watching(runs) => {
                 self.note_remote_viewers(&runs);
@@ -85,9 +86,10 @@ impl Router {
         caller: &Caller,
         request: StartRun,
     ) -> Result<(Uuid, u64), ThreadError> {
-        let StartRun { agent, id, body: Blob(body), project, headers, resume_after, history } =
+        let StartRun { agent, id, body: Blob(body), project, headers, resume_after, hints } =
             request;
-        let request = RunRequest { body, project, headers, resume_after, history };
+        let request = RunRequest { body, project, headers, resume_after, ..RunRequest::default() }
+            .with_hints(hints);
         let start =
             Start::read(caller, &agent, self.agents.get(&agent)?, &request, id, &self.limits)?;
         let thread = start.thread();
@@ -110,28 +112,14 @@ impl Router {
     /// unless the agent supersedes. This node may not have the agent, so the request brings the
     /// settings that matter.
     async fn free_thread(&self, caller: &Caller, request: FreeThread) -> Result<(), ThreadError> {
-        let FreeThread {
-            agent,
-            thread_id,
-            body,
-            answers,
-            history,
-            supersedes,
-            max_concurrent_runs,
-        } = request;
+        let FreeThread { agent, body: Blob(body), hints, supersedes, max_concurrent_runs } =
+            request;
         let spec = AgentSpec {
             on_busy_thread: if supersedes { OnBusyThread::Supersede } else { OnBusyThread::Reject },
             max_concurrent_runs,
             ..(*self.agents.of_run(Some(&agent))).clone()
         };
-        let body = match body {
-            Some(Blob(body)) => body,
-            None => {
-                self.threads.check_unanswered(caller, &thread_id, answers).await?;
-                json!({"threadId": thread_id, "messages": []}).to_string().into()
-            }
-        };
-        let request = RunRequest { history, ..RunRequest::from_json(body) };
+        let request = RunRequest::from_json(body).with_hints(hints);
         let start =
             Start::read(caller, &agent, spec.into(), &request, Uuid::now_v7(), &self.limits)?;
         self.threads.free(start).await

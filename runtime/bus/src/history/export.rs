@@ -2,25 +2,49 @@
 //! one key.
 //!
 //! The lines are, in order: `thread`; then for each ended run, oldest first, `run`, its `input` if
-//! it has one, its `finding`s and its `event`s; then `end`, which shows that nothing was cut off.
+//! it has one, its `finding`s and its `event`s; then each `node`, each `path`, and the `head`; then
+//! `end`, which shows that nothing was cut off.
+//!
+//! Version 1 has no `repeats`, `node`, `path` or `head`. Its tree is rebuilt from its runs.
 
 use bytes::Bytes;
 use jiff::Timestamp;
-use runbus_protocol::Finding;
-use runbus_store::{RunRecord, ThreadRecord};
+use runbus_protocol::pieces::Link;
+use runbus_protocol::{Finding, Limits, NodeId, Redaction, RunInput, SavedThread, ThreadRows};
+use runbus_store::{InStore, RunRecord, Store, StoreError, ThreadKey, ThreadRecord};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-pub(crate) const FORMAT_VERSION: u32 = 1;
+use super::{MessageNode, StoredEvent};
+
+pub(crate) const FORMAT_VERSION: u32 = 2;
 
 #[derive(Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "lowercase", rename_all_fields = "camelCase")]
 pub(crate) enum Line<'l> {
-    Thread { version: u32, record: ThreadRecord },
+    Thread {
+        version: u32,
+        record: Box<ThreadRecord>,
+    },
     Run(Box<RunRecord>),
+    /// The next input begins with this many messages of the one before it, and leaves them out.
+    Repeats(usize),
     Input(#[serde(borrow)] &'l RawValue),
     Finding(Finding),
-    Event { at: Timestamp, event: &'l RawValue },
+    Event {
+        at: Timestamp,
+        event: &'l RawValue,
+    },
+    Node(Box<MessageNode>),
+    /// The state and the questions of the path that ends at `node`.
+    Path {
+        node: NodeId,
+        value: &'l RawValue,
+    },
+    Head {
+        node: NodeId,
+        state_node: NodeId,
+    },
     End {},
 }
 
@@ -32,4 +56,64 @@ pub(crate) fn encode<'l>(lines: impl IntoIterator<Item = Line<'l>>) -> Bytes {
         text.push(b'\n');
     }
     text.into()
+}
+
+/// Writes a thread's inputs so that the history which each repeats stands only once.
+#[derive(Default)]
+pub(crate) struct Inputs {
+    previous: Option<RunInput>,
+}
+
+impl Inputs {
+    pub fn lines_for(&mut self, json: &str) -> Result<Bytes, StoreError> {
+        let whole = RunInput::parse(json.as_bytes(), "", &Limits::LOOSEST)?;
+        let mut rest = whole.clone();
+        let repeats =
+            self.previous.as_ref().map_or(0, |previous| rest.remove_repeated_messages(previous));
+        self.previous = Some(whole);
+        let rest = raw(rest.to_json())?;
+        Ok(encode(
+            (repeats > 0).then_some(Line::Repeats(repeats)).into_iter().chain([Line::Input(&rest)]),
+        ))
+    }
+}
+
+/// An export must be whole without its hub, so the events get the values that their links stand for.
+pub(crate) fn event_lines(
+    store: &dyn Store,
+    thread: &ThreadKey,
+    mut events: Vec<StoredEvent>,
+    max_event_bytes: usize,
+) -> Result<Bytes, StoreError> {
+    for stored in &mut events {
+        let values = InStore::new(store, thread).linked_values(stored.event.get())?;
+        if values.bytes() > 0
+            && let Ok(restored) = Link::restore(stored.event.get(), &values, max_event_bytes)
+        {
+            stored.event = raw(restored)?;
+        }
+    }
+    Ok(encode(events.iter().map(|stored| Line::Event { at: stored.at, event: &stored.event })))
+}
+
+/// The hub's notes hold what a redaction hides, so they are only for a reader who sees everything.
+pub(crate) fn state_line(
+    store: &dyn Store,
+    thread: &ThreadKey,
+    node: NodeId,
+    redaction: &Redaction,
+) -> Result<Bytes, StoreError> {
+    let rows = InStore::new(store, thread);
+    let Some(packed) = rows.state(node)? else { return Ok(Bytes::new()) };
+    let mut json = rows.unpack(&packed)?;
+    if !redaction.is_empty() {
+        let mut transcript = SavedThread::from_export(&json, true)?.into_transcript();
+        redaction.transcript(&mut transcript);
+        json = transcript.to_json();
+    }
+    Ok(encode([Line::Path { node, value: &raw(json)? }]))
+}
+
+fn raw(json: String) -> Result<Box<RawValue>, StoreError> {
+    RawValue::from_string(json).map_err(StoreError::new)
 }

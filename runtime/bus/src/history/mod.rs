@@ -2,23 +2,23 @@
 //!
 //! | File | Job |
 //! | --- | --- |
-//! | `runs` | A thread's runs, and a page of a run's events |
+//! | `runs` | A thread's newest run, and a page of a run's events |
 //! | `saved` | A thread as its newest closed run left it |
 //! | `rewind`, `rewind_cache` | A thread as it stood at any event |
-//! | `search` | Threads by what was said in them |
+//! | `pages` | A thread's messages, a page at a time |
 //! | `export` | The format in which a thread moves between hubs |
 
 pub(crate) mod export;
+mod pages;
 mod rewind;
 mod rewind_cache;
 mod runs;
 mod saved;
-mod search;
 
+pub use pages::{MessageNode, MessageQuery};
+pub(crate) use pages::{nodes_page, path_page};
 pub(crate) use rewind::transcript_at;
 pub(crate) use rewind_cache::RewindCache;
 pub use runs::StoredEvent;
-pub(crate) use runs::{all_runs, stored_events};
+pub(crate) use runs::stored_events;
 pub(crate) use saved::{saved_thread, snapshot_of_idle_thread};
-pub use search::FoundThread;
-pub(crate) use search::search;

@@ -5,7 +5,6 @@ use runbus_protocol::{Conversation, EventView, History, Limits, RunInput, Transc
 use runbus_store::{Attachment, RunKey, RunRecord, Store};
 
 use super::rewind_cache::{RewindCache, RewindSnapshot};
-use super::runs::all_runs;
 use crate::error::HubError;
 
 /// This is about one gap between snapshots, so that little is read past the event that is asked
@@ -50,7 +49,7 @@ fn beginning(
     if let Some(conversation) = from_input(store, run)? {
         return Ok(conversation);
     }
-    let runs = all_runs(store, &RunKey::from(run).thread)?;
+    let runs = store.all_runs(&RunKey::from(run).thread)?;
     let earlier_runs = runs.iter().skip_while(|other| other.id != run.id).skip(1);
     let mut conversation = Conversation::new(Transcript::default(), Limits::LOOSEST);
     let mut from = 0;
@@ -76,7 +75,7 @@ fn beginning(
 }
 
 fn from_input(store: &dyn Store, run: &RunRecord) -> Result<Option<Conversation>, HubError> {
-    let Some(input) = store.attachment(&run.into(), Attachment::Input)? else { return Ok(None) };
+    let Some(input) = store.document(&run.into(), Attachment::Input)? else { return Ok(None) };
     let mut input = RunInput::parse(input.as_bytes(), "", &Limits::LOOSEST)?;
     let transcript = Transcript::default().continue_with(&mut input, History::Replace)?;
     Ok(Some(Conversation::new(transcript, Limits::LOOSEST)))
@@ -93,7 +92,7 @@ fn apply(
 ) -> Result<(), HubError> {
     let mut reached = range.start;
     while reached < range.end {
-        let batches = store.read(run, reached, READ_BYTES)?;
+        let batches = store.events(run, reached, READ_BYTES)?;
         if batches.is_empty() {
             // The run's thread has just been deleted.
             return Err(HubError::UnknownRun);

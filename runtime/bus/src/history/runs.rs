@@ -1,4 +1,4 @@
-//! A thread's runs, and a page of a run's events.
+//! A thread's newest run, and a page of a run's events.
 
 use jiff::Timestamp;
 use runbus_protocol::Redaction;
@@ -30,7 +30,7 @@ pub(crate) fn stored_events(
     limit: usize,
     redaction: &Redaction,
 ) -> Result<(Vec<StoredEvent>, u64), StoreError> {
-    let batches = store.read(run, after, PAGE_BYTES.min(limit.saturating_mul(1024)))?;
+    let batches = store.events(run, after, PAGE_BYTES.min(limit.saturating_mul(1024)))?;
     let frames =
         batches.iter().flat_map(|batch| batch.frames.iter().map(|frame| (batch.at, frame)));
     let mut events = Vec::new();
@@ -49,30 +49,7 @@ pub(super) fn newest_run(
     store: &dyn Store,
     thread: &ThreadKey,
 ) -> Result<Option<RunRecord>, StoreError> {
-    Ok(store.runs(&thread.tenant, &runs_of(thread, 1))?.entries.pop())
-}
-
-/// Every run of `thread`, newest first.
-pub(crate) fn all_runs(
-    store: &dyn Store,
-    thread: &ThreadKey,
-) -> Result<Vec<RunRecord>, StoreError> {
-    let mut filter = runs_of(thread, usize::MAX);
-    let mut runs = Vec::new();
-    loop {
-        let page = store.runs(&thread.tenant, &filter)?;
-        runs.extend(page.entries);
-        filter.cursor = page.next_cursor;
-        if filter.cursor.is_none() {
-            return Ok(runs);
-        }
-    }
-}
-
-fn runs_of(thread: &ThreadKey, limit: usize) -> Filter {
-    Filter {
-        thread_id: Some(thread.thread_id.to_string()),
-        limit: Some(limit),
-        ..Filter::default()
-    }
+    let thread_id = Some(thread.thread_id.to_string());
+    let filter = Filter { thread_id, limit: Some(1), ..Filter::default() };
+    Ok(store.runs(&thread.tenant, &filter)?.entries.pop())
 }

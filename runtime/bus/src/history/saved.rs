@@ -2,38 +2,44 @@
 
 use runbus_protocol::sse::Frames;
 use runbus_protocol::types::{Outcome, RunError, RunFinished};
-use runbus_protocol::{Event, Limits, SavedThread};
-use runbus_store::{RunRecord, RunStatus, Store, StoreError, ThreadKey};
+use runbus_protocol::{Audience, Event, SavedThread, StoredThread};
+use runbus_store::{InStore, RunRecord, RunStatus, Store, StoreError, ThreadKey, ThreadPosition};
 
 use super::runs::newest_run;
+
+/// What a viewer is sent who joins a thread that has no live run.
+pub(crate) struct IdleThread {
+    pub frames: Frames,
+    pub newest_run: RunRecord,
+    /// Where the thread stood.
+    pub position: ThreadPosition,
+}
 
 pub(crate) fn saved_thread(
     store: &dyn Store,
     thread: &ThreadKey,
-) -> Result<SavedThread, StoreError> {
-    let was_cut_off = || {
-        let status = store.thread(thread)?.map(|thread| thread.status);
-        Ok(matches!(status, Some(RunStatus::Cancelled | RunStatus::Failed)))
-    };
-    match store.transcript(thread)? {
-        Some(json) => SavedThread::from_json(&json, was_cut_off),
-        None => Ok(SavedThread::default()),
-    }
+) -> Result<(SavedThread, ThreadPosition), StoreError> {
+    let position = store.thread(thread)?.unwrap_or_default().position;
+    Ok((StoredThread::load_path(&InStore::new(store, thread), position.head)?, position))
 }
 
-/// The frames for a viewer who joins a thread that has no live run, and the thread's newest run.
 pub(crate) fn snapshot_of_idle_thread(
     store: &dyn Store,
     thread: &ThreadKey,
     restates_failure: bool,
-    limits: &Limits,
-) -> Result<(Frames, RunRecord), StoreError> {
-    let newest = newest_run(store, thread)?.unwrap_or_default();
-    let terminal = terminal_event(store, &newest)?
-        .filter(|event| restates_failure || !matches!(event, Event::RunError(_)));
-    let transcript = saved_thread(store, thread)?.into_transcript_for_join();
-    let frames = transcript.to_frames(&thread.thread_id, &newest.run_id, terminal.as_ref(), limits);
-    Ok((frames, newest))
+    audience: Audience<'_>,
+) -> Result<IdleThread, StoreError> {
+    let newest_run = newest_run(store, thread)?.unwrap_or_default();
+    let (saved, position) = saved_thread(store, thread)?;
+    // After a switch, the newest run has ended on another branch.
+    let has_switched = position.switches > 0 && position.switched_after == position.last_closed_run;
+    let terminal = if has_switched { None } else { terminal_event(store, &newest_run)? };
+    let terminal =
+        terminal.filter(|event| restates_failure || !matches!(event, Event::RunError(_)));
+    let transcript = saved.into_transcript_for_join();
+    let frames =
+        transcript.to_frames(&thread.thread_id, &newest_run.run_id, terminal.as_ref(), audience);
+    Ok(IdleThread { frames, newest_run, position })
 }
 
 fn terminal_event(store: &dyn Store, run: &RunRecord) -> Result<Option<Event>, StoreError> {
@@ -48,7 +54,7 @@ fn terminal_event(store: &dyn Store, run: &RunRecord) -> Result<Option<Event>, S
     }
     // Only the log has the run's result, and the calls that it left to the application.
     let newest =
-        store.read(&run.into(), run.last_seq.saturating_sub(1), 1)?.pop().unwrap_or_default();
+        store.events(&run.into(), run.last_seq.saturating_sub(1), 1)?.pop().unwrap_or_default();
     let last = newest.frames.iter().last().and_then(|frame| Event::from_json(frame.json).ok());
     Ok(last.filter(|event| matches!(event, Event::RunFinished(_))))
 }

@@ -19,16 +19,17 @@ use crate::error::HubError;
 use crate::history::RewindCache;
 use crate::keys::Keys;
 use crate::limits::Limits;
-use crate::log::{LogReader, LogWriter};
+use crate::log::{LogReader, LogWriter, ThreadWatchers};
 use crate::notices::{ListenersByTenant, Notifier};
 use crate::os_threads::{ArbiterPool, Background};
 use crate::run::RunSpawner;
+use crate::search::Indexer;
 use crate::shutdown::Shutdown;
 use crate::supervisor::Supervisor;
 use crate::telemetry::Telemetry;
 use crate::tenants::Tenants;
 use crate::thread::{Launcher, Ownership, Preparer, PrivateState, Registry, SingleNode, Threads};
-use crate::viewer::{RemoteFeeds, ViewerContext};
+use crate::viewer::{RemoteFeeds, SharedBytes, ViewerContext};
 use crate::worker::WorkerPool;
 
 /// PostgreSQL refuses an index entry of more than 2,704 bytes, and escapes can double an id.
@@ -42,6 +43,7 @@ pub struct Builder {
     publish_validation: Validation,
     agents: BTreeMap<Arc<str>, Arc<AgentSpec>>,
     listeners: ListenersByTenant,
+    public_url: Arc<str>,
 }
 
 /// The OS threads that a hub starts, beside the one for its background runtime.
@@ -59,6 +61,7 @@ impl Hub {
             publish_validation: Validation::default(),
             agents: BTreeMap::new(),
             listeners: ListenersByTenant::new(),
+            public_url: "".into(),
         }
     }
 }
@@ -79,6 +82,11 @@ impl Builder {
     /// Replaces the default limits.
     pub fn limits(self, limits: Limits) -> Self {
         Self { limits, ..self }
+    }
+
+    /// Says where clients reach the hub's routes. Links to large values begin with this URL.
+    pub fn public_url(self, url: &str) -> Self {
+        Self { public_url: url.trim_end_matches('/').into(), ..self }
     }
 
     /// Sets how runs that have no agent are validated.
@@ -126,7 +134,13 @@ impl Builder {
 
         let recovered = parts.recover().await;
         if recovered.is_ok() {
-            let _ = started.send(Ok(Hub { parts: Arc::new(parts), caller: Caller::default() }));
+            actix::spawn(parts.indexer.clone().keep_indexing());
+            let base_url = parts.public_url.clone();
+            let _ = started.send(Ok(Hub {
+                parts: Arc::new(parts),
+                caller: Caller::default(),
+                base_url,
+            }));
             stop.run_until_cancelled(deleter.apply_retention(retention)).await;
         }
 
@@ -141,7 +155,7 @@ impl Builder {
     }
 
     fn assemble(self, stopped: CancellationToken) -> Result<(Parts, OsThreads), HubError> {
-        let Self { store, limits, publish_validation, agents, listeners } = self;
+        let Self { store, limits, publish_validation, agents, listeners, public_url } = self;
         let limits = Arc::new(limits);
         let keys = Keys::new(store.secret());
         let background = Background::current();
@@ -150,8 +164,13 @@ impl Builder {
         let telemetry = Arc::new(Telemetry::new());
 
         let reader = LogReader::new(store.clone(), background.clone());
-        let (writer, writer_os_thread) =
-            LogWriter::start(store.clone(), telemetry.clone(), shutdown.clone())?;
+        let thread_watchers = ThreadWatchers::default();
+        let (writer, writer_os_thread) = LogWriter::start(
+            store.clone(),
+            telemetry.clone(),
+            thread_watchers.clone(),
+            shutdown.clone(),
+        )?;
         let stop = CancellationToken::new();
         let remote_feeds = Arc::new(RemoteFeeds::default());
         let viewer_context = ViewerContext {
@@ -165,12 +184,8 @@ impl Builder {
         let [for_runs, for_adapters, for_supervisor] = pools.clone();
 
         let agents = Agents::new(agents, publish_validation);
-        let adapters = AdapterSpawner::new(
-            for_adapters,
-            keys.clone(),
-            shutdown.clone(),
-            limits.max_event_bytes,
-        );
+        let adapters =
+            AdapterSpawner::new(for_adapters, keys.clone(), shutdown.clone(), limits.item_bytes());
         let workers =
             WorkerPool::new(agents.clone(), limits.clone(), background.clone(), shutdown.clone());
         let workers = Arc::new(workers);
@@ -214,6 +229,7 @@ impl Builder {
                 keys.clone(),
                 agents.clone(),
                 private_state.clone(),
+                public_url.clone(),
             ),
             Launcher::new(supervisor.clone(), ownership, runs, adapters, workers.clone()),
             writer.clone(),
@@ -233,8 +249,11 @@ impl Builder {
             keys,
             tenants,
             telemetry,
+            indexer: Indexer::new(reader.clone(), writer.clone()),
             reader,
             writer,
+            shared_bytes: Arc::new(SharedBytes::new()),
+            public_url,
             viewer_context: Arc::new(viewer_context),
             rewind_cache: Arc::new(RewindCache::new()),
             agents,
@@ -243,7 +262,8 @@ impl Builder {
             supervisor,
             private_state,
             threads,
-            node: Node::of(&router, &remote_feeds),
+            node: Node::of(&router, &remote_feeds, &thread_watchers),
+            thread_watchers,
             router,
             shutdown,
             started_at: Instant::now(),
@@ -263,6 +283,7 @@ impl Parts {
             node.start(
                 Maintenance { tenants: self.tenants.clone(), notifier: self.notifier.clone() },
                 self.supervisor.clone(),
+                self.reader.clone(),
                 self.writer.clone(),
                 self.shutdown.clone(),
                 self.telemetry.clone(),

@@ -6,8 +6,10 @@
 //! | `builder`, `drain` | Starts a hub, and shuts it down |
 //! | `start`, `publish` | Starts a run that has an agent, or feeds one that has none |
 //! | `watch` | Subscribes to a run, or joins a thread |
+//! | `follow` | Follows a thread through all its later runs |
 //! | `runs` | Cancels, steers and reads a run |
 //! | `threads`, `delete` | Reads, lists, searches and changes threads, or deletes them |
+//! | `messages` | Reads a thread's tree, and its large values |
 //! | `export` | Moves a thread between hubs |
 //! | `workers` | Connects a worker |
 //! | `usage` | Reads how much of the hub it is using |
@@ -18,6 +20,8 @@ mod builder;
 mod delete;
 mod drain;
 mod export;
+mod follow;
+mod messages;
 mod operate;
 mod publish;
 mod redaction;
@@ -31,6 +35,7 @@ mod workers;
 use std::sync::Arc;
 
 pub use builder::Builder;
+pub use follow::Follow;
 pub use operate::Health;
 pub use publish::{Publisher, Receipt};
 pub use start::StartedRun;
@@ -45,14 +50,15 @@ use crate::cluster::{Node, Router};
 use crate::history::RewindCache;
 use crate::keys::Keys;
 use crate::limits::Limits;
-use crate::log::{LogReader, LogWriter};
+use crate::log::{LogReader, LogWriter, ThreadWatchers};
 use crate::notices::Notifier;
+use crate::search::Indexer;
 use crate::shutdown::Shutdown;
 use crate::supervisor::Supervisor;
 use crate::telemetry::Telemetry;
 use crate::tenants::Tenants;
 use crate::thread::{PrivateState, Threads};
-use crate::viewer::ViewerContext;
+use crate::viewer::{SharedBytes, ViewerContext};
 use crate::worker::WorkerPool;
 
 /// A running hub, as one [`Caller`] sees it. Clones are cheap.
@@ -63,6 +69,8 @@ use crate::worker::WorkerPool;
 pub struct Hub {
     parts: Arc<Parts>,
     caller: Caller,
+    /// What the links in this caller's streams begin with.
+    base_url: Arc<str>,
 }
 
 /// The handles that the hub's methods call. No part of the hub is ever given this struct.
@@ -74,6 +82,11 @@ struct Parts {
     reader: LogReader,
     writer: LogWriter,
     viewer_context: Arc<ViewerContext>,
+    thread_watchers: ThreadWatchers,
+    shared_bytes: Arc<SharedBytes>,
+    indexer: Arc<Indexer>,
+    /// This is empty unless the hub has been given one.
+    public_url: Arc<str>,
     rewind_cache: Arc<RewindCache>,
     agents: Agents,
     workers: Arc<WorkerPool>,
@@ -94,7 +107,19 @@ impl Hub {
     /// The same hub, for another tenant or user.
     #[must_use]
     pub fn for_caller(&self, caller: Caller) -> Self {
-        Self { parts: self.parts.clone(), caller }
+        Self { parts: self.parts.clone(), caller, base_url: self.base_url.clone() }
+    }
+
+    /// The same handle, for a caller who reaches the hub's routes at `url`. Links to large values
+    /// begin with that, unless the hub has a [public URL](Builder::public_url).
+    #[must_use]
+    pub fn reached_at(&self, url: &str) -> Self {
+        let base_url = if self.parts.public_url.is_empty() {
+            url.into()
+        } else {
+            self.parts.public_url.clone()
+        };
+        Self { parts: self.parts.clone(), caller: self.caller.clone(), base_url }
     }
 
     /// Who this handle acts for.

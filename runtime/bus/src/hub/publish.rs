@@ -180,7 +180,7 @@ impl Publisher {
         if let Some(offset @ 1..) = offset {
             return Err(HubError::OffsetGap { offset, taken: 0 });
         }
-        let Hub { parts, caller } = &self.hub;
+        let Hub { parts, caller, .. } = &self.hub;
         let record = new_record(
             caller,
             &self.thread.thread_id,

@@ -83,7 +83,7 @@ impl Hub {
         let input = self
             .parts
             .reader
-            .read_long(move |store| store.attachment(&key, Attachment::Input))
+            .read_long(move |store| store.document(&key, Attachment::Input))
             .await?;
         Ok(input.map(|json| redaction.input(&json).into_owned()))
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use runbus_protocol::RunInput;
+use runbus_store::Store;
 use uuid::Uuid;
 
 use super::Hub;
@@ -10,6 +11,9 @@ use crate::agent::AgentSpec;
 use crate::error::HubError;
 use crate::thread::{RunRequest, Start, Started};
 use crate::viewer::Subscription;
+
+/// Reading a larger input takes milliseconds, for which the caller's OS thread must not stall.
+const LARGE_INPUT_BYTES: usize = 1 << 20;
 
 /// A run that is durable, with a subscription from its first event.
 #[derive(Debug)]
@@ -43,9 +47,9 @@ impl Hub {
         spec: Arc<AgentSpec>,
         request: impl Into<RunRequest>,
     ) -> Result<StartedRun, HubError> {
-        let request = request.into();
-        let start =
-            Start::read(&self.caller, agent, spec, &request, Uuid::now_v7(), self.limits())?;
+        let mut request = request.into();
+        request.base_url = self.base_url.clone();
+        let start = self.read_start(agent, spec, &request).await?;
         let start = Arc::new(start);
         let thread = start.thread();
         // The viewer is admitted first, so that no run starts whose caller is then refused.
@@ -58,5 +62,24 @@ impl Hub {
         };
         let Start { record, input, .. } = Arc::unwrap_or_clone(start);
         Ok(StartedRun { id, thread_id: record.thread_id, input, subscription })
+    }
+
+    async fn read_start(
+        &self,
+        agent: &str,
+        spec: Arc<AgentSpec>,
+        request: &RunRequest,
+    ) -> Result<Start, HubError> {
+        if request.body.len() < LARGE_INPUT_BYTES {
+            return Start::read(&self.caller, agent, spec, request, Uuid::now_v7(), self.limits());
+        }
+        let caller = self.caller.clone();
+        let agent = agent.to_owned();
+        let request = request.clone();
+        let limits = self.parts.limits.clone();
+        let read = move |_: &dyn Store| {
+            Start::read(&caller, &agent, spec, &request, Uuid::now_v7(), &limits).map(Box::new)
+        };
+        Ok(*self.parts.reader.read_long(read).await?)
     }
 }

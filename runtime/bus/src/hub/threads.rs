@@ -1,7 +1,8 @@
 //! Reads, lists, searches and changes threads.
 
-use runbus_protocol::Transcript;
+use bytes::Bytes;
 use runbus_protocol::types::Value;
+use runbus_protocol::{NodeId, ROOT, Transcript};
 use runbus_store::{Filter, Page, Project, Store, StoreError, ThreadChange, ThreadRecord, Totals};
 use serde::Serialize;
 use uuid::Uuid;
@@ -9,7 +10,9 @@ use uuid::Uuid;
 use super::Hub;
 use crate::cluster::NodeRequest;
 use crate::error::HubError;
-use crate::history::{FoundThread, saved_thread, search};
+use crate::history::saved_thread;
+use crate::search::{FoundThread, search};
+use crate::thread::{ThreadForm, check_labels};
 
 /// A thread with its messages, state and pending interrupts, as a client would hold them now.
 #[derive(Debug, Clone, Serialize)]
@@ -18,6 +21,8 @@ pub struct ThreadView {
     /// What lists show.
     #[serde(flatten)]
     pub record: ThreadRecord,
+    /// The node of its last stored message, if it has any.
+    pub head: Option<NodeId>,
     /// What it holds.
     #[serde(flatten)]
     pub transcript: Transcript,
@@ -36,7 +41,25 @@ impl Hub {
     /// A thread as it stands, with what its live run has made durable.
     pub async fn thread(&self, thread_id: &str) -> Result<ThreadView, HubError> {
         let record = self.thread_record(thread_id).await?;
-        let live = self.parts.router.read_live(&self.caller, thread_id, false).await?;
+        let _turn = self.parts.shared_bytes.turn_to_read(&record).await;
+        self.view_of(record).await
+    }
+
+    /// The JSON of [`Self::thread`]. Those who read a large thread at the same time share its bytes.
+    pub async fn thread_json(&self, thread_id: &str) -> Result<Bytes, HubError> {
+        let record = self.thread_record(thread_id).await?;
+        let _turn = self.parts.shared_bytes.turn_to_read(&record).await;
+        let view = self.view_of(record).await?;
+        let shared_bytes = self.parts.shared_bytes.clone();
+        let writing = self.parts.reader.read_long(move |_| {
+            serde_json::to_vec(&view).map(|json| shared_bytes.share(&json)).map_err(StoreError::new)
+        });
+        writing.await
+    }
+
+    async fn view_of(&self, record: ThreadRecord) -> Result<ThreadView, HubError> {
+        let thread_id = &*record.thread_id;
+        let live = self.parts.router.read_live(&self.caller, thread_id, ThreadForm::Json).await?;
         let key = self.caller.thread_key(thread_id);
         let mut transcript = match live {
             Some(live) => Transcript::from_json(&String::from_utf8_lossy(&live.content))
@@ -46,6 +69,7 @@ impl Hub {
                 .reader
                 .read_long(move |store| saved_thread(store, &key))
                 .await?
+                .0
                 .into_transcript(),
         };
         let state_keys = self.visible_state_keys(&self.caller.thread_key(thread_id)).await?;
@@ -53,7 +77,8 @@ impl Hub {
         spec.redaction(&self.caller, Uuid::nil(), state_keys.as_ref()).transcript(&mut transcript);
         let custom_interrupt =
             transcript.custom_interrupts.last().and_then(|event| event.get("value").cloned());
-        Ok(ThreadView { record, transcript, custom_interrupt })
+        let head = Some(record.position.head.node).filter(|&node| node != ROOT);
+        Ok(ThreadView { record, head, transcript, custom_interrupt })
     }
 
     /// Cancels the thread's active and queued runs, or only those with the client's id `run_id`.
@@ -75,24 +100,37 @@ impl Hub {
         self.list(filter, |store, tenant, filter| store.threads(tenant, filter)).await
     }
 
-    /// A page of the threads that have `text`, in any letter case, in their id, their name, a
-    /// message or a tool call. A short page may still have a cursor. Empty text finds every thread.
+    /// A page of the threads that have every word of `text`, in any order and letter case, in their
+    /// id, their name, or the messages and tool calls of any branch. The most recently begun come
+    /// first. A short page may still have a cursor. Empty text finds every thread.
     pub async fn search_threads(
         &self,
         filter: Filter,
         text: &str,
     ) -> Result<Page<FoundThread>, HubError> {
-        let wanted = text.trim().to_lowercase();
-        self.list(filter, move |store, tenant, filter| search(store, tenant, filter, &wanted)).await
+        let text = text.to_owned();
+        if !text.trim().is_empty() {
+            self.parts.indexer.catch_up(&self.caller.tenant).await?;
+        }
+        self.list(filter, move |store, tenant, filter| search(store, tenant, filter, &text)).await
     }
 
-    /// Renames, archives or brings back a thread.
+    /// Sets a thread's name, its metadata, whether it is archived, or its head. The head cannot be
+    /// moved while a run is live.
     pub async fn change_thread(
         &self,
         thread_id: &str,
         change: ThreadChange,
     ) -> Result<ThreadRecord, HubError> {
-        self.parts.threads.change(&self.caller, &self.caller.thread_key(thread_id), change).await
+        if let Some(node) = change.head {
+            check_labels(&change, &self.thread_record(thread_id).await?)?;
+            let request = NodeRequest::SwitchBranch { thread_id: thread_id.into(), node };
+            self.parts.router.send::<()>(&self.caller, request).await?;
+        }
+        self.parts
+            .threads
+            .change_labels(&self.caller, &self.caller.thread_key(thread_id), change)
+            .await
     }
 
     /// The projects that hold the caller's threads.
@@ -111,10 +149,10 @@ impl Hub {
     }
 
     /// Calls `list` with `filter` narrowed to what the caller can reach.
-    pub(super) async fn list<T: Send + 'static>(
+    pub(super) async fn list<T: Send + 'static, E: Into<HubError>>(
         &self,
         mut filter: Filter,
-        list: impl FnOnce(&dyn Store, &str, &Filter) -> Result<Page<T>, StoreError> + Send + 'static,
+        list: impl FnOnce(&dyn Store, &str, &Filter) -> Result<Page<T>, E> + Send + 'static,
     ) -> Result<Page<T>, HubError> {
         if filter.cursor.is_some() && filter.position().is_none() {
             return Err(HubError::InvalidInput(

@@ -42,7 +42,7 @@ impl Hub {
 impl UsageMeter {
     /// The usage now.
     pub async fn read(&self) -> Result<Usage, HubError> {
-        let Hub { parts, caller } = &self.hub;
+        let Hub { parts, caller, .. } = &self.hub;
         let mut active_runs = 0;
         if let Some(node) = &parts.node {
             active_runs = node.store().active_runs(&caller.tenant, caller.user.as_deref()).await?;

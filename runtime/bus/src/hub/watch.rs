@@ -1,8 +1,11 @@
 //! Subscribes to a run, or joins a thread.
 
-use runbus_protocol::StateKeys;
+use std::sync::Arc;
+
+use runbus_protocol::pieces::Linker;
 use runbus_protocol::sse::Frames;
-use runbus_store::{RunRecord, ThreadKey};
+use runbus_protocol::{Audience, StateKeys};
+use runbus_store::{RunRecord, ThreadKey, ThreadPosition, ThreadRecord};
 use uuid::Uuid;
 
 use super::Hub;
@@ -10,7 +13,7 @@ use crate::agent::AgentSpec;
 use crate::error::HubError;
 use crate::history::snapshot_of_idle_thread;
 use crate::log::FeedCursor;
-use crate::thread::{Found, LiveRun};
+use crate::thread::{Found, LiveRun, ThreadForm};
 use crate::viewer::{LogSource, Subscription, Viewer};
 
 /// A viewer of one thread that has been admitted, and has no run yet.
@@ -19,6 +22,21 @@ pub(super) struct NewViewer<'h> {
     viewer: Viewer,
     /// The keys of the thread's state that the viewer may see, if not all.
     state_keys: Option<StateKeys>,
+}
+
+/// A viewer who has joined a thread.
+pub(super) struct Joined {
+    pub subscription: Subscription,
+    /// The run whose events follow the snapshot, if one was live.
+    pub live_run: Option<Uuid>,
+    pub position: ThreadPosition,
+}
+
+/// Whether a viewer who joins may hold the messages of another branch.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Rejoin {
+    No,
+    FromOtherPath,
 }
 
 impl Hub {
@@ -44,30 +62,73 @@ impl Hub {
         thread_id: &str,
         restates_failure: bool,
     ) -> Result<Subscription, HubError> {
-        self.thread_record(thread_id).await?;
-        let thread = self.caller.thread_key(thread_id);
-        let viewer = self.admit_viewer(&thread).await?;
-        if let Some(live) = self.parts.router.read_live(&self.caller, thread_id, true).await? {
+        let record = self.thread_record(thread_id).await?;
+        let viewer = self.admit_viewer(&self.caller.thread_key(thread_id)).await?;
+        Ok(self.join(viewer, &record, restates_failure, Rejoin::No).await?.subscription)
+    }
+
+    pub(super) async fn join(
+        &self,
+        viewer: NewViewer<'_>,
+        record: &ThreadRecord,
+        restates_failure: bool,
+        rejoin: Rejoin,
+    ) -> Result<Joined, HubError> {
+        let thread = self.caller.thread_key(&record.thread_id);
+        let holds_other_path = rejoin == Rejoin::FromOtherPath;
+        let shared_bytes = self.parts.shared_bytes.clone();
+        let _turn = self.parts.shared_bytes.turn_to_read(record).await;
+        let form = ThreadForm::Frames { base_url: self.base_url.clone(), holds_other_path };
+        if let Some(live) =
+            self.parts.router.read_live(&self.caller, &record.thread_id, form).await?
+        {
+            let snapshot = shared_bytes.share_frames(Frames::from_written(live.content));
             let run_id = live.run.to_string();
             let subscription = match self.parts.threads.registry().find(&thread, &run_id) {
                 Some(run) => viewer.follow_live(&run, live.last_seq),
                 None => self.show_run(viewer, &thread, &run_id, live.last_seq).await?,
             };
-            return Ok(subscription.with_snapshot(Frames::from_written(live.content)));
+            let subscription = subscription.with_snapshot(snapshot);
+            return Ok(Joined {
+                subscription,
+                live_run: Some(live.run),
+                position: record.position,
+            });
         }
         let limits = self.limits().of_stream();
-        let reading = (self.parts.reader).read_long(move |store| {
-            snapshot_of_idle_thread(store, &thread, restates_failure, &limits)
+        let linker = self.linker(&thread);
+        let reading = self.parts.reader.read_long(move |store| {
+            let audience =
+                Audience::new(&limits, Some(&linker)).holding_other_path(holds_other_path);
+            let mut idle = snapshot_of_idle_thread(store, &thread, restates_failure, audience)?;
+            Ok::<_, HubError>((shared_bytes.share_frames(std::mem::take(&mut idle.frames)), idle))
         });
-        let (snapshot, newest) = reading.await?;
-        let spec = self.parts.agents.of_run(newest.agent.as_deref());
-        Ok(viewer.show(LogSource::Nothing, 0, newest.id, &spec).with_snapshot(snapshot))
+        let (snapshot, idle) = reading.await?;
+        let spec = self.parts.agents.of_run(idle.newest_run.agent.as_deref());
+        let subscription =
+            viewer.show(LogSource::Nothing, 0, idle.newest_run.id, &spec).with_snapshot(snapshot);
+        Ok(Joined { subscription, live_run: None, position: idle.position })
+    }
+
+    pub(super) fn linker(&self, thread: &ThreadKey) -> Linker {
+        self.parts.keys.linker(thread, &self.base_url)
+    }
+
+    pub(super) async fn admit_viewer(&self, thread: &ThreadKey) -> Result<NewViewer<'_>, HubError> {
+        self.viewer_of(self.new_viewer()?, thread).await
     }
 
     /// Counts a new viewer toward its tenant's limit.
-    pub(super) async fn admit_viewer(&self, thread: &ThreadKey) -> Result<NewViewer<'_>, HubError> {
+    pub(super) fn new_viewer(&self) -> Result<Viewer, HubError> {
         let permit = self.parts.tenants.get(&self.caller.tenant).admit_viewer()?;
-        let viewer = Viewer { context: self.parts.viewer_context.clone(), _permit: permit };
+        Ok(Viewer { context: self.parts.viewer_context.clone(), _permit: Arc::new(permit) })
+    }
+
+    pub(super) async fn viewer_of(
+        &self,
+        viewer: Viewer,
+        thread: &ThreadKey,
+    ) -> Result<NewViewer<'_>, HubError> {
         Ok(NewViewer { hub: self, viewer, state_keys: self.visible_state_keys(thread).await? })
     }
 

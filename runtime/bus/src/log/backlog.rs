@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use runbus_protocol::TreeChange;
 use runbus_store::{Append, Write};
 
 /// A commit takes nothing further once it holds this much, which is a few milliseconds of writing.
@@ -46,11 +47,16 @@ impl<T> Backlog<T> {
 /// About how many bytes `write` adds to a commit.
 pub(super) fn size_of_write(write: &Write) -> usize {
     let content = match write {
-        Write::CreateRun(run) => run.input.as_ref().map_or(0, String::len),
+        Write::CreateRun(run) => run.bytes(),
+        Write::ChangeTree(_, change) => change.bytes(),
+        Write::ConvertThread(converted) => converted.changes.iter().map(TreeChange::bytes).sum(),
+        Write::Index(entries) => {
+            entries.iter().flat_map(|entry| &entry.terms).map(String::len).sum()
+        }
         Write::Append(append) => size_of_append(append),
         Write::Setting { value, .. } => value.as_ref().map_or(0, String::len),
         Write::ChangeThread(..)
-        | Write::DeleteThread(_)
+        | Write::DeleteThread(..)
         | Write::ReleaseThread(_)
         | Write::ForgetNotice(_) => 0,
     };
@@ -60,9 +66,8 @@ pub(super) fn size_of_write(write: &Write) -> usize {
 pub(super) fn size_of_append(append: &Append) -> usize {
     let mut bytes = append.batch.frames.bytes().len();
     if let Some(changes) = &append.changes {
-        let transcript = changes.close.as_ref().and_then(|close| close.transcript.as_ref());
-        let attachments = changes.attachments.iter().map(|(_, json)| json);
-        bytes += attachments.chain(transcript).map(String::len).sum::<usize>();
+        bytes += changes.attachments.iter().map(|(_, json)| json.len()).sum::<usize>();
+        bytes += changes.tree.iter().map(TreeChange::bytes).sum::<usize>();
         bytes += changes.findings.len() * RECORD_BYTES;
     }
     bytes

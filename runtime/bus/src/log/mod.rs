@@ -7,6 +7,7 @@
 //! | `backlog` | Which of the waiting writes go into the next commit |
 //! | `writer` | The OS thread that commits for all runs |
 //! | `feed` | The newest committed frames of a run, which its viewers share |
+//! | `watchers` | Wakes those who follow a thread |
 //! | `reader` | Reads of the store |
 
 mod backlog;
@@ -14,6 +15,7 @@ mod budget;
 mod feed;
 mod outbox;
 mod reader;
+mod watchers;
 mod writer;
 
 use std::sync::Arc;
@@ -25,6 +27,7 @@ use outbox::Outbox;
 pub(crate) use outbox::{DurableReply, Uncommitted};
 pub(crate) use reader::LogReader;
 use runbus_store::RunKey;
+pub(crate) use watchers::{ThreadWatch, ThreadWatchers};
 pub(crate) use writer::LogWriter;
 
 use crate::tenants::Tenant;

@@ -16,6 +16,8 @@ pub(super) struct Outbox(Mutex<Option<Box<Uncommitted>>>);
 #[derive(Default)]
 pub(crate) struct Uncommitted {
     pub frames: Vec<u8>,
+    /// The frames as they are stored, if that is not as viewers get them.
+    pub packed_frames: Option<Vec<u8>>,
     pub last_seq: u64,
     pub next_offset: u64,
     pub at: Timestamp,
@@ -77,18 +79,23 @@ impl Uncommitted {
         committed
     }
 
-    /// Moves what is to be stored into an append, and leaves the rest.
+    /// Moves what is to be stored into an append, and leaves the rest. If the frames are stored
+    /// packed, the rest includes the frames for viewers.
     pub fn take_append(&mut self, run: &RunKey) -> Option<Append> {
         if !self.has_append {
             return None;
         }
-        let frames = Frames::from_written(std::mem::take(&mut self.frames));
-        let batch = Batch::new(frames, self.last_seq, self.at);
+        let stored = self.packed_frames.take().unwrap_or_else(|| std::mem::take(&mut self.frames));
+        let batch = Batch::new(Frames::from_written(stored), self.last_seq, self.at);
         let changes = self.changes.take();
         Some(Append { run: run.clone(), batch, next_offset: self.next_offset, changes })
     }
 
     fn absorb(&mut self, mut next: Self) {
+        if self.packed_frames.is_some() || next.packed_frames.is_some() {
+            let packed = self.packed_frames.get_or_insert_with(|| self.frames.clone());
+            packed.extend(next.packed_frames.as_ref().unwrap_or(&next.frames));
+        }
         self.frames.append(&mut next.frames);
         self.waiters.append(&mut next.waiters);
         self.cost += next.cost;
@@ -102,12 +109,13 @@ impl Uncommitted {
             self.next_offset = next.next_offset;
         }
         let Some(next) = next.changes else { return };
-        let Changes { findings, finding_count, attachments, state, close } = *next;
+        let Changes { findings, finding_count, attachments, tree, state, close } = *next;
         let changes = self.changes();
         changes.findings.extend(findings);
         changes.finding_count += finding_count;
         changes.attachments.retain(|(kind, _)| attachments.iter().all(|(newer, _)| newer != kind));
         changes.attachments.extend(attachments);
+        changes.tree.extend(tree);
         changes.state = state.or(changes.state.take());
         changes.close = close.or(changes.close.take());
     }

@@ -14,11 +14,13 @@ use std::thread::JoinHandle;
 use std::time::Instant;
 
 use crossbeam_channel::{Receiver, Sender};
+use runbus_protocol::TreeChange;
+use runbus_protocol::sse::Frames;
 use runbus_store::{Store, StoreError, Write};
 use tokio::sync::{Notify, oneshot};
 
 use super::backlog::{Backlog, size_of_append, size_of_write};
-use super::{Abandoned, RunLog, Uncommitted};
+use super::{Abandoned, RunLog, ThreadWatchers, Uncommitted};
 use crate::error::HubError;
 use crate::shutdown::Shutdown;
 use crate::telemetry::Telemetry;
@@ -65,6 +67,7 @@ impl LogWriter {
     pub fn start(
         store: Arc<dyn Store>,
         telemetry: Arc<Telemetry>,
+        watchers: ThreadWatchers,
         shutdown: Shutdown,
     ) -> Result<(Self, JoinHandle<()>), StoreError> {
         let status = Arc::new(Status {
@@ -75,7 +78,7 @@ impl LogWriter {
             is_in_cluster: store.cluster().is_some(),
         });
         let (commands, queue) = crossbeam_channel::unbounded();
-        let committer = Committer { store, telemetry, status: status.clone() };
+        let committer = Committer { store, telemetry, watchers, status: status.clone() };
         let os_thread = std::thread::Builder::new().name("runbus-writer".into());
         let os_thread =
             os_thread.spawn(move || committer.serve(&queue)).map_err(StoreError::new)?;
@@ -180,6 +183,7 @@ impl Status {
 struct Committer {
     store: Arc<dyn Store>,
     telemetry: Arc<Telemetry>,
+    watchers: ThreadWatchers,
     status: Arc<Status>,
 }
 
@@ -277,13 +281,20 @@ impl Committer {
             return;
         }
         self.telemetry.commit_made(started.elapsed());
-        for RunInGroup { log, uncommitted, position } in group.runs {
+        for RunInGroup { log, mut uncommitted, position } in group.runs {
             if let Some(Write::Append(append)) = position.map(|position| &group.writes[position]) {
                 let batch = &append.batch;
                 let closes = append.changes.as_ref().is_some_and(|changes| changes.close.is_some());
-                log.tenant.add_stored_bytes(batch.frames.bytes().len());
+                let tree = append.changes.iter().flat_map(|changes| &changes.tree);
+                log.tenant.add_stored_bytes(
+                    batch.frames.bytes().len() + tree.map(TreeChange::bytes).sum::<usize>(),
+                );
                 self.telemetry.events_committed(batch.last_seq.saturating_sub(log.feed.last_seq()));
-                log.feed.show(batch.frames.clone(), batch.last_seq, closes);
+                let frames = match std::mem::take(&mut uncommitted.frames) {
+                    unpacked if unpacked.is_empty() => batch.frames.clone(),
+                    unpacked => Frames::from_written(unpacked),
+                };
+                log.feed.show(frames, batch.last_seq, closes);
             }
             log.budget.release(uncommitted.cost);
             signal(uncommitted.waiters);
@@ -292,6 +303,9 @@ impl Committer {
             }
         }
         signal(group.waiters);
+        for thread in group.writes.iter().filter_map(Write::followed_thread) {
+            self.watchers.wake(thread.wakeup_id());
+        }
     }
 
     /// Calls the store, unless it has failed before. A failure that is not transient is final.

@@ -8,7 +8,7 @@
 use std::sync::Arc;
 
 use actix::{Actor, ActorContext, AsyncContext, Context, Handler, Recipient, StreamHandler};
-use runbus_protocol::{Ending, Message, Pipeline};
+use runbus_protocol::{Ending, Message, SavedThread};
 use runbus_store::Attachment;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
@@ -50,10 +50,10 @@ pub(super) enum Command {
     Detach,
     Steer(Box<Message>, DurableReply<Result<(), HubError>>),
     Inspect(Inspection),
-    PreviewCancel(oneshot::Sender<Option<String>>),
+    PreviewCancel(oneshot::Sender<Option<SavedThread>>),
 }
 
-type Inspection = Box<dyn FnOnce(&Pipeline, &mut Uncommitted) + Send>;
+type Inspection = Box<dyn FnOnce(&Recorder, &mut Uncommitted) + Send>;
 
 /// The actor of this run has panicked, and the run's log is still open.
 pub(crate) struct RunCrashed(pub RunHandle);
@@ -141,9 +141,8 @@ impl RunActor {
             self.recorder.reserve(cost as usize);
             match (delivery, &storage_full) {
                 (Delivery::Begin(begin), _) => {
-                    let (prepared, input) = *begin;
-                    self.recorder.begin(prepared);
-                    uncommitted.changes().attachments.push((Attachment::Input, input));
+                    let (prepared, beginning) = *begin;
+                    self.recorder.begin(prepared, beginning, uncommitted);
                 }
                 (Delivery::End(ending), _) => self.recorder.end(*ending),
                 // A publisher can be told to try again later. Any other producer's run must end.
@@ -200,7 +199,7 @@ impl RunActor {
         self.run.note_progress(self.recorder.stage(), uncommitted.cost > 0);
         if self.recorder.has_begun() {
             for inspect in self.inspections.drain(..) {
-                inspect(pipeline, &mut uncommitted);
+                inspect(&self.recorder, &mut uncommitted);
             }
         }
         if pipeline.has_terminal_event() {

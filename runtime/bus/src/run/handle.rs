@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 
 use actix::Addr;
 use parking_lot::Mutex;
-use runbus_protocol::{Ending, Message, Pipeline};
+use runbus_protocol::{Ending, Message, SavedThread};
 use runbus_store::{RunKey, RunRecord};
 use tokio::sync::oneshot;
 
 use super::actor::{Command, RunActor};
 use super::deadlines::{Deadlines, Stage};
 use super::queue::{Delivery, QueueSender};
-use super::{AdapterHandle, Prepared, PublishAnswer, PublishedPart};
+use super::{AdapterHandle, Beginning, Prepared, PublishAnswer, PublishedPart, Recorder};
 use crate::error::HubError;
 use crate::log::{Abandoned, DurableReply, Feed, RunLog};
 
@@ -125,8 +125,8 @@ impl RunHandle {
 
     /// Takes the run out of its thread's queue. This is sent through the queue of items, ahead of
     /// all of them.
-    pub fn begin(&self, prepared: Prepared, input: String) {
-        self.0.queue.push(Delivery::Begin(Box::new((prepared, input))), 0);
+    pub fn begin(&self, prepared: Prepared, beginning: Beginning) {
+        self.0.queue.push(Delivery::Begin(Box::new((prepared, beginning))), 0);
     }
 
     /// Tells the run which adapter actor to steer, and to stop when the run ends.
@@ -177,23 +177,26 @@ impl RunHandle {
         answer.receive().await.unwrap_or(Err(HubError::RunEnded))
     }
 
-    /// Reads the run's pipeline, once the run has begun, and answers when all that was read is
+    /// Reads the run's recorder, once the run has begun, and answers when all that was read is
     /// durable. It gives `None` if the actor has stopped.
-    pub async fn inspect<T: Send + 'static>(&self, read: fn(&Pipeline) -> T) -> Option<T> {
+    pub async fn inspect<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Recorder) -> T + Send + 'static,
+    ) -> Option<T> {
         let (reply, mut answer) = DurableReply::channel();
-        self.0.actor.do_send(Command::Inspect(Box::new(move |pipeline, uncommitted| {
-            reply.send_after(uncommitted, read(pipeline));
+        self.0.actor.do_send(Command::Inspect(Box::new(move |recorder, uncommitted| {
+            reply.send_after(uncommitted, read(recorder));
         })));
         answer.receive().await
     }
 
-    /// The JSON that would be saved for the thread if the run were cancelled now. `None` means that
+    /// The path that the run would leave if it were cancelled now. `None` means that
     /// the store has what the run leaves, because it is still queued or has been closed meanwhile.
-    pub async fn thread_if_cancelled(&self) -> Result<Option<String>, Abandoned> {
+    pub async fn thread_if_cancelled(&self) -> Result<Option<SavedThread>, Abandoned> {
         let (reply, answer) = oneshot::channel();
         self.0.actor.do_send(Command::PreviewCancel(reply));
         match answer.await {
-            Ok(json) => Ok(json),
+            Ok(path) => Ok(path),
             Err(_) => self.feed().closed().await.map(|()| None),
         }
     }

@@ -4,6 +4,7 @@
 //! | File | Job |
 //! | --- | --- |
 //! | `queue` | The way in for producers on any OS thread, bounded in bytes |
+//! | `prepared` | What a run begins from |
 //! | `recorder` | The rules: which items to take, and what to store because of them |
 //! | `deadlines` | The rules for when a run has had its time |
 //! | `handle` | [`RunHandle`], through which everyone else deals with the run |
@@ -14,6 +15,7 @@
 mod actor;
 mod deadlines;
 mod handle;
+mod prepared;
 mod queue;
 mod recorder;
 mod recovery;
@@ -22,7 +24,8 @@ mod spawner;
 pub(crate) use actor::{AdapterHandle, RunCrashed, Steering, ToAdapter};
 pub(crate) use deadlines::Timeouts;
 pub(crate) use handle::{RunHandle, RunInfo, end_all};
+pub(crate) use prepared::{Beginning, Prepared};
 pub(crate) use queue::{Delivery, PublishAnswer, PublishedPart, WorkerItems};
-pub(crate) use recorder::{AGENT_UNAVAILABLE, Prepared, Recorder, failure};
+pub(crate) use recorder::{AGENT_UNAVAILABLE, Recorder, failure};
 pub(crate) use recovery::replay;
 pub(crate) use spawner::{CloseObserver, NewActor, RunSpawner};

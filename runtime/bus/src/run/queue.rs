@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::As;
 use serde_with::base64::Base64;
 
-use super::Prepared;
+use super::{Beginning, Prepared};
 use crate::error::{EmitError, HubError};
 use crate::log::{Budget, DurableReply, RECORD_BYTES};
 
@@ -35,7 +35,7 @@ pub(crate) enum Delivery {
     FromWorker(Box<WorkerItems>),
     FromPublisher(Box<(PublishedPart, DurableReply<PublishAnswer>)>),
     /// A queued run begins, from its thread as that now stands and with this input.
-    Begin(Box<(Prepared, String)>),
+    Begin(Box<(Prepared, Beginning)>),
     /// The producer's stream has ended.
     End(Box<Ending>),
 }

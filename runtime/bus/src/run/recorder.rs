@@ -3,17 +3,19 @@
 
 use bytes::Bytes;
 use jiff::Timestamp;
+use runbus_protocol::pieces::Linker;
 use runbus_protocol::printed::Stray;
+use runbus_protocol::sse::Frames;
 use runbus_protocol::{
-    Closing, Continuation, Ending, Event, Message, Pipeline, Refusal, Settings, StoredResumeState,
-    Transcript,
+    Audience, Continuation, Ending, Event, Keeper, Message, Pipeline, Refusal, SavedThread,
+    StoredResumeState, TreeChange,
 };
 use runbus_store::{
-    Attachment, Close, MAX_DOCUMENT_BYTES, RunFailure, RunRecord, RunState, RunStatus,
+    Attachment, Changes, Close, MAX_DOCUMENT_BYTES, RunFailure, RunRecord, RunState, RunStatus,
 };
 
-use super::PublishedPart;
 use super::deadlines::Stage;
+use super::{Beginning, Prepared, PublishedPart};
 use crate::error::HubError;
 use crate::log::Uncommitted;
 
@@ -30,16 +32,11 @@ const CHECKPOINT_GAP_FACTOR: usize = 64;
 const MAX_RECORD_TEXT_BYTES: usize = 2048;
 const MAX_USAGE_ENTRIES: usize = 256;
 
-/// What a run begins from: a pipeline that holds its thread, and the notes that it passes to the
-/// next run.
-pub(crate) struct Prepared {
-    pub pipeline: Pipeline,
-    pub continuation: Continuation,
-}
-
 pub(crate) struct Recorder {
     pipeline: Pipeline,
     continuation: Continuation,
+    keeper: Keeper,
+    adds_messages: bool,
     /// What the store was last told.
     state: RunState,
     stored_offset: u64,
@@ -59,24 +56,6 @@ pub(crate) fn failure(code: &str, message: &str) -> Ending {
     Ending::Failed { code: code.into(), message: message.into() }
 }
 
-impl Prepared {
-    /// Takes what [`runbus_protocol::SavedThread::begin`] gives for `run`.
-    pub fn new(
-        (baseline, continuation): (Transcript, Continuation),
-        mut settings: Settings,
-        run: &RunRecord,
-    ) -> Self {
-        continuation.configure(&mut settings);
-        Self { pipeline: Pipeline::new(settings, baseline, &run.id.to_string()), continuation }
-    }
-
-    /// For a run that knows nothing of its thread. `answers` are the interrupts that it has
-    /// answered.
-    pub fn blank(answers: Vec<String>, settings: Settings, run: &RunRecord) -> Self {
-        Self::new((Transcript::default(), Continuation::unbegun(answers)), settings, run)
-    }
-}
-
 impl Recorder {
     /// A recorder for the run that is stored as `record`. The pipeline must be at the run's last
     /// event.
@@ -84,6 +63,8 @@ impl Recorder {
         Self {
             pipeline: prepared.pipeline,
             continuation: prepared.continuation,
+            keeper: prepared.keeper,
+            adds_messages: prepared.adds_messages,
             state: RunState {
                 status: record.status,
                 error: record.error.clone(),
@@ -130,16 +111,38 @@ impl Recorder {
         }
     }
 
-    /// The JSON that would be saved for the thread if the run were cancelled now. A queued run
-    /// saves none.
-    pub(super) fn thread_if_cancelled(&self) -> Option<String> {
-        self.has_begun.then(|| self.continuation.close(&self.pipeline, false).json)
+    /// The path that the run would leave if it were cancelled now. A queued run leaves none.
+    pub(super) fn thread_if_cancelled(&self) -> Option<SavedThread> {
+        let closing = self.has_begun.then(|| self.continuation.close(&self.pipeline, false))?;
+        closing.to_saved().ok()
     }
 
-    pub(super) fn begin(&mut self, prepared: Prepared) {
+    /// Frames that bring a new viewer up to the run's last event.
+    pub fn catch_up(
+        &self,
+        limits: &runbus_protocol::Limits,
+        linker: &Linker,
+        holds_other_path: bool,
+    ) -> Frames {
+        let audience = Audience::new(limits, Some(linker)).with_values_of(&self.keeper.packer);
+        self.pipeline.catch_up(audience.holding_other_path(holds_other_path))
+    }
+
+    pub(super) fn begin(
+        &mut self,
+        prepared: Prepared,
+        beginning: Beginning,
+        uncommitted: &mut Uncommitted,
+    ) {
         self.pipeline = prepared.pipeline;
         self.continuation = prepared.continuation;
+        self.keeper = prepared.keeper;
+        self.adds_messages = prepared.adds_messages;
         self.has_begun = true;
+        let changes = uncommitted.changes();
+        changes.attachments.extend(beginning.input.map(|input| (Attachment::Input, input)));
+        changes.attachments.extend(beginning.opening.map(|opening| (Attachment::Opening, opening)));
+        changes.tree.extend(beginning.tree);
     }
 
     /// Makes room for the frames of items that weigh `bytes`.
@@ -243,6 +246,10 @@ impl Recorder {
         uncommitted.last_seq = self.pipeline.last_seq();
         uncommitted.next_offset = offset;
         uncommitted.at = now;
+        for value in output.values {
+            self.keeper.packer.add(value);
+        }
+        uncommitted.packed_frames = self.keeper.packer.pack_frames(&output.frames);
         uncommitted.frames = output.frames;
         self.stored_offset = offset;
         self.bytes_until_checkpoint =
@@ -261,9 +268,17 @@ impl Recorder {
             uncommitted.changes().state = Some(state);
         }
         if self.pipeline.is_ended() {
-            uncommitted.changes().close = Some(self.close(now));
+            self.close(uncommitted.changes(), now);
         } else {
             self.attach_resume_point(uncommitted);
+        }
+        let pieces = self.keeper.packer.take_new();
+        if !pieces.is_empty() {
+            let tree = &mut uncommitted.changes().tree;
+            match tree.last_mut() {
+                Some(change) => change.pieces.extend(pieces),
+                None => tree.push(TreeChange { pieces, ..TreeChange::default() }),
+            }
         }
     }
 
@@ -278,30 +293,32 @@ impl Recorder {
         {
             self.bytes_until_checkpoint =
                 MIN_CHECKPOINT_GAP.max(CHECKPOINT_GAP_FACTOR * checkpoint.len());
+            let checkpoint = self.keeper.packer.pack_with_known_pieces(&checkpoint);
             if checkpoint.len() <= MAX_DOCUMENT_BYTES {
                 uncommitted.changes().attachments.push((Attachment::Checkpoint, checkpoint));
             }
         }
     }
 
-    fn close(&self, now: Timestamp) -> Close {
-        let skipped = Close {
+    fn close(&mut self, changes: &mut Changes, now: Timestamp) {
+        let mut close = Close {
             at: now,
             last_request: self.last_request,
-            is_skipped: true,
+            has_begun: self.has_begun,
             ..Close::default()
         };
-        if !self.has_begun {
-            return Close { unanswered: self.continuation.answers().to_vec(), ..skipped };
+        if self.has_begun {
+            let closing = self.continuation.close(&self.pipeline, self.was_refused());
+            if self.adds_messages {
+                changes.tree.push(self.keeper.close(&self.pipeline, &closing));
+            }
+            close.unanswered = closing.unanswered;
+            close.is_skipped = closing.is_skipped;
+        } else {
+            close.unanswered = self.continuation.answers().to_vec();
+            close.is_skipped = true;
         }
-        let Closing { json, unanswered, is_skipped, .. } =
-            self.continuation.close(&self.pipeline, self.was_refused());
-        // Only a thread full of JSON escapes is this large. The run is in the log, and the thread
-        // stays as it was.
-        if json.len() > MAX_DOCUMENT_BYTES {
-            return Close { unanswered, ..skipped };
-        }
-        Close { transcript: Some(json), unanswered, is_skipped, ..skipped }
+        changes.close = Some(close);
     }
 
     /// What the run's record should say now.

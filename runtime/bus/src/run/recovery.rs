@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use runbus_protocol::sse::{self, Frames};
-use runbus_protocol::{Ending, Pipeline};
-use runbus_store::{Attachment, RunKey, RunRecord, Store, StoreError};
+use runbus_protocol::{Ending, Pipeline, ThreadRows};
+use runbus_store::{Attachment, InStore, RunKey, RunRecord, Store, StoreError};
 
 use super::{Recorder, RunInfo, RunSpawner, failure};
 use crate::log::{Budget, RunLog, Uncommitted};
@@ -20,12 +20,12 @@ pub(crate) fn replay(
     pipeline: &mut Pipeline,
 ) -> Result<(), StoreError> {
     let key = RunKey::from(record);
-    if let Some(checkpoint) = store.attachment(&key, Attachment::Checkpoint)? {
+    if let Some(checkpoint) = store.document(&key, Attachment::Checkpoint)? {
         pipeline.restore_checkpoint(&checkpoint);
     }
     while pipeline.last_seq() < record.last_seq {
         let reached = pipeline.last_seq();
-        let batches = store.read(&key, reached, REPLAY_BYTES)?;
+        let batches = store.events(&key, reached, REPLAY_BYTES)?;
         if batches.is_empty() {
             return Err(StoreError::new(format!("its events after {reached} are missing")));
         }
@@ -33,6 +33,8 @@ pub(crate) fn replay(
             pipeline.replay(&batch.frames.after(pipeline.last_seq()))?;
         }
     }
+    let conversation = pipeline.conversation().to_json();
+    pipeline.restore_values(InStore::new(store, &key.thread).linked_values(&conversation)?);
     let resume_state = store.attachment(&key, Attachment::ResumeState)?;
     Ok(pipeline.restore_resume_state(resume_state.as_deref(), record.next_offset)?)
 }
@@ -80,7 +82,7 @@ impl RunSpawner {
             sse::write_frame(&mut final_append.frames, Some(final_append.last_seq), frame.json);
         }
         if let Some(close) = &mut final_append.changes().close {
-            close.transcript = None;
+            close.has_begun = false;
             close.is_skipped = true;
         }
         self.writer().append(log, final_append);

@@ -61,7 +61,7 @@ impl RunSpawner {
         arbiter: Option<&ArbiterHandle>,
     ) -> RunHandle {
         let handle = self.spawn(&run.record, new, arbiter);
-        handle.log().tenant().add_stored_bytes(run.input.as_ref().map_or(0, String::len));
+        handle.log().tenant().add_stored_bytes(run.bytes());
         self.telemetry.run_started(handle.key(), run.record.agent.as_deref());
         handle
     }

@@ -10,6 +10,7 @@ use actix::{
     WrapFuture,
 };
 use futures::FutureExt;
+use runbus_protocol::NodeId;
 use runbus_store::ThreadKey;
 use tokio::sync::oneshot;
 use uuid::Uuid;
@@ -18,6 +19,7 @@ use super::busy_thread::BusyThread;
 use super::delete::ImportLock;
 use super::start::NewPublished;
 use super::{DeleteIf, Start, Started, ThreadError, Threads};
+use crate::caller::Caller;
 use crate::run::RunCrashed;
 
 pub(super) type Reply<T> = oneshot::Sender<Result<T, ThreadError>>;
@@ -28,6 +30,7 @@ pub(super) enum Command {
     Free(Arc<Start>, Reply<()>),
     CreatePublished(Box<NewPublished>, Reply<Uuid>),
     Claim(Reply<()>),
+    SwitchBranch(Caller, NodeId, Reply<()>),
     Delete(DeleteIf, Reply<bool>),
     Import(Reply<ImportLock>),
     DiscardImport(Reply<()>),

@@ -49,6 +49,9 @@ impl BusyThread {
                 drop(reply.send(self.create_published(*run).await))
             }
             Command::Claim(reply) => drop(reply.send(self.claim().await.map(drop))),
+            Command::SwitchBranch(caller, node, reply) => {
+                drop(reply.send(Box::pin(self.switch_branch(&caller, node)).await))
+            }
             Command::Delete(condition, reply) => drop(reply.send(self.delete(condition).await)),
             Command::Import(reply) => Box::pin(self.lock_for_import(reply)).await,
             Command::DiscardImport(reply) => {

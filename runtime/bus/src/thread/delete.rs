@@ -7,11 +7,12 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use runbus_protocol::Ending;
-use runbus_store::{StoreError, ThreadKey, ThreadRecord, Write};
+use runbus_store::{StoreError, ThreadKey, ThreadRecord, Tombstone, Write};
 use tokio::sync::oneshot;
 
 use super::actor::{Command, Reply};
 use super::busy_thread::BusyThread;
+use super::tombstone::tombstone_of;
 use super::{ThreadError, Threads};
 use crate::caller::Caller;
 use crate::error::HubError;
@@ -27,7 +28,10 @@ pub(crate) enum DeleteIf {
     ReachableBy(Caller),
     IdleSince(Timestamp),
     /// The thread that was begun at this time, and no later one of the same name.
-    CreatedAt(Timestamp),
+    CreatedAt {
+        time: Timestamp,
+        is_by_request: bool,
+    },
 }
 
 /// The sole right to write a new thread. Unless it is finished, the thread is deleted when this is
@@ -42,8 +46,13 @@ impl DeleteIf {
         match self {
             Self::ReachableBy(caller) => caller.may_reach(thread.user.as_deref()),
             Self::IdleSince(time) => thread.updated_at < *time && !has_live_runs,
-            Self::CreatedAt(time) => thread.created_at == *time,
+            Self::CreatedAt { time, .. } => thread.created_at == *time,
         }
+    }
+
+    /// Whether someone has asked for the deletion, who would not want a stale tab to undo it.
+    pub fn is_by_request(&self) -> bool {
+        matches!(self, Self::ReachableBy(_) | Self::CreatedAt { is_by_request: true, .. })
     }
 }
 
@@ -52,10 +61,20 @@ impl BusyThread {
         let lease_epoch = self.claim().await?;
         let record = self.threads.record(&self.key).await?;
         let has_live_runs = !self.threads.registry.on_thread(&self.key).is_empty();
-        if !record.is_some_and(|record| condition.is_met(&record, has_live_runs)) {
+        let Some(record) = record.filter(|record| condition.is_met(record, has_live_runs)) else {
             return Ok(false);
+        };
+        self.cancel_runs().await?;
+        let mut tombstone = None;
+        if condition.is_by_request() {
+            let thread = self.key.clone();
+            let reading = self
+                .threads
+                .reader
+                .read(move |store| tombstone_of(store, &thread, record.user.as_deref()));
+            tombstone = Some(reading.await?);
         }
-        self.cancel_and_delete(lease_epoch).await?;
+        self.remove(tombstone, lease_epoch).await?;
         Ok(true)
     }
 
@@ -93,13 +112,21 @@ impl BusyThread {
     }
 
     async fn discard(&self, lease_epoch: u64) -> Result<(), ThreadError> {
-        self.cancel_and_delete(lease_epoch).await?;
+        self.cancel_runs().await?;
+        self.remove(None, lease_epoch).await?;
         Ok(self.threads.mark_import(&self.key, false, lease_epoch).await?)
     }
 
-    async fn cancel_and_delete(&self, lease_epoch: u64) -> Result<(), ThreadError> {
-        end_all(&self.threads.registry.on_thread(&self.key), &Ending::Cancelled).await?;
-        let write = Write::DeleteThread(self.key.clone());
+    async fn cancel_runs(&self) -> Result<(), ThreadError> {
+        Ok(end_all(&self.threads.registry.on_thread(&self.key), &Ending::Cancelled).await?)
+    }
+
+    async fn remove(
+        &self,
+        tombstone: Option<Tombstone>,
+        lease_epoch: u64,
+    ) -> Result<(), ThreadError> {
+        let write = Write::DeleteThread(self.key.clone(), tombstone);
         Ok(self.threads.writer.write(&self.key.tenant, write, Some(lease_epoch)).await?)
     }
 }

@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::future::try_join_all;
+use runbus_protocol::{Head, RunInput};
 use runbus_store::{RunRecord, ThreadChange, ThreadKey, ThreadRecord, Write};
 
 use super::actor::Command;
 use super::delete::ImportLock;
-use super::imported_run::{ImportedRun, invalid};
+use super::imported_run::{ImportedRun, Source, invalid};
+use super::imported_tree::ImportedTree;
 use super::{ThreadError, Threads};
 use crate::caller::Caller;
 use crate::error::HubError;
@@ -25,8 +27,13 @@ pub struct Importer {
     caller: Caller,
     /// The id to give the thread, if not the one that it was exported with.
     thread_id: Option<String>,
+    base_url: Arc<str>,
     target: Option<Target>,
     run: Option<ImportedRun>,
+    previous_input: Option<RunInput>,
+    /// How many messages of that input the next one begins with.
+    repeats: usize,
+    tree: Option<ImportedTree>,
     lines_read: u64,
     writes: Vec<Write>,
     has_end_line: bool,
@@ -37,7 +44,7 @@ pub struct Importer {
 /// The thread that is being imported.
 struct Target {
     key: ThreadKey,
-    exported: ThreadRecord,
+    source: Arc<Source>,
     lock: ImportLock,
 }
 
@@ -46,6 +53,7 @@ impl Importer {
         threads: Arc<Threads>,
         caller: Caller,
         thread_id: Option<String>,
+        base_url: Arc<str>,
         hub: Arc<ViewerContext>,
     ) -> Self {
         Self {
@@ -53,7 +61,11 @@ impl Importer {
             caller,
             thread_id,
             target: None,
+            base_url,
             run: None,
+            previous_input: None,
+            repeats: 0,
+            tree: None,
             lines_read: 0,
             writes: Vec::new(),
             has_end_line: false,
@@ -77,16 +89,21 @@ impl Importer {
 
     /// Keeps the thread, if the export was whole.
     pub async fn finish(self) -> Result<ThreadRecord, HubError> {
-        let Some(Target { key, exported, lock }) = self.target.filter(|_| self.has_end_line) else {
+        let Some(Target { key, source, lock }) = self.target.filter(|_| self.has_end_line) else {
             return Err(invalid("the export is cut off: it has no end line"));
         };
         let threads = self.threads;
-        let change = ThreadChange { name: exported.name, archived: Some(exported.archived) };
+        let ThreadRecord { name, archived, metadata, .. } = source.exported.clone();
+        let metadata = metadata.into_iter().map(|(key, value)| (key, Some(value))).collect();
+        let change =
+            ThreadChange { name, archived: Some(archived), metadata: Some(metadata), head: None };
         let record =
-            threads.change(&self.caller, &key, change).await.map_err(|error| match error {
-                HubError::UnknownThread => invalid("the export has no run"),
-                other => other,
-            })?;
+            threads.change_labels(&self.caller, &key, change).await.map_err(
+                |error| match error {
+                    HubError::UnknownThread => invalid("the export has no run"),
+                    other => other,
+                },
+            )?;
         lock.finish(&threads, &key).await?;
         Ok(record)
     }
@@ -97,21 +114,35 @@ impl Importer {
         if self.has_end_line {
             return Err(invalid("something follows the end line"));
         }
-        let preparer = &self.threads.preparer;
+        let preparer = &self.threads.preparer.clone();
         match (line, &mut self.run) {
             (Line::Thread { version, record }, _) if self.target.is_none() => {
-                self.begin_thread(version, record).await?;
+                self.begin_thread(version, *record).await?;
             }
-            (Line::Run(record), _) => self.begin_run(*record).await?,
+            (Line::Run(record), _) if self.tree.is_none() => self.begin_run(*record).await?,
+            (Line::Repeats(count), Some(run)) if !run.has_events() => self.repeats = count,
             (Line::Input(input), Some(run)) if !run.has_events() => {
-                run.set_input(input, preparer.limits())?
+                let repeats = std::mem::take(&mut self.repeats);
+                run.set_input(input, repeats, &mut self.previous_input, preparer.limits())?
             }
             (Line::Finding(finding), Some(run)) => run.add_finding(finding, preparer.limits()),
             (Line::Event { at, event }, Some(run)) => {
-                run.add_event(at, event, preparer, &self.caller, &mut self.writes).await?;
+                run.add_event(at, event, preparer, &mut self.writes).await?;
+            }
+            (Line::Node(entry), _) => self.tree().await?.add_node(&entry, preparer.limits())?,
+            (Line::Path { node, value }, _) => {
+                let caller = self.caller.clone();
+                self.tree().await?.add_path(node, value, &caller, preparer.limits())?;
+            }
+            (Line::Head { node, state_node }, _) => {
+                self.tree().await?.set_head(Head { node, state_node })?
             }
             (Line::End {}, _) => {
                 self.end_run()?;
+                let needs_head = self.target.as_ref().is_some_and(|target| target.source.has_tree);
+                if needs_head && !self.tree.as_ref().is_some_and(|tree| tree.has_head) {
+                    return Err(invalid("the export has no head line"));
+                }
                 self.has_end_line = true;
             }
             _ => return Err(invalid("this line is out of order")),
@@ -123,9 +154,9 @@ impl Importer {
     }
 
     async fn begin_thread(&mut self, version: u32, exported: ThreadRecord) -> Result<(), HubError> {
-        if version != FORMAT_VERSION {
+        if !(1..=FORMAT_VERSION).contains(&version) {
             let problem =
-                format!("this hub reads version {FORMAT_VERSION} of the format, not {version}");
+                format!("this hub reads the format up to version {FORMAT_VERSION}, not {version}");
             return Err(invalid(problem));
         }
         let key = self.caller.thread_key(self.thread_id.as_deref().unwrap_or(&exported.thread_id));
@@ -136,7 +167,13 @@ impl Importer {
             }
             lock => lock?,
         };
-        self.target = Some(Target { key, exported, lock });
+        let source = Source {
+            caller: self.caller.clone(),
+            exported,
+            has_tree: version > 1,
+            base_url: self.base_url.clone(),
+        };
+        self.target = Some(Target { key, source: Arc::new(source), lock });
         Ok(())
     }
 
@@ -147,9 +184,28 @@ impl Importer {
         let target =
             self.target.as_ref().ok_or_else(|| invalid("an export begins with its thread"))?;
         let limits = self.threads.preparer.limits();
-        self.run =
-            Some(ImportedRun::new(exported, &target.exported, &target.key, &self.caller, limits)?);
+        self.run = Some(ImportedRun::new(exported, target.source.clone(), &target.key, limits)?);
         Ok(())
+    }
+
+    /// The tree, which follows the last run and ends with its head.
+    async fn tree(&mut self) -> Result<&mut ImportedTree, HubError> {
+        let thread = match &self.target {
+            Some(target) if target.source.has_tree => target.key.clone(),
+            _ => return Err(invalid("this line is out of order")),
+        };
+        let tree = match self.tree.take() {
+            Some(tree) if tree.has_head => {
+                return Err(invalid("only the end line may follow the head"));
+            }
+            Some(tree) => tree,
+            None => {
+                self.end_run()?;
+                self.commit().await?;
+                ImportedTree::begin(&self.threads.reader, &thread).await?
+            }
+        };
+        Ok(self.tree.insert(tree))
     }
 
     fn end_run(&mut self) -> Result<(), HubError> {
@@ -160,6 +216,9 @@ impl Importer {
         let Some(Target { key, lock, .. }) = &self.target else { return Ok(()) };
         if let Some(run) = &mut self.run {
             run.flush(&mut self.writes);
+        }
+        if let Some(tree) = &mut self.tree {
+            tree.flush(key, &mut self.writes);
         }
         let writer = &self.threads.writer;
         writer.check_accepts_runs()?;

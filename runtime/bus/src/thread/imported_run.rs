@@ -1,11 +1,17 @@
 //! One run of an import. Its events are replayed through a strict pipeline, so what is stored is
-//! valid, and the thread's messages follow from them as they did the first time.
+//! valid. An export of version 1 has no tree, and its messages follow from its runs as they did the
+//! first time.
 
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use runbus_protocol::{Ending, Finding, Pipeline, RunInput, Settings, Starter, Validation};
-use runbus_store::{NewRun, RunKey, RunRecord, RunStatus, ThreadKey, ThreadRecord, Write};
+use runbus_protocol::{
+    Ending, Finding, History, RunInput, Settings, Starter, StoredThread, Validation,
+};
+use runbus_store::{
+    InStore, MAX_DOCUMENT_BYTES, NewRun, RunKey, RunRecord, RunStatus, Store, ThreadKey,
+    ThreadRecord, Write,
+};
 use serde_json::value::RawValue;
 use uuid::Uuid;
 
@@ -14,12 +20,20 @@ use crate::caller::Caller;
 use crate::error::HubError;
 use crate::limits::Limits;
 use crate::log::Uncommitted;
-use crate::run::{Prepared, Recorder};
+use crate::run::{Beginning, Prepared, Recorder};
+
+/// What all runs of an import have in common.
+pub(super) struct Source {
+    pub caller: Caller,
+    pub exported: ThreadRecord,
+    /// Whether the export has its tree, to which its runs then add nothing.
+    pub has_tree: bool,
+    pub base_url: Arc<str>,
+}
 
 pub(super) struct ImportedRun {
     record: RunRecord,
-    /// The id by which the run's events name the thread.
-    exported_thread_id: String,
+    source: Arc<Source>,
     ended_at: Timestamp,
     input: Option<RunInput>,
     findings: Vec<Finding>,
@@ -36,14 +50,18 @@ pub(super) fn invalid(problem: impl Into<String>) -> HubError {
 impl ImportedRun {
     pub fn new(
         exported: RunRecord,
-        exported_thread: &ThreadRecord,
+        source: Arc<Source>,
         thread: &ThreadKey,
-        caller: &Caller,
         limits: &Limits,
     ) -> Result<Self, HubError> {
-        let mut record =
-            new_record(caller, &thread.thread_id, &exported.run_id, exported.project, limits)?;
-        record.user = record.user.or_else(|| exported_thread.user.clone());
+        let mut record = new_record(
+            &source.caller,
+            &thread.thread_id,
+            &exported.run_id,
+            exported.project,
+            limits,
+        )?;
+        record.user = record.user.or_else(|| source.exported.user.clone());
         record.agent = exported.agent;
         record.created_at = exported.created_at;
         // A run that never leaves the queue leaves its thread as it was.
@@ -53,7 +71,7 @@ impl ImportedRun {
         }
         Ok(Self {
             record,
-            exported_thread_id: exported_thread.thread_id.clone(),
+            source,
             ended_at: exported.ended_at.unwrap_or(exported.created_at),
             input: None,
             findings: Vec::new(),
@@ -66,10 +84,32 @@ impl ImportedRun {
         self.recorder.is_some()
     }
 
-    pub fn set_input(&mut self, json: &RawValue, limits: &Limits) -> Result<(), HubError> {
-        let id_seed = self.record.id.to_string();
-        let mut input = RunInput::parse(json.get().as_bytes(), &id_seed, &limits.of_stream())?;
+    /// Sets the input to `json` after the first `repeats` messages of the `previous` one, and makes
+    /// it the previous one.
+    pub fn set_input(
+        &mut self,
+        json: &RawValue,
+        repeats: usize,
+        previous: &mut Option<RunInput>,
+        limits: &Limits,
+    ) -> Result<(), HubError> {
+        // A stored state has the large values that reached the hub as links.
+        let mut stream_limits = limits.of_stream();
+        stream_limits.max_state_bytes = limits.max_state_bytes.max(limits.max_thread_bytes);
+        let mut input =
+            RunInput::parse(json.get().as_bytes(), &self.record.id.to_string(), &stream_limits)?;
+        if repeats > 0
+            && !previous
+                .as_ref()
+                .is_some_and(|previous| input.restore_repeated_messages(previous, repeats))
+        {
+            return Err(invalid("the input repeats more messages than the one before it has"));
+        }
+        if input.size() > limits.max_thread_bytes.saturating_mul(2).min(MAX_DOCUMENT_BYTES) {
+            return Err(HubError::TooLarge("an input is larger than a thread may be".into()));
+        }
         input.set("threadId", &self.record.thread_id);
+        *previous = Some(input.clone());
         self.input = Some(input);
         Ok(())
     }
@@ -85,7 +125,6 @@ impl ImportedRun {
         at: Timestamp,
         event: &RawValue,
         preparer: &Arc<Preparer>,
-        caller: &Caller,
         writes: &mut Vec<Write>,
     ) -> Result<(), HubError> {
         // Events that were committed together stay together, and so keep their time.
@@ -96,7 +135,12 @@ impl ImportedRun {
         let recorder = match &mut self.recorder {
             Some(recorder) => recorder,
             None => {
-                let (recorder, run) = self.prepare(preparer, caller).await?;
+                let record = self.record.clone();
+                let input = self.input.take();
+                let source = self.source.clone();
+                let preparing = preparer
+                    .read(move |preparer, store| prepare(preparer, store, record, input, &source));
+                let (recorder, run) = *preparing.await?;
                 writes.push(Write::CreateRun(Box::new(run)));
                 self.recorder.insert(recorder)
             }
@@ -131,45 +175,51 @@ impl ImportedRun {
         }
         writes.extend(uncommitted.take_append(&RunKey::from(&self.record)).map(Write::Append));
     }
+}
 
-    async fn prepare(
-        &mut self,
-        preparer: &Arc<Preparer>,
-        caller: &Caller,
-    ) -> Result<(Recorder, NewRun), HubError> {
-        let record = self.record.clone();
-        let importer = caller.clone();
-        let loading = preparer.read(move |preparer, store| {
-            let spec = preparer.agents().of_run(record.agent.as_deref());
-            preparer.load(store, &importer, record, &spec)
-        });
-        let mut thread = *loading.await?;
-        let mut starter = Starter::default();
-        if caller.is_end_user() {
-            // An end user may have written anything: the agent's questions, its state, and the time
-            // from which the id of another's thread was derived.
-            thread.new_agent_thread_id = thread.is_new.then(|| Uuid::new_v4().to_string());
-        } else {
-            starter.agent.clone_from(&self.record.agent);
-            starter.state_keys = thread.state_keys;
-        }
-        let (baseline, continuation) = match &mut self.input {
-            Some(input) => thread.saved.begin(input, &starter)?,
-            None => thread.saved.begin_published(),
-        };
-        let mut settings = Settings::new(&self.record.thread_id, &self.record.run_id);
-        settings.limits = preparer.limits().of_stream();
-        settings.validation = Validation::Strict;
-        if self.exported_thread_id != self.record.thread_id {
-            settings.agent_thread_id = Some(self.exported_thread_id.clone());
-        }
-        let run = NewRun {
-            record: self.record.clone(),
-            input: self.input.as_ref().map(RunInput::to_json),
-            answers: continuation.answers().to_vec(),
-            agent_thread_id: thread.new_agent_thread_id,
-        };
-        let pipeline = Pipeline::new(settings, baseline, &self.record.id.to_string());
-        Ok((Recorder::new(Prepared { pipeline, continuation }, &self.record, 0), run))
+fn prepare(
+    preparer: &Preparer,
+    store: &dyn Store,
+    record: RunRecord,
+    mut input: Option<RunInput>,
+    source: &Source,
+) -> Result<(Recorder, NewRun), HubError> {
+    let key = RunKey::from(&record).thread;
+    let rows = InStore::new(store, &key);
+    let spec = preparer.agents().of_run(record.agent.as_deref());
+    let mut thread = preparer.load(store, &source.caller, record.clone(), &spec)?;
+    let mut starter = Starter::default();
+    starter.history = History::Replace;
+    starter.max_linked_bytes = preparer.limits().max_thread_bytes;
+    if source.caller.is_end_user() {
+        // An end user may have written anything: the agent's questions, its state, and the time
+        // from which the id of another's thread was derived.
+        thread.new_agent_thread_id = thread.is_new.then(|| Uuid::new_v4().to_string());
+    } else {
+        starter.agent.clone_from(&record.agent);
+        starter.state_keys = thread.state_keys;
     }
+    let adds_messages = !source.has_tree && record.status != RunStatus::Queued;
+    let mut begun = match &mut input {
+        Some(input) if adds_messages => {
+            thread.stored.begin::<_, HubError>(&rows, input, &starter)?
+        }
+        None if adds_messages => thread.stored.go_on(&rows, None, &starter)?,
+        input => StoredThread::default().go_on(&rows, input.as_mut(), &starter)?,
+    };
+    let beginning = input.map(|input| Beginning::of(&mut begun, &input, true));
+    let (input, tree) =
+        beginning.map_or((None, None), |beginning| (beginning.input, beginning.tree));
+    let mut settings = Settings::new(&record.thread_id, &record.run_id);
+    settings.limits = preparer.limits().of_stream();
+    settings.validation = Validation::Strict;
+    settings.linker = Some(Box::new(preparer.keys().linker(&key, &source.base_url)));
+    if source.exported.thread_id != record.thread_id {
+        settings.agent_thread_id = Some(source.exported.thread_id.clone());
+    }
+    let answers = begun.continuation.answers().to_vec();
+    let prepared = Prepared { adds_messages, ..Prepared::new(begun, settings, &record) };
+    let recorder = Recorder::new(prepared, &record, 0);
+    let agent_thread_id = thread.new_agent_thread_id;
+    Ok((recorder, NewRun { record, input, opening: None, tree, answers, agent_thread_id }))
 }

@@ -7,8 +7,9 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use runbus_protocol::{Ending, Message, Pipeline};
+use runbus_protocol::{Ending, Message};
 use runbus_store::{RunKey, RunRecord, RunSelector, ThreadKey, ThreadRecord};
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::actor::Command;
@@ -16,7 +17,7 @@ use super::{HERE, LiveRun, ThreadError, Threads};
 use crate::caller::Caller;
 use crate::error::HubError;
 use crate::log::Abandoned;
-use crate::run::{PublishAnswer, PublishedPart, RunHandle, end_all};
+use crate::run::{PublishAnswer, PublishedPart, Recorder, RunHandle, end_all};
 
 pub(crate) enum Found {
     Live(LiveRun),
@@ -32,6 +33,17 @@ pub(crate) struct LiveThread {
     pub last_seq: u64,
     /// Frames that restate the thread, or the JSON of its transcript.
     pub content: Bytes,
+}
+
+/// The form in which a live thread is read.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) enum ThreadForm {
+    Json,
+    /// Frames for a viewer who reaches the hub at `base_url`, and who may hold another branch.
+    Frames {
+        base_url: Arc<str>,
+        holds_other_path: bool,
+    },
 }
 
 impl Found {
@@ -67,26 +79,6 @@ impl Threads {
         record
             .filter(|record| caller.may_reach(record.user.as_deref()))
             .ok_or(HubError::UnknownThread)
-    }
-
-    /// Fails if some run of the thread has answered one of these interrupts.
-    pub async fn check_unanswered(
-        &self,
-        caller: &Caller,
-        thread_id: &str,
-        interrupt_ids: Vec<String>,
-    ) -> Result<(), HubError> {
-        let thread = caller.thread_key(thread_id);
-        self.reader
-            .read(move |store| {
-                for id in interrupt_ids {
-                    if store.is_answered(&thread, &id)? {
-                        return Err(HubError::AlreadyAnswered(id));
-                    }
-                }
-                Ok(())
-            })
-            .await
     }
 
     pub async fn find_run(
@@ -196,18 +188,13 @@ impl Threads {
         self: &Arc<Self>,
         caller: &Caller,
         thread: &ThreadKey,
-        as_frames: bool,
+        form: &ThreadForm,
     ) -> Result<Option<LiveThread>, ThreadError> {
-        let read: fn(&Pipeline) -> (u64, Bytes) = if as_frames {
-            |pipeline| (pipeline.last_seq(), pipeline.catch_up().bytes().clone())
-        } else {
-            |pipeline| (pipeline.last_seq(), pipeline.conversation().to_json().into())
-        };
         while let Some(run) = self.runs_here(thread).await?.first() {
             if !caller.may_reach(run.info().user.as_deref()) {
                 return Err(HubError::UnknownThread.into());
             }
-            if let Some((last_seq, content)) = run.inspect(read).await {
+            if let Some((last_seq, content)) = run.inspect(self.reader_of(thread, form)).await {
                 return Ok(Some(LiveThread { run: run.key().id, last_seq, content }));
             }
             // The run's actor has stopped. Once its log is closed, a queued run may be the active
@@ -219,6 +206,29 @@ impl Threads {
             }
         }
         Ok(None)
+    }
+
+    fn reader_of(
+        &self,
+        thread: &ThreadKey,
+        form: &ThreadForm,
+    ) -> impl FnOnce(&Recorder) -> (u64, Bytes) + use<> {
+        let limits = self.preparer.limits().of_stream();
+        let for_viewer = match form {
+            ThreadForm::Json => None,
+            ThreadForm::Frames { base_url, holds_other_path } => {
+                Some((self.preparer.keys().linker(thread, base_url), *holds_other_path))
+            }
+        };
+        move |recorder| {
+            let content = match for_viewer {
+                Some((linker, holds_other_path)) => {
+                    recorder.catch_up(&limits, &linker, holds_other_path).bytes().clone()
+                }
+                None => recorder.pipeline().conversation().to_json().into(),
+            };
+            (recorder.pipeline().last_seq(), content)
+        }
     }
 
     /// What to answer about a thread that has an open run which is not live on this node.

@@ -9,16 +9,19 @@
 //! | `ownership` | Whether this node may write a thread |
 //! | `registry` | Each busy thread's actor and live runs |
 //! | `actor` | The thread actor, which queues commands and watches the active run |
-//! | `busy_thread`, `start`, `recovery`, `delete` | What the actor does for each command |
+//! | `busy_thread`, `start`, `recovery`, `change`, `delete` | What the actor does for each command |
+//! | `tombstone` | Keeps a stale tab from bringing a deleted thread back |
 //! | `launcher` | Gets a run its permit, its actor and its agent |
 //! | `live_runs` | Finds, cancels, steers and feeds runs, which never waits for the thread's actor |
-//! | `import`, `imported_run` | Replays an exported thread |
+//! | `import`, `imported_run`, `imported_tree` | Replays an exported thread |
 
 mod actor;
 mod busy_thread;
+mod change;
 mod delete;
 mod import;
 mod imported_run;
+mod imported_tree;
 mod launcher;
 mod live_runs;
 mod ownership;
@@ -29,23 +32,25 @@ mod recovery;
 mod registry;
 mod request;
 mod start;
+mod tombstone;
 
 use std::sync::Arc;
 
 use actix::ArbiterHandle;
 use actor::{Command, Reply, ThreadActor};
+pub(crate) use change::check_labels;
 pub(crate) use delete::DeleteIf;
 use futures::StreamExt;
 pub use import::Importer;
 pub(crate) use launcher::Launcher;
-pub(crate) use live_runs::{Found, LiveThread};
+pub(crate) use live_runs::{Found, LiveThread, ThreadForm};
 pub(crate) use ownership::{HERE, Ownership, SingleNode, ThreadError};
 pub(crate) use prepare::Preparer;
 pub(crate) use private_state::PrivateState;
 pub(crate) use registry::{LiveRun, Registry};
 pub use request::RunRequest;
-pub(crate) use request::{Start, new_record};
-use runbus_store::{RunKey, RunRecord, ThreadChange, ThreadKey, ThreadRecord, Write};
+pub(crate) use request::{ClientHints, Start, new_record};
+use runbus_store::{RunKey, RunRecord, ThreadKey};
 pub(crate) use start::Started;
 use tokio::sync::oneshot;
 use uuid::Uuid;
@@ -58,7 +63,6 @@ use crate::shutdown::Shutdown;
 
 /// How many threads are taken over at once, and so share commits.
 const CONCURRENT_TAKEOVERS: usize = 32;
-const MAX_NAME_BYTES: usize = 1024;
 
 /// The way to the threads of this node, and the parts that their actors work with.
 pub(crate) struct Threads {
@@ -136,24 +140,6 @@ impl Threads {
         condition: DeleteIf,
     ) -> Result<bool, ThreadError> {
         self.ask(thread, |reply| Command::Delete(condition, reply)).await
-    }
-
-    /// Renames, archives or brings back a thread. No run depends on that, so it needs no actor.
-    pub async fn change(
-        &self,
-        caller: &Caller,
-        thread: &ThreadKey,
-        change: ThreadChange,
-    ) -> Result<ThreadRecord, HubError> {
-        if change.name.as_ref().is_some_and(|name| name.len() > MAX_NAME_BYTES) {
-            let problem = format!("a thread's name is limited to {MAX_NAME_BYTES} bytes");
-            return Err(HubError::InvalidInput(problem));
-        }
-        self.reachable_record(caller, thread).await?;
-        self.writer
-            .write(&thread.tenant, Write::ChangeThread(thread.clone(), change), None)
-            .await?;
-        self.reachable_record(caller, thread).await
     }
 
     /// Takes over the threads whose runs were left open by a process that is gone.

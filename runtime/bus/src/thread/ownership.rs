@@ -21,7 +21,6 @@ pub(crate) const HERE: NodeId = 0;
 pub(crate) enum ThreadError {
     /// Nothing has been done, and the command should be sent to this node. [`HERE`] means that the
     /// owner is not known, so the node that asked should try to claim the thread.
-    #[serde(rename = "Elsewhere")]
     Redirect(NodeId),
     #[serde(untagged)]
     Refused(HubError),

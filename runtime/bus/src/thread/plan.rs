@@ -1,4 +1,4 @@
-//! The rules of a start, with no actor, no I/O and no clock.
+//! The rules of a start, with no actor and no clock. They read the store only through [`ThreadRows`].
 //!
 //! A start has two steps. [`plan_start`] decides whether the run begins, waits or is refused. Only
 //! for a run that the supervisor has then admitted does [`prepare_run`] do the costly part, which
@@ -9,19 +9,22 @@ use std::collections::HashSet;
 
 use jiff::Timestamp;
 use runbus_protocol::types::Role;
-use runbus_protocol::{History, RunInput, SavedThread, Starter, StateKeys};
-use runbus_store::{MAX_DOCUMENT_BYTES, NewRun, RunRecord, RunStatus};
+use runbus_protocol::{
+    Begun, Head, History, RunInput, SavedThread, Starter, StateKeys, StoredThread, ThreadRows,
+};
+use runbus_store::{MAX_DOCUMENT_BYTES, NewRun, RunKey, RunRecord, RunStatus, StoreError};
 
 use super::Start;
-use crate::agent::{AgentInput, OnBusyThread};
+use crate::agent::{AgentInput, AgentSpec, OnBusyThread};
 use crate::caller::Caller;
 use crate::error::HubError;
+use crate::keys::Keys;
 use crate::limits::Limits;
-use crate::run::Prepared;
+use crate::run::{Beginning, Prepared};
 
 /// What the store holds of the thread that a run is about to join.
 #[derive(Default)]
-pub(super) struct StoredThread {
+pub(super) struct ThreadOfRun {
     /// The run, with the thread's user, and with its project unless the run names another.
     pub run: RunRecord,
     pub is_new: bool,
@@ -29,15 +32,15 @@ pub(super) struct StoredThread {
     pub new_agent_thread_id: Option<String>,
     /// The id under which agents know the thread, if that is not the client's.
     pub agent_thread_id: Option<String>,
-    pub saved: SavedThread,
+    pub head: Head,
+    pub stored: StoredThread,
     pub state_keys: Option<StateKeys>,
 }
 
 /// What becomes of a start.
 pub(super) enum Plan {
-    /// This run begins now, and supersedes the thread's live runs if there are any. It may be
-    /// `ready` already if its thread is new.
-    Begin { record: Box<RunRecord>, ready: Option<Box<ReadyRun>> },
+    /// This run begins now, and supersedes the thread's live runs if there are any.
+    Begin(Box<RunRecord>),
     /// This run waits in its thread's queue.
     Enqueue(Box<ReadyRun>),
 }
@@ -51,26 +54,26 @@ pub(super) struct ReadyRun {
 }
 
 /// Decides what `start` does to its thread. `answered` are the interrupts that it answers and that
-/// another run has answered already. `thread.saved` matters only to a start that brings answers.
+/// another run has answered already. `thread.stored` matters only to a start that brings answers.
 pub(super) fn plan_start(
     start: &Start,
-    thread: StoredThread,
+    thread: ThreadOfRun,
     is_busy: bool,
     answered: &[String],
     limits: &Limits,
     now: Timestamp,
 ) -> Result<Plan, HubError> {
-    let answers = thread.saved.answers_in(&start.input)?;
+    let answers = thread.stored.saved().answers_in(&start.input)?;
     if let Some(id) = answers.iter().find(|id| answered.contains(id)) {
         return Err(HubError::AlreadyAnswered(id.clone()));
     }
-    thread.saved.check_answers::<HubError>(&start.input, &starter(start, &thread), now)?;
+    thread.stored.saved().check_answers::<HubError>(&start.input, &starter(start, &thread), now)?;
     match start.spec.on_busy_thread {
         OnBusyThread::Reject if is_busy => Err(HubError::ThreadBusy),
         OnBusyThread::Enqueue if is_busy => {
             Ok(Plan::Enqueue(Box::new(queued_run(start, thread, answers, limits))))
         }
-        _ => Ok(Plan::Begin { record: Box::new(thread.run), ready: None }),
+        _ => Ok(Plan::Begin(Box::new(thread.run))),
     }
 }
 
@@ -78,22 +81,33 @@ pub(super) fn plan_start(
 /// thread.
 pub(super) fn prepare_run(
     start: &Start,
-    thread: StoredThread,
+    thread: ThreadOfRun,
+    rows: &impl ThreadRows<Error = StoreError>,
+    keys: &Keys,
     limits: &Limits,
     now: Timestamp,
 ) -> Result<ReadyRun, HubError> {
     let mut starter = starter(start, &thread);
     let mut input = start.input.clone();
-    thread.saved.check_answers::<HubError>(&input, &starter, now)?;
-    if thread.run.status == RunStatus::Queued {
-        drop_partial_answers(&mut input, &thread.saved)?;
-        if starter.history == History::Replace {
-            starter.history = History::Merge;
-        }
+    thread.stored.saved().check_answers::<HubError>(&input, &starter, now)?;
+    if starter.history == History::Auto {
+        thread.stored.check_branch_of_answers::<_, HubError>(rows, &input)?;
     }
+    starter.max_linked_bytes = limits.max_thread_bytes;
+    starter.has_waited = thread.run.status == RunStatus::Queued;
+    match starter.history {
+        // A client that has waited cannot have meant to leave out what was said meanwhile.
+        History::Auto | History::Replace if starter.has_waited => starter.history = History::Auto,
+        _ if starter.has_waited => drop_partial_answers(&mut input, thread.stored.saved())?,
+        _ => {}
+    }
+    let mut begun = thread.stored.begin::<_, HubError>(rows, &mut input, &starter)?;
+    let beginning = Beginning::of(&mut begun, &input, thread.is_new);
     let mut settings = start.spec.pipeline_settings(&thread.run, limits);
-    settings.agent_thread_id = thread.agent_thread_id;
-    let prepared = Prepared::new(thread.saved.begin(&mut input, &starter)?, settings, &thread.run);
+    settings.linker = Some(Box::new(keys.linker(&start.thread(), &start.hints.base_url)));
+    settings.agent_thread_id =
+        agent_branch_id(keys, &start.spec, &thread.run, &begun).or(thread.agent_thread_id);
+    let prepared = Prepared::new(begun, settings, &thread.run);
     let size = prepared.pipeline.conversation().check_size();
     size.map_err(|violation| HubError::TooLarge(violation.message))?;
     if input.size() > MAX_DOCUMENT_BYTES {
@@ -101,7 +115,9 @@ pub(super) fn prepare_run(
     }
     let run = NewRun {
         record: thread.run,
-        input: Some(input.to_json()),
+        input: beginning.input,
+        opening: beginning.opening,
+        tree: beginning.tree,
         answers: prepared.continuation.answers().to_vec(),
         agent_thread_id: thread.new_agent_thread_id,
     };
@@ -110,10 +126,21 @@ pub(super) fn prepare_run(
     Ok(ReadyRun { run, prepared, agent_input: Some(agent_input) })
 }
 
+/// The id under which the agent of `run` knows the branch that it is on, if that has its own.
+pub(super) fn agent_branch_id(
+    keys: &Keys,
+    spec: &AgentSpec,
+    run: &RunRecord,
+    begun: &Begun,
+) -> Option<String> {
+    let branch = begun.continuation.branch().filter(|_| spec.thread_per_branch)?;
+    Some(keys.agent_branch_id(&RunKey::from(run).thread, branch))
+}
+
 /// A queued run takes its answers at once, so that no later run can bring them too.
 fn queued_run(
     start: &Start,
-    thread: StoredThread,
+    thread: ThreadOfRun,
     answers: Vec<String>,
     limits: &Limits,
 ) -> ReadyRun {
@@ -121,7 +148,13 @@ fn queued_run(
     let settings = start.spec.pipeline_settings(&record, limits);
     let prepared = Prepared::blank(answers.clone(), settings, &record);
     let input = Some(start.input.to_json());
-    let run = NewRun { record, input, answers, agent_thread_id: thread.new_agent_thread_id };
+    let run = NewRun {
+        record,
+        input,
+        answers,
+        agent_thread_id: thread.new_agent_thread_id,
+        ..NewRun::default()
+    };
     ReadyRun { run, prepared, agent_input: None }
 }
 
@@ -130,11 +163,14 @@ pub(super) fn owner_of(run: &RunRecord) -> Caller {
     Caller { tenant: run.tenant.as_str().into(), user: run.user.as_deref().map(Into::into) }
 }
 
-fn starter(start: &Start, thread: &StoredThread) -> Starter {
+fn starter(start: &Start, thread: &ThreadOfRun) -> Starter {
     let mut starter = Starter::default();
     starter.agent.clone_from(&start.record.agent);
     starter.is_end_user = start.caller.is_end_user();
     starter.history = start.history;
+    starter.seen.clone_from(&start.hints.seen);
+    starter.hides_branches = start.hints.hides_branches;
+    starter.new_branch = Some(start.record.id.simple().to_string());
     starter.state_keys.clone_from(&thread.state_keys);
     starter
 }
@@ -153,6 +189,7 @@ fn drop_partial_answers(input: &mut RunInput, saved: &SavedThread) -> Result<(),
 #[cfg(test)]
 mod tests {
     use runbus_protocol::Violation;
+    use runbus_store::{InStore, Sqlite};
     use serde_json::{Value, json};
     use uuid::Uuid;
 
@@ -182,8 +219,23 @@ mod tests {
         SavedThread::from_json(&json, || Ok::<_, Violation>(false)).unwrap()
     }
 
-    fn thread(start: &Start, saved: SavedThread) -> StoredThread {
-        StoredThread { run: start.record.clone(), saved, ..StoredThread::default() }
+    fn thread(start: &Start, saved: SavedThread) -> ThreadOfRun {
+        let mut stored = StoredThread::default();
+        stored.assume_path(saved);
+        ThreadOfRun { run: start.record.clone(), stored, ..ThreadOfRun::default() }
+    }
+
+    fn prepare(start: &Start, thread: ThreadOfRun) -> Result<ReadyRun, HubError> {
+        let store = Sqlite::temporary().unwrap();
+        let key = start.thread();
+        prepare_run(
+            start,
+            thread,
+            &InStore::new(&store, &key),
+            &Keys::new([0; 32]),
+            &limits(),
+            NOON.parse().unwrap(),
+        )
     }
 
     /// What becomes of `start`, or the code of the refusal.
@@ -196,7 +248,7 @@ mod tests {
     ) -> &'static str {
         let thread = thread(start, saved);
         match plan_start(start, thread, is_busy, answered, &limits(), now.parse().unwrap()) {
-            Ok(Plan::Begin { .. }) => "begins",
+            Ok(Plan::Begin(_)) => "begins",
             Ok(Plan::Enqueue(_)) => "waits",
             Err(refusal) => refusal.code(),
         }
@@ -222,7 +274,7 @@ mod tests {
         let start = start(OnBusyThread::Supersede, History::Sparse, input);
         let refusal_on = |messages: &[Value]| {
             let thread = thread(&start, saved(messages, &[]));
-            let prepared = prepare_run(&start, thread, &limits(), NOON.parse().unwrap());
+            let prepared = prepare(&start, thread);
             prepared.err().map(|refusal| refusal.code())
         };
         assert_eq!(refusal_on(&[]), None);
@@ -253,12 +305,11 @@ mod tests {
             message("u2", "user", "Go"),
         ];
         let start = start(OnBusyThread::Enqueue, History::Replace, json!({"messages": sent}));
-        let thread = StoredThread {
+        let thread = ThreadOfRun {
             run: RunRecord { status: RunStatus::Queued, ..start.record.clone() },
-            saved: saved(&[sent[0].clone(), message("a1", "assistant", "Hello")], &[]),
-            ..StoredThread::default()
+            ..thread(&start, saved(&[sent[0].clone(), message("a1", "assistant", "Hello")], &[]))
         };
-        let run = prepare_run(&start, thread, &limits(), NOON.parse().unwrap()).unwrap();
+        let run = prepare(&start, thread).unwrap();
         let conversation = run.prepared.pipeline.conversation();
         let texts: Vec<_> = conversation.messages().map(|message| message.text()).collect();
         assert_eq!(texts, ["Hi", "Hello", "Go"]);

@@ -5,18 +5,24 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use runbus_protocol::{RunInput, SavedThread, Starter, Violation};
+use runbus_protocol::pieces::Packer;
+use runbus_protocol::{
+    History, RunInput, SavedThread, Starter, StoredThread, ThreadRows, TreeChange,
+};
 use runbus_store::{
-    Attachment, DEFAULT_TENANT, RunKey, RunRecord, RunStatus, Store, StoreError, ThreadRecord,
+    Attachment, DEFAULT_TENANT, InStore, NewRun, RunKey, RunRecord, RunStatus, Store, StoreError,
+    ThreadKey, ThreadRecord,
 };
 use uuid::Uuid;
 
-use super::plan::{Plan, ReadyRun, StoredThread, owner_of, plan_start, prepare_run};
+use super::plan::{
+    Plan, ReadyRun, ThreadOfRun, agent_branch_id, owner_of, plan_start, prepare_run,
+};
+use super::tombstone::check_not_deleted;
 use super::{PrivateState, Start};
 use crate::agent::{AgentInput, AgentSpec, Agents};
 use crate::caller::Caller;
 use crate::error::HubError;
-use crate::history::saved_thread;
 use crate::keys::Keys;
 use crate::limits::Limits;
 use crate::log::LogReader;
@@ -28,6 +34,8 @@ pub(crate) struct Preparer {
     keys: Keys,
     agents: Agents,
     private_state: PrivateState,
+    /// The base of the links in a run that no client has started in this process.
+    public_url: Arc<str>,
 }
 
 /// What is durable of an open run, made ready to go on.
@@ -44,8 +52,9 @@ impl Preparer {
         keys: Keys,
         agents: Agents,
         private_state: PrivateState,
+        public_url: Arc<str>,
     ) -> Self {
-        Self { reader, limits, keys, agents, private_state }
+        Self { reader, limits, keys, agents, private_state, public_url }
     }
 
     pub(super) fn reader(&self) -> &LogReader {
@@ -54,6 +63,10 @@ impl Preparer {
 
     pub(super) fn limits(&self) -> &Limits {
         &self.limits
+    }
+
+    pub(super) fn keys(&self) -> &Keys {
+        &self.keys
     }
 
     pub(super) fn agents(&self) -> &Agents {
@@ -71,21 +84,18 @@ impl Preparer {
             let mut answered = Vec::new();
             let answer_ids = start.input.answer_ids();
             if !answer_ids.is_empty() {
-                thread.saved = saved_thread(store, &start.thread())?;
+                thread.stored =
+                    StoredThread::load(&InStore::new(store, &start.thread()), thread.head)?;
             }
             for id in answer_ids {
                 if store.is_answered(&start.thread(), &id)? {
                     answered.push(id);
                 }
             }
-            let is_new = thread.is_new;
             let now = Timestamp::now();
             let mut plan = plan_start(&start, thread, is_busy, &answered, &preparer.limits, now)?;
-            // A new thread costs no more than the input, so its run is not worth a second read.
-            if is_new && let Plan::Begin { ready, .. } = &mut plan {
-                let thread =
-                    preparer.load(store, &start.caller, start.record.clone(), &start.spec)?;
-                *ready = Some(Box::new(prepare_run(&start, thread, &preparer.limits, now)?));
+            if let Plan::Enqueue(queued) = &mut plan {
+                pack_queued_input(store, &start.thread(), &mut queued.run)?;
             }
             Ok(plan)
         })
@@ -93,21 +103,57 @@ impl Preparer {
     }
 
     /// Prepares the run of `start`, whose `status` says whether it has waited in the queue. It
-    /// begins from the stored thread, or from the JSON `if_cancelled`, which is what the active run
+    /// begins from the stored thread, or from `if_cancelled`, which is what the active run
     /// would leave.
     pub(super) async fn prepare(
         self: &Arc<Self>,
         start: Arc<Start>,
         status: RunStatus,
-        if_cancelled: Option<String>,
+        if_cancelled: Option<SavedThread>,
     ) -> Result<Box<ReadyRun>, HubError> {
         self.read(move |preparer, store| {
             let record = RunRecord { status, ..start.record.clone() };
             let mut thread = preparer.load(store, &start.caller, record, &start.spec)?;
-            if let Some(json) = if_cancelled {
-                thread.saved = SavedThread::from_json(&json, || Ok::<_, Violation>(true))?;
+            let key = start.thread();
+            if let Some(path) = if_cancelled {
+                thread.stored.assume_path(path);
             }
-            prepare_run(&start, thread, &preparer.limits, Timestamp::now())
+            if start.history == History::Auto {
+                check_not_deleted(
+                    store,
+                    &key,
+                    thread.run.user.as_deref(),
+                    &start.input,
+                    &thread.stored,
+                )?;
+            }
+            let Preparer { keys, limits, .. } = preparer;
+            prepare_run(&start, thread, &InStore::new(store, &key), keys, limits, Timestamp::now())
+        })
+        .await
+    }
+
+    /// Prepares a run that has no agent and no input.
+    pub(super) async fn prepare_published(
+        self: &Arc<Self>,
+        caller: Caller,
+        record: RunRecord,
+    ) -> Result<Box<(NewRun, Prepared)>, HubError> {
+        self.read(move |preparer, store| {
+            let key = RunKey::from(&record).thread;
+            let spec = preparer.agents.published();
+            let thread = preparer.load(store, &caller, record, spec)?;
+            let begun =
+                thread.stored.go_on(&InStore::new(store, &key), None, &Starter::default())?;
+            let mut settings = spec.pipeline_settings(&thread.run, &preparer.limits);
+            settings.linker = Some(Box::new(preparer.keys.linker(&key, &preparer.public_url)));
+            let prepared = Prepared::new(begun, settings, &thread.run);
+            let run = NewRun {
+                record: thread.run,
+                agent_thread_id: thread.new_agent_thread_id,
+                ..NewRun::default()
+            };
+            Ok((run, prepared))
         })
         .await
     }
@@ -129,23 +175,23 @@ impl Preparer {
         caller: &Caller,
         run: RunRecord,
         spec: &AgentSpec,
-    ) -> Result<StoredThread, HubError> {
+    ) -> Result<ThreadOfRun, HubError> {
         let key = RunKey::from(&run).thread;
         let mut thread = self.load_record(store, caller, run)?;
         if !thread.is_new {
-            thread.saved = saved_thread(store, &key)?;
+            thread.stored = StoredThread::load(&InStore::new(store, &key), thread.head)?;
         }
         thread.state_keys = self.private_state.visible_keys(store, &key, spec)?;
         Ok(thread)
     }
 
-    /// The same without `saved` and `state_keys`, so that its cost does not grow with the thread.
+    /// The same without `stored` and `state_keys`, so that its cost does not grow with the thread.
     pub(super) fn load_record(
         &self,
         store: &dyn Store,
         caller: &Caller,
         mut run: RunRecord,
-    ) -> Result<StoredThread, HubError> {
+    ) -> Result<ThreadOfRun, HubError> {
         let key = RunKey::from(&run).thread;
         let stored = store.thread(&key)?;
         let is_new = stored.is_none();
@@ -159,12 +205,13 @@ impl Preparer {
         let agent_thread_id = self.keys.agent_thread_id(&run.tenant, &record);
         run.user = record.user;
         run.project = run.project.or(record.project);
-        Ok(StoredThread {
+        Ok(ThreadOfRun {
             is_new,
+            head: record.position.head,
             new_agent_thread_id: record.agent_thread_id.filter(|_| is_new),
             agent_thread_id: agent_thread_id.filter(|_| run.agent.is_some()),
             run,
-            ..StoredThread::default()
+            ..ThreadOfRun::default()
         })
     }
 
@@ -201,16 +248,16 @@ impl Preparer {
         let thread = self.load(store, &Caller::tenant(&*record.tenant), record.clone(), spec)?;
         let parse =
             |json: String| RunInput::parse(json.as_bytes(), "", &runbus_protocol::Limits::LOOSEST);
-        let mut input = store.attachment(&key, Attachment::Input)?.map(parse).transpose()?;
+        let mut input = store.document(&key, Attachment::Input)?.map(parse).transpose()?;
         let mut starter = Starter::default();
         starter.agent.clone_from(&record.agent);
         starter.state_keys = thread.state_keys;
-        let begun = match &mut input {
-            Some(input) => thread.saved.begin(input, &starter)?,
-            None => thread.saved.begin_published(),
-        };
+        let begun =
+            thread.stored.go_on(&InStore::new(store, &key.thread), input.as_mut(), &starter)?;
         let mut settings = spec.pipeline_settings(record, &self.limits);
-        settings.agent_thread_id = thread.agent_thread_id;
+        settings.linker = Some(Box::new(self.keys.linker(&key.thread, &self.public_url)));
+        settings.agent_thread_id =
+            agent_branch_id(&self.keys, spec, record, &begun).or(thread.agent_thread_id);
         let mut prepared = Prepared::new(begun, settings, record);
         replay(store, record, &mut prepared.pipeline)?;
 
@@ -224,6 +271,19 @@ impl Preparer {
             undelivered,
         })
     }
+}
+
+/// A queued run keeps its input as it came, until it begins.
+fn pack_queued_input(
+    store: &dyn Store,
+    thread: &ThreadKey,
+    run: &mut NewRun,
+) -> Result<(), StoreError> {
+    let rows = InStore::new(store, thread);
+    let mut packer = Packer::new(rows.key(), rows.piece_ids()?);
+    run.input = run.input.as_deref().map(|input| packer.pack(input));
+    run.tree = Some(TreeChange { pieces: packer.take_new(), ..TreeChange::default() });
+    Ok(())
 }
 
 /// The record of a new thread, made from its `first` run.

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use runbus_protocol::{History, Message, RunAgentInput, RunInput};
 use runbus_store::{RunRecord, ThreadKey};
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -27,12 +28,45 @@ pub struct RunRequest {
     pub resume_after: Option<u64>,
     /// How to read the request's messages, if not as the agent's [`AgentSpec::history`] says.
     pub history: Option<History>,
+    /// The id of the newest message that the client has been shown. If that is the thread's newest,
+    /// the request's messages are the path that the client means. Otherwise the client is behind.
+    pub seen: Option<String>,
+    /// Whether the client cannot show branches. Where its messages could be an edit or the view of
+    /// a stale tab, they are then taken as the second.
+    pub hides_branches: bool,
+    /// The hub's URL as the client reaches it.
+    pub(crate) base_url: Arc<str>,
+}
+
+/// What a request says about its client, beside the input.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct ClientHints {
+    pub history: Option<History>,
+    pub seen: Option<String>,
+    pub hides_branches: bool,
+    pub base_url: Arc<str>,
 }
 
 impl RunRequest {
     /// A `RunAgentInput` as a client sent it. What may be left out is filled in.
     pub fn from_json(body: impl Into<Bytes>) -> Self {
         Self { body: body.into(), ..Self::default() }
+    }
+
+    pub(crate) fn hints(&self) -> ClientHints {
+        let Self { history, seen, hides_branches, base_url, .. } = self;
+        ClientHints {
+            history: *history,
+            seen: seen.clone(),
+            hides_branches: *hides_branches,
+            base_url: base_url.clone(),
+        }
+    }
+
+    pub(crate) fn with_hints(self, hints: ClientHints) -> Self {
+        let ClientHints { history, seen, hides_branches, base_url } = hints;
+        Self { history, seen, hides_branches, base_url, ..self }
     }
 }
 
@@ -58,6 +92,7 @@ pub(crate) struct Start {
     /// The request's input, with what it left out filled in.
     pub input: RunInput,
     pub history: History,
+    pub hints: ClientHints,
     pub headers: Vec<(String, String)>,
     pub resume_after: Option<u64>,
 }
@@ -85,6 +120,7 @@ impl Start {
         Ok(Self {
             caller: caller.clone(),
             history: request.history.unwrap_or(spec.history),
+            hints: request.hints(),
             spec,
             record,
             input,

@@ -10,14 +10,13 @@ use runbus_store::{NewRun, RunRecord, RunSelector, RunStatus, Write};
 use uuid::Uuid;
 
 use super::busy_thread::BusyThread;
-use super::plan::{Plan, ReadyRun, StoredThread};
+use super::plan::{Plan, ReadyRun};
 use super::{LiveRun, Start, ThreadError, Threads};
 use crate::agent::AgentSpec;
 use crate::caller::Caller;
 use crate::error::HubError;
-use crate::history::saved_thread;
 use crate::log::{Abandoned, FeedCursor};
-use crate::run::{NewActor, Prepared, Recorder, RunHandle, end_all, failure};
+use crate::run::{Beginning, NewActor, Prepared, Recorder, RunHandle, end_all, failure};
 use crate::supervisor::RunPermit;
 
 pub(crate) enum Started {
@@ -52,8 +51,8 @@ impl BusyThread {
         let busy = self.busy_runs(&start.caller).await?;
         let Threads { launcher, preparer, .. } = &*self.threads;
 
-        let (record, ready) = match *preparer.plan(start.clone(), !busy.is_empty()).await? {
-            Plan::Begin { record, ready } => (record, ready),
+        let record = match *preparer.plan(start.clone(), !busy.is_empty()).await? {
+            Plan::Begin(record) => record,
             Plan::Enqueue(queued) => {
                 launcher.check_agent_is_present(&start)?;
                 let permit =
@@ -66,7 +65,7 @@ impl BusyThread {
             }
         };
         let agent = launcher.choose_agent(&start, &busy)?;
-        let (permit, mut ready) = self.admit_and_prepare(&start, &record, ready, &busy).await?;
+        let (permit, mut ready) = self.admit_and_prepare(&start, &record, &busy).await?;
         if !busy.is_empty() {
             end_all(&busy, &Ending::Cancelled).await?;
             // The cancelled run may have said more since the new one was prepared.
@@ -86,11 +85,10 @@ impl BusyThread {
         self.claim().await?;
         let busy = self.busy_runs(&start.caller).await?;
         if !busy.is_empty()
-            && let Plan::Begin { record, .. } =
-                *self.threads.preparer.plan(start.clone(), true).await?
+            && let Plan::Begin(record) = *self.threads.preparer.plan(start.clone(), true).await?
         {
             // The cluster's slot for this run is given back when the thread is released.
-            self.admit_and_prepare(&start, &record, None, &busy).await?;
+            self.admit_and_prepare(&start, &record, &busy).await?;
             end_all(&busy, &Ending::Cancelled).await?;
         }
         Ok(())
@@ -115,16 +113,9 @@ impl BusyThread {
             return Err(HubError::ThreadBusy.into());
         }
         let spec = preparer.agents().published();
-        let StoredThread { run: record, is_new, new_agent_thread_id, mut saved, .. } = *thread;
-        let permit = self.threads.launcher.admit(&record, spec, &busy, 0).await?;
+        let permit = self.threads.launcher.admit(&thread.run, spec, &busy, 0).await?;
         end_all(&busy, &Ending::Cancelled).await?;
-        if !is_new {
-            let key = self.key.clone();
-            saved = self.threads.reader.read(move |store| saved_thread(store, &key)).await?;
-        }
-        let settings = spec.pipeline_settings(&record, preparer.limits());
-        let prepared = Prepared::new(saved.begin_published(), settings, &record);
-        let run = NewRun { record, agent_thread_id: new_agent_thread_id, ..NewRun::default() };
+        let (run, prepared) = *preparer.prepare_published(new.caller, thread.run).await?;
         let admitted = Admitted { permit, lease_epoch };
         Ok(self.create(run, prepared, spec, admitted, new.arbiter).await?.key().id)
     }
@@ -137,7 +128,8 @@ impl BusyThread {
             // The run was cancelled while it was being prepared.
             _ if run.queue().is_closed() => {}
             Ok((ready, agent)) => {
-                run.begin(ready.prepared, ready.run.input.unwrap_or_default());
+                let NewRun { input, opening, tree, .. } = ready.run;
+                run.begin(ready.prepared, Beginning { input, opening, tree });
                 launcher.start_agent(run, agent, ready.agent_input);
             }
             Err(error) => run.end(failure(error.code(), &error.to_string())),
@@ -163,7 +155,7 @@ impl BusyThread {
     }
 
     /// The thread's active and queued runs. One that has had its terminal event is closed first.
-    async fn busy_runs(&self, caller: &Caller) -> Result<Vec<RunHandle>, ThreadError> {
+    pub async fn busy_runs(&self, caller: &Caller) -> Result<Vec<RunHandle>, ThreadError> {
         let live = self.threads.registry.on_thread(&self.key);
         if !live.iter().all(|run| caller.may_reach(run.info().user.as_deref())) {
             return Err(HubError::UnknownThread.into());
@@ -173,13 +165,12 @@ impl BusyThread {
         Ok(busy)
     }
 
-    /// Makes the checks that follow the plan, and cancels nothing. Unless the run is `ready`, it is
+    /// Makes the checks that follow the plan, and cancels nothing. The run is
     /// prepared from the thread as the `busy` runs would leave it.
     async fn admit_and_prepare(
         &self,
         start: &Arc<Start>,
         record: &RunRecord,
-        ready: Option<Box<ReadyRun>>,
         busy: &[RunHandle],
     ) -> Result<(RunPermit, Box<ReadyRun>), ThreadError> {
         let Threads { launcher, preparer, .. } = &*self.threads;
@@ -188,10 +179,7 @@ impl BusyThread {
             Some(active) => active.thread_if_cancelled().await?,
             None => None,
         };
-        let ready = match ready {
-            Some(ready) => ready,
-            None => preparer.prepare(start.clone(), RunStatus::Running, if_cancelled).await?,
-        };
+        let ready = preparer.prepare(start.clone(), RunStatus::Running, if_cancelled).await?;
         launcher.take_slot(record, limits, busy).await?;
         Ok((permit, ready))
     }

@@ -7,6 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
+use runbus_protocol::pieces::has_references;
 use runbus_protocol::sse::Frames;
 use runbus_store::RunKey;
 use runbus_store::cluster::{Cluster, Tail};
@@ -14,7 +15,7 @@ use tokio::sync::Notify;
 use uuid::Uuid;
 
 use crate::error::HubError;
-use crate::log::{Abandoned, Feed};
+use crate::log::{Abandoned, Feed, LogReader};
 use crate::telemetry::Telemetry;
 
 #[derive(Default)]
@@ -77,7 +78,12 @@ impl RemoteFeeds {
 
     /// Reads what is new of the runs that are due, all in one query, for as long as it is polled.
     /// After a failed read, the heartbeat makes them due again.
-    pub async fn keep_reading(&self, cluster: &dyn Cluster, telemetry: &Telemetry) {
+    pub async fn keep_reading(
+        &self,
+        cluster: &dyn Cluster,
+        reader: &LogReader,
+        telemetry: &Telemetry,
+    ) {
         loop {
             self.has_due.notified().await;
             let due = self.take_due();
@@ -87,7 +93,10 @@ impl RemoteFeeds {
             let positions = due.iter().map(|(id, feed)| (*id, feed.last_seq())).collect();
             for tail in cluster.tail(positions).await.unwrap_or_default() {
                 telemetry.remote_batches_read(tail.batches.len());
-                self.show(&due[&tail.run], tail);
+                let feed = &due[&tail.run];
+                if let Ok(tail) = unpacked(tail, feed, reader).await {
+                    self.show(feed, tail);
+                }
             }
         }
     }
@@ -109,4 +118,16 @@ impl RemoteFeeds {
         }
         self.state.lock().by_run.remove(&run);
     }
+}
+
+/// Reads the batches of `tail` again with their pieces, if they have any.
+async fn unpacked(mut tail: Tail, feed: &Feed, reader: &LogReader) -> Result<Tail, HubError> {
+    const READ_BYTES: usize = 1 << 20;
+    if tail.batches.iter().any(|batch| has_references(batch.frames.bytes())) {
+        let run = feed.key().clone();
+        let after = feed.last_seq();
+        tail.batches = reader.read(move |store| store.events(&run, after, READ_BYTES)).await?;
+        tail.batches.retain(|batch| Some(batch.last_seq) <= tail.last_seq);
+    }
+    Ok(tail)
 }

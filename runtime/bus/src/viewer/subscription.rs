@@ -3,13 +3,15 @@
 //! Close to the end of the log, a subscription shares the feed's frames with the other viewers.
 //! Further back it reads the store, a bounded piece at a time.
 
+use std::collections::VecDeque;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use futures::{FutureExt, Stream};
+use futures::stream::BoxStream;
+use futures::{FutureExt, Stream, StreamExt};
 use runbus_protocol::sse::Frames;
 use runbus_protocol::{LateJoinFilter, Redaction};
 use runbus_store::{RunKey, Store};
@@ -29,11 +31,11 @@ const RETRY_PAUSE: Duration = Duration::from_millis(500);
 /// A run's durable events from some position on, as SSE frames that are ready to send.
 ///
 /// The frames lack what the caller may not see, so their ids can skip and a batch can be empty.
-/// The stream ends after the run's terminal event. It fails if the hub cannot show the rest.
+/// The stream ends after the run's terminal event, unless it follows a thread. It fails if the hub cannot show the rest.
 pub struct Subscription {
     viewer: Viewer,
     /// Frames that come before the log's own.
-    snapshot: Option<Frames>,
+    snapshot: VecDeque<Frames>,
     /// This is present if a live run follows the snapshot.
     late_join: Option<Box<LateJoinFilter>>,
     source: LogSource,
@@ -41,7 +43,13 @@ pub struct Subscription {
     reading: Option<BoxFuture<'static, Result<Piece, HubError>>>,
     /// What is kept from the viewer, if anything is.
     redaction: Option<Box<Redaction>>,
+    /// What is added to each sequence number, so that a follower's ids also name the run.
+    id_base: u64,
+    sequel: Option<Sequel>,
 }
+
+/// What a follower of a thread is shown after each run.
+type Sequel = BoxStream<'static, Result<Box<Subscription>, HubError>>;
 
 /// Where the subscriptions of one hub read.
 pub(crate) struct ViewerContext {
@@ -52,9 +60,10 @@ pub(crate) struct ViewerContext {
 }
 
 /// A viewer that its tenant's limit has admitted.
+#[derive(Clone)]
 pub(crate) struct Viewer {
     pub context: Arc<ViewerContext>,
-    pub _permit: ViewerPermit,
+    pub _permit: Arc<ViewerPermit>,
 }
 
 /// The log that a subscription shows.
@@ -82,22 +91,54 @@ impl Subscription {
     pub(crate) fn new(viewer: Viewer, source: LogSource, after: u64, redaction: Redaction) -> Self {
         Self {
             viewer,
-            snapshot: None,
+            snapshot: VecDeque::new(),
             late_join: None,
             source,
             position: after,
             reading: None,
             redaction: (!redaction.is_empty()).then(|| redaction.into()),
+            id_base: 0,
+            sequel: None,
         }
     }
 
+    pub(crate) fn empty(viewer: Viewer) -> Self {
+        Self::new(viewer, LogSource::Nothing, 0, Redaction::default())
+    }
+
     /// Shows `snapshot` first, which stands for the events that the viewer has missed.
-    pub(crate) fn with_snapshot(mut self, snapshot: Frames) -> Self {
-        self.snapshot = Some(snapshot);
+    pub(crate) fn with_snapshot(mut self, snapshot: Vec<Frames>) -> Self {
+        self.snapshot = snapshot.into();
         if !matches!(self.source, LogSource::Nothing) {
             self.late_join = Some(Box::default());
         }
         self
+    }
+
+    /// Gives the snapshot's last frame a sequence number, so that a viewer can resume after it.
+    pub(crate) fn with_snapshot_ending_at(mut self, seq: u64) -> Self {
+        if let Some(last) = self.snapshot.back_mut() {
+            *last = last.with_last_numbered(seq);
+        }
+        self
+    }
+
+    pub(crate) fn with_ids_from(self, id_base: u64) -> Self {
+        Self { id_base, ..self }
+    }
+
+    pub(crate) fn followed_by(self, sequel: Sequel) -> Self {
+        Self { sequel: Some(sequel), ..self }
+    }
+
+    /// Whether it goes on with its thread's later runs. Its ids are then not sequence numbers.
+    pub fn follows_thread(&self) -> bool {
+        self.sequel.is_some()
+    }
+
+    /// Takes the frames that restate the thread, and leaves those of its live run.
+    pub fn take_snapshot(&mut self) -> Vec<Frames> {
+        std::mem::take(&mut self.snapshot).into_iter().map(|frames| self.shown(frames)).collect()
     }
 
     /// The sequence number of the last event that has been read, shown or not.
@@ -120,18 +161,22 @@ impl Subscription {
             LogSource::Closed { last_seq, .. } => self.position < *last_seq,
             LogSource::Nothing => false,
         };
-        self.snapshot.is_none() && !has_more
+        self.snapshot.is_empty() && !has_more && self.sequel.is_none()
     }
 
     /// `frames` as this viewer is to get them.
-    fn filter(&mut self, mut frames: Frames) -> Frames {
+    fn shown(&mut self, mut frames: Frames) -> Frames {
         if let Some(late_join) = &mut self.late_join {
             frames = late_join.admit(frames);
         }
-        match &self.redaction {
-            Some(redaction) => redaction.frames(frames),
-            None => frames,
+        if let Some(redaction) = &self.redaction {
+            frames = redaction.frames(frames);
         }
+        // Frames with no ids stay the ones that other viewers share.
+        if self.id_base > 0 && frames.has_ids() {
+            frames = frames.renumbered(self.id_base);
+        }
+        frames
     }
 
     fn poll_log(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<Piece>, HubError>> {
@@ -177,17 +222,27 @@ impl Stream for Subscription {
     type Item = Result<Frames, HubError>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        if let Some(snapshot) = self.snapshot.take() {
-            return Poll::Ready(Some(Ok(self.filter(snapshot))));
-        }
-        match ready!(self.poll_log(context)) {
-            Ok(Some(Piece { frames, last_seq })) => {
-                self.position = last_seq;
-                Poll::Ready(Some(Ok(self.filter(frames))))
+        loop {
+            if let Some(snapshot) = self.snapshot.pop_front() {
+                return Poll::Ready(Some(Ok(self.shown(snapshot))));
             }
-            end => {
-                self.source = LogSource::Nothing;
-                Poll::Ready(end.err().map(Err))
+            let end = match ready!(self.poll_log(context)) {
+                Ok(Some(Piece { frames, last_seq })) => {
+                    self.position = last_seq;
+                    return Poll::Ready(Some(Ok(self.shown(frames))));
+                }
+                end => end.map(drop),
+            };
+            self.source = LogSource::Nothing;
+            self.late_join = None;
+            let next = match (end, &mut self.sequel) {
+                (Ok(()), Some(sequel)) => ready!(sequel.poll_next_unpin(context)),
+                (end, _) => end.err().map(Err),
+            };
+            let sequel = self.sequel.take();
+            match next {
+                Some(Ok(next)) => *self = Self { sequel, ..*next },
+                end => return Poll::Ready(end.and_then(Result::err).map(Err)),
             }
         }
     }
@@ -211,7 +266,7 @@ impl Viewer {
 }
 
 fn read_piece(store: &dyn Store, run: &RunKey, after: u64) -> Result<Piece, HubError> {
-    let batches = store.read(run, after, READ_BYTES)?;
+    let batches = store.events(run, after, READ_BYTES)?;
     // Only the deletion of its thread takes a run's events away.
     let last_seq = batches.last().ok_or(HubError::UnknownRun)?.last_seq;
     let frames: Vec<&[u8]> = batches.iter().map(|batch| &batch.frames.bytes()[..]).collect();

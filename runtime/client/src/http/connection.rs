@@ -4,24 +4,21 @@
 //! terminal event. The request that starts a run is never sent twice.
 
 use std::collections::VecDeque;
-use std::iter::{self, Chain, Once};
 use std::sync::Arc;
 use std::time::Duration;
 
-use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use futures::{StreamExt, TryStreamExt, stream};
 use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
 use runbus_protocol::{Code, EventType, Reader};
-use tokio::time::{Instant, sleep_until, timeout, timeout_at};
+use tokio::time::{Instant, timeout};
 
+use super::outage::Outage;
 use super::{HttpAgent, routes};
 use crate::body::{Body, Frame};
 use crate::{Error, Event, EventStream, Rejection};
 
 /// How long a body may stay silent after the run's terminal event. A late `RUN_ERROR` may yet come.
 const LINGER: Duration = Duration::from_secs(5);
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 /// Where a run can be resumed and cancelled.
 #[derive(Clone, PartialEq)]
@@ -54,25 +51,6 @@ pub(super) struct Connection {
     /// Whether the stream's newest run is the requested one.
     is_in_requested_run: bool,
     outage: Option<Outage>,
-}
-
-/// A series of attempts to reconnect. It ends when an event arrives.
-struct Outage {
-    began: Instant,
-    pauses: Chain<Once<Duration>, ExponentialBackoff>,
-}
-
-impl Outage {
-    /// The first attempt is made at once. Jitter keeps the clients of a restarted hub from all
-    /// coming back together; it can double a pause, so the bounds are halved.
-    fn begin() -> Self {
-        let backoff = ExponentialBuilder::new()
-            .with_min_delay(FIRST_PAUSE / 2)
-            .with_max_delay(LONGEST_PAUSE / 2)
-            .with_jitter()
-            .without_max_times();
-        Self { began: Instant::now(), pauses: iter::once(Duration::ZERO).chain(backoff.build()) }
-    }
 }
 
 impl Connection {
@@ -195,36 +173,18 @@ impl Connection {
 
     /// Tries to reconnect until the reconnect window has passed, and then fails with `cause`.
     async fn reconnect(&mut self, cause: Error) -> Result<bool, Error> {
-        // A connection that lasted a while was a success even if it brought no event, so a new
-        // outage begins.
-        let ongoing = self.outage.take().filter(|_| self.opened.elapsed() < LONGEST_PAUSE);
-        let mut outage = ongoing.unwrap_or_else(Outage::begin);
-        let deadline = later(outage.began, self.agent.reconnect_window);
-        let mut requested_pause = Duration::ZERO;
-        while let Some(request) = self.resume_request()
-            && let Some(pause) = outage.pauses.next()
-        {
-            let next_try = later(Instant::now(), pause.max(requested_pause));
-            if next_try >= deadline {
-                break;
+        let Some(request) = self.resume_request() else { return Err(cause) };
+        let mut outage = Outage::after(self.outage.take(), self.opened);
+        match outage.retry(request, self.agent.reconnect_window).await {
+            Some(Ok(response)) if response.status() == StatusCode::NO_CONTENT => {
+                if self.reader.is_complete() { Ok(false) } else { Err(cause) }
             }
-            sleep_until(next_try).await;
-            let attempt = async { Rejection::check(request.send().await?).await };
-            match timeout_at(deadline, attempt).await {
-                Ok(Ok(response)) if response.status() == StatusCode::NO_CONTENT => {
-                    return if self.reader.is_complete() { Ok(false) } else { Err(cause) };
-                }
-                Ok(Ok(response)) => {
-                    self.outage = Some(outage);
-                    return if self.continue_with(response) { Ok(true) } else { Err(cause) };
-                }
-                Ok(Err(error)) if error.is_retryable() => {
-                    requested_pause = error.retry_after().unwrap_or_default();
-                }
-                Ok(Err(_)) | Err(_) => break,
+            Some(Ok(response)) => {
+                self.outage = Some(outage);
+                if self.continue_with(response) { Ok(true) } else { Err(cause) }
             }
+            Some(Err(_)) | None => Err(cause),
         }
-        Err(cause)
     }
 
     /// The request that continues this stream, if its server and its position allow one.
@@ -255,26 +215,5 @@ impl Connection {
         self.body = body;
         self.opened = Instant::now();
         true
-    }
-}
-
-/// `wait` after `from`, cut to a year so that no setting or header overflows the clock.
-fn later(from: Instant, wait: Duration) -> Instant {
-    from + wait.min(Duration::from_secs(365 * 24 * 3600))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn pauses_begin_at_zero_and_double_up_to_the_longest() {
-        let mut pauses = Outage::begin().pauses;
-        assert_eq!(pauses.next(), Some(Duration::ZERO));
-        for upper_ms in [100, 200, 400, 800, 1600, 3200, 5000, 5000, 5000] {
-            let pause_ms = pauses.next().unwrap().as_millis();
-            // `backon` multiplies floats, so a bound may be missed by a fraction of a millisecond.
-            assert!((upper_ms / 2 - 1..=upper_ms).contains(&pause_ms), "{pause_ms} of {upper_ms}");
-        }
     }
 }

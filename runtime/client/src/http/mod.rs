@@ -1,8 +1,18 @@
-//! An agent that is reached by HTTP. `connection` reads one run's stream, and `routes` builds the
-//! URLs of a runbus hub.
+//! An agent that is reached by HTTP.
+//!
+//! | File | Job |
+//! | --- | --- |
+//! | `connection` | Reading one run's stream |
+//! | `follow` | Reading every run of a thread |
+//! | `outage` | Trying again while a hub cannot be reached |
+//! | `tree` | Pages of a thread's messages, and switching its branches |
+//! | `routes` | The URLs of a runbus hub |
 
 mod connection;
+mod follow;
+mod outage;
 mod routes;
+mod tree;
 
 use std::collections::HashMap;
 use std::fmt;
@@ -12,9 +22,11 @@ use std::time::Duration;
 use connection::{Connection, RunLocation, RunUrl};
 use futures::future::{BoxFuture, FutureExt};
 use parking_lot::Mutex;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, Method, RequestBuilder, Response, Url};
 use runbus_protocol::{Limits, PROTOCOL_VERSION, Transcript, protobuf, sse};
+pub use tree::{PageQuery, PathMessage};
 
 use crate::transport::{http_client, media_type, read_body};
 use crate::types::{AgentCapabilities, Role};
@@ -162,6 +174,17 @@ impl HttpAgent {
         Rejection::check(self.run_request(input).send().await?).await
     }
 
+    fn start(&self, input: RunAgentInput, seen: Option<&str>) -> EventStream {
+        let run_url = self.track(&input.thread_id, &input.run_id);
+        let run_id = input.run_id.clone();
+        let mut request = self.run_request(input);
+        if let Some(seen) = seen {
+            let encoded = utf8_percent_encode(seen, NON_ALPHANUMERIC).to_string();
+            request = request.header("x-runbus-seen", encoded);
+        }
+        Connection::stream(self.clone(), request, run_url, Some(run_id))
+    }
+
     fn run_request(&self, mut input: RunAgentInput) -> RequestBuilder {
         input.messages.retain(|message| message.role != Role::Activity);
         input.protocol_version.get_or_insert_with(|| PROTOCOL_VERSION.into());
@@ -249,9 +272,12 @@ impl HttpAgent {
 impl Agent for HttpAgent {
     /// Activity messages are left out of the request, and missing fields get their empty values.
     fn run(&self, input: RunAgentInput) -> EventStream {
-        let run_url = self.track(&input.thread_id, &input.run_id);
-        let run_id = input.run_id.clone();
-        Connection::stream(self.clone(), self.run_request(input), run_url, Some(run_id))
+        self.start(input, None)
+    }
+
+    /// Sends `seen` in the header `X-Runbus-Seen`.
+    fn run_having_seen(&self, input: RunAgentInput, seen: &str) -> EventStream {
+        self.start(input, Some(seen))
     }
 
     /// Attaching needs a runbus hub.

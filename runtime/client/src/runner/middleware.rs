@@ -18,14 +18,19 @@ pub struct Next {
 struct Chain {
     middleware: Vec<Middleware>,
     agent: Arc<dyn Agent>,
+    seen: Option<String>,
     /// The thread and run ids that the agent was last given, which a middleware may have changed.
     started: Mutex<Option<(String, String)>>,
 }
 
 impl Next {
-    pub(super) fn new(middleware: Vec<Middleware>, agent: Arc<dyn Agent>) -> Self {
+    pub(super) fn new(
+        middleware: Vec<Middleware>,
+        agent: Arc<dyn Agent>,
+        seen: Option<String>,
+    ) -> Self {
         Self {
-            chain: Arc::new(Chain { middleware, agent, started: Mutex::new(None) }),
+            chain: Arc::new(Chain { middleware, agent, seen, started: Mutex::new(None) }),
             position: 0,
         }
     }
@@ -34,7 +39,10 @@ impl Next {
     pub fn run(&self, input: RunAgentInput) -> EventStream {
         let Some(middleware) = self.chain.middleware.get(self.position) else {
             *self.chain.started.lock() = Some((input.thread_id.clone(), input.run_id.clone()));
-            return self.chain.agent.run(input);
+            return match &self.chain.seen {
+                Some(seen) => self.chain.agent.run_having_seen(input, seen),
+                None => self.chain.agent.run(input),
+            };
         };
         middleware(input, Self { chain: self.chain.clone(), position: self.position + 1 })
     }

@@ -52,7 +52,10 @@ pub struct Runner {
     middleware: Vec<Middleware>,
     max_runs: usize,
     limits: Limits,
-    next_abort: NextAbort,
+    /// The token that the next call will take.
+    next_abort: NotForked<CancellationToken>,
+    /// The id of the newest message that the server has shown, once the runner has attached.
+    seen: NotForked<String>,
 }
 
 impl Runner {
@@ -69,7 +72,8 @@ impl Runner {
             middleware: Vec::new(),
             max_runs: MAX_RUNS,
             limits: crate::default_limits(),
-            next_abort: NextAbort(None),
+            next_abort: NotForked(None),
+            seen: NotForked(None),
         }
     }
 
@@ -224,7 +228,9 @@ impl Runner {
 
     /// Loads the thread from the server, and follows its live run, if it has one, to its end.
     ///
-    /// No middleware or tool is run, because the run may be another client's.
+    /// No middleware or tool is run, because the run may be another client's. From here on the
+    /// runner shares the thread: if others have added turns, its next run goes after theirs, and it
+    /// is given them. A fork, like a runner that never attached, would begin a branch instead.
     pub async fn attach(&mut self) -> Result<RunResult, Error> {
         self.turn(Start::Attach).await
     }
@@ -307,10 +313,10 @@ impl AbortHandle {
     }
 }
 
-/// The token that the runner's next call will take. A fork of the runner does not inherit it.
-struct NextAbort(Option<CancellationToken>);
+/// Something that a fork of the runner does not inherit.
+struct NotForked<T>(Option<T>);
 
-impl Clone for NextAbort {
+impl<T> Clone for NotForked<T> {
     fn clone(&self) -> Self {
         Self(None)
     }

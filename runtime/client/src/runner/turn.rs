@@ -17,7 +17,8 @@ use crate::{Error, Message, RunAgentInput};
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct RunResult {
-    /// The messages that the runner did not hold before, in order. Yours is not among them.
+    /// The messages that the runner did not hold before, in order. Yours is not among them,
+    /// nor are the turns of others that came before it.
     pub new_messages: Vec<Message>,
     /// How the last run ended: with success, with interrupts, or cancelled by someone else.
     pub outcome: Outcome,
@@ -67,15 +68,22 @@ impl Runner {
         let abort = self.next_abort.0.take().unwrap_or_default();
         let mut held: HashSet<String> =
             self.messages().iter().map(|held| held.id.clone()).collect();
+        let mut own_message_id = None;
         let mut result = match start {
             Start::Run { message, resume } => {
+                own_message_id = message.as_ref().map(|message| message.id.clone());
                 held.extend(message.iter().map(|message| message.id.clone()));
                 self.run_with_tools(message, resume, &abort).await
             }
             Start::Attach => self.follow_thread(&abort).await,
         };
         if let Ok(result) = &mut result {
-            let new = self.messages().iter().filter(|message| !held.contains(&message.id));
+            // What others have added to a shared thread comes before the user's message.
+            let is_own = |message: &Message| Some(&message.id) == own_message_id.as_ref();
+            let own = self.messages().iter().position(is_own).filter(|_| self.seen.0.is_some());
+            let new = self.messages()[own.unwrap_or(0)..]
+                .iter()
+                .filter(|message| !held.contains(&message.id));
             result.new_messages = new.cloned().collect();
         }
         for subscriber in &self.subscribers {
@@ -89,6 +97,7 @@ impl Runner {
         let reader = RunReader::new(&mut self.transcript, &self.subscribers, self.limits);
         // The run belongs to another client, so an abort only hangs up and does not cancel it.
         let finished = reader.finish(events, abort, async { Ok(false) }).await?;
+        self.seen.0 = self.newest_message_id();
         let mut result = RunResult::empty();
         result.record(finished, self.messages(), &HashSet::new());
         Ok(result)
@@ -112,10 +121,15 @@ impl Runner {
             for subscriber in &self.subscribers {
                 subscriber.on_input(&input);
             }
-            let chain = Next::new(self.middleware.clone(), self.agent.clone());
+            let chain = Next::new(self.middleware.clone(), self.agent.clone(), self.seen.0.clone());
             let events = chain.run(input);
             let reader = RunReader::new(&mut self.transcript, &self.subscribers, self.limits);
-            let finished = reader.finish(events, abort, chain.cancel()).await?;
+            let finished = reader.finish(events, abort, chain.cancel()).await;
+            // Unless it refused the input, the server now has all that the runner holds.
+            if self.seen.0.is_some() && !matches!(finished, Err(Error::Rejected(_))) {
+                self.seen.0 = self.newest_message_id();
+            }
+            let finished = finished?;
             result.record(finished, self.messages(), &known_calls);
             // An interrupt may be asking whether a call is allowed at all.
             let is_success = matches!(result.outcome, Outcome::Success { .. });
@@ -156,6 +170,10 @@ impl Runner {
             return Err(Error::Aborted);
         }
         Ok(has_answered && pending.iter().all(|call| self.tool_for(call).is_none()))
+    }
+
+    fn newest_message_id(&self) -> Option<String> {
+        self.messages().last().map(|message| message.id.clone())
     }
 
     fn tool_for(&self, call: &ToolCall) -> Option<&LocalTool> {

@@ -13,12 +13,13 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         settings.validation = Validation::Strict;
     }
     settings.limits.max_state_bytes = 1 << 16;
+    let limits = settings.limits;
     let mut pipeline = Pipeline::new(settings, Transcript::default(), "made");
     for line in bytes.split(|&byte| byte == b'\n') {
         // A refusal shows in the output.
         let _ = pipeline.push(line);
     }
-    verify(&pipeline.catch_up());
+    verify(&pipeline.catch_up(runbus_protocol::Audience::new(&limits, None)));
     pipeline.end(if bytes.len().is_multiple_of(5) { Ending::Cancelled } else { Ending::Complete });
     assert!(verify(&Frames::from_written(pipeline.take_output().frames)).is_complete());
 });

@@ -46,6 +46,8 @@ codes! {
     PatchFailed "patch_failed" "Patch only paths that exist, and send a snapshot before the first delta.";
     SharedId "shared_id" "Give each message and each call its own id.";
     SnapshotConflict "snapshot_conflict" "In a snapshot, keep the ids that were streamed, and include whatever is still open.";
+    ClientBehind "client_behind" "Nothing is wrong. The client had missed part of the thread, and has been caught up.";
+    Branched "branched" "Nothing is wrong. The input was an edit or a regeneration, and the thread has a new branch.";
 }
 
 impl fmt::Display for Code {

@@ -1,5 +1,11 @@
 //! The sizes past which a stream is refused.
 
+use super::Violation;
+use crate::json;
+
+/// The hub stores a value within a few objects of its own.
+const WRAPPER_LEVELS: usize = 8;
+
 /// Bounds on what one stream may carry.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
@@ -33,6 +39,14 @@ impl Limits {
         max_id_bytes: usize::MAX,
         max_interrupts: usize::MAX,
     };
+
+    /// Fails if `json`, which `what` names, nests deeper than the limit allows for an event.
+    pub fn check_nesting(&self, what: &str, json: &str) -> Result<(), Violation> {
+        match json::nests_deeper(json, self.nesting() + WRAPPER_LEVELS) {
+            true => Err(Violation::too_deep(what, self.nesting())),
+            false => Ok(()),
+        }
+    }
 
     pub(crate) fn nesting(&self) -> usize {
         self.max_nesting.min(Self::NESTING_CEILING)

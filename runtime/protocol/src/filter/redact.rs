@@ -55,10 +55,15 @@ impl Redaction {
         if !self.may_change(frames.bytes()) {
             return frames;
         }
+        let shown: Vec<_> =
+            frames.iter().map(|frame| (frame.seq, self.event(frame.json))).collect();
+        if shown.iter().all(|(_, json)| matches!(json, Some(Cow::Borrowed(_)))) {
+            return frames;
+        }
         let mut written = Vec::new();
-        for frame in frames.iter() {
-            if let Some(json) = self.event(frame.json) {
-                sse::write_frame(&mut written, frame.seq, &json);
+        for (seq, json) in shown {
+            if let Some(json) = json {
+                sse::write_frame(&mut written, seq, &json);
             }
         }
         Frames::from_written(written)

@@ -10,7 +10,7 @@ use std::borrow::Cow;
 use foldhash::HashSet;
 
 use super::Pipeline;
-use super::snapshot_writer::SnapshotWriter;
+use super::snapshot_writer::{Audience, SnapshotWriter};
 use crate::event::OpenKind;
 use crate::json::Object;
 use crate::types::{Content, Message, ToolCall};
@@ -20,7 +20,7 @@ use crate::wire::sse::Frames;
 impl Pipeline {
     /// Returns frames that bring a new viewer up to [`Self::last_seq`]. The recorded events
     /// continue from there. Send both through a [`LateJoinFilter`](crate::LateJoinFilter).
-    pub fn catch_up(&self) -> Frames {
+    pub fn catch_up(&self, audience: Audience<'_>) -> Frames {
         let (thread_id, run_id) = self.run_ids();
         let is_active = self.verifier.phase() == Phase::Active;
         let run_id = if self.verifier.phase() == Phase::Unstarted {
@@ -28,7 +28,7 @@ impl Pipeline {
         } else {
             Cow::from(run_id)
         };
-        let mut out = SnapshotWriter::new(thread_id, &run_id, &self.settings.limits);
+        let mut out = SnapshotWriter::new(thread_id, &run_id, audience);
         let left_out = self.calls_left_out();
         let messages = self.conversation.messages().map(|message| {
             if is_active {

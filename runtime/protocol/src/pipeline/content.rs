@@ -39,7 +39,7 @@ impl Pipeline {
         }
         match self.conversation.apply(event) {
             Ok(()) => {}
-            Err(Skipped::Refused(violation)) => return Err(violation),
+            Err(Skipped::Refused(violation)) => return self.retry_with_links(event, violation),
             Err(skipped) if self.is_repairing() && self.repair_skipped(event, &skipped)? => {
                 return Ok(());
             }
@@ -58,6 +58,7 @@ impl Pipeline {
             }
         }
         self.record(event);
+        self.catch_up_client(event);
         self.add_state_snapshot_after(event)
     }
 

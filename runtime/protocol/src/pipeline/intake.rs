@@ -11,7 +11,9 @@ use crate::verify::Phase;
 
 impl Pipeline {
     pub(super) fn intake(&mut self, text: &str) -> Result<(), Violation> {
-        check_size(text, &self.settings.limits)?;
+        if let Err(too_large) = check_size(text, &self.settings.limits) {
+            return if self.intake_with_links(text)? { Ok(()) } else { Err(too_large) };
+        }
         match EventView::parse(text) {
             Ok(event) if shape::is_simple_and_valid(&event, &self.settings.limits) => {
                 self.expand_chunks(&event)

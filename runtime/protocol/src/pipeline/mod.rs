@@ -17,6 +17,8 @@
 //! | `settings` | What a pipeline is told about its run |
 //! | `fast_path` | Letting a delta skip the stages that the delta before it has passed |
 //! | `ending` | Ending a stream that did not end itself |
+//! | `large_values` | Sending photos as links, where an event would be too large |
+//! | `opening` | What a run's beginning changes for a follower, or for a client that is behind |
 //! | `interject` | Adding a user's message to a running stream |
 //! | `stray` | Reporting a program's output that was not accepted as an item |
 //! | `catch_up`, `snapshot_writer` | Summing up a stream for a viewer who joins late |
@@ -33,7 +35,9 @@ mod fast_path;
 mod flags;
 mod intake;
 mod interject;
+mod large_values;
 mod open_items;
+mod opening;
 mod order;
 mod renames;
 mod resume;
@@ -46,13 +50,16 @@ mod syntax;
 
 pub use ending::{Ending, Terminal};
 use fast_path::DeltaFastPath;
+pub use opening::Opening;
 use resume::ResumeState;
 pub use resume::StoredResumeState;
 pub use review::{Problem, Review};
 pub use settings::{Settings, Validation};
+pub use snapshot_writer::Audience;
 
 use crate::event::{Action, Code, EventView, Finding, Limits, Violation};
 use crate::json;
+use crate::pieces::{Piece, Pieces};
 use crate::reduce::{Conversation, Transcript};
 use crate::types::TokenUsage;
 use crate::verify::Verifier;
@@ -87,6 +94,8 @@ pub struct Output {
     pub frames: Vec<u8>,
     /// Every repair, flag and refusal.
     pub findings: Vec<Finding>,
+    /// The large values to which the frames have links for the first time.
+    pub values: Vec<Piece>,
 }
 
 /// Validates, repairs, numbers and frames the events of one run.
@@ -96,6 +105,8 @@ pub struct Pipeline {
     resume_state: ResumeState,
     verifier: Verifier,
     conversation: Conversation,
+    /// The large values that have been sent as links.
+    values: Pieces,
     fast_path: Option<Box<DeltaFastPath>>,
     output: Output,
     last_seq: u64,
@@ -124,6 +135,7 @@ impl Pipeline {
             resume_state: ResumeState::new(id_seed),
             verifier: Verifier::default(),
             conversation: Conversation::new(baseline, settings.limits),
+            values: Pieces::default(),
             settings,
             fast_path: None,
             output: Output::default(),
@@ -140,6 +152,7 @@ impl Pipeline {
         if pipeline.is_repairing() {
             pipeline.learn_renames();
         }
+        pipeline.link_oversized_state();
         pipeline
     }
 
@@ -222,7 +235,10 @@ impl Pipeline {
     /// Fails if the thread or the stream has grown past its limit.
     fn check_growth(&self) -> Result<(), Violation> {
         let Limits { max_thread_bytes, max_event_bytes, .. } = self.settings.limits;
-        if self.conversation.bytes() + self.verifier.bytes() > max_thread_bytes {
+        // The conversation may hold the very values that have gone out as links, so the two are not
+        // added up.
+        let bytes = self.conversation.bytes() + self.verifier.bytes();
+        if bytes.max(self.values.bytes()) > max_thread_bytes {
             return Err(Violation::too_large("the thread", max_thread_bytes));
         }
         if self.excess_bytes / MAX_BURST_EVENTS

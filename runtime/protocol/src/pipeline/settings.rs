@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::event::Limits;
 use crate::filter::StateKeys;
+use crate::pieces::Linker;
 
 /// What to do with a stream that breaks the protocol.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,6 +47,11 @@ pub struct Settings {
     pub passed_calls: Vec<String>,
     /// The keys of the state that end users see, if not all.
     pub state_keys: Option<StateKeys>,
+    /// Makes links for the large values in an event that is too large. Without it, the run fails.
+    pub linker: Option<Box<Linker>>,
+    /// If the run's client has missed part of the thread, how many messages it has from the first
+    /// on.
+    pub known_prefix: Option<usize>,
 }
 
 impl Settings {
@@ -63,6 +69,8 @@ impl Settings {
             cut_off_calls: Vec::new(),
             passed_calls: Vec::new(),
             state_keys: None,
+            linker: None,
+            known_prefix: None,
         }
     }
 }

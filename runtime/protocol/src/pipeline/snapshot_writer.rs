@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use crate::event::{EventType, Limits, PROTOCOL_VERSION};
 use crate::json::{self, Object, surrogates};
+use crate::pieces::{Linker, Packer};
 use crate::reduce::Transcript;
 use crate::types::{Content, Event, Interrupt, Map, Message, Outcome, Role, RunFinished, Value};
 use crate::wire::sse::{self, Frames};
@@ -14,6 +15,43 @@ const LISTS_ALL_ACTIVITIES: &str = r#"{"@ag-ui/client":{"authoritativeActivityTy
 /// A message with its JSON.
 type Encoded<'m> = (String, Cow<'m, Message>);
 
+/// The viewer for whom snapshots are written.
+#[derive(Debug, Clone, Copy)]
+pub struct Audience<'a> {
+    limits: &'a Limits,
+    linker: Option<&'a Linker>,
+    stored: Option<&'a Packer>,
+    holds_other_path: bool,
+}
+
+impl<'a> Audience<'a> {
+    /// A viewer who takes events within `limits`, and gets links where that needs them.
+    pub fn new(limits: &'a Limits, linker: Option<&'a Linker>) -> Self {
+        Self { limits, linker, stored: None, holds_other_path: false }
+    }
+
+    /// Gives links only to values that `packer` has seen. A live run may hold others, which are not
+    /// stored until it closes.
+    #[must_use]
+    pub fn with_values_of(self, packer: &'a Packer) -> Self {
+        Self { stored: Some(packer), ..self }
+    }
+
+    /// Says whether the viewer may hold another branch, of which nothing must be left.
+    #[must_use]
+    pub fn holding_other_path(self, holds_other_path: bool) -> Self {
+        Self { holds_other_path, ..self }
+    }
+
+    /// Returns `value` with links in the place of its large values.
+    fn linked(&self, value: &impl serde::Serialize) -> Option<Value> {
+        let linker = self.linker?;
+        let mut value = serde_json::to_value(value).ok()?;
+        linker.link(&mut value, &mut |id, _| self.stored.is_none_or(|packer| packer.has(id)));
+        Some(value)
+    }
+}
+
 impl Transcript {
     /// Writes the thread as the snapshots of one run. The run ends as `ending` does, or as a
     /// success if there is none. Pending interrupts are included either way.
@@ -22,9 +60,9 @@ impl Transcript {
         thread_id: &str,
         run_id: &str,
         ending: Option<&Event>,
-        limits: &Limits,
+        audience: Audience<'_>,
     ) -> Frames {
-        let mut out = SnapshotWriter::new(thread_id, run_id, limits);
+        let mut out = SnapshotWriter::new(thread_id, run_id, audience);
         out.begin(self.messages.iter().map(Cow::Borrowed), &self.state, false);
         out.emit_custom_interrupts(&self.custom_interrupts);
         out.end(&self.interrupts, ending);
@@ -36,17 +74,19 @@ impl Transcript {
 pub(super) struct SnapshotWriter<'r> {
     thread_id: &'r str,
     run_id: &'r str,
+    audience: Audience<'r>,
     /// The most bytes that the messages of one event may take.
     budget: usize,
     frames: Vec<u8>,
 }
 
 impl<'r> SnapshotWriter<'r> {
-    pub fn new(thread_id: &'r str, run_id: &'r str, limits: &Limits) -> Self {
+    pub fn new(thread_id: &'r str, run_id: &'r str, audience: Audience<'r>) -> Self {
+        let limits = audience.limits;
         // This leaves room for the fields around the messages, which hold four ids at most.
         let overhead = limits.max_event_bytes / 16 + 2 * (thread_id.len() + run_id.len()) + 256;
         let budget = limits.max_event_bytes.saturating_sub(overhead);
-        Self { thread_id, run_id, budget, frames: Vec::new() }
+        Self { thread_id, run_id, audience, budget, frames: Vec::new() }
     }
 
     pub fn into_frames(self) -> Frames {
@@ -74,11 +114,7 @@ impl<'r> SnapshotWriter<'r> {
         state: &Value,
         needs_own_run: bool,
     ) {
-        let encode = |message: Cow<'m, Message>| {
-            let message = Message::servable(message);
-            (json::encode(&*message), message)
-        };
-        let messages: Vec<Encoded<'m>> = messages.map(encode).collect();
+        let messages = self.encode(messages);
         let (first, rest) = messages.split_at(self.count_fitting(&messages));
         let is_inline = rest.is_empty() && !needs_own_run;
         if !is_inline {
@@ -89,10 +125,128 @@ impl<'r> SnapshotWriter<'r> {
             self.run_event(EventType::RunStarted, self.run_id)
                 .with_text("protocolVersion", PROTOCOL_VERSION),
         );
-        if is_inline {
+        if is_inline && self.audience.holds_other_path {
+            self.replace(first, first.len());
+        } else if is_inline {
             self.emit(snapshot(listed(first)));
         }
-        self.emit(Object::event(EventType::StateSnapshot).with("snapshot", json::encode(state)));
+        self.emit_state(state);
+    }
+
+    /// Starts the run with `started`, and adds `messages` to those that the viewer holds.
+    pub fn start_with_added<'m>(
+        &mut self,
+        started: Object<'_>,
+        messages: impl Iterator<Item = Cow<'m, Message>>,
+    ) {
+        let messages = self.encode(messages);
+        let (earlier, inline) =
+            if self.fit(&messages) { (&[][..], &messages[..]) } else { (&messages[..], &[][..]) };
+        self.further_runs(earlier);
+        self.emit(started.with("input", self.input(self.run_id, listed(inline))));
+    }
+
+    /// Starts the run with `started`, and leaves the viewer with exactly `messages`. It has the
+    /// first `known` of them.
+    pub fn start_with_path<'m>(
+        &mut self,
+        started: Object<'_>,
+        messages: impl Iterator<Item = Cow<'m, Message>>,
+        known: usize,
+    ) {
+        let messages = self.encode(messages);
+        let (first, rest) = messages.split_at(self.count_fitting(&messages));
+        if !rest.is_empty() {
+            self.first_run(first, rest);
+            self.further_runs(rest);
+        }
+        self.emit(started);
+        if rest.is_empty() {
+            self.replace(&messages, known);
+        }
+    }
+
+    /// Leaves the viewer of an open run with exactly `messages`, unless no event can hold them.
+    pub fn replace_if_fitting<'m>(
+        &mut self,
+        messages: impl Iterator<Item = Cow<'m, Message>>,
+        known: usize,
+    ) {
+        let messages = self.encode(messages);
+        if self.fit(&messages) {
+            self.replace(&messages, known);
+        }
+    }
+
+    /// Clients keep the messages that a snapshot lists where they are, and add the others at the
+    /// end. So everything after the first `known` messages is removed before the rest is sent.
+    fn replace(&mut self, messages: &[Encoded<'_>], known: usize) {
+        let kept = &messages[..known.min(messages.len())];
+        if !kept.iter().any(|(_, message)| message.role == Role::Reasoning) {
+            self.remove_reasoning(kept, "runbus-placeholder");
+        }
+        self.emit(snapshot(listed(kept)).with("metadata", LISTS_ALL_ACTIVITIES));
+        if kept.len() < messages.len() {
+            self.emit(snapshot(listed(messages)));
+        }
+    }
+
+    /// Clients remove reasoning only for a snapshot that has some. So this adds one reasoning
+    /// message to `kept`, and then changes its role so that the next snapshot removes it too.
+    fn remove_reasoning(&mut self, kept: &[Encoded<'_>], id: &str) {
+        for role in [Role::Reasoning, Role::Assistant] {
+            let placeholder = json::encode(&Message::new(id, role).with_content(""));
+            self.emit(snapshot(json::array(
+                kept.iter().map(|(json, _)| json).chain([&placeholder]),
+            )));
+        }
+    }
+
+    pub fn emit_state(&mut self, state: &Value) {
+        let mut json = json::encode(state);
+        if json.len() > self.budget.min(self.audience.limits.max_state_bytes)
+            && let Some(linked) = self.audience.linked(state)
+        {
+            json = json::encode(&linked);
+        }
+        self.emit(Object::event(EventType::StateSnapshot).with("snapshot", json));
+    }
+
+    /// Encodes `messages`, with links in the place of their large values unless they fit one event.
+    fn encode<'m>(&self, messages: impl Iterator<Item = Cow<'m, Message>>) -> Vec<Encoded<'m>> {
+        let mut room = Some(self.budget);
+        let mut encoded: Vec<Encoded<'m>> = Vec::new();
+        let link = |(json, message): &mut Encoded<'m>| {
+            let linked = self.audience.linked(message).map(|linked| json::encode(&linked));
+            if let Some(linked) = linked.filter(|linked| linked.len() < json.len())
+                && let Ok(typed) = json::decode(&linked)
+            {
+                *json = linked;
+                *message = Cow::Owned(typed);
+            }
+        };
+        for message in messages.map(Message::servable) {
+            let json = json::encode(&*message);
+            let had_room = room.is_some();
+            room = room.and_then(|room| room.checked_sub(json.len() + 1));
+            encoded.push((json, message));
+            if room.is_none() {
+                let unlinked = if had_room { 0 } else { encoded.len() - 1 };
+                for message in &mut encoded[unlinked..] {
+                    link(message);
+                }
+            }
+        }
+        encoded
+    }
+
+    fn fit(&self, messages: &[Encoded<'_>]) -> bool {
+        self.count_fitting(messages) == messages.len()
+    }
+
+    fn input(&self, run_id: &str, messages: String) -> String {
+        let input = Object::default().with_text("threadId", self.thread_id);
+        input.with_text("runId", run_id).with("messages", messages).to_json()
     }
 
     /// How many of `messages` go into one event.
@@ -111,16 +265,10 @@ impl<'r> SnapshotWriter<'r> {
         let run_id = format!("{}-history", self.run_id);
         self.emit(self.run_event(EventType::RunStarted, &run_id));
         let is_reasoning = |(_, message): &&Encoded<'_>| message.role == Role::Reasoning;
-        // Clients remove reasoning only for a snapshot that has some. So this sends one reasoning
-        // message, and then changes its role so that the next snapshot removes it too.
         if let (None, Some((_, reasoning))) =
             (first.iter().find(is_reasoning), rest.iter().find(is_reasoning))
         {
-            for role in [Role::Reasoning, Role::Assistant] {
-                self.emit(snapshot(json::encode(&[
-                    Message::new(&reasoning.id, role).with_content("")
-                ])));
-            }
+            self.remove_reasoning(&[], &reasoning.id);
         }
         self.emit(snapshot(listed(first)).with("metadata", LISTS_ALL_ACTIVITIES));
         self.emit(self.run_event(EventType::RunFinished, &run_id));
@@ -133,13 +281,8 @@ impl<'r> SnapshotWriter<'r> {
             let (group, rest) = messages.split_at(count.max(1));
             let listed = if count == 0 { json::encode(&[emptied(next)]) } else { listed(group) };
             let run_id = format!("{}-history-{}", self.run_id, rest.len());
-            let input = Object::default()
-                .with_text("threadId", self.thread_id)
-                .with_text("runId", &run_id)
-                .with("messages", listed);
-            self.emit(
-                self.run_event(EventType::RunStarted, &run_id).with("input", input.to_json()),
-            );
+            let input = self.input(&run_id, listed);
+            self.emit(self.run_event(EventType::RunStarted, &run_id).with("input", input));
             if count == 0 {
                 self.stream_content(next);
             }

@@ -87,9 +87,9 @@ impl Conversation {
                 patch::apply(&mut self.state, &mut self.state_size, &delta, &self.limits)?;
             }
             Event::MessagesSnapshot(snapshot) => {
-                self.messages =
-                    snapshot::reconcile(std::mem::take(&mut self.messages).into_vec(), snapshot)
-                        .into();
+                let held = std::mem::take(&mut self.messages).into_vec();
+                self.left_out.note_snapshot(&held, &snapshot.messages);
+                self.messages = snapshot::reconcile(held, snapshot).into();
             }
             Event::ToolCallResult(result) => self.apply_result(result),
             Event::ActivitySnapshot(snapshot) => self.apply_activity(snapshot),

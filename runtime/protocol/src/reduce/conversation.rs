@@ -2,11 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::left_out::{LeftOut, LeftOutList};
 use super::list::MessageList;
 use super::run_memory::RunMemory;
 use super::size::Size;
-use super::{Transcript, transcript_object};
+use super::{Transcript, state_object};
 use crate::event::{Limits, Violation};
+use crate::json;
 use crate::types::{Interrupt, Map, Message, ToolCall, Value};
 
 /// The messages, state and pending interrupts that a stream has built so far.
@@ -20,6 +22,8 @@ pub struct Conversation {
     pub(super) run: RunMemory,
     /// Whether any event has shown that the agent did something. See `progress`.
     pub(super) has_produced: bool,
+    #[serde(default, skip_serializing_if = "LeftOutList::is_empty")]
+    pub(super) left_out: LeftOutList,
     #[serde(skip)]
     pub(super) limits: Limits,
 }
@@ -36,6 +40,7 @@ impl Conversation {
             interrupts,
             run: RunMemory { custom_interrupts, ..RunMemory::default() },
             has_produced: false,
+            left_out: LeftOutList::default(),
             limits,
         }
     }
@@ -92,8 +97,24 @@ impl Conversation {
 
     /// Writes the JSON of [`Self::into_transcript`] without copying the messages.
     pub fn to_json(&self) -> String {
-        transcript_object(&self.messages, &self.state, &self.interrupts, self.custom_interrupts())
+        state_object(&self.state, &self.interrupts, self.custom_interrupts())
+            .with("messages", json::encode(&self.messages))
             .to_json()
+    }
+
+    /// The messages that snapshots have dropped, oldest first.
+    pub(crate) fn left_out(&self) -> &[LeftOut] {
+        &self.left_out.entries
+    }
+
+    /// Whether the state is past its limit. Only one that came with the input can be.
+    pub(crate) fn has_oversized_state(&self) -> bool {
+        self.state_size.bytes > self.limits.max_state_bytes
+    }
+
+    pub(crate) fn change_state(&mut self, change: impl FnOnce(&mut Value)) {
+        change(&mut self.state);
+        self.state_size = Size::of(&self.state);
     }
 
     /// Returns the state if this run has sent a snapshot of it. Only then does every viewer hold
@@ -155,7 +176,7 @@ impl Conversation {
 
     /// Roughly the memory that the messages take, with the events that are kept for late viewers.
     pub(crate) fn bytes(&self) -> usize {
-        self.messages.bytes() + self.run.kept_bytes
+        self.messages.bytes() + self.run.kept_bytes + self.left_out.bytes
     }
 
     pub(crate) fn set_limits(&mut self, limits: Limits) {

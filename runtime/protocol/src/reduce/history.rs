@@ -34,9 +34,12 @@ pub struct Transcript {
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum History {
-    /// The input has the whole conversation, as AG-UI specifies. It replaces the stored one, which
-    /// is how edits and regenerations work.
+    /// The input has the path that the client holds. The hub works out whether that is the next
+    /// turn, an edit, a regeneration, or the view of a client that has missed something.
     #[default]
+    Auto,
+    /// The input is the path that the client means, whatever it lacks. What it leaves out stays on
+    /// a branch.
     Replace,
     /// The input has only what is new or changed. The agent is given the whole conversation.
     Merge,
@@ -44,6 +47,13 @@ pub enum History {
     /// The agent is given the whole conversation, in which the calls and interrupts that the client
     /// left unanswered are marked as abandoned.
     Sparse,
+}
+
+impl History {
+    /// Whether the input has the whole conversation, at the latest once it has been read.
+    pub(crate) fn has_whole_path(self) -> bool {
+        matches!(self, Self::Auto | Self::Replace)
+    }
 }
 
 impl Default for Transcript {
@@ -93,8 +103,8 @@ impl Transcript {
         self.interrupts.retain(|interrupt| !answered.contains(&interrupt.id));
         self.custom_interrupts.clear();
         let sent_state = sent.state.unwrap_or_else(|| Map::new().into());
-        if history == History::Replace {
-            self.messages = with_activities(self.messages, sent.messages);
+        if history.has_whole_path() {
+            self.messages = with_unsent(self.messages, sent.messages);
             self.state = sent_state;
             return self;
         }
@@ -122,47 +132,48 @@ impl Transcript {
     }
 }
 
-/// Builds the JSON object of a [`Transcript`] from borrowed parts.
-pub(crate) fn transcript_object(
-    messages: &impl Serialize,
+/// Builds the JSON object of a [`Transcript`] from borrowed parts, without its messages.
+pub(crate) fn state_object(
     state: &Value,
     interrupts: &[Interrupt],
     custom_interrupts: &[Map],
 ) -> json::Object<'static> {
     json::Object::default()
-        .with("messages", json::encode(messages))
         .with("state", json::encode(state))
         .with("interrupts", json::encode(interrupts))
         .with("customInterrupts", json::encode(custom_interrupts))
 }
 
-/// Puts the held activities back into `sent`, since clients never send activities. Each goes after
-/// the message that it followed, and is dropped if that message is gone.
-fn with_activities(held: Vec<Message>, sent: Vec<Message>) -> Vec<Message> {
+/// Puts the held activities and reasoning back into `sent`, since clients never send the first and
+/// some leave out the second. Each goes after the message that it followed.
+///
+/// One is dropped if that message is gone, or if the user's message before it is to be answered anew.
+fn with_unsent(held: Vec<Message>, sent: Vec<Message>) -> Vec<Message> {
     let sent_ids: HashSet<&str> = sent.iter().map(|message| &*message.id).collect();
-    let first_message = held.iter().find(|message| message.role != Role::Activity);
+    let may_be_unsent =
+        |message: &Message| matches!(message.role, Role::Activity | Role::Reasoning);
+    let first_message = held.iter().find(|message| !may_be_unsent(message));
     let is_same_thread =
         first_message.map_or(!sent.is_empty(), |first| sent_ids.contains(&*first.id));
-    let mut activities_after: HashMap<Option<String>, Vec<Message>> = HashMap::default();
+    let mut unsent_after: HashMap<Option<String>, Vec<Message>> = HashMap::default();
     let mut anchor = None;
     for message in held {
-        let is_sent = sent_ids.contains(&*message.id);
-        match message.role {
-            Role::Activity if !is_sent => {
-                activities_after.entry(anchor.clone()).or_default().push(message)
-            }
-            // Some clients leave reasoning out, which does not mean that the user removed what
-            // followed it.
-            Role::Reasoning if !is_sent => {}
-            _ => anchor = Some(message.id),
+        if may_be_unsent(&message) && !sent_ids.contains(&*message.id) {
+            unsent_after.entry(anchor.clone()).or_default().push(message);
+        } else {
+            anchor = Some(message.id);
         }
     }
-    let mut messages =
-        activities_after.remove(&None).filter(|_| is_same_thread).unwrap_or_default();
+    if let Some(last) = sent.last().filter(|last| last.role == Role::User)
+        && let Some(unsent) = unsent_after.get_mut(&Some(last.id.clone()))
+    {
+        unsent.retain(|message| message.role == Role::Activity);
+    }
+    let mut messages = unsent_after.remove(&None).filter(|_| is_same_thread).unwrap_or_default();
     for message in sent {
-        let activities = activities_after.remove(&Some(message.id.clone()));
+        let unsent = unsent_after.remove(&Some(message.id.clone()));
         messages.push(message);
-        messages.extend(activities.unwrap_or_default());
+        messages.extend(unsent.unwrap_or_default());
     }
     messages
 }

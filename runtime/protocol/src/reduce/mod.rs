@@ -10,6 +10,7 @@
 //! | `run_memory` | What is remembered only until the next `RUN_STARTED` |
 //! | `progress` | Which events show that an agent has done something |
 //! | `snapshot` | Reconciling the messages with a `MESSAGES_SNAPSHOT` |
+//! | `left_out` | The messages that a snapshot drops |
 //! | `patch` | Applying and repairing JSON Patch |
 //! | `patch_compat` | Where the official client's JSON Patch differs from the RFC |
 //! | `size` | Estimating sizes, to enforce the limits |
@@ -19,6 +20,7 @@
 mod apply;
 mod conversation;
 mod history;
+mod left_out;
 mod list;
 mod patch;
 mod patch_compat;
@@ -30,8 +32,10 @@ mod sparse;
 
 pub use apply::Skipped;
 pub use conversation::Conversation;
-pub(crate) use history::transcript_object;
+pub(crate) use history::state_object;
 pub use history::{History, Transcript};
+pub(crate) use left_out::LeftOut;
 pub(crate) use patch_compat::js_equals;
 pub(crate) use progress::HOOK_ERROR;
 pub(crate) use run_memory::CUSTOM_INTERRUPT;
+pub(crate) use snapshot::move_results_to_calls;

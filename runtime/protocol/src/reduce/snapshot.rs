@@ -54,7 +54,7 @@ fn begins_turn(message: &Message) -> bool {
 
 /// Moves each misplaced tool result back after its call, but before any reasoning that ends that
 /// turn.
-fn move_results_to_calls(messages: Vec<Message>) -> Vec<Message> {
+pub(crate) fn move_results_to_calls(messages: Vec<Message>) -> Vec<Message> {
     let callers = callers_of_misplaced_results(&messages);
     if callers.is_empty() {
         return messages;

@@ -7,15 +7,17 @@ use super::{Continuation, SavedThread, Starter, missed_calls};
 use crate::event::Violation;
 use crate::input::RunInput;
 use crate::reduce::{History, Transcript};
+use crate::types::Message;
 
 impl SavedThread {
     /// Begins a run with `input`, whose answers must have passed [`Self::check_answers`]. Returns
-    /// the thread as the run's client then holds it.
+    /// the thread as the run's first event finds it.
     ///
-    /// Calling this again with the resulting input, as a trusted caller with [`History::Replace`],
-    /// returns the same. That is how a run is rebuilt after a restart.
-    pub fn begin(
+    /// `path` is the messages that the input stands for, if it has been read already. Otherwise the
+    /// starter's `history` says what they are.
+    pub(super) fn begin_from(
         mut self,
+        path: Option<Vec<Message>>,
         input: &mut RunInput,
         starter: &Starter,
     ) -> Result<(Transcript, Continuation), Violation> {
@@ -43,7 +45,7 @@ impl SavedThread {
         }
         let Self { transcript, mut notes } = self;
         let mut sent = input.to_typed()?;
-        if starter.history == History::Replace {
+        if starter.history.has_whole_path() {
             let missed = missed_calls::complete(&mut sent.messages, &transcript.messages);
             if missed.has_added {
                 input.set("messages", &sent.messages);
@@ -51,6 +53,9 @@ impl SavedThread {
             notes.cut_off_calls.extend(missed.cut_off_calls);
         }
         let mut baseline = transcript.continue_with_typed(input, sent, starter.history);
+        if let Some(path) = path {
+            baseline.messages = path;
+        }
 
         let answers = Answers::of(input);
         let resumed = notes.questions.as_deref().filter(|questions| {
@@ -91,7 +96,7 @@ impl SavedThread {
     }
 
     /// Begins a run that has no input.
-    pub fn begin_published(self) -> (Transcript, Continuation) {
+    pub(super) fn begin_published(self) -> (Transcript, Continuation) {
         (self.transcript, Continuation { notes: self.notes, ..Continuation::default() })
     }
 }

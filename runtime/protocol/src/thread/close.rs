@@ -2,23 +2,35 @@
 
 use foldhash::HashSet;
 
-use super::Continuation;
 use super::questions::{Asker, Questions, Status};
+use super::{Continuation, SavedThread};
+use crate::event::Violation;
 use crate::json;
 use crate::pipeline::Pipeline;
-use crate::reduce::{CUSTOM_INTERRUPT, Conversation, transcript_object};
+use crate::reduce::{CUSTOM_INTERRUPT, Conversation, state_object};
 use crate::types::{Event, Message, Outcome, RunFinished};
 
 /// What to store when a run has ended.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
-pub struct Closing {
-    /// The thread, for [`SavedThread::from_json`](super::SavedThread::from_json).
-    pub json: String,
+pub struct Closing<'p> {
+    /// The thread's new path.
+    pub(super) messages: Vec<&'p Message>,
+    /// That path's state, as [`SavedThread::state_json`] writes it.
+    pub(super) state_json: String,
     /// The interrupts that can take an answer again.
     pub unanswered: Vec<String>,
     /// Whether the run brought nothing but answers, and did not use them.
     pub is_skipped: bool,
+}
+
+impl Closing<'_> {
+    /// The path as it would be read from the store.
+    pub fn to_saved(&self) -> Result<SavedThread, Violation> {
+        let mut saved = SavedThread::from_json(&self.state_json, || Ok::<_, Violation>(false))?;
+        saved.transcript.messages = self.messages.iter().map(|&message| message.clone()).collect();
+        Ok(saved)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -50,7 +62,7 @@ impl RunEnd {
 impl Continuation {
     /// Returns what to store for the thread once `pipeline` has ended. Set `is_undelivered` if the
     /// agent has said that it did not start the run.
-    pub fn close(&self, pipeline: &Pipeline, is_undelivered: bool) -> Closing {
+    pub fn close<'p>(&self, pipeline: &'p Pipeline, is_undelivered: bool) -> Closing<'p> {
         let conversation = pipeline.conversation();
         let end = RunEnd::of(pipeline, is_undelivered);
         let is_asking =
@@ -86,14 +98,14 @@ impl Continuation {
             message.tool_call_id.as_deref().is_none_or(|id| !asked_calls.contains(id))
         };
         let messages: Vec<&Message> = conversation.messages().filter(is_kept).collect();
-        let thread = transcript_object(
-            &messages,
+        let state = state_object(
             conversation.state(),
             pending.map_or(&[], |pending| &pending.interrupts),
             pending.map_or(&[], |pending| &pending.custom_interrupts),
         );
         Closing {
-            json: thread.with("notes", json::encode(&notes)).to_json(),
+            messages,
+            state_json: state.with("notes", json::encode(&notes)).to_json(),
             unanswered,
             is_skipped: is_unused && !self.answers.is_empty() && !self.has_new_user_message,
         }

@@ -40,6 +40,11 @@ impl Continuation {
         self.notes.pending().map_or(&[], |pending| &pending.interrupts)
     }
 
+    /// The name of the branch that the run is on, unless that is the thread's first.
+    pub fn branch(&self) -> Option<&str> {
+        self.notes.branch.as_deref()
+    }
+
     /// Tells a pipeline what it needs to know of the thread.
     pub fn configure(&self, settings: &mut Settings) {
         settings.cut_off_calls = self.cut_off_calls();

@@ -1,12 +1,21 @@
-//! A thread as a hub stores it between runs: what a client holds, and the hub's own notes.
+//! A thread as a hub stores it: a tree of messages, and for each path its state and the hub's notes.
 //!
-//! A client sends its own copy of the history with every run. The notes hold what no client may
-//! change: who asked the open questions, which calls they are about, and which calls were cut off.
-//! A *question* is an AG-UI interrupt or one of LangGraph's `on_interrupt` events.
+//! A client sends its own copy of the history with every run, and that erases nothing. The notes
+//! hold what no client may change: who asked the open questions, which calls they are about, and
+//! which calls were cut off. A *question* is an AG-UI interrupt or one of LangGraph's
+//! `on_interrupt` events.
 //!
 //! | File | Job |
 //! | --- | --- |
-//! | `notes` | The hub's notes on a thread |
+//! | `tree`, `rows` | The shape of a thread; what a store holds of it |
+//! | `stored` | A thread as it has been read from a store |
+//! | `matching`, `reading` | Which stored messages an input has; what the input means |
+//! | `elsewhere` | What an input has of other branches |
+//! | `resolve` | Choosing the path and the state that a run begins from |
+//! | `outline`, `graft` | Making a list of messages a path of the tree |
+//! | `keeper` | A run's hold on the tree, from its beginning to its close |
+//! | `title`, `import` | A thread's title; storing a tree that comes whole |
+//! | `notes` | The hub's notes on a path |
 //! | `questions` | What an agent is waiting to have answered |
 //! | `answers` | Checking the answers that an input brings |
 //! | `staleness` | Detecting an answer from a tab that shows an earlier question |
@@ -14,35 +23,53 @@
 //! | `missed_calls` | Completing the calls of which a client has only the start |
 //! | `asked_calls` | Making sure that an approval runs the call that the agent asked about |
 //! | `private_state` | Keeping an end user's input away from the agent's own keys of the state |
-//! | `continuation` | What a run remembers of its thread while it is live |
+//! | `continuation` | What a run remembers of its thread's questions while it is live |
 //! | `for_agent` | Preparing the history for the agent |
-//! | `close` | The thread that a run leaves behind |
+//! | `close` | The path that a run leaves behind |
 
 mod answers;
 mod asked_calls;
 mod begin;
 mod close;
 mod continuation;
+mod elsewhere;
 mod for_agent;
+mod graft;
+mod import;
+mod keeper;
+mod matching;
 mod missed_calls;
 mod notes;
+mod outline;
 mod private_state;
 mod questions;
+mod reading;
+mod resolve;
+mod rows;
 mod staleness;
+mod stored;
+mod title;
+mod tree;
 
 pub use answers::RefusedAnswer;
 pub use close::Closing;
 pub use continuation::Continuation;
+pub use import::TreeImport;
+pub use keeper::{Begun, Keeper};
 use notes::Notes;
+use questions::Asker;
+pub use rows::{Head, NodeRow, ThreadRows, TreeChange};
 use serde::Deserialize;
+pub use stored::StoredThread;
+pub use tree::{NodeId, ROOT};
 
 use crate::event::{Code, Violation};
 use crate::filter::StateKeys;
 use crate::json;
-use crate::reduce::{CUSTOM_INTERRUPT, History, Transcript};
+use crate::reduce::{CUSTOM_INTERRUPT, History, Transcript, state_object};
 use crate::types::{Interrupt, Map, Message, Value};
 
-/// A thread as its newest closed run left it.
+/// One path of a thread, as its newest closed run left it.
 #[derive(Debug, Clone, Default)]
 pub struct SavedThread {
     transcript: Transcript,
@@ -61,11 +88,23 @@ pub struct Starter {
     pub history: History,
     /// The keys of the state that end users may see and set, if not all.
     pub state_keys: Option<StateKeys>,
+    /// The id of the newest message that the client has been shown, if it has said.
+    pub seen: Option<String>,
+    /// Whether the client cannot show branches, so that a stale tab must not make one.
+    pub hides_branches: bool,
+    /// Whether the run has waited in a queue, so that its client has missed what happened since.
+    pub has_waited: bool,
+    /// A name that no other branch has, in case the input makes one.
+    pub new_branch: Option<String>,
+    /// The most that the links in the input may stand for.
+    pub max_linked_bytes: usize,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Stored {
+    /// Only version 1 of the format has the messages here.
+    #[serde(default)]
     messages: Vec<Message>,
     state: Value,
     interrupts: Vec<Interrupt>,
@@ -78,8 +117,8 @@ struct Stored {
 }
 
 impl SavedThread {
-    /// Reads a [`Closing::json`]. If the thread was stored by a version that kept no notes,
-    /// `was_cut_off` is called to learn whether its newest run was stopped or failed.
+    /// Reads what [`Self::state_json`] wrote, or a whole thread of version 1. That version kept no
+    /// notes, so `was_cut_off` is called to learn whether its newest run was stopped or failed.
     pub fn from_json<E: From<Violation>>(
         json: &str,
         was_cut_off: impl FnOnce() -> Result<bool, E>,
@@ -99,6 +138,45 @@ impl SavedThread {
             None => Notes::inferred(&transcript, was_cut_off()?),
         };
         Ok(Self { transcript, notes })
+    }
+
+    /// A path of which only the `transcript` is known.
+    pub fn inferred(transcript: Transcript, was_cut_off: bool) -> Self {
+        Self { notes: Notes::inferred(&transcript, was_cut_off), transcript }
+    }
+
+    /// Reads a path state from a file. An end user may have written anything there, so unless the
+    /// file `is_trusted` its questions are no agent's, and neither is its state.
+    pub fn from_export(json: &str, is_trusted: bool) -> Result<Self, Violation> {
+        let mut saved = Self::from_json(json, || Ok::<_, Violation>(false))?;
+        if !is_trusted {
+            saved.notes = Notes::inferred(&saved.transcript, false);
+            if let Some(questions) = &mut saved.notes.questions {
+                questions.asker = Asker::Publisher;
+            }
+        }
+        Ok(saved)
+    }
+
+    /// The JSON of everything but the messages.
+    pub fn state_json(&self) -> String {
+        Self::state_json_of(&self.transcript, &self.notes)
+    }
+
+    fn state_json_of(transcript: &Transcript, notes: &Notes) -> String {
+        let Transcript { state, interrupts, custom_interrupts, .. } = transcript;
+        state_object(state, interrupts, custom_interrupts)
+            .with("notes", json::encode(notes))
+            .to_json()
+    }
+
+    /// Leaves the calls that the questions were about without results.
+    fn drop_questions(&mut self) {
+        if let Some(questions) = self.notes.questions.take() {
+            self.notes.cut_off_calls.extend(questions.calls().map(|call| call.id.clone()));
+        }
+        self.transcript.interrupts.clear();
+        self.transcript.custom_interrupts.clear();
     }
 
     /// The conversation.

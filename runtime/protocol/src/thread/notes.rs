@@ -29,6 +29,9 @@ pub(super) struct Notes {
     /// The only keys of the state that an end user could have set, if there was such a limit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub state_keys: Option<StateKeys>,
+    /// The name of the branch that the path is on. The thread's first branch has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub branch: Option<String>,
 }
 
 impl Notes {

@@ -4,7 +4,6 @@ use super::{SavedThread, Starter};
 use crate::filter::StateKeys;
 use crate::input::RunInput;
 use crate::json;
-use crate::reduce::History;
 use crate::types::{Map, Value};
 
 impl SavedThread {
@@ -23,7 +22,7 @@ impl SavedThread {
             .unwrap_or_default();
         let mut state = keys.part_of(sent);
         // Unless the history is replaced, a client that sends no state means the stored one.
-        let keeps_stored = starter.history != History::Replace && state.is_empty();
+        let keeps_stored = !starter.history.has_whole_path() && state.is_empty();
         let stored = self.transcript.state.as_object().into_iter().flat_map(Map::iter);
         for (key, value) in stored {
             // If end users could set a key when the thread was stored, its value is not trusted as

@@ -52,7 +52,7 @@ pub(super) enum Status {
     Doubtful,
     /// The questions cannot be answered, because a Stop or another agent's question with the same
     /// id came between. The agent may still be waiting, so they become pending again if it refuses
-    /// its next run. they are pending again if it refuses its next run.
+    /// its next run.
     #[serde(rename = "setAside")]
     Suspended,
 }

@@ -79,6 +79,45 @@ impl Frames {
         Self(next.map_or_else(Bytes::new, |(at, _)| self.0.slice(at..)))
     }
 
+    /// Whether any frame has a sequence number.
+    pub fn has_ids(&self) -> bool {
+        self.0.starts_with(b"id:") || memchr::memmem::find(&self.0, b"\nid:").is_some()
+    }
+
+    /// Returns the frames with `base` added to each sequence number.
+    pub fn renumbered(&self, base: u64) -> Self {
+        let mut written = Vec::with_capacity(self.0.len() + self.0.len() / 4);
+        for Frame { seq, json } in self.iter() {
+            write_frame_with(&mut written, seq.map(|seq| base + seq), |out| {
+                out.extend_from_slice(json.as_bytes())
+            });
+        }
+        Self(written.into())
+    }
+
+    /// Returns the frames with `seq` as the sequence number of the last.
+    pub fn with_last_numbered(&self, seq: u64) -> Self {
+        let Some((at, last)) = self.with_positions().last() else { return self.clone() };
+        let mut written = self.0[..at].to_vec();
+        write_frame(&mut written, Some(seq), last.json);
+        Self(written.into())
+    }
+
+    /// Splits the frames so that each one of at least `min_bytes` stands alone. Nothing is copied.
+    pub fn split_around_long(&self, min_bytes: usize) -> Vec<Self> {
+        let mut cuts = vec![0];
+        let mut start = 0;
+        for end in memchr::memmem::find_iter(&self.0, b"\n\n").map(|at| at + 2) {
+            if end - start >= min_bytes {
+                cuts.extend([start, end]);
+            }
+            start = end;
+        }
+        cuts.push(self.0.len());
+        cuts.dedup();
+        cuts.windows(2).map(|cut| Self(self.0.slice(cut[0]..cut[1]))).collect()
+    }
+
     fn with_positions(&self) -> impl Iterator<Item = (usize, Frame<'_>)> {
         let text = str::from_utf8(&self.0).unwrap_or_default();
         let mut rest = text;

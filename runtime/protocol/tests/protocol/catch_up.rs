@@ -3,7 +3,7 @@
 use runbus_protocol::sse::{self, Frames};
 use runbus_protocol::types::Message;
 use runbus_protocol::{
-    Conversation, LateJoinFilter, Limits, Pipeline, Settings, Transcript, Validation,
+    Audience, Conversation, LateJoinFilter, Limits, Pipeline, Settings, Transcript, Validation,
 };
 use serde_json::json;
 
@@ -12,9 +12,10 @@ use crate::served::*;
 
 /// What a viewer who joins after `at` items is sent, and the thread in the end.
 fn join(case: &Case, at: usize, settings: Settings) -> (Vec<String>, Transcript) {
+    let limits = settings.limits;
     let mut pipeline = Pipeline::new(settings, baseline(case), "made");
     push_all(&mut pipeline, &case.items[..at]);
-    let mut sent = pipeline.catch_up().bytes().to_vec();
+    let mut sent = pipeline.catch_up(Audience::new(&limits, None)).bytes().to_vec();
     pipeline.take_output();
     let later = finish(pipeline, &case.items[at..]);
     for event in later.events.iter() {
@@ -88,7 +89,8 @@ fn the_snapshot_of_a_stored_thread_has_its_interrupts() {
         {"hook":"interrupt","reason":"approval"}"#,
     ))
     .thread;
-    let frames: Frames = thread.to_frames("t1", "r1", None, &Limits::default());
+    let frames: Frames =
+        thread.to_frames("t1", "r1", None, Audience::new(&Limits::default(), None));
     assert!(frames.iter().all(|frame| frame.seq.is_none()));
     assert_eq!(thread.interrupts.len(), 1);
     assert_eq!(read(Transcript::default(), &events_of(&frames), Limits::default()), Ok(thread));
@@ -113,7 +115,7 @@ fn late_viewers_get_custom_interrupts_until_another_run_starts() {
     }
     let stored = Conversation::new(thread.clone(), Limits::default()).to_json();
     let stored = Transcript::from_json(&stored).unwrap();
-    let frames = stored.to_frames("t1", "r1", None, &Limits::default());
+    let frames = stored.to_frames("t1", "r1", None, Audience::new(&Limits::default(), None));
     assert_eq!(late_viewer(&events_of(&frames)), thread);
 
     let next = r#"{"type":"RUN_STARTED","threadId":"t1","runId":"r2"}"#;

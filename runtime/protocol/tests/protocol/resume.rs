@@ -31,7 +31,15 @@ fn a_resumed_pipeline_gives_the_same_later_output() {
         second.restore_resume_state(resume_state.as_deref(), first.items_taken()).unwrap();
 
         let position = |one: &Pipeline| {
-            (one.last_seq(), one.has_terminal_event(), one.is_at_terminal_event(), one.catch_up())
+            (
+                one.last_seq(),
+                one.has_terminal_event(),
+                one.is_at_terminal_event(),
+                one.catch_up(runbus_protocol::Audience::new(
+                    &runbus_protocol::Limits::default(),
+                    None,
+                )),
+            )
         };
         assert_eq!(position(&second), position(&first), "seed {seed}");
         let [first, second] = [first, second].map(|one| finish(one, &case.items[restart_at..]));

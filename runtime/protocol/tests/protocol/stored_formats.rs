@@ -2,9 +2,9 @@
 //!
 //! Each text sets every field, so renaming one in Rust without `#[serde(rename)]` fails here.
 
-use runbus_protocol::{
-    Ending, Pipeline, SavedThread, Settings, StoredResumeState, Transcript, Violation,
-};
+use runbus_protocol::{Ending, Pipeline, Settings, Starter, StoredResumeState, Transcript};
+
+use crate::memory::Memory;
 
 const RESUME_STATE: &str = concat!(
     r#"{"ids":{"seed":"s","made":3},"#,
@@ -69,13 +69,13 @@ fn the_notes_of_a_thread_keep_their_form() {
     ]
     .join(",");
     let stored = format!(
-        r#"{{"messages":[{CALL_MESSAGE}],"state":{{}},"interrupts":[],"customInterrupts":[],"notes":{{"questions":{newest},"otherQuestions":[{others}],"marks":[1,2],"cutOffCalls":["c"],"stateKeys":["k"]}}}}"#
+        r#"{{"messages":[{CALL_MESSAGE}],"state":{{}},"interrupts":[],"customInterrupts":[],"notes":{{"questions":{newest},"otherQuestions":[{others}],"marks":[1,2],"cutOffCalls":["c"],"stateKeys":["k"],"branch":"b"}}}}"#
     );
 
     // A published run that fails at once leaves the thread as it was.
-    let thread = SavedThread::from_json(&stored, || Ok::<_, Violation>(false)).unwrap();
-    let (baseline, continuation) = thread.begin_published();
-    let mut pipeline = new_pipeline(baseline);
-    pipeline.end(Ending::Failed { code: "lost".into(), message: "lost".into() });
-    assert_eq!(continuation.close(&pipeline, false).json, stored);
+    let failure = Ending::Failed { code: "lost".into(), message: "lost".into() };
+    let settings = Settings::new("t", "r");
+    let ran = Memory::with_path(&stored)
+        .run(None, &Starter::default(), settings, failure, |_| Vec::new());
+    assert_eq!(ran.state_json, stored.replacen(&format!(r#""messages":[{CALL_MESSAGE}],"#), "", 1));
 }

@@ -5,6 +5,7 @@ use runbus_protocol::types::Interrupt;
 use runbus_protocol::*;
 use serde_json::{Value, json};
 
+use crate::memory::Memory;
 use crate::served::*;
 
 const CALL: &str = "TOOL_CALL_START c refund\nTOOL_CALL_ARGS c [40]\nTOOL_CALL_END c";
@@ -15,7 +16,7 @@ const REFUSE: &str = "RUN_ERROR no";
 /// A stored thread, and an end user who talks to its agent.
 #[derive(Clone, Default)]
 struct Chat {
-    stored: Option<String>,
+    stored: Memory,
     history: History,
     agent: &'static str,
 }
@@ -46,8 +47,7 @@ impl Chat {
     }
 
     fn saved(&self) -> SavedThread {
-        let read = |json| SavedThread::from_json::<Violation>(json, || Ok(true)).unwrap();
-        self.stored.as_deref().map(read).unwrap_or_default()
+        self.stored.saved()
     }
 
     fn typing(&self, text: &str) -> Value {
@@ -79,24 +79,28 @@ impl Chat {
 
     fn run_until(&mut self, input: Value, lines: &str, ending: Ending) -> Value {
         self.check(&input).unwrap();
-        let mut input = parse_input(&input);
-        let (baseline, continuation) = self.saved().begin(&mut input, &self.starter()).unwrap();
-        let mut settings = settings(Validation::Repair);
-        continuation.configure(&mut settings);
-        let mut pipeline = Pipeline::new(settings, baseline, "made");
-        push_all(&mut pipeline, &script(&format!("RUN_STARTED r1\n{lines}")).items);
-        pipeline.end(ending);
-        self.stored = Some(continuation.close(&pipeline, false).json);
-        serde_json::from_str(&continuation.input_for_agent(input).to_json()).unwrap()
+        let items = script(&format!("RUN_STARTED r1\n{lines}")).items;
+        let starter = self.starter();
+        let ran = self.stored.run(
+            Some(parse_input(&input)),
+            &starter,
+            settings(Validation::Repair),
+            ending,
+            |_| items,
+        );
+        serde_json::from_str(&ran.input.to_json()).unwrap()
     }
 
     /// Publishes a run that sends `lines`.
     fn publish(&mut self, lines: &str) {
-        let (baseline, continuation) = self.saved().begin_published();
-        let mut pipeline = Pipeline::new(settings(Validation::Repair), baseline, "published");
-        push_all(&mut pipeline, &script(&format!("RUN_STARTED r1\n{lines}")).items);
-        pipeline.end(Ending::Complete);
-        self.stored = Some(continuation.close(&pipeline, false).json);
+        let items = script(&format!("RUN_STARTED r1\n{lines}")).items;
+        self.stored.run(
+            None,
+            &Starter::default(),
+            settings(Validation::Repair),
+            Ending::Complete,
+            |_| items,
+        );
     }
 
     /// Whether the question can be answered, and whether a client that joins is shown it.
@@ -370,7 +374,7 @@ fn a_client_that_hung_up_in_the_middle_of_a_call_goes_on_with_what_the_thread_ha
         json!({"id": "c", "type": "function", "function": {"name": "refund", "arguments": "[4"}});
     for (rest, expected) in [
         ("TOOL_CALL_RESULT c paid\n", ["c assistant: refund([40])", "c tool: paid"]),
-        ("", ["c assistant: refund({})", "c tool: This call"]),
+        ("", ["c assistant: refund([40])", "c tool: This call"]),
     ] {
         let mut chat = Chat::default();
         chat.run(chat.typing("go"), &format!("{CALL}\n{rest}{FINISH}"));
@@ -420,7 +424,7 @@ fn a_thread_of_version_1_keeps_its_question_and_gets_past_its_cut_off_call() {
     let call =
         json!({"id": "c", "type": "function", "function": {"name": "refund", "arguments": "[4"}});
     let thread = json!({"messages": [{"id": "a", "role": "assistant", "toolCalls": [call]}], "state": {}, "interrupts": []});
-    let mut chat = Chat { stored: Some(thread.to_string()), ..Chat::default() };
+    let mut chat = Chat { stored: Memory::with_path(&thread.to_string()), ..Chat::default() };
     assert_eq!(
         summaries(&chat.run(chat.typing("hi"), FINISH))[..2],
         ["c assistant: refund({})", "c tool: This call"]
@@ -428,7 +432,7 @@ fn a_thread_of_version_1_keeps_its_question_and_gets_past_its_cut_off_call() {
 
     let mut asking = thread;
     asking["customInterrupt"] = "Refund?".into();
-    let chat = Chat { stored: Some(asking.to_string()), ..Chat::default() };
+    let chat = Chat { stored: Memory::with_path(&asking.to_string()), ..Chat::default() };
     assert_eq!(chat.saved().into_transcript().custom_interrupts[0]["value"], "Refund?");
     assert_eq!(
         chat.check(&json!({"messages": [], "forwardedProps": {"command": {"resume": true}}})),

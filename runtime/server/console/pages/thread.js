@@ -1,8 +1,9 @@
-// One thread: its conversation beside its runs.
+// One thread: its conversation beside its branches and its runs.
 /** @import { Context } from "../app/main.js" */
 /** @import { Run } from "../app/types.js" */
 import { link, runLink } from "../app/routes.js";
 import { titleOf, watchThread } from "../model/thread.js";
+import { branchPicker } from "../ui/branch-picker.js";
 import { h, fillList, fillIfChanged } from "../ui/dom.js";
 import { plural, runDuration } from "../ui/format.js";
 import { icon } from "../ui/icons.js";
@@ -50,6 +51,7 @@ export function threadPage(context) {
     );
   });
 
+  const branches = branchPicker(threadId, context.signal, () => refresh());
   const refresh = watchThread(context, threadId, ({ thread, runs }) => {
     const { agent, project, user, archived } = thread;
     const title = titleOf(thread);
@@ -75,7 +77,10 @@ export function threadPage(context) {
     );
     fillList(cards, runs.map((run, index) => ({ run, number: index + 1 })).reverse(), (numbered) => numbered, runCard);
     fillIfChanged(state, thread.state, () => jsonTree(thread.state, choices));
-    conversation.show({ thread, runs });
+    branches.update({ thread, runs });
+    const other = branches.other();
+    if (other) conversation.showOther(other);
+    else conversation.show({ thread, runs });
   });
 
   return h(
@@ -86,7 +91,7 @@ export function threadPage(context) {
       "div",
       "split narrow",
       conversation.element,
-      h("aside", "detail", about, section("Runs", cards), section("State", state)),
+      h("aside", "detail", about, branches.element, section("Runs", cards), section("State", state)),
     ),
   );
 }

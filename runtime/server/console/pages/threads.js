@@ -26,6 +26,8 @@ import { importThread, threadActions } from "../ui/thread-actions.js";
 /** @param {Thread} thread @param {() => void} changed */
 function row(thread, changed) {
   const { threadId, name, excerpt, user, project } = thread;
+  // A thread that has not been named is titled by its first words, which the excerpt may repeat.
+  const addsToName = name && excerpt && !name.startsWith(excerpt.slice(0, 40));
   return h(
     "tr",
     "",
@@ -33,7 +35,7 @@ function row(thread, changed) {
       "td",
       "main",
       h("a", { href: threadLink(threadId), "data-row": true }, titleOf(thread)),
-      h("div", "faint", h("span", "mono", shortId(threadId)), user && ` · ${user}`, name && excerpt && ` · ${excerpt}`),
+      h("div", "faint", h("span", "mono", shortId(threadId)), user && ` · ${user}`, addsToName && ` · ${excerpt}`),
     ),
     h("td", "", badge(thread.status), thread.archived && h("span", "tag", "archived")),
     h("td", "name", agentName(thread.agent)),

@@ -1,5 +1,5 @@
 // A whole thread's conversation, with its newest run's status at the bottom.
-/** @import { Run } from "../app/types.js" */
+/** @import { Message, Run } from "../app/types.js" */
 /** @import { ThreadState } from "../model/thread.js" */
 /** @import { Child } from "./dom.js" */
 import { runLink } from "../app/routes.js";
@@ -27,15 +27,21 @@ function runStatus(run) {
 /** @param {(state: ThreadState) => Child} prompt What the thread is waiting for, once its run has ended. */
 export function threadChat(prompt) {
   let size = SHOWN_MESSAGES;
-  /** @type {ThreadState} */
-  let current;
-  const view = chat(() => ((size *= 2), show(current)));
+  let redraw = () => {};
+  const view = chat(() => ((size *= 2), redraw()));
+
+  /** Shows a branch that is not the current one. @param {{messages: Message[], banner: Child}} branch */
+  function showOther(branch) {
+    const { messages, banner } = branch;
+    redraw = () => showOther(branch);
+    view.show(messages.slice(-size), messages.length, () => fillIfChanged(view.foot, "other", () => banner));
+  }
 
   function show(/** @type {ThreadState} */ state) {
     const { messages, interrupts } = state.thread;
     const run = state.runs.at(-1);
     const hasEnded = run?.status !== "running" && run?.status !== "queued";
-    current = state;
+    redraw = () => show(state);
     view.show(messages.slice(-size), messages.length, () =>
       fillIfChanged(view.foot, [run?.id, run?.status, interrupts, messages.length === 0], () => [
         hasEnded && messages.length === 0 && h("p", "faint", "Nothing has been said in this thread."),
@@ -44,5 +50,5 @@ export function threadChat(prompt) {
       ]),
     );
   }
-  return { element: view.element, show };
+  return { element: view.element, show, showOther };
 }

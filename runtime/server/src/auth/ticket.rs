@@ -64,5 +64,7 @@ pub(super) async fn redeem(
     if thread_id != claims.thread {
         return Err(ApiError::forbidden("the ticket is for another thread"));
     }
-    claims.parent.principal(directory, vec![Scope::Read]).await?.ok_or_else(ApiError::revoked)
+    let principal = claims.parent.principal(directory, vec![Scope::Read]).await?;
+    let expires_at = Timestamp::from_second(claims.exp).ok();
+    Ok(Principal { expires_at, ..principal.ok_or_else(ApiError::revoked)? })
 }

@@ -8,11 +8,11 @@ use std::pin::Pin;
 use actix_web::HttpResponse;
 use actix_web::body::{BodyStream, MessageBody};
 use bytes::Bytes;
-use futures::{StreamExt, stream};
+use futures::stream;
 use percent_encoding::percent_decode_str;
 use runbus_bus::{Filter, HubError, ThreadChange, ThreadRecord};
 use runbus_protocol::types::RunError;
-use runbus_protocol::{Event, Message, RunInput, sse};
+use runbus_protocol::{Event, History, Message, RunInput, sse};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -97,7 +97,7 @@ fn error_body(error: &ApiError) -> Value {
 }
 
 async fn own_route(mut request: Request) -> Reply {
-    let body = request.bytes().await?;
+    let body = request.input_bytes().await?;
     let (_, path) = request.split_path();
     let operation = Operation {
         method: request.http.method().as_str(),
@@ -109,7 +109,7 @@ async fn own_route(mut request: Request) -> Reply {
 }
 
 async fn single_route(mut request: Request) -> Reply {
-    let Envelope { method, params, body } = request.json().await?;
+    let Envelope { method, params, body } = parse::json(&request.input_bytes().await?)?;
     let (path, query) = params.path.split_once('?').unwrap_or((&params.path, ""));
     let (method, segments) = match method.split_once('/') {
         None if method == "info" => ("GET", vec![method]),
@@ -178,9 +178,11 @@ async fn serve(request: &Request, operation: Operation<'_>) -> Reply {
             json!({"state": hub.thread(thread).await?.transcript.state})
         }
         ("GET", ["threads", thread, "events"]) => {
-            let snapshot = hub.join_thread(thread, true).await?.next().await;
-            let snapshot = snapshot.transpose()?.unwrap_or_default();
-            let events = snapshot.iter().filter_map(|frame| Event::from_json(frame.json).ok());
+            let snapshot = request.linking_hub().join_thread(thread, true).await?.take_snapshot();
+            let events = snapshot
+                .iter()
+                .flat_map(sse::Frames::iter)
+                .filter_map(|frame| Event::from_json(frame.json).ok());
             json!({"events": events.collect::<Vec<_>>()})
         }
         ("PATCH", ["threads", thread]) => {
@@ -229,7 +231,10 @@ fn info(request: &Request) -> Value {
 }
 
 async fn run(request: &Request, agent: &str, body: Bytes) -> Reply {
-    match agents::start(request, &resolve_agent(request, agent), body).await {
+    let agent = resolve_agent(request, agent);
+    let mut run_request = agents::prepare(request, &agent, body)?;
+    run_request.hides_branches = true;
+    match request.linking_hub().start_run(&agent, run_request).await.map_err(ApiError::from) {
         // CopilotKit's client recognises a busy thread by this event, and not by a status.
         Err(error) if error.code == HubError::ThreadBusy.code() => {
             let busy = RunError::new(error.message).with_code("THREAD_ALREADY_RUNNING");
@@ -250,10 +255,11 @@ async fn suggest(request: &Request, agent: &str, body: &[u8]) -> Reply {
     input.set("threadId", &thread_id);
     let mut run_request = agents::prepare(request, &agent, input.to_json().into())?;
     run_request.project = Some(SUGGESTIONS.into());
+    run_request.history = Some(History::Replace);
 
     // The client hangs up on suggestions at each new message, even before their run has started.
     // So the run is started in a task of its own, which outlives this request to delete the thread.
-    let hub = request.hub.clone();
+    let hub = request.linking_hub();
     let (send_started, started) = oneshot::channel();
     let (guard, guard_dropped) = oneshot::channel::<()>();
     actix_web::rt::spawn(async move {
@@ -286,7 +292,7 @@ fn parse_input(request: &Request, body: &[u8], id_seed: &str) -> Result<RunInput
 
 async fn connect(request: &Request, body: &[u8]) -> Reply {
     let input = parse_input(request, body, "connect")?;
-    let subscription = match request.hub.join_thread(&input.thread_id(), true).await {
+    let subscription = match request.linking_hub().join_thread(&input.thread_id(), true).await {
         // The client also connects to a thread that it has only just named, and expects no events.
         Err(HubError::UnknownThread) => {
             return Ok(HttpResponse::Ok().content_type(sse::MEDIA_TYPE).finish());

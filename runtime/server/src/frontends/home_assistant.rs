@@ -23,12 +23,12 @@ pub(super) const ROUTES: RouteTable = RouteTable {
 
 async fn run(mut request: Request) -> Reply {
     let agent = request.path::<String>()?;
-    let input = request.bytes().await?;
+    let input = request.input_bytes().await?;
     let mut run_request = agents::prepare(&request, &agent, input)?;
     run_request.history = Some(History::Sparse);
     // Home Assistant's events have no ids, so it has no position to resume from.
     run_request.resume_after = None;
-    match request.hub.start_run(&agent, run_request).await.map_err(ApiError::from) {
+    match request.linking_hub().start_run(&agent, run_request).await.map_err(ApiError::from) {
         Ok(run) => {
             let reply = request.reply_for_run(&run.thread_id, run.id);
             let dialect = Box::new(HomeAssistant::new(&run.input));

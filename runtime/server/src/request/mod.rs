@@ -87,7 +87,38 @@ impl Request {
 
     /// Reads the whole body, within the hub's limit.
     pub async fn bytes(&mut self) -> Result<Bytes, ApiError> {
-        self.body.read_to_end(self.hub.limits().max_body_bytes).await
+        self.body.read_to_end(self.hub.limits().body_bytes()).await
+    }
+
+    /// The same for a body that holds a run's input, and so a whole thread.
+    pub async fn input_bytes(&mut self) -> Result<Bytes, ApiError> {
+        self.body.read_to_end(self.hub.limits().input_bytes()).await
+    }
+
+    /// The hub, for a request whose reply may hold links to it. They begin with the address at which
+    /// the request has reached it. A caller can only spoil its own links with that.
+    pub fn linking_hub(&self) -> Hub {
+        let origin = self.http.connection_info();
+        let is_in_host = |byte: u8| byte.is_ascii_alphanumeric() || b".-_:[]".contains(&byte);
+        let origin = match (origin.scheme(), origin.host()) {
+            (scheme @ ("http" | "https"), host)
+                if host.len() <= 256 && host.bytes().all(is_in_host) =>
+            {
+                format!("{scheme}://{host}")
+            }
+            _ => String::new(),
+        };
+        self.hub.reached_at(&format!(
+            "{origin}{}{}",
+            self.settings.public_prefix,
+            self.split_path().0
+        ))
+    }
+
+    /// A header whose value may be percent-encoded, since a header holds only ASCII.
+    pub fn decoded_header(&self, name: &str) -> Option<String> {
+        let header = self.http.headers().get(name)?;
+        Some(percent_encoding::percent_decode(header.as_bytes()).decode_utf8_lossy().into_owned())
     }
 
     /// Reads the body as JSON. An empty body reads as `{}`.

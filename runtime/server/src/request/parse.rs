@@ -23,7 +23,7 @@ pub(crate) fn check_query(query: &str, known: &[String]) -> Result<(), ApiError>
     let unknown = (query.split('&').filter(|pair| !pair.is_empty()))
         .map(|pair| pair.split_once('=').map_or(pair, |(name, _)| name))
         .map(|name| percent_decode_str(name).decode_utf8_lossy())
-        .find(|name| !known.iter().any(|known| known == name));
+        .find(|name| !known.iter().any(|known| is_named(known, name)));
     let Some(unknown) = unknown else { return Ok(()) };
     let known = if known.is_empty() { "none".into() } else { known.join(", ") };
     Err(ApiError::invalid(format!(
@@ -94,4 +94,12 @@ fn json_text(body: &[u8]) -> &[u8] {
 
 fn unreadable_body(error: serde_json::Error) -> ApiError {
     ApiError::invalid(format!("the body: {error}"))
+}
+
+/// A known name that ends with `.KEY` stands for any name that has something else there.
+fn is_named(known: &str, name: &str) -> bool {
+    match known.strip_suffix("KEY") {
+        Some(prefix) => name.starts_with(prefix),
+        None => known == name,
+    }
 }

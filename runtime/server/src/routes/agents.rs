@@ -43,7 +43,7 @@ pub(crate) struct AgentInfo {
 pub(super) async fn run(mut request: Request) -> Reply {
     // The route `/` has no parameter.
     let agent = if request.pattern == "/" { "default".into() } else { request.path::<String>()? };
-    let body = request.bytes().await?;
+    let body = request.input_bytes().await?;
     Ok(stream(&request, start(&request, &agent, body).await?))
 }
 
@@ -61,9 +61,10 @@ pub(super) async fn run_url(mut request: Request) -> Reply {
     let url = header("x-runbus-upstream")
         .ok_or_else(|| ApiError::invalid("give the agent's URL in the header X-Runbus-Upstream"))?;
     let spec = make_upstream(url, header("x-runbus-upstream-key")).map_err(ApiError::invalid)?;
-    let body = request.bytes().await?;
+    let body = request.input_bytes().await?;
     let run_request = read_run_request(&request, body)?;
-    let run = request.hub.start_run_of(UNCONFIGURED_AGENT, spec.into(), run_request).await?;
+    let run =
+        request.linking_hub().start_run_of(UNCONFIGURED_AGENT, spec.into(), run_request).await?;
     Ok(stream(&request, run))
 }
 
@@ -108,7 +109,7 @@ pub(crate) async fn start(
     agent: &str,
     input: Bytes,
 ) -> Result<StartedRun, ApiError> {
-    Ok(request.hub.start_run(agent, prepare(request, agent, input)?).await?)
+    Ok(request.linking_hub().start_run(agent, prepare(request, agent, input)?).await?)
 }
 
 /// Does the checks of [`start`], and returns the run's request for the caller to adjust and start.
@@ -132,15 +133,13 @@ pub(crate) fn stream(request: &Request, run: StartedRun) -> HttpResponse {
 
 /// The project that the query names, or else the header, since CopilotKit can set only headers.
 pub(super) fn project(request: &Request, in_query: Option<String>) -> Option<String> {
-    in_query.or_else(|| {
-        let header = request.http.headers().get("x-runbus-project")?;
-        Some(percent_encoding::percent_decode(header.as_bytes()).decode_utf8_lossy().into_owned())
-    })
+    in_query.or_else(|| request.decoded_header("x-runbus-project"))
 }
 
 fn read_run_request(request: &Request, input: Bytes) -> Result<RunRequest, ApiError> {
     let mut run_request = RunRequest::from_json(input);
     run_request.project = project(request, request.query::<Query>()?.project);
+    run_request.seen = request.decoded_header("x-runbus-seen").filter(|id| !id.is_empty());
     run_request.resume_after = request.last_event_id()?;
     Ok(run_request)
 }

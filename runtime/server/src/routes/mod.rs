@@ -7,6 +7,8 @@ pub(crate) mod agents;
 mod console;
 mod console_feed;
 mod filter;
+mod in_pieces;
+mod messages;
 mod operations;
 mod overview;
 mod publish;
@@ -17,9 +19,10 @@ pub(crate) mod table;
 mod tenants;
 mod threads;
 mod tokens;
+mod values;
 mod workers;
 
-use runbus_bus::{RunRecord, ThreadChange, ThreadRecord, Totals};
+use runbus_bus::{MessageQuery, RunRecord, ThreadChange, ThreadRecord, Totals};
 use schemars::JsonSchema;
 use table::Payload::{Events, JsonEvents, Nothing, Other};
 use table::{
@@ -91,16 +94,25 @@ const ROUTES: &[Route] = routes! {
         "Gives a thread's record, with its messages, state and interrupts as a client would hold them",
         Nothing => json::<ThreadRecord>();
     PATCH "/v1/threads/{threadId}" RUN_OR_ADMIN threads::change,
-        "Renames, archives or brings back a thread",
+        "Sets a thread's name, its metadata, whether it is archived, or its head",
         json::<ThreadChange>() => json::<ThreadRecord>();
     DELETE "/v1/threads/{threadId}" RUN_OR_ADMIN threads::delete,
         "Cancels what runs on a thread, and deletes it",
         Nothing => Nothing;
     GET "/v1/threads/{threadId}/events" ReadOrTicket threads::join,
-        "Streams a thread as snapshots, then its live run",
-        Nothing => Events;
+        "Streams a thread as snapshots, then its live run, and with follow=true every later run",
+        ?threads::JoinQuery, Nothing => Events;
+    GET "/v1/threads/{threadId}/messages" READ messages::path,
+        "Gives a page of one path of a thread, with each message's siblings",
+        ?MessageQuery, Nothing => json::<messages::Path>();
+    GET "/v1/threads/{threadId}/nodes" READ messages::nodes,
+        "Gives a page of the messages of all of a thread's branches",
+        ?messages::NodesQuery, Nothing => json::<messages::Nodes>();
+    GET "/v1/values/{label}/{id}" Anyone values::get,
+        "Gives a large value that an event carries as a link; the link is the credential",
+        Nothing => Other("*/*");
     GET "/v1/threads/{threadId}/export" READ threads::export,
-        "Exports a thread's ended runs",
+        "Exports a thread's ended runs and its tree",
         Nothing => NDJSON;
     POST "/v1/threads/{threadId}/ticket" READ threads::ticket,
         "Trades the caller's credential for a short-lived ticket that watches this thread",

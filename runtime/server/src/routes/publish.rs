@@ -83,7 +83,7 @@ async fn send_json(request: &mut Request, publisher: &mut Publisher) -> Result<(
 async fn send_lines(request: &mut Request, publisher: &mut Publisher) -> Result<(), ApiError> {
     let limits = request.hub.limits();
     let mut reader =
-        LineReader::new(limits.max_event_bytes.min(limits.max_body_bytes), limits.producer_timeout);
+        LineReader::new(limits.max_event_bytes.min(limits.body_bytes()), limits.producer_timeout);
     while let Some(lines) = reader.next(request).await? {
         publisher.send(lines).await?;
     }

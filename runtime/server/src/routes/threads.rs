@@ -1,28 +1,46 @@
 //! Threads, projects and totals.
 
+use std::collections::BTreeMap;
 use std::error::Error;
 
 use actix_web::HttpResponse;
+use actix_web::http::header::ContentType;
 use actix_web_lab::respond::NdJson;
 use futures::{StreamExt, TryStreamExt, stream};
-use runbus_bus::{FoundThread, HubError, Project};
+use runbus_bus::{Follow, FoundThread, HubError, Project};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::filter;
 use super::table::Reply;
+use super::{filter, in_pieces};
 use crate::auth::ticket;
 use crate::error::ApiError;
 use crate::request::{BODY_TIMEOUT, LineReader, Request};
 use crate::session;
 
+const MAX_METADATA_FILTERS: usize = 8;
+
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct ListQuery {
     /// `false` (the default), `true` or `all`.
     archived: Option<String>,
-    /// Text in the id, the name, a message or a tool call. Each thread then has an `excerpt`.
+    /// Words in the id, the name, or any branch's messages and tool calls. Each thread then has an
+    /// `excerpt`.
     search: Option<String>,
+    /// The value that the metadata must have under `KEY`. It may be given for several keys.
+    #[serde(rename = "metadata.KEY")]
+    _metadata: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct JoinQuery {
+    /// Whether to stay for every later run. The header `Last-Event-ID` then resumes the stream.
+    #[serde(default)]
+    follow: bool,
+    /// With `follow`: whether to wait for a thread that does not exist yet.
+    #[serde(default)]
+    wait: bool,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -53,6 +71,15 @@ pub(super) async fn list(request: Request) -> Reply {
         Some("all") => None,
         Some(_) => return Err(ApiError::invalid("archived must be false, true or all")),
     };
+    let parameters = request.query::<BTreeMap<String, String>>()?.into_iter();
+    let in_metadata =
+        |(name, value): (String, String)| Some((name.strip_prefix("metadata.")?.to_owned(), value));
+    filter.metadata = parameters.filter_map(in_metadata).collect();
+    if filter.metadata.len() > MAX_METADATA_FILTERS {
+        return Err(ApiError::invalid(format!(
+            "a list can be filtered by {MAX_METADATA_FILTERS} keys of the metadata at most"
+        )));
+    }
     let (threads, next_cursor) = match query.search {
         Some(text) => {
             let page = request.hub.search_threads(filter, &text).await?;
@@ -67,12 +94,27 @@ pub(super) async fn list(request: Request) -> Reply {
 }
 
 pub(super) async fn get(request: Request) -> Reply {
-    Ok(HttpResponse::Ok().json(request.hub.thread(&request.path::<String>()?).await?))
+    let json = request.hub.thread_json(&request.path::<String>()?).await?;
+    Ok(HttpResponse::Ok().content_type(ContentType::json()).body(in_pieces::body(json)))
 }
 
 pub(super) async fn join(request: Request) -> Reply {
     let thread_id = request.path::<String>()?;
-    let subscription = request.hub.join_thread(&thread_id, true).await?;
+    let JoinQuery { follow, wait } = request.query()?;
+    if follow {
+        let follow = Follow {
+            after: request.last_event_id()?,
+            waits_for_thread: wait,
+            until: request.principal.expires_at,
+        };
+        let subscription =
+            Box::pin(request.linking_hub().follow_thread(&thread_id, follow)).await?;
+        return Ok(session::respond_as_ag_ui(&request, HttpResponse::Ok(), subscription, None));
+    }
+    if wait {
+        return Err(ApiError::invalid("wait applies only with follow=true"));
+    }
+    let subscription = request.linking_hub().join_thread(&thread_id, true).await?;
     // A viewer that loses this stream resumes from the live run's own URL.
     let response = match subscription.live_run() {
         Some(run) => request.reply_for_run(&thread_id, run),
@@ -112,12 +154,12 @@ pub(super) async fn export(request: Request) -> Reply {
 
 pub(super) async fn import(mut request: Request) -> Reply {
     let limits = request.hub.limits();
-    // The longest line is a run's input, which with merged history can be a whole thread.
+    // The longest line is a run's input, which can be a whole thread.
     let mut reader = LineReader::new(
-        limits.max_thread_bytes.max(limits.max_body_bytes).saturating_add(1024),
+        limits.max_thread_bytes.max(limits.input_bytes()).saturating_add(1024),
         BODY_TIMEOUT,
     );
-    let mut importer = request.hub.importer(request.query::<ImportQuery>()?.thread_id);
+    let mut importer = request.linking_hub().importer(request.query::<ImportQuery>()?.thread_id);
     while let Some(lines) = reader.next(&mut request).await? {
         importer.send(&lines).await?;
     }

@@ -56,7 +56,7 @@ pub(super) async fn connect(request: Request) -> Reply {
         .map_err(|error| ApiError::invalid(format!("this route takes a WebSocket: {error}")))?;
     let limits = hub.limits();
     let largest = limits.max_event_bytes.max(limits.max_queue_bytes as usize) + HEADER_BYTES;
-    let largest = largest.max(limits.max_body_bytes);
+    let largest = largest.max(limits.body_bytes());
     let messages =
         messages.max_frame_size(largest).aggregate_continuations().max_continuation_size(largest);
     actix_web::rt::spawn(Connection { hub, agent, principal, socket }.serve(messages));

@@ -64,8 +64,8 @@ pub(crate) fn respond_as_ag_ui(
     };
     if names_protobuf(request) {
         let mut protobuf = Protobuf::new(dialect);
-        // Merging skips ids on purpose, and placeholders would undo what it saves.
-        if request.merge_window.is_none() {
+        // Merging skips ids on purpose, and a follower's ids are not counts.
+        if request.merge_window.is_none() && !subscription.follows_thread() {
             protobuf = protobuf.with_placeholders_after(subscription.position());
         }
         dialect = Box::new(protobuf);

@@ -24,6 +24,13 @@ pub(super) fn threads<'q>(tenant: &'q str, filter: &'q Filter) -> Statement<'q> 
     if let Some(archived) = filter.archived {
         query.conditions.push(if archived { "archived" } else { "NOT archived" }.into());
     }
+    for (key, value) in &filter.metadata {
+        let key = query.bind(text(key));
+        let value = query.bind(text(value));
+        query.conditions.push(format!(
+            "no IN (SELECT thread FROM thread_metadata WHERE key = {key} AND value = {value})"
+        ));
+    }
     query.page("thread_records", "updated_at", filter)
 }
 
@@ -75,6 +82,7 @@ impl<'q> Query<'q> {
             until,
             thread_id: _,
             archived: _,
+            metadata: _,
             cursor: _,
             limit: _,
         } = filter;

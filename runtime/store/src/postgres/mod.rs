@@ -3,18 +3,20 @@
 //! | File | Job |
 //! | --- | --- |
 //! | `error`, `tls`, `address`, `pool` | Reaching the server, and sending it statements |
-//! | `migrations`, `schema` | The tables, which are in the schema `runbus`; bringing a database up to date |
+//! | `migrations`, `schema`, `convert` | The tables, which are in the schema `runbus`; bringing them and their threads up to date |
 //! | `rows`, `read`, `list` | Values in columns; reading one run or thread; listing them |
+//! | `tree` | A thread's nodes, path states and pieces, and the search index |
 //! | `write`, `commit` | Each [`Write`] as statements; committing them exactly once |
 //! | `wakeups`, `cluster` | What nodes need to work together |
 //! | `transfer` | Copying a whole SQLite store into an empty database |
 //!
-//! Running nodes depend on the names in the database, so some differ from those in the code:
+//! Some names in the database differ from those in the code:
 //!
 //! | In the database | Is |
 //! | --- | --- |
 //! | `homes` | The node that owns each busy thread |
 //! | `letters`, and the channel `runbus_letters` | Messages between nodes, and their wakeups |
+//! | `messages` | The nodes of threads' trees, since `nodes` are the members of the cluster |
 //! | `nodes.beats` | How many times a node has renewed its lease |
 //! | The column `owner`, and `slot_owners` | The user of a thread or run, since `user` is a reserved word |
 //! | `leaving`, in `take_slot` | The runs that a new one supersedes |
@@ -23,6 +25,7 @@
 mod address;
 mod cluster;
 mod commit;
+mod convert;
 mod error;
 mod list;
 mod pool;
@@ -32,6 +35,7 @@ mod schema;
 mod tls;
 #[cfg(feature = "sqlite")]
 mod transfer;
+mod tree;
 mod wakeups;
 mod write;
 
@@ -40,20 +44,24 @@ use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
 use address::Address;
+use jiff::Timestamp;
 use pool::{Pool, Statement, sql};
 use read::{RUN, THREAD};
 use rows::{Columns, text};
-use runbus_protocol::Finding;
+use runbus_protocol::pieces::{Piece, PieceId};
+use runbus_protocol::{Finding, NodeId, NodeRow};
 use tokio::runtime::{Handle, Runtime};
 use tokio_postgres::Row;
 use tokio_util::context::TokioContext;
 use tokio_util::sync::CancellationToken;
 
 use crate::cluster::Cluster;
-use crate::columns::attachment_kind;
+use crate::columns::{attachment_kind, digests_from_bytes};
+use crate::convert::convert_all;
 use crate::{
-    Attachment, Batch, Filter, OpenError, Page, Project, READERS, RunKey, RunRecord, RunSelector,
-    Store, StoreError, ThreadKey, ThreadRecord, Totals, Write,
+    Attachment, Batch, Filter, NodeSelector, OpenError, Page, Posting, Project, READERS, RunKey,
+    RunRecord, RunSelector, Store, StoreError, Term, ThreadKey, ThreadNumber, ThreadRecord, Totals,
+    Unindexed, Write,
 };
 
 /// How long a query may take, including its wait for a connection.
@@ -126,14 +134,20 @@ impl Postgres {
             handle: runtime.handle().clone(),
             runtime: Some(runtime),
         };
+        let mut connection = store.block_on(store.writer.connection())?;
         let secret: Vec<u8> = store.block_on(async {
-            let mut connection = store.writer.connection().await?;
             schema::migrate(&connection).await?;
             schema::report_durability(&mut connection).await?;
             Ok::<_, OpenError>(connection.query(sql!("SELECT secret FROM meta")).await?[0].get(0))
         })?;
         store.secret =
             secret.try_into().map_err(|_| OpenError::Database("its secret is damaged".into()))?;
+        convert_all(
+            &store,
+            &mut convert::Unconverted { store: &store, connection: &mut connection },
+        )
+        .map_err(|error| OpenError::Database(error.to_string()))?;
+        store.block_on(schema::unlock(&mut connection))?;
         Ok(store)
     }
 
@@ -178,6 +192,8 @@ impl Store for Postgres {
         self.block_on(self.commit_fenced(writes))?;
         self.needs_clean_up.fetch_or(writes.iter().any(Write::needs_clean_up), Relaxed);
         self.announcer.add(writes.iter().filter_map(Write::as_append).map(|append| append.run.id));
+        self.announcer
+            .add(writes.iter().filter_map(Write::followed_thread).map(|thread| thread.wakeup_id()));
         Ok(())
     }
 
@@ -256,9 +272,104 @@ impl Store for Postgres {
         self.one(sql!(query, text(&thread.tenant), text(&thread.thread_id)), rows::thread)
     }
 
-    fn transcript(&self, thread: &ThreadKey) -> Result<Option<String>, StoreError> {
-        let query = format!("SELECT json FROM transcripts WHERE thread = {THREAD}");
-        self.one(sql!(query, text(&thread.tenant), text(&thread.thread_id)), rows::document)
+    fn run_number(&self, run: &RunKey) -> Result<Option<u64>, StoreError> {
+        let query = sql!(
+            "SELECT no FROM runs WHERE tenant = $1 AND id = $2",
+            text(&run.thread.tenant),
+            run.id
+        );
+        self.one(query, |row| Ok(row.count("no")))
+    }
+
+    fn next_run(
+        &self,
+        thread: &ThreadKey,
+        after: u64,
+    ) -> Result<Option<(u64, RunRecord)>, StoreError> {
+        self.one(read::next_run(thread, after), |row| Ok((row.count("no"), rows::run(row)?)))
+    }
+
+    fn nodes(
+        &self,
+        thread: &ThreadKey,
+        selector: NodeSelector,
+    ) -> Result<Vec<NodeRow>, StoreError> {
+        self.all(tree::nodes(thread, selector), tree::node_row)
+    }
+
+    fn children(
+        &self,
+        thread: &ThreadKey,
+        parents: &[NodeId],
+    ) -> Result<Vec<(NodeId, NodeId)>, StoreError> {
+        self.all(tree::children(thread, parents), |row| Ok((row.node("parent"), row.node("node"))))
+    }
+
+    fn path_state(&self, thread: &ThreadKey, node: NodeId) -> Result<Option<String>, StoreError> {
+        let query = format!("SELECT json FROM path_states WHERE thread = {THREAD} AND node = $3");
+        self.one(
+            sql!(query, text(&thread.tenant), text(&thread.thread_id), i64::from(node)),
+            rows::document,
+        )
+    }
+
+    fn state_nodes(&self, thread: &ThreadKey) -> Result<Vec<NodeId>, StoreError> {
+        let query = format!("SELECT node FROM path_states WHERE thread = {THREAD} ORDER BY node");
+        self.all(sql!(query, text(&thread.tenant), text(&thread.thread_id)), |row| {
+            Ok(row.node("node"))
+        })
+    }
+
+    fn piece_ids(&self, thread: &ThreadKey) -> Result<Vec<PieceId>, StoreError> {
+        let query = format!("SELECT id FROM pieces WHERE thread = {THREAD} ORDER BY id");
+        self.all(sql!(query, text(&thread.tenant), text(&thread.thread_id)), tree::piece_id)
+    }
+
+    fn pieces(&self, thread: &ThreadKey, ids: &[PieceId]) -> Result<Vec<Piece>, StoreError> {
+        self.all(tree::pieces(thread, ids), tree::piece)
+    }
+
+    fn deleted_messages(&self, digest: i64, since: Timestamp) -> Result<Vec<u64>, StoreError> {
+        // Adding nothing to the time keeps the planner from choosing the index on it.
+        let query = "SELECT message_digests FROM tombstones WHERE digest = $1 AND at + 0 > $2";
+        let lists = self.all(sql!(query, digest, since.as_millisecond()), |row| {
+            Ok(digests_from_bytes(row.get(0)))
+        })?;
+        Ok(lists.concat())
+    }
+
+    fn unindexed(&self, tenant: Option<&str>, limit: u32) -> Result<Vec<Unindexed>, StoreError> {
+        self.all(tree::unindexed(tenant, limit), tree::unindexed_node)
+    }
+
+    fn terms(&self, thread: &ThreadKey) -> Result<Vec<String>, StoreError> {
+        let query = format!(
+            "SELECT tsvector_to_array(terms) FROM words WHERE thread = {THREAD} AND node > 0"
+        );
+        let lists = self
+            .all(sql!(query, text(&thread.tenant), text(&thread.thread_id)), |row| {
+                Ok(row.get::<_, Vec<String>>(0))
+            })?;
+        Ok(lists.concat())
+    }
+
+    fn postings(
+        &self,
+        term: &Term,
+        below: ThreadNumber,
+        limit: u32,
+    ) -> Result<Vec<Posting>, StoreError> {
+        self.all(tree::postings(term, below, limit), tree::posting)
+    }
+
+    fn numbered_thread(
+        &self,
+        tenant: &str,
+        number: ThreadNumber,
+    ) -> Result<Option<ThreadRecord>, StoreError> {
+        // Joining the tenant with nothing keeps the planner from choosing an index on it.
+        let query = "SELECT * FROM thread_records WHERE no = $1 AND tenant || '' = $2";
+        self.one(sql!(query, number, text(tenant)), rows::thread)
     }
 
     fn is_retired(&self, thread: &ThreadKey) -> Result<bool, StoreError> {

@@ -47,6 +47,13 @@ pub(super) fn run<'q>(thread: &'q ThreadKey, selector: RunSelector<'q>) -> State
     }
 }
 
+pub(super) fn next_run(thread: &ThreadKey, after: u64) -> Statement<'_> {
+    let query = format!(
+        "SELECT * FROM records WHERE id = (SELECT id FROM runs WHERE thread = {THREAD} AND no > $3 ORDER BY no LIMIT 1)"
+    );
+    sql!(query, text(&thread.tenant), text(&thread.thread_id), after.cast_signed())
+}
+
 /// The table `totals` counts a run's events only once it is closed, so open runs are added here.
 pub(super) fn totals(tenant: &str) -> Statement<'_> {
     sql!(

@@ -3,10 +3,13 @@
 use std::borrow::Cow;
 
 use jiff::Timestamp;
+use runbus_protocol::{Head, NodeId};
 use tokio_postgres::Row;
 
-use crate::packing::unpack;
-use crate::{Batch, Project, RunRecord, RunStatus, StoreError, ThreadRecord, Totals};
+use crate::compression::decompress;
+use crate::{
+    Batch, Project, RunRecord, RunStatus, StoreError, ThreadPosition, ThreadRecord, Totals,
+};
 
 /// Escapes text for a `text` column. PostgreSQL refuses a NUL, which would fail every run in the
 /// same commit.
@@ -16,6 +19,11 @@ pub(super) fn text(text: &str) -> Cow<'_, str> {
     } else {
         text.into()
     }
+}
+
+/// Reverses [`text`].
+fn unescaped(stored: &str) -> String {
+    stored.replace("\u{1}0", "\0").replace("\u{1}1", "\u{1}")
 }
 
 pub(super) fn optional_text(given: &Option<String>) -> Option<Cow<'_, str>> {
@@ -44,6 +52,10 @@ pub(super) trait Columns {
         self.number(column).unwrap_or(0)
     }
 
+    fn node(&self, column: &str) -> NodeId {
+        self.count(column) as NodeId
+    }
+
     fn time(&self, column: &str) -> Option<Timestamp> {
         Timestamp::from_millisecond(self.number(column)?.cast_signed()).ok()
     }
@@ -55,8 +67,7 @@ pub(super) trait Columns {
 
 impl Columns for Row {
     fn optional_text(&self, column: &str) -> Option<String> {
-        let stored: &str = self.get::<_, Option<&str>>(column)?;
-        Some(stored.replace("\u{1}0", "\0").replace("\u{1}1", "\u{1}"))
+        self.get::<_, Option<&str>>(column).map(unescaped)
     }
 
     fn number(&self, column: &str) -> Option<u64> {
@@ -69,7 +80,8 @@ pub(super) fn document(row: &Row) -> Result<String, StoreError> {
 }
 
 pub(super) fn batch(row: &Row) -> Result<Batch, StoreError> {
-    let frames = unpack(row.get("frames"), row.count("bytes") as u32).map_err(StoreError::new)?;
+    let frames =
+        decompress(row.get("frames"), row.count("bytes") as u32).map_err(StoreError::new)?;
     Ok(Batch { frames, last_seq: row.count("last_seq"), at: row.time("at").unwrap_or_default() })
 }
 
@@ -98,9 +110,11 @@ pub(super) fn run(row: &Row) -> Result<RunRecord, StoreError> {
 }
 
 pub(super) fn thread(row: &Row) -> Result<ThreadRecord, StoreError> {
+    let list = |column| row.get::<_, Vec<&str>>(column).into_iter().map(unescaped);
     Ok(ThreadRecord {
         thread_id: row.text("thread_id"),
-        name: row.optional_text("name"),
+        name: row.optional_text("name").or(row.optional_text("title")),
+        metadata: list("metadata_keys").zip(list("metadata_values")).collect(),
         agent: row.optional_text("agent"),
         user: row.optional_text("owner"),
         project: row.optional_text("project"),
@@ -109,6 +123,13 @@ pub(super) fn thread(row: &Row) -> Result<ThreadRecord, StoreError> {
         created_at: row.time("created_at").unwrap_or_default(),
         updated_at: row.time("updated_at").unwrap_or_default(),
         agent_thread_id: row.optional_text("agent_thread_id"),
+        position: ThreadPosition {
+            head: Head { node: row.node("head"), state_node: row.node("state_node") },
+            last_closed_run: row.count("last_closed_run"),
+            switches: row.count("switches"),
+            switched_after: row.count("switched_after"),
+            stored_bytes: row.count("bytes"),
+        },
     })
 }
 

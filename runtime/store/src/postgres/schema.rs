@@ -4,21 +4,27 @@ use super::error::QueryError;
 use super::pool::{Connection, sql};
 use crate::OpenError;
 
-const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql"), include_str!("migrations/2.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("migrations/1.sql"),
+    include_str!("migrations/2.sql"),
+    include_str!("migrations/3.sql"),
+];
 
 /// This lock makes nodes that start together migrate one after another. The number spells `runbus`.
-const BEGIN: &str = "BEGIN; SELECT pg_advisory_xact_lock(125823003293043)";
+const LOCK: &str = "SELECT pg_advisory_lock(125823003293043)";
+const UNLOCK: &str = "SELECT pg_advisory_unlock(125823003293043)";
 const INSPECT: &str = "SELECT
     EXISTS (SELECT FROM pg_namespace WHERE nspname = 'runbus') AS has_schema,
     EXISTS (SELECT FROM pg_tables WHERE schemaname = 'runbus' AND tablename = 'version') AS has_version,
     current_setting('server_version_num')::int >= 140000 AND current_setting('server_encoding') = 'UTF8' AS is_supported";
 
-/// Applies the missing migrations, all in one transaction.
+/// Applies the missing migrations, all in one transaction. No other node starts until [`unlock`].
 pub(super) async fn migrate(connection: &Connection) -> Result<(), OpenError> {
     let client = connection.client();
     let execute = async |sql: &str| client.batch_execute(sql).await.map_err(QueryError::from);
     let query = async |sql: &str| client.query_one(sql, &[]).await.map_err(QueryError::from);
-    execute(BEGIN).await?;
+    execute(LOCK).await?;
+    execute("BEGIN").await?;
     let found = query(INSPECT).await?;
     if !found.get::<_, bool>("is_supported") {
         return Err(OpenError::Database(
@@ -38,6 +44,10 @@ pub(super) async fn migrate(connection: &Connection) -> Result<(), OpenError> {
         execute(&format!("{migration}; UPDATE version SET number = number + 1")).await?;
     }
     Ok(execute("COMMIT").await?)
+}
+
+pub(super) async fn unlock(connection: &mut Connection) -> Result<(), QueryError> {
+    connection.query(sql!(UNLOCK)).await.map(drop)
 }
 
 /// Logs what the server's settings mean for the promise that nothing acknowledged is lost.

@@ -1,19 +1,23 @@
 //! Copies a whole SQLite store into an empty database, in one transaction.
 
+use runbus_protocol::{ThreadRows, TreeChange};
 use strum::VariantArray;
 
 use super::pool::{Connection, Statement, sql};
 use super::rows::{json_text, optional_text, text};
-use super::{Postgres, write};
+use super::{Postgres, tree, write};
 use crate::columns::token_totals;
-use crate::packing::pack;
+use crate::compression::compress;
 use crate::{
-    Attachment, Batch, Filter, OpenError, Page, RunKey, RunRecord, Sqlite, Store, StoreError,
-    ThreadKey, ThreadRecord, Totals,
+    Attachment, Batch, Filter, InStore, NodeSelector, OpenError, Page, RunKey, RunRecord, Sqlite,
+    Store, StoreError, ThreadKey, ThreadRecord, Totals,
 };
 
 /// How much of a run's log is held in memory at once.
 const READ_BYTES: usize = 4 << 20;
+
+/// How many of a thread's nodes or pieces are held in memory at once.
+const ROWS_PER_READ: usize = 64;
 
 const BEGIN: [&str; 3] = [
     "BEGIN",
@@ -62,20 +66,37 @@ impl Transfer<'_> {
             source.text_rows::<1>("SELECT CAST(digest AS TEXT) FROM retired_thread_ids", [])?;
         let insert = "INSERT INTO retired_thread_ids SELECT unnest($1::text[])::bigint";
         self.send([sql!(insert, retired.into_flattened())]).await?;
-        for tenant in source.tenants()? {
-            for thread in oldest_first(Filter::default(), |page| source.threads(&tenant, page))? {
-                self.thread(&tenant, &thread).await?;
-            }
+        let tombstones =
+            "SELECT CAST(digest AS TEXT), CAST(at AS TEXT), hex(message_digests) FROM tombstones";
+        for [digest, at, messages] in source.text_rows(tombstones, [])? {
+            let insert = "INSERT INTO tombstones VALUES ($1::text::bigint, $2::text::bigint, decode($3, 'hex'))";
+            self.send([sql!(insert, digest, at, messages)]).await?;
+        }
+        // Searches list threads in the order of their numbers.
+        let threads = "SELECT tenant, thread_id, coalesce(name, ''), coalesce(title, '') FROM threads ORDER BY no";
+        for [tenant, thread_id, name, title] in source.text_rows(threads, [])? {
+            let key = ThreadKey::new(tenant, thread_id);
+            let record =
+                source.thread(&key)?.ok_or_else(|| StoreError::new("a thread has gone"))?;
+            let given = |text: String| Some(text).filter(|text| !text.is_empty());
+            self.thread(&key, &ThreadRecord { name: given(name), ..record }, given(title)).await?;
         }
         self.send([sql!("ANALYZE threads, runs, batches"), sql!("COMMIT")]).await?;
         Ok(self.copied)
     }
 
-    async fn thread(&mut self, tenant: &str, thread: &ThreadRecord) -> Result<(), StoreError> {
+    async fn thread(
+        &mut self,
+        key: &ThreadKey,
+        thread: &ThreadRecord,
+        title: Option<String>,
+    ) -> Result<(), StoreError> {
+        let tenant = &*key.tenant;
         const THREAD: &str = "currval(pg_get_serial_sequence('threads', 'no'))";
         let ThreadRecord {
             thread_id,
             name,
+            metadata,
             agent,
             user,
             project,
@@ -84,8 +105,8 @@ impl Transfer<'_> {
             created_at,
             updated_at,
             agent_thread_id,
+            position,
         } = thread;
-        let transcript = self.source.transcript(&ThreadKey::new(tenant, thread_id.as_str()))?;
         let answers = self.source.text_rows(
             "SELECT interrupt_id FROM answers WHERE thread = (SELECT no FROM threads WHERE tenant = ? AND thread_id = ?)",
             [tenant, thread_id],
@@ -100,20 +121,70 @@ impl Transfer<'_> {
         if let Some(id) = agent_thread_id {
             statements.push(sql!(insert("agent_thread_ids"), text(id)));
         }
-        if let Some(json) = &transcript {
-            statements.push(sql!(insert("transcripts"), json.as_bytes()));
+        for (name, value) in metadata {
+            let insert = format!("INSERT INTO thread_metadata VALUES ({THREAD}, $1, $2)");
+            statements.push(sql!(insert, text(name), text(value)));
         }
         for [interrupt] in &answers {
             statements.push(sql!(insert("answers"), text(interrupt)));
         }
         self.send(statements).await?;
         self.copied.threads += 1;
+        self.tree(key).await?;
+        self.change_tree(
+            key,
+            TreeChange { head: Some(position.head), title, ..TreeChange::default() },
+        )
+        .await?;
 
         let filter = Filter { thread_id: Some(thread_id.clone()), ..Filter::default() };
         for run in oldest_first(filter, |page| self.source.runs(tenant, page))? {
             self.run(&run).await?;
         }
+        // Runs have new numbers here, so a follower that resumes is given the thread anew.
+        let number_runs = format!(
+            "UPDATE threads SET bytes = $1, switches = $2, (last_closed_run, switched_after) = (
+                 SELECT coalesce(max(no), 0), coalesce(max(no), 0) FROM runs WHERE thread = threads.no AND ended_at IS NOT NULL
+             ) WHERE no = (SELECT {THREAD})"
+        );
+        self.copied.stored_bytes += position.stored_bytes;
+        self.send([sql!(
+            number_runs,
+            position.stored_bytes.cast_signed(),
+            position.switches.cast_signed()
+        )])
+        .await
+    }
+
+    async fn tree(&mut self, thread: &ThreadKey) -> Result<(), StoreError> {
+        let source = InStore::new(self.source, thread);
+        for ids in source.piece_ids()?.chunks(ROWS_PER_READ) {
+            let pieces = source.pieces(ids)?;
+            self.change_tree(thread, TreeChange { pieces, ..TreeChange::default() }).await?;
+        }
+        for after in (0..).step_by(ROWS_PER_READ) {
+            let selector = NodeSelector::After { node: after, limit: ROWS_PER_READ as u32 };
+            let nodes = self.source.nodes(thread, selector)?;
+            if nodes.is_empty() {
+                break;
+            }
+            self.change_tree(thread, TreeChange { nodes, ..TreeChange::default() }).await?;
+        }
+        for node in source.state_nodes()? {
+            let states = Vec::from_iter(source.state(node)?.map(|json| (node, json)));
+            self.change_tree(thread, TreeChange { states, ..TreeChange::default() }).await?;
+        }
         Ok(())
+    }
+
+    async fn change_tree(
+        &mut self,
+        thread: &ThreadKey,
+        change: TreeChange,
+    ) -> Result<(), StoreError> {
+        let mut statements = Vec::new();
+        tree::change(&thread.tenant, &thread.thread_id, &change, &mut statements);
+        self.send(statements).await
     }
 
     async fn run(&mut self, run: &RunRecord) -> Result<(), StoreError> {
@@ -192,7 +263,7 @@ impl Transfer<'_> {
                     at.as_millisecond(),
                     frames.len() as i64,
                     bytes.cast_signed(),
-                    pack(frames),
+                    compress(frames),
                 ));
             }
             self.send(statements).await?;

@@ -1,5 +1,5 @@
-//! Tells nodes by `NOTIFY` that there is something to read. They also poll, so a lost wakeup only
-//! delays.
+//! Tells nodes by `NOTIFY` that there is something to read. They also poll, or are told that wakeups
+//! may have been missed, so a lost one only delays.
 //!
 //! A notification holds a lock on the whole server until its transaction commits. So none is sent
 //! within a commit that waits for the disk.
@@ -25,7 +25,7 @@ const IDS_PER_NOTIFICATION: usize = 240;
 const MIN_GAP: Duration = Duration::from_millis(4);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
 
-/// Collects the runs that have new events, and announces them to every node.
+/// Collects the runs that have new events and the threads that have new runs, and announces them to every node.
 #[derive(Default)]
 pub(super) struct Announcer {
     runs: Mutex<HashSet<Uuid>>,
@@ -42,13 +42,17 @@ impl Announcer {
         loop {
             self.changed.notified().await;
             let gap = tokio::time::sleep(MIN_GAP);
-            let ids: Vec<String> =
-                self.runs.lock().drain().map(|id| id.simple().to_string()).collect();
+            let due = std::mem::take(&mut *self.runs.lock());
+            let ids: Vec<String> = due.iter().map(|id| id.simple().to_string()).collect();
             let payloads: Vec<String> =
                 ids.chunks(IDS_PER_NOTIFICATION).map(|ids| ids.join(" ")).collect();
             if !payloads.is_empty() {
                 let notify = sql!("SELECT pg_notify('runbus_runs', unnest($1::text[]))", payloads);
-                let _ = pool.query(super::SHORT_TIMEOUT, notify).await;
+                // A follower of an idle thread does not poll, so an announcement must not be lost.
+                if pool.query(super::SHORT_TIMEOUT, notify).await.is_err() {
+                    tokio::time::sleep(RECONNECT_PAUSE).await;
+                    self.add(due.into_iter());
+                }
                 gap.await;
             }
         }

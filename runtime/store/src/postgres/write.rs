@@ -7,12 +7,14 @@ use std::collections::HashMap;
 use uuid::Uuid;
 
 use super::pool::{Statement, sql};
+use super::read::THREAD;
 use super::rows::{json_text, optional_text, text, texts};
-use crate::columns::{attachment_kind, token_totals};
-use crate::packing::pack;
+use super::tree;
+use crate::columns::{attachment_kind, digests_to_bytes, token_totals};
+use crate::compression::compress;
 use crate::{
-    Append, Attachment, Batch, Changes, Close, NewRun, RunKey, RunRecord, RunState, RunStatus,
-    ThreadChange, ThreadKey, Write,
+    Append, Attachment, Batch, Changes, Close, ConvertedThread, NewRun, RunKey, RunRecord,
+    RunState, RunStatus, TOMBSTONE_LIFE, ThreadChange, ThreadKey, Tombstone, Write,
 };
 
 /// A subquery for the thread of the run whose id is the first parameter.
@@ -20,16 +22,35 @@ const THREAD_OF_RUN: &str = "(SELECT thread FROM runs WHERE id = $1)";
 
 /// The statements of a node's commit `number`, with its fence first.
 pub(super) fn statements(node: i64, number: i64, writes: &[Write]) -> Vec<Statement<'_>> {
-    let mut statements = vec![sql!("SELECT begin_commit($1, $2)", node, number)];
+    let mut statements = vec![sql!("SELECT fence($1, $2)", node, number)];
+    add_statements(writes, &mut statements);
+    // Most commits are only the fence and appends. As one statement, they need no `BEGIN` and
+    // `COMMIT`.
+    if let ([Write::Append(_), ..], [fence, appends]) = (writes, &mut statements[..]) {
+        appends.sql = format!("{} FROM fence($8, $9)", appends.sql).into();
+        appends.values.append(&mut fence.values);
+        statements.remove(0);
+    }
+    statements
+}
+
+pub(super) fn add_statements<'w>(writes: &'w [Write], statements: &mut Vec<Statement<'w>>) {
     // Neighbouring appends form one group, and every other write is alone in its own.
     for group in writes.chunk_by(|one, next| one.as_append().and(next.as_append()).is_some()) {
         match &group[0] {
-            Write::CreateRun(new) => create_run(new, &mut statements),
-            Write::Append(_) => {
-                append_all(group.iter().filter_map(Write::as_append), &mut statements)
+            Write::CreateRun(new) => create_run(new, statements),
+            Write::Append(_) => append_all(group.iter().filter_map(Write::as_append), statements),
+            Write::ChangeThread(thread, change) => change_thread(thread, change, statements),
+            Write::ChangeTree(thread, change) => {
+                tree::change(&thread.tenant, &thread.thread_id, change, statements);
+                statements.push(count_switch(thread));
             }
-            Write::ChangeThread(thread, change) => statements.push(change_thread(thread, change)),
-            Write::DeleteThread(thread) => statements.push(delete_thread(thread)),
+            Write::ConvertThread(converted) => convert_thread(converted, statements),
+            Write::Index(entries) => statements.extend(entries.iter().map(tree::add_terms)),
+            Write::DeleteThread(thread, tombstone) => {
+                statements.push(delete_thread(thread));
+                statements.extend(tombstone.iter().map(add_tombstone));
+            }
             Write::ReleaseThread(thread) => statements.push(release_thread(thread)),
             Write::ForgetNotice(id) => {
                 statements.push(sql!("DELETE FROM notices WHERE id = $1", id))
@@ -39,18 +60,10 @@ pub(super) fn statements(node: i64, number: i64, writes: &[Write]) -> Vec<Statem
             }
         }
     }
-    // Most commits are only the fence and appends. As one statement, they need no `BEGIN` and
-    // `COMMIT`.
-    if let ([Write::Append(_), ..], [fence, appends]) = (writes, &mut statements[..]) {
-        appends.sql = format!("{} FROM begin_commit($8, $9)", appends.sql).into();
-        appends.values.append(&mut fence.values);
-        statements.remove(0);
-    }
-    statements
 }
 
 fn create_run<'w>(new: &'w NewRun, statements: &mut Vec<Statement<'w>>) {
-    let NewRun { record, input, answers, agent_thread_id } = new;
+    let NewRun { record, input, opening, tree, answers, agent_thread_id } = new;
     let RunRecord {
         id,
         tenant,
@@ -91,6 +104,12 @@ fn create_run<'w>(new: &'w NewRun, statements: &mut Vec<Statement<'w>>) {
     ));
     if let Some(input) = input {
         statements.push(attach(*id, Attachment::Input, input));
+    }
+    if let Some(opening) = opening {
+        statements.push(attach(*id, Attachment::Opening, opening));
+    }
+    if let Some(change) = tree {
+        tree::change(tenant, thread_id, change, statements);
     }
     if let Some(agent_thread_id) = agent_thread_id {
         let insert = format!(
@@ -134,7 +153,7 @@ fn append_all<'w>(appends: impl Iterator<Item = &'w Append>, statements: &mut Ve
     let mut columns = BatchColumns::default();
     let mut growth_by_run: HashMap<Uuid, i64> = HashMap::new();
     let mut afterwards = Vec::new();
-    for Append { run: RunKey { thread: _, id }, batch, next_offset, changes } in appends {
+    for Append { run: RunKey { thread, id }, batch, next_offset, changes } in appends {
         let Batch { frames, last_seq, at } = batch;
         let frames = frames.bytes();
         let growth = growth_by_run.entry(*id).or_default();
@@ -145,14 +164,14 @@ fn append_all<'w>(appends: impl Iterator<Item = &'w Append>, statements: &mut Ve
         columns.bytes.push(frames.len() as i64);
         columns.next_offset.push(next_offset.cast_signed());
         columns.growth.push(*growth);
-        columns.frames.push(pack(frames));
+        columns.frames.push(compress(frames));
         // An append with no events adds no batch, so the run's own row has to keep its position.
         if frames.is_empty() {
             let update = "UPDATE runs SET last_seq = $2, next_offset = $3 WHERE id = $1";
             afterwards.push(sql!(update, id, last_seq.cast_signed(), next_offset.cast_signed()));
         }
         if let Some(changes) = changes {
-            change_run(*id, changes, &mut afterwards);
+            change_run(thread, *id, changes, &mut afterwards);
         }
     }
     let BatchColumns { run, last_seq, at, bytes, next_offset, growth, frames } = columns;
@@ -161,8 +180,13 @@ fn append_all<'w>(appends: impl Iterator<Item = &'w Append>, statements: &mut Ve
     statements.append(&mut afterwards);
 }
 
-fn change_run<'w>(id: Uuid, changes: &'w Changes, statements: &mut Vec<Statement<'w>>) {
-    let Changes { findings, finding_count, attachments, state, close } = changes;
+fn change_run<'w>(
+    thread: &'w ThreadKey,
+    id: Uuid,
+    changes: &'w Changes,
+    statements: &mut Vec<Statement<'w>>,
+) {
+    let Changes { findings, finding_count, attachments, tree, state, close } = changes;
     if *finding_count > 0 || !findings.is_empty() {
         statements.push(sql!(
             "WITH counted AS (UPDATE runs SET finding_count = finding_count + $2 WHERE id = $1)
@@ -173,6 +197,9 @@ fn change_run<'w>(id: Uuid, changes: &'w Changes, statements: &mut Vec<Statement
         ));
     }
     statements.extend(attachments.iter().map(|(which, json)| attach(id, *which, json)));
+    for change in tree {
+        tree::change(&thread.tenant, &thread.thread_id, change, statements);
+    }
     if let Some(RunState { status, error, usage }) = state {
         let (input_tokens, output_tokens) = token_totals(usage);
         statements.push(sql!(
@@ -191,23 +218,20 @@ fn change_run<'w>(id: Uuid, changes: &'w Changes, statements: &mut Vec<Statement
 }
 
 fn close_run<'w>(id: Uuid, close: &'w Close, statements: &mut Vec<Statement<'w>>) {
-    let Close { at, transcript, is_skipped, last_request, unanswered, notices } = close;
+    let Close { at, has_begun, is_skipped, last_request, unanswered, notices } = close;
     let at = at.as_millisecond();
     statements.push(sql!(
-        "WITH freed AS (DELETE FROM slots WHERE run = $1), dropped AS (DELETE FROM attachments WHERE run = $1 AND kind <> 'input')
+        "WITH freed AS (DELETE FROM slots WHERE run = $1), dropped AS (DELETE FROM attachments WHERE run = $1 AND kind NOT IN ('input', 'opening'))
          UPDATE runs SET ended_at = $2, last_request = $3, skipped = $4,
              (last_seq, next_offset, bytes) = (SELECT last_seq, next_offset, bytes FROM records WHERE id = $1)
          WHERE id = $1",
         id, at, last_request.map(u64::cast_signed), is_skipped,
     ));
-    if let Some(transcript) = transcript {
+    if *has_begun {
         statements.push(sql!(
-            "WITH thread AS (
-                 UPDATE threads SET updated_at = $2, status = runs.status FROM runs
-                 WHERE runs.id = $1 AND threads.no = runs.thread RETURNING threads.no
-             )
-             INSERT INTO transcripts SELECT no, $3 FROM thread ON CONFLICT (thread) DO UPDATE SET json = excluded.json",
-            id, at, transcript.as_bytes(),
+            "UPDATE threads SET updated_at = $2, status = runs.status, last_closed_run = runs.no FROM runs
+             WHERE runs.id = $1 AND threads.no = runs.thread",
+            id, at,
         ));
     }
     if !unanswered.is_empty() {
@@ -223,13 +247,68 @@ fn close_run<'w>(id: Uuid, close: &'w Close, statements: &mut Vec<Statement<'w>>
     }
 }
 
-fn change_thread<'w>(thread: &'w ThreadKey, change: &'w ThreadChange) -> Statement<'w> {
+fn change_thread<'w>(
+    thread: &'w ThreadKey,
+    change: &'w ThreadChange,
+    statements: &mut Vec<Statement<'w>>,
+) {
     let ThreadKey { tenant, thread_id } = thread;
-    let ThreadChange { name, archived } = change;
-    sql!(
+    let ThreadChange { name, archived, metadata, head: _ } = change;
+    statements.push(sql!(
         "UPDATE threads SET name = nullif(coalesce($3, name), ''), archived = coalesce($4, archived)
          WHERE tenant = $1 AND thread_id = $2",
         text(tenant), text(thread_id), optional_text(name), archived,
+    ));
+    for (key, value) in metadata.iter().flatten() {
+        statements.push(match value {
+            Some(value) => sql!(
+                format!("INSERT INTO thread_metadata SELECT no, $3, $4 FROM {THREAD} AS thread ON CONFLICT (thread, key) DO UPDATE SET value = $4"),
+                text(tenant), text(thread_id), text(key), text(value),
+            ),
+            None => sql!(
+                format!("DELETE FROM thread_metadata WHERE thread = {THREAD} AND key = $3"),
+                text(tenant), text(thread_id), text(key),
+            ),
+        });
+    }
+}
+
+fn count_switch(ThreadKey { tenant, thread_id }: &ThreadKey) -> Statement<'_> {
+    sql!(
+        "UPDATE threads SET switches = switches + 1, switched_after = last_closed_run WHERE tenant = $1 AND thread_id = $2",
+        text(tenant),
+        text(thread_id),
+    )
+}
+
+fn convert_thread<'w>(converted: &'w ConvertedThread, statements: &mut Vec<Statement<'w>>) {
+    let ConvertedThread { thread, changes, inputs } = converted;
+    for change in changes {
+        tree::change(&thread.tenant, &thread.thread_id, change, statements);
+    }
+    for (id, input) in inputs {
+        statements.push(sql!(
+            "WITH saved AS (SELECT length(json) - $2::bigint AS bytes FROM attachments WHERE run = $1 AND kind = 'input'), shrunk AS (
+                 UPDATE runs SET bytes = runs.bytes - saved.bytes FROM saved WHERE id = $1 RETURNING tenant, saved.bytes
+             )
+             SELECT add_totals((tenant, 0, 0, 0, 0, -bytes, 0, 0)::totals) FROM shrunk",
+            id, input.len() as i64,
+        ));
+        statements.push(attach(*id, Attachment::Input, input));
+    }
+    statements.push(sql!(
+        format!("WITH old AS (DELETE FROM transcripts WHERE thread = {THREAD}) DELETE FROM unconverted WHERE thread = {THREAD}"),
+        text(&thread.tenant), text(&thread.thread_id),
+    ));
+}
+
+fn add_tombstone(Tombstone { digest, at, message_digests }: &Tombstone) -> Statement<'_> {
+    sql!(
+        "WITH expired AS (
+             DELETE FROM tombstones WHERE ctid = ANY (ARRAY(SELECT ctid FROM tombstones WHERE at <= $4 FOR UPDATE SKIP LOCKED))
+         )
+         INSERT INTO tombstones VALUES ($1, $2, $3)",
+        digest, at.as_millisecond(), digests_to_bytes(message_digests), at.as_millisecond() - TOMBSTONE_LIFE.as_millis() as i64,
     )
 }
 

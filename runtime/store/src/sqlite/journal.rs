@@ -28,7 +28,7 @@ use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::index::{AddedBatch, Entry};
-use crate::packing::pack;
+use crate::compression::compress;
 use crate::write::{Append, Batch};
 
 pub(super) const FILE: &str = "runbus.journal";
@@ -80,7 +80,7 @@ impl BatchRow {
             next_offset: next_offset.cast_signed(),
             at: at.as_millisecond(),
             bytes: frames.len() as i64,
-            frames: pack(frames).into_owned(),
+            frames: compress(frames).into_owned(),
         }
     }
 

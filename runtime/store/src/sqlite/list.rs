@@ -23,6 +23,8 @@ struct Query<'f> {
     values: Vec<Value>,
     /// The filters that have an index: the index's name, and the text to match if there is one.
     indexes: Vec<(&'static str, Option<&'f str>)>,
+    /// Whether a condition names the few rows that can match, so that no index is needed.
+    is_by_number: bool,
 }
 
 impl<'f> Query<'f> {
@@ -37,6 +39,7 @@ impl<'f> Query<'f> {
             until,
             thread_id: _,
             archived: _,
+            metadata: _,
             cursor: _,
             limit: _,
         } = filter;
@@ -48,6 +51,7 @@ impl<'f> Query<'f> {
             conditions: vec!["tenant = ?".into()],
             values: vec![tenant.to_owned().into()],
             indexes: Vec::new(),
+            is_by_number: false,
         };
         for (column, value) in [
             ("agent", agent.as_deref()),
@@ -99,14 +103,18 @@ impl<'f> Query<'f> {
     fn page<T>(
         self,
         connection: &Connection,
+        columns: &str,
         entry: fn(&Row<'_>) -> rusqlite::Result<T>,
     ) -> rusqlite::Result<Page<T>> {
-        let index = self.index(connection)?;
+        let index = match self.is_by_number {
+            true => "NOT INDEXED".into(),
+            false => format!("INDEXED BY {}_by_{}", self.table, self.index(connection)?),
+        };
         let Self { table, time, page_size, conditions, mut values, .. } = self;
         let conditions = conditions.join(" AND ");
         values.push((page_size as i64 + 1).into());
         let mut select = connection.prepare_cached(&format!(
-            "SELECT * FROM {table} INDEXED BY {table}_by_{index} WHERE {conditions} ORDER BY {time} DESC, no DESC LIMIT ?"
+            "SELECT {columns} FROM {table} {index} WHERE {conditions} ORDER BY {time} DESC, no DESC LIMIT ?"
         ))?;
         let rows = select.query_map(params_from_iter(values), |row| {
             Ok(((row.get(time)?, row.get("no")?), entry(row)?))
@@ -129,7 +137,19 @@ pub(super) fn threads(
         Some(false) => query.and("NOT archived".into(), []),
         None => {}
     }
-    query.page(connection, rows::thread)
+    for (key, value) in &filter.metadata {
+        const MATCHES: &str = "thread_metadata WHERE key = ? AND value = ?";
+        let mut sample = connection
+            .prepare_cached(&format!("SELECT 1 FROM {MATCHES} LIMIT 1 OFFSET {SAMPLE}"))?;
+        let condition = if sample.exists([key, value])? {
+            format!("EXISTS (SELECT 1 FROM {MATCHES} AND thread = no)")
+        } else {
+            query.is_by_number = true;
+            format!("no IN (SELECT thread FROM {MATCHES})")
+        };
+        query.and(condition, [key.clone().into(), value.clone().into()]);
+    }
+    query.page(connection, rows::THREAD_COLUMNS, rows::thread)
 }
 
 pub(super) fn runs(
@@ -144,7 +164,7 @@ pub(super) fn runs(
         query.and(thread.into(), [tenant.to_owned().into(), thread_id.clone().into()]);
         query.indexes = vec![("thread", None)];
     }
-    let mut page = query.page(connection, rows::run)?;
+    let mut page = query.page(connection, "*", rows::run)?;
     for run in &mut page.entries {
         read::add_unindexed(run, open_runs);
     }

@@ -10,12 +10,14 @@
 //! | `index` | Finding a run's batches, in memory and in *extents*: stored lists of where they are |
 //! | `journal`, `flush` | The journal's file; moving its rows into `batches` |
 //! | `rows`, `read`, `list` | Rows as records; reading one run or thread; listing them |
+//! | `tree`, `words` | A thread's nodes, path states and pieces; the search index |
 //! | `write`, `clean_up` | Each [`Write`] as statements; removing the events of deleted runs |
 //! | `writer` | The one connection that writes, which chooses between the journal and a transaction |
-//! | `open`, `backup` | Opening a directory; copying one that is in use |
+//! | `open`, `convert`, `backup` | Opening a directory; bringing its threads up to date; copying one that is in use |
 
 mod backup;
 mod clean_up;
+mod convert;
 mod flush;
 mod index;
 mod journal;
@@ -23,6 +25,8 @@ mod list;
 mod open;
 mod read;
 mod rows;
+mod tree;
+mod words;
 mod write;
 mod writer;
 
@@ -30,16 +34,19 @@ use std::fs::File;
 use std::path::PathBuf;
 
 use index::OpenRuns;
+use jiff::Timestamp;
 use journal::Unflushed;
 use parking_lot::Mutex;
-use runbus_protocol::Finding;
+use runbus_protocol::pieces::{Piece, PieceId};
+use runbus_protocol::{Finding, NodeId, NodeRow};
 use rusqlite::Connection;
 use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 use writer::Writer;
 
 use crate::{
-    Attachment, Batch, Filter, Page, Project, RunKey, RunRecord, RunSelector, Store, StoreError,
-    ThreadKey, ThreadRecord, Totals, Write,
+    Attachment, Batch, Filter, NodeSelector, Page, Posting, Project, RunKey, RunRecord,
+    RunSelector, Store, StoreError, Term, ThreadKey, ThreadNumber, ThreadRecord, Totals, Unindexed,
+    Write,
 };
 
 /// An error from SQLite or from the journal's file.
@@ -177,8 +184,77 @@ impl Store for Sqlite {
         self.reading(|connection| read::thread(connection, thread))
     }
 
-    fn transcript(&self, thread: &ThreadKey) -> Result<Option<String>, StoreError> {
-        self.reading(|connection| read::transcript(connection, thread))
+    fn run_number(&self, run: &RunKey) -> Result<Option<u64>, StoreError> {
+        self.reading(|connection| read::run_number(connection, run))
+    }
+
+    fn next_run(
+        &self,
+        thread: &ThreadKey,
+        after: u64,
+    ) -> Result<Option<(u64, RunRecord)>, StoreError> {
+        self.reading(|connection| read::next_run(connection, &self.open_runs, thread, after))
+    }
+
+    fn nodes(
+        &self,
+        thread: &ThreadKey,
+        selector: NodeSelector,
+    ) -> Result<Vec<NodeRow>, StoreError> {
+        self.reading(|connection| tree::nodes(connection, thread, selector))
+    }
+
+    fn children(
+        &self,
+        thread: &ThreadKey,
+        parents: &[NodeId],
+    ) -> Result<Vec<(NodeId, NodeId)>, StoreError> {
+        self.reading(|connection| tree::children(connection, thread, parents))
+    }
+
+    fn path_state(&self, thread: &ThreadKey, node: NodeId) -> Result<Option<String>, StoreError> {
+        self.reading(|connection| tree::path_state(connection, thread, node))
+    }
+
+    fn state_nodes(&self, thread: &ThreadKey) -> Result<Vec<NodeId>, StoreError> {
+        self.reading(|connection| tree::state_nodes(connection, thread))
+    }
+
+    fn piece_ids(&self, thread: &ThreadKey) -> Result<Vec<PieceId>, StoreError> {
+        self.reading(|connection| tree::piece_ids(connection, thread))
+    }
+
+    fn pieces(&self, thread: &ThreadKey, ids: &[PieceId]) -> Result<Vec<Piece>, StoreError> {
+        self.reading(|connection| tree::pieces(connection, thread, ids))
+    }
+
+    fn deleted_messages(&self, digest: i64, since: Timestamp) -> Result<Vec<u64>, StoreError> {
+        self.reading(|connection| read::deleted_messages(connection, digest, since))
+    }
+
+    fn unindexed(&self, tenant: Option<&str>, limit: u32) -> Result<Vec<Unindexed>, StoreError> {
+        self.reading(|connection| words::unindexed(connection, tenant, limit))
+    }
+
+    fn terms(&self, thread: &ThreadKey) -> Result<Vec<String>, StoreError> {
+        self.reading(|connection| words::terms(connection, thread))
+    }
+
+    fn postings(
+        &self,
+        term: &Term,
+        below: ThreadNumber,
+        limit: u32,
+    ) -> Result<Vec<Posting>, StoreError> {
+        self.reading(|connection| words::postings(connection, term, below, limit))
+    }
+
+    fn numbered_thread(
+        &self,
+        tenant: &str,
+        number: ThreadNumber,
+    ) -> Result<Option<ThreadRecord>, StoreError> {
+        self.reading(|connection| read::numbered_thread(connection, tenant, number))
     }
 
     fn is_retired(&self, thread: &ThreadKey) -> Result<bool, StoreError> {

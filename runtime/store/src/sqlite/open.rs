@@ -11,13 +11,18 @@ use rusqlite::{Connection, ErrorCode, OpenFlags};
 use rusqlite_migration::{M, MigrationDefinitionError, Migrations};
 
 use super::Sqlite;
+use super::convert::Unconverted;
 use super::journal::Journal;
 use super::writer::Writer;
+use crate::convert::convert_all;
 use crate::{OpenError, READERS};
 
 pub(super) const FILE: &str = "runbus.db";
-const MIGRATIONS: &[M<'static>] =
-    &[M::up(include_str!("migrations/1.sql")), M::up(include_str!("migrations/2.sql"))];
+const MIGRATIONS: &[M<'static>] = &[
+    M::up(include_str!("migrations/1.sql")),
+    M::up(include_str!("migrations/2.sql")),
+    M::up(include_str!("migrations/3.sql")),
+];
 
 /// A commit waits for every page that it touches to reach the disk, so pages are small.
 const WRITER_SETTINGS: &str = "
@@ -84,7 +89,7 @@ impl Sqlite {
             return Err(OpenError::Database(format!("its journal is in {mode} mode, not WAL")));
         }
         connection.wal_hook(Some(checkpoint))?;
-        connection.set_prepared_statement_cache_capacity(64);
+        connection.set_prepared_statement_cache_capacity(128);
         migrate(&mut connection)?;
         let secret = connection.query_one("SELECT secret FROM meta", [], |row| row.get(0))?;
         let directory = file.as_deref().and_then(Path::parent);
@@ -98,7 +103,7 @@ impl Sqlite {
         let readers = file.iter().flat_map(|file| (0..READERS).map(|_| reader(file)));
         let idle_readers = Mutex::new(readers.collect::<Result<_, _>>()?);
         writer.connection.lock().set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
-        Ok(Self {
+        let store = Self {
             open_runs: writer.open_runs.clone(),
             unflushed: writer.unflushed.clone(),
             writer: Mutex::new(Some(writer)),
@@ -106,7 +111,10 @@ impl Sqlite {
             idle_readers,
             secret,
             lock: Mutex::new(lock),
-        })
+        };
+        convert_all(&store, &mut Unconverted(&store))
+            .map_err(|error| OpenError::Database(error.to_string()))?;
+        Ok(store)
     }
 }
 
@@ -160,7 +168,7 @@ pub(super) fn reader(file: &Path) -> rusqlite::Result<Connection> {
         file,
         OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX,
     )?;
-    connection.set_prepared_statement_cache_capacity(64);
+    connection.set_prepared_statement_cache_capacity(128);
     // SQLite opens the WAL only at the first read, and no later read should need a file descriptor.
     connection.query_one("PRAGMA user_version", [], |_| Ok(()))?;
     Ok(connection)

@@ -1,5 +1,6 @@
 //! Reading one run or one thread. Every query names the tenant.
 
+use jiff::Timestamp;
 use runbus_protocol::Finding;
 use rusqlite::{Connection, OptionalExtension, ToSql, params};
 use uuid::Uuid;
@@ -7,11 +8,11 @@ use uuid::Uuid;
 use super::index::{self, Entry, OpenRuns};
 use super::journal::Unflushed;
 use super::rows;
-use crate::columns::attachment_kind;
+use crate::columns::{attachment_kind, digests_from_bytes};
 use crate::{Attachment, Batch, RunKey, RunRecord, RunSelector, ThreadKey, ThreadRecord, Totals};
 
 /// Subqueries for the row of a thread or a run, whose key is in the first two parameters.
-const THREAD: &str = "(SELECT no FROM threads WHERE tenant = ?1 AND thread_id = ?2)";
+pub(super) const THREAD: &str = "(SELECT no FROM threads WHERE tenant = ?1 AND thread_id = ?2)";
 const RUN: &str = "(SELECT no FROM runs WHERE tenant = ?1 AND id = ?2)";
 
 pub(super) fn batches(
@@ -102,6 +103,30 @@ pub(super) fn run(
     if add_unindexed(&mut run, open_runs) { Ok(Some(run)) } else { find() }
 }
 
+pub(super) fn run_number(connection: &Connection, run: &RunKey) -> rusqlite::Result<Option<u64>> {
+    let mut select = connection.prepare_cached(&format!("SELECT {RUN}"))?;
+    let number: Option<i64> =
+        select.query_one(params![run.thread.tenant, run.id.as_bytes()], |row| row.get(0))?;
+    Ok(number.map(i64::cast_unsigned))
+}
+
+pub(super) fn next_run(
+    connection: &Connection,
+    open_runs: &OpenRuns,
+    thread: &ThreadKey,
+    after: u64,
+) -> rusqlite::Result<Option<(u64, RunRecord)>> {
+    let mut select = connection.prepare_cached(&format!(
+        "SELECT * FROM runs WHERE no = (SELECT min(no) FROM runs INDEXED BY runs_by_thread WHERE thread = {THREAD} AND no > ?3)"
+    ))?;
+    let mut find = || {
+        let values = params![thread.tenant, thread.thread_id, after.cast_signed()];
+        select.query_row(values, |row| Ok((rows::count(row, "no")?, rows::run(row)?))).optional()
+    };
+    let Some((number, mut run)) = find()? else { return Ok(None) };
+    if add_unindexed(&mut run, open_runs) { Ok(Some((number, run))) } else { find() }
+}
+
 /// Adds to an open run's counts the batches that are in no extent yet. Returns false if the run has
 /// been closed or deleted since its row was read, which leaves the record out of date.
 pub(super) fn add_unindexed(run: &mut RunRecord, open_runs: &OpenRuns) -> bool {
@@ -151,18 +176,37 @@ pub(super) fn thread(
     connection: &Connection,
     thread: &ThreadKey,
 ) -> rusqlite::Result<Option<ThreadRecord>> {
-    let mut select =
-        connection.prepare_cached("SELECT * FROM threads WHERE tenant = ? AND thread_id = ?")?;
+    let mut select = connection.prepare_cached(&format!(
+        "SELECT {} FROM threads WHERE tenant = ? AND thread_id = ?",
+        rows::THREAD_COLUMNS
+    ))?;
     select.query_row([&thread.tenant, &thread.thread_id], rows::thread).optional()
 }
 
-pub(super) fn transcript(
+pub(super) fn numbered_thread(
     connection: &Connection,
-    thread: &ThreadKey,
-) -> rusqlite::Result<Option<String>> {
-    let mut select = connection
-        .prepare_cached(&format!("SELECT json FROM transcripts WHERE thread = {THREAD}"))?;
-    select.query_row([&thread.tenant, &thread.thread_id], |row| row.get(0)).optional()
+    tenant: &str,
+    number: i64,
+) -> rusqlite::Result<Option<ThreadRecord>> {
+    let mut select = connection.prepare_cached(&format!(
+        "SELECT {} FROM threads WHERE no = ? AND tenant = ?",
+        rows::THREAD_COLUMNS
+    ))?;
+    select.query_row(params![number, tenant], rows::thread).optional()
+}
+
+pub(super) fn deleted_messages(
+    connection: &Connection,
+    digest: i64,
+    since: Timestamp,
+) -> rusqlite::Result<Vec<u64>> {
+    let mut select = connection.prepare_cached(
+        "SELECT message_digests FROM tombstones INDEXED BY tombstones_by_digest WHERE digest = ? AND at > ?",
+    )?;
+    let lists = select.query_map([digest, since.as_millisecond()], |row| {
+        Ok(digests_from_bytes(row.get_ref(0)?.as_blob()?))
+    })?;
+    Ok(lists.collect::<rusqlite::Result<Vec<_>>>()?.concat())
 }
 
 pub(super) fn is_retired(connection: &Connection, thread: &ThreadKey) -> rusqlite::Result<bool> {

@@ -1,16 +1,22 @@
 //! Turns rows into records.
 
 use jiff::Timestamp;
+use runbus_protocol::Head;
 use rusqlite::types::{FromSqlError, Type};
 use rusqlite::{Result, Row};
 use uuid::Uuid;
 
-use crate::packing::unpack;
-use crate::{Batch, Project, RunRecord, RunStatus, ThreadRecord, Totals};
+use crate::compression::decompress;
+use crate::{Batch, Project, RunRecord, RunStatus, ThreadPosition, ThreadRecord, Totals};
+
+/// What [`thread`] reads, for a query of the table `threads`.
+pub(super) const THREAD_COLUMNS: &str =
+    "*, (SELECT json_group_object(key, value) FROM thread_metadata WHERE thread = no) AS metadata";
 
 /// Takes the columns one by one, because a batch's row may come from the table or from the journal.
 pub(super) fn batch(last_seq: i64, at: i64, frames: &[u8], bytes: i64) -> Result<Batch> {
-    let frames = unpack(frames, bytes as u32).map_err(|error| FromSqlError::Other(error.into()))?;
+    let frames =
+        decompress(frames, bytes as u32).map_err(|error| FromSqlError::Other(error.into()))?;
     Ok(Batch { frames, last_seq: last_seq.cast_unsigned(), at: time(at)? })
 }
 
@@ -41,7 +47,8 @@ pub(super) fn run(row: &Row<'_>) -> Result<RunRecord> {
 pub(super) fn thread(row: &Row<'_>) -> Result<ThreadRecord> {
     Ok(ThreadRecord {
         thread_id: row.get("thread_id")?,
-        name: row.get("name")?,
+        name: row.get::<_, Option<String>>("name")?.or(row.get("title")?),
+        metadata: json(row, "metadata")?,
         agent: row.get("agent")?,
         user: row.get("user")?,
         project: row.get("project")?,
@@ -50,6 +57,13 @@ pub(super) fn thread(row: &Row<'_>) -> Result<ThreadRecord> {
         created_at: time(row.get("created_at")?)?,
         updated_at: time(row.get("updated_at")?)?,
         agent_thread_id: row.get("agent_thread_id")?,
+        position: ThreadPosition {
+            head: Head { node: row.get("head")?, state_node: row.get("state_node")? },
+            last_closed_run: count(row, "last_closed_run")?,
+            switches: count(row, "switches")?,
+            switched_after: count(row, "switched_after")?,
+            stored_bytes: count(row, "bytes")?,
+        },
     })
 }
 
@@ -77,7 +91,7 @@ pub(super) fn json<T: serde::de::DeserializeOwned>(row: &Row<'_>, column: &str) 
         .map_err(|error| rusqlite::Error::FromSqlConversionFailure(0, Type::Text, error.into()))
 }
 
-fn count(row: &Row<'_>, column: &str) -> Result<u64> {
+pub(super) fn count(row: &Row<'_>, column: &str) -> Result<u64> {
     row.get(column).map(i64::cast_unsigned)
 }
 

@@ -1,16 +1,18 @@
 //! One transaction: the statements for each kind of [`Write`].
 
 use foldhash::HashMap;
+use runbus_protocol::TreeChange;
 use rusqlite::{Connection, params};
 use uuid::Uuid;
 
 use super::flush::JournalFlush;
 use super::index::{AddedBatch, OpenRun, OpenRuns};
 use super::journal::BatchRow;
-use crate::columns::{attachment_kind, token_totals};
+use super::{tree, words};
+use crate::columns::{attachment_kind, digests_to_bytes, token_totals};
 use crate::{
-    Append, Attachment, Changes, Close, NewRun, RunKey, RunRecord, RunState, RunStatus,
-    ThreadChange, ThreadKey, Write,
+    Append, Attachment, Changes, Close, ConvertedThread, NewRun, RunKey, RunRecord, RunState,
+    RunStatus, TOMBSTONE_LIFE, ThreadChange, ThreadKey, Tombstone, Write,
 };
 
 /// A transaction that is being written.
@@ -78,7 +80,13 @@ impl<'c> Commit<'c> {
             Write::CreateRun(new) => self.create_run(new),
             Write::Append(append) => self.append(append),
             Write::ChangeThread(thread, change) => self.change_thread(thread, change),
-            Write::DeleteThread(thread) => self.delete_thread(thread),
+            Write::ChangeTree(thread, change) => self.change_idle_tree(thread, change),
+            Write::ConvertThread(converted) => self.convert_thread(converted),
+            Write::Index(entries) => words::add(self.connection, entries),
+            Write::DeleteThread(thread, tombstone) => {
+                self.delete_thread(thread)?;
+                tombstone.as_ref().map_or(Ok(()), |tombstone| self.add_tombstone(tombstone))
+            }
             // Only the nodes of a cluster own threads, and they cannot share this store.
             Write::ReleaseThread(_) => Err(rusqlite::Error::InvalidQuery),
             Write::ForgetNotice(id) => self.execute("DELETE FROM notices WHERE id = ?", [id]),
@@ -92,7 +100,7 @@ impl<'c> Commit<'c> {
     }
 
     fn create_run(&mut self, new: &NewRun) -> rusqlite::Result<()> {
-        let NewRun { record, input, answers, agent_thread_id } = new;
+        let NewRun { record, input, opening, tree, answers, agent_thread_id } = new;
         let RunRecord {
             id,
             tenant,
@@ -139,6 +147,12 @@ impl<'c> Commit<'c> {
         self.index_changes.replaced.insert(*id, Some(open));
         if let Some(input) = input {
             self.attach(run, Attachment::Input, input)?;
+        }
+        if let Some(opening) = opening {
+            self.attach(run, Attachment::Opening, opening)?;
+        }
+        if let Some(change) = tree {
+            tree::change(self.connection, thread, change)?;
         }
         for interrupt in answers {
             self.execute(
@@ -214,7 +228,7 @@ impl<'c> Commit<'c> {
     }
 
     fn change_run(&self, run: i64, changes: &Changes) -> rusqlite::Result<()> {
-        let Changes { findings, finding_count, attachments, state, close } = changes;
+        let Changes { findings, finding_count, attachments, tree, state, close } = changes;
         for finding in findings {
             self.execute("INSERT INTO findings VALUES (?, ?)", params![run, json(finding)?])?;
         }
@@ -226,6 +240,11 @@ impl<'c> Commit<'c> {
         }
         for (which, json) in attachments {
             self.attach(run, *which, json)?;
+        }
+        for change in tree {
+            let mut select =
+                self.connection.prepare_cached("SELECT thread FROM runs WHERE no = ?")?;
+            tree::change(self.connection, select.query_one([run], |row| row.get(0))?, change)?;
         }
         if let Some(state) = state {
             self.set_state(run, state)?;
@@ -250,7 +269,7 @@ impl<'c> Commit<'c> {
     }
 
     fn close_run(&self, run: i64, close: &Close) -> rusqlite::Result<()> {
-        let Close { at, transcript, is_skipped, last_request, unanswered, notices } = close;
+        let Close { at, has_begun, is_skipped, last_request, unanswered, notices } = close;
         let at = at.as_millisecond();
         let mut update = self.connection.prepare_cached(
             "UPDATE runs SET ended_at = ?, last_request = ?, skipped = ?
@@ -258,12 +277,14 @@ impl<'c> Commit<'c> {
         )?;
         let values = params![at, last_request.map(u64::cast_signed), is_skipped, run];
         let thread: i64 = update.query_one(values, |row| row.get(0))?;
-        self.execute("DELETE FROM attachments WHERE run = ? AND kind != 'input'", [run])?;
-        if let Some(transcript) = transcript {
-            self.execute("REPLACE INTO transcripts VALUES (?, ?)", params![thread, transcript])?;
+        self.execute(
+            "DELETE FROM attachments WHERE run = ? AND kind NOT IN ('input', 'opening')",
+            [run],
+        )?;
+        if *has_begun {
             self.execute(
-                "UPDATE threads SET updated_at = ?, status = (SELECT status FROM runs WHERE no = ?)
-                 WHERE no = ?",
+                "UPDATE threads SET updated_at = ?1, last_closed_run = ?2, status = (SELECT status FROM runs WHERE no = ?2)
+                 WHERE no = ?3",
                 [at, run, thread],
             )?;
         }
@@ -281,11 +302,63 @@ impl<'c> Commit<'c> {
 
     fn change_thread(&self, thread: &ThreadKey, change: &ThreadChange) -> rusqlite::Result<()> {
         let ThreadKey { tenant, thread_id } = thread;
-        let ThreadChange { name, archived } = change;
+        let ThreadChange { name, archived, metadata, head: _ } = change;
         self.execute(
             "UPDATE threads SET name = nullif(coalesce(?, name), ''), archived = coalesce(?, archived) WHERE tenant = ? AND thread_id = ?",
             params![name, archived, tenant, thread_id],
-        )
+        )?;
+        let Some(thread) = tree::number(self.connection, thread)? else { return Ok(()) };
+        for (key, value) in metadata.iter().flatten() {
+            match value {
+                Some(value) => self.execute(
+                    "REPLACE INTO thread_metadata VALUES (?, ?, ?)",
+                    params![thread, key, value],
+                )?,
+                None => self.execute(
+                    "DELETE FROM thread_metadata WHERE thread = ? AND key = ?",
+                    params![thread, key],
+                )?,
+            }
+        }
+        Ok(())
+    }
+
+    fn change_idle_tree(&self, thread: &ThreadKey, change: &TreeChange) -> rusqlite::Result<()> {
+        let Some(thread) = tree::number(self.connection, thread)? else { return Ok(()) };
+        tree::change(self.connection, thread, change)?;
+        self.execute("UPDATE threads SET switches = switches + 1, switched_after = last_closed_run WHERE no = ?", [thread])
+    }
+
+    fn convert_thread(&self, converted: &ConvertedThread) -> rusqlite::Result<()> {
+        let ConvertedThread { thread, changes, inputs } = converted;
+        let Some(thread) = tree::number(self.connection, thread)? else { return Ok(()) };
+        for change in changes {
+            tree::change(self.connection, thread, change)?;
+        }
+        for (id, input) in inputs {
+            let mut update = self.connection.prepare_cached(
+                "UPDATE runs SET bytes = bytes + ? - (SELECT octet_length(json) FROM attachments WHERE run = no AND kind = 'input')
+                 WHERE id = ? RETURNING no",
+            )?;
+            let run =
+                update.query_one(params![input.len() as i64, id.as_bytes()], |row| row.get(0))?;
+            self.attach(run, Attachment::Input, input)?;
+        }
+        self.execute("DELETE FROM transcripts WHERE thread = ?", [thread])?;
+        self.execute("DELETE FROM unconverted WHERE thread = ?", [thread])
+    }
+
+    fn add_tombstone(
+        &self,
+        Tombstone { digest, at, message_digests }: &Tombstone,
+    ) -> rusqlite::Result<()> {
+        let at = at.as_millisecond();
+        self.execute(
+            "DELETE FROM tombstones WHERE at <= ?",
+            [at - TOMBSTONE_LIFE.as_millis() as i64],
+        )?;
+        let values = params![digest, at, digests_to_bytes(message_digests)];
+        self.execute("INSERT INTO tombstones VALUES (?, ?, ?)", values)
     }
 
     fn delete_thread(&mut self, thread: &ThreadKey) -> rusqlite::Result<()> {

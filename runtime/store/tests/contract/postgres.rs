@@ -3,7 +3,9 @@
 
 use futures::executor::block_on;
 use jiff::Timestamp;
+use runbus_protocol::pieces::{Piece, PieceKey};
 use runbus_protocol::types::TokenUsage;
+use runbus_protocol::{Head, NodeRow, TreeChange};
 use runbus_store::*;
 use serde_json::json;
 use strum::VariantArray;
@@ -152,13 +154,21 @@ fn any_write(rng: &mut fastrand::Rng, runs: &mut Vec<Model>, at: Timestamp) -> W
     match (rng.u8(..20), open) {
         (0, _) => {
             runs.retain(|run| run.key.thread != thread);
-            Write::DeleteThread(thread)
+            let tombstone =
+                Tombstone { digest: rng.i64(0..2), at, message_digests: vec![rng.u64(..)] };
+            Write::DeleteThread(thread, Some(tombstone).filter(|_| rng.bool()))
         }
         (1, _) => Write::Setting { kind: "k", key: any_name(rng), value: maybe_name(rng) },
         (2, _) => {
             let archived = [None, Some(false), Some(true)][rng.usize(..3)];
-            Write::ChangeThread(thread, ThreadChange { name: maybe_name(rng), archived })
+            let metadata =
+                Some([(any_name(rng), maybe_name(rng)), (any_name(rng), maybe_name(rng))].into());
+            Write::ChangeThread(
+                thread,
+                ThreadChange { name: maybe_name(rng), archived, metadata, head: None },
+            )
         }
+        (3, _) => Write::ChangeTree(thread, any_tree_change(rng).into()),
         (7.., Some(run)) => {
             let closes = rng.u8(..3) == 0;
             let Write::Append(append) = run.append(rng.u64(..3), closes) else { unreachable!() };
@@ -183,11 +193,33 @@ fn any_write(rng: &mut fastrand::Rng, runs: &mut Vec<Model>, at: Timestamp) -> W
             Write::CreateRun(Box::new(NewRun {
                 record,
                 input: maybe_json(rng),
+                opening: maybe_json(rng),
+                tree: Some(any_tree_change(rng)).filter(|_| rng.bool()),
                 answers: vec![any_name(rng), any_name(rng)],
                 // Only a thread's first run brings one.
                 agent_thread_id: maybe_name(rng).filter(|_| is_first),
             }))
         }
+    }
+}
+
+fn any_tree_change(rng: &mut fastrand::Rng) -> TreeChange {
+    let count = rng.u32(1..6);
+    let node = |node| NodeRow {
+        node,
+        parent: rng.u32(..node),
+        message_id: any_name(rng),
+        digest: rng.u64(..),
+        message: json!(any_name(rng)).to_string(),
+    };
+    let nodes = (1..=count).map(node).collect();
+    let text = any_name(rng).repeat(rng.usize(1..3) * 100);
+    TreeChange {
+        pieces: vec![Piece { id: PieceKey::default().id_of(&text), text: text.into() }],
+        nodes,
+        states: Vec::from_iter(maybe_json(rng).map(|json| (rng.u32(..=count), json))),
+        head: Some(Head { node: count, state_node: rng.u32(..=count) }).filter(|_| rng.bool()),
+        title: maybe_name(rng),
     }
 }
 
@@ -198,7 +230,7 @@ fn any_changes(rng: &mut fastrand::Rng, closes: bool, at: Timestamp) -> Changes 
     let ending = [RunStatus::Finished, RunStatus::Failed][rng.usize(..2)];
     let close = Close {
         at,
-        transcript: maybe_json(rng),
+        has_begun: rng.bool(),
         is_skipped: rng.bool(),
         last_request: Some(rng.u64(..)),
         unanswered: vec![any_name(rng), any_name(rng)],
@@ -210,6 +242,7 @@ fn any_changes(rng: &mut fastrand::Rng, closes: bool, at: Timestamp) -> Changes 
         findings: vec![serde_json::from_value(finding).unwrap()],
         finding_count: 2,
         attachments: kinds.filter_map(|&which| Some((which, maybe_json(rng)?))).collect(),
+        tree: (0..rng.u8(..3)).map(|_| any_tree_change(rng)).collect(),
         state: Some(RunState {
             status: if closes { ending } else { RunStatus::Running },
             error: maybe_name(rng).map(|message| RunFailure { code: maybe_name(rng), message }),
@@ -219,6 +252,27 @@ fn any_changes(rng: &mut fastrand::Rng, closes: bool, at: Timestamp) -> Changes 
         }),
         close: closes.then_some(close),
     }
+}
+
+/// Each store numbers its runs in its own way.
+fn without_run_numbers(mut thread: ThreadRecord) -> ThreadRecord {
+    thread.position.last_closed_run = 0;
+    thread.position.switched_after = 0;
+    thread
+}
+
+fn tree(store: &dyn Store, thread: &ThreadKey) -> String {
+    let ids = store.piece_ids(thread).unwrap();
+    let mut pieces = store.pieces(thread, &ids).unwrap();
+    pieces.sort_by_key(|piece| piece.id);
+    let nodes =
+        [NodeSelector::After { node: 1, limit: 3 }, NodeSelector::Upwards { node: 5, limit: 3 }];
+    let nodes = nodes.map(|selector| store.nodes(thread, selector));
+    let states = [0, 1, 2].map(|node| store.path_state(thread, node));
+    format!(
+        "{:?}",
+        (ids, pieces, nodes, states, store.state_nodes(thread), store.children(thread, &[2, 0, 1]))
+    )
 }
 
 /// The answer to every question that a store can be asked.
@@ -246,24 +300,29 @@ fn everything(store: &dyn Store, runs: &[Model]) -> Vec<String> {
         vec![format!("{settings:?} {tenants:?} {}", store.open_runs().unwrap().len())];
     for (tenant, name) in TENANTS.into_iter().flat_map(|tenant| NAMES.map(|name| (tenant, name))) {
         let thread = ThreadKey::new(tenant, name);
-        let mut filters = [(); 8].map(|()| Filter::default());
+        let mut filters = [(); 9].map(|()| Filter::default());
         filters[1].agent = Some(name.into());
         filters[2].user = Some(name.into());
         filters[3].project = Some(name.into());
         filters[4].thread_id = Some(name.into());
         filters[5].status = Some(RunStatus::Failed);
         filters[6].archived = Some(name == "plain");
+        filters[8].metadata = vec![(name.into(), "plain".into())];
         filters[7].since = Timestamp::from_second(60).ok();
         filters[7].until = Timestamp::from_second(130).ok();
         for filter in filters {
-            replies.push(pages(filter.clone(), |filter| store.threads(tenant, filter).unwrap()));
+            replies.push(pages(filter.clone(), |filter| {
+                let mut page = store.threads(tenant, filter).unwrap();
+                page.entries = page.entries.into_iter().map(without_run_numbers).collect();
+                page
+            }));
             replies.push(pages(filter, |filter| store.runs(tenant, filter).unwrap()));
         }
         replies.push(format!(
             "{:?}",
             (
-                store.thread(&thread),
-                store.transcript(&thread),
+                store.thread(&thread).map(|record| record.map(without_run_numbers)),
+                tree(store, &thread),
                 store.is_retired(&thread),
                 store.totals(tenant)
             )
@@ -281,7 +340,15 @@ fn everything(store: &dyn Store, runs: &[Model]) -> Vec<String> {
         ));
         replies.push(format!("{:?}", store.run(&thread, RunSelector::Fingerprint(u64::MAX))));
     }
+    for digest in 0..2 {
+        let mut deleted =
+            store.deleted_messages(digest, Timestamp::from_second(60).unwrap()).unwrap();
+        deleted.sort_unstable();
+        replies.push(format!("{deleted:?}"));
+    }
     for Model { key, .. } in runs {
+        let number = store.run_number(key).unwrap().unwrap();
+        assert_eq!(store.next_run(&key.thread, number - 1).unwrap().unwrap().1.id, key.id);
         let attachments = attachments(store, key);
         replies
             .push(format!("{:?}", (attachments, store.findings(key), store.read(key, 0, 1 << 20))));

@@ -26,7 +26,7 @@ pub fn matches_the_model<S: Store>(seed: u64, mut store: S, restart: impl Fn(S) 
         let mut deleted = None;
         if runs.len() > 1 && rng.u8(..25) == 0 {
             let run = deleted.insert(runs.swap_remove(rng.usize(..runs.len())));
-            writes.push(Write::DeleteThread(run.key.thread.clone()));
+            writes.push(Write::DeleteThread(run.key.thread.clone(), None));
         }
         store.commit(&writes).unwrap();
         match rng.u8(..20) {
@@ -101,7 +101,7 @@ pub fn keeps_attachments_apart(store: &impl Store) {
     store.commit(&[run.append(0, true)]).unwrap();
     for (&which, before) in Attachment::VARIANTS.iter().zip(expected) {
         let expected = match which {
-            Attachment::Input => before,
+            Attachment::Input | Attachment::Opening => before,
             Attachment::ResumeState | Attachment::Checkpoint | Attachment::Handover => None,
         };
         assert_eq!(store.attachment(&run.key, which).unwrap(), expected, "{which:?}, once closed");

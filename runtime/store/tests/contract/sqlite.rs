@@ -69,7 +69,7 @@ fn the_schema_has_a_version_and_a_newer_one_is_refused() {
     assert_ne!(Sqlite::temporary().unwrap().secret(), secret);
 
     let raw = rusqlite::Connection::open(directory.path().join("runbus.db")).unwrap();
-    assert_eq!(raw.pragma_query_value(None, "user_version", |row| row.get(0)), Ok(2));
+    assert_eq!(raw.pragma_query_value(None, "user_version", |row| row.get(0)), Ok(3));
     raw.pragma_update(None, "user_version", 99).unwrap();
     assert!(matches!(Sqlite::open(&directory), Err(OpenError::TooNew)));
 }
@@ -124,7 +124,7 @@ fn a_deleted_runs_events_leave_the_journal() {
         String::from_utf8_lossy(&journal).contains(&run.event(1))
     };
     assert!(is_in_journal());
-    store.commit(&[Write::DeleteThread(run.key.thread.clone())]).unwrap();
+    store.commit(&[Write::DeleteThread(run.key.thread.clone(), None)]).unwrap();
     while store.clean_up().unwrap() {}
     assert!(!is_in_journal());
 }

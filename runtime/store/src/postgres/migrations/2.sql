@@ -1,5 +1,3 @@
--- Nodes of version 1 go on working until they are replaced. So no table that they read gains a column.
-
 -- The id under which agents know a thread, if the hub has given it one of its own.
 CREATE TABLE agent_thread_ids (
     thread bigint PRIMARY KEY REFERENCES threads ON DELETE CASCADE,

@@ -1,0 +1,137 @@
+//! Adds changed messages to the search index.
+//!
+//! A commit only notes which nodes it has changed. The indexer reads them later and in small steps,
+//! and leaves most of the time to other work. A search does not wait for that: it first has its own
+//! tenant's nodes indexed, so it finds whatever was stored before it began.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use runbus_protocol::ROOT;
+use runbus_store::{NewTerms, Store, StoreError, Unindexed, Write};
+use tokio::sync::Mutex;
+
+use super::terms::{owner_term, searchable_text, terms_of};
+use crate::error::HubError;
+use crate::history::nodes_page;
+use crate::log::{LogReader, LogWriter};
+
+/// A commit has about this many nodes and terms at most, and holds up others for milliseconds.
+const NODES_PER_STEP: u32 = 128;
+const TERMS_PER_COMMIT: usize = 4096;
+/// A message adds no more new terms than this to its thread's.
+const MAX_TERMS_OF_MESSAGE: usize = 250_000;
+/// After a step, the indexer rests this many times as long as the step took.
+const REST_FACTOR: u32 = 15;
+const IDLE_PAUSE: Duration = Duration::from_secs(1);
+/// How long a search may spend on bringing the index up to date.
+const CATCH_UP_TIME: Duration = Duration::from_secs(10);
+
+pub(crate) struct Indexer {
+    reader: LogReader,
+    writer: LogWriter,
+    /// Two steps at once would read the same nodes.
+    stepping: Mutex<()>,
+}
+
+impl Indexer {
+    pub fn new(reader: LogReader, writer: LogWriter) -> Arc<Self> {
+        Arc::new(Self { reader, writer, stepping: Mutex::new(()) })
+    }
+
+    /// Keeps the index up to date, for as long as it is polled on a Tokio runtime.
+    pub async fn keep_indexing(self: Arc<Self>) {
+        let mut pause = IDLE_PAUSE;
+        while self.writer.check_accepts_runs().is_ok() {
+            tokio::time::sleep(pause).await;
+            let began = Instant::now();
+            // What has failed stays unindexed, and is tried again.
+            let has_more = self.step(None).await.unwrap_or(false);
+            pause = began.elapsed() * REST_FACTOR;
+            if !has_more {
+                pause = pause.max(IDLE_PAUSE);
+            }
+        }
+    }
+
+    /// Indexes all that the tenant has stored so far.
+    pub async fn catch_up(&self, tenant: &Arc<str>) -> Result<(), HubError> {
+        let began = Instant::now();
+        while self.step(Some(tenant.clone())).await? {
+            if began.elapsed() > CATCH_UP_TIME {
+                return Err(HubError::IndexBehind);
+            }
+        }
+        Ok(())
+    }
+
+    /// Indexes some nodes, and says whether there may be more.
+    async fn step(&self, tenant: Option<Arc<str>>) -> Result<bool, HubError> {
+        let _stepping = self.stepping.lock().await;
+        let step = self.reader.read_long(move |store| read_step(store, tenant.as_deref())).await?;
+        for entries in step.commits.into_iter().filter(|entries| !entries.is_empty()) {
+            self.writer.write_for_hub(Write::Index(entries)).await?;
+        }
+        Ok(step.has_more)
+    }
+}
+
+struct Step {
+    commits: Vec<Vec<NewTerms>>,
+    has_more: bool,
+}
+
+/// Reads nodes until they fill a commit. The last of them may fill several more.
+fn read_step(store: &dyn Store, tenant: Option<&str>) -> Result<Step, StoreError> {
+    let unindexed = store.unindexed(tenant, NODES_PER_STEP)?;
+    let mut entries = Vec::new();
+    let mut room = TERMS_PER_COMMIT;
+    for nodes in unindexed.chunk_by(|one, next| one.number == next.number) {
+        let mut known: HashSet<String> = store.terms(&nodes[0].thread)?.into_iter().collect();
+        for found in nodes {
+            let mut terms = terms_of_node(store, found)?;
+            if found.node != ROOT {
+                let new = terms.into_iter().filter(|term| known.insert(term.clone()));
+                terms = new.take(MAX_TERMS_OF_MESSAGE).collect();
+            }
+            if found.node != ROOT && terms.len() > room {
+                let commits = [entries].into_iter().chain(in_commits(found, &terms));
+                return Ok(Step { commits: commits.collect(), has_more: true });
+            }
+            room = room.saturating_sub(terms.len());
+            entries.push(NewTerms { found: found.clone(), terms, are_all: true });
+        }
+    }
+    Ok(Step { commits: vec![entries], has_more: unindexed.len() == NODES_PER_STEP as usize })
+}
+
+fn in_commits(found: &Unindexed, terms: &[String]) -> impl Iterator<Item = Vec<NewTerms>> {
+    let count = terms.len().div_ceil(TERMS_PER_COMMIT);
+    terms.chunks(TERMS_PER_COMMIT).zip(1..).map(move |(terms, nth)| {
+        vec![NewTerms { found: found.clone(), terms: terms.to_vec(), are_all: nth == count }]
+    })
+}
+
+fn terms_of_node(store: &dyn Store, found: &Unindexed) -> Result<Vec<String>, StoreError> {
+    let Unindexed { thread, node, .. } = found;
+    if *node == ROOT {
+        let record = store.thread(thread)?.unwrap_or_default();
+        let mut terms =
+            terms_of(&format!("{} {}", record.thread_id, record.name.unwrap_or_default()));
+        terms.push(owner_term(&thread.tenant, None));
+        terms.extend(record.user.map(|user| owner_term(&thread.tenant, Some(&user))));
+        return Ok(terms);
+    }
+    match nodes_page(store, thread, node - 1, Some(1)) {
+        Ok(page) => {
+            Ok(page.iter().flat_map(|one| terms_of(&searchable_text(&one.message))).collect())
+        }
+        Err(error) if error.is_transient() => Err(error),
+        // One damaged message must not keep all later ones out of the index.
+        Err(error) => {
+            tracing::warn!(%error, "a stored message could not be indexed");
+            Ok(Vec::new())
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! A thread as a store holds it: what is read, and what is written.
+
+use super::NodeId;
+use crate::event::Violation;
+use crate::pieces::{Piece, PieceId, PieceKey, Pieces};
+
+/// One node of a thread.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct NodeRow {
+    /// The node's id.
+    pub node: NodeId,
+    /// The node before it, or [`ROOT`](super::ROOT).
+    pub parent: NodeId,
+    /// The id of its message, which other nodes may have too.
+    pub message_id: String,
+    /// A hash of its message's JSON.
+    pub digest: u64,
+    /// Its message's JSON, packed.
+    pub message: String,
+}
+
+/// Where a thread stands.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Head {
+    /// The last node of the path that viewers and agents see.
+    pub node: NodeId,
+    /// The node that has that path's state. It differs from `node` only while a run is live.
+    pub state_node: NodeId,
+}
+
+/// What to change about a thread's messages, all in one commit.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct TreeChange {
+    /// The pieces to add. The thread may have some of them.
+    pub pieces: Vec<Piece>,
+    /// The nodes to add or replace.
+    pub nodes: Vec<NodeRow>,
+    /// The *path states* to set, each for the path that ends at a node. A path state is the packed
+    /// JSON of the state, the pending questions and the hub's notes.
+    pub states: Vec<(NodeId, String)>,
+    /// The new head.
+    pub head: Option<Head>,
+    /// The thread's title, unless it has one.
+    pub title: Option<String>,
+}
+
+impl TreeChange {
+    /// About how many bytes the change adds to a store.
+    pub fn bytes(&self) -> usize {
+        let pieces = self.pieces.iter().map(|piece| piece.text.len());
+        let nodes = self.nodes.iter().map(|node| node.message.len());
+        pieces.chain(nodes).chain(self.states.iter().map(|(_, json)| json.len())).sum()
+    }
+}
+
+/// Reads one stored thread.
+pub trait ThreadRows {
+    /// Why a read failed.
+    type Error: From<Violation>;
+
+    /// The key of the thread's pieces.
+    fn key(&self) -> PieceKey;
+
+    /// Every node, in the order of their ids.
+    fn nodes(&self) -> Result<Vec<NodeRow>, Self::Error>;
+
+    /// The state of the path that ends at `node`, if one is stored.
+    fn state(&self, node: NodeId) -> Result<Option<String>, Self::Error>;
+
+    /// The nodes that have a path state.
+    fn state_nodes(&self) -> Result<Vec<NodeId>, Self::Error>;
+
+    /// The ids of all pieces.
+    fn piece_ids(&self) -> Result<Vec<PieceId>, Self::Error>;
+
+    /// Those of these pieces that exist.
+    fn pieces(&self, ids: &[PieceId]) -> Result<Vec<Piece>, Self::Error>;
+
+    /// Whether a run on any branch has answered this interrupt.
+    fn is_answered(&self, interrupt_id: &str) -> Result<bool, Self::Error>;
+
+    /// Returns the text that `packed` was made from.
+    fn unpack(&self, packed: &str) -> Result<String, Self::Error> {
+        let mut pieces = Pieces::default();
+        pieces.load([packed], |ids| self.pieces(ids))?;
+        Ok(pieces.unpack(packed)?)
+    }
+
+    /// Loads the thread's values to which `json` has links.
+    fn linked_values(&self, json: &str) -> Result<Pieces, Self::Error> {
+        let mut values = Pieces::default();
+        let ids = crate::pieces::Link::ids_in(json);
+        if !ids.is_empty() {
+            for piece in self.pieces(&ids)? {
+                values.insert(piece);
+            }
+        }
+        Ok(values)
+    }
+}

@@ -1,0 +1,91 @@
+//! Following a thread from run to run.
+
+use serde_json::{Value, json};
+
+use crate::support::events::*;
+use crate::support::{
+    HubProcess, Reply, Seen, TOKEN, Tab, Viewer, in_seconds, jwt, relay, texts, users_of,
+};
+
+pub const FOLLOW: &str = "/v1/threads/t/events?follow=true&wait=true";
+
+/// Reads until the follower has had `count` ends of runs, and gives what it then holds.
+pub async fn after_runs(follower: &mut Viewer, count: usize) -> Value {
+    let is_end = |event: &&Value| event["type"] == "RUN_FINISHED";
+    let has_all = |seen: &Seen| seen.events().iter().filter(is_end).count() >= count;
+    texts(&follower.until(has_all).await.transcript())
+}
+
+fn resuming(hub: &HubProcess, id: u64) -> reqwest::RequestBuilder {
+    hub.request(TOKEN, "GET", FOLLOW, &Value::Null).header("last-event-id", id)
+}
+
+fn last_id(viewer: &Viewer) -> u64 {
+    viewer.seen.frames.last().unwrap().0.expect("a stream rests only on a frame with an id")
+}
+
+#[tokio::test]
+async fn a_follower_holds_the_path_through_turns_edits_and_switches_until_it_is_deleted() {
+    let hub = HubProcess::start("");
+    let mut tab = Tab::default();
+    tab.say(&hub, "one").await;
+    let mut follower = hub.watch(FOLLOW).await;
+    tab.say(&hub, "two").await;
+    let two = json!(["one", "You said: one", "two", "You said: two"]);
+    assert_eq!(after_runs(&mut follower, 2).await, two);
+
+    tab.cut_to(2).say(&hub, "other").await;
+    hub.post("/v1/threads/t/runs/p/events", whole_run("t", "p", "news").into()).await.ok();
+    let other = json!(["one", "You said: one", "other", "You said: other", "news"]);
+    assert_eq!(after_runs(&mut follower, 4).await, other);
+
+    hub.send(TOKEN, "PATCH", "/v1/threads/t", json!({"head": 3})).await.ok();
+    assert_eq!(after_runs(&mut follower, 5).await, two);
+    hub.send(TOKEN, "DELETE", "/v1/threads/t", Value::Null).await.ok();
+    assert!(!follower.all().await.is_cut);
+}
+
+#[tokio::test]
+async fn a_follower_may_wait_for_a_thread_that_does_not_exist_yet() {
+    let hub = HubProcess::start("");
+    let refusal = hub.get("/v1/threads/t/events?follow=true").await;
+    assert_eq!(refusal.refusal(), (404, "unknown_thread"));
+    let mut follower = hub.watch(FOLLOW).await;
+    hub.post("/v1/threads/t/runs/p/events", whole_run("t", "p", "news").into()).await.ok();
+    assert_eq!(after_runs(&mut follower, 1).await, json!(["news"]));
+}
+
+#[tokio::test]
+async fn a_follower_resumes_in_mid_answer_across_runs_and_a_restart() {
+    let (mut hub, mut upstream) = relay("").await;
+    let mut client = hub.run("/", &input("t", "r1", "one")).await;
+    let call = upstream.next().await.begin("a");
+    client.until_text("a").await;
+    let mut follower = hub.watch(FOLLOW).await;
+    call.send([say("m", "b")]);
+    follower.until_text("b").await;
+    call.finish("c");
+    client.all().await;
+    let client = hub.run("/", &input("t", "r2", "two")).await;
+    upstream.next().await.answer("d");
+    client.all().await;
+    hub.crash_and_restart();
+
+    let mut resumed = Viewer::of(resuming(&hub, last_id(&follower))).await;
+    resumed.seen = follower.seen;
+    assert_eq!(after_runs(&mut resumed, 2).await, json!(["one", "abc", "two", "d"]));
+
+    hub.send(TOKEN, "DELETE", "/v1/threads/t", Value::Null).await.ok();
+    hub.post("/v1/threads/t/runs/p/events", whole_run("t", "p", "news").into()).await.ok();
+    let refusal = Reply::start_of(resuming(&hub, last_id(&resumed))).await;
+    assert_eq!(refusal.status, 409);
+}
+
+#[tokio::test]
+async fn a_followers_stream_ends_when_its_credential_expires() {
+    let hub = HubProcess::start(&users_of("acme"));
+    let brief = jwt(json!({"exp": in_seconds(3)}));
+    let follower = Viewer::of(hub.request(&brief, "GET", FOLLOW, &Value::Null)).await;
+    assert!(!follower.all().await.is_cut);
+    assert_eq!(hub.send(&brief, "GET", FOLLOW, Value::Null).await.refusal(), (401, "expired"));
+}
