@@ -6,6 +6,7 @@
 set -eu
 
 if [ ! -f database ]; then
+    mkdir -p data
     name=hub_$$_$(date +%s)
     psql "$RUNBUS_TEST_POSTGRES" -Xqc "CREATE DATABASE $name"
     echo "${RUNBUS_TEST_POSTGRES%/*}/$name" >database

@@ -9,12 +9,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use runbus_protocol::ROOT;
-use runbus_store::{NewTerms, Store, StoreError, Unindexed, Write};
+use runbus_store::{NewTerms, Store, StoreError, ThreadKey, Unindexed, Write};
 use tokio::sync::Mutex;
 
 use super::terms::{owner_term, searchable_text, terms_of};
 use crate::error::HubError;
-use crate::history::nodes_page;
+use crate::history::{MessageNode, nodes_page};
 use crate::log::{LogReader, LogWriter};
 
 /// A commit has about this many nodes and terms at most, and holds up others for milliseconds.
@@ -89,12 +89,18 @@ fn read_step(store: &dyn Store, tenant: Option<&str>) -> Result<Step, StoreError
     let mut room = TERMS_PER_COMMIT;
     for nodes in unindexed.chunk_by(|one, next| one.number == next.number) {
         let mut known: HashSet<String> = store.terms(&nodes[0].thread)?.into_iter().collect();
-        for found in nodes {
-            let mut terms = terms_of_node(store, found)?;
-            if found.node != ROOT {
-                let new = terms.into_iter().filter(|term| known.insert(term.clone()));
-                terms = new.take(MAX_TERMS_OF_MESSAGE).collect();
-            }
+        let mut page = Vec::new();
+        for (at, found) in nodes.iter().enumerate() {
+            let terms = if found.node == ROOT {
+                terms_of_labels(store, &found.thread)?
+            } else {
+                if page.iter().all(|read: &MessageNode| read.node != found.node) {
+                    page = page_from(store, found, nodes.len() - at)?;
+                }
+                let message = page.iter().filter(|read| read.node == found.node);
+                let all = message.flat_map(|read| terms_of(&searchable_text(&read.message)));
+                all.filter(|term| known.insert(term.clone())).take(MAX_TERMS_OF_MESSAGE).collect()
+            };
             if found.node != ROOT && terms.len() > room {
                 let commits = [entries].into_iter().chain(in_commits(found, &terms));
                 return Ok(Step { commits: commits.collect(), has_more: true });
@@ -113,25 +119,28 @@ fn in_commits(found: &Unindexed, terms: &[String]) -> impl Iterator<Item = Vec<N
     })
 }
 
-fn terms_of_node(store: &dyn Store, found: &Unindexed) -> Result<Vec<String>, StoreError> {
-    let Unindexed { thread, node, .. } = found;
-    if *node == ROOT {
-        let record = store.thread(thread)?.unwrap_or_default();
-        let mut terms =
-            terms_of(&format!("{} {}", record.thread_id, record.name.unwrap_or_default()));
-        terms.push(owner_term(&thread.tenant, None));
-        terms.extend(record.user.map(|user| owner_term(&thread.tenant, Some(&user))));
-        return Ok(terms);
-    }
-    match nodes_page(store, thread, node - 1, Some(1)) {
-        Ok(page) => {
-            Ok(page.iter().flat_map(|one| terms_of(&searchable_text(&one.message))).collect())
-        }
+fn terms_of_labels(store: &dyn Store, thread: &ThreadKey) -> Result<Vec<String>, StoreError> {
+    let record = store.thread(thread)?.unwrap_or_default();
+    let mut terms = terms_of(&format!("{} {}", record.thread_id, record.name.unwrap_or_default()));
+    terms.push(owner_term(&thread.tenant, None));
+    terms.extend(record.user.map(|user| owner_term(&thread.tenant, Some(&user))));
+    Ok(terms)
+}
+
+/// Up to `count` nodes, from `first` on. The unindexed nodes of a thread mostly follow each other.
+fn page_from(
+    store: &dyn Store,
+    first: &Unindexed,
+    count: usize,
+) -> Result<Vec<MessageNode>, StoreError> {
+    match nodes_page(store, &first.thread, first.node - 1, Some(count as u32)) {
         Err(error) if error.is_transient() => Err(error),
+        Err(_) if count > 1 => page_from(store, first, 1),
         // One damaged message must not keep all later ones out of the index.
         Err(error) => {
             tracing::warn!(%error, "a stored message could not be indexed");
             Ok(Vec::new())
         }
+        page => page,
     }
 }

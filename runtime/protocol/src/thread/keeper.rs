@@ -100,11 +100,11 @@ impl StoredThread {
             Some(Verdict::Behind) => Some((Code::ClientBehind, BEHIND)),
             _ => None,
         };
-        // A script that sends only its newest message has no use for the rest, and a page has.
-        let is_page = starter.hides_branches || starter.seen.is_some();
+        // A client that sends only its newest messages may not want the rest. One that says what it
+        // has seen does.
         let known_prefix = known_prefix.filter(|_| {
             verdict == Some(Verdict::Behind)
-                || (verdict == Some(Verdict::WithoutHistory) && is_page)
+                || (verdict == Some(Verdict::WithoutHistory) && starter.seen.is_some())
         });
         Ok(Begun { baseline, continuation, keeper, change, opening, decision, known_prefix })
     }

@@ -2,7 +2,7 @@
 //!
 //! A client sends the path that it holds, and does not say why that differs from the stored one.
 //! It may have edited a message, or it may have slept through part of the conversation. This is the
-//! one function that decides. `docs/threads.md` has its rules as a table.
+//! one function that decides. `docs/history.md` has its rules as a table.
 
 use foldhash::HashSet;
 
@@ -147,11 +147,15 @@ impl Comparison<'_> {
             && (!is_behind() || (self.sent[index].role == Role::User && !has_old_answer()))
     }
 
-    /// Whether the input ends at a stored message of the user's.
+    /// Whether the input ends at a stored message of the user's. So does every input of a client
+    /// that was answered only with activities, which it never sends back.
     fn asks_again(&self) -> bool {
         let last = self.sent.iter().rposition(|message| !is_instruction(message));
         let ends_there = |index: usize| last == Some(index) && self.sent[index].role == Role::User;
-        !self.client.has_answers && self.last_anchor.is_some_and(ends_there)
+        let is_activity = |message: &Message| message.role == Role::Activity;
+        let has_only_activities = self.first_missed_at_end().is_none()
+            && self.held[self.end_of_known()..].iter().any(is_activity);
+        !self.client.has_answers && !has_only_activities && self.last_anchor.is_some_and(ends_there)
     }
 
     /// Whether the input leaves the stored path because its user has written another message in
@@ -163,7 +167,9 @@ impl Comparison<'_> {
         let is_users = |message: &Message| message.role == Role::User;
         match self.client.view {
             _ if self.client.has_answers => false,
-            View::Current => anchor.is_some() || first_new.is_some(),
+            View::Current => {
+                first_new.is_some() || (anchor.is_some() && self.first_missed_at_end().is_some())
+            }
             View::Behind => false,
             View::Unknown => {
                 anchor.is_some_and(|anchor| anchor.likeness == Likeness::Same)

@@ -104,6 +104,16 @@ fn instructions_that_a_page_writes_anew_and_reasoning_that_it_drops_fork_nothing
     assert_eq!(ran.findings, []);
 }
 
+#[test]
+fn a_click_on_a_card_is_no_regeneration() {
+    let card = json!({"id": "card", "role": "activity", "activityType": "form", "content": {}});
+    for kind in ["", "copilotkit", "seen card"] {
+        let mut thread = thread_of([messages("u1"), vec![card.clone()]].concat());
+        let ran = run(&mut thread, json!({"messages": messages("u1")}), &client(kind), "");
+        assert_eq!((thread.saved().messages().len(), &*ran.findings), (2, &[][..]), "{kind}");
+    }
+}
+
 fn call(id: &str, arguments: &str) -> Value {
     json!({"id": id, "type": "function", "function": {"name": "f", "arguments": arguments}})
 }

@@ -186,6 +186,7 @@ impl World {
             Page::CopilotKit | Page::Telling => true,
             Page::Plain => held.messages == before,
         };
+        let is_caught_up = *page == Page::Telling || before.first() == held.messages.first();
         let text = self.fresh_text();
         self.tabs[tab].held.messages.push(Message::user(format!("u{}", self.said.len()), &*text));
         let (ran, has_summed_up) = self.run(Some(tab));
@@ -202,7 +203,7 @@ impl World {
                 [spoken(&before), vec![text]].concat(),
                 "the agent gets the whole path"
             );
-            if is_awake {
+            if is_awake && is_caught_up {
                 assert_eq!(
                     spoken(&self.tabs[tab].held.messages),
                     spoken(&self.path()),
