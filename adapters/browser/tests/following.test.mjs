@@ -1,6 +1,7 @@
 // `RunbusAgent` on a thread that others use too: what it says it has seen, and `followThread`.
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { jwtFor } from "../../../tests/interop/lib/site.mjs";
 import { RunbusAgent } from "../dist/index.js";
 import { delta, startAgent, text, textEnd, textStart } from "./lib/agents.mjs";
 import { DEADLINE, heldBy, startStrictHub, TOKEN, until } from "./lib/fixture.mjs";
@@ -160,7 +161,7 @@ test("a follower goes on after breaks and a crash, with every word once", DEADLI
   await reader.holds("u1 a1 u2 a2 u3 a3");
   await agrees(reader);
   assert.equal(reader.joins(), 1);
-  assert.match(states.join(), /^(reconnecting,connected,?){4,}$/);
+  assert.match(states.join(), /^(reconnecting,connected,?){3,}$/);
 });
 
 test("a follower can stop the run that it watches, or send in the middle of it", DEADLINE, async (t) => {
@@ -216,6 +217,20 @@ test("a follower hears of a deletion and of a refusal, and one that has stopped 
   await open().exchange("v1", "b1");
   await reader.holds("v1 b1");
   assert.equal(idsOf(leaver.client.messages), "u1 a1");
+});
+
+test("a follower outlasts its JWT, and does not take that for an outage", DEADLINE, async (t) => {
+  const { hub, open } = await setUp(t);
+  const [tokens, states] = [[], []];
+  const token = () => tokens[tokens.push(jwtFor("ada", tokens.length === 0 ? 2 : 300)) - 1];
+  const writer = open(hub.url, { token: jwtFor("ada") });
+  const reader = open(hub.url, { token, onConnectionChange: (state) => states.push(state) });
+  await writer.exchange("u1", "a1");
+  reader.follow();
+  await until(() => tokens.length > 1);
+  await writer.exchange("u2", "a2");
+  await reader.holds("u1 a1 u2 a2");
+  assert.deepEqual(states, []);
 });
 
 test("a hidden tab gives its connection back, and catches up when it is shown", DEADLINE, async (t) => {

@@ -27,18 +27,24 @@ async function lineOf({ content, toolCalls }) {
 function storedThread(page, token) {
   const read = (route = "") => hub.json(`/v1/threads/${threadOf(page)}${route}`, { token });
   const path = async () => Promise.all((await read()).messages.map(lineOf));
+  async function leaves() {
+    const nodes = [];
+    for (let query = ""; query !== undefined; ) {
+      const { nodes: more, nextAfter } = await read(`/nodes${query}`);
+      nodes.push(...more);
+      query = nextAfter === null ? undefined : `?after=${nextAfter}`;
+    }
+    const isLeaf = ({ node }) => !nodes.some(({ parent }) => parent === node);
+    return Promise.all(nodes.filter(isLeaf).map(({ message }) => lineOf(message)));
+  }
   return {
     /** Asserts that the current path is `lines`, and that the model was given it up to its newest answer. */
     async is(lines) {
       await eventually(async () => assert.deepEqual(await path(), lines));
       assert.deepEqual(await agents.input(lines.at(-2).replace(/ \[.*/, "")), lines.slice(0, -1));
     },
-    /** Asserts that each branch ends with one of `lines`. */
-    async hasLeaves(lines) {
-      const { nodes } = await read("/nodes?limit=1000");
-      const leaves = nodes.filter(({ node }) => !nodes.some(({ parent }) => parent === node));
-      assert.deepEqual(await Promise.all(leaves.map(({ message }) => lineOf(message))), lines);
-    },
+    /** Asserts that each branch ends with one of `lines`. An answer becomes a node when its run has ended. */
+    hasLeaves: (lines) => eventually(async () => assert.deepEqual(await leaves(), lines)),
   };
 }
 

@@ -20,6 +20,9 @@ export interface ThreadListener {
   onAbsent(wasDeleted: boolean): void;
 }
 
+/** The hub ends the stream when its credential expires, and when the thread is deleted. Neither is an outage. */
+class Ended extends Error {}
+
 export class ThreadReader {
   readonly #connection: HubConnection;
   readonly #threadId: string;
@@ -30,6 +33,7 @@ export class ThreadReader {
   #expectsJoin = true;
   #passage: Passage | undefined;
   #failures = 0;
+  #isReconnecting = false;
   /** Is notified when a passage ends, and when the tab is hidden or shown. */
   readonly #changes = new Signal();
 
@@ -65,14 +69,15 @@ export class ThreadReader {
     const listener: StreamListener = {
       request: (signal) => this.#request(signal),
       onOpen: () => {
-        if (this.#failures > 0) this.#connection.onConnectionChange("connected");
+        if (this.#isReconnecting) this.#connection.onConnectionChange("connected");
+        this.#isReconnecting = false;
         this.#failures = 0;
       },
       onEvent: (event, id) => void (leaving.aborted || this.#receive(event, id)),
     };
     try {
       await readEvents(listener, AbortSignal.any([leaving, resting.signal]), this.#connection.idleTimeoutMs);
-      throw new Error("the hub has ended the thread's stream");
+      throw new Ended();
     } catch (error) {
       if (!resting.signal.aborted) throw error;
     } finally {
@@ -104,8 +109,11 @@ export class ThreadReader {
     } else if (error instanceof Unreadable || !isTransient(error, this.#connection)) {
       throw error;
     } else {
-      if (this.#failures++ === 0) this.#connection.onConnectionChange("reconnecting");
-      await pause(leaving, retryDelay(this.#failures, error, LONGEST_RETRY_MS));
+      if (!this.#isReconnecting && !(error instanceof Ended)) {
+        this.#isReconnecting = true;
+        this.#connection.onConnectionChange("reconnecting");
+      }
+      await pause(leaving, retryDelay(++this.#failures, error, LONGEST_RETRY_MS));
     }
   }
 
