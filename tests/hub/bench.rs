@@ -32,10 +32,12 @@ fn rows_of(output: &Output) -> Value {
 fn every_workload_checks_all_its_events_and_leaves_no_data() {
     let directory = TempDir::new().unwrap();
     // A setting that would stop a hub must not reach the bench's own.
-    let mut command = bench(&directory, "--scale 0.002 --json");
-    let output = command.env("RUNBUS_STORE", "none").output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    let rows: Vec<Value> = serde_json::from_slice(&output.stdout).unwrap();
+    let rows = ["--scale 0.002 --json", "turns --scale 0.002 --json"].map(|arguments| {
+        let output = bench(&directory, arguments).env("RUNBUS_STORE", "none").output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        serde_json::from_slice::<Vec<Value>>(&output.stdout).unwrap()
+    });
+    let rows = rows.concat();
     let count = |row: &Value| (row["name"].as_str().unwrap().to_owned(), row["checked"].clone());
     let mut checked: Map<String, Value> = rows.iter().map(count).collect();
 

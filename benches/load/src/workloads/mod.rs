@@ -93,7 +93,7 @@ pub enum Workload {
 
 impl Workload {
     /// Checks that the workloads that were `asked` for can all be run. If none was asked for, gives
-    /// all that can be run, except the soak.
+    /// all that can be run, except the two that take longest.
     pub fn choose(
         asked: &[Self],
         settings: &Settings,
@@ -110,7 +110,8 @@ impl Workload {
             check(workload)?;
         }
         let all = Self::value_variants().iter().copied();
-        let usual = all.filter(|workload| *workload != Self::Soak && check(workload).is_ok());
+        let is_long = |workload: &Self| matches!(workload, Self::Turns | Self::Soak);
+        let usual = all.filter(|workload| !is_long(workload) && check(workload).is_ok());
         Ok(if asked.is_empty() { usual.collect() } else { asked.to_vec() })
     }
 

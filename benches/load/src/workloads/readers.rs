@@ -93,8 +93,11 @@ async fn publish(
     texts: &[String],
 ) -> anyhow::Result<()> {
     let chunk = |(nth, text)| json!({"type": "TEXT_MESSAGE_CHUNK", "messageId": format!("{run}-{nth}"), "delta": text});
-    let items: Vec<_> =
-        texts.iter().enumerate().map(chunk).chain([json!({"hook": "done"})]).collect();
+    let started =
+        json!({"type": "RUN_STARTED", "threadId": thread.to_string(), "runId": run.to_string()});
+    let mut items = vec![started];
+    items.extend(texts.iter().enumerate().map(chunk));
+    items.push(json!({"hook": "done"}));
     let path = format!("/v1/threads/{thread}/runs/{run}/events");
     target.connect().await?.request("POST", path, &serde_json::to_vec(&items)?).await.map(drop)
 }

@@ -112,7 +112,7 @@ impl Comparison<'_> {
             Some(found) => found.likeness != Likeness::Same && !edited[index],
             None => self.is_left_behind(index),
         };
-        let has_outdated = (0..self.sent.len()).any(is_outdated);
+        let has_outdated = (0..self.sent.len()).any(is_outdated) || self.is_out_of_order();
         let drops_some = || {
             let kept = path.iter().filter(|entry| matches!(entry, Entry::Held(_))).count();
             let replaced = (0..self.sent.len()).filter(|&index| self.replaces_instruction(index));
@@ -126,6 +126,13 @@ impl Comparison<'_> {
         };
         let is_complete = kept_missed == 0 && !has_outdated;
         Reading { verdict, path, last_known: self.last_known, is_complete }
+    }
+
+    /// Whether the client has turns in the wrong order. It puts what a snapshot adds at the end,
+    /// even if that was said earlier.
+    fn is_out_of_order(&self) -> bool {
+        let places = self.matches.iter().flatten().map(|found| found.at);
+        !places.filter(|&at| self.held[at].role == Role::User).is_sorted()
     }
 
     /// The position in `held` after which the client has nothing.

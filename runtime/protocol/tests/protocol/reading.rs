@@ -75,6 +75,7 @@ fn each_kind_of_input_gives_its_path_and_its_finding() {
         ("seen a2", "u2 a2 u3", "u2 a2 u3", branched),
         ("seen a2", "", "u1 a1 u2 a2", None),
         ("", "u7:u1 a7:a1 u8:u2 a8:a2 u9", "u1 a1 u2 a2 u9", None),
+        ("copilotkit", "u2 a2 u1 a1 u3", "u1 a1 u2 a2 u3", behind),
         ("", "u8:u2 a8:a2 u9", "u1 a1 u2 a2 u9", None),
         ("", "a7:a1 u8:u2 a8:a2 u9", "u1 a1 u2 a2 u9", None),
         ("", "u1 a1:a1-and-more u2 a2 u3", "u1 a1-and-more u2 a2 u3", branched),
