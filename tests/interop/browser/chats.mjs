@@ -46,8 +46,8 @@ export const copilotKit = chatOf({
     await this.idle(page);
     page.once("dialog", (dialog) => dialog.accept(newText));
     const message = page.getByTestId("copilot-user-message").filter({ hasText: text });
-    await message.hover();
-    await message.getByTestId("copilot-edit-button").click();
+    // The button shows only under the pointer, and the chat may still be scrolling its message away from there.
+    await message.getByTestId("copilot-edit-button").dispatchEvent("click");
   },
   async regenerate(page) {
     await this.idle(page);
