@@ -78,7 +78,7 @@ visit(
 
     await page.keyboard.press("/");
     await page.keyboard.type("SUNNY");
-    await expect(rows(page)).toHaveText([/sunny/]);
+    await expect(page.locator("tbody tr")).toHaveText([/Weather in Oslo.*sunny/]);
     await page.reload();
     await expect(rows(page)).toHaveText([/sunny/]);
     await page.getByRole("link", { name: "support" }).click();

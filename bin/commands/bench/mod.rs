@@ -34,7 +34,7 @@ use crate::data_dir::DEFAULT_DATA_DIR;
 #[command(mut_arg("token", |token| token.requires("named")))]
 #[command(mut_arg("headers", |headers| headers.requires("named")))]
 pub struct Args {
-    /// What to measure [default: all that can be, except soak]
+    /// What to measure [default: all that can be, except turns and soak]
     #[arg(value_name = "WORKLOAD", ignore_case = true)]
     workloads: Vec<Workload>,
     /// A running hub to load. What each round publishes there is deleted after it

@@ -21,11 +21,12 @@ export class Tree {
 
   /** Each path that ends at a leaf or at the head, newest first, with the message that sets it apart. @returns {Branch[]} */
   branches() {
-    const children = Map.groupBy(this.nodes.values(), ({ parent }) => parent);
-    const ends = [...this.nodes.keys()].filter((node) => !children.has(node) || node === this.head);
+    const childCounts = new Map();
+    for (const { parent } of this.nodes.values()) childCounts.set(parent, (childCounts.get(parent) ?? 0) + 1);
+    const ends = [...this.nodes.keys()].filter((node) => !childCounts.has(node) || node === this.head);
     return ends.reverse().map((leaf) => {
       const path = this.pathTo(leaf);
-      const first = path.findLast(({ parent }) => children.get(parent)?.length !== 1) ?? path[path.length - 1];
+      const first = path.findLast(({ parent }) => childCounts.get(parent) > 1) ?? path[path.length - 1];
       return { leaf, isCurrent: leaf === this.head, length: path.length, first: first.message };
     });
   }
@@ -40,6 +41,7 @@ export async function readTree(threadId, pathLength, signal) {
     read(`${threadPath(threadId)}/nodes`, { query: { after, limit }, signal });
   // Nodes are numbered from 1 with no gap.
   if ((await readPage(pathLength, 1)).nodes.length === 0) return undefined;
+  /** @type {Node[]} */
   const nodes = [];
   let page = { nodes: [], head: null, nextAfter: 0 };
   while (page.nextAfter !== null) {
