@@ -80,7 +80,7 @@ visit(
     await page.keyboard.type("SUNNY");
     await expect(page.locator("tbody tr")).toHaveText([/Weather in Oslo.*sunny/]);
     await page.reload();
-    await expect(rows(page)).toHaveText([/sunny/]);
+    await expect(page.locator("tbody tr")).toHaveText([/Weather in Oslo.*sunny/]);
     await page.getByRole("link", { name: "support" }).click();
     await expect(rows(page)).toHaveText(["Where is my parcel?"]);
 
