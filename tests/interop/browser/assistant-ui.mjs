@@ -47,7 +47,7 @@ visit(
   },
 );
 
-visit(assistantUi, "only the tab that asked runs a frontend tool", {}, async (page, { token }) => {
+visit(assistantUi, "only the tab that asked runs a frontend tool", { onlyInFull: true }, async (page, { token }) => {
   const tab = await secondTab(page);
   await send(page, "Make it teal");
   const messages = ["Make it teal", "set_accent(teal)", "Done. The page answered: the accent is teal"];

@@ -10,6 +10,7 @@ const { conversation, idle, send, shows, stop } = copilotKit;
 const visit = (name, settings, act) => visitExample(copilotKit, name, { live: false, ...settings }, act);
 
 for (const [mode, singleRoute] of [["routes", false], ["single route", true]]) {
+  const variant = { singleRoute, onlyInFull: singleRoute };
   visit(`${mode}: chat and a frontend tool, which a reload brings back`, { singleRoute }, async (page, { requests }) => {
     await send(page, "Hello 🌞");
     await shows(page, ["Hello 🌞", "You said: Hello 🌞"]);
@@ -23,7 +24,7 @@ for (const [mode, singleRoute] of [["routes", false], ["single route", true]]) {
     assert.equal(requests.some((url) => url.startsWith(`${hub.url}/copilotkit/`)), !singleRoute);
   });
 
-  visit(`${mode}: Stop reaches the model, and the thread goes on`, { singleRoute, agentId: "pydantic-ai" }, async (page) => {
+  visit(`${mode}: Stop reaches the model, and the thread goes on`, { ...variant, agentId: "pydantic-ai" }, async (page) => {
     const gate = agents.gate();
     await send(page, gate.prompt);
     await shows(page, [gate.prompt, "Before the gate."]);
@@ -36,7 +37,7 @@ for (const [mode, singleRoute] of [["routes", false], ["single route", true]]) {
     await shows(page, messages);
   });
 
-  visit(`${mode}: suggestions leave no thread behind`, { singleRoute }, async (page, { token }) => {
+  visit(`${mode}: suggestions leave no thread behind`, variant, async (page, { token }) => {
     // In single-route mode CopilotKit also shows a set that it has given up on, if that came quickly.
     await button(page, "Make the page teal").last().click();
     await sees(page, "Done. The page answered: the accent is teal");
@@ -47,7 +48,7 @@ for (const [mode, singleRoute] of [["routes", false], ["single route", true]]) {
     assert.equal(await page.getByRole("navigation").getByRole("listitem").count(), 1);
   });
 
-  visit(`${mode}: the list opens, renames, archives and deletes threads`, { singleRoute }, async (page, { token }) => {
+  visit(`${mode}: the list opens, renames, archives and deletes threads`, variant, async (page, { token }) => {
     const entry = (text) => page.getByRole("navigation").getByRole("listitem").filter({ hasText: text });
     async function change(listed, action, answer, isStored) {
       if (action === "Rename" || action === "Delete") page.once("dialog", (dialog) => dialog.accept(answer));
@@ -83,7 +84,8 @@ for (const [mode, singleRoute] of [["routes", false], ["single route", true]]) {
 }
 
 for (const agentId of ["pydantic-ai", "langgraph"]) {
-  visit(`${agentId}: a reload and a second tab join the answer in the middle`, { agentId }, async (page) => {
+  const variant = { agentId, onlyInFull: agentId !== "langgraph" };
+  visit(`${agentId}: a reload and a second tab join the answer in the middle`, variant, async (page) => {
     const gate = agents.gate();
     await send(page, gate.prompt);
     await shows(page, [gate.prompt, "Before the gate."]);
@@ -133,7 +135,8 @@ for (const [agentId, reply] of [
   ["pydantic-ai", "The tool said: deployed to staging"],
   ["langgraph", "The tool said: deployed to staging"],
 ]) {
-  visit(`${agentId}: an approval survives kill -9 of the hub`, { agentId }, async (page) => {
+  const variant = { agentId, onlyInFull: agentId !== "langgraph" };
+  visit(`${agentId}: an approval survives kill -9 of the hub`, variant, async (page) => {
     await send(page, "deploy staging");
     await button(page, "Approve").waitFor();
     await hub.crashAndRestart();

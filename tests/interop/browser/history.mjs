@@ -126,7 +126,7 @@ for (const { chat, agentId } of pairsOf(0)) {
 }
 
 for (const { chat, agentId } of pairsOf(1)) {
-  visit(chat, `${agentId}: a tab that has missed a turn adds to it`, { agentId }, async (first, { token }) => {
+  visit(chat, `${agentId}: a tab that has missed a turn adds to it`, { agentId, onlyInFull: true }, async (first, { token }) => {
     await chat.send(first, "weather Oslo");
     const stored = storedThread(first, token);
     const asked = ["weather Oslo", "(call)", "sunny in Oslo", "The tool said: sunny in Oslo"];
@@ -155,7 +155,7 @@ for (const { chat, agentId } of pairsOf(1)) {
     await stored.hasLeaves([last[1]]);
   });
 
-  visit(chat, `${agentId}: five photos outlast a reload`, { agentId }, async (page, { token }) => {
+  visit(chat, `${agentId}: five photos outlast a reload`, { agentId, onlyInFull: chat === copilotKit }, async (page, { token }) => {
     const stored = storedThread(page, token);
     const [prompts, shown, lines, digests] = [[], [], [], []];
     async function turn(file) {

@@ -48,11 +48,11 @@ export async function screenshot(page, name) {
 
 /**
  * A test in which a new user opens the page of `chat`'s example. It also fails if the page throws, or
- * asks for anything outside the two origins.
+ * asks for anything outside the two origins. One that is `onlyInFull` is otherwise skipped.
  */
-export function visit(chat, title, { token, ...settings }, act) {
+export function visit(chat, title, { token, onlyInFull, ...settings }, act) {
   const name = `${chat.example}: ${title}`;
-  test(name, { timeout: TIMEOUT_MS }, async () => {
+  test(name, { timeout: TIMEOUT_MS, skip: onlyInFull && !IS_FULL && "set FULL=1" }, async () => {
     token ??= jwtFor(randomUUID());
     const site = sites[chat.example];
     const config = { tokenUrl: "/token", ...chat.config(hub.url, settings) };
