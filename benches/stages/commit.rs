@@ -71,7 +71,7 @@ fn create_run(store: &impl Store, number: u64) -> RunKey {
 fn count_in_order(store: &impl Store, run: &RunKey, event: &str) -> u64 {
     let mut count = 0;
     loop {
-        let batches = store.read(run, count, 1 << 20).expect("the log can be read");
+        let batches = store.batches(run, count, 1 << 20).expect("the log can be read");
         if batches.is_empty() {
             return count;
         }

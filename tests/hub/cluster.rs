@@ -124,6 +124,23 @@ async fn a_remote_run_is_read_once_and_a_node_that_stops_hands_it_over() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
+async fn a_viewer_on_a_slow_node_gets_the_end_of_a_run_that_has_been_compacted() {
+    let (a, b, url) = nodes("");
+    a.post(&format!("{RUN}/events"), text("One ")).await.ok();
+    let mut viewer = b.watch(&format!("{RUN}/events")).await;
+    viewer.until_text("One ").await;
+
+    b.signal(Signal::STOP);
+    a.post(&format!("{RUN}/events"), json!([text("two"), {"hook": "done"}])).await.ok();
+    let left = "SELECT count(*) FROM runbus.batches";
+    eventually("the run is compacted", async || psql(&url, left) == "0").await;
+    b.signal(Signal::CONT);
+    let seen = viewer.all().await;
+    assert_eq!((&*seen.text(), &*seen.ending()), ("One two", "success"));
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
 async fn tokens_and_tenants_change_on_every_node_at_once() {
     let (a, b, _) = nodes("");
     a.send(TOKEN, "PUT", "/v1/tenants/acme", json!({})).await.ok();

@@ -7,6 +7,7 @@ mod branches;
 mod client;
 mod cluster;
 mod commands;
+mod compaction;
 mod config;
 mod console;
 mod copilotkit;

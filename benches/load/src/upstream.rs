@@ -35,8 +35,8 @@ impl Upstream {
         Ok(Answer(socket))
     }
 
-    /// Reads the next request to its end, as a real agent does, and then answers with `frames`.
-    pub async fn answer_whole_request(&self, frames: &str) -> std::io::Result<()> {
+    /// Reads the next request to its end, as a real agent does, and only then begins to answer.
+    pub async fn accept_whole_request(&self) -> std::io::Result<Answer> {
         let mut socket = BufReader::new(self.0.accept().await?.0);
         let mut length = 0;
         let mut line = String::new();
@@ -47,12 +47,18 @@ impl Upstream {
             line.clear();
         }
         socket.read_exact(&mut vec![0; length]).await?;
-        socket.write_all(&[HEAD, frames.as_bytes()].concat()).await?;
-        socket.shutdown().await
+        let mut socket = socket.into_inner();
+        socket.set_nodelay(true)?;
+        socket.write_all(HEAD).await?;
+        Ok(Answer(socket))
     }
 }
 
 impl Answer {
+    pub async fn send_frames(&mut self, frames: &str) -> std::io::Result<()> {
+        self.0.write_all(frames.as_bytes()).await
+    }
+
     /// Sends these events, and ends the answer if the script's last event is among them.
     pub async fn send(&mut self, script: &Script, events: Range<usize>) -> std::io::Result<()> {
         let bytes = script.bytes_of(events.start)..script.bytes_of(events.end);

@@ -17,6 +17,7 @@ pub(crate) struct Telemetry {
     registry: Registry,
     runs_started: Counter,
     runs_ended: ByLabel,
+    runs_compacted: Counter,
     events: Counter,
     commit_seconds: Histogram,
     findings: ByLabel,
@@ -56,6 +57,11 @@ impl Telemetry {
             commit_seconds,
             runs_started: add(all, "runs_started", "Runs admitted"),
             runs_ended: add(all, "runs_ended", "Runs closed, by status"),
+            runs_compacted: add(
+                all,
+                "runs_compacted",
+                "Closed runs whose logs need no more compacting",
+            ),
             events: add(all, "events", "Events made durable"),
             findings: add(all, "findings", "Stored repairs, flags and refusals, by code"),
             refusals: add(all, "refusals", "Requests refused, by error code"),
@@ -78,6 +84,10 @@ impl Telemetry {
         let status = status.as_str();
         self.runs_ended.get_or_create(&[("status", status)]).inc();
         tracing::info!(run = %run.id, tenant = &*run.thread.tenant, thread = &*run.thread.thread_id, status, events, "run ended");
+    }
+
+    pub fn runs_compacted(&self, count: usize) {
+        self.runs_compacted.inc_by(count as u64);
     }
 
     pub fn finding_stored(&self, run: &RunKey, finding: &Finding) {

@@ -61,7 +61,7 @@ pub trait Cluster: Send + Sync + 'static {
     fn active_runs<'a>(&'a self, tenant: &'a str, user: Option<&'a str>) -> Reply<'a, usize>;
 
     /// Reads each run's batches after the given sequence number. An open run that has none is left
-    /// out.
+    /// out, and so are batches that have been compacted.
     fn tail(&self, positions: Vec<(Uuid, u64)>) -> Reply<'_, Vec<Tail>>;
 
     /// Leaves a message for a node, and returns the message's id. It arrives once or not at all.

@@ -14,7 +14,7 @@ use crate::keys::{NodeSelector, RunKey, RunSelector, ThreadKey};
 use crate::paging::{Filter, Page};
 use crate::records::{Project, RunRecord, ThreadRecord, Totals};
 use crate::words::{Posting, Term, ThreadNumber, Unindexed};
-use crate::write::{Attachment, Batch, Write};
+use crate::write::{Attachment, Batch, Segment, Uncompacted, Write};
 
 /// The largest input or checkpoint that a hub stores. A value that the database refused
 /// would fail every run in the same commit, and SQLite and PostgreSQL both stop at about 1 GB.
@@ -48,8 +48,15 @@ pub trait Store: Send + Sync + 'static {
 
     /// The batches that hold the run's events after the sequence number `after`. They add up to
     /// about `max_bytes`, but there is one even if it is larger. The first may begin before
-    /// `after`.
-    fn read(&self, run: &RunKey, after: u64, max_bytes: usize) -> Result<Vec<Batch>, StoreError>;
+    /// `after`. If the next event is in a segment, the result is empty or begins later.
+    fn batches(&self, run: &RunKey, after: u64, max_bytes: usize)
+    -> Result<Vec<Batch>, StoreError>;
+
+    /// The segment that holds the run's next event after the sequence number `after`.
+    fn segment(&self, run: &RunKey, after: u64) -> Result<Option<Segment>, StoreError>;
+
+    /// Some of the closed runs that have yet to be compacted.
+    fn uncompacted(&self, limit: u32) -> Result<Vec<Uncompacted>, StoreError>;
 
     /// The newest run on `thread` that `selector` matches.
     fn run(

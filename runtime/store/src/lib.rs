@@ -10,8 +10,10 @@
 //! | `paging` | Which threads or runs to list, and one page of the list |
 //! | `words` | The search index |
 //! | `write` | [`Write`]: every change that a hub can commit |
+//! | `segment` | The form in which the batches of a closed run are kept |
 //! | `cluster`, `contract` | What a shared store offers its nodes; the [`Store`] trait |
 //! | `unpacked` | Reading what a thread has stored, with its pieces put back |
+//! | `compaction` | Replacing batches with segments, and reading either |
 //! | `convert` | Giving trees to the threads of an earlier version |
 //! | `columns`, `compression` | Values and events that both stores keep in the same form |
 //! | `sqlite`, `postgres` | The two stores |
@@ -28,6 +30,7 @@
 pub mod cluster;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod columns;
+mod compaction;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod compression;
 mod contract;
@@ -39,6 +42,7 @@ mod paging;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod records;
+mod segment;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 mod unpacked;
@@ -59,6 +63,6 @@ pub use sqlite::Sqlite;
 pub use unpacked::InStore;
 pub use words::{NewTerms, Posting, Term, ThreadNumber, Unindexed};
 pub use write::{
-    Append, Attachment, Batch, Changes, Close, ConvertedThread, NewRun, RunState, TOMBSTONE_LIFE,
-    Tombstone, Write,
+    Append, Attachment, Batch, Changes, Close, Compaction, ConvertedThread, NewRun, RunState,
+    Segment, TOMBSTONE_LIFE, Tombstone, Uncompacted, Write,
 };

@@ -58,7 +58,7 @@ impl ThreadRows for InStore<'_> {
 }
 
 impl dyn Store {
-    /// The same as [`Store::read`], with the events exactly as viewers got them.
+    /// The same as [`Store::batches`], compacted or not, with the events exactly as viewers got them.
     pub fn events(
         &self,
         run: &RunKey,

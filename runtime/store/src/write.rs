@@ -32,7 +32,7 @@ pub enum Attachment {
 }
 
 /// Events that were committed together.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Batch {
     /// The events, as SSE frames. In a store, long events may be packed.
     pub frames: Frames,
@@ -46,6 +46,53 @@ impl Batch {
     /// A batch of `frames` that ends at `last_seq`.
     pub fn new(frames: Frames, last_seq: u64, at: Timestamp) -> Self {
         Self { frames, last_seq, at }
+    }
+
+    /// Whether the event with this sequence number is in the batch.
+    pub fn holds(&self, seq: u64) -> bool {
+        let first = self.frames.iter().next().and_then(|frame| frame.seq);
+        first.is_some_and(|first| (first..=self.last_seq).contains(&seq))
+    }
+}
+
+/// Some neighbouring batches of a closed run, in a much smaller form.
+#[derive(Debug, Clone)]
+pub struct Segment {
+    /// The sequence number of the last event.
+    pub last_seq: u64,
+    /// The batches. A store need not look inside.
+    pub data: Vec<u8>,
+}
+
+/// A closed run that has yet to be compacted.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Uncompacted {
+    /// The run.
+    pub run: RunKey,
+    /// The events up to this sequence number are in segments.
+    pub after: u64,
+    /// The sequence number of the run's last event.
+    pub last_seq: u64,
+}
+
+/// One step in compacting a run. It changes nothing unless the run still is as it was `found`.
+#[derive(Debug, Clone)]
+pub struct Compaction {
+    /// The run, and how far it had been compacted.
+    pub found: Uncompacted,
+    /// What replaces the run's next batches. Without it, all of them stay for good.
+    pub segment: Option<Segment>,
+}
+
+impl Compaction {
+    /// The step that leaves the rest of a run as it is.
+    pub fn giving_up(found: &Uncompacted) -> Self {
+        Self { found: found.clone(), segment: None }
+    }
+
+    /// Whether the run is done with after this step.
+    pub fn is_last(&self) -> bool {
+        self.segment.as_ref().is_none_or(|segment| segment.last_seq >= self.found.last_seq)
     }
 }
 
@@ -64,6 +111,8 @@ pub enum Write {
     ConvertThread(Box<ConvertedThread>),
     /// Adds to the search index.
     Index(Vec<NewTerms>),
+    /// Replaces batches with segments. What a tenant counts as stored stays the same.
+    Compact(Vec<Compaction>),
     /// Removes a thread with its runs, to which nothing is appended afterwards. If an agent has
     /// known the thread by the client's id, the store keeps its [`ThreadKey::retired_id`].
     DeleteThread(ThreadKey, Option<Tombstone>),
@@ -107,6 +156,7 @@ impl Write {
             | Self::ChangeThread(..)
             | Self::ConvertThread(_)
             | Self::Index(_)
+            | Self::Compact(_)
             | Self::ReleaseThread(_)
             | Self::ForgetNotice(_)
             | Self::Setting { .. } => None,

@@ -109,7 +109,9 @@ impl<S: Store> Store for Gated<S> {
 
     pass_on! {
         clean_up() -> bool;
-        read(run: &RunKey, after: u64, max_bytes: usize) -> Vec<Batch>;
+        batches(run: &RunKey, after: u64, max_bytes: usize) -> Vec<Batch>;
+        segment(run: &RunKey, after: u64) -> Option<Segment>;
+        uncompacted(limit: u32) -> Vec<Uncompacted>;
         run(thread: &ThreadKey, selector: RunSelector<'_>) -> Option<RunRecord>;
         attachment(run: &RunKey, which: Attachment) -> Option<String>;
         findings(run: &RunKey) -> Vec<Finding>;

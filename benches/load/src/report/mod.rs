@@ -31,6 +31,8 @@ pub(crate) enum Figure {
     KibWritten,
     /// The size of the server's files, divided by that of the text which was said.
     DiskPerSaid,
+    /// The same without the size that the files of an empty hub have.
+    GrowthPerSaid,
     Descriptors,
     Children,
     /// This case's figure divided by that of the row above, from the same round.

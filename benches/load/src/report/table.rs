@@ -67,6 +67,7 @@ fn column(figure: Figure) -> (&'static str, usize) {
         Figure::KibEach => ("KiB each", 1),
         Figure::KibWritten => ("KiB written", 1),
         Figure::DiskPerSaid => ("disk/said", 2),
+        Figure::GrowthPerSaid => ("growth/said", 2),
         Figure::Descriptors => ("descriptors", 0),
         Figure::Children => ("children", 0),
         Figure::Ratio => ("ratio", 2),

@@ -6,7 +6,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use serde_json::{Value, json};
 
 use super::{MANY_STARTS, Setup};
@@ -21,14 +21,17 @@ const FEW_TURNS: usize = 200;
 const MEASURED_TURNS: usize = 100;
 const QUESTION_BYTES: usize = 1000;
 const ANSWER_BYTES: usize = 3000;
+const DELTA: &str = "TEXT_MESSAGE_CONTENT";
 const PAGE: usize = 50;
 const PAGE_REQUESTS: usize = 200;
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Agent {
     /// It gives the answer in one event.
     Whole,
-    /// It gives each word an event.
+    /// It gives each word an event, and waits until the client has that. So each is committed by
+    /// itself, as a model's tokens are.
     Words,
     /// It gives the answer in one event, and then repeats the whole thread, as LangGraph does.
     Snapshots,
@@ -50,6 +53,7 @@ pub async fn measure(setup: &Setup<'_>) -> anyhow::Result<Vec<Row>> {
     let measured = setup.scaled(MEASURED_TURNS);
     let agents =
         [("whole", Agent::Whole), ("words", Agent::Words), ("snapshots", Agent::Snapshots)];
+    let empty = Chat::start(setup, Agent::Whole).await?.weigh().await?;
     let mut rows = Vec::new();
     for (name, agent) in agents {
         let mut short = Chat::start(setup, agent).await?;
@@ -60,8 +64,12 @@ pub async fn measure(setup: &Setup<'_>) -> anyhow::Result<Vec<Row>> {
             rows.extend(compare_pages([&mut short, &mut long], setup.scaled(PAGE_REQUESTS)).await?);
         }
         let of_long = of_long.with_ratio_to(&of_short, Figure::KibWritten);
-        rows.push(of_short.with(Figure::DiskPerSaid, short.disk_per_said().await?));
-        rows.push(of_long.with(Figure::DiskPerSaid, long.disk_per_said().await?));
+        for (row, mut chat) in [(of_short, short), (of_long, long)] {
+            let disk = chat.weigh().await?;
+            let said = chat.bytes_said as f64;
+            let row = row.with(Figure::DiskPerSaid, disk / said);
+            rows.push(row.with(Figure::GrowthPerSaid, (disk - empty) / said));
+        }
     }
     Ok(rows)
 }
@@ -108,10 +116,14 @@ impl Chat {
         Ok(Row::new("", turns).with_delays(&delays).with(Figure::KibWritten, kib_written))
     }
 
-    /// What the hub has written so far, once its search index has caught up.
+    /// What the hub has written so far, once it has indexed and compacted every turn.
     async fn bytes_written(&mut self) -> anyhow::Result<Option<f64>> {
         let search = format!("/v1/threads?search={}", prose::word(1));
         self.connection.request("GET", search, b"").await?;
+        let compacted = format!("\nrunbus_runs_compacted_total {}\n", self.messages.len() / 2);
+        while !contains(&self.connection.request("GET", "/metrics", b"").await?, &compacted) {
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
         Ok(self.hub.target.process.and_then(|process| process.written_bytes()))
     }
 
@@ -120,27 +132,46 @@ impl Chat {
         self.say("user", QUESTION_BYTES);
         let history = self.history();
         let input = format!(r#"{{"threadId":"chat","runId":"{run_id}","messages":{history}}}"#);
-        let events = self.answer(&run_id);
+        let frames = self.answer(&run_id);
 
         let started = Instant::now();
-        let asking = self.connection.request("POST", "/", input.as_bytes());
-        let answering = async { anyhow::Ok(self.upstream.answer_whole_request(&events).await?) };
-        let (stream, ()) = tokio::try_join!(asking, answering)?;
-        let last = stream.trim_ascii_end().rsplit(|byte| *byte == b'\n').next();
-        let last = String::from_utf8_lossy(last.unwrap_or_default());
-        ensure!(last.contains("RUN_FINISHED"), "a turn ended with {last}");
+        let asking = self.connection.stream("POST", "/", input.as_bytes());
+        let accepting = async { anyhow::Ok(self.upstream.accept_whole_request().await?) };
+        let ((), mut answer) = tokio::try_join!(asking, accepting)?;
+        if self.agent == Agent::Words {
+            for frame in &frames {
+                answer.send_frames(frame).await?;
+                if frame.contains(DELTA) {
+                    self.read_until(DELTA).await?;
+                }
+            }
+        } else {
+            answer.send_frames(&frames.concat()).await?;
+        }
+        drop(answer);
+        self.read_until("RUN_FINISHED").await?;
+        while self.connection.read().await?.is_some() {}
         Ok(started.elapsed())
     }
 
+    /// Reads the turn's stream until an event of this type has come.
+    async fn read_until(&mut self, kind: &str) -> anyhow::Result<()> {
+        let mut unmatched = Vec::new();
+        while !contains(&unmatched, kind) {
+            let piece = self.connection.read().await?;
+            unmatched.drain(..unmatched.len().saturating_sub(kind.len()));
+            unmatched.extend(piece.with_context(|| format!("a turn ended without {kind}"))?);
+        }
+        Ok(())
+    }
+
     /// Adds the agent's answer, and returns the frames that give it.
-    fn answer(&mut self, run_id: &str) -> String {
+    fn answer(&mut self, run_id: &str) -> Vec<String> {
         let id = self.next_id();
         let text = self.say("assistant", ANSWER_BYTES);
         let of_run = |kind| json!({"type": kind, "threadId": "chat", "runId": run_id}).to_string();
         let of_message = |kind| json!({"type": kind, "messageId": id}).to_string();
-        let delta = |delta| {
-            json!({"type": "TEXT_MESSAGE_CONTENT", "messageId": id, "delta": delta}).to_string()
-        };
+        let delta = |delta| json!({"type": DELTA, "messageId": id, "delta": delta}).to_string();
         let mut events = vec![of_run("RUN_STARTED"), of_message("TEXT_MESSAGE_START")];
         match self.agent {
             Agent::Words => events.extend(text.split_inclusive(' ').map(delta)),
@@ -186,8 +217,13 @@ impl Chat {
         Ok(delay)
     }
 
-    async fn disk_per_said(mut self) -> anyhow::Result<f64> {
+    /// Stops the hub, and gives the size of its files.
+    async fn weigh(&mut self) -> anyhow::Result<f64> {
         self.hub.shut_down().await?;
-        Ok(self.hub.disk_bytes()? as f64 / self.bytes_said as f64)
+        Ok(self.hub.disk_bytes()? as f64)
     }
+}
+
+fn contains(bytes: &[u8], text: &str) -> bool {
+    memchr::memmem::find(bytes, text.as_bytes()).is_some()
 }

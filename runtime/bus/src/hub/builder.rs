@@ -19,7 +19,7 @@ use crate::error::HubError;
 use crate::history::RewindCache;
 use crate::keys::Keys;
 use crate::limits::Limits;
-use crate::log::{LogReader, LogWriter, ThreadWatchers};
+use crate::log::{LogReader, LogWriter, ThreadWatchers, keep_compacting};
 use crate::notices::{ListenersByTenant, Notifier};
 use crate::os_threads::{ArbiterPool, Background};
 use crate::run::RunSpawner;
@@ -135,6 +135,7 @@ impl Builder {
         let recovered = parts.recover().await;
         if recovered.is_ok() {
             actix::spawn(parts.indexer.clone().keep_indexing());
+            actix::spawn(keep_compacting(reader.clone(), writer.clone(), parts.telemetry.clone()));
             let base_url = parts.public_url.clone();
             let _ = started.send(Ok(Hub {
                 parts: Arc::new(parts),

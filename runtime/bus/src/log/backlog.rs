@@ -53,6 +53,11 @@ pub(super) fn size_of_write(write: &Write) -> usize {
         Write::Index(entries) => {
             entries.iter().flat_map(|entry| &entry.terms).map(String::len).sum()
         }
+        Write::Compact(compactions) => compactions
+            .iter()
+            .flat_map(|step| &step.segment)
+            .map(|segment| segment.data.len())
+            .sum(),
         Write::Append(append) => size_of_append(append),
         Write::Setting { value, .. } => value.as_ref().map_or(0, String::len),
         Write::ChangeThread(..)

@@ -9,12 +9,16 @@
 //! | `feed` | The newest committed frames of a run, which its viewers share |
 //! | `watchers` | Wakes those who follow a thread |
 //! | `reader` | Reads of the store |
+//! | `spare_time` | Paces work that nobody waits for |
+//! | `compactor` | Compacts the logs of closed runs |
 
 mod backlog;
 mod budget;
+mod compactor;
 mod feed;
 mod outbox;
 mod reader;
+mod spare_time;
 mod watchers;
 mod writer;
 
@@ -22,11 +26,13 @@ use std::sync::Arc;
 
 pub(crate) use backlog::RECORD_BYTES;
 pub(crate) use budget::Budget;
+pub(crate) use compactor::keep_compacting;
 pub(crate) use feed::{Abandoned, Feed, FeedCursor, Next};
 use outbox::Outbox;
 pub(crate) use outbox::{DurableReply, Uncommitted};
 pub(crate) use reader::LogReader;
 use runbus_store::RunKey;
+pub(crate) use spare_time::in_spare_time;
 pub(crate) use watchers::{ThreadWatch, ThreadWatchers};
 pub(crate) use writer::LogWriter;
 

@@ -15,16 +15,13 @@ use tokio::sync::Mutex;
 use super::terms::{owner_term, searchable_text, terms_of};
 use crate::error::HubError;
 use crate::history::{MessageNode, nodes_page};
-use crate::log::{LogReader, LogWriter};
+use crate::log::{LogReader, LogWriter, in_spare_time};
 
 /// A commit has about this many nodes and terms at most, and holds up others for milliseconds.
 const NODES_PER_STEP: u32 = 128;
 const TERMS_PER_COMMIT: usize = 4096;
 /// A message adds no more new terms than this to its thread's.
 const MAX_TERMS_OF_MESSAGE: usize = 250_000;
-/// After a step, the indexer rests this many times as long as the step took.
-const REST_FACTOR: u32 = 15;
-const IDLE_PAUSE: Duration = Duration::from_secs(1);
 /// How long a search may spend on bringing the index up to date.
 const CATCH_UP_TIME: Duration = Duration::from_secs(10);
 
@@ -42,17 +39,7 @@ impl Indexer {
 
     /// Keeps the index up to date, for as long as it is polled on a Tokio runtime.
     pub async fn keep_indexing(self: Arc<Self>) {
-        let mut pause = IDLE_PAUSE;
-        while self.writer.check_accepts_runs().is_ok() {
-            tokio::time::sleep(pause).await;
-            let began = Instant::now();
-            // What has failed stays unindexed, and is tried again.
-            let has_more = self.step(None).await.unwrap_or(false);
-            pause = began.elapsed() * REST_FACTOR;
-            if !has_more {
-                pause = pause.max(IDLE_PAUSE);
-            }
-        }
+        in_spare_time(&self.writer, async || self.step(None).await).await;
     }
 
     /// Indexes all that the tenant has stored so far.

@@ -120,12 +120,16 @@ impl RemoteFeeds {
     }
 }
 
-/// Reads the batches of `tail` again with their pieces, if they have any.
+/// Reads the batches of `tail` again if they refer to pieces, or if the next ones have been
+/// compacted.
 async fn unpacked(mut tail: Tail, feed: &Feed, reader: &LogReader) -> Result<Tail, HubError> {
     const READ_BYTES: usize = 1 << 20;
-    if tail.batches.iter().any(|batch| has_references(batch.frames.bytes())) {
+    let after = feed.last_seq();
+    let is_compacted = tail.is_closed
+        && tail.last_seq > Some(after)
+        && !tail.batches.first().is_some_and(|first| first.holds(after + 1));
+    if is_compacted || tail.batches.iter().any(|batch| has_references(batch.frames.bytes())) {
         let run = feed.key().clone();
-        let after = feed.last_seq();
         tail.batches = reader.read(move |store| store.events(&run, after, READ_BYTES)).await?;
         tail.batches.retain(|batch| Some(batch.last_seq) <= tail.last_seq);
     }

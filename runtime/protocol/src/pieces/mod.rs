@@ -9,15 +9,18 @@
 //! | `id` | The name of a piece, and a reference to it |
 //! | `base64_runs` | Finding *large values*, such as photos, in a string |
 //! | `pack`, `unpack` | Cutting pieces out, and putting them back |
+//! | `deltas` | Events without the text that their messages already hold |
 //! | `links` | The URLs that stand for large values in an event that would be too large |
 
 mod base64_runs;
+mod deltas;
 mod id;
 mod links;
 mod pack;
 mod unpack;
 
 pub use base64_runs::without_large_values;
+pub use deltas::JoinedDeltas;
 pub use id::{Piece, PieceId, PieceKey};
 pub use links::{Link, Linker};
 pub use pack::Packer;

@@ -11,7 +11,7 @@ use super::base64_runs::{MIN_VALUE_BYTES, Spelling, large_values};
 use super::{Piece, PieceId, PieceKey};
 
 /// A piece costs about 100 bytes for its row, its index entry and its reference.
-const MIN_STRING_BYTES: usize = 256;
+pub(super) const MIN_STRING_BYTES: usize = 256;
 const MIN_GROUP_BYTES: usize = 512;
 /// A group has 22 references, so these levels are enough for gigabytes.
 const GROUP_LEVELS: usize = 6;

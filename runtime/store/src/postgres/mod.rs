@@ -6,6 +6,7 @@
 //! | `migrations`, `schema`, `convert` | The tables, which are in the schema `runbus`; bringing them and their threads up to date |
 //! | `rows`, `read`, `list` | Values in columns; reading one run or thread; listing them |
 //! | `tree` | A thread's nodes, path states and pieces, and the search index |
+//! | `segments` | The compacted logs of closed runs |
 //! | `write`, `commit` | Each [`Write`] as statements; committing them exactly once |
 //! | `wakeups`, `cluster` | What nodes need to work together |
 //! | `transfer` | Copying a whole SQLite store into an empty database |
@@ -32,6 +33,7 @@ mod pool;
 mod read;
 mod rows;
 mod schema;
+mod segments;
 mod tls;
 #[cfg(feature = "sqlite")]
 mod transfer;
@@ -60,8 +62,8 @@ use crate::columns::{attachment_kind, digests_from_bytes};
 use crate::convert::convert_all;
 use crate::{
     Attachment, Batch, Filter, NodeSelector, OpenError, Page, Posting, Project, READERS, RunKey,
-    RunRecord, RunSelector, Store, StoreError, Term, ThreadKey, ThreadNumber, ThreadRecord, Totals,
-    Unindexed, Write,
+    RunRecord, RunSelector, Segment, Store, StoreError, Term, ThreadKey, ThreadNumber,
+    ThreadRecord, Totals, Uncompacted, Unindexed, Write,
 };
 
 /// How long a query may take, including its wait for a connection.
@@ -234,8 +236,21 @@ impl Store for Postgres {
         Some(self)
     }
 
-    fn read(&self, run: &RunKey, after: u64, max_bytes: usize) -> Result<Vec<Batch>, StoreError> {
+    fn batches(
+        &self,
+        run: &RunKey,
+        after: u64,
+        max_bytes: usize,
+    ) -> Result<Vec<Batch>, StoreError> {
         self.all(read::batches(run, after, max_bytes), rows::batch)
+    }
+
+    fn segment(&self, run: &RunKey, after: u64) -> Result<Option<Segment>, StoreError> {
+        self.one(segments::first_after(run, after), segments::segment)
+    }
+
+    fn uncompacted(&self, limit: u32) -> Result<Vec<Uncompacted>, StoreError> {
+        self.all(segments::uncompacted(limit), segments::uncompacted_run)
     }
 
     fn run(

@@ -245,7 +245,7 @@ impl Transfer<'_> {
     async fn events(&mut self, run: &RunKey, end: u64, mut bytes: u64) -> Result<u64, StoreError> {
         let mut reached = 0;
         while reached < end {
-            let batches = self.source.read(run, reached, READ_BYTES)?;
+            let batches = <dyn Store>::read(self.source, run, reached, READ_BYTES)?;
             if batches.is_empty() {
                 let cause = format!("the events of run {} after {reached} are missing", run.id);
                 return Err(StoreError::new(cause));

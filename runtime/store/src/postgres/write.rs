@@ -9,7 +9,7 @@ use uuid::Uuid;
 use super::pool::{Statement, sql};
 use super::read::THREAD;
 use super::rows::{json_text, optional_text, text, texts};
-use super::tree;
+use super::{segments, tree};
 use crate::columns::{attachment_kind, digests_to_bytes, token_totals};
 use crate::compression::compress;
 use crate::{
@@ -47,6 +47,9 @@ pub(super) fn add_statements<'w>(writes: &'w [Write], statements: &mut Vec<State
             }
             Write::ConvertThread(converted) => convert_thread(converted, statements),
             Write::Index(entries) => statements.extend(entries.iter().map(tree::add_terms)),
+            Write::Compact(compactions) => {
+                statements.extend(compactions.iter().map(segments::compact))
+            }
             Write::DeleteThread(thread, tombstone) => {
                 statements.push(delete_thread(thread));
                 statements.extend(tombstone.iter().map(add_tombstone));

@@ -35,8 +35,8 @@ pub(super) fn step(connection: &Connection) -> rusqlite::Result<bool> {
     Ok(true)
 }
 
-/// Returns whether the file has more free pages.
-fn free_pages(connection: &Connection) -> rusqlite::Result<bool> {
+/// Shrinks the file by one step, and returns whether it has more free pages.
+pub(super) fn free_pages(connection: &Connection) -> rusqlite::Result<bool> {
     connection.pragma(None, "incremental_vacuum", STEP_PAGES, |_| Ok(()))?;
     connection.pragma_query_value(None, "freelist_count", |row| Ok(row.get::<_, i64>(0)? > 0))
 }

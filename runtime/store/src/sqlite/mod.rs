@@ -11,6 +11,7 @@
 //! | `journal`, `flush` | The journal's file; moving its rows into `batches` |
 //! | `rows`, `read`, `list` | Rows as records; reading one run or thread; listing them |
 //! | `tree`, `words` | A thread's nodes, path states and pieces; the search index |
+//! | `segments` | The compacted logs of closed runs |
 //! | `write`, `clean_up` | Each [`Write`] as statements; removing the events of deleted runs |
 //! | `writer` | The one connection that writes, which chooses between the journal and a transaction |
 //! | `open`, `convert`, `backup` | Opening a directory; bringing its threads up to date; copying one that is in use |
@@ -25,6 +26,7 @@ mod list;
 mod open;
 mod read;
 mod rows;
+mod segments;
 mod tree;
 mod words;
 mod write;
@@ -45,8 +47,8 @@ use writer::Writer;
 
 use crate::{
     Attachment, Batch, Filter, NodeSelector, Page, Posting, Project, RunKey, RunRecord,
-    RunSelector, Store, StoreError, Term, ThreadKey, ThreadNumber, ThreadRecord, Totals, Unindexed,
-    Write,
+    RunSelector, Segment, Store, StoreError, Term, ThreadKey, ThreadNumber, ThreadRecord, Totals,
+    Uncompacted, Unindexed, Write,
 };
 
 /// An error from SQLite or from the journal's file.
@@ -150,10 +152,23 @@ impl Store for Sqlite {
         self.secret
     }
 
-    fn read(&self, run: &RunKey, after: u64, max_bytes: usize) -> Result<Vec<Batch>, StoreError> {
+    fn batches(
+        &self,
+        run: &RunKey,
+        after: u64,
+        max_bytes: usize,
+    ) -> Result<Vec<Batch>, StoreError> {
         self.reading(|connection| {
             read::batches(connection, &self.open_runs, &self.unflushed, run, after, max_bytes)
         })
+    }
+
+    fn segment(&self, run: &RunKey, after: u64) -> Result<Option<Segment>, StoreError> {
+        self.reading(|connection| segments::first_after(connection, run, after))
+    }
+
+    fn uncompacted(&self, limit: u32) -> Result<Vec<Uncompacted>, StoreError> {
+        self.reading(|connection| segments::uncompacted(connection, limit))
     }
 
     fn run(

@@ -13,7 +13,7 @@ use crate::{Attachment, Batch, RunKey, RunRecord, RunSelector, ThreadKey, Thread
 
 /// Subqueries for the row of a thread or a run, whose key is in the first two parameters.
 pub(super) const THREAD: &str = "(SELECT no FROM threads WHERE tenant = ?1 AND thread_id = ?2)";
-const RUN: &str = "(SELECT no FROM runs WHERE tenant = ?1 AND id = ?2)";
+pub(super) const RUN: &str = "(SELECT no FROM runs WHERE tenant = ?1 AND id = ?2)";
 
 pub(super) fn batches(
     connection: &Connection,

@@ -8,7 +8,7 @@ use uuid::Uuid;
 use super::flush::JournalFlush;
 use super::index::{AddedBatch, OpenRun, OpenRuns};
 use super::journal::BatchRow;
-use super::{tree, words};
+use super::{segments, tree, words};
 use crate::columns::{attachment_kind, digests_to_bytes, token_totals};
 use crate::{
     Append, Attachment, Changes, Close, ConvertedThread, NewRun, RunKey, RunRecord, RunState,
@@ -83,6 +83,7 @@ impl<'c> Commit<'c> {
             Write::ChangeTree(thread, change) => self.change_idle_tree(thread, change),
             Write::ConvertThread(converted) => self.convert_thread(converted),
             Write::Index(entries) => words::add(self.connection, entries),
+            Write::Compact(compactions) => segments::compact(self.connection, compactions),
             Write::DeleteThread(thread, tombstone) => {
                 self.delete_thread(thread)?;
                 tombstone.as_ref().map_or(Ok(()), |tombstone| self.add_tombstone(tombstone))

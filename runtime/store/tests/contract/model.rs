@@ -50,7 +50,7 @@ impl Model {
         self.offset += 1;
         self.is_open = !closes;
         self.bytes += frames.len() as u64;
-        let batch = Batch::new(Frames::from_written(frames), self.events, Timestamp::UNIX_EPOCH);
+        let batch = Batch::new(Frames::from_written(frames), self.events, time_of(self.events));
         let mut append = Append::new(self.key.clone(), batch, self.offset);
         if closes {
             append.changes.get_or_insert_default().close = Some(Close::default());
@@ -58,12 +58,12 @@ impl Model {
         Write::Append(append)
     }
 
-    pub fn record(&self, store: &impl Store) -> Option<RunRecord> {
+    pub fn record(&self, store: &dyn Store) -> Option<RunRecord> {
         store.run(&self.key.thread, RunSelector::Id(&self.key.id.to_string())).unwrap()
     }
 
     /// Asserts that `store` has this run, reading its events from `after` in steps of `max_bytes`.
-    pub fn check(&self, store: &impl Store, after: u64, max_bytes: usize) {
+    pub fn check(&self, store: &dyn Store, after: u64, max_bytes: usize) {
         let record = self.record(store).unwrap();
         assert_eq!(
             (record.last_seq, record.next_offset, record.ended_at.is_none()),
@@ -78,9 +78,14 @@ impl Model {
                     reached += 1;
                     assert_eq!((frame.seq, frame.json), (Some(reached), &*self.event(reached)));
                 }
-                assert_eq!(batch.last_seq, reached);
+                assert_eq!((batch.last_seq, batch.at), (reached, time_of(reached)));
             }
         }
         assert!(store.read(&self.key, self.events, max_bytes).unwrap().is_empty());
     }
+}
+
+/// When the batch that ends at `last_seq` came. A clock may also go back.
+fn time_of(last_seq: u64) -> Timestamp {
+    Timestamp::from_millisecond(1_800_000_000_000 + (last_seq * 37 % 1000) as i64).unwrap()
 }

@@ -13,8 +13,8 @@ use strum::VariantArray;
 use crate::database::{new_database, psql};
 use crate::model::Model;
 use crate::rules::{
-    attachments, commits_all_or_nothing, keeps_attachments_apart, keeps_tenants_apart,
-    matches_the_model,
+    attachments, commits_all_or_nothing, compacts_closed_runs, keeps_attachments_apart,
+    keeps_tenants_apart, matches_the_model, next_compactions,
 };
 
 #[test]
@@ -358,6 +358,12 @@ fn everything(store: &dyn Store, runs: &[Model]) -> Vec<String> {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn a_compacted_run_reads_as_before() {
+    compacts_closed_runs(&Postgres::connect(&new_database()).unwrap());
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn both_stores_and_a_transferred_copy_answer_every_question_alike() {
     for seed in 0..3 {
         let rng = &mut fastrand::Rng::with_seed(seed);
@@ -369,12 +375,16 @@ fn both_stores_and_a_transferred_copy_answer_every_question_alike() {
             let writes: Vec<Write> = (0..4).map(|nth| any_write(rng, &mut runs, at(nth))).collect();
             sqlite.commit(&writes).and(postgres.commit(&writes)).unwrap();
         }
+        sqlite.commit(&[next_compactions(&sqlite)]).unwrap();
         let url = new_database();
         let copied = Postgres::transfer(&sqlite, &url).unwrap();
         assert_eq!(copied.runs, runs.len() as u64);
         assert!(Postgres::transfer(&sqlite, &url).unwrap_err().to_string().contains("in use"));
         let copy = Postgres::connect(&url).unwrap();
         assert_eq!(copy.secret(), sqlite.secret());
+        let closed = runs.iter().filter(|run| !run.is_open).count();
+        assert_eq!(copy.uncompacted(1000).unwrap().len(), closed);
+        copy.commit(&[next_compactions(&copy)]).unwrap();
         let expected = everything(&sqlite, &runs);
         assert!(!expected.concat().contains("Err("));
         for store in [&postgres, &copy] {

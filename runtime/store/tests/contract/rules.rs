@@ -32,12 +32,13 @@ pub fn matches_the_model<S: Store>(seed: u64, mut store: S, restart: impl Fn(S) 
         match rng.u8(..20) {
             0 => store = restart(store),
             1..5 => while store.clean_up().unwrap() && rng.bool() {},
+            5..8 => store.commit(&[next_compactions(&store)]).unwrap(),
             _ => {}
         }
 
         if let Some(run) = deleted {
             assert!(run.record(&store).is_none());
-            assert!(store.read(&run.key, 0, 1).unwrap().is_empty());
+            assert!(<dyn Store>::read(&store, &run.key, 0, 1).unwrap().is_empty());
         }
         let run = &runs[rng.usize(..runs.len())];
         run.check(&store, rng.u64(..=run.events), rng.usize(1..5000));
@@ -53,11 +54,12 @@ pub fn matches_the_model<S: Store>(seed: u64, mut store: S, restart: impl Fn(S) 
     assert_eq!(store.open_runs().unwrap().len(), runs.iter().filter(|run| run.is_open).count());
 }
 
-pub fn keeps_tenants_apart(store: &impl Store) {
+pub fn keeps_tenants_apart(store: &dyn Store) {
     let (mut run, create) = Model::create("a", "t");
     store.commit(&[create, run.append(1, false)]).unwrap();
-    for closes in [false, true] {
-        store.commit(&[run.append(1, closes)]).unwrap();
+    for step in 0..3 {
+        let write = if run.is_open { run.append(1, step == 1) } else { next_compactions(store) };
+        store.commit(&[write]).unwrap();
         let mut key = run.key.clone();
         key.thread = ThreadKey::new("b", "t");
         assert!(store.read(&key, 0, 1000).unwrap().is_empty());
@@ -66,7 +68,7 @@ pub fn keeps_tenants_apart(store: &impl Store) {
     }
 }
 
-pub fn commits_all_or_nothing(store: &impl Store) {
+pub fn commits_all_or_nothing(store: &dyn Store) {
     let (mut run, create) = Model::create("a", "whole");
     store.commit(&[create]).unwrap();
     let (mut never_created, _) = Model::create("a", "absent");
@@ -78,6 +80,42 @@ pub fn commits_all_or_nothing(store: &impl Store) {
     store.commit(&[create, closed.append(1, true)]).unwrap();
     assert!(store.commit(&[closed.append(1, false)]).is_err());
     assert_eq!(closed.record(store).unwrap().last_seq, 1);
+}
+
+/// One step for each run that has yet to be compacted.
+pub fn next_compactions(store: &dyn Store) -> Write {
+    let found = store.uncompacted(1000).unwrap();
+    Write::Compact(found.iter().map(|run| store.compaction(run).unwrap()).collect())
+}
+
+pub fn compacts_closed_runs(store: &dyn Store) {
+    let (mut long, create_long) = Model::create("a", "long");
+    let (mut bulk, create_bulk) = Model::create("a", "bulk");
+    let (mut empty, create_empty) = Model::create("a", "empty");
+    store.commit(&[create_long, create_bulk, create_empty]).unwrap();
+    store.commit(&(0..3000).map(|nth| long.append(nth % 5, false)).collect::<Vec<_>>()).unwrap();
+    assert_eq!(store.uncompacted(10).unwrap(), [], "open runs are left alone");
+    store.commit(&[long.append(0, true), bulk.append(4000, true), empty.append(0, true)]).unwrap();
+    let totals = store.totals("a").unwrap();
+
+    let mut steps = Vec::new();
+    while !store.uncompacted(1).unwrap().is_empty() {
+        steps.push(next_compactions(store));
+        // Another node may have made the same steps, and commit them at any later time.
+        store.commit(&steps).unwrap();
+        long.check(store, 0, 100_000);
+        long.check(store, long.events / 2, usize::MAX);
+    }
+    assert_eq!(steps.len(), 3);
+    assert_eq!(store.batches(&long.key, 0, 1).unwrap(), []);
+    assert_eq!(store.read(&long.key, 0, usize::MAX).unwrap().len(), 2400);
+    assert!(store.segment(&bulk.key, 0).unwrap().is_none());
+    bulk.check(store, 0, 1);
+    assert_eq!(store.totals("a").unwrap(), totals);
+
+    store.commit(&[Write::DeleteThread(long.key.thread.clone(), None)]).unwrap();
+    store.commit(&steps).unwrap();
+    assert_eq!(store.read(&long.key, 0, 1).unwrap(), []);
 }
 
 pub fn keeps_attachments_apart(store: &impl Store) {

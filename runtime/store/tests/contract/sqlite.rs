@@ -4,7 +4,8 @@ use runbus_store::*;
 
 use crate::model::Model;
 use crate::rules::{
-    commits_all_or_nothing, keeps_attachments_apart, keeps_tenants_apart, matches_the_model,
+    commits_all_or_nothing, compacts_closed_runs, keeps_attachments_apart, keeps_tenants_apart,
+    matches_the_model,
 };
 
 fn reopened(store: Sqlite, directory: &tempfile::TempDir) -> Sqlite {
@@ -36,6 +37,19 @@ fn a_temporary_store_keeps_the_contract() {
 #[test]
 fn each_attachment_is_stored_apart_from_the_others() {
     keeps_attachments_apart(&Sqlite::temporary().unwrap());
+}
+
+#[test]
+fn a_compacted_run_reads_as_before_and_leaves_no_rows_behind() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = Sqlite::open(&directory).unwrap();
+    compacts_closed_runs(&store);
+    let raw = rusqlite::Connection::open(directory.path().join("runbus.db")).unwrap();
+    let count = |table| {
+        raw.query_one(&format!("SELECT count(*) FROM {table}"), [], |row| row.get::<_, i64>(0))
+    };
+    // The two runs that were not compacted have one batch each.
+    assert_eq!(["batches", "extents", "segments"].map(|table| count(table).unwrap()), [2, 2, 0]);
 }
 
 #[test]
@@ -146,7 +160,7 @@ fn a_reader_misses_nothing_while_the_journal_is_flushed() {
             }
         });
         for seq in commits {
-            assert_eq!(store.read(&key, seq - 1, 1).unwrap()[0].last_seq, seq);
+            assert_eq!(store.batches(&key, seq - 1, 1).unwrap()[0].last_seq, seq);
         }
     });
 }

@@ -134,6 +134,47 @@ RETURNS void LANGUAGE plpgsql AS $$ BEGIN
     INSERT INTO words SELECT of_thread, of_node, array_to_tsvector(new_terms) WHERE cardinality(new_terms) > 0;
 END $$;
 
+-- What replaces the batches of a closed run, from its first event on.
+CREATE TABLE segments (
+    run uuid NOT NULL REFERENCES runs ON DELETE CASCADE,
+    last_seq bigint NOT NULL,
+    data bytea NOT NULL,
+    PRIMARY KEY (run, last_seq)
+);
+ALTER TABLE segments ALTER data SET STORAGE EXTERNAL, ALTER data SET STATISTICS 0;
+
+-- Closed runs whose events after a sequence number have yet to be compacted.
+CREATE TABLE uncompacted (run uuid PRIMARY KEY REFERENCES runs ON DELETE CASCADE, after bigint NOT NULL);
+INSERT INTO uncompacted SELECT id, 0 FROM runs WHERE ended_at IS NOT NULL;
+
+CREATE FUNCTION note_closed_run() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+    INSERT INTO uncompacted VALUES (new.id, 0);
+    RETURN NULL;
+END $$;
+CREATE TRIGGER closed AFTER INSERT OR UPDATE OF ended_at ON runs
+FOR EACH ROW WHEN (new.ended_at IS NOT NULL) EXECUTE FUNCTION note_closed_run();
+
+-- Replaces a run's next batches with a segment, unless another node is doing that or has done it.
+CREATE FUNCTION compact(of_run uuid, found_after bigint, through bigint, segment bytea, is_last boolean)
+RETURNS void LANGUAGE plpgsql AS $$ BEGIN
+    PERFORM FROM runs WHERE id = of_run FOR KEY SHARE SKIP LOCKED;
+    IF FOUND THEN
+        PERFORM FROM uncompacted WHERE run = of_run AND after = found_after FOR UPDATE SKIP LOCKED;
+    END IF;
+    IF NOT FOUND THEN
+        RETURN;
+    END IF;
+    IF segment IS NOT NULL THEN
+        INSERT INTO segments VALUES (of_run, through, segment);
+        DELETE FROM batches WHERE run = of_run AND last_seq > found_after AND last_seq <= through;
+    END IF;
+    IF is_last THEN
+        DELETE FROM uncompacted WHERE run = of_run;
+    ELSE
+        UPDATE uncompacted SET after = through WHERE run = of_run;
+    END IF;
+END $$;
+
 -- The threads that have no tree yet, and whose messages are still in `transcripts`.
 CREATE TABLE unconverted (thread bigint PRIMARY KEY REFERENCES threads ON DELETE CASCADE);
 INSERT INTO unconverted SELECT no FROM threads;

@@ -87,6 +87,25 @@ CREATE TRIGGER label_changed AFTER UPDATE OF name ON threads BEGIN
     REPLACE INTO unindexed VALUES (new.no, 0, random());
 END;
 
+-- What replaces the batches and extents of a closed run, from its first event on.
+CREATE TABLE segments (
+    run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
+    last_seq INTEGER NOT NULL,
+    data BLOB NOT NULL,
+    UNIQUE (run, last_seq)
+) STRICT;
+
+-- Closed runs whose events after a sequence number have yet to be compacted.
+CREATE TABLE uncompacted (
+    run INTEGER PRIMARY KEY REFERENCES runs ON DELETE CASCADE,
+    after INTEGER NOT NULL
+) STRICT;
+INSERT INTO uncompacted SELECT no, 0 FROM runs WHERE ended_at IS NOT NULL;
+
+CREATE TRIGGER run_closed AFTER UPDATE OF ended_at ON runs BEGIN
+    INSERT INTO uncompacted VALUES (new.no, 0);
+END;
+
 -- The threads that have no tree yet, and whose messages are still in `transcripts`.
 CREATE TABLE unconverted (thread INTEGER PRIMARY KEY REFERENCES threads ON DELETE CASCADE) STRICT;
 INSERT INTO unconverted SELECT no FROM threads;

@@ -1,0 +1,60 @@
+//! Compacts the logs of closed runs, a few at a time.
+
+use std::sync::Arc;
+
+use runbus_store::{Compaction, Store, StoreError, Write};
+
+use super::{LogReader, LogWriter, in_spare_time};
+use crate::telemetry::Telemetry;
+
+/// A commit has about this many runs and events at most, and holds up others for milliseconds.
+const RUNS_PER_STEP: u32 = 64;
+const EVENTS_PER_STEP: u64 = 2048;
+
+/// Compacts every run that is closed, for as long as it is polled on a Tokio runtime.
+pub(crate) async fn keep_compacting(
+    reader: LogReader,
+    writer: LogWriter,
+    telemetry: Arc<Telemetry>,
+) {
+    let step = async || {
+        let Step { compactions, has_more } = reader.read_long(read_step).await?;
+        if !compactions.is_empty() {
+            let runs = compactions.iter().filter(|compaction| compaction.is_last()).count();
+            writer.write_for_hub(Write::Compact(compactions)).await?;
+            telemetry.runs_compacted(runs);
+        }
+        Ok(has_more)
+    };
+    in_spare_time(&writer, step).await;
+}
+
+struct Step {
+    compactions: Vec<Compaction>,
+    has_more: bool,
+}
+
+fn read_step(store: &dyn Store) -> Result<Step, StoreError> {
+    let uncompacted = store.uncompacted(RUNS_PER_STEP)?;
+    let mut compactions = Vec::new();
+    let mut events = 0;
+    for found in &uncompacted {
+        compactions.push(match store.compaction(found) {
+            Ok(compaction) => compaction,
+            Err(error) if error.is_transient() => return Err(error),
+            // One damaged run must not keep all later ones from being compacted.
+            Err(error) => {
+                tracing::warn!(run = %found.run.id, %error, "a run's log could not be compacted");
+                Compaction::giving_up(found)
+            }
+        });
+        events += found.last_seq - found.after;
+        if events >= EVENTS_PER_STEP {
+            break;
+        }
+    }
+    let has_more = events >= EVENTS_PER_STEP
+        || uncompacted.len() == RUNS_PER_STEP as usize
+        || !compactions.iter().all(Compaction::is_last);
+    Ok(Step { compactions, has_more })
+}

@@ -1,0 +1,28 @@
+//! Paces work that nobody waits for, so that it leaves most of the time to runs.
+
+use std::time::{Duration, Instant};
+
+use super::LogWriter;
+use crate::error::HubError;
+
+/// After a step, the work rests this many times as long as the step took.
+const REST_FACTOR: u32 = 15;
+const IDLE_PAUSE: Duration = Duration::from_secs(1);
+
+/// Repeats `step` until the hub stops. A step says whether there may be more to do, and one that
+/// has failed is tried again. This must be polled on a Tokio runtime.
+pub(crate) async fn in_spare_time(
+    writer: &LogWriter,
+    step: impl AsyncFn() -> Result<bool, HubError>,
+) {
+    let mut pause = IDLE_PAUSE;
+    while writer.check_accepts_runs().is_ok() {
+        tokio::time::sleep(pause).await;
+        let began = Instant::now();
+        let has_more = step().await.unwrap_or(false);
+        pause = began.elapsed() * REST_FACTOR;
+        if !has_more {
+            pause = pause.max(IDLE_PAUSE);
+        }
+    }
+}
