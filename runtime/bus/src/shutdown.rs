@@ -24,6 +24,11 @@ impl Shutdown {
         self.drained.is_cancelled()
     }
 
+    /// Resolves once the hub has drained.
+    pub fn drained(&self) -> impl Future<Output = ()> {
+        self.drained.cancelled()
+    }
+
     /// Gives the result of `work`, or `None` if the hub has drained first.
     pub async fn unless_drained<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         tokio::select! {

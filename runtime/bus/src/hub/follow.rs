@@ -84,22 +84,26 @@ impl Hub {
             }
             (Err(error), _) => return Err(error),
         };
-        Ok(first.followed_by(stream::try_unfold(follower, Follower::next_part).boxed()))
+        let later = stream::try_unfold(Box::new(follower), Follower::next_part);
+        Ok(first.followed_by(later.boxed()))
     }
 }
 
 impl Follower {
     /// Waits for whatever is to be shown next. Only this small future is kept while the thread is
     /// idle.
-    async fn next_part(mut self) -> Result<Option<(Box<Subscription>, Self)>, HubError> {
+    async fn next_part(
+        mut self: Box<Self>,
+    ) -> Result<Option<(Box<Subscription>, Box<Self>)>, HubError> {
         loop {
             match Box::pin(self.step()).await? {
                 Step::Show(part) => return Ok(Some((part, self))),
                 Step::LookAgain => {}
                 Step::Wait => {
-                    let changed = self.hub.parts.shutdown.unless_drained(self.watch.changed());
                     tokio::select! {
-                        changed = changed => changed.ok_or(HubError::ShuttingDown)?,
+                        biased;
+                        () = self.watch.changed() => {}
+                        () = self.hub.parts.shutdown.drained() => return Err(HubError::ShuttingDown),
                         () = expiry(self.until) => {}
                     }
                 }
@@ -227,7 +231,7 @@ impl Follower {
 async fn expiry(until: Option<Timestamp>) {
     let Some(until) = until else { return std::future::pending().await };
     let left = Timestamp::now().duration_until(until).try_into().unwrap_or_default();
-    tokio::time::sleep(left).await;
+    Box::pin(tokio::time::sleep(left)).await;
 }
 
 impl Place {

@@ -34,6 +34,7 @@ use crate::write::{Append, Batch};
 pub(super) const FILE: &str = "runbus.journal";
 /// The file never grows, so that a sync has only the new bytes to write.
 const HALF_BYTES: usize = 512 << 10;
+const PAGE_BYTES: usize = 4096;
 /// A flush is due at this many bytes or rows. Every transaction waits for a flush, so these keep
 /// one to a few milliseconds.
 const FLUSH_BYTES: usize = 128 << 10;
@@ -159,7 +160,11 @@ impl Journal {
             return Ok(());
         }
         for (half, bytes) in std::mem::take(&mut self.written).into_iter().enumerate() {
-            self.file.write_all_at(&vec![0; bytes], (half * HALF_BYTES) as u64)?;
+            // After one long write, Linux would cache the half as one unit, and count all of it as
+            // written at every commit.
+            for start in (0..bytes).step_by(PAGE_BYTES) {
+                self.file.write_all_at(&[0; PAGE_BYTES], (half * HALF_BYTES + start) as u64)?;
+            }
         }
         self.file.sync_data()
     }
