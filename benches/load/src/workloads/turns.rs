@@ -76,6 +76,9 @@ pub async fn measure(setup: &Setup<'_>) -> anyhow::Result<Vec<Row>> {
 
 /// Times the newest page of each chat, alternately.
 async fn compare_pages(mut chats: [&mut Chat; 2], requests: usize) -> anyhow::Result<[Row; 2]> {
+    for chat in &mut chats {
+        chat.reconnect().await?;
+    }
     let mut delays = [Vec::new(), Vec::new()];
     for _ in 0..requests {
         for (chat, delays) in chats.iter_mut().zip(&mut delays) {
@@ -97,8 +100,15 @@ impl Chat {
         Ok(Self { hub, upstream, connection, agent, prose, messages: Vec::new(), bytes_said: 0 })
     }
 
+    /// A hub closes the connection that is idle while the other chat goes on.
+    async fn reconnect(&mut self) -> anyhow::Result<()> {
+        self.connection = self.hub.target.connect().await?;
+        Ok(())
+    }
+
     /// Takes `turns` turns, and gives the figures of the last `measured`.
     async fn talk(&mut self, turns: usize, measured: usize) -> anyhow::Result<Row> {
+        self.reconnect().await?;
         for _ in measured..turns {
             self.turn().await?;
         }
