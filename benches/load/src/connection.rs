@@ -147,6 +147,17 @@ impl Connection {
         Ok(serde_json::from_slice(&self.request("GET", path, b"").await?)?)
     }
 
+    /// Reads the body through the piece in which `text` ends.
+    pub async fn read_past(&mut self, text: &str) -> anyhow::Result<()> {
+        let mut unmatched = Vec::new();
+        while memchr::memmem::find(&unmatched, text.as_bytes()).is_none() {
+            let piece = self.read().await?;
+            unmatched.drain(..unmatched.len().saturating_sub(text.len()));
+            unmatched.extend(piece.with_context(|| format!("a stream ended without {text}"))?);
+        }
+        Ok(())
+    }
+
     /// The next piece of the body, or `None` at its end.
     pub async fn read(&mut self) -> anyhow::Result<Option<BytesMut>> {
         loop {

@@ -5,11 +5,9 @@
 //! still get all that it is owed.
 
 use anyhow::{Context, ensure};
-use memchr::memmem;
 use serde_json::json;
 
 use super::{Setup, viewers};
-use crate::connection::Connection;
 use crate::prose::Prose;
 use crate::report::{Figure, MIB, Row};
 use crate::target::Target;
@@ -44,7 +42,7 @@ async fn idle_followers(setup: &Setup<'_>) -> anyhow::Result<Row> {
         }
         let mut follower = target.connect().await?;
         follower.stream("GET", format!("/v1/threads/{thread}/events?follow=true"), b"").await?;
-        read_past(&mut follower, "RUN_FINISHED").await?;
+        follower.read_past("RUN_FINISHED").await?;
         followers.push(follower);
     }
     let kib_each = target.kib_each(before, count).await;
@@ -53,7 +51,7 @@ async fn idle_followers(setup: &Setup<'_>) -> anyhow::Result<Row> {
         publish(target, thread, 1, &["second".into()]).await?;
     }
     for follower in &mut followers {
-        read_past(follower, "second").await?;
+        follower.read_past("second").await?;
     }
     Ok(Row::new("readers/followers", followers.len()).with(Figure::KibEach, kib_each))
 }
@@ -100,12 +98,4 @@ async fn publish(
     items.push(json!({"hook": "done"}));
     let path = format!("/v1/threads/{thread}/runs/{run}/events");
     target.connect().await?.request("POST", path, &serde_json::to_vec(&items)?).await.map(drop)
-}
-
-async fn read_past(connection: &mut Connection, text: &str) -> anyhow::Result<()> {
-    let mut stream = Vec::new();
-    while memmem::find(&stream, text.as_bytes()).is_none() {
-        stream.extend(connection.read().await?.context("a follower's stream ended")?);
-    }
-    Ok(())
 }

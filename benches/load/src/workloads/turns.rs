@@ -6,7 +6,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use serde_json::{Value, json};
 
 use super::{MANY_STARTS, Setup};
@@ -152,27 +152,16 @@ impl Chat {
             for frame in &frames {
                 answer.send_frames(frame).await?;
                 if frame.contains(DELTA) {
-                    self.read_until(DELTA).await?;
+                    self.connection.read_past(DELTA).await?;
                 }
             }
         } else {
             answer.send_frames(&frames.concat()).await?;
         }
         drop(answer);
-        self.read_until("RUN_FINISHED").await?;
+        self.connection.read_past("RUN_FINISHED").await?;
         while self.connection.read().await?.is_some() {}
         Ok(started.elapsed())
-    }
-
-    /// Reads the turn's stream until an event of this type has come.
-    async fn read_until(&mut self, kind: &str) -> anyhow::Result<()> {
-        let mut unmatched = Vec::new();
-        while !contains(&unmatched, kind) {
-            let piece = self.connection.read().await?;
-            unmatched.drain(..unmatched.len().saturating_sub(kind.len()));
-            unmatched.extend(piece.with_context(|| format!("a turn ended without {kind}"))?);
-        }
-        Ok(())
     }
 
     /// Adds the agent's answer, and returns the frames that give it.
