@@ -24,10 +24,6 @@ pub trait Cluster: Send + Sync + 'static {
     /// This node's current id.
     fn node(&self) -> NodeId;
 
-    /// Takes a new lease after a commit has found the old one gone. This blocks, and only the log
-    /// writer calls it.
-    fn rejoin(&self) -> Result<(), StoreError>;
-
     /// Gives up the lease for good. A commit that is waiting for the database fails.
     fn leave(&self) -> Reply<'_, ()>;
 

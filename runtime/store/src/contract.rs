@@ -1,8 +1,8 @@
 //! What a hub needs of its storage.
 //!
-//! Every method blocks. Only the log writer's OS thread calls [`Store::commit`] and
-//! [`Store::clean_up`], while several OS threads may read at once. A read sees every commit that
-//! has returned.
+//! Every method blocks. Only the log writer's OS thread calls [`Store::commit`],
+//! [`Store::clean_up`] and [`Store::reopen`], while several OS threads may read at once. A read sees
+//! every commit that has returned.
 
 use jiff::Timestamp;
 use runbus_protocol::pieces::{Piece, PieceId};
@@ -26,8 +26,13 @@ pub const READERS: usize = 8;
 /// Durable storage for a hub.
 pub trait Store: Send + Sync + 'static {
     /// Applies all of `writes`, in order, or none. Returns once they would survive power loss.
-    /// `writes` may be empty. After an error that is not transient, the hub writes nothing more.
+    /// `writes` may be empty. After an error that is not a [refusal](StoreError::refused), the hub
+    /// gives up its live runs, and writes nothing more until [`Self::reopen`] has succeeded.
     fn commit(&self, writes: &[Write]) -> Result<(), StoreError>;
+
+    /// Makes the store as it would be for a new process, after a commit has failed. A node of a
+    /// cluster gives up its lease, and takes a new one. This is called until it succeeds.
+    fn reopen(&self) -> Result<(), StoreError>;
 
     /// Does one short step of housekeeping, such as giving back the space of what was deleted.
     /// Returns whether more is due. The hub calls this often, so it must be cheap when nothing is.

@@ -13,18 +13,30 @@ pub struct StoreError {
     /// Nodes of different versions send errors to each other, so the name in JSON is fixed.
     #[serde(rename = "passes")]
     is_transient: bool,
+    #[serde(default)]
+    is_refusal: bool,
 }
 
 impl StoreError {
-    /// An error that trying again will not cure.
+    /// A failure of the store itself. When a commit returns one, it may or may not have been made.
     pub fn new(cause: impl std::fmt::Display) -> Self {
-        Self { cause: cause.to_string().into(), is_transient: false }
+        Self { cause: cause.to_string().into(), is_transient: false, is_refusal: false }
     }
 
     /// A transient error: the store cannot be reached just now. When a commit returns one, this
     /// node has lost its lease, and with it every run that it had.
     pub fn unavailable(cause: impl std::fmt::Display) -> Self {
         Self { is_transient: true, ..Self::new(cause) }
+    }
+
+    /// The store is well, but will not take something in this commit, and has made none of it.
+    pub fn refused(cause: impl std::fmt::Display) -> Self {
+        Self { is_refusal: true, ..Self::new(cause) }
+    }
+
+    /// Whether the error was made by [`Self::refused`].
+    pub fn is_refusal(&self) -> bool {
+        self.is_refusal
     }
 
     /// Whether the error was made by [`Self::unavailable`].

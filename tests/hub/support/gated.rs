@@ -108,6 +108,7 @@ impl<S: Store> Store for Gated<S> {
     }
 
     pass_on! {
+        reopen() -> ();
         clean_up() -> bool;
         batches(run: &RunKey, after: u64, max_bytes: usize) -> Vec<Batch>;
         segment(run: &RunKey, after: u64) -> Option<Segment>;

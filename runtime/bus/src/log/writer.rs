@@ -334,7 +334,7 @@ impl Committer {
         if self.status.shutdown.is_draining() {
             return;
         }
-        match cluster.rejoin() {
+        match self.store.reopen() {
             Ok(()) => {
                 tracing::warn!(%cause, node = cluster.node(), "other nodes have this one's runs; it has joined anew")
             }

@@ -40,10 +40,6 @@ impl Cluster for Postgres {
         self.node.load(Relaxed)
     }
 
-    fn rejoin(&self) -> Result<(), StoreError> {
-        self.block_on(self.join())
-    }
-
     fn leave(&self) -> Reply<'_, ()> {
         if self.has_left.is_cancelled() {
             return async { Ok(()) }.boxed();

@@ -104,7 +104,7 @@ impl Postgres {
     /// cluster.
     pub fn connect(url: &str) -> Result<Self, OpenError> {
         let store = Self::open(url)?;
-        store.rejoin().map_err(|error| OpenError::Database(error.to_string()))?;
+        store.reopen().map_err(|error| OpenError::Database(error.to_string()))?;
         store.handle.spawn(store.announcer.clone().run(store.urgent.clone()));
         Ok(store)
     }
@@ -197,6 +197,10 @@ impl Store for Postgres {
         self.announcer
             .add(writes.iter().filter_map(Write::followed_thread).map(|thread| thread.wakeup_id()));
         Ok(())
+    }
+
+    fn reopen(&self) -> Result<(), StoreError> {
+        self.block_on(self.join())
     }
 
     fn clean_up(&self) -> Result<bool, StoreError> {

@@ -131,6 +131,10 @@ impl Store for Sqlite {
         if writes.is_empty() { Ok(()) } else { self.writing(|writer| writer.commit(writes)) }
     }
 
+    fn reopen(&self) -> Result<(), StoreError> {
+        Err(StoreError::new("the store opens only once"))
+    }
+
     fn clean_up(&self) -> Result<bool, StoreError> {
         self.writing(Writer::clean_up)
     }
