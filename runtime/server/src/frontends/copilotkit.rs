@@ -3,6 +3,7 @@
 //! Its client either calls a separate route for each operation, or posts every operation to one
 //! route inside an envelope. Both forms are turned into an [`Operation`], and served alike.
 
+use std::collections::BTreeMap;
 use std::pin::Pin;
 
 use actix_web::HttpResponse;
@@ -11,6 +12,7 @@ use bytes::Bytes;
 use futures::stream;
 use percent_encoding::percent_decode_str;
 use runbus_bus::{Filter, HubError, ThreadChange, ThreadRecord};
+use runbus_protocol::types::Json;
 use runbus_protocol::types::RunError;
 use runbus_protocol::{Event, History, Message, RunInput, sse};
 use schemars::JsonSchema;
@@ -136,10 +138,12 @@ fn asks_for_suggestions(input: &RawValue) -> bool {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Input {
-        forwarded_props: Value,
+        forwarded_props: Json,
     }
     serde_json::from_str::<Input>(input.get()).is_ok_and(|input| {
-        input.forwarded_props["toolChoice"]["function"]["name"] == "copilotkitSuggest"
+        let path = ["toolChoice", "function", "name"];
+        let name = path.iter().try_fold(input.forwarded_props, |value, key| value.member(key));
+        name.is_some_and(|name| name == json!("copilotkitSuggest"))
     })
 }
 
@@ -175,7 +179,8 @@ async fn serve(request: &Request, operation: Operation<'_>) -> Reply {
             json!({"messages": messages.iter().map(message_json).collect::<Value>()})
         }
         ("GET", ["threads", thread, "state"]) => {
-            json!({"state": hub.thread(thread).await?.transcript.state})
+            let state = hub.thread(thread).await?.transcript.state;
+            return Ok(HttpResponse::Ok().json(BTreeMap::from([("state", state)])));
         }
         ("GET", ["threads", thread, "events"]) => {
             let snapshot = request.linking_hub().join_thread(thread, true).await?.take_snapshot();
