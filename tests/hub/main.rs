@@ -15,6 +15,7 @@ mod embedding;
 mod encodings;
 mod end_users;
 mod follow;
+mod healing;
 mod history;
 mod home_assistant;
 mod keys;

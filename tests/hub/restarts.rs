@@ -1,7 +1,7 @@
-//! What survives a crash, a shutdown and a failed write.
+//! What survives a crash and a shutdown.
 
 use rustix::process::Signal;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::support::events::*;
 use crate::support::{HubProcess, Seen, TOKEN, Upstream, eventually, runbus};
@@ -155,49 +155,6 @@ fn a_second_hub_on_the_same_data_is_refused() {
     assert!(
         String::from_utf8_lossy(&second.stderr).contains("another hub is using the data directory")
     );
-}
-
-/// The system refuses to let the hub's files grow, as it does when a disk is full.
-#[tokio::test]
-async fn a_failed_write_stops_acknowledgements_and_shows_in_health() {
-    let mut hub = HubProcess::start("");
-    hub.kill();
-    hub.boot_under(&["sh", "-c", r#"trap '' XFSZ; ulimit -f 2048; exec "$@""#, "sh"]);
-    hub.post(EVENTS, json!([started("t", "r"), open("m")])).await.ok();
-    let viewer = hub.watch(EVENTS).await;
-    let piece = "x".repeat(50_000);
-    let mut acknowledged = 0;
-    let refused = loop {
-        let reply = hub.post(EVENTS, say("m", &piece)).await;
-        if reply.status != 200 || acknowledged == 1000 {
-            break reply;
-        }
-        acknowledged += 1;
-    };
-    assert_eq!(
-        (refused.refusal(), &refused.json["nextOffset"]),
-        ((503, "store_failed"), &json!(acknowledged + 2))
-    );
-    for (path, body) in [
-        (EVENTS, say("m", "small")),
-        ("/", input("u", "r", "hi")),
-        ("/v1/threads/t/runs/r/cancel", Value::Null),
-    ] {
-        assert_eq!(hub.post(path, body).await.refusal(), (503, "store_failed"), "{path}");
-    }
-    let health = hub.get("/health").await;
-    assert_eq!((health.status, &health.json["store"]), (503, &json!("failed")));
-    let seen = viewer.all().await;
-    assert!(seen.is_cut && seen.frames.len() <= acknowledged + 2);
-
-    hub.crash_and_restart();
-    hub.post(
-        &format!("{EVENTS}?offset={}", acknowledged + 2),
-        json!([close("m"), finished("t", "r")]),
-    )
-    .await
-    .ok();
-    assert_eq!(hub.watch(EVENTS).await.all().await.text().len(), acknowledged * piece.len());
 }
 
 #[tokio::test]

@@ -169,6 +169,11 @@ impl HubError {
         Self::Unavailable(StoreError::unavailable(cause))
     }
 
+    /// Whether the store is well, and would not take this one write.
+    pub(crate) fn is_refused_by_store(&self) -> bool {
+        matches!(self, Self::Store(error) if error.is_refusal())
+    }
+
     pub(crate) fn over(quota: Quota, limit: impl TryInto<u64>) -> Self {
         // Space comes back only when someone deletes something.
         let retry_after = Duration::from_secs(if quota == Quota::StoredBytes { 60 } else { 1 });

@@ -1,9 +1,11 @@
 //! Every bound that a hub enforces, with its default.
 
 use std::num::NonZeroU32;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use serde::Deserialize;
+use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessesToUpdate, System};
 
 use crate::error::HubError;
 
@@ -35,6 +37,9 @@ pub struct Limits {
     pub max_id_bytes: usize,
     /// What a run's producer may have sent that is not yet durable. Past it, the producer waits.
     pub max_queue_bytes: u32,
+    /// What request bodies, live runs, reads and commits may hold in memory together. Unless this is
+    /// set, it is half of what the process's cgroup or its machine has.
+    pub max_memory_bytes: Option<usize>,
     /// Findings stored for one run. Further ones are only counted.
     pub max_findings: u64,
     /// How long a producer may send nothing before its run is ended.
@@ -70,6 +75,7 @@ impl Default for Limits {
             max_id_bytes: stream.max_id_bytes,
             // 2M events/s x 120 B x two commits of 2 ms, rounded up.
             max_queue_bytes: 1 << 20,
+            max_memory_bytes: None,
             max_findings: 1000,
             producer_timeout: Duration::from_mins(10),
             viewer_timeout: Duration::from_mins(5),
@@ -89,6 +95,12 @@ impl Limits {
     /// The size of a run's input. A client sends the whole thread, so by default any thread fits.
     pub fn input_bytes(&self) -> usize {
         self.max_body_bytes.unwrap_or(self.body_bytes().saturating_add(self.max_thread_bytes))
+    }
+
+    /// The hub's memory budget. Where the system does not say how much it has, that is 1 GiB.
+    pub fn memory_bytes(&self) -> usize {
+        static OF_PROCESS: LazyLock<Option<usize>> = LazyLock::new(memory_of_process);
+        self.max_memory_bytes.or_else(|| Some((*OF_PROCESS)? / 2)).unwrap_or(1 << 30)
     }
 
     /// The size of one event as an attached agent sends it. Agents repeat the thread in their
@@ -116,6 +128,7 @@ impl Limits {
             // The ids that the hub makes up must fit.
             ("max_id_bytes", self.max_id_bytes, 64),
             ("max_queue_bytes", self.max_queue_bytes as usize, 1),
+            ("max_memory_bytes", self.max_memory_bytes.unwrap_or(usize::MAX), 16 << 20),
             ("producer_timeout, in milliseconds,", millis(self.producer_timeout), 1),
             ("viewer_timeout, in milliseconds,", millis(self.viewer_timeout), 1),
             ("keep_alive_interval, in milliseconds,", millis(self.keep_alive_interval), 1),
@@ -154,6 +167,21 @@ impl Limits {
         limits.max_id_bytes = self.max_id_bytes;
         limits
     }
+}
+
+/// The memory that this process may use, by its cgroup or else by its machine.
+fn memory_of_process() -> Option<usize> {
+    let mut system = System::new().ok()?;
+    system.refresh_memory();
+    let own = Pid::from_u32(std::process::id());
+    system.refresh_processes_specifics(
+        ProcessesToUpdate::Some(&[own]),
+        false,
+        ProcessRefreshKind::nothing().without_tasks(),
+    );
+    let of_cgroup = system.process(own).and_then(Process::cgroup_limits);
+    let bytes = of_cgroup.map_or(system.total_memory(), |limits| limits.total_memory);
+    usize::try_from(bytes).ok().filter(|&bytes| bytes > 0)
 }
 
 /// One tenant's limits. Where it has no figure, only the hub's limits apply.

@@ -20,6 +20,7 @@ pub(crate) struct Telemetry {
     runs_compacted: Counter,
     events: Counter,
     commit_seconds: Histogram,
+    store_reopenings: Counter,
     findings: ByLabel,
     refusals: ByLabel,
     notices: ByLabel,
@@ -62,6 +63,7 @@ impl Telemetry {
                 "runs_compacted",
                 "Closed runs whose logs need no more compacting",
             ),
+            store_reopenings: add(all, "store_reopenings", "Recoveries from a failed commit"),
             events: add(all, "events", "Events made durable"),
             findings: add(all, "findings", "Stored repairs, flags and refusals, by code"),
             refusals: add(all, "refusals", "Requests refused, by error code"),
@@ -97,6 +99,10 @@ impl Telemetry {
 
     pub fn commit_made(&self, took: Duration) {
         self.commit_seconds.observe(took.as_secs_f64());
+    }
+
+    pub fn store_reopened(&self) {
+        self.store_reopenings.inc();
     }
 
     pub fn events_committed(&self, count: u64) {

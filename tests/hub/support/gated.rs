@@ -1,4 +1,4 @@
-//! A store whose commits a test can hold up, and which counts how often a thread's messages are
+//! A store whose commits a test can hold up or fail, and which counts how often a thread's messages are
 //! read.
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -25,6 +25,8 @@ pub struct Gate {
 struct State {
     is_held: bool,
     has_commit_waiting: bool,
+    /// While this is set, a commit is made and then reported as failed, and reopening fails.
+    is_failing: bool,
 }
 
 /// Commits wait until this is dropped.
@@ -37,8 +39,20 @@ pub fn gated<S: Store>(store: S) -> (Gated<S>, Arc<Gate>) {
 
 impl Gate {
     pub fn hold(&self) -> Held<'_> {
-        self.change(|state| *state = State { is_held: true, has_commit_waiting: false });
+        self.change(|state| *state = State { is_held: true, ..State::default() });
         Held(self)
+    }
+
+    pub fn set_failing(&self, is_failing: bool) {
+        self.change(|state| state.is_failing = is_failing);
+    }
+
+    fn check(&self) -> Result<(), StoreError> {
+        if self.state.lock().unwrap().is_failing {
+            Err(StoreError::new("a sync failed"))
+        } else {
+            Ok(())
+        }
     }
 
     pub fn transcript_reads(&self) -> usize {
@@ -84,7 +98,13 @@ impl<S: Store> Store for Gated<S> {
     fn commit(&self, writes: &[Write]) -> Result<(), StoreError> {
         self.1.change(|state| state.has_commit_waiting = true);
         self.1.wait_while(|state| state.is_held);
-        self.0.commit(writes)
+        self.0.commit(writes)?;
+        self.1.check()
+    }
+
+    fn reopen(&self) -> Result<(), StoreError> {
+        self.1.check()?;
+        self.0.reopen()
     }
 
     fn nodes(
@@ -108,7 +128,6 @@ impl<S: Store> Store for Gated<S> {
     }
 
     pass_on! {
-        reopen() -> ();
         clean_up() -> bool;
         batches(run: &RunKey, after: u64, max_bytes: usize) -> Vec<Batch>;
         segment(run: &RunKey, after: u64) -> Option<Segment>;

@@ -157,7 +157,7 @@ impl Router {
 
     /// Reloads this node's settings. It gives `false` if no function for that has been registered
     /// yet.
-    pub(super) async fn reload_settings(&self) -> Result<bool, HubError> {
+    pub async fn reload_settings(&self) -> Result<bool, HubError> {
         let Some(reload) = self.reload_settings.read().clone() else { return Ok(false) };
         reload().await.map(|()| true)
     }

@@ -11,6 +11,7 @@ use runbus_protocol::Validation;
 use runbus_store::{Store, StoreError};
 use tokio_util::sync::CancellationToken;
 
+use super::recovery::Recovery;
 use super::{Hub, Parts};
 use crate::agent::{AdapterSpawner, AgentSpec, Agents, Listener};
 use crate::caller::Caller;
@@ -217,7 +218,7 @@ impl Builder {
         let shared_store = SharedStore::of(&store);
         let ownership: Arc<dyn Ownership> = match &shared_store {
             Some(store) => Arc::new(SharedOwnership::new(store.clone(), writer.clone())),
-            None => Arc::new(SingleNode::new(reader.clone())),
+            None => Arc::new(SingleNode::new(reader.clone(), writer.clone())),
         };
         let private_state = PrivateState::default();
         let threads = Threads::new(
@@ -291,13 +292,9 @@ impl Parts {
             );
             return Ok(());
         }
-        self.threads.discard_unfinished_imports().await?;
-        for tenant in self.reader.read(|store| store.tenants()).await? {
-            self.threads.recount_storage(&tenant.into()).await?;
-        }
-        // This comes before the runs are ended, whose own notices would otherwise be delivered
-        // twice.
-        self.notifier.resume().await?;
-        self.threads.claim_orphans().await
+        let mut recovery = Recovery::of(self);
+        recovery.recover().await?;
+        actix::spawn(recovery.keep_recovering());
+        Ok(())
     }
 }

@@ -3,7 +3,7 @@
 //!
 //! | File | What a caller does |
 //! | --- | --- |
-//! | `builder`, `drain` | Starts a hub, and shuts it down |
+//! | `builder`, `recovery`, `drain` | Starts a hub, recovers what its store holds, and shuts it down |
 //! | `start`, `publish` | Starts a run that has an agent, or feeds one that has none |
 //! | `watch` | Subscribes to a run, or joins a thread |
 //! | `follow` | Follows a thread through all its later runs |
@@ -24,6 +24,7 @@ mod follow;
 mod messages;
 mod operate;
 mod publish;
+mod recovery;
 mod redaction;
 mod runs;
 mod start;

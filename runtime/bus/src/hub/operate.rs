@@ -20,12 +20,13 @@ use crate::telemetry::Levels;
 pub struct Health {
     /// How long it has been running.
     pub uptime: Duration,
-    /// Whether a write has failed, or the log writer has died. Nothing is acknowledged until a
-    /// restart.
+    /// Whether a write has failed, or the log writer has died. Nothing is acknowledged until the hub
+    /// has reopened its store, which it keeps trying.
     pub has_store_failed: bool,
     /// Whether the supervisor has died. No run starts, and none is timed out, until a restart.
     pub has_supervisor_failed: bool,
-    /// Whether a store that several nodes share cannot be reached. The hub waits for it.
+    /// Whether the store cannot be reached, or has kept a commit waiting for seconds. The hub waits
+    /// for it.
     pub is_store_unavailable: bool,
     /// Whether it is shutting down.
     pub is_draining: bool,
@@ -116,10 +117,8 @@ impl Hub {
             uptime: parts.started_at.elapsed(),
             has_store_failed: parts.writer.failure().is_some(),
             has_supervisor_failed: !parts.supervisor.is_alive() && !parts.stop.is_cancelled(),
-            is_store_unavailable: parts
-                .node
-                .as_ref()
-                .is_some_and(|node| node.is_store_unavailable()),
+            is_store_unavailable: parts.writer.is_stalled()
+                || parts.node.as_ref().is_some_and(|node| node.is_store_unavailable()),
             is_draining: parts.shutdown.is_draining(),
         }
     }

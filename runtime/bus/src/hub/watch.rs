@@ -167,7 +167,12 @@ impl Hub {
         after: u64,
     ) -> Result<Option<Found>, HubError> {
         let threads = &self.parts.threads;
-        let found = threads.find_run(&self.caller, thread, run_id).await?;
+        let mut found = threads.find_run(&self.caller, thread, run_id).await?;
+        if !threads.has_peers() && matches!(&found, Some(run @ Found::Stored(_)) if run.is_open()) {
+            // The run has not been recovered yet, which claiming its thread does.
+            threads.claim(thread).await?;
+            found = threads.find_run(&self.caller, thread, run_id).await?;
+        }
         let Some(Found::Live(LiveRun { handle: run, .. })) = &found else { return Ok(found) };
         let last_seq = run.feed().last_seq();
         if threads.has_peers() && (after > last_seq || run.has_terminal_event()) {

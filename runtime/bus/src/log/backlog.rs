@@ -1,27 +1,37 @@
 //! Which of the waiting writes go into the next commit.
 //!
-//! Each tenant has a queue, and a commit takes from these queues in rotation until it is full. So a
-//! tenant that floods the hub delays the others by one commit at most.
+//! Each tenant has a queue, and a commit takes from these queues in rotation until it is full. A
+//! write that would fill a commit by itself gets one of its own, and the small writes that have come
+//! meanwhile go before the next such. So a tenant that floods the hub delays the others by one
+//! commit at most.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 use runbus_protocol::TreeChange;
-use runbus_store::{Append, Write};
+use runbus_store::{Changes, Write};
 
 /// A commit takes nothing further once it holds this much, which is a few milliseconds of writing.
 const COMMIT_BYTES: usize = 1 << 20;
 /// About what a run's or a thread's record, or a finding, weighs when it is stored.
 pub(crate) const RECORD_BYTES: usize = 256;
 
-pub(super) struct Backlog<T> {
-    by_tenant: IndexMap<Arc<str>, VecDeque<T>>,
+pub(super) trait Weighed {
+    /// About how many bytes this adds to a commit.
+    fn bytes(&self) -> usize;
 }
 
-impl<T> Backlog<T> {
+pub(super) struct Backlog<T> {
+    /// No queue is empty. The first is the next to have its turn.
+    by_tenant: IndexMap<Arc<str>, VecDeque<T>>,
+    /// Whether the last commit has passed over a large write.
+    is_large_due: bool,
+}
+
+impl<T: Weighed> Backlog<T> {
     pub fn new() -> Self {
-        Self { by_tenant: IndexMap::new() }
+        Self { by_tenant: IndexMap::new(), is_large_due: false }
     }
 
     pub fn push(&mut self, tenant: Arc<str>, entry: T) {
@@ -32,14 +42,54 @@ impl<T> Backlog<T> {
         self.by_tenant.is_empty()
     }
 
-    /// Passes the entries of one commit to `add`, which gives each one's size.
-    pub fn fill_commit(&mut self, mut add: impl FnMut(T) -> usize) {
+    pub fn drain(&mut self) -> impl Iterator<Item = T> {
+        self.by_tenant.drain(..).flat_map(|(_, queue)| queue)
+    }
+
+    /// Passes the entries of one commit to `add`.
+    pub fn fill_commit(&mut self, mut add: impl FnMut(T)) {
+        if std::mem::take(&mut self.is_large_due) && self.take_large(&mut add) {
+            return;
+        }
+        if !self.take_small(&mut add) {
+            self.is_large_due = false;
+            self.take_large(&mut add);
+        }
+    }
+
+    /// Takes one large entry, of the tenant whose turn it is, and says whether there was any.
+    fn take_large(&mut self, add: &mut impl FnMut(T)) -> bool {
+        let is_large = |queue: &VecDeque<T>| queue[0].bytes() >= COMMIT_BYTES;
+        let Some(turn) = self.by_tenant.values().position(is_large) else { return false };
+        if let Some((tenant, mut queue)) = self.by_tenant.shift_remove_index(turn) {
+            queue.pop_front().into_iter().for_each(add);
+            if !queue.is_empty() {
+                self.by_tenant.insert(tenant, queue);
+            }
+        }
+        true
+    }
+
+    /// Takes small entries in rotation until the commit is full, and says whether there were any.
+    fn take_small(&mut self, add: &mut impl FnMut(T)) -> bool {
         let mut bytes = 0;
-        while bytes < COMMIT_BYTES && !self.is_empty() {
+        let mut taken = 0;
+        loop {
+            let taken_before = taken;
             self.by_tenant.retain(|_, queue| {
-                bytes += queue.pop_front().map_or(0, &mut add);
+                let size = queue[0].bytes();
+                if size < COMMIT_BYTES {
+                    queue.pop_front().into_iter().for_each(&mut *add);
+                    bytes += size;
+                    taken += 1;
+                } else {
+                    self.is_large_due = true;
+                }
                 !queue.is_empty()
             });
+            if bytes >= COMMIT_BYTES || taken == taken_before {
+                return taken > 0;
+            }
         }
     }
 }
@@ -58,7 +108,9 @@ pub(super) fn size_of_write(write: &Write) -> usize {
             .flat_map(|step| &step.segment)
             .map(|segment| segment.data.len())
             .sum(),
-        Write::Append(append) => size_of_append(append),
+        Write::Append(append) => {
+            append.batch.frames.bytes().len() + append.changes.as_deref().map_or(0, size_of_changes)
+        }
         Write::Setting { value, .. } => value.as_ref().map_or(0, String::len),
         Write::ChangeThread(..)
         | Write::DeleteThread(..)
@@ -68,19 +120,28 @@ pub(super) fn size_of_write(write: &Write) -> usize {
     RECORD_BYTES + content
 }
 
-pub(super) fn size_of_append(append: &Append) -> usize {
-    let mut bytes = append.batch.frames.bytes().len();
-    if let Some(changes) = &append.changes {
-        bytes += changes.attachments.iter().map(|(_, json)| json.len()).sum::<usize>();
-        bytes += changes.tree.iter().map(TreeChange::bytes).sum::<usize>();
-        bytes += changes.findings.len() * RECORD_BYTES;
-    }
-    bytes
+pub(super) fn size_of_changes(changes: &Changes) -> usize {
+    let attachments: usize = changes.attachments.iter().map(|(_, json)| json.len()).sum();
+    let tree: usize = changes.tree.iter().map(TreeChange::bytes).sum();
+    attachments + tree + changes.findings.len() * RECORD_BYTES
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// A number that names the entry, and its size.
+    impl Weighed for (u32, usize) {
+        fn bytes(&self) -> usize {
+            self.1
+        }
+    }
+
+    fn next_commit(backlog: &mut Backlog<(u32, usize)>) -> Vec<u32> {
+        let mut commit = Vec::new();
+        backlog.fill_commit(|(number, _)| commit.push(number));
+        commit
+    }
 
     #[test]
     fn a_flood_keeps_its_order_and_delays_no_other_tenant() {
@@ -89,15 +150,22 @@ mod tests {
             backlog.push("flood".into(), (number, COMMIT_BYTES / 2));
         }
         backlog.push("quiet".into(), (100, 1));
-        let mut commits = Vec::new();
-        while !backlog.is_empty() {
-            let mut commit = Vec::new();
-            backlog.fill_commit(|(number, bytes)| {
-                commit.push(number);
-                bytes
-            });
-            commits.push(commit);
-        }
+        let commits = [(); 3].map(|()| next_commit(&mut backlog));
         assert_eq!(commits, [vec![0, 100, 1], vec![2, 3], vec![4]]);
+        assert!(backlog.is_empty());
+    }
+
+    #[test]
+    fn large_writes_go_alone_and_take_turns_with_each_other_and_with_small_ones() {
+        let mut backlog = Backlog::new();
+        for (tenant, number) in [("a", 1), ("a", 2), ("b", 3)] {
+            backlog.push(tenant.into(), (number, 20 * COMMIT_BYTES));
+        }
+        let mut commits = Vec::new();
+        for number in 100..106 {
+            backlog.push("quiet".into(), (number, 1));
+            commits.push(next_commit(&mut backlog));
+        }
+        assert_eq!(commits, [vec![100], vec![1], vec![101, 102], vec![3], vec![103, 104], vec![2]]);
     }
 }

@@ -21,7 +21,15 @@ pub(crate) async fn keep_compacting(
         let Step { compactions, has_more } = reader.read_long(read_step).await?;
         if !compactions.is_empty() {
             let runs = compactions.iter().filter(|compaction| compaction.is_last()).count();
-            writer.write_for_hub(Write::Compact(compactions)).await?;
+            let giving_up = compactions.iter().map(|step| Compaction::giving_up(&step.found));
+            let giving_up = Write::Compact(giving_up.collect());
+            match writer.write_for_hub(Write::Compact(compactions)).await {
+                // These runs must not keep all later ones from being compacted.
+                Err(error) if error.is_refused_by_store() => {
+                    writer.write_for_hub(giving_up).await?
+                }
+                written => written?,
+            }
             telemetry.runs_compacted(runs);
         }
         Ok(has_more)

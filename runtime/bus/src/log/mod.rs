@@ -5,7 +5,8 @@
 //! | `budget` | How many bytes a run may have that are not yet durable |
 //! | `outbox` | What a run has produced and the writer has not yet taken |
 //! | `backlog` | Which of the waiting writes go into the next commit |
-//! | `writer` | The OS thread that commits for all runs |
+//! | `status` | Whether the store takes writes, and the epochs between its failures |
+//! | `committer`, `writer` | The OS thread that commits for all runs, and the handle on it |
 //! | `feed` | The newest committed frames of a run, which its viewers share |
 //! | `watchers` | Wakes those who follow a thread |
 //! | `reader` | Reads of the store |
@@ -14,11 +15,13 @@
 
 mod backlog;
 mod budget;
+mod committer;
 mod compactor;
 mod feed;
 mod outbox;
 mod reader;
 mod spare_time;
+mod status;
 mod watchers;
 mod writer;
 
@@ -41,15 +44,15 @@ use crate::tenants::Tenant;
 /// The open log of one run, which the run's actor and the writer share.
 pub(crate) struct RunLog {
     tenant: Arc<Tenant>,
-    lease_epoch: u64,
+    epoch: u64,
     budget: Arc<Budget>,
     outbox: Outbox,
     feed: Arc<Feed>,
 }
 
 impl RunLog {
-    pub fn new(feed: Feed, tenant: Arc<Tenant>, lease_epoch: u64, budget: Arc<Budget>) -> Self {
-        Self { tenant, lease_epoch, budget, outbox: Outbox::default(), feed: Arc::new(feed) }
+    pub fn new(feed: Feed, tenant: Arc<Tenant>, epoch: u64, budget: Arc<Budget>) -> Self {
+        Self { tenant, epoch, budget, outbox: Outbox::default(), feed: Arc::new(feed) }
     }
 
     pub fn key(&self) -> &RunKey {
@@ -66,7 +69,13 @@ impl RunLog {
 
     /// The [`LogWriter::lease_epoch`] in which this node had the right to write the run.
     pub fn lease_epoch(&self) -> u64 {
-        self.lease_epoch
+        self.epoch
+    }
+
+    /// Whether the store has refused the run's events. This gives `true` only once, so that one
+    /// caller sees to the run's end.
+    pub fn take_refusal(&self) -> bool {
+        self.outbox.take_refusal()
     }
 
     /// Tells viewers, and whoever waits for a commit, that this node will commit no more of the

@@ -9,8 +9,18 @@ use runbus_protocol::sse::Frames;
 use runbus_store::{Append, Batch, Changes, RunKey};
 use tokio::sync::oneshot;
 
+use super::backlog::size_of_changes;
+
 #[derive(Default)]
-pub(super) struct Outbox(Mutex<Option<Box<Uncommitted>>>);
+pub(super) struct Outbox(Mutex<Content>);
+
+#[derive(Default)]
+struct Content {
+    waiting: Option<Box<Uncommitted>>,
+    /// Once the store has refused an append, whatever follows from it is dropped.
+    is_refused: bool,
+    is_refusal_new: bool,
+}
 
 /// What a run wants stored, and who waits for that.
 #[derive(Default)]
@@ -27,6 +37,8 @@ pub(crate) struct Uncommitted {
     /// Whether this is the last that this process writes of a run whose log stays open, as at
     /// shutdown.
     pub detaches: bool,
+    /// Whether this follows from what the store has, and not from what the run's actor has sent.
+    pub is_rebuilt: bool,
     /// How much of the run's budget the commit frees.
     pub cost: u32,
     /// These are signalled after the commit, and dropped if it will never be made.
@@ -49,7 +61,11 @@ pub(crate) struct PendingReply<T> {
 impl Outbox {
     /// Adds `next`. Says whether the outbox was empty, in which case the writer must be told.
     pub fn add(&self, next: Box<Uncommitted>) -> bool {
-        match &mut *self.0.lock() {
+        let mut content = self.0.lock();
+        if content.is_refused && !next.is_rebuilt {
+            return false;
+        }
+        match &mut content.waiting {
             Some(waiting) => {
                 waiting.absorb(*next);
                 false
@@ -62,11 +78,37 @@ impl Outbox {
     }
 
     pub fn take(&self) -> Option<Box<Uncommitted>> {
-        self.0.lock().take()
+        self.0.lock().waiting.take()
+    }
+
+    /// About how many bytes the outbox would add to a commit.
+    pub fn bytes(&self) -> usize {
+        self.0.lock().waiting.as_ref().map_or(0, |waiting| waiting.stored_bytes())
+    }
+
+    pub fn refuse(&self) {
+        let mut content = self.0.lock();
+        content.waiting = None;
+        content.is_refusal_new |= !content.is_refused;
+        content.is_refused = true;
+    }
+
+    pub fn take_refusal(&self) -> bool {
+        std::mem::take(&mut self.0.lock().is_refusal_new)
     }
 }
 
 impl Uncommitted {
+    /// An empty one, for a run whose actor is gone.
+    pub fn rebuilt() -> Box<Self> {
+        Box::new(Self { is_rebuilt: true, ..Self::default() })
+    }
+
+    fn stored_bytes(&self) -> usize {
+        let frames = self.packed_frames.as_ref().unwrap_or(&self.frames);
+        frames.len() + self.changes.as_deref().map_or(0, size_of_changes)
+    }
+
     pub fn changes(&mut self) -> &mut Changes {
         self.has_append = true;
         self.changes.get_or_insert_default()

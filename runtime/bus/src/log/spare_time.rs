@@ -16,7 +16,7 @@ pub(crate) async fn in_spare_time(
     step: impl AsyncFn() -> Result<bool, HubError>,
 ) {
     let mut pause = IDLE_PAUSE;
-    while writer.check_accepts_runs().is_ok() {
+    while !writer.is_draining() {
         tokio::time::sleep(pause).await;
         let began = Instant::now();
         let has_more = step().await.unwrap_or(false);

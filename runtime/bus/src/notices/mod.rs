@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use dashmap::DashMap;
+use dashmap::{DashMap, DashSet};
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::RwLock;
 use runbus_store::{StoreError, Write};
@@ -39,6 +39,8 @@ pub(crate) struct Notifier(Arc<Shared>);
 struct Shared {
     listeners: RwLock<ListenersByTenant>,
     queues: DashMap<Recipient, RecipientQueue>,
+    /// The ids of the notices that are being delivered.
+    under_way: DashSet<String>,
     agents: Agents,
     reader: LogReader,
     writer: LogWriter,
@@ -68,14 +70,15 @@ impl Notifier {
     ) -> Self {
         let queues = DashMap::new();
         let listeners = listeners.into();
-        Self(Arc::new(Shared { listeners, queues, agents, reader, writer, telemetry }))
+        let under_way = DashSet::new();
+        Self(Arc::new(Shared { listeners, queues, under_way, agents, reader, writer, telemetry }))
     }
 
     pub fn set_listeners(&self, listeners: ListenersByTenant) {
         *self.0.listeners.write() = listeners;
     }
 
-    /// Delivers the notices that a process which is gone has left in the store.
+    /// Delivers the notices that a process or an epoch which is over has left in the store.
     pub async fn resume(&self) -> Result<(), HubError> {
         for json in self.0.reader.read(|store| store.notices()).await? {
             let notice = serde_json::from_str(&json).map_err(StoreError::new)?;
@@ -110,12 +113,16 @@ impl Notifier {
 
     async fn deliver(self, pending: PendingNotice) {
         let Notice { id, to, .. } = &pending.notice;
+        if !self.0.under_way.insert(id.clone()) {
+            return;
+        }
         match self.keep_trying(&pending).await {
             Ok(()) => self.0.telemetry.notice_delivered(),
             Err(reason) => self.0.telemetry.notice_lost(id, to, reason),
         }
-        // If this write fails, the next process delivers the notice once more.
+        // If this write fails, the notice is delivered once more after the store's recovery.
         let _ = self.0.writer.write_for_hub(Write::ForgetNotice(id.clone())).await;
+        self.0.under_way.remove(id);
     }
 
     /// Tries until the notice has arrived, or gives the reason for giving up.

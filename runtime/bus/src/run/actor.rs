@@ -37,7 +37,6 @@ pub(super) struct RunActor {
     adapter: Option<AdapterHandle>,
     /// Reads that wait until the run has left its thread's queue.
     inspections: Vec<Inspection>,
-    on_crash: Recipient<RunCrashed>,
     /// Whether the actor has stopped on purpose. If it is dropped before that, it has panicked.
     has_stopped: bool,
 }
@@ -55,7 +54,7 @@ pub(super) enum Command {
 
 type Inspection = Box<dyn FnOnce(&Recorder, &mut Uncommitted) + Send>;
 
-/// The actor of this run has panicked, and the run's log is still open.
+/// This run's actor has panicked, or the store has refused its events. Its log is still open.
 pub(crate) struct RunCrashed(pub RunHandle);
 
 /// What a run tells the adapter actor that hosts its agent.
@@ -124,7 +123,6 @@ impl RunActor {
             permit: Some(new.permit),
             adapter: None,
             inspections: Vec::new(),
-            on_crash: new.on_crash,
             has_stopped: false,
         }
     }
@@ -286,8 +284,7 @@ impl Drop for RunActor {
     /// actix neither catches a panic nor reports it, but it does drop the actor.
     fn drop(&mut self) {
         if !self.has_stopped {
-            self.run.queue().close();
-            self.on_crash.do_send(RunCrashed(self.run.clone()));
+            self.run.crash();
         }
     }
 }

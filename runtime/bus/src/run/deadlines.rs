@@ -43,26 +43,42 @@ pub(super) struct Deadlines {
     stage: Stage,
     began: Instant,
     last_heard: Option<Instant>,
+    /// How much of the time since then the hub could not have heard the producer.
+    excused: Duration,
     ended: Option<Instant>,
 }
 
 impl Deadlines {
     pub fn new(timeouts: Timeouts, now: Instant) -> Self {
-        Self { timeouts, stage: Stage::Queued, began: now, last_heard: None, ended: None }
+        Self {
+            timeouts,
+            stage: Stage::Queued,
+            began: now,
+            last_heard: None,
+            excused: Duration::ZERO,
+            ended: None,
+        }
     }
 
     /// Notes the run's stage at `now`, and whether its producer has just sent something.
     pub fn update(&mut self, now: Instant, stage: Stage, has_heard: bool) {
         if self.stage == Stage::Queued {
             self.began = now;
+            self.excused = Duration::ZERO;
         }
         if has_heard {
             self.last_heard = Some(now);
+            self.excused = Duration::ZERO;
         }
         if stage == Stage::AfterTerminal {
             self.ended.get_or_insert(now);
         }
         self.stage = stage;
+    }
+
+    /// Leaves `time` out of the producer's silence, because it was the hub that kept it waiting.
+    pub fn excuse(&mut self, time: Duration) {
+        self.excused += time;
     }
 
     pub fn has_terminal_event(&self) -> bool {
@@ -97,7 +113,8 @@ impl Deadlines {
         if self.stage == Stage::Queued {
             return None;
         }
-        let silent_for = elapsed(self.last_heard.unwrap_or(self.began));
+        let silent_for =
+            elapsed(self.last_heard.unwrap_or(self.began)).saturating_sub(self.excused);
         if self.stage == Stage::AtForeignTerminal
             && silent_for >= FOREIGN_TERMINAL_WAIT.min(silence)
         {
@@ -150,6 +167,20 @@ mod tests {
             (200, Stage::Streaming, false),
         ];
         assert_eq!(first_overdue(SILENCE_ONLY, &reports), Some((700, "producer_timeout".into())));
+    }
+
+    #[test]
+    fn time_in_which_the_hub_kept_the_producer_waiting_is_not_silence() {
+        let start = Instant::now();
+        let mut deadlines = Deadlines::new(SILENCE_ONLY, start);
+        let is_overdue = |deadlines: &Deadlines, second| {
+            deadlines.overdue(start + seconds(second), || None).is_some()
+        };
+        deadlines.update(start, Stage::Streaming, true);
+        deadlines.excuse(seconds(1000));
+        assert!(!is_overdue(&deadlines, 1599) && is_overdue(&deadlines, 1600));
+        deadlines.update(start + seconds(1500), Stage::Streaming, true);
+        assert!(is_overdue(&deadlines, 2100));
     }
 
     #[test]

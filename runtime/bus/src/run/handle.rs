@@ -4,13 +4,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use actix::Addr;
+use actix::{Addr, Recipient};
 use parking_lot::Mutex;
 use runbus_protocol::{Ending, Message, SavedThread};
 use runbus_store::{RunKey, RunRecord};
 use tokio::sync::oneshot;
 
-use super::actor::{Command, RunActor};
+use super::actor::{Command, RunActor, RunCrashed};
 use super::deadlines::{Deadlines, Stage};
 use super::queue::{Delivery, QueueSender};
 use super::{AdapterHandle, Beginning, Prepared, PublishAnswer, PublishedPart, Recorder};
@@ -39,7 +39,8 @@ struct Shared {
     queue: QueueSender,
     actor: Addr<RunActor>,
     log: Arc<RunLog>,
-    /// Only the actor changes these. They are here so that the supervisor can check every run's
+    on_crash: Recipient<RunCrashed>,
+    /// The actor reports to these. They are here so that the supervisor can check every run's
     /// deadlines without waking it.
     deadlines: Mutex<Deadlines>,
 }
@@ -69,9 +70,11 @@ impl RunHandle {
         queue: QueueSender,
         actor: Addr<RunActor>,
         log: Arc<RunLog>,
+        on_crash: Recipient<RunCrashed>,
         deadlines: Deadlines,
     ) -> Self {
-        Self(Arc::new(Shared { info, queue, actor, log, deadlines: Mutex::new(deadlines) }))
+        let deadlines = Mutex::new(deadlines);
+        Self(Arc::new(Shared { info, queue, actor, log, on_crash, deadlines }))
     }
 
     pub fn info(&self) -> &RunInfo {
@@ -119,6 +122,11 @@ impl RunHandle {
         })
     }
 
+    /// Notes that for this `time` the hub could not have heard the run's producer.
+    pub fn excuse_silence(&self, time: Duration) {
+        self.0.deadlines.lock().excuse(time);
+    }
+
     pub(super) fn note_progress(&self, stage: Stage, has_heard: bool) {
         self.0.deadlines.lock().update(Instant::now(), stage, has_heard);
     }
@@ -152,6 +160,13 @@ impl RunHandle {
         self.0.actor.do_send(Command::Detach);
     }
 
+    /// Stops an actor whose state no longer matches the store, and has the run ended from what the
+    /// store holds.
+    pub fn crash(&self) {
+        self.detach();
+        self.0.on_crash.do_send(RunCrashed(self.clone()));
+    }
+
     /// Gives up a run of which this node can commit nothing more.
     pub fn abandon(&self, reason: Abandoned) {
         self.0.log.abandon(reason);
@@ -174,7 +189,12 @@ impl RunHandle {
     pub async fn steer(&self, message: Message) -> Result<(), HubError> {
         let (reply, mut answer) = DurableReply::channel();
         self.0.actor.do_send(Command::Steer(Box::new(message), reply));
-        answer.receive().await.unwrap_or(Err(HubError::RunEnded))
+        match answer.receive().await {
+            Some(answer) => answer,
+            None => {
+                Err(self.feed().closed().await.map_or_else(Into::into, |()| HubError::RunEnded))
+            }
+        }
     }
 
     /// Reads the run's recorder, once the run has begun, and answers when all that was read is

@@ -45,25 +45,30 @@ impl RunSpawner {
         self.open_log(record, lease_epoch, Arc::new(Budget::new(0)))
     }
 
-    /// Ends a run that has been rebuilt as `recorder`.
-    pub fn end_rebuilt(
+    /// Ends a run that has been rebuilt as `recorder`, and says whether that was committed.
+    pub async fn end_rebuilt(
         &self,
         record: &RunRecord,
         log: &Arc<RunLog>,
         mut recorder: Recorder,
         ending: Ending,
-    ) {
-        let mut final_append = Box::default();
+    ) -> bool {
+        let mut final_append = Uncommitted::rebuilt();
         recorder.end(ending);
         self.flush(&RunInfo::of(record), &mut recorder, &mut final_append);
-        self.writer().append(log, final_append);
+        self.writer().append_and_wait(log, final_append).await
     }
 
     /// Ends a run of which only the record can be trusted, using a `blank` recorder that has seen
     /// no event. The thread stays as it was before the run.
-    pub fn end_damaged(&self, record: &RunRecord, log: &Arc<RunLog>, mut blank: Recorder) {
-        let mut final_append = Box::<Uncommitted>::default();
-        blank.end(failure("internal_error", "the run's stored data could not be read"));
+    pub async fn end_damaged(
+        &self,
+        record: &RunRecord,
+        log: &Arc<RunLog>,
+        mut blank: Recorder,
+    ) -> bool {
+        let mut final_append = Uncommitted::rebuilt();
+        blank.end(failure("internal_error", "the run's data could not be read or stored"));
         if record.status.has_ended() {
             blank.flush(&mut final_append, Timestamp::now());
             final_append.changes().state = None;
@@ -85,6 +90,6 @@ impl RunSpawner {
             close.has_begun = false;
             close.is_skipped = true;
         }
-        self.writer().append(log, final_append);
+        self.writer().append_and_wait(log, final_append).await
     }
 }

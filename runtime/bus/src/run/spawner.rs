@@ -78,7 +78,8 @@ impl RunSpawner {
         let (address, mailbox) = Mailbox::new();
         let log = self.open_log(record, new.lease_epoch, budget);
         let deadlines = Deadlines::new(new.timeouts, Instant::now());
-        let run = RunHandle::new(RunInfo::of(record), sender, address, log, deadlines);
+        let on_crash = new.on_crash.clone();
+        let run = RunHandle::new(RunInfo::of(record), sender, address, log, on_crash, deadlines);
         run.note_progress(new.recorder.stage(), false);
         let arbiter = arbiter.unwrap_or_else(|| self.arbiters.next());
         mailbox.start(RunActor::new(run.clone(), receiver, self.clone(), new), arbiter);

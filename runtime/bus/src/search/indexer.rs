@@ -58,9 +58,25 @@ impl Indexer {
         let _stepping = self.stepping.lock().await;
         let step = self.reader.read_long(move |store| read_step(store, tenant.as_deref())).await?;
         for entries in step.commits.into_iter().filter(|entries| !entries.is_empty()) {
-            self.writer.write_for_hub(Write::Index(entries)).await?;
+            match self.writer.write_for_hub(Write::Index(entries.clone())).await {
+                Err(error) if error.is_refused_by_store() => self.add_one_by_one(entries).await?,
+                written => written?,
+            }
         }
         Ok(step.has_more)
+    }
+
+    /// Leaves out the terms that the store refuses, so that they hold up no other message's.
+    async fn add_one_by_one(&self, entries: Vec<NewTerms>) -> Result<(), HubError> {
+        let add = |entry| self.writer.write_for_hub(Write::Index(vec![entry]));
+        for entry in entries {
+            let no_terms = NewTerms { terms: Vec::new(), ..entry.clone() };
+            match add(entry).await {
+                Err(error) if error.is_refused_by_store() => add(no_terms).await?,
+                written => written?,
+            }
+        }
+        Ok(())
     }
 }
 

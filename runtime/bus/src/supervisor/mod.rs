@@ -15,7 +15,7 @@ pub(crate) use admission::{RunLimits, Superseded};
 use runbus_store::RunRecord;
 
 use crate::error::{HubError, Quota};
-use crate::log::{Abandoned, LogWriter};
+use crate::log::LogWriter;
 use crate::run::RunHandle;
 use crate::tenants::Tenants;
 
@@ -43,6 +43,7 @@ struct SupervisorActor {
     writer: LogWriter,
     runs: Arc<dyn LiveRuns>,
     last_heard_from_cluster: Option<Instant>,
+    last_sweep: Instant,
 }
 
 /// Asks whether one more run may start.
@@ -104,6 +105,7 @@ impl Supervisor {
             writer,
             runs,
             last_heard_from_cluster: None,
+            last_sweep: Instant::now(),
         }))
     }
 
@@ -143,17 +145,21 @@ impl Drop for RunPermit {
 }
 
 impl SupervisorActor {
-    fn sweep(&self) {
+    fn sweep(&mut self) {
         let now = Instant::now();
+        let since_last_sweep = now - std::mem::replace(&mut self.last_sweep, now);
         let is_out_of_touch =
             self.last_heard_from_cluster.is_some_and(|then| now > then + OUT_OF_TOUCH_AFTER);
+        let is_store_away = is_out_of_touch || self.writer.commit_has_taken() > SWEEP_INTERVAL;
         self.runs.for_each(&mut |run| {
-            if let Some(failure) = self.writer.failure() {
-                // No ending can be made durable, so viewers are cut off. A restart ends the run
-                // properly.
-                run.abandon(Abandoned::Failed(Box::new(failure.clone().into())));
-            } else if run.log().lease_epoch() != self.writer.lease_epoch() {
-                run.abandon(Abandoned::Moved);
+            // A producer that waits for a commit, or cannot reach its run, is not silent.
+            if is_store_away || run.queue().queued_bytes() > 0 {
+                run.excuse_silence(since_last_sweep);
+            }
+            if run.log().lease_epoch() != self.writer.lease_epoch() {
+                run.abandon(self.writer.why_abandoned());
+            } else if run.log().take_refusal() {
+                run.crash();
             } else if let Some(ending) = run.overdue(now, is_out_of_touch) {
                 run.end(ending);
             }
@@ -173,7 +179,7 @@ impl Actor for SupervisorActor {
     }
 }
 
-/// The log writer has lost its lease or its store, which should not wait for the next sweep.
+/// A commit has failed, and its runs should not wait for the next sweep.
 impl StreamHandler<()> for SupervisorActor {
     fn handle(&mut self, (): (), _: &mut Context<Self>) {
         self.sweep();

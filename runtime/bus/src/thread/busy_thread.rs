@@ -9,7 +9,6 @@ use runbus_store::ThreadKey;
 use super::actor::{Command, ThreadActor};
 use super::{Start, ThreadError, Threads};
 use crate::error::HubError;
-use crate::log::Abandoned;
 use crate::run::RunHandle;
 
 pub(super) struct BusyThread {
@@ -104,11 +103,11 @@ impl BusyThread {
         }
     }
 
-    /// Gives up the runs of a lease that has been lost. Their viewers follow them to another node.
+    /// Gives up the runs of an earlier epoch. In a cluster, their viewers follow them to another node.
     fn drop_lost_runs(&self) {
         for run in self.threads.registry.on_thread(&self.key) {
             if run.log().lease_epoch() != self.threads.writer.lease_epoch() {
-                run.abandon(Abandoned::Moved);
+                run.abandon(self.threads.writer.why_abandoned());
             }
         }
     }

@@ -21,8 +21,8 @@ use crate::run::{PublishAnswer, PublishedPart, Recorder, RunHandle, end_all};
 
 pub(crate) enum Found {
     Live(LiveRun),
-    /// If the run is open, it is live on another node or being imported, or else the store has
-    /// failed.
+    /// If the run is open, it is live on another node, is being imported, or has yet to be
+    /// recovered.
     Stored(Box<RunRecord>),
 }
 
@@ -233,11 +233,13 @@ impl Threads {
 
     /// What to answer about a thread that has an open run which is not live on this node.
     pub async fn redirect(self: &Arc<Self>, thread: &ThreadKey) -> ThreadError {
-        if !self.has_peers() {
-            return self.writer.why_not_committed().into();
-        }
         // If the claim succeeds, the run has been taken over, and asking again will find it.
-        self.ask(thread, Command::Claim).await.err().unwrap_or(ThreadError::Redirect(HERE))
+        self.claim(thread).await.err().unwrap_or(ThreadError::Redirect(HERE))
+    }
+
+    /// Takes over the thread's open runs, unless another node has them.
+    pub async fn claim(self: &Arc<Self>, thread: &ThreadKey) -> Result<(), ThreadError> {
+        self.ask(thread, Command::Claim).await
     }
 
     /// A run that is live on this node, or closed. One that is live on another node gives a

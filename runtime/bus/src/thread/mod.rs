@@ -6,7 +6,7 @@
 //! | `request` | What a start asks for |
 //! | `plan` | The rules of a start, as pure functions |
 //! | `prepare`, `private_state` | Reads what those rules need from the store |
-//! | `ownership` | Whether this node may write a thread |
+//! | `ownership`, `single_node` | Whether this node may write a thread, and which runs were left open on it |
 //! | `registry` | Each busy thread's actor and live runs |
 //! | `actor` | The thread actor, which queues commands and watches the active run |
 //! | `busy_thread`, `start`, `recovery`, `change`, `delete` | What the actor does for each command |
@@ -31,6 +31,7 @@ mod private_state;
 mod recovery;
 mod registry;
 mod request;
+mod single_node;
 mod start;
 mod tombstone;
 
@@ -44,13 +45,14 @@ use futures::StreamExt;
 pub use import::Importer;
 pub(crate) use launcher::Launcher;
 pub(crate) use live_runs::{Found, LiveThread, ThreadForm};
-pub(crate) use ownership::{HERE, Ownership, SingleNode, ThreadError};
+pub(crate) use ownership::{HERE, Ownership, ThreadError};
 pub(crate) use prepare::Preparer;
 pub(crate) use private_state::PrivateState;
 pub(crate) use registry::{LiveRun, Registry};
 pub use request::RunRequest;
 pub(crate) use request::{ClientHints, Start, new_record};
 use runbus_store::{RunKey, RunRecord, ThreadKey};
+pub(crate) use single_node::SingleNode;
 pub(crate) use start::Started;
 use tokio::sync::oneshot;
 use uuid::Uuid;
@@ -142,7 +144,8 @@ impl Threads {
         self.ask(thread, |reply| Command::Delete(condition, reply)).await
     }
 
-    /// Takes over the threads whose runs were left open by a process that is gone.
+    /// Takes over the threads whose runs were left open by a process or an epoch that is over. A
+    /// thread whose run the store refuses to end is left for the next call.
     pub async fn claim_orphans(self: &Arc<Self>) -> Result<(), HubError> {
         let mut orphans = self.ownership.orphans().await?;
         orphans.retain(|thread| !self.registry.has_actor(thread));
@@ -150,7 +153,8 @@ impl Threads {
             let threads = self.clone();
             async move { threads.ask(&thread, Command::Claim).await }
         });
-        let results: Vec<_> = claims.buffer_unordered(CONCURRENT_TAKEOVERS).collect().await;
+        let mut results: Vec<_> = claims.buffer_unordered(CONCURRENT_TAKEOVERS).collect().await;
+        results.retain(|result| !result.as_ref().is_err_and(ThreadError::is_refused_by_store));
         Ok(results.into_iter().collect::<Result<(), _>>()?)
     }
 

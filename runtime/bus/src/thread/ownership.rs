@@ -1,17 +1,14 @@
 //! Whether this node may write a thread. A hub on one node owns every thread. In a cluster, a node
 //! claims a thread while that has commands or live runs, and releases it afterwards.
 
-use std::collections::HashMap;
-
 use futures::FutureExt;
 use futures::future::{BoxFuture, ready};
-use parking_lot::Mutex;
 use runbus_store::cluster::{NodeId, SlotRequest};
-use runbus_store::{RunKey, RunRecord, ThreadKey};
+use runbus_store::{RunRecord, ThreadKey};
 use serde::{Deserialize, Serialize};
 
 use crate::error::HubError;
-use crate::log::{Abandoned, LogReader};
+use crate::log::Abandoned;
 
 /// This stands for whichever node is asking. No real node has this id.
 pub(crate) const HERE: NodeId = 0;
@@ -52,55 +49,17 @@ pub(crate) trait Ownership: Send + Sync {
 
     /// The threads that have open runs and no owner.
     fn orphans(&self) -> BoxFuture<'_, Result<Vec<ThreadKey>, HubError>>;
-}
 
-/// The ownership of a hub that has its store to itself.
-pub(crate) struct SingleNode {
-    reader: LogReader,
-    /// The runs that the last process left open, until their threads have been claimed.
-    left_open: Mutex<HashMap<ThreadKey, Vec<RunRecord>>>,
-}
-
-impl SingleNode {
-    pub fn new(reader: LogReader) -> Self {
-        Self { reader, left_open: Mutex::default() }
-    }
-}
-
-impl Ownership for SingleNode {
-    fn has_peers(&self) -> bool {
-        false
-    }
-
-    fn claim<'a>(
-        &'a self,
-        thread: &'a ThreadKey,
-    ) -> BoxFuture<'a, Result<Vec<RunRecord>, ThreadError>> {
-        ready(Ok(self.left_open.lock().remove(thread).unwrap_or_default())).boxed()
-    }
-
-    fn release<'a>(&'a self, _: &'a ThreadKey) -> BoxFuture<'a, ()> {
+    /// Notes that this node is giving up a run whose log is open. A shared store shows that by
+    /// itself.
+    fn note_orphan(&self) -> BoxFuture<'_, ()> {
         ready(()).boxed()
     }
+}
 
-    fn take_slot<'a>(&'a self, _: &'a SlotRequest<'a>) -> BoxFuture<'a, Result<(), HubError>> {
-        ready(Ok(())).boxed()
-    }
-
-    fn has_remote_runs<'a>(&'a self, _: &'a ThreadKey) -> BoxFuture<'a, Result<bool, HubError>> {
-        ready(Ok(false)).boxed()
-    }
-
-    /// This is asked once, before the hub has started any run, so every open run is an orphan.
-    fn orphans(&self) -> BoxFuture<'_, Result<Vec<ThreadKey>, HubError>> {
-        Box::pin(async {
-            let open = self.reader.read(|store| store.open_runs()).await?;
-            let mut left_open = self.left_open.lock();
-            for run in open {
-                left_open.entry(RunKey::from(&run).thread).or_default().push(run);
-            }
-            Ok(left_open.keys().cloned().collect())
-        })
+impl ThreadError {
+    pub fn is_refused_by_store(&self) -> bool {
+        matches!(self, Self::Refused(error) if error.is_refused_by_store())
     }
 }
 

@@ -1,10 +1,11 @@
-//! Runs whose actor is gone, because its process ended or because it panicked.
+//! Runs whose actor is gone, because its process or its epoch ended, because it panicked, or
+//! because the store refused its events.
 
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use runbus_protocol::Ending;
-use runbus_store::{RunRecord, RunSelector, RunStatus};
+use runbus_store::{RunRecord, RunSelector, RunStatus, StoreError};
 
 use super::busy_thread::BusyThread;
 use super::prepare::Rebuilt;
@@ -29,9 +30,9 @@ impl BusyThread {
             }
             rebuilt => {
                 let log = self.threads.launcher.runs().log_for_ending(&record, lease_epoch);
-                let message = "the hub was restarted while the agent was running";
-                self.threads.end(&record, &log, rebuilt, failure("hub_restarted", message));
-                log.feed().closed().await?;
+                let message =
+                    "the hub was restarted, or lost its store, while the agent was running";
+                self.threads.end(&record, &log, rebuilt, failure("hub_restarted", message)).await?;
             }
         }
         Ok(())
@@ -59,24 +60,23 @@ impl BusyThread {
 }
 
 impl Threads {
-    /// Ends a run whose actor has panicked. What that actor had not handed to the log writer was
-    /// never shown.
+    /// Ends a run whose actor has crashed. What that actor had not had committed was never shown.
     pub(super) async fn end_crashed(self: Arc<Self>, run: LiveRun) {
         let id = run.handle.key().id;
-        tracing::error!(run = %id, "a run's actor panicked; ending the run");
+        tracing::error!(run = %id, "a run has failed within the hub; ending it");
         if let Err(error) = self.end_from_store(&run).await {
-            tracing::error!(run = %id, ?error, "the run stays open until a restart");
-            run.handle.abandon(Abandoned::Failed(error.into()));
+            tracing::error!(run = %id, ?error, "the run cannot be ended just now");
+            self.ownership.note_orphan().await;
+            run.handle.abandon(Abandoned::Failed(Box::new(error.into())));
         }
     }
 
-    async fn end_from_store(&self, run: &LiveRun) -> Result<(), HubError> {
+    async fn end_from_store(&self, run: &LiveRun) -> Result<(), ThreadError> {
         let log = run.handle.log();
-        let mut nothing = Box::<Uncommitted>::default();
-        let all_is_stored = nothing.committed();
-        self.writer.append(log, nothing);
-        all_is_stored.await.map_err(|_| self.writer.why_not_committed())?;
-
+        let all_is_stored = self.writer.append_and_wait(log, Uncommitted::rebuilt());
+        if !all_is_stored.await {
+            return Err(self.writer.why_not_committed().into());
+        }
         let key = log.key().clone();
         let reading = self
             .reader
@@ -84,23 +84,36 @@ impl Threads {
         if let Some(record) = reading.await?.filter(|record| record.ended_at.is_none()) {
             let rebuilt = self.preparer.rebuild(&record, &run.spec).await?;
             let crashed = failure("internal_error", "the hub failed while handling this run");
-            self.end(&record, log, rebuilt, crashed);
+            self.end(&record, log, rebuilt, crashed).await?;
         }
         Ok(())
     }
 
-    /// Ends a run with `ending`, or as damaged if it could not be rebuilt.
-    fn end(&self, record: &RunRecord, log: &Arc<RunLog>, rebuilt: Option<Rebuilt>, ending: Ending) {
+    /// Ends a run with `ending`. If it could not be rebuilt, or the store refuses what it would
+    /// leave on its thread, it is ended as damaged.
+    async fn end(
+        &self,
+        record: &RunRecord,
+        log: &Arc<RunLog>,
+        rebuilt: Option<Rebuilt>,
+        ending: Ending,
+    ) -> Result<(), ThreadError> {
         let runs = self.launcher.runs();
-        if let Some(rebuilt) = rebuilt {
-            return runs.end_rebuilt(record, log, rebuilt.recorder, ending);
+        if let Some(rebuilt) = rebuilt
+            && runs.end_rebuilt(record, log, rebuilt.recorder, ending).await
+        {
+            return Ok(());
         }
         let spec = self.preparer.agents().published();
         let settings = spec.pipeline_settings(record, self.preparer.limits());
-        runs.end_damaged(
-            record,
-            log,
-            Recorder::new(Prepared::blank(Vec::new(), settings, record), record, 0),
-        );
+        let blank = Recorder::new(Prepared::blank(Vec::new(), settings, record), record, 0);
+        let is_same_epoch = || log.lease_epoch() == self.writer.lease_epoch();
+        if is_same_epoch() && runs.end_damaged(record, log, blank).await {
+            Ok(())
+        } else if is_same_epoch() {
+            Err(HubError::from(StoreError::refused("the store refuses the run's end")).into())
+        } else {
+            Err(self.writer.why_abandoned().into())
+        }
     }
 }

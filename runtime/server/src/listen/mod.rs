@@ -1,15 +1,19 @@
 //! A whole server: the routes on a socket, with CORS and graceful shutdown.
 
+mod connections;
 mod cors;
 
 use std::any::Any;
 use std::io;
 use std::net::{SocketAddr, TcpListener};
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use actix_web::dev::ServerHandle;
+use actix_web::dev::{ServerHandle, Service};
 use actix_web::middleware::{Condition, from_fn};
 use actix_web::{App, HttpServer, web};
+use connections::OpenConnections;
+use futures::TryFutureExt;
 use runbus_bus::Hub;
 use socket2::SockRef;
 use tokio::sync::oneshot;
@@ -22,6 +26,11 @@ const LAST_READ_SECONDS: u64 = 3;
 /// How many connections may wait to be accepted. With the standard library's 128, a burst of
 /// viewers would have to try again.
 const BACKLOG: i32 = 4096;
+
+/// This is longer than the timeouts of common proxies and load balancers, of which Google's 600 s is
+/// the longest. So they close an idle connection first, and never send a request on one that the hub
+/// is closing.
+const KEEP_ALIVE: Duration = Duration::from_secs(620);
 
 /// What a [`Server`] needs beyond its routes.
 #[derive(Debug, Clone, Default)]
@@ -49,10 +58,14 @@ impl Server {
         let hub = api.hub.clone();
         SockRef::from(&listener).listen(BACKLOG)?;
         let viewer_timeout = hub.limits().viewer_timeout;
+        let workers = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        let most = connections::most(workers, hub.limits().memory_bytes());
+        let open = OpenConnections::new(most);
         let app = move || {
             let origins = options.cors_origins.clone();
             let has_origins = !origins.is_empty();
             App::new()
+                .wrap_fn(|request, next| next.call(request).map_ok(connections::close_if_crowded))
                 .wrap(Condition::new(has_origins, cors::allowing(origins.clone())))
                 .wrap(Condition::new(
                     has_origins,
@@ -67,12 +80,15 @@ impl Server {
         let server = HttpServer::new(app)
             .disable_signals()
             .shutdown_timeout(LAST_READ_SECONDS)
-            // This is longer than the timeouts of common proxies and clients, so they close an idle
-            // connection first and never send a request on one that we are closing.
-            .keep_alive(Duration::from_secs(75))
+            .workers(workers)
+            .max_connections(most.div_ceil(workers))
+            .keep_alive(KEEP_ALIVE)
             // Otherwise a viewer who has left is noticed only at the second write after that.
             .h1_allow_half_closed(false)
-            .on_connect(move |connection, _| limit_stalls(connection, viewer_timeout))
+            .on_connect(move |connection, data| {
+                open.add(data);
+                limit_stalls(connection, viewer_timeout);
+            })
             .listen(listener)?
             .run();
         let handle = server.handle();

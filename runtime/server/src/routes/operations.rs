@@ -14,8 +14,8 @@ pub(super) struct Health {
     /// `ok`; `draining`; `failed` if the store or the supervisor has failed; or else what `store`
     /// says.
     status: &'static str,
-    /// `ok`; `away` while PostgreSQL cannot be reached; or `failed` from the first failed write
-    /// until a restart.
+    /// `ok`; `away` while the hub waits for its store; or `failed` from a failed write until the
+    /// hub has reopened the store.
     store: &'static str,
     version: &'static str,
     uptime_seconds: u64,

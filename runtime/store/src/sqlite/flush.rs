@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use rusqlite::Connection;
 use uuid::Uuid;
 
-use super::BoxError;
+use super::error::WriteError;
 use super::index::{OpenRun, OpenRuns};
 use super::journal::{self, BatchRow, Unflushed};
 
@@ -22,16 +22,12 @@ pub(super) struct JournalFlush {
 }
 
 impl JournalFlush {
-    /// Returns `None` if there is nothing to flush.
-    pub fn of(unflushed: &Unflushed, open_runs: &OpenRuns, next_epoch: i64) -> Option<Self> {
+    pub fn of(unflushed: &Unflushed, open_runs: &OpenRuns, next_epoch: i64) -> Self {
         let rows = unflushed.lock().clone();
-        if rows.is_empty() {
-            return None;
-        }
         let ids: HashSet<Uuid> = rows.iter().map(|(id, _)| *id).collect();
         let open_runs = open_runs.lock();
         let if_full = |id| Some((id, open_runs.get(&id).filter(|run| run.is_full())?.clone()));
-        Some(Self { rows, full_runs: ids.into_iter().filter_map(if_full).collect(), next_epoch })
+        Self { rows, full_runs: ids.into_iter().filter_map(if_full).collect(), next_epoch }
     }
 
     pub fn write(&self, transaction: &Connection) -> rusqlite::Result<()> {
@@ -63,13 +59,21 @@ impl JournalFlush {
     }
 }
 
-/// The handle of an OS thread that commits one flush at a time. After a failure it is never idle
-/// again, so the store takes no more commits.
+/// The handle of an OS thread that commits one flush at a time.
 pub(super) struct Flusher {
     /// Each flush brings the connection along, so that the OS thread never keeps the database open.
     flushes: Sender<(JournalFlush, Arc<Mutex<Connection>>)>,
     results: Receiver<rusqlite::Result<()>>,
-    is_busy: bool,
+    state: State,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Idle,
+    Busy,
+    /// The last flush was blocked, so its half of the journal is still needed. The writer's next
+    /// transaction flushes both halves.
+    Behind,
 }
 
 impl Flusher {
@@ -82,43 +86,51 @@ impl Flusher {
                 // The store may close as soon as it has the result, and must then hold the last
                 // reference.
                 drop(connection);
-                let has_failed = result.is_err();
-                if report.send(result).is_err() || has_failed {
-                    break;
-                }
+                let _ = report.send(result);
             }
         })?;
-        Ok(Self { flushes, results, is_busy: false })
+        Ok(Self { flushes, results, state: State::Idle })
     }
 
     /// Hands over a flush. The flusher must be idle.
     pub fn begin(&mut self, flush: JournalFlush, connection: &Arc<Mutex<Connection>>) {
-        self.is_busy = true;
+        self.state = State::Busy;
         // If the OS thread has gone, the missing result reports that.
         let _ = self.flushes.send((flush, connection.clone()));
     }
 
-    pub fn is_idle(&mut self) -> Result<bool, BoxError> {
+    pub fn is_idle(&mut self) -> Result<bool, WriteError> {
         match self.results.try_recv() {
             Err(TryRecvError::Empty) => {}
             result => self.take_result(result.ok())?,
         }
-        Ok(!self.is_busy)
+        Ok(self.state == State::Idle)
     }
 
-    pub fn wait_until_idle(&mut self) -> Result<(), BoxError> {
-        if self.is_busy { self.take_result(self.results.recv().ok()) } else { Ok(()) }
+    /// Waits for the flush that is under way, if there is one.
+    pub fn wait(&mut self) -> Result<(), WriteError> {
+        if self.state == State::Busy { self.take_result(self.results.recv().ok()) } else { Ok(()) }
     }
 
-    fn take_result(&mut self, result: Option<rusqlite::Result<()>>) -> Result<(), BoxError> {
-        result.ok_or("a flush of the journal has failed")??;
-        self.is_busy = false;
+    /// Notes that the writer has flushed the whole journal itself.
+    pub fn caught_up(&mut self) {
+        self.state = State::Idle;
+    }
+
+    fn take_result(&mut self, result: Option<rusqlite::Result<()>>) -> Result<(), WriteError> {
+        self.state = State::Behind;
+        let result = result.ok_or_else(|| WriteError::Broken("a flush panicked".into()))?;
+        match result.map_err(WriteError::of_own_rows) {
+            Ok(()) => self.state = State::Idle,
+            Err(WriteError::Blocked(_)) => {}
+            Err(error) => return Err(error),
+        }
         Ok(())
     }
 }
 
 impl Drop for Flusher {
     fn drop(&mut self) {
-        let _ = self.wait_until_idle();
+        let _ = self.wait();
     }
 }

@@ -16,8 +16,9 @@
 //! epoch that has not been flushed. Since the epoch seeds the hash, a record is valid for exactly
 //! as long as the table lacks its rows.
 
+use std::error::Error;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::Read;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -27,6 +28,7 @@ use rusqlite::{Connection, params};
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::error::WriteError;
 use super::index::{AddedBatch, Entry};
 use crate::compression::compress;
 use crate::write::{Append, Batch};
@@ -66,6 +68,9 @@ pub(super) struct Journal {
     rows: usize,
     /// How many bytes of each half may hold records, which is what `wipe` has to overwrite.
     written: [usize; 2],
+    /// Whether the last record was not written whole. It may be valid all the same, so it must be
+    /// overwritten before the other half gets the same rows.
+    is_torn: bool,
 }
 
 impl BatchRow {
@@ -100,7 +105,7 @@ impl BatchRow {
 
 impl Journal {
     /// Opens the journal in `directory`, and flushes what the last process left there.
-    pub fn open(directory: &Path, connection: &mut Connection) -> Result<Self, super::BoxError> {
+    pub fn open(directory: &Path, connection: &mut Connection) -> Result<Self, Box<dyn Error>> {
         let path = directory.join(FILE);
         let mut file =
             File::options().read(true).write(true).create(true).truncate(false).open(path)?;
@@ -114,7 +119,8 @@ impl Journal {
             write_flush(&transaction, &rows, epoch)?;
             transaction.commit()?;
         }
-        let mut journal = Self { file, epoch, bytes: 0, rows: 0, written: [HALF_BYTES; 2] };
+        let mut journal =
+            Self { file, epoch, bytes: 0, rows: 0, written: [HALF_BYTES; 2], is_torn: false };
         journal.wipe()?;
         File::open(directory)?.sync_all()?;
         Ok(journal)
@@ -127,19 +133,24 @@ impl Journal {
     }
 
     pub fn is_flush_due(&self) -> bool {
-        self.bytes >= FLUSH_BYTES || self.rows >= FLUSH_ROWS
+        !self.is_torn && (self.bytes >= FLUSH_BYTES || self.rows >= FLUSH_ROWS)
     }
 
     /// Returns once all of `rows` are durable.
-    pub fn add<'r>(&mut self, rows: impl ExactSizeIterator<Item = &'r BatchRow>) -> io::Result<()> {
+    pub fn add<'r>(
+        &mut self,
+        rows: impl ExactSizeIterator<Item = &'r BatchRow>,
+    ) -> Result<(), WriteError> {
         let count = rows.len();
         let half = half(self.epoch);
         let record = encode(rows, self.epoch);
-        self.file.write_all_at(&record, (half * HALF_BYTES + self.bytes) as u64)?;
-        self.file.sync_data()?;
+        self.written[half] = self.written[half].max(self.bytes + record.len());
+        self.is_torn = true;
+        self.write(&record, half, self.bytes)?;
+        self.is_torn = false;
+        self.sync()?;
         self.bytes += record.len();
         self.rows += count;
-        self.written[half] = self.written[half].max(self.bytes);
         Ok(())
     }
 
@@ -155,18 +166,28 @@ impl Journal {
     }
 
     /// Overwrites every record, since records may hold deleted events. All must have been flushed.
-    pub fn wipe(&mut self) -> io::Result<()> {
+    pub fn wipe(&mut self) -> Result<(), WriteError> {
         if self.written == [0; 2] {
             return Ok(());
         }
-        for (half, bytes) in std::mem::take(&mut self.written).into_iter().enumerate() {
+        for (half, bytes) in self.written.into_iter().enumerate() {
             // After one long write, Linux would cache the half as one unit, and count all of it as
             // written at every commit.
             for start in (0..bytes).step_by(PAGE_BYTES) {
-                self.file.write_all_at(&[0; PAGE_BYTES], (half * HALF_BYTES + start) as u64)?;
+                self.write(&[0; PAGE_BYTES], half, start)?;
             }
         }
-        self.file.sync_data()
+        self.written = [0; 2];
+        self.sync()
+    }
+
+    fn write(&self, bytes: &[u8], half: usize, start: usize) -> Result<(), WriteError> {
+        let offset = half * HALF_BYTES + start;
+        self.file.write_all_at(bytes, offset as u64).map_err(WriteError::of_write)
+    }
+
+    fn sync(&self) -> Result<(), WriteError> {
+        self.file.sync_data().map_err(WriteError::of_sync)
     }
 }
 

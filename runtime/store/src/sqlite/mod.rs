@@ -7,6 +7,7 @@
 //! | File | Job |
 //! | --- | --- |
 //! | `migrations` | The tables. `PRAGMA user_version` is their version, and the journal's too |
+//! | `error` | Whether a failed write was refused, was blocked, or may have broken something |
 //! | `index` | Finding a run's batches, in memory and in *extents*: stored lists of where they are |
 //! | `journal`, `flush` | The journal's file; moving its rows into `batches` |
 //! | `rows`, `read`, `list` | Rows as records; reading one run or thread; listing them |
@@ -14,11 +15,14 @@
 //! | `segments` | The compacted logs of closed runs |
 //! | `write`, `clean_up` | Each [`Write`] as statements; removing the events of deleted runs |
 //! | `writer` | The one connection that writes, which chooses between the journal and a transaction |
-//! | `open`, `convert`, `backup` | Opening a directory; bringing its threads up to date; copying one that is in use |
+//! | `database` | The open connections, and outwaiting what blocks a commit |
+//! | `open`, `convert`, `backup` | Opening a directory, also again after a failure; bringing its threads up to date; copying one that is in use |
 
 mod backup;
 mod clean_up;
 mod convert;
+mod database;
+mod error;
 mod flush;
 mod index;
 mod journal;
@@ -35,14 +39,13 @@ mod writer;
 use std::fs::File;
 use std::path::PathBuf;
 
-use index::OpenRuns;
+use database::Database;
+use error::WriteError;
 use jiff::Timestamp;
-use journal::Unflushed;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use runbus_protocol::pieces::{Piece, PieceId};
 use runbus_protocol::{Finding, NodeId, NodeRow};
 use rusqlite::Connection;
-use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 use writer::Writer;
 
 use crate::{
@@ -51,18 +54,12 @@ use crate::{
     Uncompacted, Unindexed, Write,
 };
 
-/// An error from SQLite or from the journal's file.
-type BoxError = Box<dyn std::error::Error + Send + Sync>;
-
 /// A store in one directory, which no other hub may use meanwhile.
 pub struct Sqlite {
-    /// This is `None` once the store is closed.
-    writer: Mutex<Option<Writer>>,
-    /// A temporary store has no file, so its reads share the writer's connection.
+    /// This is `None` once the store is closed, and while it cannot be opened again.
+    database: RwLock<Option<Database>>,
+    /// A temporary store has no file.
     file: Option<PathBuf>,
-    idle_readers: Mutex<Vec<Connection>>,
-    open_runs: OpenRuns,
-    unflushed: Unflushed,
     secret: [u8; 32],
     /// The locked file that keeps other hubs out of the directory until the store is closed.
     lock: Mutex<Option<File>>,
@@ -88,67 +85,69 @@ impl Sqlite {
         })
     }
 
-    fn writing<T>(
+    fn with_database<T>(
         &self,
-        write: impl FnOnce(&mut Writer) -> Result<T, BoxError>,
+        work: impl FnOnce(&Database) -> Result<T, StoreError>,
     ) -> Result<T, StoreError> {
-        let mut writer = self.writer.lock();
-        let writer = writer.as_mut().ok_or_else(closed)?;
-        write(writer).map_err(|error| {
-            // A sync that follows a failed one can succeed and save nothing. So from now on,
-            // closing must not copy the WAL into the database and then delete it.
-            let _ = writer.connection.lock().set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
-            StoreError::new(error)
-        })
+        match &*self.database.read() {
+            Some(database) => work(database),
+            None if self.is_closed() => Err(StoreError::new("the store is closed")),
+            None => Err(StoreError::unavailable("the store is being opened again")),
+        }
     }
 
-    /// Lends `read` a connection. The hub bounds how many reads run at once, so this pool need not.
+    fn is_closed(&self) -> bool {
+        self.lock.lock().is_none()
+    }
+
     fn reading<T>(
         &self,
         read: impl FnOnce(&Connection) -> rusqlite::Result<T>,
     ) -> Result<T, StoreError> {
-        let Some(file) = &self.file else {
-            return self.writing(|writer| Ok(read(&writer.connection.lock())?));
-        };
-        let idle = self.idle_readers.lock().pop();
-        let connection = match idle {
-            Some(connection) => connection,
-            None if self.lock.lock().is_none() => return Err(closed()),
-            None => open::reader(file).map_err(StoreError::new)?,
-        };
-        let result = read(&connection).map_err(StoreError::new);
-        self.idle_readers.lock().push(connection);
-        result
+        self.reading_log(|connection, _| read(connection))
     }
-}
 
-fn closed() -> StoreError {
-    StoreError::new("the store is closed")
+    /// The same for a read that also needs what only memory has of the log.
+    fn reading_log<T>(
+        &self,
+        read: impl FnOnce(&Connection, &Database) -> rusqlite::Result<T>,
+    ) -> Result<T, StoreError> {
+        self.with_database(|database| {
+            database.reading(|connection| read(connection, database)).map_err(error::of_read)
+        })
+    }
 }
 
 impl Store for Sqlite {
     fn commit(&self, writes: &[Write]) -> Result<(), StoreError> {
-        if writes.is_empty() { Ok(()) } else { self.writing(|writer| writer.commit(writes)) }
+        if writes.is_empty() {
+            return Ok(());
+        }
+        self.with_database(|database| Ok(database.commit(writes)?))
     }
 
     fn reopen(&self) -> Result<(), StoreError> {
-        Err(StoreError::new("the store opens only once"))
+        // A write that was only blocked has left the connections as good as new ones, and they go
+        // on serving reads for as long as the cause lasts.
+        if self.database.read().as_ref().is_none_or(Database::is_broken) {
+            self.open_again().map_err(StoreError::new)?;
+        }
+        self.with_database(|database| Ok(database.writing(Writer::probe)?))
     }
 
     fn clean_up(&self) -> Result<bool, StoreError> {
-        self.writing(Writer::clean_up)
+        self.with_database(|database| match database.writing(Writer::clean_up) {
+            // Nobody waits for this, and a later call tries again.
+            Err(WriteError::Blocked(_) | WriteError::Refused(_)) => Ok(false),
+            result => Ok(result?),
+        })
     }
 
     fn close(&self) {
-        // If this flush fails, or an earlier write has, the journal is flushed at the next opening.
-        let _ = self.writing(|writer| {
-            let has_failed =
-                writer.connection.lock().db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE)?;
-            if has_failed { Ok(()) } else { writer.flush() }
-        });
-        // The last connection to close copies the WAL into the database, and only the writer can.
-        self.idle_readers.lock().clear();
-        self.writer.lock().take();
+        if let Some(database) = self.database.write().take() {
+            // If this fails, the journal is flushed at the next opening.
+            let _ = database.writing(Writer::flush);
+        }
         self.lock.lock().take();
     }
 
@@ -162,8 +161,8 @@ impl Store for Sqlite {
         after: u64,
         max_bytes: usize,
     ) -> Result<Vec<Batch>, StoreError> {
-        self.reading(|connection| {
-            read::batches(connection, &self.open_runs, &self.unflushed, run, after, max_bytes)
+        self.reading_log(|connection, Database { open_runs, unflushed, .. }| {
+            read::batches(connection, open_runs, unflushed, run, after, max_bytes)
         })
     }
 
@@ -180,7 +179,7 @@ impl Store for Sqlite {
         thread: &ThreadKey,
         selector: RunSelector<'_>,
     ) -> Result<Option<RunRecord>, StoreError> {
-        self.reading(|connection| read::run(connection, &self.open_runs, thread, selector))
+        self.reading_log(|connection, log| read::run(connection, &log.open_runs, thread, selector))
     }
 
     fn attachment(&self, run: &RunKey, which: Attachment) -> Result<Option<String>, StoreError> {
@@ -192,11 +191,11 @@ impl Store for Sqlite {
     }
 
     fn open_runs(&self) -> Result<Vec<RunRecord>, StoreError> {
-        self.reading(|connection| read::open_runs(connection, &self.open_runs))
+        self.reading_log(|connection, log| read::open_runs(connection, &log.open_runs))
     }
 
     fn runs(&self, tenant: &str, filter: &Filter) -> Result<Page<RunRecord>, StoreError> {
-        self.reading(|connection| list::runs(connection, &self.open_runs, tenant, filter))
+        self.reading_log(|connection, log| list::runs(connection, &log.open_runs, tenant, filter))
     }
 
     fn thread(&self, thread: &ThreadKey) -> Result<Option<ThreadRecord>, StoreError> {
@@ -212,7 +211,9 @@ impl Store for Sqlite {
         thread: &ThreadKey,
         after: u64,
     ) -> Result<Option<(u64, RunRecord)>, StoreError> {
-        self.reading(|connection| read::next_run(connection, &self.open_runs, thread, after))
+        self.reading_log(|connection, log| {
+            read::next_run(connection, &log.open_runs, thread, after)
+        })
     }
 
     fn nodes(
@@ -293,7 +294,7 @@ impl Store for Sqlite {
     }
 
     fn totals(&self, tenant: &str) -> Result<Totals, StoreError> {
-        self.reading(|connection| read::totals(connection, &self.open_runs, tenant))
+        self.reading_log(|connection, log| read::totals(connection, &log.open_runs, tenant))
     }
 
     fn tenants(&self) -> Result<Vec<String>, StoreError> {

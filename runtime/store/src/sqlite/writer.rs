@@ -1,16 +1,20 @@
 //! The one connection that writes. It sends each commit to the journal or through a transaction.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use rusqlite::Connection;
 use uuid::Uuid;
 
+use super::clean_up;
+use super::error::WriteError;
 use super::flush::{Flusher, JournalFlush};
 use super::index::{self, OpenRun, OpenRuns};
 use super::journal::{BatchRow, Journal, Unflushed};
+use super::open::BUSY_TIMEOUT;
 use super::write::Commit;
-use super::{BoxError, clean_up};
+use crate::OpenError;
 use crate::write::{Append, Write};
 
 /// A restart reads every batch after `indexed_through`. When there are twice this many, clean-up
@@ -18,6 +22,8 @@ use crate::write::{Append, Write};
 const MAX_UNINDEXED_SPAN: i64 = 1 << 16;
 /// One step of clean-up writes the extents of this many runs.
 const RUNS_PER_STEP: usize = 256;
+/// How long clean-up waits for readers to leave the WAL.
+const READER_WAIT: Duration = Duration::from_millis(20);
 
 pub(super) struct Writer {
     /// The flusher holds this lock while it is busy.
@@ -36,7 +42,7 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub fn new(connection: Connection, journal: Option<Journal>) -> Result<Self, BoxError> {
+    pub fn new(connection: Connection, journal: Option<Journal>) -> Result<Self, OpenError> {
         let number = |sql| connection.query_one(sql, [], |row| row.get::<_, i64>(0));
         let indexed_through = number("SELECT indexed_through FROM meta")?;
         let newest = number("SELECT coalesce(max(no), 0) FROM batches")?;
@@ -44,7 +50,8 @@ impl Writer {
         let unflushed = Unflushed::default();
         Ok(Self {
             connection: Arc::new(connection.into()),
-            flusher: Flusher::start(unflushed.clone(), open_runs.clone())?,
+            flusher: Flusher::start(unflushed.clone(), open_runs.clone())
+                .map_err(|error| OpenError::Database(error.to_string()))?,
             open_runs,
             unflushed,
             journal,
@@ -54,7 +61,7 @@ impl Writer {
         })
     }
 
-    pub fn commit(&mut self, writes: &[Write]) -> Result<(), BoxError> {
+    pub fn commit(&mut self, writes: &[Write]) -> Result<(), WriteError> {
         self.begin_flush_if_due()?;
         if let Some(rows) = self.rows_for_journal(writes)
             && let Some(journal) = &mut self.journal
@@ -73,11 +80,21 @@ impl Writer {
     }
 
     /// Flushes the whole journal, and waits for that.
-    pub fn flush(&mut self) -> Result<(), BoxError> {
+    pub fn flush(&mut self) -> Result<(), WriteError> {
         self.transaction(|_| Ok(()))
     }
 
-    pub fn clean_up(&mut self) -> Result<bool, BoxError> {
+    /// Makes a write, which shows that writes work again. It also begins a new epoch, so that no
+    /// record of a commit that was given up can count after a crash.
+    pub fn probe(&mut self) -> Result<(), WriteError> {
+        self.flush_and(true, |_| Ok(()))
+    }
+
+    pub fn wait_for_flusher(&mut self) -> Result<(), WriteError> {
+        self.flusher.wait()
+    }
+
+    pub fn clean_up(&mut self) -> Result<bool, WriteError> {
         self.begin_flush_if_due()?;
         if self.last_batch - self.indexed_through > 2 * MAX_UNINDEXED_SPAN {
             self.index_old_batches()?;
@@ -86,26 +103,30 @@ impl Writer {
         if !self.needs_clean_up {
             return Ok(false);
         }
-        self.needs_clean_up = self.transaction(|commit| clean_up::step(commit.connection))?;
-        if !self.needs_clean_up {
-            if let Some(journal) = &mut self.journal {
-                journal.wipe()?;
-            }
-            // The file shrinks only at a checkpoint. If a reader is in the way, a later one does
-            // it.
-            self.connection.lock().execute_batch("PRAGMA busy_timeout = 20; PRAGMA wal_checkpoint(TRUNCATE); PRAGMA busy_timeout = 5000")?;
+        if self.transaction(|commit| clean_up::step(commit.connection))? {
+            return Ok(true);
         }
-        Ok(self.needs_clean_up)
+        if let Some(journal) = &mut self.journal {
+            journal.wipe()?;
+        }
+        self.needs_clean_up = false;
+        // The file shrinks only at a checkpoint. If a reader is in the way, a later one does it.
+        let connection = self.connection.lock();
+        connection.busy_timeout(READER_WAIT)?;
+        let shrunk = connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
+        connection.busy_timeout(BUSY_TIMEOUT)?;
+        shrunk?;
+        Ok(false)
     }
 
-    /// Hands the unflushed rows to the flusher if there are enough. Fails if an earlier flush has.
-    fn begin_flush_if_due(&mut self) -> Result<(), BoxError> {
+    /// Hands the unflushed rows to the flusher if there are enough. Fails if an earlier flush has
+    /// broken something.
+    fn begin_flush_if_due(&mut self) -> Result<(), WriteError> {
         if self.flusher.is_idle()?
             && let Some(journal) = &mut self.journal
             && journal.is_flush_due()
-            && let Some(flush) =
-                JournalFlush::of(&self.unflushed, &self.open_runs, journal.next_epoch())
         {
+            let flush = JournalFlush::of(&self.unflushed, &self.open_runs, journal.next_epoch());
             self.flusher.begin(flush, &self.connection);
             journal.begin_next_epoch();
         }
@@ -144,34 +165,44 @@ impl Writer {
     fn transaction<T>(
         &mut self,
         work: impl FnOnce(&mut Commit<'_>) -> rusqlite::Result<T>,
-    ) -> Result<T, BoxError> {
-        self.flusher.wait_until_idle()?;
-        let flush = self.journal.as_ref().and_then(|journal| {
-            JournalFlush::of(&self.unflushed, &self.open_runs, journal.next_epoch())
-        });
+    ) -> Result<T, WriteError> {
+        self.flush_and(false, work)
+    }
+
+    /// Changes nothing in memory unless the transaction is committed, so it can be tried again.
+    fn flush_and<T>(
+        &mut self,
+        ends_empty_epoch: bool,
+        work: impl FnOnce(&mut Commit<'_>) -> rusqlite::Result<T>,
+    ) -> Result<T, WriteError> {
+        self.flusher.wait()?;
+        let is_due = ends_empty_epoch || !self.unflushed.lock().is_empty();
+        let journal = self.journal.as_mut().filter(|_| is_due);
+        let mut last_batch = self.last_batch;
         let mut connection = self.connection.lock();
         let transaction = connection.transaction()?;
-        let mut commit = Commit::new(&transaction, &self.open_runs, &mut self.last_batch);
-        if let Some(flush) = &flush {
-            commit.flush(flush)?;
+        let mut commit = Commit::new(&transaction, &self.open_runs, &mut last_batch);
+        if let Some(journal) = &journal {
+            let flush = JournalFlush::of(&self.unflushed, &self.open_runs, journal.next_epoch());
+            commit.flush(&flush).map_err(WriteError::of_own_rows)?;
         }
         let result = work(&mut commit)?;
         let index_changes = commit.into_index_changes();
         transaction.commit()?;
 
+        self.last_batch = last_batch;
         index_changes.apply_to(&self.open_runs);
-        if flush.is_some()
-            && let Some(journal) = &mut self.journal
-        {
+        if let Some(journal) = journal {
             journal.begin_next_epoch();
             self.unflushed.lock().clear();
+            self.flusher.caught_up();
         }
         Ok(result)
     }
 
     /// Writes extents for some of the runs that have old batches in none. Once no such run is left,
     /// it advances `indexed_through`.
-    fn index_old_batches(&mut self) -> Result<(), BoxError> {
+    fn index_old_batches(&mut self) -> Result<(), WriteError> {
         let horizon = self.last_batch - MAX_UNINDEXED_SPAN;
         let is_old =
             |run: &OpenRun| run.entries.first().is_some_and(|entry| entry.batch <= horizon);

@@ -89,18 +89,24 @@ fn the_schema_has_a_version_and_a_newer_one_is_refused() {
 }
 
 #[test]
-fn the_wal_outlasts_closing_only_after_a_failed_commit() {
+fn the_wal_outlasts_closing_only_after_a_failure_that_may_have_broken_something() {
     let directory = tempfile::tempdir().unwrap();
     let wal = directory.path().join("runbus.db-wal");
     let store = Sqlite::open(&directory).unwrap();
     let (mut run, create) = Model::create("a", "kept");
     store.commit(&[create, run.append(3, false)]).unwrap();
-    commits_all_or_nothing(&store);
+    let raw = rusqlite::Connection::open(directory.path().join("runbus.db")).unwrap();
+    raw.execute_batch("ALTER TABLE settings RENAME TO gone").unwrap();
+    let setting = Write::Setting { kind: "any", key: "key".into(), value: None };
+    assert!(!store.commit(&[setting]).unwrap_err().is_refusal());
+    raw.execute_batch("ALTER TABLE gone RENAME TO settings").unwrap();
+    drop(raw);
     store.close();
     assert!(wal.exists());
 
     let store = Sqlite::open(&directory).unwrap();
     run.check(&store, 0, usize::MAX);
+    commits_all_or_nothing(&store);
     store.close();
     assert!(!wal.exists());
 }
@@ -208,7 +214,7 @@ fn commits_go_on_while_a_flush_is_held_up_and_a_crash_then_loses_neither_half() 
 }
 
 #[test]
-fn a_flush_that_fails_beside_the_commits_fails_all_later_ones_and_loses_nothing() {
+fn a_flush_that_fails_beside_the_commits_fails_all_later_ones_until_the_store_is_reopened() {
     let directory = tempfile::tempdir().unwrap();
     let store = Sqlite::open(&directory).unwrap();
     let mut run = Model::created_in(&store);
@@ -221,8 +227,36 @@ fn a_flush_that_fails_beside_the_commits_fails_all_later_ones_and_loses_nothing(
     }
     let error = store.commit(&[Model::create("a", "later").1]).unwrap_err();
     assert!(error.to_string().contains("full"), "{error}");
+    assert!(!error.is_refusal(), "the commit itself was not at fault");
+    assert!(store.reopen().is_err());
     raw.execute_batch("DROP TRIGGER refuse").unwrap();
     assert!(store.commit(&[Model::create("a", "later").1]).is_err());
+    store.reopen().unwrap();
+    store.commit(&[run.append(1, false)]).unwrap();
+    run.check(&store, 0, usize::MAX);
+}
+
+#[test]
+fn a_flush_that_was_blocked_is_made_up_for() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = Sqlite::open(&directory).unwrap();
+    let mut run = Model::created_in(&store);
+    let other_writer = rusqlite::Connection::open(directory.path().join("runbus.db")).unwrap();
+    other_writer.execute_batch("BEGIN IMMEDIATE").unwrap();
+    let mut fill_half = || {
+        store.commit(&(0..600).map(|_| run.append(1, false)).collect::<Vec<_>>()).unwrap();
+    };
+    fill_half();
+    fill_half();
+    // This outlasts the flusher's wait for the lock, and its own.
+    assert!(store.reopen().is_err());
+    fill_half();
+    drop(other_writer);
+    fill_half();
+    let crashed = directory.path().join("crashed");
+    Sqlite::backup(&directory, &crashed).unwrap();
+    run.check(&Sqlite::open(&crashed).unwrap(), 0, usize::MAX);
+    store.commit(&[run.append(1, true)]).unwrap();
     run.check(&reopened(store, &directory), 0, usize::MAX);
 }
 
