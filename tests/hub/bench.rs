@@ -86,6 +86,15 @@ fn every_workload_checks_all_its_events_and_leaves_no_data() {
 }
 
 #[test]
+fn the_quiet_tenant_is_served_beside_every_heavy_load() {
+    let directory = TempDir::new().unwrap();
+    let rows = rows_of(&bench(&directory, "overload --scale 0.01 --json").output().unwrap());
+    let is_quiet = |row: &&Value| !row["name"].as_str().unwrap().starts_with("overload/load/");
+    let quiet = rows.as_array().unwrap().iter().filter(is_quiet);
+    assert_eq!(Vec::from_iter(quiet.map(|row| &row["checked"])), [10; 2 * 8]);
+}
+
+#[test]
 fn the_table_has_a_line_for_each_workload_however_many_rounds() {
     let directory = TempDir::new().unwrap();
     let output = bench(&directory, "Batches in-process --scale 0.001 --repeat 2").output().unwrap();

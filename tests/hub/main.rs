@@ -20,6 +20,7 @@ mod history;
 mod home_assistant;
 mod keys;
 mod large_values;
+mod memory;
 mod origins;
 mod publish;
 mod released;

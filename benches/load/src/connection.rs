@@ -19,6 +19,7 @@ use tokio::net::TcpStream;
 const MIN_READ_BYTES: usize = 4 << 10;
 const MAX_READ_BYTES: usize = 128 << 10;
 
+const MAX_COPIED_BYTES: usize = 256 << 10;
 /// The limit on a response that is read whole.
 const MAX_BODY_BYTES: usize = 16 << 20;
 
@@ -114,8 +115,11 @@ impl Connection {
             write!(self.request, "content-type: application/json\r\ncontent-length: {length}\r\n")?;
         }
         self.request.extend_from_slice(b"\r\n");
-        self.request.extend_from_slice(json);
+        // A small request goes in one write, and a large body is not copied.
+        let (copied, rest) = json.split_at(json.len().min(MAX_COPIED_BYTES));
+        self.request.extend_from_slice(copied);
         self.socket.write_all(&self.request).await?;
+        self.socket.write_all(rest).await?;
         let status = loop {
             self.fill().await.with_context(|| format!("{method} {path} got no answer"))?;
             if let Some(status) = self.take_head()? {

@@ -61,6 +61,8 @@ pub enum HubError {
     PastEnd { after: u64, last_seq: u64 },
     #[error("no worker is connected for the agent {0:?}")]
     NoWorker(String),
+    #[error("the hub has no memory to spare for this just now; try again shortly")]
+    Overloaded,
     #[error("the hub is shutting down")]
     ShuttingDown,
     /// The cause is in the log and in [`std::error::Error::source`], and is not for clients.
@@ -157,6 +159,7 @@ impl HubError {
             Self::OffsetGap { .. } => "offset_gap",
             Self::PastEnd { .. } => "past_end",
             Self::NoWorker(_) => "no_worker",
+            Self::Overloaded => "overloaded",
             Self::ShuttingDown => "shutting_down",
             Self::Store(_) => "store_failed",
             Self::Unavailable(_) => "store_unavailable",

@@ -16,6 +16,7 @@
 //! | `keys` | Secrets that are derived from the store's secret |
 //! | `os_threads` | The OS threads on which actors and background tasks run |
 //! | `shutdown` | How far shutdown has come, and what it still waits for |
+//! | `memory` | The hub's memory budget, and each tenant's share of it |
 //! | `tenants` | Each tenant's limits, and how much of them it uses |
 //! | `telemetry` | Metrics, and the log lines that go with them |
 //! | `log` | Group commit, reads of the store, and each run's outbox and feed |
@@ -43,6 +44,7 @@ mod hub;
 mod keys;
 mod limits;
 mod log;
+mod memory;
 mod notices;
 mod os_threads;
 mod run;
@@ -68,6 +70,8 @@ pub use hub::{
     WorkerLink,
 };
 pub use limits::{Limits, TenantLimits};
+#[doc(hidden)]
+pub use memory::Reservation;
 pub use runbus_store::{
     Filter, Page, Project, RunFailure, RunRecord, RunStatus, ThreadChange, ThreadRecord, Totals,
 };

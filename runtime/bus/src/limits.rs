@@ -4,6 +4,7 @@ use std::num::NonZeroU32;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use runbus_store::ThreadPosition;
 use serde::Deserialize;
 use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessesToUpdate, System};
 
@@ -101,6 +102,13 @@ impl Limits {
     pub fn memory_bytes(&self) -> usize {
         static OF_PROCESS: LazyLock<Option<usize>> = LazyLock::new(memory_of_process);
         self.max_memory_bytes.or_else(|| Some((*OF_PROCESS)? / 2)).unwrap_or(1 << 30)
+    }
+
+    /// About how large the path to a thread's head is. The thread's other branches count too, since
+    /// its record does not tell them apart.
+    pub(crate) fn path_bytes(&self, thread: &ThreadPosition) -> usize {
+        let stored = usize::try_from(thread.stored_bytes).unwrap_or(usize::MAX);
+        stored.min(self.max_thread_bytes.saturating_add(self.max_state_bytes))
     }
 
     /// The size of one event as an attached agent sends it. Agents repeat the thread in their

@@ -29,6 +29,8 @@ pub(crate) struct Telemetry {
     viewers: Gauge,
     queued_bytes: Gauge,
     max_viewer_lag: Gauge,
+    memory_budget: Gauge,
+    memory_reserved: Gauge,
 }
 
 /// The values that are measured only when someone asks for the metrics.
@@ -38,6 +40,8 @@ pub(crate) struct Levels {
     pub viewers: usize,
     pub queued_bytes: usize,
     pub max_viewer_lag: u64,
+    pub memory_budget: usize,
+    pub memory_reserved: usize,
 }
 
 fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
@@ -73,6 +77,8 @@ impl Telemetry {
             viewers: add(all, "viewers", "Open streams"),
             queued_bytes: add(all, "queue_bytes", "Bytes from producers that are not yet durable"),
             max_viewer_lag: add(all, "viewer_lag_events", "How far the slowest viewer is behind"),
+            memory_budget: add(all, "memory_budget_bytes", "The hub's memory budget"),
+            memory_reserved: add(all, "memory_reserved_bytes", "How much of it is in use"),
             registry,
         }
     }
@@ -137,6 +143,8 @@ impl Telemetry {
         self.viewers.set(levels.viewers as i64);
         self.queued_bytes.set(levels.queued_bytes as i64);
         self.max_viewer_lag.set(levels.max_viewer_lag as i64);
+        self.memory_budget.set(levels.memory_budget as i64);
+        self.memory_reserved.set(levels.memory_reserved as i64);
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &self.registry)
             .expect("a String takes every write");

@@ -8,20 +8,34 @@ use dashmap::DashMap;
 use governor::clock::Clock;
 use governor::{DefaultDirectRateLimiter, RateLimiter};
 use parking_lot::RwLock;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::error::{HubError, Quota};
 use crate::limits::TenantLimits;
+use crate::memory::{Account, Accounts, COPIES_AT_WORK, LARGE_BYTES, Memory, Reservation};
+
+/// How many large threads a tenant may be reading at once, however much memory there is.
+const LARGE_READS: usize = 2;
 
 #[derive(Clone)]
 pub(crate) struct Tenants {
     by_name: Arc<DashMap<Arc<str>, Arc<Tenant>>>,
     default_starts: NonZeroU32,
+    memory: Memory,
 }
 
 pub(crate) struct Tenant {
     rules: RwLock<Rules>,
     viewers: AtomicUsize,
     stored_bytes: AtomicU64,
+    memory: Accounts,
+    large_reads: Arc<Semaphore>,
+}
+
+/// The turn, and the memory, to make copies of a whole thread.
+pub(crate) struct RoomToRead {
+    _turn: Option<OwnedSemaphorePermit>,
+    _memory: Reservation,
 }
 
 struct Rules {
@@ -34,17 +48,26 @@ struct Rules {
 pub(crate) struct ViewerPermit(Arc<Tenant>);
 
 impl Tenants {
-    pub fn new(default_starts: NonZeroU32) -> Self {
-        Self { by_name: Arc::default(), default_starts }
+    pub fn new(default_starts: NonZeroU32, memory: Memory) -> Self {
+        Self { by_name: Arc::default(), default_starts, memory }
+    }
+
+    pub fn memory(&self) -> &Memory {
+        &self.memory
     }
 
     pub fn get(&self, name: &str) -> Arc<Tenant> {
         if let Some(tenant) = self.by_name.get(name) {
             return tenant.clone();
         }
-        let rules = RwLock::new(self.rules(TenantLimits::default()));
-        let new = Tenant { rules, viewers: AtomicUsize::new(0), stored_bytes: AtomicU64::new(0) };
-        self.by_name.entry(name.into()).or_insert(Arc::new(new)).clone()
+        let new = || Tenant {
+            rules: RwLock::new(self.rules(TenantLimits::default())),
+            viewers: AtomicUsize::new(0),
+            stored_bytes: AtomicU64::new(0),
+            memory: self.memory.open_accounts(),
+            large_reads: Arc::new(Semaphore::new(LARGE_READS)),
+        };
+        self.by_name.entry(name.into()).or_insert_with(|| Arc::new(new())).clone()
     }
 
     pub fn set_limits(&self, name: &str, limits: TenantLimits) {
@@ -89,6 +112,26 @@ impl Tenant {
         self.viewers.load(Relaxed)
     }
 
+    /// Its memory for starts, live runs, commits and readers.
+    pub fn memory(&self) -> &Account {
+        &self.memory.work
+    }
+
+    pub fn memory_for_bodies(&self) -> &Account {
+        &self.memory.bodies
+    }
+
+    /// Waits until a thread of this size may be read whole. Hold the result until the copy that is
+    /// to be sent has a reservation of its own.
+    pub async fn room_to_read(&self, bytes: usize) -> Result<RoomToRead, HubError> {
+        let mut turn = None;
+        if bytes >= LARGE_BYTES {
+            turn = self.large_reads.clone().acquire_owned().await.ok();
+        }
+        let memory = self.memory().reserve(COPIES_AT_WORK * bytes).await?;
+        Ok(RoomToRead { _turn: turn, _memory: memory })
+    }
+
     pub fn count_start(&self) -> Result<(), HubError> {
         let Rules { starts, starts_per_minute, .. } = &*self.rules.read();
         starts.check().map_err(|not_until| HubError::OverQuota {
@@ -122,6 +165,12 @@ impl Tenant {
             Ok(_) => Ok(ViewerPermit(self)),
             Err(_) => Err(HubError::over(Quota::Viewers, limit)),
         }
+    }
+}
+
+impl ViewerPermit {
+    pub fn tenant(&self) -> &Arc<Tenant> {
+        &self.0
     }
 }
 

@@ -105,7 +105,7 @@ impl From<HubError> for ApiError {
             PrivateState => (StatusCode::FORBIDDEN, None),
             TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, None),
             OverQuota { retry_after, .. } => (StatusCode::TOO_MANY_REQUESTS, Some(*retry_after)),
-            NoWorker(_) | IndexBehind | Unavailable(_) | ShuttingDown | Store(_) => {
+            NoWorker(_) | IndexBehind | Overloaded | Unavailable(_) | ShuttingDown | Store(_) => {
                 (StatusCode::SERVICE_UNAVAILABLE, Some(Duration::from_secs(1)))
             }
             _ => (StatusCode::CONFLICT, None),

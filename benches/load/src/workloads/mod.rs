@@ -8,10 +8,12 @@ mod agents;
 mod churn;
 mod cluster;
 mod growth;
+mod heavy_loads;
 mod idle;
 mod in_process;
 mod join;
 mod list;
+mod overload;
 mod peer;
 mod readers;
 mod replay;
@@ -83,6 +85,8 @@ pub enum Workload {
     Readers,
     /// A quiet tenant's delay beside a flooding one, against alone
     Tenants,
+    /// A quiet tenant's delays beside large inputs, states, patches, searches, imports and readers
+    Overload,
     /// The CPU time of an event at ten times the runs, viewers, run length and history
     Growth,
     /// `bulk` and `chat` on two nodes, against one on SQLite. It needs --postgres
@@ -93,7 +97,7 @@ pub enum Workload {
 
 impl Workload {
     /// Checks that the workloads that were `asked` for can all be run. If none was asked for, gives
-    /// all that can be run, except the two that take longest.
+    /// all that can be run, except those that take longest.
     pub fn choose(
         asked: &[Self],
         settings: &Settings,
@@ -110,7 +114,8 @@ impl Workload {
             check(workload)?;
         }
         let all = Self::value_variants().iter().copied();
-        let is_long = |workload: &Self| matches!(workload, Self::Turns | Self::Soak);
+        let is_long =
+            |workload: &Self| matches!(workload, Self::Turns | Self::Overload | Self::Soak);
         let usual = all.filter(|workload| !is_long(workload) && check(workload).is_ok());
         Ok(if asked.is_empty() { usual.collect() } else { asked.to_vec() })
     }
@@ -153,6 +158,7 @@ impl Workload {
             Self::Turns => turns::measure(setup).await?,
             Self::Readers => readers::measure(setup).await?,
             Self::Tenants => tenants::measure(setup).await?,
+            Self::Overload => overload::measure(setup).await?,
             Self::Growth => growth::measure(setup).await?,
             Self::Cluster => cluster::measure(setup, bulk, chat).await?,
             Self::Soak => soak::measure(setup).await?,

@@ -21,6 +21,7 @@ use crate::history::RewindCache;
 use crate::keys::Keys;
 use crate::limits::Limits;
 use crate::log::{LogReader, LogWriter, ThreadWatchers, keep_compacting};
+use crate::memory::Memory;
 use crate::notices::{ListenersByTenant, Notifier};
 use crate::os_threads::{ArbiterPool, Background};
 use crate::run::RunSpawner;
@@ -162,7 +163,8 @@ impl Builder {
         let keys = Keys::new(store.secret());
         let background = Background::current();
         let shutdown = Shutdown::default();
-        let tenants = Tenants::new(limits.max_run_starts_per_minute);
+        let memory = Memory::new(limits.memory_bytes(), background.clone());
+        let tenants = Tenants::new(limits.max_run_starts_per_minute, memory);
         let telemetry = Arc::new(Telemetry::new());
 
         let reader = LogReader::new(store.clone(), background.clone());
@@ -254,7 +256,7 @@ impl Builder {
             indexer: Indexer::new(reader.clone(), writer.clone()),
             reader,
             writer,
-            shared_bytes: Arc::new(SharedBytes::new()),
+            shared_bytes: Arc::<SharedBytes>::default(),
             public_url,
             viewer_context: Arc::new(viewer_context),
             rewind_cache: Arc::new(RewindCache::new()),

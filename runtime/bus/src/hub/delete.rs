@@ -10,7 +10,7 @@ use runbus_store::{Filter, ThreadKey};
 use super::{Hub, Parts};
 use crate::cluster::Router;
 use crate::error::HubError;
-use crate::log::LogReader;
+use crate::log::{LogReader, LongRead};
 use crate::thread::{DeleteIf, Threads};
 
 /// How many threads are deleted at once, and so share a commit.
@@ -101,7 +101,10 @@ impl Deleter {
         loop {
             let name = tenant.clone();
             let query = filter.clone();
-            let page = self.reader.read_long(move |store| store.threads(&name, &query)).await?;
+            let page = self
+                .reader
+                .read_long(&tenant, LongRead::Page, move |store| store.threads(&name, &query))
+                .await?;
             let keys: Vec<ThreadKey> = page
                 .entries
                 .iter()

@@ -13,6 +13,7 @@ use super::Hub;
 use crate::error::HubError;
 use crate::history::export::{self, FORMAT_VERSION, Inputs, Line, encode};
 use crate::history::nodes_page;
+use crate::log::LongRead;
 use crate::thread::Importer;
 
 const EVENTS_PER_READ: usize = 4096;
@@ -29,7 +30,7 @@ impl Hub {
         let record = self.thread_record(thread_id).await?;
         let thread = self.caller.thread_key(thread_id);
         let key = thread.clone();
-        let listing = self.parts.reader.read_long(move |store| {
+        let listing = self.read_long(LongRead::Page, move |store| {
             Ok::<_, HubError>((store.all_runs(&key)?, store.state_nodes(&key)?))
         });
         let (runs, state_nodes) = listing.await?;
@@ -89,8 +90,9 @@ impl Hub {
                     hub.stored_events(&run, after, EVENTS_PER_READ, with_hidden_events).await?;
                 let thread = hub.caller.thread_key(&run.thread_id);
                 let max_bytes = hub.limits().max_thread_bytes;
-                let lines = (hub.parts.reader)
-                    .read_long(move |store| export::event_lines(store, &thread, events, max_bytes));
+                let lines = hub.read_long(LongRead::Page, move |store| {
+                    export::event_lines(store, &thread, events, max_bytes)
+                });
                 Ok((reached > after).then_some((lines.await?, reached)))
             }
         });
@@ -104,10 +106,12 @@ impl Hub {
         let hub = self.clone();
         stream::try_unfold(ROOT, move |after| {
             let thread = thread.clone();
-            let reader = hub.parts.reader.clone();
+            let hub = hub.clone();
             async move {
-                let page = reader
-                    .read_long(move |store| nodes_page(store, &thread, after, Some(u32::MAX)))
+                let page = hub
+                    .read_long(LongRead::Page, move |store| {
+                        nodes_page(store, &thread, after, Some(u32::MAX))
+                    })
                     .await?;
                 let last = page.last().map(|entry| entry.node);
                 Ok(last.map(|last| {
@@ -127,11 +131,12 @@ impl Hub {
         stream::iter(nodes).then(move |node| {
             let thread = thread.clone();
             let redaction = redaction.clone();
-            let reader = hub.parts.reader.clone();
+            let hub = hub.clone();
             async move {
-                reader
-                    .read_long(move |store| export::state_line(store, &thread, node, &redaction))
-                    .await
+                hub.read_long(LongRead::Page, move |store| {
+                    export::state_line(store, &thread, node, &redaction)
+                })
+                .await
             }
         })
     }

@@ -14,7 +14,7 @@ use runbus_store::{
 use super::Hub;
 use super::watch::{Joined, NewViewer, Rejoin};
 use crate::error::HubError;
-use crate::log::ThreadWatch;
+use crate::log::{LongRead, ThreadWatch};
 use crate::viewer::{Subscription, Viewer};
 
 /// An id has an event's number in its lower bits, and the run's number in the others.
@@ -200,15 +200,18 @@ impl Follower {
         let key = RunKey::from(run);
         let linker = self.hub.linker(&self.thread);
         let limits = self.hub.limits().of_stream();
-        let reading = self.hub.parts.reader.read_long(move |store| {
+        let reading = self.hub.read_long(LongRead::Page, move |store| {
             let Some(json) = store.document(&key, Attachment::Opening)? else { return Ok(None) };
             let audience = Audience::new(&limits, Some(&linker));
             Ok::<_, StoreError>(Some(Opening::from_json(&json)?.to_frames(&started, audience)))
         });
         let frames: Vec<Frames> = match reading.await? {
             Some(opening) => {
-                let mut parts =
-                    self.hub.parts.shared_bytes.share_frames(opening.with_last_numbered(1));
+                let mut parts = self
+                    .hub
+                    .parts
+                    .shared_bytes
+                    .share_frames(opening.with_last_numbered(1), self.hub.tenant().memory());
                 parts.push(first.after(1));
                 parts
             }

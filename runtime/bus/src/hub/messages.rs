@@ -11,6 +11,7 @@ use runbus_store::ThreadKey;
 use super::Hub;
 use crate::error::HubError;
 use crate::history::{MessageNode, MessageQuery, nodes_page, path_page};
+use crate::log::LongRead;
 
 /// Base64 is read as browsers read it.
 const FORGIVING: GeneralPurposeConfig = GeneralPurposeConfig::new()
@@ -27,7 +28,7 @@ impl Hub {
     ) -> Result<Vec<MessageNode>, HubError> {
         let head = self.thread_record(thread_id).await?.position.head.node;
         let thread = self.caller.thread_key(thread_id);
-        self.parts.reader.read_long(move |store| path_page(store, &thread, head, query)).await
+        self.read_long(LongRead::Page, move |store| path_page(store, &thread, head, query)).await
     }
 
     /// A page of the nodes of all branches, in the order of their ids, from the one after `after`.
@@ -40,7 +41,7 @@ impl Hub {
     ) -> Result<Vec<MessageNode>, HubError> {
         self.thread_record(thread_id).await?;
         let thread = self.caller.thread_key(thread_id);
-        self.parts.reader.read_long(move |store| nodes_page(store, &thread, after, limit)).await
+        self.read_long(LongRead::Page, move |store| nodes_page(store, &thread, after, limit)).await
     }
 
     /// The bytes of the large value to which `link` points, if its thread still has it. The link
@@ -49,11 +50,17 @@ impl Hub {
         let thread = ThreadKey::new(link.tenant(), link.thread_id());
         let id = link.id;
         let shared_bytes = self.parts.shared_bytes.clone();
-        let reading = self.parts.reader.read_long(move |store| {
+        // Anyone can name a tenant in a link, so that counts only once the value has been found.
+        let tenants = self.parts.tenants.clone();
+        let reading = self.parts.reader.read_for_hub(move |store| {
             let Some(piece) = store.pieces(&thread, &[id])?.pop() else { return Ok(None) };
             let alphabet = if piece.text.contains(['-', '_']) { &URL_SAFE } else { &STANDARD };
             let decoded = GeneralPurpose::new(alphabet, FORGIVING).decode(&*piece.text).ok();
-            Ok::<_, HubError>(decoded.map(|bytes| shared_bytes.share(&bytes)))
+            let tenant = tenants.get(&thread.tenant);
+            if tenant.memory().is_short() {
+                return Err(HubError::Overloaded);
+            }
+            Ok(decoded.map(|bytes| shared_bytes.share(&bytes, tenant.memory())))
         });
         reading.await
     }

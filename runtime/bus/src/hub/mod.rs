@@ -14,6 +14,7 @@
 //! | `workers` | Connects a worker |
 //! | `usage` | Reads how much of the hub it is using |
 //! | `operate` | Changes agents and tenants, and reads health and metrics |
+//! | `memory` | Takes its share of the hub's memory and readers |
 //! | `redaction` | What the methods above keep from an end user |
 
 mod builder;
@@ -21,6 +22,7 @@ mod delete;
 mod drain;
 mod export;
 mod follow;
+mod memory;
 mod messages;
 mod operate;
 mod publish;

@@ -130,7 +130,13 @@ impl Hub {
 
     /// The hub's metrics, in the text format that Prometheus reads.
     pub fn metrics(&self) -> String {
-        let mut levels = Levels { viewers: self.parts.tenants.viewers(), ..Levels::default() };
+        let tenants = &self.parts.tenants;
+        let mut levels = Levels {
+            viewers: tenants.viewers(),
+            memory_budget: tenants.memory().budget(),
+            memory_reserved: tenants.memory().used(),
+            ..Levels::default()
+        };
         self.parts.threads.registry().for_each(&mut |run| {
             levels.active_runs += 1;
             levels.queued_bytes += run.queue().queued_bytes();

@@ -12,6 +12,7 @@ use crate::agent::run_of_token;
 use crate::cluster::NodeRequest;
 use crate::error::HubError;
 use crate::history::{self, StoredEvent};
+use crate::log::LongRead;
 
 impl Hub {
     /// Stops a run and its agent, and returns once that is durable. A run that has ended stays as
@@ -80,10 +81,10 @@ impl Hub {
     pub async fn input(&self, run: &RunRecord) -> Result<Option<String>, HubError> {
         let key = self.key_of(run)?;
         let redaction = self.redaction_of(run).await?;
+        let thread = self.thread_record(&run.thread_id).await?;
+        let _room = self.room_to_read(&thread).await?;
         let input = self
-            .parts
-            .reader
-            .read_long(move |store| store.document(&key, Attachment::Input))
+            .read_long(self.whole(&thread), move |store| store.document(&key, Attachment::Input))
             .await?;
         Ok(input.map(|json| redaction.input(&json).into_owned()))
     }
@@ -106,10 +107,10 @@ impl Hub {
         } else {
             self.redaction_of(run).await?
         };
-        let reader = &self.parts.reader;
-        reader
-            .read_long(move |store| history::stored_events(store, &key, after, limit, &redaction))
-            .await
+        self.read_long(LongRead::Page, move |store| {
+            history::stored_events(store, &key, after, limit, &redaction)
+        })
+        .await
     }
 
     /// Messages, state and interrupts once the event `seq` of `run` has been applied. At 0 they are
@@ -119,12 +120,13 @@ impl Hub {
             return Err(HubError::PastEnd { after: seq, last_seq: run.last_seq });
         }
         let redaction = self.redaction_of(run).await?;
+        let thread = self.thread_record(&run.thread_id).await?;
+        let _room = self.room_to_read(&thread).await?;
         let run = run.clone();
         let cache = self.parts.rewind_cache.clone();
-        let reading = self
-            .parts
-            .reader
-            .read_long(move |store| history::transcript_at(store, &cache, &run, seq));
+        let reading = self.read_long(self.whole(&thread), move |store| {
+            history::transcript_at(store, &cache, &run, seq)
+        });
         let mut transcript = reading.await?;
         redaction.transcript(&mut transcript);
         Ok(transcript)

@@ -9,11 +9,10 @@ use uuid::Uuid;
 use super::Hub;
 use crate::agent::AgentSpec;
 use crate::error::HubError;
+use crate::log::LongRead;
+use crate::memory::LARGE_BYTES;
 use crate::thread::{RunRequest, Start, Started};
 use crate::viewer::Subscription;
-
-/// Reading a larger input takes milliseconds, for which the caller's OS thread must not stall.
-const LARGE_INPUT_BYTES: usize = 1 << 20;
 
 /// A run that is durable, with a subscription from its first event.
 #[derive(Debug)]
@@ -70,9 +69,11 @@ impl Hub {
         spec: Arc<AgentSpec>,
         request: &RunRequest,
     ) -> Result<Start, HubError> {
-        if request.body.len() < LARGE_INPUT_BYTES {
+        // Reading a large input takes milliseconds, for which the caller's OS thread must not stall.
+        if request.body.len() < LARGE_BYTES {
             return Start::read(&self.caller, agent, spec, request, Uuid::now_v7(), self.limits());
         }
+        let whole = LongRead::Whole(request.body.len());
         let caller = self.caller.clone();
         let agent = agent.to_owned();
         let request = request.clone();
@@ -80,6 +81,6 @@ impl Hub {
         let read = move |_: &dyn Store| {
             Start::read(&caller, &agent, spec, &request, Uuid::now_v7(), &limits).map(Box::new)
         };
-        Ok(*self.parts.reader.read_long(read).await?)
+        Ok(*self.read_long(whole, read).await?)
     }
 }

@@ -11,6 +11,7 @@ use super::Hub;
 use crate::cluster::NodeRequest;
 use crate::error::HubError;
 use crate::history::saved_thread;
+use crate::log::LongRead;
 use crate::search::{FoundThread, search};
 use crate::thread::{ThreadForm, check_labels};
 
@@ -41,18 +42,22 @@ impl Hub {
     /// A thread as it stands, with what its live run has made durable.
     pub async fn thread(&self, thread_id: &str) -> Result<ThreadView, HubError> {
         let record = self.thread_record(thread_id).await?;
-        let _turn = self.parts.shared_bytes.turn_to_read(&record).await;
+        let _room = self.room_to_read(&record).await?;
         self.view_of(record).await
     }
 
     /// The JSON of [`Self::thread`]. Those who read a large thread at the same time share its bytes.
     pub async fn thread_json(&self, thread_id: &str) -> Result<Bytes, HubError> {
         let record = self.thread_record(thread_id).await?;
-        let _turn = self.parts.shared_bytes.turn_to_read(&record).await;
+        let _room = self.room_to_read(&record).await?;
+        let whole = self.whole(&record);
         let view = self.view_of(record).await?;
         let shared_bytes = self.parts.shared_bytes.clone();
-        let writing = self.parts.reader.read_long(move |_| {
-            serde_json::to_vec(&view).map(|json| shared_bytes.share(&json)).map_err(StoreError::new)
+        let memory = self.tenant().memory().clone();
+        let writing = self.read_long(whole, move |_| {
+            serde_json::to_vec(&view)
+                .map(|json| shared_bytes.share(&json, &memory))
+                .map_err(StoreError::new)
         });
         writing.await
     }
@@ -65,9 +70,7 @@ impl Hub {
             Some(live) => Transcript::from_json(&String::from_utf8_lossy(&live.content))
                 .map_err(StoreError::new)?,
             None => self
-                .parts
-                .reader
-                .read_long(move |store| saved_thread(store, &key))
+                .read_long(self.whole(&record), move |store| saved_thread(store, &key))
                 .await?
                 .0
                 .into_transcript(),
@@ -109,10 +112,15 @@ impl Hub {
         text: &str,
     ) -> Result<Page<FoundThread>, HubError> {
         let text = text.to_owned();
+        let mut kind = LongRead::Page;
         if !text.trim().is_empty() {
+            kind = LongRead::Search;
             self.parts.indexer.catch_up(&self.caller.tenant).await?;
         }
-        self.list(filter, move |store, tenant, filter| search(store, tenant, filter, &text)).await
+        self.list_as(kind, filter, move |store, tenant, filter| {
+            search(store, tenant, filter, &text)
+        })
+        .await
     }
 
     /// Sets a thread's name, its metadata, whether it is archived, or its head. The head cannot be
@@ -136,10 +144,10 @@ impl Hub {
     /// The projects that hold the caller's threads.
     pub async fn projects(&self) -> Result<Vec<Project>, HubError> {
         let caller = self.caller.clone();
-        self.parts
-            .reader
-            .read_long(move |store| store.projects(&caller.tenant, caller.user.as_deref()))
-            .await
+        self.read_long(LongRead::Page, move |store| {
+            store.projects(&caller.tenant, caller.user.as_deref())
+        })
+        .await
     }
 
     /// What the caller's tenant has stored, over all its users.
@@ -151,6 +159,15 @@ impl Hub {
     /// Calls `list` with `filter` narrowed to what the caller can reach.
     pub(super) async fn list<T: Send + 'static, E: Into<HubError>>(
         &self,
+        filter: Filter,
+        list: impl FnOnce(&dyn Store, &str, &Filter) -> Result<Page<T>, E> + Send + 'static,
+    ) -> Result<Page<T>, HubError> {
+        self.list_as(LongRead::Page, filter, list).await
+    }
+
+    async fn list_as<T: Send + 'static, E: Into<HubError>>(
+        &self,
+        kind: LongRead,
         mut filter: Filter,
         list: impl FnOnce(&dyn Store, &str, &Filter) -> Result<Page<T>, E> + Send + 'static,
     ) -> Result<Page<T>, HubError> {
@@ -165,6 +182,6 @@ impl Hub {
             return Ok(Page { entries: Vec::new(), next_cursor: None });
         }
         let tenant = self.caller.tenant.clone();
-        self.parts.reader.read_long(move |store| list(store, &tenant, &filter)).await
+        self.read_long(kind, move |store| list(store, &tenant, &filter)).await
     }
 }

@@ -77,12 +77,13 @@ impl Hub {
         let thread = self.caller.thread_key(&record.thread_id);
         let holds_other_path = rejoin == Rejoin::FromOtherPath;
         let shared_bytes = self.parts.shared_bytes.clone();
-        let _turn = self.parts.shared_bytes.turn_to_read(record).await;
+        let _room = self.room_to_read(record).await?;
+        let memory = self.tenant().memory().clone();
         let form = ThreadForm::Frames { base_url: self.base_url.clone(), holds_other_path };
         if let Some(live) =
             self.parts.router.read_live(&self.caller, &record.thread_id, form).await?
         {
-            let snapshot = shared_bytes.share_frames(Frames::from_written(live.content));
+            let snapshot = shared_bytes.share_frames(Frames::from_written(live.content), &memory);
             let run_id = live.run.to_string();
             let subscription = match self.parts.threads.registry().find(&thread, &run_id) {
                 Some(run) => viewer.follow_live(&run, live.last_seq),
@@ -97,11 +98,14 @@ impl Hub {
         }
         let limits = self.limits().of_stream();
         let linker = self.linker(&thread);
-        let reading = self.parts.reader.read_long(move |store| {
+        let reading = self.read_long(self.whole(record), move |store| {
             let audience =
                 Audience::new(&limits, Some(&linker)).holding_other_path(holds_other_path);
             let mut idle = snapshot_of_idle_thread(store, &thread, restates_failure, audience)?;
-            Ok::<_, HubError>((shared_bytes.share_frames(std::mem::take(&mut idle.frames)), idle))
+            Ok::<_, HubError>((
+                shared_bytes.share_frames(std::mem::take(&mut idle.frames), &memory),
+                idle,
+            ))
         });
         let (snapshot, idle) = reading.await?;
         let spec = self.parts.agents.of_run(idle.newest_run.agent.as_deref());
@@ -120,8 +124,8 @@ impl Hub {
 
     /// Counts a new viewer toward its tenant's limit.
     pub(super) fn new_viewer(&self) -> Result<Viewer, HubError> {
-        let permit = self.parts.tenants.get(&self.caller.tenant).admit_viewer()?;
-        Ok(Viewer { context: self.parts.viewer_context.clone(), _permit: Arc::new(permit) })
+        let permit = self.tenant().admit_viewer()?;
+        Ok(Viewer { context: self.parts.viewer_context.clone(), permit: Arc::new(permit) })
     }
 
     pub(super) async fn viewer_of(

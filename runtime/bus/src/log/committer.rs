@@ -277,11 +277,18 @@ impl Committer {
         let tree_bytes: usize = tree.map(TreeChange::bytes).sum();
         log.tenant.add_stored_bytes(batch.frames.bytes().len() + tree_bytes);
         self.telemetry.events_committed(batch.last_seq.saturating_sub(log.feed.last_seq()));
-        let frames = match std::mem::take(&mut uncommitted.frames) {
-            unpacked if unpacked.is_empty() => batch.frames.clone(),
-            unpacked => Frames::from_written(unpacked),
+        let mut frames = match std::mem::take(&mut uncommitted.frames) {
+            unpacked if unpacked.is_empty() => batch.frames.bytes().clone(),
+            unpacked => unpacked.into(),
         };
-        log.feed.show(frames, batch.last_seq, closes);
+        if let Some(mut memory) = uncommitted.memory.take() {
+            memory.resize(frames.len());
+            frames = memory.attach(frames);
+        }
+        if log.tenant.memory().is_short() {
+            log.feed.forget_older();
+        }
+        log.feed.show(Frames::from_written(frames), batch.last_seq, closes);
     }
 
     /// Calls the store, unless there is an outage. Any failure but a refusal begins one.

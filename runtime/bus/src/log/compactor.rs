@@ -18,7 +18,7 @@ pub(crate) async fn keep_compacting(
     telemetry: Arc<Telemetry>,
 ) {
     let step = async || {
-        let Step { compactions, has_more } = reader.read_long(read_step).await?;
+        let Step { compactions, has_more } = reader.read_for_hub(read_step).await?;
         if !compactions.is_empty() {
             let runs = compactions.iter().filter(|compaction| compaction.is_last()).count();
             let giving_up = compactions.iter().map(|step| Compaction::giving_up(&step.found));

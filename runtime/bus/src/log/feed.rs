@@ -111,6 +111,11 @@ impl Feed {
         self.wake_viewers(state, closes.then_some(Ok(())));
     }
 
+    /// Gives back the memory of all frames so far. A viewer who lacks them reads the store.
+    pub fn forget_older(&self) {
+        self.state.lock().forget_all();
+    }
+
     /// Tells viewers that no more frames will come from this feed. Only the first reason counts.
     pub fn abandon(&self, reason: Abandoned) {
         self.wake_viewers(self.state.lock(), Some(Err(reason)));
@@ -259,9 +264,13 @@ impl State {
     /// Drops all frames once every viewer has seen them, so that an idle run holds none.
     fn forget_if_all_seen(&mut self) {
         if self.waiting == self.viewers.len() {
-            self.tail.clear();
-            self.tail_after = self.last_seq;
-            self.tail_bytes = 0;
+            self.forget_all();
         }
+    }
+
+    fn forget_all(&mut self) {
+        self.tail.clear();
+        self.tail_after = self.last_seq;
+        self.tail_bytes = 0;
     }
 }

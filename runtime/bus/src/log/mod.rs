@@ -9,7 +9,7 @@
 //! | `committer`, `writer` | The OS thread that commits for all runs, and the handle on it |
 //! | `feed` | The newest committed frames of a run, which its viewers share |
 //! | `watchers` | Wakes those who follow a thread |
-//! | `reader` | Reads of the store |
+//! | `reader` | Reads of the store, in each tenant's turn |
 //! | `spare_time` | Paces work that nobody waits for |
 //! | `compactor` | Compacts the logs of closed runs |
 
@@ -33,7 +33,7 @@ pub(crate) use compactor::keep_compacting;
 pub(crate) use feed::{Abandoned, Feed, FeedCursor, Next};
 use outbox::Outbox;
 pub(crate) use outbox::{DurableReply, Uncommitted};
-pub(crate) use reader::LogReader;
+pub(crate) use reader::{LogReader, LongRead};
 use runbus_store::RunKey;
 pub(crate) use spare_time::in_spare_time;
 pub(crate) use watchers::{ThreadWatch, ThreadWatchers};

@@ -10,6 +10,7 @@ use runbus_store::{Append, Batch, Changes, RunKey};
 use tokio::sync::oneshot;
 
 use super::backlog::size_of_changes;
+use crate::memory::Reservation;
 
 #[derive(Default)]
 pub(super) struct Outbox(Mutex<Content>);
@@ -41,6 +42,8 @@ pub(crate) struct Uncommitted {
     pub is_rebuilt: bool,
     /// How much of the run's budget the commit frees.
     pub cost: u32,
+    /// This counts the frames until no viewer has them, and the rest until the commit.
+    pub memory: Option<Reservation>,
     /// These are signalled after the commit, and dropped if it will never be made.
     pub waiters: Vec<oneshot::Sender<()>>,
 }
@@ -104,6 +107,11 @@ impl Uncommitted {
         Box::new(Self { is_rebuilt: true, ..Self::default() })
     }
 
+    pub(super) fn held_bytes(&self) -> usize {
+        let unpacked = if self.packed_frames.is_some() { self.frames.len() } else { 0 };
+        unpacked + self.stored_bytes()
+    }
+
     fn stored_bytes(&self) -> usize {
         let frames = self.packed_frames.as_ref().unwrap_or(&self.frames);
         frames.len() + self.changes.as_deref().map_or(0, size_of_changes)
@@ -141,6 +149,11 @@ impl Uncommitted {
         self.frames.append(&mut next.frames);
         self.waiters.append(&mut next.waiters);
         self.cost += next.cost;
+        match (&mut self.memory, next.memory) {
+            (Some(memory), Some(more)) => memory.absorb(more),
+            (memory @ None, more) => *memory = more,
+            (Some(_), None) => {}
+        }
         self.detaches |= next.detaches;
         if next.has_append {
             if !self.has_append {

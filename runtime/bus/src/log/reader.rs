@@ -1,15 +1,37 @@
 //! Reads of the store. They block, so each runs on an OS thread of the background runtime's pool.
 
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 
+use dashmap::DashMap;
 use runbus_store::{READERS, Store, StoreError};
 use tokio::sync::Semaphore;
 
 use crate::error::HubError;
+use crate::memory::LARGE_BYTES;
 use crate::os_threads::Background;
 
 /// Long reads leave two readers free, so that searches and replays cannot hold up starts.
 const LONG_READERS: usize = READERS - 2;
+/// One tenant leaves two of those to the others.
+const LONG_READERS_OF_TENANT: usize = LONG_READERS - 2;
+
+/// What a long read does. A tenant's reads of one kind never hold up those of another.
+#[derive(Clone, Copy)]
+pub(crate) enum LongRead {
+    /// A page of a list, of messages or of events.
+    Page,
+    Search,
+    /// Work on a whole thread or input of about this many bytes.
+    Whole(usize),
+}
+
+/// How many more long reads one tenant may begin.
+struct Turns {
+    all: Arc<Semaphore>,
+    searches: Arc<Semaphore>,
+    large: Arc<Semaphore>,
+}
 
 #[derive(Clone)]
 pub(crate) struct LogReader {
@@ -17,6 +39,7 @@ pub(crate) struct LogReader {
     background: Background,
     readers: Arc<Semaphore>,
     long_readers: Arc<Semaphore>,
+    by_tenant: Arc<DashMap<Arc<str>, Turns>>,
 }
 
 impl LogReader {
@@ -26,6 +49,7 @@ impl LogReader {
             background,
             readers: Arc::new(Semaphore::new(READERS)),
             long_readers: Arc::new(Semaphore::new(LONG_READERS)),
+            by_tenant: Arc::default(),
         }
     }
 
@@ -52,18 +76,54 @@ impl LogReader {
         result
     }
 
-    /// Runs a read that goes through events or through many threads.
+    /// Runs a read that goes through events or through many threads, in the turn of `tenant`.
     pub async fn read_long<T: Send + 'static, E: Into<HubError>>(
         &self,
+        tenant: &Arc<str>,
+        kind: LongRead,
         read: impl FnOnce(&dyn Store) -> Result<T, E> + Send + 'static,
     ) -> Result<T, HubError> {
-        let permit = self.long_readers.clone().acquire_owned().await;
+        let mut permits = Vec::new();
+        for semaphore in self.semaphores(tenant, kind).into_iter().flatten() {
+            permits.push(semaphore.acquire_owned().await);
+        }
         self.read(move |store| {
-            // The permit goes with the read, which runs on even if its caller stops waiting.
-            let _permit = permit;
+            // The permits go with the read, which runs on even if its caller stops waiting.
+            let _permits = permits;
             read(store)
         })
         .await
+    }
+
+    /// The same for the hub's own work, which takes its turns as one more tenant.
+    pub async fn read_for_hub<T: Send + 'static, E: Into<HubError>>(
+        &self,
+        read: impl FnOnce(&dyn Store) -> Result<T, E> + Send + 'static,
+    ) -> Result<T, HubError> {
+        self.read_long(&Arc::default(), LongRead::Page, read).await
+    }
+
+    /// Runs a read that a start waits for. It counts as long only if it works on many `bytes`.
+    pub async fn read_for_start<T: Send + 'static, E: Into<HubError>>(
+        &self,
+        tenant: &Arc<str>,
+        bytes: usize,
+        read: impl FnOnce(&dyn Store) -> Result<T, E> + Send + 'static,
+    ) -> Result<T, HubError> {
+        if bytes < LARGE_BYTES {
+            return self.read(read).await;
+        }
+        Box::pin(self.read_long(tenant, LongRead::Whole(bytes), read)).await
+    }
+
+    fn semaphores(&self, tenant: &Arc<str>, kind: LongRead) -> [Option<Arc<Semaphore>>; 3] {
+        let turns = self.by_tenant.entry(tenant.clone()).or_insert_with(Turns::new);
+        let of_kind = match kind {
+            LongRead::Search => Some(turns.searches.clone()),
+            LongRead::Whole(LARGE_BYTES..) => Some(turns.large.clone()),
+            LongRead::Page | LongRead::Whole(_) => None,
+        };
+        [of_kind, Some(turns.all.clone()), Some(self.long_readers.clone())]
     }
 
     /// Waits for the reads in flight, refuses later ones, and closes the store.
@@ -75,5 +135,19 @@ impl LogReader {
 
     pub fn background(&self) -> &Background {
         &self.background
+    }
+}
+
+impl Turns {
+    /// A search or a large read keeps a core busy, so each kind gets half of the cores at most.
+    fn new() -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        let of_kind = (cores / 2).clamp(1, LONG_READERS_OF_TENANT / 2);
+        let semaphore = |permits| Arc::new(Semaphore::new(permits));
+        Self {
+            all: semaphore(LONG_READERS_OF_TENANT),
+            searches: semaphore(of_kind),
+            large: semaphore(of_kind),
+        }
     }
 }

@@ -39,7 +39,8 @@ impl LogWriter {
         Ok((Self { commands, status }, os_thread))
     }
 
-    pub fn append(&self, log: &Arc<RunLog>, uncommitted: Box<Uncommitted>) {
+    pub fn append(&self, log: &Arc<RunLog>, mut uncommitted: Box<Uncommitted>) {
+        uncommitted.memory = Some(log.tenant.memory().count(uncommitted.held_bytes()));
         if log.outbox.add(uncommitted) {
             let tenant = log.key().thread.tenant.clone();
             let entry = Entry::Outbox(log.clone());

@@ -20,10 +20,15 @@ use super::{
 };
 use crate::error::{HubError, Quota};
 use crate::log::{DurableReply, Uncommitted};
+use crate::memory::Reservation;
 
 /// How much is taken from the queue between flushes. actix lets other actors run after 16 such
 /// steps.
 const STEP_BYTES: u32 = 32 << 10;
+/// What a run holds whatever it says: its actors, and its agent's connection.
+const RUN_BYTES: usize = 32 << 10;
+/// A run's memory is counted in steps of this, so that most events do not change the count.
+const MEMORY_STEP: usize = 8 << 10;
 
 pub(super) struct RunActor {
     run: RunHandle,
@@ -34,6 +39,8 @@ pub(super) struct RunActor {
     /// The supervisor's permit for the run. It is dropped at the terminal event, before any
     /// viewer can see that event and start another run.
     permit: Option<Box<dyn Send>>,
+    memory: Reservation,
+    input_bytes: usize,
     adapter: Option<AdapterHandle>,
     /// Reads that wait until the run has left its thread's queue.
     inspections: Vec<Inspection>,
@@ -115,7 +122,9 @@ impl RunActor {
         spawner: Arc<RunSpawner>,
         new: NewActor,
     ) -> Self {
-        Self {
+        let mut actor = Self {
+            memory: run.log().tenant().memory().count(0),
+            input_bytes: new.input_bytes,
             run,
             queue,
             recorder: Box::new(new.recorder),
@@ -124,7 +133,16 @@ impl RunActor {
             adapter: None,
             inspections: Vec::new(),
             has_stopped: false,
-        }
+        };
+        actor.count_memory();
+        actor
+    }
+
+    fn count_memory(&mut self) {
+        let bytes = RUN_BYTES + self.input_bytes + self.recorder.pipeline().held_bytes();
+        let bytes = bytes.next_multiple_of(MEMORY_STEP);
+        self.memory.resize(bytes);
+        self.run.set_held_bytes(bytes);
     }
 
     /// Takes deliveries until the queue is empty, the stream has ended, or `max_bytes` have been
@@ -193,6 +211,7 @@ impl RunActor {
     /// Sends what is new to the log writer, and stops the actor once the stream has ended.
     fn flush(&mut self, mut uncommitted: Box<Uncommitted>, context: &mut Context<Self>) {
         self.spawner.flush(self.run.info(), &mut self.recorder, &mut uncommitted);
+        self.count_memory();
         let pipeline = self.recorder.pipeline();
         self.run.note_progress(self.recorder.stage(), uncommitted.cost > 0);
         if self.recorder.has_begun() {

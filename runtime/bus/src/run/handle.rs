@@ -2,9 +2,11 @@
 //! feed.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use actix::{Addr, Recipient};
+use bytes::Bytes;
 use parking_lot::Mutex;
 use runbus_protocol::{Ending, Message, SavedThread};
 use runbus_store::{RunKey, RunRecord};
@@ -16,6 +18,7 @@ use super::queue::{Delivery, QueueSender};
 use super::{AdapterHandle, Beginning, Prepared, PublishAnswer, PublishedPart, Recorder};
 use crate::error::HubError;
 use crate::log::{Abandoned, DurableReply, Feed, RunLog};
+use crate::memory::{COPIES_AT_WORK, UNCOUNTED_BYTES};
 
 /// The parts of a run's record that never change.
 #[derive(Debug)]
@@ -43,6 +46,8 @@ struct Shared {
     /// The actor reports to these. They are here so that the supervisor can check every run's
     /// deadlines without waking it.
     deadlines: Mutex<Deadlines>,
+    /// About how much memory the actor and its agent hold.
+    held_bytes: AtomicUsize,
 }
 
 impl RunInfo {
@@ -74,7 +79,15 @@ impl RunHandle {
         deadlines: Deadlines,
     ) -> Self {
         let deadlines = Mutex::new(deadlines);
-        Self(Arc::new(Shared { info, queue, actor, log, on_crash, deadlines }))
+        Self(Arc::new(Shared {
+            info,
+            queue,
+            actor,
+            log,
+            on_crash,
+            deadlines,
+            held_bytes: 0.into(),
+        }))
     }
 
     pub fn info(&self) -> &RunInfo {
@@ -127,6 +140,14 @@ impl RunHandle {
         self.0.deadlines.lock().excuse(time);
     }
 
+    pub fn held_bytes(&self) -> usize {
+        self.0.held_bytes.load(Relaxed)
+    }
+
+    pub(super) fn set_held_bytes(&self, bytes: usize) {
+        self.0.held_bytes.store(bytes, Relaxed);
+    }
+
     pub(super) fn note_progress(&self, stage: Stage, has_heard: bool) {
         self.0.deadlines.lock().update(Instant::now(), stage, has_heard);
     }
@@ -175,13 +196,20 @@ impl RunHandle {
 
     /// Gives the run a publisher's items, and answers once they are durable. It gives `None` if the
     /// run's log was closed before the run came to them.
-    pub async fn publish(&self, part: PublishedPart) -> Result<Option<PublishAnswer>, Abandoned> {
+    pub async fn publish(&self, part: PublishedPart) -> Result<Option<PublishAnswer>, HubError> {
+        let bytes: usize = part.items.iter().map(Bytes::len).sum();
+        let mut memory = None;
+        if bytes >= UNCOUNTED_BYTES {
+            memory = Some(self.log().tenant().memory().reserve(COPIES_AT_WORK * bytes).await?);
+        }
         let (reply, mut answer) = DurableReply::channel();
         // A delivery that is refused is dropped, and its reply with it.
         let _ = self.0.queue.send(Delivery::FromPublisher(Box::new((part, reply)))).await;
-        match answer.receive().await {
+        let answer = answer.receive().await;
+        drop(memory);
+        match answer {
             Some(answer) => Ok(Some(answer)),
-            None => self.feed().closed().await.map(|()| None),
+            None => Ok(self.feed().closed().await.map(|()| None)?),
         }
     }
 

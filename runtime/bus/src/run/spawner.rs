@@ -36,6 +36,8 @@ pub(crate) struct NewActor {
     pub recorder: Recorder,
     pub timeouts: Timeouts,
     pub lease_epoch: u64,
+    /// The size of the input that is kept for the run's agent.
+    pub input_bytes: usize,
     /// The actor drops this at the run's terminal event.
     pub permit: Box<dyn Send>,
     pub on_crash: Recipient<RunCrashed>,
@@ -73,7 +75,8 @@ impl RunSpawner {
         new: NewActor,
         arbiter: Option<&ArbiterHandle>,
     ) -> RunHandle {
-        let budget = Arc::new(Budget::new(self.max_queue_bytes));
+        let tenant = self.tenants.get(&record.tenant);
+        let budget = Arc::new(Budget::new(self.max_queue_bytes).of_tenant(tenant));
         let (sender, receiver) = queue(budget.clone());
         let (address, mailbox) = Mailbox::new();
         let log = self.open_log(record, new.lease_epoch, budget);

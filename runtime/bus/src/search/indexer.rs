@@ -56,7 +56,8 @@ impl Indexer {
     /// Indexes some nodes, and says whether there may be more.
     async fn step(&self, tenant: Option<Arc<str>>) -> Result<bool, HubError> {
         let _stepping = self.stepping.lock().await;
-        let step = self.reader.read_long(move |store| read_step(store, tenant.as_deref())).await?;
+        let step =
+            self.reader.read_for_hub(move |store| read_step(store, tenant.as_deref())).await?;
         for entries in step.commits.into_iter().filter(|entries| !entries.is_empty()) {
             match self.writer.write_for_hub(Write::Index(entries.clone())).await {
                 Err(error) if error.is_refused_by_store() => self.add_one_by_one(entries).await?,

@@ -1,8 +1,8 @@
 //! The supervisor: the one actor that enforces the limits on runs.
 //!
-//! It alone counts runs, so a burst cannot overshoot a limit. It also ends the runs that are late,
-//! and gives up those that this node can no longer commit. It has an OS thread of its own, on which
-//! nothing is parsed and no agent's code runs, so that nothing can delay it.
+//! It alone counts runs, so a burst cannot overshoot a limit. It also ends the runs that are late
+//! or too large, and gives up those that this node can no longer commit. It has an OS thread of its
+//! own, on which nothing is parsed and no agent's code runs, so that nothing can delay it.
 
 mod admission;
 
@@ -16,7 +16,7 @@ use runbus_store::RunRecord;
 
 use crate::error::{HubError, Quota};
 use crate::log::LogWriter;
-use crate::run::RunHandle;
+use crate::run::{RunHandle, failure};
 use crate::tenants::Tenants;
 
 /// How often deadlines are checked. One sweep serves all runs, so an idle run needs no timer.
@@ -164,6 +164,19 @@ impl SupervisorActor {
                 run.end(ending);
             }
         });
+        self.end_overgrown_runs();
+    }
+
+    /// A start waits for memory, but a live run grows as its agent pleases.
+    fn end_overgrown_runs(&self) {
+        let Some(shares) = self.tenants.memory().shares_at_risk() else { return };
+        let mut runs = Vec::new();
+        self.runs.for_each(&mut |run| {
+            runs.push((run.key().thread.tenant.clone(), run.held_bytes(), run.clone()));
+        });
+        for run in shares.overgrown(runs) {
+            run.end(failure("overloaded", "the hub has run out of memory for this run"));
+        }
     }
 }
 

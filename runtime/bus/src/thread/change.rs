@@ -11,6 +11,7 @@ use super::busy_thread::BusyThread;
 use super::{ThreadError, Threads};
 use crate::caller::Caller;
 use crate::error::HubError;
+use crate::log::LongRead;
 
 const MAX_NAME_BYTES: usize = 1024;
 const MAX_METADATA_KEYS: usize = 32;
@@ -76,12 +77,17 @@ impl BusyThread {
         if !self.busy_runs(caller).await?.is_empty() {
             return Err(HubError::ThreadBusy.into());
         }
-        let head = self.threads.reachable_record(caller, &self.key).await?.position.head;
+        let position = self.threads.reachable_record(caller, &self.key).await?.position;
+        let head = position.head;
+        let bytes = self.threads.preparer.limits().path_bytes(&position);
+        let _room =
+            self.threads.launcher.tenants().get(&self.key.tenant).room_to_read(bytes).await?;
         let thread = self.key.clone();
-        let planning = self.threads.reader.read_long(move |store| {
-            let rows = InStore::new(store, &thread);
-            StoredThread::load(&rows, head)?.switch_to(&rows, node)
-        });
+        let planning =
+            self.threads.reader.read_long(&self.key.tenant, LongRead::Whole(bytes), move |store| {
+                let rows = InStore::new(store, &thread);
+                StoredThread::load(&rows, head)?.switch_to(&rows, node)
+            });
         let change = planning.await?.ok_or(HubError::UnknownNode(node))?;
         if change.head != Some(head) {
             let write = Write::ChangeTree(self.key.clone(), Box::new(change));

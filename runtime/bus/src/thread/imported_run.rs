@@ -138,8 +138,11 @@ impl ImportedRun {
                 let record = self.record.clone();
                 let input = self.input.take();
                 let source = self.source.clone();
-                let preparing = preparer
-                    .read(move |preparer, store| prepare(preparer, store, record, input, &source));
+                let tenant = record.tenant.as_str().into();
+                let bytes = input.as_ref().map_or(0, RunInput::size);
+                let preparing = preparer.read(&tenant, bytes, move |preparer, store| {
+                    prepare(preparer, store, record, input, &source)
+                });
                 let (recorder, run) = *preparing.await?;
                 writes.push(Write::CreateRun(Box::new(run)));
                 self.recorder.insert(recorder)

@@ -176,9 +176,7 @@ impl Threads {
         match self.find_here(caller, &run.thread, &run.id.to_string()).await? {
             // The items may have been committed even if the run has moved, so there is no redirect:
             // only their publisher can safely send them again.
-            Found::Live(live) if live.handle.key() == run => {
-                Ok(live.handle.publish(part).await.map_err(HubError::from)?)
-            }
+            Found::Live(live) if live.handle.key() == run => Ok(live.handle.publish(part).await?),
             _ => Ok(None),
         }
     }

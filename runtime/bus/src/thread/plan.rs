@@ -33,6 +33,8 @@ pub(super) struct ThreadOfRun {
     /// The id under which agents know the thread, if that is not the client's.
     pub agent_thread_id: Option<String>,
     pub head: Head,
+    /// About how large the path to `head` is.
+    pub bytes: usize,
     pub stored: StoredThread,
     pub state_keys: Option<StateKeys>,
 }
@@ -40,9 +42,15 @@ pub(super) struct ThreadOfRun {
 /// What becomes of a start.
 pub(super) enum Plan {
     /// This run begins now, and supersedes the thread's live runs if there are any.
-    Begin(Box<RunRecord>),
+    Begin(Box<Planned>),
     /// This run waits in its thread's queue.
     Enqueue(Box<ReadyRun>),
+}
+
+pub(super) struct Planned {
+    pub record: RunRecord,
+    /// The size of its input or of its thread, whichever is larger.
+    pub bytes: usize,
 }
 
 /// A run that is ready to be stored.
@@ -73,7 +81,10 @@ pub(super) fn plan_start(
         OnBusyThread::Enqueue if is_busy => {
             Ok(Plan::Enqueue(Box::new(queued_run(start, thread, answers, limits))))
         }
-        _ => Ok(Plan::Begin(Box::new(thread.run))),
+        _ => {
+            let bytes = thread.bytes.max(start.input.size());
+            Ok(Plan::Begin(Box::new(Planned { record: thread.run, bytes })))
+        }
     }
 }
 

@@ -25,7 +25,7 @@ use crate::caller::Caller;
 use crate::error::HubError;
 use crate::keys::Keys;
 use crate::limits::Limits;
-use crate::log::LogReader;
+use crate::log::{LogReader, LongRead};
 use crate::run::{Prepared, Recorder, replay};
 
 pub(crate) struct Preparer {
@@ -79,7 +79,8 @@ impl Preparer {
         start: Arc<Start>,
         is_busy: bool,
     ) -> Result<Box<Plan>, HubError> {
-        self.read(move |preparer, store| {
+        let tenant = start.caller.tenant.clone();
+        self.read(&tenant, start.input.size(), move |preparer, store| {
             let mut thread = preparer.load_record(store, &start.caller, start.record.clone())?;
             let mut answered = Vec::new();
             let answer_ids = start.input.answer_ids();
@@ -104,14 +105,16 @@ impl Preparer {
 
     /// Prepares the run of `start`, whose `status` says whether it has waited in the queue. It
     /// begins from the stored thread, or from `if_cancelled`, which is what the active run
-    /// would leave.
+    /// would leave. `bytes` is about how much that is.
     pub(super) async fn prepare(
         self: &Arc<Self>,
         start: Arc<Start>,
         status: RunStatus,
         if_cancelled: Option<SavedThread>,
+        bytes: usize,
     ) -> Result<Box<ReadyRun>, HubError> {
-        self.read(move |preparer, store| {
+        let tenant = start.caller.tenant.clone();
+        self.read(&tenant, bytes, move |preparer, store| {
             let record = RunRecord { status, ..start.record.clone() };
             let mut thread = preparer.load(store, &start.caller, record, &start.spec)?;
             let key = start.thread();
@@ -138,8 +141,10 @@ impl Preparer {
         self: &Arc<Self>,
         caller: Caller,
         record: RunRecord,
+        thread_bytes: usize,
     ) -> Result<Box<(NewRun, Prepared)>, HubError> {
-        self.read(move |preparer, store| {
+        let tenant = caller.tenant.clone();
+        self.read(&tenant, thread_bytes, move |preparer, store| {
             let key = RunKey::from(&record).thread;
             let spec = preparer.agents.published();
             let thread = preparer.load(store, &caller, record, spec)?;
@@ -158,14 +163,17 @@ impl Preparer {
         .await
     }
 
-    /// Runs `read` on one of the reader's OS threads. The result is boxed because it is large, and
-    /// passes through several futures.
+    /// Runs `read`, which works on about this many `bytes`, on one of the reader's OS threads. The
+    /// result is boxed because it is large, and passes through several futures.
     pub(super) async fn read<T: Send + 'static>(
         self: &Arc<Self>,
+        tenant: &Arc<str>,
+        bytes: usize,
         read: impl FnOnce(&Self, &dyn Store) -> Result<T, HubError> + Send + 'static,
     ) -> Result<Box<T>, HubError> {
         let preparer = self.clone();
-        self.reader.read(move |store| read(&preparer, store).map(Box::new)).await
+        let read = move |store: &dyn Store| read(&preparer, store).map(Box::new);
+        self.reader.read_for_start(tenant, bytes, read).await
     }
 
     /// The thread that `run` is about to join, if `caller` may use it.
@@ -208,6 +216,7 @@ impl Preparer {
         Ok(ThreadOfRun {
             is_new,
             head: record.position.head,
+            bytes: self.limits.path_bytes(&record.position),
             new_agent_thread_id: record.agent_thread_id.filter(|_| is_new),
             agent_thread_id: agent_thread_id.filter(|_| run.agent.is_some()),
             run,
@@ -224,7 +233,8 @@ impl Preparer {
         let record = record.clone();
         let spec = spec.clone();
         let preparer = self.clone();
-        let rebuilding = self.reader.read_long(move |store| {
+        let tenant = record.tenant.as_str().into();
+        let rebuilding = self.reader.read_long(&tenant, LongRead::Page, move |store| {
             preparer.replay(store, &record, &spec).map_err(|error| match error {
                 HubError::Unavailable(_) => error,
                 _ => StoreError::new(format!("run {} cannot be recovered: {error:?}", record.id))

@@ -46,6 +46,7 @@ impl BusyThread {
             recorder: rebuilt.recorder,
             timeouts: spec.timeouts(self.threads.preparer.limits(), used),
             lease_epoch,
+            input_bytes: 0,
             permit: Box::new(launcher.readmit(record)),
             on_crash: self.actor.clone().recipient(),
         };

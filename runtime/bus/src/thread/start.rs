@@ -10,12 +10,13 @@ use runbus_store::{NewRun, RunRecord, RunSelector, RunStatus, Write};
 use uuid::Uuid;
 
 use super::busy_thread::BusyThread;
-use super::plan::{Plan, ReadyRun};
+use super::plan::{Plan, Planned, ReadyRun};
 use super::{LiveRun, Start, ThreadError, Threads};
 use crate::agent::AgentSpec;
 use crate::caller::Caller;
 use crate::error::HubError;
 use crate::log::{Abandoned, FeedCursor};
+use crate::memory::{COPIES_AT_WORK, Reservation};
 use crate::run::{Beginning, NewActor, Prepared, Recorder, RunHandle, end_all, failure};
 use crate::supervisor::RunPermit;
 
@@ -40,6 +41,8 @@ pub(super) struct NewPublished {
 struct Admitted {
     permit: RunPermit,
     lease_epoch: u64,
+    /// The size of the input that is kept for the run's agent.
+    input_bytes: usize,
 }
 
 impl BusyThread {
@@ -50,30 +53,34 @@ impl BusyThread {
         }
         let busy = self.busy_runs(&start.caller).await?;
         let Threads { launcher, preparer, .. } = &*self.threads;
+        let input_bytes = start.input.size();
 
-        let record = match *preparer.plan(start.clone(), !busy.is_empty()).await? {
-            Plan::Begin(record) => record,
+        let planned = match *preparer.plan(start.clone(), !busy.is_empty()).await? {
+            Plan::Begin(planned) => planned,
             Plan::Enqueue(queued) => {
+                let _memory = self.room_to_start(input_bytes).await?;
                 launcher.check_agent_is_present(&start)?;
                 let permit =
                     launcher.admit(&queued.run.record, &start.spec, &[], busy.len()).await?;
-                let admitted = Admitted { permit, lease_epoch };
+                let admitted = Admitted { permit, lease_epoch, input_bytes };
                 let run =
                     self.create(queued.run, queued.prepared, &start.spec, admitted, None).await?;
                 self.queue.push_back((run.clone(), start));
                 return Ok(Started::Here(run.feed().cursor(0)));
             }
         };
+        let _memory = self.room_to_start(planned.bytes).await?;
         let agent = launcher.choose_agent(&start, &busy)?;
-        let (permit, mut ready) = self.admit_and_prepare(&start, &record, &busy).await?;
+        let (permit, mut ready) = self.admit_and_prepare(&start, &planned, &busy).await?;
         if !busy.is_empty() {
             end_all(&busy, &Ending::Cancelled).await?;
             // The cancelled run may have said more since the new one was prepared.
-            ready = preparer.prepare(start.clone(), RunStatus::Running, None).await?;
+            ready =
+                preparer.prepare(start.clone(), RunStatus::Running, None, planned.bytes).await?;
         }
         let ReadyRun { run, prepared, agent_input } = *ready;
-        let run =
-            self.create(run, prepared, &start.spec, Admitted { permit, lease_epoch }, None).await?;
+        let admitted = Admitted { permit, lease_epoch, input_bytes };
+        let run = self.create(run, prepared, &start.spec, admitted, None).await?;
         let cursor = run.feed().cursor(0);
         launcher.start_agent(&run, agent, agent_input);
         Ok(Started::Here(cursor))
@@ -85,10 +92,11 @@ impl BusyThread {
         self.claim().await?;
         let busy = self.busy_runs(&start.caller).await?;
         if !busy.is_empty()
-            && let Plan::Begin(record) = *self.threads.preparer.plan(start.clone(), true).await?
+            && let Plan::Begin(planned) = *self.threads.preparer.plan(start.clone(), true).await?
         {
+            let _memory = self.room_to_start(planned.bytes).await?;
             // The cluster's slot for this run is given back when the thread is released.
-            self.admit_and_prepare(&start, &record, &busy).await?;
+            self.admit_and_prepare(&start, &planned, &busy).await?;
             end_all(&busy, &Ending::Cancelled).await?;
         }
         Ok(())
@@ -99,8 +107,9 @@ impl BusyThread {
         let lease_epoch = self.claim().await?;
         let preparer = &self.threads.preparer;
         let caller = new.caller.clone();
-        let loading =
-            preparer.read(move |preparer, store| preparer.load_record(store, &caller, new.record));
+        let loading = preparer.read(&self.key.tenant, 0, move |preparer, store| {
+            preparer.load_record(store, &caller, new.record)
+        });
         let thread = loading.await?;
         if !thread.is_new
             && let Some(found) =
@@ -113,17 +122,21 @@ impl BusyThread {
             return Err(HubError::ThreadBusy.into());
         }
         let spec = preparer.agents().published();
+        let _memory = self.room_to_start(thread.bytes).await?;
         let permit = self.threads.launcher.admit(&thread.run, spec, &busy, 0).await?;
         end_all(&busy, &Ending::Cancelled).await?;
-        let (run, prepared) = *preparer.prepare_published(new.caller, thread.run).await?;
-        let admitted = Admitted { permit, lease_epoch };
+        let (run, prepared) =
+            *preparer.prepare_published(new.caller, thread.run, thread.bytes).await?;
+        let admitted = Admitted { permit, lease_epoch, input_bytes: 0 };
         Ok(self.create(run, prepared, spec, admitted, new.arbiter).await?.key().id)
     }
 
     /// Takes `run` out of the queue, or ends it if it can no longer begin.
     pub async fn begin_queued(&self, run: &RunHandle, start: Arc<Start>) {
         let launcher = &self.threads.launcher;
-        let ready = self.threads.preparer.prepare(start.clone(), RunStatus::Queued, None).await;
+        let bytes = start.input.size();
+        let ready =
+            self.threads.preparer.prepare(start.clone(), RunStatus::Queued, None, bytes).await;
         match ready.and_then(|ready| Ok((ready, launcher.choose_agent(&start, &[])?))) {
             // The run was cancelled while it was being prepared.
             _ if run.queue().is_closed() => {}
@@ -165,12 +178,18 @@ impl BusyThread {
         Ok(busy)
     }
 
+    /// Waits for the memory to prepare a run from this many `bytes`, and to commit it.
+    async fn room_to_start(&self, bytes: usize) -> Result<Reservation, HubError> {
+        let tenant = self.threads.launcher.tenants().get(&self.key.tenant);
+        tenant.memory().reserve(COPIES_AT_WORK * bytes.max(1)).await
+    }
+
     /// Makes the checks that follow the plan, and cancels nothing. The run is
     /// prepared from the thread as the `busy` runs would leave it.
     async fn admit_and_prepare(
         &self,
         start: &Arc<Start>,
-        record: &RunRecord,
+        Planned { record, bytes }: &Planned,
         busy: &[RunHandle],
     ) -> Result<(RunPermit, Box<ReadyRun>), ThreadError> {
         let Threads { launcher, preparer, .. } = &*self.threads;
@@ -179,7 +198,8 @@ impl BusyThread {
             Some(active) => active.thread_if_cancelled().await?,
             None => None,
         };
-        let ready = preparer.prepare(start.clone(), RunStatus::Running, if_cancelled).await?;
+        let ready =
+            preparer.prepare(start.clone(), RunStatus::Running, if_cancelled, *bytes).await?;
         launcher.take_slot(record, limits, busy).await?;
         Ok((permit, ready))
     }
@@ -193,12 +213,13 @@ impl BusyThread {
         admitted: Admitted,
         arbiter: Option<ArbiterHandle>,
     ) -> Result<RunHandle, HubError> {
-        let Admitted { permit, lease_epoch } = admitted;
+        let Admitted { permit, lease_epoch, input_bytes } = admitted;
         let limits = self.threads.preparer.limits();
         let actor = NewActor {
             recorder: Recorder::new(prepared, &new.record, limits.max_findings),
             timeouts: spec.timeouts(limits, Duration::ZERO),
             lease_epoch,
+            input_bytes,
             permit: Box::new(permit),
             on_crash: self.actor.clone().recipient(),
         };

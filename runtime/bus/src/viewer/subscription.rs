@@ -20,12 +20,15 @@ use uuid::Uuid;
 
 use super::RemoteFeeds;
 use crate::error::HubError;
-use crate::log::{Abandoned, FeedCursor, LogReader, Next};
+use crate::log::{Abandoned, FeedCursor, LogReader, LongRead, Next};
+use crate::memory::{Account, Reservation, UNCOUNTED_BYTES};
 use crate::tenants::ViewerPermit;
 
 /// What one viewer holds of the store at a time.
 const READ_BYTES: usize = 256 << 10;
-/// How long a viewer waits before it tries an unavailable store again.
+/// The same while its tenant is short of memory.
+const SHORT_READ_BYTES: usize = 8 << 10;
+/// How long a viewer waits before it tries again.
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
 /// A run's durable events from some position on, as SSE frames that are ready to send.
@@ -41,6 +44,8 @@ pub struct Subscription {
     source: LogSource,
     position: u64,
     reading: Option<BoxFuture<'static, Result<Piece, HubError>>>,
+    /// This counts what was last read from the store, until the viewer asks for more.
+    memory: Option<Reservation>,
     /// What is kept from the viewer, if anything is.
     redaction: Option<Box<Redaction>>,
     /// What is added to each sequence number, so that a follower's ids also name the run.
@@ -63,7 +68,7 @@ pub(crate) struct ViewerContext {
 #[derive(Clone)]
 pub(crate) struct Viewer {
     pub context: Arc<ViewerContext>,
-    pub _permit: Arc<ViewerPermit>,
+    pub permit: Arc<ViewerPermit>,
 }
 
 /// The log that a subscription shows.
@@ -84,6 +89,7 @@ pub(crate) enum LogSource {
 struct Piece {
     frames: Frames,
     last_seq: u64,
+    memory: Option<Reservation>,
 }
 
 impl Subscription {
@@ -96,6 +102,7 @@ impl Subscription {
             source,
             position: after,
             reading: None,
+            memory: None,
             redaction: (!redaction.is_empty()).then(|| redaction.into()),
             id_base: 0,
             sequel: None,
@@ -190,7 +197,7 @@ impl Subscription {
                 LogSource::Live { cursor, needs_viewers } => {
                     match cursor.next(self.position, context.waker()) {
                         Next::Frames { frames, last_seq } => {
-                            return Poll::Ready(Ok(Some(Piece { frames, last_seq })));
+                            return Poll::Ready(Ok(Some(Piece { frames, last_seq, memory: None })));
                         }
                         Next::Pending => return Poll::Pending,
                         Next::InStore => {
@@ -222,12 +229,14 @@ impl Stream for Subscription {
     type Item = Result<Frames, HubError>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.memory = None;
         loop {
             if let Some(snapshot) = self.snapshot.pop_front() {
                 return Poll::Ready(Some(Ok(self.shown(snapshot))));
             }
             let end = match ready!(self.poll_log(context)) {
-                Ok(Some(Piece { frames, last_seq })) => {
+                Ok(Some(Piece { frames, last_seq, memory })) => {
+                    self.memory = memory;
                     self.position = last_seq;
                     return Poll::Ready(Some(Ok(self.shown(frames))));
                 }
@@ -249,15 +258,23 @@ impl Stream for Subscription {
 }
 
 impl Viewer {
-    /// Reads the next piece of `run` from the store. A viewer outwaits a store that is unavailable.
+    /// Reads the next piece of `run` from the store. A viewer outwaits a store that is unavailable,
+    /// and a hub that is short of memory.
     fn read(&self, run: RunKey, after: u64) -> BoxFuture<'static, Result<Piece, HubError>> {
         let reader = self.context.reader.clone();
-        let read = move |store: &dyn Store| read_piece(store, &run, after);
+        let memory = self.permit.tenant().memory().clone();
+        let tenant = run.thread.tenant.clone();
+        let account = memory.clone();
+        let read = move |store: &dyn Store| read_piece(store, &run, after, &account);
         let reading = async move {
             loop {
-                match reader.read_long(read.clone()).await {
-                    Err(HubError::Unavailable(_)) => reader.background().sleep(RETRY_PAUSE).await,
+                match reader.read_long(&tenant, LongRead::Page, read.clone()).await {
+                    Err(HubError::Unavailable(_) | HubError::Overloaded) => {}
                     piece => return piece,
+                }
+                reader.background().sleep(RETRY_PAUSE).await;
+                while memory.is_short() {
+                    reader.background().sleep(RETRY_PAUSE).await;
                 }
             }
         };
@@ -265,12 +282,25 @@ impl Viewer {
     }
 }
 
-fn read_piece(store: &dyn Store, run: &RunKey, after: u64) -> Result<Piece, HubError> {
-    let batches = store.events(run, after, READ_BYTES)?;
+fn read_piece(
+    store: &dyn Store,
+    run: &RunKey,
+    after: u64,
+    memory: &Account,
+) -> Result<Piece, HubError> {
+    let is_short = memory.is_short();
+    let batches = store.events(run, after, if is_short { SHORT_READ_BYTES } else { READ_BYTES })?;
     // Only the deletion of its thread takes a run's events away.
     let last_seq = batches.last().ok_or(HubError::UnknownRun)?.last_seq;
     let frames: Vec<&[u8]> = batches.iter().map(|batch| &batch.frames.bytes()[..]).collect();
-    Ok(Piece { frames: Frames::from_written(frames.concat()).after(after), last_seq })
+    let frames = frames.concat();
+    // One event can be far larger than what was asked for.
+    let memory = match frames.len() {
+        ..UNCOUNTED_BYTES => None,
+        _ if is_short => return Err(HubError::Overloaded),
+        bytes => Some(memory.count(bytes)),
+    };
+    Ok(Piece { frames: Frames::from_written(frames).after(after), last_seq, memory })
 }
 
 impl std::fmt::Debug for Subscription {

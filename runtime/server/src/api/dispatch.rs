@@ -15,7 +15,7 @@ use super::openapi;
 use crate::auth::Access;
 use crate::error::{ApiError, ErrorBody};
 use crate::request::{ApiSettings, Body, Request, parse};
-use crate::routes::{Reply, Route};
+use crate::routes::{Reply, Route, in_pieces};
 use crate::session::StreamQuery;
 
 /// The routes that share one path.
@@ -91,7 +91,12 @@ impl Resource {
             // The check is boxed so that it does not enlarge the future of every request.
             Box::pin(check_body_is_empty(&mut request)).await?;
         }
-        (route.handler)(request).await
+        if route.method != "GET" {
+            return (route.handler)(request).await;
+        }
+        // What anyone may get is part of the program, or has been counted already.
+        let payer = (route.access != Access::Anyone).then(|| request.hub.clone());
+        in_pieces::reply((route.handler)(request).await?, payer.as_ref())
     }
 
     fn refuse(&self, error: ApiError) -> HttpResponse {

@@ -133,14 +133,27 @@ async fn single_route(mut request: Request) -> Reply {
 
 /// In single-route mode the client asks for suggestions with a run that forces its own tool.
 fn asks_for_suggestions(input: &RawValue) -> bool {
+    // These read nothing but the one name, since a tree of the rest could be many times its size.
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Input {
-        forwarded_props: Value,
+        forwarded_props: Props,
     }
-    serde_json::from_str::<Input>(input.get()).is_ok_and(|input| {
-        input.forwarded_props["toolChoice"]["function"]["name"] == "copilotkitSuggest"
-    })
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Props {
+        tool_choice: Choice,
+    }
+    #[derive(Deserialize)]
+    struct Choice {
+        function: Function,
+    }
+    #[derive(Deserialize)]
+    struct Function {
+        name: String,
+    }
+    serde_json::from_str::<Input>(input.get())
+        .is_ok_and(|input| input.forwarded_props.tool_choice.function.name == "copilotkitSuggest")
 }
 
 fn segments(path: &str) -> Vec<String> {
@@ -303,8 +316,13 @@ async fn connect(request: &Request, body: &[u8]) -> Reply {
 }
 
 async fn stop(request: &Request, thread_id: &str, body: &[u8]) -> Result<Value, ApiError> {
-    let body = parse::json::<Value>(body)?;
-    let run_id = body["runId"].as_str();
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Stop {
+        run_id: Option<String>,
+    }
+    let run_id = parse::json::<Option<Stop>>(body)?.and_then(|stop| stop.run_id);
+    let run_id = run_id.as_deref();
     let mut is_stopped = request.hub.cancel_thread(thread_id, run_id).await?;
     if !is_stopped && let Some(run_id) = run_id {
         let suggestions = suggestions_thread(request, thread_id, run_id);

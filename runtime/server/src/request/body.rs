@@ -11,6 +11,7 @@ use actix_web::{HttpRequest, web};
 use bytes::{Bytes, BytesMut};
 use flate2::write::MultiGzDecoder;
 use futures::StreamExt;
+use runbus_bus::{Hub, Reservation};
 
 use crate::error::{ApiError, quoted};
 
@@ -26,6 +27,8 @@ pub(crate) struct Body {
     pub content_length: Option<usize>,
     encoding: Encoding,
     has_begun: bool,
+    /// This counts what has been read of the body, until the request has been answered.
+    memory: Option<Reservation>,
 }
 
 enum Encoding {
@@ -43,7 +46,13 @@ impl Body {
     pub fn new(request: &HttpRequest, payload: web::Payload) -> Self {
         let content_length = request.headers().get(header::CONTENT_LENGTH);
         let content_length = content_length.and_then(|length| length.to_str().ok()?.parse().ok());
-        Self { payload, content_length, encoding: Encoding::of(request), has_begun: false }
+        Self {
+            payload,
+            content_length,
+            encoding: Encoding::of(request),
+            has_begun: false,
+            memory: None,
+        }
     }
 
     fn is_plain(&self) -> bool {
@@ -51,13 +60,23 @@ impl Body {
     }
 
     /// Reads the whole body. Fails if it decodes to more than `limit` bytes.
-    pub(super) async fn read_to_end(&mut self, limit: usize) -> Result<Bytes, ApiError> {
+    pub(super) async fn read_to_end(&mut self, hub: &Hub, limit: usize) -> Result<Bytes, ApiError> {
+        let whole = self.collect(hub, limit).await;
+        if whole.as_ref().is_err_and(|error| error.status == StatusCode::SERVICE_UNAVAILABLE) {
+            Box::pin(self.skip(limit)).await;
+        }
+        whole
+    }
+
+    async fn collect(&mut self, hub: &Hub, limit: usize) -> Result<Bytes, ApiError> {
         let too_large =
             || ApiError::too_large(format!("the body is larger than the limit of {limit} bytes"));
         let expected = self.content_length.filter(|_| self.is_plain());
         if expected.is_some_and(|length| length > limit) {
             return Err(too_large());
         }
+        // Room for all of it is reserved first, or bodies could each hold a part and none finish.
+        self.reserve(hub, expected.unwrap_or(0)).await?;
         let mut whole = BytesMut::new();
         while let Some(piece) = self.next_within(BODY_TIMEOUT).await? {
             if whole.len() + piece.len() > limit {
@@ -67,9 +86,39 @@ impl Body {
             if expected == Some(piece.len()) {
                 return Ok(piece);
             }
+            let size = expected.unwrap_or((whole.len() + piece.len()).next_power_of_two());
+            self.reserve(hub, size).await?;
+            whole.reserve(size.saturating_sub(whole.len()));
             whole.extend_from_slice(&piece);
         }
         Ok(whole.freeze())
+    }
+
+    /// Waits for the memory to hold `bytes` of the body.
+    pub(super) async fn reserve(&mut self, hub: &Hub, bytes: usize) -> Result<(), ApiError> {
+        if bytes < Hub::UNCOUNTED_BYTES {
+            return Ok(());
+        }
+        let memory = self.memory.get_or_insert_with(|| hub.reservation_for_body());
+        Ok(memory.grow_to(bytes).await?)
+    }
+
+    /// Gives back the memory of all but the last `bytes` that were read.
+    pub(super) fn keep(&mut self, bytes: usize) {
+        if let Some(memory) = &mut self.memory {
+            memory.resize(bytes);
+        }
+    }
+
+    /// Reads past a body for which there is no memory. Many clients look at no reply until they have
+    /// sent their body, and would report a broken connection.
+    async fn skip(&mut self, mut most: usize) {
+        while most > 0
+            && let Ok(Some(Ok(chunk))) =
+                tokio::time::timeout(BODY_TIMEOUT, self.payload.next()).await
+        {
+            most = most.saturating_sub(chunk.len());
+        }
     }
 
     /// Like [`Self::next`], but fails if nothing arrives within `timeout`.

@@ -14,6 +14,8 @@ const BATCH_BYTES: usize = 512 << 10;
 
 pub(crate) struct LineReader {
     splitter: Lines,
+    /// How much has been read of a line that is not yet whole.
+    partial_bytes: usize,
     idle_timeout: Duration,
     /// How the body ended. An error is held back until the lines before it have been returned.
     end: Option<Result<(), ApiError>>,
@@ -21,7 +23,7 @@ pub(crate) struct LineReader {
 
 impl LineReader {
     pub fn new(max_line_bytes: usize, idle_timeout: Duration) -> Self {
-        Self { splitter: Lines::new(max_line_bytes), idle_timeout, end: None }
+        Self { splitter: Lines::new(max_line_bytes), partial_bytes: 0, idle_timeout, end: None }
     }
 
     /// Returns the lines that have arrived, at least one, or `None` at the end of the body.
@@ -31,7 +33,8 @@ impl LineReader {
         let body = &mut request.body;
         let is_short = body.content_length.is_some_and(|length| length <= BATCH_BYTES);
         let mut lines = Vec::new();
-        let mut bytes = 0;
+        let mut bytes = self.partial_bytes;
+        body.keep(bytes);
         while self.end.is_none() && (lines.is_empty() || bytes <= BATCH_BYTES) {
             let piece = if lines.is_empty() || is_short {
                 body.next_within(self.idle_timeout).await
@@ -43,7 +46,15 @@ impl LineReader {
             match piece {
                 Ok(Some(piece)) => {
                     bytes += piece.len();
-                    if let Err(overlong) = self.splitter.push(&piece, &mut lines) {
+                    self.partial_bytes = match memchr::memrchr(b'\n', &piece) {
+                        Some(line_end) => piece.len() - line_end,
+                        None => self.partial_bytes + piece.len(),
+                    };
+                    if let Err(refusal) =
+                        body.reserve(&request.hub, bytes.next_power_of_two()).await
+                    {
+                        self.end = Some(Err(refusal));
+                    } else if let Err(overlong) = self.splitter.push(&piece, &mut lines) {
                         self.end = Some(Err(ApiError::too_large(overlong.message)));
                     }
                 }

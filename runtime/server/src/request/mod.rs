@@ -87,12 +87,12 @@ impl Request {
 
     /// Reads the whole body, within the hub's limit.
     pub async fn bytes(&mut self) -> Result<Bytes, ApiError> {
-        self.body.read_to_end(self.hub.limits().body_bytes()).await
+        self.body.read_to_end(&self.hub, self.hub.limits().body_bytes()).await
     }
 
     /// The same for a body that holds a run's input, and so a whole thread.
     pub async fn input_bytes(&mut self) -> Result<Bytes, ApiError> {
-        self.body.read_to_end(self.hub.limits().input_bytes()).await
+        self.body.read_to_end(&self.hub, self.hub.limits().input_bytes()).await
     }
 
     /// The hub, for a request whose reply may hold links to it. They begin with the address at which

@@ -7,7 +7,7 @@ pub(crate) mod agents;
 mod console;
 mod console_feed;
 mod filter;
-mod in_pieces;
+pub(crate) mod in_pieces;
 mod messages;
 mod operations;
 mod overview;
