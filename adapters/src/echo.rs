@@ -18,7 +18,7 @@ impl AgentTable for Table {
 
 /// An agent that says the user's last message back.
 pub fn echo() -> AgentSpec {
-    let mut spec = AgentSpec::new(ThreadAgent::new(|input, out| async move {
+    let mut spec = AgentSpec::new(ThreadAgent::untyped(|input, out| async move {
         out.text("You said: ").await?;
         out.text(input.last_user_text()).await?;
         Ok(())

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use runbus_bus::{Agent, AgentError, AgentRun, Emitter};
-use runbus_protocol::RunAgentInput;
+use runbus_protocol::{RunAgentInput, RunInput};
 
 type Handler =
-    dyn Fn(RunAgentInput, Emitter) -> LocalBoxFuture<'static, Result<(), AgentError>> + Send + Sync;
+    dyn Fn(RunInput, Emitter) -> LocalBoxFuture<'static, Result<(), AgentError>> + Send + Sync;
 
 /// Calls a function for each run, with the input and an [`Emitter`]. The name refers to the OS
 /// threads of the hub's own process, and not to conversations.
@@ -24,6 +24,18 @@ impl ThreadAgent {
     /// An agent from an async function, which must not block. Its future is dropped when its run
     /// is cancelled.
     pub fn new<F>(handler: impl Fn(RunAgentInput, Emitter) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<(), AgentError>> + 'static,
+    {
+        Self::untyped(move |input, emitter| {
+            let serving = input.to_typed().map(|input| handler(input, emitter));
+            async move { serving?.await }
+        })
+    }
+
+    /// As [`Self::new`], for a function that reads only a part of its input. A short message takes
+    /// about ten times its JSON as a Rust value, and this spares the function that.
+    pub fn untyped<F>(handler: impl Fn(RunInput, Emitter) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<(), AgentError>> + 'static,
     {
@@ -58,10 +70,7 @@ impl ThreadAgent {
 
 impl Agent for ThreadAgent {
     fn run(&self, run: AgentRun) -> LocalBoxFuture<'static, Result<(), AgentError>> {
-        match run.input.to_typed() {
-            Ok(input) => (self.handler)(input, run.emitter),
-            Err(error) => std::future::ready(Err(error.into())).boxed_local(),
-        }
+        (self.handler)(run.input, run.emitter)
     }
 
     fn is_steerable(&self) -> bool {

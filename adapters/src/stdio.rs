@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use bytes::Buf;
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
@@ -177,9 +178,10 @@ async fn write_input(
     while let Some(text) = line {
         printed.borrow_mut().note_input(&text);
         // A process need not read its input at all.
-        if stdin.write_all((text + "\n").as_bytes()).await.is_err() {
+        if stdin.write_all_buf(&mut text.as_bytes().chain(&b"\n"[..])).await.is_err() {
             break;
         }
+        drop(text);
         line = emitter.steering().await.map(|message| serde_json::json!(message).to_string());
     }
     drop(stdin);

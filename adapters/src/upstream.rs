@@ -1,10 +1,13 @@
 //! An agent that is an AG-UI endpoint. Nothing of its address or its replies reaches a viewer.
 
 use std::collections::BTreeMap;
+use std::error::Error;
+use std::io::{self, ErrorKind};
 use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::Context;
+use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::future::LocalBoxFuture;
 use futures::{FutureExt, StreamExt};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
@@ -14,12 +17,21 @@ use runbus_bus::{Agent, AgentError, AgentRun, AgentSpec, Emitter};
 use runbus_client::ItemsError;
 use runbus_protocol::sse;
 use serde::Deserialize;
+use tokio::time::Instant;
 
 use crate::config::{AgentTable, BuildContext, secrets};
 use crate::secrets::Secrets;
 
 /// With other bytes outside ASCII, these are percent-encoded in the headers that name the caller.
 const ENCODED_IN_HEADERS: &AsciiSet = &CONTROLS.add(b'%').add(b' ');
+
+/// The pauses before an upstream that is down is tried again. They stay short, since a person is
+/// waiting, and are spread out, since every waiting run comes back at once.
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(50))
+    .with_max_delay(Duration::from_millis(400))
+    .with_jitter()
+    .without_max_times();
 
 /// The keys of `kind = "upstream"`.
 #[derive(Default, Deserialize)]
@@ -28,6 +40,8 @@ pub struct Table {
     url: Option<String>,
     headers: BTreeMap<String, String>,
     forward_headers: Vec<String>,
+    #[serde(with = "humantime_serde")]
+    retry_for: Option<Duration>,
 }
 
 impl AgentTable for Table {
@@ -37,6 +51,7 @@ impl AgentTable for Table {
         for (name, value) in &self.headers {
             agent = agent.header(name, value)?;
         }
+        agent.retry_for = self.retry_for.unwrap_or(agent.retry_for);
         let mut spec = AgentSpec::new(agent);
         spec.forward_headers.clone_from(&self.forward_headers);
         Ok(spec)
@@ -57,6 +72,7 @@ pub struct UpstreamAgent {
     url: Url,
     headers: HeaderMap,
     secrets: Secrets,
+    retry_for: Duration,
 }
 
 /// Why an [`UpstreamAgent`] cannot be set up. It repeats no value, since that may be a secret.
@@ -88,7 +104,14 @@ impl UpstreamAgent {
             .into_iter()
             .map(|(name, value)| (name, HeaderValue::from_static(value)))
             .collect();
-        Ok(Self { client, url, headers, secrets })
+        Ok(Self { client, url, headers, secrets, retry_for: Duration::from_secs(5) })
+    }
+
+    /// Sets how long a run waits for an endpoint that is down, as while it restarts. By default,
+    /// five seconds.
+    #[must_use]
+    pub fn retry_for(self, retry_for: Duration) -> Self {
+        Self { retry_for, ..self }
     }
 
     /// Sends this header with every run. Its value is treated as a secret.
@@ -120,7 +143,9 @@ impl Agent for UpstreamAgent {
                     .header(name, utf8_percent_encode(value, ENCODED_IN_HEADERS).to_string());
             }
         }
-        relay(request.body(run.input.to_json()), run.emitter, secrets).boxed_local()
+        let sending = send(request.body(run.input.to_json()), self.retry_for);
+        let emitter = run.emitter;
+        async move { relay(sending.await?, emitter, secrets).await }.boxed_local()
     }
 
     fn speaks_ag_ui(&self) -> bool {
@@ -146,22 +171,49 @@ fn insert_header(
     Ok(())
 }
 
-async fn relay(
-    request: RequestBuilder,
-    emitter: Emitter,
-    secrets: Secrets,
-) -> Result<(), AgentError> {
-    let lost = |error: reqwest::Error| {
-        AgentError::new("agent_disconnected", "the connection to the agent was lost")
-            .caused_by(error.without_url())
-    };
-    let response = request.send().await.map_err(|error| {
-        if error.is_connect() {
-            AgentError::unavailable("the agent could not be reached").caused_by(error.without_url())
-        } else {
-            lost(error)
+/// Posts a run, and tries again for as long as `retry_for` while the upstream is down. A Stop drops
+/// this future, which ends a pause at once.
+async fn send(request: RequestBuilder, retry_for: Duration) -> Result<Response, AgentError> {
+    let began = Instant::now();
+    let mut pauses = BACKOFF.build();
+    loop {
+        let attempt = request.try_clone().ok_or("the request cannot be built")?;
+        let error = match attempt.send().await {
+            Ok(response) => return Ok(response),
+            // The agent may have begun the run, so it must not be posted again.
+            Err(error) if !error.is_connect() => return Err(lost(error)),
+            Err(error) => error,
+        };
+        let time_left = retry_for.saturating_sub(began.elapsed());
+        if !is_down(&error) || time_left.is_zero() {
+            let unavailable = AgentError::unavailable("the agent could not be reached");
+            return Err(unavailable.caused_by(error.without_url()));
         }
-    })?;
+        tokio::time::sleep(pauses.next().unwrap_or_default().min(time_left)).await;
+    }
+}
+
+/// Whether a connection failed as it does while a server or its container restarts. Waiting would
+/// not help against a bad certificate, for example.
+fn is_down(error: &reqwest::Error) -> bool {
+    use ErrorKind::*;
+    let causes = std::iter::successors(error.source(), |&cause| cause.source());
+    let mut kinds = causes.filter_map(|cause| cause.downcast_ref()).map(io::Error::kind);
+    error.is_dns()
+        || kinds.any(|kind| {
+            matches!(
+                kind,
+                ConnectionRefused | ConnectionReset | HostUnreachable | NetworkUnreachable
+            )
+        })
+}
+
+fn lost(error: reqwest::Error) -> AgentError {
+    AgentError::new("agent_disconnected", "the connection to the agent was lost")
+        .caused_by(error.without_url())
+}
+
+async fn relay(response: Response, emitter: Emitter, secrets: Secrets) -> Result<(), AgentError> {
     if !response.status().is_success() {
         return Err(refusal(response, &secrets).await);
     }

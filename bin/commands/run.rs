@@ -73,7 +73,7 @@ impl Chat {
                 show_interrupt(interrupt);
             }
         }
-        transcript.state = args.state.unwrap_or(transcript.state);
+        transcript.state = args.state.map_or(transcript.state, Into::into);
         Ok(Self {
             remote,
             display: Arc::new(Mutex::new(Display::new(args.json))),

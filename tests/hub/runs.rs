@@ -196,7 +196,7 @@ async fn an_agent_that_cannot_be_reached_gives_an_error_without_its_address() {
     let upstream = Upstream::start().await;
     let closed_port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     let hub = HubProcess::start(&format!(
-        "[agents.gone]\nkind = \"upstream\"\nurl = \"http://{closed_port}/?key=s3cr3t-key\"\n[agents.wrong]\nkind = \"upstream\"\nurl = \"{}nowhere\"",
+        "[agents.gone]\nkind = \"upstream\"\nretry_for = \"200ms\"\nurl = \"http://{closed_port}/?key=s3cr3t-key\"\n[agents.wrong]\nkind = \"upstream\"\nurl = \"{}nowhere\"",
         upstream.url
     ));
     for agent in ["gone", "wrong"] {

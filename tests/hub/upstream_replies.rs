@@ -1,15 +1,17 @@
-//! Upstreams that answer with something other than a plain event stream.
+//! Upstreams that are down, or answer with something other than a plain event stream.
 
 use std::convert::Infallible;
 use std::io::Write;
+use std::time::Duration;
 
 use axum::Router;
 use axum::body::{Body, Bytes};
 use axum::http::{HeaderMap, StatusCode};
 use axum::routing::{any, post};
 use flate2::write::GzEncoder;
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 use serde_json::Value;
+use tokio::net::TcpSocket;
 
 use crate::support::events::*;
 use crate::support::{HubProcess, Seen};
@@ -102,4 +104,40 @@ async fn a_reply_that_is_no_stream_is_named_and_only_the_log_quotes_it() {
     let cut_off = ([("content-type", sse)], ": ping\n\n");
     let hub = hub_for(&serve(Router::new().route("/", post(cut_off))).await);
     assert_eq!(run_on(&hub).await.ending(), "stream_truncated");
+}
+
+/// A socket that has its port and does not listen yet, so that connections to it are refused.
+fn refusing_socket() -> (TcpSocket, String) {
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let url = format!("http://{}/", socket.local_addr().unwrap());
+    (socket, url)
+}
+
+#[tokio::test]
+async fn an_upstream_that_is_down_is_waited_for_and_a_stop_ends_the_wait() {
+    let (socket, url) = refusing_socket();
+    let hub = hub_for(&url);
+    let waiting = hub.run("/", &input("t", "r", "hi")).await;
+    let stopped = hub.run("/", &input("other", "r", "hi")).await;
+    tokio::time::sleep(Duration::from_millis(150)).await;
+    hub.post("/v1/threads/other/runs/r/cancel", Value::Null).await.ok();
+    assert_eq!(stopped.all().await.ending(), "cancelled");
+
+    let routes = Router::new().route("/", post(repeat));
+    tokio::spawn(axum::serve(socket.listen(8).unwrap(), routes).into_future());
+    assert_eq!(waiting.all().await.text(), "the-agents-key hi");
+}
+
+#[tokio::test]
+async fn a_run_that_may_have_reached_its_upstream_is_not_posted_again() {
+    let (socket, url) = refusing_socket();
+    let listener = socket.listen(8).unwrap();
+    let hub = hub_for(&url);
+    let viewer = hub.run("/", &input("t", "r", "hi")).await;
+    let (connection, _) = listener.accept().await.unwrap();
+    connection.readable().await.unwrap();
+    drop(connection);
+    assert_eq!(viewer.all().await.ending(), "agent_disconnected");
+    assert!(listener.accept().now_or_never().is_none());
 }

@@ -89,7 +89,10 @@ async fn a_frontends_call_is_left_pending_once_the_agents_own_have_run() {
     assert_eq!(of_each(&watched.seen, "TOOL_CALL_RESULT", "toolCallId"), ["c1"]);
     let [request] = &model.requests()[..] else { panic!("the model was asked again") };
     assert_eq!(request.tools.len(), 2);
-    assert_eq!(request.tools[1].parameters, Some(json!({"type": "object", "properties": {}})));
+    assert_eq!(
+        request.tools[1].parameters,
+        Some(json!({"type": "object", "properties": {}}).into())
+    );
 }
 
 #[tokio::test]

@@ -7,7 +7,7 @@
 //! and what would run, with a key that the hub has for this agent and thread.
 
 use hmac::{Hmac, KeyInit, Mac};
-use runbus_protocol::types::{Interrupt, Map, ResumeEntry, ResumeStatus, Value};
+use runbus_protocol::types::{Interrupt, Map, ResumeEntry, ResumeStatus};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sha2::Sha256;
@@ -62,11 +62,13 @@ fn signer(interrupt: &Interrupt, pending: &PendingCall, key: &[u8; 32]) -> Hmac<
 
 /// The refusal that the model is given, or `None` if `answer` is a plain yes.
 pub(crate) fn refusal_in(answer: &ResumeEntry) -> Option<String> {
-    let payload = answer.payload.as_ref().unwrap_or(&Value::Null);
-    if answer.status == ResumeStatus::Resolved && (payload == true || payload["approved"] == true) {
+    let payload = answer.payload.clone().unwrap_or_default();
+    let approved = payload.member("approved").unwrap_or_else(|| payload.clone());
+    if answer.status == ResumeStatus::Resolved && approved == json!(true) {
         return None;
     }
-    Some(match payload["reason"].as_str() {
+    let reason = payload.member("reason");
+    Some(match reason.and_then(|reason| serde_json::from_str::<String>(&reason.text()).ok()) {
         Some(reason) => format!("the user declined this call: {reason}"),
         None => "the user declined this call".into(),
     })

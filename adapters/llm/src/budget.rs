@@ -56,7 +56,8 @@ pub(crate) struct Plan {
 impl Budget {
     /// `request` has its instructions and tools, and no messages yet.
     pub fn new(exchanges: Vec<Exchange>, request: &Request, max_tokens: usize) -> Self {
-        let fixed = request.instructions.len() + json!(request.tools).to_string().len();
+        let fixed = request.instructions.len()
+            + serde_json::to_vec(&request.tools).map_or(0, |json| json.len());
         let mut tail_bytes = vec![0; exchanges.len() + 1];
         for (at, exchange) in exchanges.iter().enumerate().rev() {
             tail_bytes[at] = tail_bytes[at + 1] + exchange.iter().map(weight).sum::<usize>();

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use runbus_protocol::types::{
-    Content, ContentPart, Map, MediaPart, Message, Role, RunAgentInput, Source, TextPart, Value,
+    Content, ContentPart, JsonMap, MediaPart, Message, Role, RunAgentInput, Source, TextPart,
 };
 
 const NO_RESULT: &str = "There is no result: the call was interrupted, or still awaits an answer.";
@@ -23,8 +23,8 @@ pub(crate) fn app_context(input: &RunAgentInput) -> String {
     if !facts.is_empty() {
         sections.push(format!("Context from the application:\n{}", facts.join("\n")));
     }
-    let is_empty = |state: &Value| state.is_null() || state.as_object().is_some_and(Map::is_empty);
-    if let Some(state) = input.state.as_ref().filter(|state| !is_empty(state)) {
+    let state = input.state.as_ref().map(|state| state.text());
+    if let Some(state) = state.filter(|state| !matches!(&**state, "null" | "{}")) {
         sections.push(format!("The application's state:\n{state}"));
     }
     sections.join("\n\n")
@@ -174,7 +174,7 @@ fn readable(message: &Message, sees_images: bool) -> Vec<ContentPart> {
 fn with_valid_calls(message: &Message) -> Message {
     let mut message = message.clone();
     for call in message.tool_calls.iter_mut().flatten() {
-        if serde_json::from_str::<Map>(&call.function.arguments).is_err() {
+        if serde_json::from_str::<JsonMap>(&call.function.arguments).is_err() {
             call.function.arguments = "{}".into();
         }
         call.function.name = plain_name(&call.function.name);

@@ -3,6 +3,7 @@
 use runbus_bus::{AgentError, Emitter};
 use runbus_protocol::RunAgentInput;
 use runbus_protocol::types::ResumeStatus;
+use serde_json::json;
 
 use super::say;
 
@@ -14,10 +15,9 @@ pub(super) async fn run(input: RunAgentInput, out: Emitter) -> Result<(), AgentE
             .await?);
     };
     // Only a plain yes counts: no payload, `true`, or `{"approved": true}`.
-    let says_yes = answer
-        .payload
-        .as_ref()
-        .is_none_or(|payload| *payload == true || payload["approved"] == true);
+    let says_yes = answer.payload.as_ref().is_none_or(|payload| {
+        *payload.member("approved").as_ref().unwrap_or(payload) == json!(true)
+    });
     let is_approved = answer.status == ResumeStatus::Resolved && says_yes;
     Ok(say(&out, if is_approved { "Approved, and done." } else { "Declined, so I did nothing." })
         .await?)

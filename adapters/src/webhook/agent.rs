@@ -103,7 +103,7 @@ impl WebhookAgent {
             "callbackUrl": url.as_str(), "callbackToken": callback.token,
         });
         // The input is spliced in as text, so that it is not serialised again.
-        format!("{},\"input\":{input}}}", head.to_string().trim_end_matches('}')).into()
+        [head.to_string().trim_end_matches('}'), ",\"input\":", input, "}"].concat().into()
     }
 }
 

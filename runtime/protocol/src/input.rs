@@ -1,17 +1,23 @@
 //! A run's input as the hub relays it: checked and completed, but otherwise as the client sent it.
 
 use std::borrow::Cow;
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
 
 use crate::event::ids::IdGenerator;
 use crate::event::shape::{self, Fill};
 use crate::event::{Code, Limits, PROTOCOL_VERSION, Violation};
-use crate::json::{self, Object};
-use crate::types::RunAgentInput;
+use crate::json::{self, Node, Object};
+use crate::types::{Json, Message, RunAgentInput};
 
 /// A valid `RunAgentInput` as JSON. Unknown members and `forwardedProps` keep their bytes.
+///
+/// Clones share the text of each member.
 #[derive(Debug, Clone)]
 pub struct RunInput {
-    pub(crate) fields: Object<'static>,
+    /// Each member's name and JSON. No name is repeated.
+    members: Vec<(Arc<str>, Arc<String>)>,
 }
 
 impl RunInput {
@@ -22,20 +28,21 @@ impl RunInput {
             Violation::new(Code::InvalidJson, format!("the input is not a JSON object: {error}"))
         };
         let text = str::from_utf8(json::without_bom(body)).map_err(|error| invalid(&error))?;
-        let mut fields = Object::parse(text).map_err(|error| invalid(&error))?;
+        let mut sent =
+            Object::parse_up_to(text, limits.max_input_members).map_err(|error| invalid(&error))?;
         if json::nests_deeper(text, limits.nesting()) {
             return Err(Violation::too_deep("the input", limits.nesting()));
         }
-        if let Some(context) = fields.get("context").and_then(context_list) {
-            fields.set("context", context);
+        if let Some(context) = sent.get("context").and_then(|context| context_list(context, limits))
+        {
+            sent.set("context", context?);
         }
         // The run's pipeline gets the same seed, and the suffix keeps their ids apart.
         let mut ids = IdGenerator::new(&format!("{id_seed}-input"));
-        let completed = shape::complete_input(&fields, limits, &mut |fill| match fill {
+        let mut fields = shape::complete_input(&sent, limits, &mut |fill| match fill {
             Fill::ThreadId | Fill::RunId => Some(json::quote(id_seed)),
             _ => Some(json::quote(&ids.fresh())),
         })?;
-        let mut fields = Object::parse(&completed).map_err(|error| invalid(&error))?;
         let checked = ["threadId", "messages", "state", "forwardedProps", "resume", "runbus"];
         drop_other_spellings(&mut fields, &checked);
         for (name, empty) in
@@ -48,28 +55,29 @@ impl RunInput {
         if fields.get("state").is_some_and(|state| state.len() > limits.max_state_bytes) {
             return Err(Violation::too_large("the state", limits.max_state_bytes));
         }
-        Ok(Self { fields: fields.into_owned() })
+        let members = fields.into_iter().map(|(name, json)| (name.into(), shared(json.into())));
+        Ok(Self { members: members.collect() })
     }
 
     /// The conversation that the run belongs to.
     pub fn thread_id(&self) -> Cow<'_, str> {
-        self.fields.text("threadId").unwrap_or_default()
+        self.get("threadId").and_then(json::unquote).unwrap_or_default()
     }
 
     /// The id that the client gave the run.
     pub fn run_id(&self) -> Cow<'_, str> {
-        self.fields.text("runId").unwrap_or_default()
+        self.get("runId").and_then(json::unquote).unwrap_or_default()
     }
 
     /// Whether the sender speaks 0.x, which declares no version.
     pub fn is_from_old_client(&self) -> bool {
-        self.fields.get("protocolVersion").is_none()
+        self.get("protocolVersion").is_none()
     }
 
     /// The ids of the interrupts that this input answers.
     pub(crate) fn answered_interrupts(&self) -> Vec<String> {
         let id = |entry: Object<'_>| entry.text("interruptId").map(Cow::into_owned);
-        json::objects(self.fields.get("resume")).filter_map(id).collect()
+        json::objects(self.get("resume")).filter_map(id).collect()
     }
 
     /// Removes the answers to all interrupts but `kept`.
@@ -77,7 +85,7 @@ impl RunInput {
         let is_kept = |entry: &Object<'_>| {
             entry.text("interruptId").is_some_and(|id| kept.iter().any(|kept| *kept == id))
         };
-        let entries = json::objects(self.fields.get("resume")).filter(is_kept);
+        let entries = json::objects(self.get("resume")).filter(is_kept);
         let entries: Vec<String> = entries
             .map(|mut entry| {
                 drop_other_spellings(&mut entry, &["interruptId", "status"]);
@@ -85,15 +93,15 @@ impl RunInput {
             })
             .collect();
         if entries.is_empty() {
-            self.fields.remove("resume")
+            self.remove("resume")
         } else {
-            self.fields.set("resume", json::array(entries))
+            self.set_json("resume", json::array(entries))
         }
     }
 
     /// Sets a top-level member, in place of any that the client sent under that name.
     pub fn set(&mut self, name: &'static str, value: &impl serde::Serialize) {
-        self.fields.set(name, json::encode(value));
+        self.set_json(name, json::encode(value));
     }
 
     /// The input as an agent must get it: with a version, and without activity messages.
@@ -102,12 +110,12 @@ impl RunInput {
         if self.is_from_old_client() {
             self.set("protocolVersion", &PROTOCOL_VERSION);
         }
-        let messages = self.fields.get("messages").unwrap_or("[]");
+        let messages = self.get("messages").unwrap_or("[]");
         if messages.contains("\"activity\"") {
-            let kept = json::objects(Some(messages))
-                .filter(|message| message.get("role") != Some("\"activity\""));
-            let kept = json::array(kept.map(|message| message.to_json()));
-            self.fields.set("messages", kept);
+            let kept =
+                self.message_texts().into_iter().filter(|message| !has_role(message, "activity"));
+            let kept = json::array(kept);
+            self.set_json("messages", kept);
         }
         self
     }
@@ -120,7 +128,7 @@ impl RunInput {
             .zip(earlier.message_texts())
             .take_while(|(own, other)| **own == *other)
             .count();
-        self.fields.set("messages", json::array(&own[repeats..]));
+        self.set_json("messages", json::array(&own[repeats..]));
         repeats
     }
 
@@ -128,29 +136,105 @@ impl RunInput {
     pub fn restore_repeated_messages(&mut self, earlier: &Self, repeats: usize) -> bool {
         let earlier = earlier.message_texts();
         let Some(repeated) = earlier.get(..repeats) else { return false };
-        self.fields.set("messages", json::array(repeated.iter().chain(&self.message_texts())));
+        self.set_json("messages", json::array(repeated.iter().chain(&self.message_texts())));
         true
     }
 
     pub(crate) fn message_texts(&self) -> Vec<&str> {
-        self.fields.get("messages").and_then(json::elements).unwrap_or_default()
+        self.get("messages").and_then(json::elements).unwrap_or_default()
     }
 
     /// The approximate length of [`Self::to_json`].
     pub fn size(&self) -> usize {
-        self.fields.iter().map(|(name, value)| name.len() + value.len()).sum()
+        self.members.iter().map(|(name, value)| name.len() + value.len()).sum()
     }
 
     /// The input as one line of JSON.
     pub fn to_json(&self) -> String {
-        self.fields.to_json().replace(['\n', '\r'], " ")
+        let mut json = self.object().to_json().into_bytes();
+        for byte in json.iter_mut().filter(|byte| matches!(byte, b'\n' | b'\r')) {
+            *byte = b' ';
+        }
+        String::from_utf8(json).expect("only ASCII was replaced, and with ASCII")
     }
 
     /// The input as Rust values, without the fields that AG-UI 1.0 does not describe.
     pub fn to_typed(&self) -> Result<RunAgentInput, Violation> {
-        json::decode(&shape::strip_input(&self.fields)?)
-            .map_err(|error| Violation::new(Code::InvalidField, format!("the input: {error}")))
+        // The members that may be large are read one by one, so that they are copied only once.
+        let rest = self.object().without("state").without("forwardedProps").with("messages", "[]");
+        let mut typed: RunAgentInput = decode(&shape::strip_input(&rest)?.to_json())?;
+        typed.messages = self.messages()?;
+        typed.state = self.free_form("state");
+        typed.forwarded_props = self.free_form("forwardedProps");
+        Ok(typed)
     }
+
+    /// The messages, without the fields that AG-UI 1.0 does not describe.
+    pub fn messages(&self) -> Result<Vec<Message>, Violation> {
+        read_messages(self.get("messages").unwrap_or("[]"))
+    }
+
+    /// The text of the newest user message; empty if there is none.
+    pub fn last_user_text(&self) -> String {
+        let newest = self.message_texts().into_iter().rfind(|message| has_role(message, "user"));
+        let read = read_messages(&json::array(newest)).unwrap_or_default();
+        read.first().map(|message| message.text().into_owned()).unwrap_or_default()
+    }
+
+    /// The state. One that is `null` counts as an empty object.
+    pub(crate) fn state(&self) -> Json {
+        self.free_form("state").unwrap_or_else(Json::empty_object)
+    }
+
+    /// The JSON of a top-level member.
+    pub(crate) fn get(&self, name: &str) -> Option<&str> {
+        self.members.iter().find(|(held, _)| **held == *name).map(|(_, json)| json.as_str())
+    }
+
+    fn free_form(&self, name: &str) -> Option<Json> {
+        Node::parse(self.get(name)?).ok().filter(|value| !value.is_null()).map(Json::from)
+    }
+
+    pub(crate) fn set_json(&mut self, name: &str, json: String) {
+        match self.members.iter_mut().find(|(held, _)| **held == *name) {
+            Some((_, held)) => *held = shared(json),
+            None => self.members.push((name.into(), shared(json))),
+        }
+    }
+
+    fn remove(&mut self, name: &str) {
+        self.members.retain(|(held, _)| **held != *name);
+    }
+
+    fn object(&self) -> Object<'_> {
+        self.members.iter().map(|(name, json)| (&**name, json.as_str())).collect()
+    }
+}
+
+fn read_messages(list: &str) -> Result<Vec<Message>, Violation> {
+    let input = Object::from_iter([("threadId", "\"\""), ("runId", "\"\""), ("messages", list)]);
+    let stripped = shape::strip_input(&input)?;
+    let texts = stripped.get("messages").and_then(json::elements).unwrap_or_default();
+    // A message is large, so the list must not grow by doubling.
+    let mut messages = Vec::with_capacity(texts.len());
+    for text in texts {
+        messages.push(decode(text)?);
+    }
+    Ok(messages)
+}
+
+fn shared(mut json: String) -> Arc<String> {
+    json.shrink_to_fit();
+    Arc::new(json)
+}
+
+fn decode<T: DeserializeOwned>(json: &str) -> Result<T, Violation> {
+    json::decode(json)
+        .map_err(|error| Violation::new(Code::InvalidField, format!("the input: {error}")))
+}
+
+fn has_role(message: &str, role: &str) -> bool {
+    Object::parse(message).is_ok_and(|message| message.text("role").as_deref() == Some(role))
 }
 
 /// Removes repeated keys, and other spellings of the names that the hub has `checked` or sets. An
@@ -161,11 +245,18 @@ fn drop_other_spellings(object: &mut Object<'_>, checked: &[&str]) {
     object.drop_repeated_keys();
 }
 
-/// Converts an object of descriptions and values to a list of context entries.
-fn context_list(context: &str) -> Option<String> {
+/// Converts an object of descriptions and values to a list of context entries. Returns `None` if
+/// `context` is no object.
+fn context_list(context: &str, limits: &Limits) -> Option<Result<String, Violation>> {
+    let limit = limits.max_input_members;
+    let context = Object::parse_up_to(context, limit).ok()?;
+    if context.len() > limit {
+        let problem = format!("the input: context has more than {limit} members");
+        return Some(Err(Violation::new(Code::LimitExceeded, problem)));
+    }
     let entry = |(description, value): (&str, &str)| {
         let value = if value == "null" { "\"\"" } else { value };
         Object::default().with_text("description", description).with("value", value).to_json()
     };
-    Some(json::array(Object::parse(context).ok()?.iter().map(entry)))
+    Some(Ok(json::array(context.iter().map(entry))))
 }

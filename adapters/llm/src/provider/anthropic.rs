@@ -1,9 +1,9 @@
 //! Anthropic's Messages.
 
-use runbus_protocol::types::{Map, Message, Role, TokenUsage, Value};
+use runbus_protocol::types::{Json, Map, Message, Role, TokenUsage, Value};
 use serde_json::json;
 
-use super::wire::{self, Decoder, Model, Progress, text};
+use super::wire::{self, Body, Decoder, Model, Progress, text};
 use super::{Delta, Request};
 use crate::error::Error;
 use crate::history::plain_name;
@@ -13,51 +13,57 @@ pub(super) const VERSION: &str = "2023-06-01";
 const DEFAULT_MAX_TOKENS: u32 = 8192;
 const THINKING_TYPES: [&str; 2] = ["thinking", "redacted_thinking"];
 
-pub(super) fn body(request: &Request, model: Model<'_>) -> Value {
+pub(super) fn body(request: &Request, model: Model<'_>) -> Body {
     // Results are the user's, and all those of one reply must be in one message.
     let is_model = |message: &Message| message.role == Role::Assistant;
     let groups = request.messages.chunk_by(|one, next| is_model(one) == is_model(next));
     let messages = groups.map(|group| {
-        let content: Value = group.iter().flat_map(|message| blocks(message, model)).collect();
-        json!({"role": if is_model(&group[0]) { "assistant" } else { "user" }, "content": content})
+        let content = wire::array(group.iter().flat_map(|message| blocks(message, model)));
+        let role = if is_model(&group[0]) { "assistant" } else { "user" };
+        wire::with(json!({"role": role}), "content", content)
     });
     let tools = request.tools.iter().map(|tool| {
-        json!({"name": tool.name, "description": tool.description, "input_schema": tool.parameters})
+        let declared = json!({"name": tool.name, "description": tool.description});
+        wire::with(declared, "input_schema", tool.parameters.clone().unwrap_or_default())
     });
-    json!({
+    let settings = json!({
         "model": model.name,
         "system": Some(&request.instructions).filter(|text| !text.is_empty()),
-        "messages": messages.collect::<Value>(),
-        "tools": tools.collect::<Value>(),
         "temperature": request.temperature,
         "max_tokens": request.max_output_tokens.unwrap_or(DEFAULT_MAX_TOKENS),
         "stream": true,
-    })
+    });
+    Body { settings, messages: ("messages", wire::array(messages)), tools: wire::array(tools) }
 }
 
-fn blocks(message: &Message, model: Model<'_>) -> Vec<Value> {
+fn blocks(message: &Message, model: Model<'_>) -> Vec<Json> {
     let said = message.text();
     let text_block = |text: &str| json!({"type": "text", "text": text});
     match message.role {
-        Role::Tool => vec![json!({
-            "type": "tool_result",
-            "tool_use_id": message.tool_call_id.as_deref().map(plain_name),
-            "content": said,
-            "is_error": message.error.is_some(),
-        })],
+        Role::Tool => vec![
+            json!({
+                "type": "tool_result",
+                "tool_use_id": message.tool_call_id.as_deref().map(plain_name),
+                "content": said,
+                "is_error": message.error.is_some(),
+            })
+            .into(),
+        ],
         Role::Assistant => {
-            let said = (!said.trim().is_empty()).then(|| text_block(&said));
+            let said = (!said.trim().is_empty()).then(|| text_block(&said).into());
             let calls = message.calls().iter().map(|call| {
-                let input: Map = serde_json::from_str(&call.function.arguments).unwrap_or_default();
+                let input =
+                    serde_json::from_str(&call.function.arguments).ok().filter(Json::is_object);
                 let id = plain_name(&call.id);
                 let name = &call.function.name;
-                json!({"type": "tool_use", "id": id, "name": name, "input": input})
+                let block = json!({"type": "tool_use", "id": id, "name": name});
+                wire::with(block, "input", input.unwrap_or_else(|| json!({}).into()))
             });
             model.with_kept(message, said.into_iter().chain(calls).collect(), &THINKING_TYPES)
         }
         _ => match wire::user_content(message, text_block, image_block) {
-            Value::Array(blocks) => blocks,
-            _ => vec![text_block(&said)],
+            Value::Array(blocks) => blocks.into_iter().map(Json::from).collect(),
+            _ => vec![text_block(&said).into()],
         },
     }
 }

@@ -4,7 +4,7 @@ use runbus_protocol::types::{Map, Message, Role, Value};
 use serde_json::json;
 
 use super::chat_calls::Calls;
-use super::wire::{self, Decoder, Model, Progress, list, text};
+use super::wire::{self, Body, Decoder, Model, Progress, list, text};
 use super::{Delta, Request};
 use crate::error::Error;
 
@@ -14,20 +14,25 @@ const DETAILS_FIELD: &str = "reasoning_details";
 /// A model may well say a piece this short twice and no more, as in "11" or "haha".
 const MAX_DOUBLED_BYTES: usize = 4;
 
-pub(super) fn body(request: &Request, model: Model<'_>, limit_field: &str) -> Value {
+pub(super) fn body(request: &Request, model: Model<'_>, limit_field: &str) -> Body {
     let system = (!request.instructions.is_empty())
         .then(|| json!({"role": "system", "content": request.instructions}));
     let messages = request.messages.iter().map(|sent| message(sent, model));
-    let tools = request.tools.iter().map(|tool| json!({"type": "function", "function": tool}));
-    json!({
+    let tools = request.tools.iter().map(|tool| {
+        let function = json!({"name": tool.name, "description": tool.description});
+        let function =
+            wire::with(function, "parameters", tool.parameters.clone().unwrap_or_default());
+        wire::with(json!({"type": "function"}), "function", function)
+    });
+    let settings = json!({
         "model": model.name,
-        "messages": system.into_iter().chain(messages).collect::<Value>(),
-        "tools": tools.collect::<Value>(),
         "temperature": request.temperature,
         limit_field: request.max_output_tokens,
         "stream": true,
         "stream_options": {"include_usage": true},
-    })
+    });
+    let messages = wire::array(system.into_iter().chain(messages));
+    Body { settings, messages: ("messages", messages), tools: wire::array(tools) }
 }
 
 fn message(message: &Message, model: Model<'_>) -> Value {

@@ -95,7 +95,7 @@ impl HttpProvider {
 
     async fn post(&self, request: &Request) -> Result<ReplyStream<'_>, Error> {
         let model = self.model();
-        let (mut body, decoder): (_, Box<dyn Decoder>) = match model.format {
+        let (body, decoder): (_, Box<dyn Decoder>) = match model.format {
             Format::Chat => (
                 chat::body(request, model, self.endpoint.chat_limit_field()),
                 Box::<chat::Reader>::default(),
@@ -107,13 +107,9 @@ impl HttpProvider {
                 (anthropic::body(request, model), Box::<anthropic::Reader>::default())
             }
         };
-        if let Value::Object(members) = &mut body {
-            members.retain(|name, value| name != "tools" || !wire::list(value).is_empty());
-            members.extend(self.extra_body.clone());
-            members.retain(|_, value| !value.is_null());
-        }
+        let body = body.into_text(&self.extra_body);
         let post = self.client.post(self.endpoint.url.clone()).headers(self.headers.clone());
-        let response = self.within(MAX_SILENCE, post.body(body.to_string()).send()).await?;
+        let response = self.within(MAX_SILENCE, post.body(body).send()).await?;
         if !response.status().is_success() {
             return Err(self.refusal(response).await);
         }

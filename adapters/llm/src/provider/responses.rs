@@ -1,10 +1,10 @@
 //! OpenAI's Responses, with nothing stored on the server: each request holds the whole
 //! conversation.
 
-use runbus_protocol::types::{Message, Role, Value};
+use runbus_protocol::types::{Json, Message, Role, Value};
 use serde_json::json;
 
-use super::wire::{self, Decoder, Model, Progress, list, text};
+use super::wire::{self, Body, Decoder, Model, Progress, list, text};
 use super::{Delta, MAX_CALLS, Request};
 use crate::arguments;
 use crate::error::Error;
@@ -12,34 +12,34 @@ use crate::error::Error;
 /// These models do not reason, and refuse a request that asks for their reasoning.
 const PLAIN_MODELS: [&str; 3] = ["gpt-3", "gpt-4", "chatgpt"];
 
-pub(super) fn body(request: &Request, model: Model<'_>) -> Value {
+pub(super) fn body(request: &Request, model: Model<'_>) -> Body {
     let tools = request.tools.iter().map(|tool| {
         // Strict mode is the default here, and it refuses most schemas.
-        json!({
-            "type": "function", "name": tool.name, "description": tool.description,
-            "parameters": tool.parameters, "strict": false,
-        })
+        let function = json!({
+            "type": "function", "name": tool.name, "description": tool.description, "strict": false,
+        });
+        wire::with(function, "parameters", tool.parameters.clone().unwrap_or_default())
     });
     let reasons = !PLAIN_MODELS.iter().any(|family| model.name.starts_with(family));
-    json!({
+    let settings = json!({
         "model": model.name,
         "instructions": Some(&request.instructions).filter(|text| !text.is_empty()),
-        "input": request.messages.iter().flat_map(|sent| items(sent, model)).collect::<Value>(),
-        "tools": tools.collect::<Value>(),
         "temperature": request.temperature,
         "max_output_tokens": request.max_output_tokens,
         "include": reasons.then_some(["reasoning.encrypted_content"]),
         "store": false,
         "stream": true,
-    })
+    });
+    let input = wire::array(request.messages.iter().flat_map(|sent| items(sent, model)));
+    Body { settings, messages: ("input", input), tools: wire::array(tools) }
 }
 
-fn items(message: &Message, model: Model<'_>) -> Vec<Value> {
+fn items(message: &Message, model: Model<'_>) -> Vec<Json> {
     let said = message.text();
     match message.role {
         Role::Tool => {
             let id = &message.tool_call_id;
-            vec![json!({"type": "function_call_output", "call_id": id, "output": said})]
+            vec![json!({"type": "function_call_output", "call_id": id, "output": said}).into()]
         }
         Role::Assistant => {
             let said = (!said.is_empty())
@@ -50,13 +50,17 @@ fn items(message: &Message, model: Model<'_>) -> Vec<Value> {
                     "name": call.function.name, "arguments": call.function.arguments,
                 })
             });
-            model.with_kept(message, said.into_iter().chain(calls).collect(), &["reasoning"])
+            model.with_kept(
+                message,
+                said.into_iter().chain(calls).map(Json::from).collect(),
+                &["reasoning"],
+            )
         }
         _ => {
             let text = |text: &str| json!({"type": "input_text", "text": text});
             let image = |url| json!({"type": "input_image", "image_url": url, "detail": "auto"});
             let content = wire::user_content(message, text, image);
-            vec![json!({"type": "message", "role": "user", "content": content})]
+            vec![json!({"type": "message", "role": "user", "content": content}).into()]
         }
     }
 }

@@ -1,13 +1,19 @@
 //! What the wire formats share.
 //!
 //! Chunks are read as loose JSON: a member that is missing, null or of another type counts as
-//! empty.
+//! empty. A request's body is [`Json`], since a tree of a client's schemas or arguments could take
+//! many times their size.
 
-use runbus_protocol::types::{Content, ContentPart, Message, Source, TokenUsage, Value};
+use indexmap::IndexMap;
+use runbus_protocol::types::{Content, ContentPart, Json, Map, Message, Source, TokenUsage, Value};
 use serde_json::json;
 
 use super::Delta;
 use crate::error::Error;
+
+/// Opaque data comes back through clients, and is read as a tree. No provider's has as many commas
+/// and brackets as this, and more would let a short message take much memory.
+const MAX_KEPT_VALUES: usize = 50_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Format {
@@ -23,6 +29,15 @@ pub(super) trait Decoder: Send {
     /// The opaque data, such as signed reasoning, that the server wants sent back with the reply's
     /// calls.
     fn kept(&mut self) -> Option<Value>;
+}
+
+/// A request's body, by its top-level members.
+pub(super) struct Body {
+    /// The members that are small.
+    pub settings: Value,
+    /// The key under which the format has the conversation, and the conversation.
+    pub messages: (&'static str, Json),
+    pub tools: Json,
 }
 
 /// What a chunk says about its reply.
@@ -54,6 +69,25 @@ impl Format {
     }
 }
 
+impl Body {
+    /// Writes the body with the operator's `extra` members, which replace its own. Members that
+    /// are null are left out, and so is an empty list of tools.
+    pub fn into_text(self, extra: &Map) -> String {
+        let Self { settings, messages, tools } = self;
+        let settings = settings.as_object().into_iter().flatten();
+        let as_json = |(key, value): (&String, &Value)| (key.clone(), Json::from(value.clone()));
+        let mut members: IndexMap<String, Json> = settings.map(as_json).collect();
+        members.insert(messages.0.into(), messages.1);
+        members.extend((tools != json!([])).then(|| ("tools".into(), tools)));
+        members.extend(extra.iter().map(as_json));
+        let mut body = Json::from(json!({}));
+        for (key, value) in members.into_iter().filter(|(_, value)| !value.is_null()) {
+            body.set_member(&key, value);
+        }
+        body.text().into_owned()
+    }
+}
+
 impl Model<'_> {
     /// Labels opaque data with the model that it came from. Threads hold the result, so it is a
     /// stored format.
@@ -64,19 +98,22 @@ impl Model<'_> {
     /// What this model wanted back with `message`, or null.
     pub fn kept_with(self, message: &Message) -> Value {
         let sealed = message.encrypted_value.as_deref().unwrap_or_default();
+        if sealed.matches([',', '[', '{']).count() > MAX_KEPT_VALUES {
+            return Value::Null;
+        }
         let mut sealed: Value = serde_json::from_str(sealed).unwrap_or_default();
         let is_own = sealed["api"] == self.format.path() && sealed["model"] == self.name;
         sealed.get_mut("kept").filter(|_| is_own).map(Value::take).unwrap_or_default()
     }
 
     /// A reply's text and calls, with each kept item of these `types` back where it was among them.
-    pub fn with_kept(self, message: &Message, mut items: Vec<Value>, types: &[&str]) -> Vec<Value> {
+    pub fn with_kept(self, message: &Message, mut items: Vec<Json>, types: &[&str]) -> Vec<Json> {
         let kept = self.kept_with(message);
         let count = items.len();
         let kept = list(&kept).iter().filter(|kept| types.contains(&text(&kept["item"]["type"])));
         for (inserted, kept) in kept.enumerate() {
             let ahead = kept["ahead"].as_u64().unwrap_or(0) as usize;
-            items.insert(ahead.min(count) + inserted, kept["item"].clone());
+            items.insert(ahead.min(count) + inserted, kept["item"].clone().into());
         }
         items
     }
@@ -85,6 +122,22 @@ impl Model<'_> {
 /// An item for [`Model::with_kept`], which came after any text and this many calls.
 pub(super) fn kept_item(item: Value, has_text: bool, calls: usize) -> Value {
     json!({"ahead": usize::from(has_text) + calls, "item": item})
+}
+
+/// `object` with one more member.
+pub(super) fn with(object: impl Into<Json>, key: &str, value: impl Into<Json>) -> Json {
+    let mut object = object.into();
+    object.set_member(key, value);
+    object
+}
+
+/// An array of `elements`, each of which is a tree only until it has been added.
+pub(super) fn array(elements: impl IntoIterator<Item = impl Into<Json>>) -> Json {
+    let mut array = Json::from(json!([]));
+    for element in elements {
+        array.push(element);
+    }
+    array
 }
 
 pub(super) fn text(value: &Value) -> &str {

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use indexmap::IndexMap;
-use runbus_protocol::types::{self, Value};
+use runbus_protocol::types::{self, Json};
 use serde_json::json;
 
 use crate::agent::LlmAgent;
@@ -115,9 +115,12 @@ impl<'a> Toolbox<'a> {
 }
 
 /// Providers want an object's schema even of a tool that takes nothing.
-fn object_schema(given: Option<&Value>) -> Value {
-    let mut schema = given.and_then(Value::as_object).cloned().unwrap_or_default();
-    schema.entry("type").or_insert(json!("object"));
-    schema.entry("properties").or_insert(json!({}));
-    schema.into()
+fn object_schema(given: Option<&Json>) -> Json {
+    let mut schema = given.cloned().unwrap_or_default();
+    for (key, default) in [("type", json!("object")), ("properties", json!({}))] {
+        if schema.member(key).is_none() {
+            schema.set_member(key, default);
+        }
+    }
+    schema
 }

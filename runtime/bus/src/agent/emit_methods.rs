@@ -68,8 +68,8 @@ impl Emitter {
     }
 
     /// Gives the whole state. Viewers get a patch where that is smaller.
-    pub fn state(&self, state: Value) -> Emit<'_> {
-        self.emit(Hook::State { state })
+    pub fn state(&self, state: impl Into<Json>) -> Emit<'_> {
+        self.emit(Hook::State { state: state.into() })
     }
 
     /// Ends the run with a question for a person. The answer comes in the next run's `resume`.

@@ -1,7 +1,7 @@
 //! Reads, lists, searches and changes threads.
 
 use bytes::Bytes;
-use runbus_protocol::types::Value;
+use runbus_protocol::types::Json;
 use runbus_protocol::{NodeId, ROOT, Transcript};
 use runbus_store::{Filter, Page, Project, Store, StoreError, ThreadChange, ThreadRecord, Totals};
 use serde::Serialize;
@@ -30,7 +30,7 @@ pub struct ThreadView {
     /// The value of the last of the transcript's `custom_interrupts`, which is the one that
     /// CopilotKit shows.
     #[serde(rename = "customInterrupt", skip_serializing_if = "Option::is_none")]
-    pub custom_interrupt: Option<Value>,
+    pub custom_interrupt: Option<Json>,
 }
 
 impl Hub {
@@ -79,7 +79,7 @@ impl Hub {
         let spec = self.parts.agents.of_run(record.agent.as_deref());
         spec.redaction(&self.caller, Uuid::nil(), state_keys.as_ref()).transcript(&mut transcript);
         let custom_interrupt =
-            transcript.custom_interrupts.last().and_then(|event| event.get("value").cloned());
+            transcript.custom_interrupts.last().and_then(|event| event.member("value"));
         let head = Some(record.position.head.node).filter(|&node| node != ROOT);
         Ok(ThreadView { record, head, transcript, custom_interrupt })
     }

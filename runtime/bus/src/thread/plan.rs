@@ -105,6 +105,7 @@ pub(super) fn prepare_run(
         thread.stored.check_branch_of_answers::<_, HubError>(rows, &input)?;
     }
     starter.max_linked_bytes = limits.max_thread_bytes;
+    starter.is_thread_new = thread.is_new;
     starter.has_waited = thread.run.status == RunStatus::Queued;
     match starter.history {
         // A client that has waited cannot have meant to leave out what was said meanwhile.
@@ -191,7 +192,7 @@ fn starter(start: &Start, thread: &ThreadOfRun) -> Starter {
 fn drop_partial_answers(input: &mut RunInput, saved: &SavedThread) -> Result<(), HubError> {
     let answers = saved.messages().iter().filter(|held| held.role != Role::User);
     let answers: HashSet<&str> = answers.map(|held| &*held.id).collect();
-    let mut sent = input.to_typed()?.messages;
+    let mut sent = input.messages()?;
     sent.retain(|message| !answers.contains(&*message.id));
     input.set("messages", &sent);
     Ok(())

@@ -41,7 +41,7 @@ pub(super) fn check_not_deleted(
     let deleted: HashSet<u64> = deleted.into_iter().collect();
     let held: HashSet<&str> = stored.message_ids().collect();
     let is_deleted = |id: &str| !held.contains(id) && deleted.contains(&message_digest(digest, id));
-    if input.to_typed()?.messages.iter().any(|message| is_deleted(&message.id)) {
+    if input.messages()?.iter().any(|message| is_deleted(&message.id)) {
         return Err(HubError::ThreadDeleted);
     }
     Ok(())

@@ -193,7 +193,7 @@ impl HttpAgent {
         input.context.get_or_insert_default();
         for free_form in [&mut input.state, &mut input.forwarded_props] {
             if free_form.as_ref().is_none_or(|value| value.is_null()) {
-                *free_form = Some(serde_json::json!({}));
+                *free_form = Some(serde_json::json!({}).into());
             }
         }
         let body = serde_json::to_vec(&input).expect("an input has only string keys");

@@ -87,7 +87,7 @@ pub(super) fn notify(
             let mut message =
                 Message::tool(&result.message_id, &result.tool_call_id, result.content.clone());
             message.subagent_run_id.clone_from(&result.subagent_run_id);
-            message.metadata.clone_from(&result.metadata);
+            message.metadata = result.metadata.clone().map(Into::into);
             subscriber.on_tool_result(&message);
         }
         Event::StateSnapshot(_) | Event::StateDelta(_) => subscriber.on_state(conversation.state()),

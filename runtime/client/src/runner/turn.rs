@@ -189,10 +189,10 @@ impl Runner {
             messages.cloned().collect::<Vec<_>>(),
         )
         .with_protocol_version(PROTOCOL_VERSION)
-        .with_state(self.state().clone())
+        .with_state(self.transcript().state.clone())
         .with_tools(tools.collect::<Vec<_>>())
         .with_context(self.context.clone());
-        input.forwarded_props.clone_from(&self.forwarded_props);
+        input.forwarded_props = self.forwarded_props.clone().map(Into::into);
         input.resume = (!resume.is_empty()).then_some(resume);
         input
     }

@@ -34,7 +34,7 @@ async fn messages_and_state_carry_over_and_only_the_new_is_returned() {
     assert_eq!(texts(&second.new_messages), ["Two"]);
     let [first, second] = &agent.inputs()[..] else { panic!("two runs") };
     assert_eq!(texts(&second.messages), ["first", "One", "second"]);
-    assert_eq!(second.state, Some(json!({"a": 1, "b": 2})));
+    assert_eq!(second.state, Some(json!({"a": 1, "b": 2}).into()));
     assert!(first.thread_id == second.thread_id && first.run_id != second.run_id);
 }
 

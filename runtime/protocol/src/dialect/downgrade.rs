@@ -49,7 +49,7 @@ impl Downgrade {
     /// Makes the dialect for a viewer who sent `input`, and who therefore holds its messages.
     pub fn new(input: &RunInput) -> Self {
         let mut downgrade = Self::default();
-        for message in json::objects(input.fields.get("messages")) {
+        for message in json::objects(input.get("messages")) {
             downgrade.note_message(&message);
         }
         downgrade

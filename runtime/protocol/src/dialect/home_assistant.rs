@@ -63,7 +63,7 @@ impl HomeAssistant {
         Self {
             thread_id: input.thread_id().into(),
             run_id: input.run_id().into(),
-            tools: json::objects(input.fields.get("tools")).filter_map(name).collect(),
+            tools: json::objects(input.get("tools")).filter_map(name).collect(),
             run: Run::default(),
         }
     }

@@ -22,6 +22,9 @@ pub struct Limits {
     pub max_id_bytes: usize,
     /// How many interrupts one run may raise, or one input may answer.
     pub max_interrupts: usize,
+    /// How many members an input may have, or a message, a tool or another of the protocol's objects
+    /// in it. Free-form values, such as the state, may have any number.
+    pub max_input_members: usize,
 }
 
 impl Limits {
@@ -38,6 +41,7 @@ impl Limits {
         max_nesting: Self::NESTING_CEILING,
         max_id_bytes: usize::MAX,
         max_interrupts: usize::MAX,
+        max_input_members: usize::MAX,
     };
 
     /// Fails if `json`, which `what` names, nests deeper than the limit allows for an event.
@@ -62,6 +66,7 @@ impl Default for Limits {
             max_nesting: 128,
             max_id_bytes: 256,
             max_interrupts: 1000,
+            max_input_members: 10_000,
         }
     }
 }

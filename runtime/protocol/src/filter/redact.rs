@@ -9,7 +9,7 @@ use memchr::memmem::Finder;
 
 use super::StateKeys;
 use crate::event::{EventType, EventView, Finding};
-use crate::json::Object;
+use crate::json::{Container, Object};
 use crate::reduce::{HOOK_ERROR, Transcript};
 use crate::wire::sse::{self, Frames};
 
@@ -120,11 +120,13 @@ impl Redaction {
     /// Removes from `transcript` what the reader may not see.
     pub fn transcript(&self, transcript: &mut Transcript) {
         if let Some(keys) = &self.state_keys {
-            transcript.state = keys.part_of(transcript.state.take()).into();
+            transcript.state = keys.part_of(&transcript.state).into();
         }
         if self.hides_debug_events {
             for event in &mut transcript.custom_interrupts {
-                event.retain(|name, _| !RAW_FIELDS.contains(&&**name));
+                let members = event.0.node().object().unwrap_or_default();
+                let shown = members.members().filter(|(name, _)| !RAW_FIELDS.contains(&&**name));
+                event.0 = shown.collect::<Container>().into();
             }
         }
     }

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use indexmap::IndexSet;
+use json_patch::jsonptr::{Pointer, PointerBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::event::{EventType, EventView};
-use crate::json::{self, Object};
-use crate::types::{Map, Value};
+use crate::json::{self, Container, Node, Object};
+use crate::types::Json;
 
 /// Top-level keys of the state. The other keys are the agent's alone.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,17 +41,44 @@ impl StateKeys {
     }
 
     /// Returns the named members of `state`. A state that is not an object has none.
-    pub(crate) fn part_of(&self, state: Value) -> Map {
-        let Value::Object(mut members) = state else { return Map::new() };
-        members.retain(|key, _| self.names(key));
-        members
+    pub(crate) fn part_of(&self, state: &Json) -> Container {
+        let state = state.node().object().unwrap_or_default();
+        state.members().filter(|(key, _)| self.names(key)).collect()
     }
 
     /// Does the same as [`Self::part_of`], for a state that is JSON text.
     pub(crate) fn part_of_json(&self, state: &str) -> String {
-        let mut members = Object::parse(state).unwrap_or_default();
-        members.retain(|key| self.names(key));
-        members.to_json()
+        Object::parse_some(state, |key| self.names(key)).unwrap_or_default().to_json()
+    }
+
+    /// Returns a patch that gives each named key which `delta` has written its value in `state`.
+    /// Returns `None` if `delta` has replaced the whole state, or if that is not an object.
+    pub(crate) fn restating_patch(&self, delta: &EventView<'_>, state: &Json) -> Option<String> {
+        let state = state.node().object()?;
+        let mut written = IndexSet::new();
+        for operation in json::objects(delta.field("delta")) {
+            let pointers: &[&str] = match operation.text("op").as_deref() {
+                Some("move") => &["from", "path"],
+                Some("add" | "replace" | "remove" | "copy") => &["path"],
+                _ => &[],
+            };
+            for pointer in pointers.iter().filter_map(|name| operation.text(name)) {
+                let key = Pointer::parse(&*pointer).ok()?.first()?.decoded().into_owned();
+                written.extend(self.names(&key).then_some(key));
+            }
+        }
+        let mut patch = Vec::new();
+        for key in written {
+            let path = PointerBuf::from_tokens([&key]);
+            let operation =
+                |op| Object::default().with_text("op", op).with_text("path", path.as_str());
+            let value = state.get(&key);
+            // Other viewers have lost a removed key already, and removing nothing would fail.
+            let json = value.as_ref().map_or("null".into(), Node::text);
+            patch.push(operation("add").with("value", json).to_json());
+            patch.extend(value.is_none().then(|| operation("remove").to_json()));
+        }
+        Some(json::array(patch))
     }
 
     /// Returns the operations of a `STATE_DELTA` that touch named keys. Returns `None` if there are
@@ -77,7 +106,7 @@ impl StateKeys {
     }
 
     fn pointer_touches(&self, pointer: &str) -> Touches {
-        let first = json_patch::jsonptr::Pointer::parse(pointer).ok().and_then(|path| path.first());
+        let first = Pointer::parse(pointer).ok().and_then(|path| path.first());
         match first {
             Some(key) if self.names(&key.decoded()) => Touches::Named,
             Some(_) => Touches::Other,

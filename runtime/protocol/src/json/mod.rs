@@ -9,9 +9,13 @@
 //! | --- | --- |
 //! | `object` | [`Object`], the members of one object |
 //! | `flat` | A fast parser for objects that hold only strings and whole numbers |
-//! | `scan` | Walking over JSON text without parsing it: nesting, `NaN`, huge numbers |
+//! | `scan` | Walking over JSON text without parsing it: lengths, nesting, `NaN`, huge numbers |
+//! | `canonical` | Writing a value with one spelling for each part of it |
+//! | `compact` | [`Node`], a value that can be edited and takes little more memory than its text |
 //! | `surrogates` | Halves of UTF-16 surrogate pairs in JSON strings |
 
+mod canonical;
+mod compact;
 pub(crate) mod flat;
 mod object;
 mod scan;
@@ -19,18 +23,25 @@ pub(crate) mod surrogates;
 
 use std::borrow::Cow;
 
+pub(crate) use canonical::Form;
+pub(crate) use compact::{Container, Node, block_bytes, diff};
 pub(crate) use object::Object;
 use scan::without_huge_numbers;
 pub(crate) use scan::{nests_deeper, replace_non_finite};
-use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
-use serde_json::Value;
+use serde::{Deserializer, Serialize};
+use serde_json::de::StrRead;
 use serde_json::value::RawValue;
 
 /// Returns the elements of an array, each as JSON text.
 pub(crate) fn elements(json: &str) -> Option<Vec<&str>> {
     let elements: Vec<&RawValue> = serde_json::from_str(json).ok()?;
     Some(elements.into_iter().map(RawValue::get).collect())
+}
+
+/// Counts the elements of an array, which takes no memory.
+pub(crate) fn count_elements(json: &str) -> Option<usize> {
+    serde_json::from_str::<Vec<IgnoredAny>>(json).ok().map(|elements| elements.len())
 }
 
 /// Splits JSON values that follow one another, as in NDJSON or in what `jq` prints.
@@ -53,6 +64,8 @@ pub(crate) fn array(elements: impl IntoIterator<Item = impl AsRef<str>>) -> Stri
         }
         json.push_str(element.as_ref());
     }
+    // Growing by doubling would copy a long text for the sake of one byte.
+    json.reserve_exact(1);
     json + "]"
 }
 
@@ -79,21 +92,42 @@ pub(crate) fn encode<T: Serialize + ?Sized>(value: &T) -> String {
 ///
 /// There is no recursion limit, so the caller must have checked the nesting.
 pub(crate) fn decode<T: DeserializeOwned>(json: &str) -> serde_json::Result<T> {
-    fn read<T: DeserializeOwned>(json: &str) -> serde_json::Result<T> {
-        let mut deserializer = serde_json::Deserializer::from_str(json);
-        deserializer.disable_recursion_limit();
-        T::deserialize(&mut deserializer)
-    }
+    let read = |json: &str| T::deserialize(&mut deserializer(json));
+    read(&readable(json)).or_else(|_| read(&canonical(json, Form::Ordered)?))
+}
+
+/// Writes the value that [`decode`] reads from `json` as canonical text. The caller must have
+/// checked the nesting.
+pub(crate) fn canonical(json: &str, form: Form) -> serde_json::Result<String> {
+    let write = |json: &str| canonical::write(&mut deserializer(json), form, json.len() + 1);
+    let json = readable(json);
+    write(&json).or_else(|error| write(&without_huge_numbers(&json).ok_or(error)?))
+}
+
+/// Writes the value that `deserializer` reads as canonical text.
+pub(crate) fn canonical_from<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<String, D::Error> {
+    canonical::write(deserializer, Form::Ordered, 0)
+}
+
+/// A deserializer with no limit on nesting.
+pub(crate) fn deserializer(json: &str) -> serde_json::Deserializer<StrRead<'_>> {
+    let mut deserializer = serde_json::Deserializer::from_str(json);
+    deserializer.disable_recursion_limit();
+    deserializer
+}
+
+/// Replaces the strings that serde_json would refuse or misread.
+fn readable(json: &str) -> Cow<'_, str> {
     // serde_json treats an object with this key as its own `RawValue`, so the key gets a second
     // `$`.
     const RESERVED_KEY: &str = "\"$serde_json::private::RawValue\":";
-    let mut json = surrogates::replace_lone(json);
+    let json = surrogates::replace_lone(json);
     if json.contains(RESERVED_KEY) {
-        json = json.replace(RESERVED_KEY, &RESERVED_KEY.replace('$', "$$")).into();
+        return json.replace(RESERVED_KEY, &RESERVED_KEY.replace('$', "$$")).into();
     }
-    read(&json).or_else(|_| {
-        T::deserialize(read::<Value>(without_huge_numbers(&json).as_deref().unwrap_or(&json))?)
-    })
+    json
 }
 
 /// Whether `text` is exactly one JSON value.

@@ -22,10 +22,36 @@ impl<'a> Object<'a> {
             return Ok(object);
         }
         object.members.clear();
+        object.read_members(text, |_| true)
+    }
+
+    /// Parses only the members whose keys `is_kept` accepts. An object may have millions of short
+    /// ones, and each that is kept takes 48 bytes.
+    pub fn parse_some(
+        text: &'a str,
+        is_kept: impl FnMut(&str) -> bool,
+    ) -> serde_json::Result<Self> {
+        Self::default().read_members(text, is_kept)
+    }
+
+    /// Parses an object, but keeps at most one member more than `limit`.
+    pub fn parse_up_to(text: &'a str, limit: usize) -> serde_json::Result<Self> {
+        if text.len() <= limit {
+            return Self::parse(text);
+        }
+        let mut kept = 0..=limit;
+        Self::parse_some(text, |_| kept.next().is_some())
+    }
+
+    fn read_members(
+        mut self,
+        text: &'a str,
+        is_kept: impl FnMut(&str) -> bool,
+    ) -> serde_json::Result<Self> {
         let mut deserializer = serde_json::Deserializer::from_str(text);
-        deserializer.deserialize_map(Members(&mut object))?;
+        deserializer.deserialize_map(Members { object: &mut self, is_kept })?;
         deserializer.end()?;
-        Ok(object)
+        Ok(self)
     }
 
     /// Returns a member's value as JSON text. As in JavaScript, the last of two equal keys counts.
@@ -126,7 +152,10 @@ impl<'a> Object<'a> {
     }
 
     pub fn to_json(&self) -> String {
-        let mut json = String::from("{");
+        // The room is reserved first, since growing would copy each large value again.
+        let bytes: usize = self.iter().map(|(key, value)| key.len() + value.len() + 4).sum();
+        let mut json = String::with_capacity(bytes + 2);
+        json.push('{');
         for (key, value) in self.iter() {
             if json.len() > 1 {
                 json.push(',');
@@ -137,22 +166,42 @@ impl<'a> Object<'a> {
     }
 }
 
-struct Members<'o, 'a>(&'o mut Object<'a>);
+impl<'a> FromIterator<(&'a str, &'a str)> for Object<'a> {
+    fn from_iter<I: IntoIterator<Item = (&'a str, &'a str)>>(members: I) -> Self {
+        Self { members: members.into_iter().map(|(key, json)| (key.into(), json.into())).collect() }
+    }
+}
 
-impl<'a> Visitor<'a> for Members<'_, 'a> {
+impl<'a> IntoIterator for Object<'a> {
+    type Item = (Cow<'a, str>, Cow<'a, str>);
+    type IntoIter = std::vec::IntoIter<Self::Item>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.members.into_iter()
+    }
+}
+
+struct Members<'o, 'a, F> {
+    object: &'o mut Object<'a>,
+    is_kept: F,
+}
+
+impl<'a, F: FnMut(&str) -> bool> Visitor<'a> for Members<'_, 'a, F> {
     type Value = ();
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str("a JSON object")
     }
 
-    fn visit_map<M: MapAccess<'a>>(self, mut map: M) -> Result<(), M::Error> {
+    fn visit_map<M: MapAccess<'a>>(mut self, mut map: M) -> Result<(), M::Error> {
         #[derive(Deserialize)]
         #[serde(transparent)]
         struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
 
         while let Some((Key(key), value)) = map.next_entry::<Key<'a>, &'a RawValue>()? {
-            self.0.members.push((key, value.get().into()));
+            if (self.is_kept)(&key) {
+                self.object.members.push((key, value.get().into()));
+            }
         }
         Ok(())
     }

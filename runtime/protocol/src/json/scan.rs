@@ -3,6 +3,65 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use super::flat::plain_len;
+
+/// How long one value is, and how deeply arrays and objects nest in it.
+pub(super) struct Extent {
+    pub bytes: usize,
+    pub depth: usize,
+}
+
+impl Extent {
+    /// Measures the value with which the canonical text `json` begins. Returns `None` for an array
+    /// or an object that is longer than `limit`, without reading the rest of it.
+    pub fn of(json: &str, limit: usize) -> Option<Self> {
+        let text = json.as_bytes();
+        match text.first()? {
+            b'[' | b'{' => Self::of_container(&text[..text.len().min(limit)]),
+            b'"' => Some(Self { bytes: quoted_len(json), depth: 0 }),
+            _ => {
+                let end = text.iter().position(|byte| matches!(byte, b',' | b']' | b'}'));
+                Some(Self { bytes: end.unwrap_or(text.len()), depth: 0 })
+            }
+        }
+    }
+
+    fn of_container(text: &[u8]) -> Option<Self> {
+        let mut extent = Self { bytes: 0, depth: 0 };
+        let mut open = 0;
+        loop {
+            match text.get(extent.bytes)? {
+                b'"' => extent.bytes += closing_quote(&text[extent.bytes..])?,
+                b'[' | b'{' => open += 1,
+                b']' | b'}' => open -= 1,
+                _ => {}
+            }
+            extent.bytes += 1;
+            extent.depth = extent.depth.max(open);
+            if open == 0 {
+                return Some(extent);
+            }
+        }
+    }
+}
+
+/// The length of the JSON string with which `json` begins, with its quotes.
+pub(super) fn quoted_len(json: &str) -> usize {
+    closing_quote(json.as_bytes()).map_or(json.len(), |quote| quote + 1)
+}
+
+/// Finds the end of the JSON string with which `text` begins, unless that is cut off.
+fn closing_quote(text: &[u8]) -> Option<usize> {
+    let mut at = 1;
+    loop {
+        at += plain_len(text.get(at..)?);
+        if *text.get(at)? == b'"' {
+            return Some(at);
+        }
+        at += 2;
+    }
+}
+
 /// Writes `null` for each number that is too large for a float. Returns `None` if there is none.
 pub(super) fn without_huge_numbers(json: &str) -> Option<String> {
     let mut replaced = String::new();

@@ -14,8 +14,8 @@ use super::base64_runs::{MIN_VALUE_BYTES, Spelling, large_values};
 use super::id::ID_LEN;
 use super::{PieceId, PieceKey, Pieces};
 use crate::event::{Code, Violation};
-use crate::json;
-use crate::types::Value;
+use crate::json::{self, Container, Node};
+use crate::types::Json;
 
 const PATH: &str = "/v1/values/";
 /// What comes before a value in a `data:` URL, or before a link's path, is no longer than this.
@@ -59,45 +59,45 @@ struct Label {
 impl Linker {
     /// Replaces the large values in `value` with links. `accepts` is asked about each, and is given
     /// its id and its text.
-    pub fn link(&self, value: &mut Value, accepts: &mut dyn FnMut(PieceId, &str) -> bool) {
-        match value {
-            Value::String(text) => self.link_text(text, "", accepts),
-            Value::Array(elements) => {
-                for element in elements {
-                    self.link(element, accepts);
-                }
-            }
-            Value::Object(members) => {
-                let media_type = members.get("mimeType").and_then(Value::as_str).map(str::to_owned);
-                if members.get("type").is_some_and(|kind| kind == "data")
-                    && let Some(Value::String(text)) = members.get_mut("value")
-                {
-                    self.link_text(text, &media_type.unwrap_or_default(), accepts);
-                    if is_one_link(text) {
-                        members.insert("type".into(), "url".into());
-                    }
-                    return;
-                }
-                for member in members.values_mut() {
-                    self.link(member, accepts);
-                }
-            }
-            Value::Null | Value::Bool(_) | Value::Number(_) => {}
+    pub fn link(&self, value: &mut Json, accepts: &mut dyn FnMut(PieceId, &str) -> bool) {
+        self.link_node(value.node_mut().0, accepts);
+    }
+
+    pub(crate) fn link_node(
+        &self,
+        value: &mut Node,
+        accepts: &mut dyn FnMut(PieceId, &str) -> bool,
+    ) {
+        let is_long = |value: &Node| value.bytes() >= MIN_VALUE_BYTES;
+        if !is_long(value) {
+            return;
         }
+        let Some(members) = value.container_mut() else {
+            return self.link_text(value, "", accepts);
+        };
+        if text_of(members, "type").is_some_and(|kind| kind == "data")
+            && let Some(mut text) = members.get("value").filter(|text| text.as_str().is_some())
+        {
+            self.link_text(&mut text, &text_of(members, "mimeType").unwrap_or_default(), accepts);
+            if text.as_str().is_some_and(|text| is_one_link(&text)) {
+                members.set("type", Node::string("url"));
+            }
+            members.set("value", text);
+            return;
+        }
+        members.update_where(is_long, |member| self.link_node(member, accepts));
     }
 
     fn link_text(
         &self,
-        text: &mut String,
+        string: &mut Node,
         media_type: &str,
         accepts: &mut dyn FnMut(PieceId, &str) -> bool,
     ) {
-        if text.len() < MIN_VALUE_BYTES {
-            return;
-        }
+        let Some(text) = string.as_str() else { return };
         let mut linked = String::new();
         let mut copied = 0;
-        for value in large_values(text, Spelling::Plain) {
+        for value in large_values(&text, Spelling::Plain) {
             let id = self.key.id_of(&text[value.clone()]);
             if !accepts(id, &text[value.clone()]) {
                 continue;
@@ -116,7 +116,7 @@ impl Linker {
             copied = value.end;
         }
         if copied > 0 {
-            *text = linked + &text[copied..];
+            *string = Node::string(&(linked + &text[copied..]));
         }
     }
 }
@@ -164,47 +164,42 @@ impl Link {
         if added.fold(0, usize::saturating_add) > max_bytes {
             return Err(Violation::too_large("what the links stand for", max_bytes));
         }
-        let mut value: Value = json::decode(json)
+        let mut value = Node::parse(json)
             .map_err(|error| Violation::new(Code::InvalidJson, error.to_string()))?;
         restore_in(&mut value, values);
-        Ok(json::encode(&value))
+        Ok(value.text().into())
     }
 }
 
-fn restore_in(value: &mut Value, values: &Pieces) {
-    match value {
-        Value::String(text) => restore_text(text, values),
-        Value::Array(elements) => {
-            for element in elements {
-                restore_in(element, values);
-            }
+fn restore_in(value: &mut Node, values: &Pieces) {
+    let Some(members) = value.container_mut() else { return restore_text(value, values) };
+    let is_bare = |link: &Link| !link.label.was_url && values.get(link.id).is_some();
+    if text_of(members, "type").is_some_and(|kind| kind == "url")
+        && let Some(text) = text_of(members, "value").filter(|text| is_one_link(text))
+        && let Some((_, link)) = links_in(&text).find(|(_, link)| is_bare(link))
+    {
+        members.set("type", Node::string("data"));
+        // A source of data needs a type, and a client may have dropped that of a URL.
+        if members.find("mimeType").is_none() {
+            members.set("mimeType", Node::string(&link.label.media_type));
         }
-        Value::Object(members) => {
-            let was_data = |text: &str| {
-                let is_bare = |link: Link| !link.label.was_url && values.get(link.id).is_some();
-                is_one_link(text) && links_in(text).any(|(_, link)| is_bare(link))
-            };
-            if members.get("type").is_some_and(|kind| kind == "url")
-                && let Some(text) = members.get("value").and_then(Value::as_str)
-                && was_data(text)
-            {
-                // A source of data needs a type, and a client may have dropped that of a URL.
-                let media_type = links_in(text).map(|(_, link)| link.label.media_type).next();
-                members.insert("type".into(), "data".into());
-                members.entry("mimeType").or_insert(media_type.into());
-            }
-            for member in members.values_mut() {
-                restore_in(member, values);
-            }
-        }
-        Value::Null | Value::Bool(_) | Value::Number(_) => {}
     }
+    let may_have_links = |member: &Node| match member {
+        Node::Text(json) => json.contains(PATH),
+        Node::Open(_) => true,
+    };
+    members.update_where(may_have_links, |member| restore_in(member, values));
 }
 
-fn restore_text(text: &mut String, values: &Pieces) {
+fn text_of(object: &Container, key: &str) -> Option<String> {
+    Some(object.get(key)?.as_str()?.into_owned())
+}
+
+fn restore_text(string: &mut Node, values: &Pieces) {
+    let Some(text) = string.as_str() else { return };
     let mut restored = String::new();
     let mut copied = 0;
-    for (place, Link { label, id }) in links_in(text) {
+    for (place, Link { label, id }) in links_in(&text) {
         let Some(value) = values.get(id) else { continue };
         restored.push_str(&text[copied..place.start]);
         if label.was_url {
@@ -214,7 +209,7 @@ fn restore_text(text: &mut String, values: &Pieces) {
         copied = place.end;
     }
     if copied > 0 {
-        *text = restored + &text[copied..];
+        *string = Node::string(&(restored + &text[copied..]));
     }
 }
 

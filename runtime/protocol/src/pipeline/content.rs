@@ -6,7 +6,7 @@
 use super::Pipeline;
 use super::order::opener;
 use crate::event::{Action, Code, EventType, EventView, OpenKind, Verb, Violation};
-use crate::json::{self, Object};
+use crate::json::Object;
 use crate::reduce::Skipped;
 
 impl Pipeline {
@@ -37,7 +37,9 @@ impl Pipeline {
             }
             _ => self.flag(event),
         }
-        match self.conversation.apply(event) {
+        let applied = self.conversation.apply(event);
+        let is_applied = applied.is_ok();
+        match applied {
             Ok(()) => {}
             Err(Skipped::Refused(violation)) => return self.retry_with_links(event, violation),
             Err(skipped) if self.is_repairing() && self.repair_skipped(event, &skipped)? => {
@@ -59,17 +61,21 @@ impl Pipeline {
         }
         self.record(event);
         self.catch_up_client(event);
-        self.add_state_snapshot_after(event)
+        if is_applied { self.restate_shown_keys(event) } else { Ok(()) }
     }
 
-    /// Adds a state snapshot after a patch that mixes private and shown keys. End users cannot be
-    /// given a part of such a patch, so they get the snapshot instead.
-    fn add_state_snapshot_after(&mut self, event: &EventView<'_>) -> Result<(), Violation> {
-        if !self.settings.state_keys.as_ref().is_some_and(|keys| keys.cannot_split(event)) {
-            return Ok(());
-        }
-        let state = json::encode(self.conversation.state());
-        self.admit_generated(Object::event(EventType::StateSnapshot).with("snapshot", state))
+    /// Follows a patch that mixes private and shown keys with an event that sets the shown keys
+    /// which it has changed. End users cannot be given a part of such a patch, so they get that.
+    fn restate_shown_keys(&mut self, event: &EventView<'_>) -> Result<(), Violation> {
+        let keys = self.settings.state_keys.as_ref();
+        let Some(keys) = keys.filter(|keys| keys.cannot_split(event)) else { return Ok(()) };
+        let state = self.conversation.state();
+        let restated = match keys.restating_patch(event, state) {
+            Some(patch) if patch == "[]" => return Ok(()),
+            Some(patch) => Object::event(EventType::StateDelta).with("delta", patch),
+            None => Object::event(EventType::StateSnapshot).with("snapshot", state.to_string()),
+        };
+        self.admit_generated(restated)
     }
 
     /// Admits `event` in a form that clients will not skip. Returns `false` if there is no such
@@ -102,7 +108,7 @@ impl Pipeline {
                 self.add_finding(Action::Repaired, false, Code::PatchFailed, message);
                 let field =
                     if event.kind() == Some(EventType::StateDelta) { "delta" } else { "patch" };
-                self.admit_generated(event.edit().with(field, json::encode(&patch)))?;
+                self.admit_generated(event.edit().with(field, patch))?;
             }
             _ => return Ok(false),
         }

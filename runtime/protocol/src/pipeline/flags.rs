@@ -4,9 +4,10 @@
 use foldhash::HashSet;
 
 use super::Pipeline;
-use crate::event::{Action, Code, EventType, EventView, excerpt};
+use crate::event::{Action, Code, EventType, EventView, excerpt, shape};
 use crate::json;
-use crate::types::{Event, Message, Role};
+use crate::reduce::Snapshot;
+use crate::types::{Message, Role};
 
 impl Pipeline {
     /// Records a finding if `event` looks wrong. Call this before the event is applied.
@@ -50,10 +51,9 @@ impl Pipeline {
                 let held = self.conversation.message(&event.text("messageId")?)?;
                 (held.role != Role::Activity).then(|| shared(&held.id))
             }
-            EventType::MessagesSnapshot => match Event::from_json(event.json()).ok()? {
-                Event::MessagesSnapshot(snapshot) => self.suspicious_snapshot(&snapshot.messages),
-                _ => None,
-            },
+            EventType::MessagesSnapshot => {
+                self.suspicious_snapshot(&shape::decode::<Snapshot>(event).ok()?.messages)
+            }
             _ => None,
         }
     }

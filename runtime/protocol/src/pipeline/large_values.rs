@@ -7,9 +7,9 @@ use std::borrow::Cow;
 
 use super::Pipeline;
 use crate::event::{EventView, Violation};
-use crate::json;
+use crate::json::{self, Node};
 use crate::pieces::{Link, Linker, Piece, PieceId, Pieces};
-use crate::types::{Message, Value};
+use crate::types::Message;
 
 impl Pipeline {
     /// Gives a pipeline that has been replayed the values to which its conversation has links.
@@ -24,12 +24,12 @@ impl Pipeline {
         if json::nests_deeper(item, self.settings.limits.nesting()) {
             return Ok(false);
         }
-        let Ok(mut event) = json::decode::<Value>(item) else { return Ok(false) };
+        let Ok(mut event) = Node::parse(item) else { return Ok(false) };
         if !link(linker, &mut event, &mut self.values, &mut self.output.values) {
             return Ok(false);
         }
         self.check_growth()?;
-        self.intake_again(&json::encode(&event))?;
+        self.intake_again(&event.text())?;
         Ok(true)
     }
 
@@ -81,9 +81,9 @@ impl Pipeline {
 }
 
 /// Replaces the large values in `value`, and keeps the new ones. Says whether there were any.
-fn link(linker: &Linker, value: &mut Value, kept: &mut Pieces, new: &mut Vec<Piece>) -> bool {
+fn link(linker: &Linker, value: &mut Node, kept: &mut Pieces, new: &mut Vec<Piece>) -> bool {
     let mut has_linked = false;
-    linker.link(value, &mut |id: PieceId, text: &str| {
+    linker.link_node(value, &mut |id: PieceId, text: &str| {
         if kept.get(id).is_none() {
             let piece = Piece { id, text: text.into() };
             kept.insert(piece.clone());

@@ -70,6 +70,8 @@ use crate::wire::sse;
 const MAX_GROWTH: usize = 32;
 /// The output may run ahead of [`MAX_GROWTH`] by this many events of the largest size.
 const MAX_BURST_EVENTS: usize = 8;
+/// About what the pipeline's small parts hold together, such as its settings and its resume state.
+const BASE_BYTES: usize = 2048;
 
 /// Why an item was not taken.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -220,6 +222,14 @@ impl Pipeline {
     /// What a client holds after the events so far.
     pub fn conversation(&self) -> &Conversation {
         &self.conversation
+    }
+
+    /// The memory that the pipeline holds for the thread's messages and state. The estimate is not
+    /// below the truth and at most about twice it, and it takes constant time.
+    pub fn held_bytes(&self) -> usize {
+        // The verifier's tables double as they grow, and its own count leaves that out.
+        let ids = 2 * self.verifier.bytes();
+        BASE_BYTES + ids + self.conversation.heap_bytes() + self.values.bytes()
     }
 
     /// Consumes the pipeline, and returns what a client holds after its events.

@@ -12,7 +12,7 @@ use super::snapshot_writer::{Audience, SnapshotWriter};
 use crate::event::{Action, Code, EventType, EventView, Violation};
 use crate::json::{self, Object};
 use crate::reduce::Transcript;
-use crate::types::{Message, Value};
+use crate::types::{Json, Message};
 use crate::wire::sse::Frames;
 
 /// What a run's input has changed about its thread. This is stored, so fields may be added but not
@@ -25,7 +25,7 @@ pub struct Opening {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     shared: Option<usize>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    state: Option<Value>,
+    state: Option<Json>,
 }
 
 impl Opening {

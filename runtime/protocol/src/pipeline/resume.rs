@@ -127,7 +127,7 @@ impl Pipeline {
             self.last_seq = checkpoint.last_seq;
             self.verifier = checkpoint.verifier;
             self.conversation = checkpoint.conversation;
-            self.conversation.set_limits(self.settings.limits);
+            self.conversation.restore(self.settings.limits);
         }
     }
 

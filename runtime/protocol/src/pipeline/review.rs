@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::{Ending, Pipeline, Settings};
 use crate::event::{Action, Code, EventType, EventView, Finding};
 use crate::reduce::Transcript;
-use crate::types::{RunAgentInput, Value};
+use crate::types::{Json, RunAgentInput};
 use crate::wire::capture::{Capture, CapturedItem, Format};
 use crate::wire::sse::Frames;
 
@@ -180,7 +180,7 @@ fn last_text(items: &[CapturedItem], names: [&str; 2]) -> Option<String> {
 }
 
 /// Returns the state that the client held, if the stream's first run repeats its input.
-fn echoed_state(items: &[CapturedItem]) -> Option<Value> {
+fn echoed_state(items: &[CapturedItem]) -> Option<Json> {
     let (_, started) =
         objects(items).find(|(_, event)| event.kind() == Some(EventType::RunStarted))?;
     serde_json::from_str(EventView::parse(started.field("input")?).ok()?.field("state")?).ok()

@@ -3,10 +3,10 @@
 use std::borrow::Cow;
 
 use crate::event::{EventType, Limits, PROTOCOL_VERSION};
-use crate::json::{self, Object, surrogates};
+use crate::json::{self, Node, Object, surrogates};
 use crate::pieces::{Linker, Packer};
 use crate::reduce::Transcript;
-use crate::types::{Content, Event, Interrupt, Map, Message, Outcome, Role, RunFinished, Value};
+use crate::types::{Content, Event, Interrupt, Json, JsonMap, Message, Outcome, Role, RunFinished};
 use crate::wire::sse::{self, Frames};
 
 /// Makes a snapshot remove the activities that it does not list.
@@ -43,12 +43,11 @@ impl<'a> Audience<'a> {
         Self { holds_other_path, ..self }
     }
 
-    /// Returns `value` with links in the place of its large values.
-    fn linked(&self, value: &impl serde::Serialize) -> Option<Value> {
-        let linker = self.linker?;
-        let mut value = serde_json::to_value(value).ok()?;
-        linker.link(&mut value, &mut |id, _| self.stored.is_none_or(|packer| packer.has(id)));
-        Some(value)
+    /// Returns the JSON of `value` with links in the place of its large values.
+    fn linked(&self, mut value: Node) -> Option<String> {
+        let is_stored = &mut |id, _: &str| self.stored.is_none_or(|packer| packer.has(id));
+        self.linker?.link_node(&mut value, is_stored);
+        Some(value.text().into())
     }
 }
 
@@ -111,7 +110,7 @@ impl<'r> SnapshotWriter<'r> {
     pub fn begin<'m>(
         &mut self,
         messages: impl Iterator<Item = Cow<'m, Message>>,
-        state: &Value,
+        state: &Json,
         needs_own_run: bool,
     ) {
         let messages = self.encode(messages);
@@ -202,12 +201,12 @@ impl<'r> SnapshotWriter<'r> {
         }
     }
 
-    pub fn emit_state(&mut self, state: &Value) {
-        let mut json = json::encode(state);
+    pub fn emit_state(&mut self, state: &Json) {
+        let mut json = state.text();
         if json.len() > self.budget.min(self.audience.limits.max_state_bytes)
-            && let Some(linked) = self.audience.linked(state)
+            && let Some(linked) = self.audience.linked(state.node())
         {
-            json = json::encode(&linked);
+            json = linked.into();
         }
         self.emit(Object::event(EventType::StateSnapshot).with("snapshot", json));
     }
@@ -217,7 +216,7 @@ impl<'r> SnapshotWriter<'r> {
         let mut room = Some(self.budget);
         let mut encoded: Vec<Encoded<'m>> = Vec::new();
         let link = |(json, message): &mut Encoded<'m>| {
-            let linked = self.audience.linked(message).map(|linked| json::encode(&linked));
+            let linked = self.audience.linked(Node::from_canonical(json.clone()));
             if let Some(linked) = linked.filter(|linked| linked.len() < json.len())
                 && let Ok(typed) = json::decode(&linked)
             {
@@ -325,7 +324,7 @@ impl<'r> SnapshotWriter<'r> {
     }
 
     /// Writes [`Transcript::custom_interrupts`] inside the open run.
-    pub fn emit_custom_interrupts(&mut self, custom_interrupts: &[Map]) {
+    pub fn emit_custom_interrupts(&mut self, custom_interrupts: &[JsonMap]) {
         for event in custom_interrupts {
             self.emit_json(&json::encode(event));
         }
@@ -372,7 +371,7 @@ fn listed(messages: &[Encoded<'_>]) -> String {
 fn emptied(message: &Message) -> Message {
     let mut emptied = message.clone();
     emptied.content = emptied.content.map(|content| match content {
-        Content::Activity(_) => Content::Activity(Map::new().into()),
+        Content::Activity(_) => Content::Activity(Json::empty_object()),
         _ => "".into(),
     });
     for call in emptied.tool_calls.iter_mut().flatten() {

@@ -1,16 +1,15 @@
 //! What each event does to a [`Conversation`].
 
+use serde::Deserialize;
+
 use super::list::Slot;
+use super::operation::Operation;
 use super::run_memory::RunMemory;
-use super::size::{Size, content_bytes};
-use super::{Conversation, patch, snapshot};
-use crate::event::{EventType, EventView, Limits, OpenKind, Verb, Violation};
-use crate::json;
-use crate::types::{
-    ActivityDelta, ActivitySnapshot, Content, EncryptedSubtype, Event, Map, Message, Outcome,
-    PatchOperation, ReasoningEncryptedValue, Role, RunFinished, StateDelta, StateSnapshot,
-    ToolCall, ToolCallResult,
-};
+use super::size::Size;
+use super::{Conversation, Snapshot, patch, snapshot};
+use crate::event::{Code, EventType, EventView, Limits, OpenKind, Verb, Violation, shape};
+use crate::json::{self, Node};
+use crate::types::{Content, EncryptedSubtype, Json, JsonMap, Message, Outcome, Role, ToolCall};
 
 /// Why an event had no effect. The official client carries on after every reason but `Refused`.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -30,10 +29,57 @@ pub enum Skipped {
     Refused(#[from] Violation),
 }
 
+// These hold the fields of an event that the conversation needs. Reading a whole `Event` would
+// build trees from its free-form values, which may be as large as the event.
+
+#[derive(Deserialize)]
+struct Started {
+    input: Option<EchoedInput>,
+}
+
+#[derive(Deserialize)]
+struct EchoedInput {
+    messages: Vec<Message>,
+}
+
+#[derive(Deserialize)]
+struct Finished {
+    outcome: Option<Outcome>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct CallResult {
+    message_id: String,
+    tool_call_id: String,
+    content: Content,
+    subagent_run_id: Option<String>,
+    metadata: Option<JsonMap>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Activity {
+    message_id: String,
+    activity_type: String,
+    content: JsonMap,
+    replace: Option<bool>,
+    subagent_run_id: Option<String>,
+    metadata: Option<JsonMap>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Encrypted {
+    subtype: EncryptedSubtype,
+    entity_id: String,
+    encrypted_value: String,
+    encrypted_value_type: Option<String>,
+}
+
 impl Conversation {
     /// Applies one event of a valid stream whose chunks have been expanded.
     pub fn apply(&mut self, event: &EventView<'_>) -> Result<(), Skipped> {
-        use EventType::*;
         self.has_produced = self.has_produced || self.shows_progress(event);
         match event.acts_on() {
             Some((verb, item @ (OpenKind::Text | OpenKind::Reasoning))) => {
@@ -45,58 +91,63 @@ impl Conversation {
                 Ok(())
             }
             Some(_) => Ok(()),
-            None if event.kind() == Some(Custom) => {
-                self.run.keep_custom(event);
-                Ok(())
-            }
-            None if matches!(event.kind(), None | Some(Raw | RunError)) => Ok(()),
-            None if let Some(delta) = state_patch_of(event) => {
-                patch::apply(&mut self.state, &mut self.state_size, &delta, &self.limits)
-            }
-            None => self.apply_typed(Event::from_json(event.json())?),
+            None => self.apply_other(event),
         }
     }
 
-    /// Applies the events that are rare enough to be worth parsing into Rust values.
-    fn apply_typed(&mut self, event: Event) -> Result<(), Skipped> {
-        match event {
-            Event::RunStarted(started) => {
-                // A message may be continued by the next run, even in the middle of a character.
-                let halves = std::mem::take(&mut self.run.halves);
-                self.run = RunMemory { halves, ..RunMemory::default() };
-                for message in started.input.into_iter().flat_map(|input| input.messages) {
-                    if !self.messages.contains(&message.id) {
-                        self.messages.push(message);
-                    }
+    /// Applies an event that does not open, continue or close an item.
+    fn apply_other(&mut self, event: &EventView<'_>) -> Result<(), Skipped> {
+        use EventType::*;
+        let Some(kind) = event.kind() else { return Ok(()) };
+        match kind {
+            Custom => self.run.keep_custom(event),
+            RunStarted => self.start_run(shape::decode(event)?),
+            RunFinished => match shape::decode::<Finished>(event)?.outcome {
+                Some(Outcome::Interrupt { interrupts }) => {
+                    self.interrupts = interrupts;
+                    self.run.has_interrupted = true;
                 }
-            }
-            Event::RunFinished(RunFinished {
-                outcome: Some(Outcome::Interrupt { interrupts }),
-                ..
-            }) => {
-                self.interrupts = interrupts;
-                self.run.has_interrupted = true;
-            }
-            Event::RunFinished(_) => self.interrupts.clear(),
-            Event::StateSnapshot(StateSnapshot { snapshot, .. }) => {
-                self.state_size = Size::of(&snapshot).check(&self.limits)?;
-                self.state = snapshot;
-                self.run.has_state_snapshot = true;
-            }
-            Event::StateDelta(StateDelta { delta, .. }) => {
-                patch::apply(&mut self.state, &mut self.state_size, &delta, &self.limits)?;
-            }
-            Event::MessagesSnapshot(snapshot) => {
+                _ => self.interrupts.clear(),
+            },
+            StateSnapshot => self.set_state(event)?,
+            StateDelta => patch::apply(&mut self.state, &patch_of(event)?, &self.limits)?,
+            MessagesSnapshot => {
+                let snapshot: Snapshot = shape::decode(event)?;
                 let held = std::mem::take(&mut self.messages).into_vec();
                 self.left_out.note_snapshot(&held, &snapshot.messages);
                 self.messages = snapshot::reconcile(held, snapshot).into();
             }
-            Event::ToolCallResult(result) => self.apply_result(result),
-            Event::ActivitySnapshot(snapshot) => self.apply_activity(snapshot),
-            Event::ActivityDelta(delta) => self.patch_activity(delta)?,
-            Event::ReasoningEncryptedValue(encrypted) => self.apply_encrypted(encrypted),
+            ToolCallResult => self.apply_result(shape::decode(event)?),
+            ActivitySnapshot => self.apply_activity(shape::decode(event)?),
+            ActivityDelta => self.patch_activity(event)?,
+            ReasoningEncryptedValue => self.apply_encrypted(shape::decode(event)?),
             _ => {}
         }
+        Ok(())
+    }
+
+    fn start_run(&mut self, started: Started) {
+        // A message may be continued by the next run, even in the middle of a character.
+        let halves = std::mem::take(&mut self.run.halves);
+        self.run = RunMemory { halves, ..RunMemory::default() };
+        for message in started.input.into_iter().flat_map(|input| input.messages) {
+            if !self.messages.contains(&message.id) {
+                self.messages.push(message);
+            }
+        }
+    }
+
+    fn set_state(&mut self, event: &EventView<'_>) -> Result<(), Violation> {
+        let snapshot = event.field("snapshot").ok_or_else(|| malformed(event))?;
+        if json::nests_deeper(snapshot, self.limits.nesting()) {
+            return Err(Violation::too_deep("the state", self.limits.nesting()));
+        }
+        let state = Node::parse(snapshot).map_err(|_| malformed(event))?;
+        if state.bytes() > self.limits.max_state_bytes {
+            return Err(Violation::too_large("the state", self.limits.max_state_bytes));
+        }
+        self.state = state.into();
+        self.run.has_state_snapshot = true;
         Ok(())
     }
 
@@ -136,13 +187,13 @@ impl Conversation {
             self.start_call(event, id);
         }
         let call = self.messages.call_mut(id).ok_or(Skipped::NoTarget)?;
-        let before = call.function.arguments.len();
+        let before = Size::of_call(call);
         if verb != Verb::Open && self.run.restarted_calls.remove(id) && verb == Verb::Continue {
             call.function.arguments.clear();
         }
-        let change = merge(&mut call.metadata, metadata_of(event));
-        let after = call.function.arguments.len();
-        self.messages.resized(before + change.removed, after + change.added);
+        merge(&mut call.metadata, metadata_of(event));
+        let after = Size::of_call(call);
+        self.messages.resized(before, after);
         if verb == Verb::Continue {
             self.append(OpenKind::ToolCall, id, event.field("delta").unwrap_or_default());
         }
@@ -153,24 +204,25 @@ impl Conversation {
     pub(crate) fn append(&mut self, item: OpenKind, id: &str, delta: &str) {
         let delta = self.run.whole_characters(id, delta);
         let delta = json::unquote(&delta).unwrap_or_default();
-        if item == OpenKind::ToolCall {
-            let Some(call) = self.messages.call_mut(id) else { return };
-            call.function.arguments.push_str(&delta);
+        let text = if item == OpenKind::ToolCall {
+            self.messages.call_mut(id).map(|call| &mut call.function.arguments)
         } else {
-            let Some(slot) = self.messages.find(id) else { return };
-            match &mut self.messages.get_mut(slot).content {
-                Some(Content::Text(text)) => text.push_str(&delta),
-                other => *other = Some(Content::from(&*delta)),
-            }
-        }
-        self.messages.resized(0, delta.len());
+            self.messages.find(id).map(|slot| self.messages.text_mut(slot))
+        };
+        let Some(text) = text else { return };
+        let before = Size::of_text(text);
+        text.push_str(&delta);
+        let after = Size::of_text(text);
+        self.messages.resized(before, after);
     }
 
     fn start_call(&mut self, event: &EventView<'_>, id: &str) {
         let name = event.text("toolCallName").unwrap_or_default();
         self.run.calls.entry(id.to_owned()).or_insert(false);
         if let Some(known) = self.messages.call_mut(id) {
-            known.function.name = name.into_owned();
+            let before = Size::of_text(&std::mem::replace(&mut known.function.name, name.into()));
+            let after = Size::of_text(&known.function.name);
+            self.messages.resized(before, after);
             self.run.restarted_calls.insert(id.to_owned());
             return;
         }
@@ -190,13 +242,13 @@ impl Conversation {
         self.messages.add_call(holder, ToolCall::function(id, name, ""));
     }
 
-    fn apply_result(&mut self, result: ToolCallResult) {
+    fn apply_result(&mut self, result: CallResult) {
         self.run.answer(&result.tool_call_id);
         let slot = match self.messages.result(&result.message_id, &result.tool_call_id) {
             Some(slot) => {
-                let after = content_bytes(Some(&result.content));
+                let after = Size::of_content(Some(&result.content));
                 let before = self.messages.get_mut(slot).content.replace(result.content);
-                self.messages.resized(content_bytes(before.as_ref()), after);
+                self.messages.resized(Size::of_content(before.as_ref()), after);
                 slot
             }
             None => self.messages.add_result(Message::tool(
@@ -209,10 +261,10 @@ impl Conversation {
         self.merge_into_message(slot, result.metadata);
     }
 
-    fn apply_activity(&mut self, snapshot: ActivitySnapshot) {
+    fn apply_activity(&mut self, snapshot: Activity) {
         let mut activity = Message::new(&snapshot.message_id, Role::Activity)
             .with_activity_type(snapshot.activity_type)
-            .with_content(Content::Activity(snapshot.content.into()));
+            .with_content(Content::Activity(snapshot.content.0));
         activity.subagent_run_id = snapshot.subagent_run_id;
         match self.messages.find(&snapshot.message_id) {
             None => {
@@ -230,19 +282,35 @@ impl Conversation {
         }
     }
 
-    fn patch_activity(&mut self, delta: ActivityDelta) -> Result<(), Skipped> {
-        let slot = self.find_activity(&delta.message_id)?;
-        self.merge_into_message(slot, delta.metadata);
-        let (activity, size) = self.messages.activity_mut(slot);
-        let Some(Content::Activity(content)) = &mut activity.content else {
-            return Err(Skipped::NoTarget);
-        };
-        let before = size.bytes;
-        patch::apply(content, size, &delta.patch, &self.limits)?;
-        activity.activity_type = Some(delta.activity_type);
-        let after = size.bytes;
+    fn patch_activity(&mut self, event: &EventView<'_>) -> Result<(), Skipped> {
+        let patch = patch_of(event)?;
+        let text = |name| event.text(name).ok_or_else(|| malformed(event));
+        let activity_type = text("activityType")?;
+        let slot = self.find_activity(&text("messageId")?)?;
+        self.merge_into_message(slot, metadata_of(event));
+        self.change_activity(slot, |content, limits| patch::apply(content, &patch, limits))
+            .ok_or(Skipped::NoTarget)??;
+        let held_type = &mut self.messages.get_mut(slot).activity_type;
+        let before = Size::of_labels([&held_type.replace(activity_type.into())]);
+        let after = Size::of_labels([held_type]);
         self.messages.resized(before, after);
         Ok(())
+    }
+
+    /// Even a patch that fails can change the memory that the content takes, by opening it.
+    fn change_activity<T>(
+        &mut self,
+        slot: Slot,
+        change: impl FnOnce(&mut Json, &Limits) -> T,
+    ) -> Option<T> {
+        let Some(Content::Activity(content)) = &mut self.messages.get_mut(slot).content else {
+            return None;
+        };
+        let before = Size::of_json(content);
+        let result = change(content, &self.limits);
+        let after = Size::of_json(content);
+        self.messages.resized(before, after);
+        Some(result)
     }
 
     fn find_activity(&self, id: &str) -> Result<Slot, Skipped> {
@@ -256,7 +324,7 @@ impl Conversation {
 
     /// Replaces an encrypted value and its type together, so a value with no type clears the old
     /// type.
-    fn apply_encrypted(&mut self, encrypted: ReasoningEncryptedValue) {
+    fn apply_encrypted(&mut self, encrypted: Encrypted) {
         let id = &encrypted.entity_id;
         let fields = match encrypted.subtype {
             EncryptedSubtype::ToolCall => (self.messages.call_mut(id))
@@ -267,69 +335,68 @@ impl Conversation {
                 .map(|message| (&mut message.encrypted_value, &mut message.encrypted_value_type)),
         };
         let Some((value, value_type)) = fields else { return };
-        let total_bytes =
-            |texts: [&Option<String>; 2]| texts.into_iter().flatten().map(String::len).sum();
-        let before = total_bytes([value, value_type]);
+        let before = Size::of_labels([value, value_type]);
         *value = Some(encrypted.encrypted_value);
         *value_type = encrypted.encrypted_value_type;
-        let after = total_bytes([value, value_type]);
+        let after = Size::of_labels([value, value_type]);
         self.messages.resized(before, after);
     }
 
-    fn merge_into_message(&mut self, slot: Slot, metadata: Option<Map>) {
+    fn merge_into_message(&mut self, slot: Slot, metadata: Option<JsonMap>) {
         if metadata.is_none() {
             return;
         }
-        let change = merge(&mut self.messages.get_mut(slot).metadata, metadata);
-        self.messages.resized(change.removed, change.added);
+        let held = &mut self.messages.get_mut(slot).metadata;
+        let before = Size::of_metadata(held.as_ref());
+        merge(held, metadata);
+        let after = Size::of_metadata(held.as_ref());
+        self.messages.resized(before, after);
     }
 
-    /// Rewrites the failed patch of a `STATE_DELTA` or an `ACTIVITY_DELTA` to do what it meant.
-    pub(crate) fn repair_patch(&self, event: &EventView<'_>) -> Option<Vec<PatchOperation>> {
-        match Event::from_json(event.json()).ok()? {
-            Event::StateDelta(event) => patch::repair(&self.state, &event.delta, &self.limits),
-            Event::ActivityDelta(event) => match &self.message(&event.message_id)?.content {
-                Some(Content::Activity(content)) => {
-                    patch::repair(content, &event.patch, &self.limits)
-                }
-                _ => None,
-            },
-            _ => None,
+    /// Returns the JSON of a patch that does what the failed one of a `STATE_DELTA` or an
+    /// `ACTIVITY_DELTA` meant. The conversation stays as it is.
+    pub(crate) fn repair_patch(&mut self, event: &EventView<'_>) -> Option<String> {
+        let failed = patch_of(event).ok()?;
+        if event.kind() == Some(EventType::StateDelta) {
+            return patch::repair(&mut self.state, &failed, &self.limits);
         }
+        let slot = self.messages.find(&event.text("messageId")?)?;
+        self.change_activity(slot, |content, limits| patch::repair(content, &failed, limits))?
     }
 }
 
-/// Parses only the patch of a `STATE_DELTA`, unless it has unknown operations. These events come by
-/// the thousand, and parsing a whole [`Event`] takes several times as long.
-fn state_patch_of(event: &EventView<'_>) -> Option<Vec<PatchOperation>> {
-    let delta = event.field("delta").filter(|_| event.kind() == Some(EventType::StateDelta))?;
-    if json::nests_deeper(delta, Limits::NESTING_CEILING) {
-        return None;
+/// The patch of a `STATE_DELTA` or an `ACTIVITY_DELTA`, without any operations of unknown kinds.
+fn patch_of(event: &EventView<'_>) -> Result<Vec<Operation>, Violation> {
+    if json::nests_deeper(event.json(), Limits::NESTING_CEILING) {
+        return Err(Violation::too_deep("an event", Limits::NESTING_CEILING));
     }
-    json::decode(delta).ok()
+    let field = if event.kind() == Some(EventType::StateDelta) { "delta" } else { "patch" };
+    let read = |event: &EventView<'_>| Operation::read_all(event.field(field)?);
+    match read(event) {
+        Some(patch) => Ok(patch),
+        None => read(&EventView::parse(&shape::strip(event)?)?).ok_or_else(|| malformed(event)),
+    }
 }
 
-fn metadata_of(event: &EventView<'_>) -> Option<Map> {
+fn malformed(event: &EventView<'_>) -> Violation {
+    Violation::new(Code::InvalidField, format!("{} lacks a field that it needs", event.name()))
+}
+
+fn metadata_of(event: &EventView<'_>) -> Option<JsonMap> {
     json::decode(event.field("metadata")?).ok()
 }
 
-#[derive(Default)]
-struct ByteChange {
-    removed: usize,
-    added: usize,
-}
-
 /// Merges the top-level keys of `incoming` into `held`, replacing those that it has already.
-fn merge(held: &mut Option<Map>, incoming: Option<Map>) -> ByteChange {
-    let mut change = ByteChange::default();
-    let Some(incoming) = incoming else { return change };
-    let held = held.get_or_insert_default();
-    for (key, value) in incoming {
-        let key_bytes = key.len();
-        change.added += key_bytes + Size::of(&value).bytes;
-        if let Some(old) = held.insert(key, value) {
-            change.removed += key_bytes + Size::of(&old).bytes;
+fn merge(held: &mut Option<JsonMap>, incoming: Option<JsonMap>) {
+    let Some(incoming) = incoming else { return };
+    let Some(JsonMap(merged)) = held else {
+        *held = Some(incoming);
+        return;
+    };
+    let members = merged.node_mut().0.container_mut();
+    if let (Some(members), Some(incoming)) = (members, incoming.0.node().object()) {
+        for (key, value) in incoming.members() {
+            members.set(&key, value);
         }
     }
-    change
 }

@@ -5,19 +5,16 @@ use serde::{Deserialize, Serialize};
 use super::left_out::{LeftOut, LeftOutList};
 use super::list::MessageList;
 use super::run_memory::RunMemory;
-use super::size::Size;
 use super::{Transcript, state_object};
 use crate::event::{Limits, Violation};
-use crate::json;
-use crate::types::{Interrupt, Map, Message, ToolCall, Value};
+use crate::json::{self, Node};
+use crate::types::{Interrupt, Json, JsonMap, Message, ToolCall};
 
 /// The messages, state and pending interrupts that a stream has built so far.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Conversation {
     pub(super) messages: MessageList,
-    pub(super) state: Value,
-    #[serde(rename = "state_extent")]
-    pub(super) state_size: Size,
+    pub(super) state: Json,
     pub(super) interrupts: Vec<Interrupt>,
     pub(super) run: RunMemory,
     /// Whether any event has shown that the agent did something. See `progress`.
@@ -32,11 +29,10 @@ impl Conversation {
     /// Begins from what a client already holds.
     pub fn new(transcript: Transcript, limits: Limits) -> Self {
         let Transcript { messages, state, interrupts, custom_interrupts } = transcript;
-        let state_size = Size::of(&state);
         Self {
             messages: messages.into(),
-            state,
-            state_size,
+            // A state that has been edited as a tree becomes text again.
+            state: state.node().into(),
             interrupts,
             run: RunMemory { custom_interrupts, ..RunMemory::default() },
             has_produced: false,
@@ -61,7 +57,7 @@ impl Conversation {
     }
 
     /// The state that the agent and the application share.
-    pub fn state(&self) -> &Value {
+    pub fn state(&self) -> &Json {
         &self.state
     }
 
@@ -109,17 +105,16 @@ impl Conversation {
 
     /// Whether the state is past its limit. Only one that came with the input can be.
     pub(crate) fn has_oversized_state(&self) -> bool {
-        self.state_size.bytes > self.limits.max_state_bytes
+        self.state.node().bytes() > self.limits.max_state_bytes
     }
 
-    pub(crate) fn change_state(&mut self, change: impl FnOnce(&mut Value)) {
-        change(&mut self.state);
-        self.state_size = Size::of(&self.state);
+    pub(crate) fn change_state(&mut self, change: impl FnOnce(&mut Node)) {
+        change(self.state.node_mut().0);
     }
 
     /// Returns the state if this run has sent a snapshot of it. Only then does every viewer hold
     /// the same state, so that a patch is safe.
-    pub(crate) fn streamed_state(&self) -> Option<&Value> {
+    pub(crate) fn streamed_state(&self) -> Option<&Json> {
         self.run.has_state_snapshot.then_some(&self.state)
     }
 
@@ -147,7 +142,7 @@ impl Conversation {
         self.run.has_interrupted
     }
 
-    pub(crate) fn custom_interrupts(&self) -> &[Map] {
+    pub(crate) fn custom_interrupts(&self) -> &[JsonMap] {
         &self.run.custom_interrupts
     }
 
@@ -174,9 +169,24 @@ impl Conversation {
         self.run.halves.get(id).copied()
     }
 
-    /// Roughly the memory that the messages take, with the events that are kept for late viewers.
+    /// The memory that the messages and the state hold.
+    pub(crate) fn heap_bytes(&self) -> usize {
+        self.messages.heap_bytes()
+            + self.state.heap_bytes()
+            + self.run.heap_bytes()
+            + self.left_out.heap_bytes()
+    }
+
+    /// What the messages count toward the thread's limit, with the events that are kept for late
+    /// viewers.
     pub(crate) fn bytes(&self) -> usize {
         self.messages.bytes() + self.run.kept_bytes + self.left_out.bytes
+    }
+
+    /// Works out what deserializing has left out.
+    pub(crate) fn restore(&mut self, limits: Limits) {
+        self.limits = limits;
+        self.left_out.measure();
     }
 
     pub(crate) fn set_limits(&mut self, limits: Limits) {

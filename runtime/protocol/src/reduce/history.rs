@@ -9,9 +9,7 @@ use super::sparse;
 use crate::event::{Code, Violation};
 use crate::input::RunInput;
 use crate::json;
-use crate::types::{
-    Interrupt, Map, Message, ResumeEntry, ResumeStatus, Role, RunAgentInput, Value,
-};
+use crate::types::{Interrupt, Json, JsonMap, Message, ResumeEntry, ResumeStatus, Role};
 
 /// A thread as a client holds it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -20,13 +18,13 @@ pub struct Transcript {
     /// The conversation, activity messages included.
     pub messages: Vec<Message>,
     /// The state that agent and application share.
-    pub state: Value,
+    pub state: Json,
     /// What the agent is waiting to have answered.
     pub interrupts: Vec<Interrupt>,
     /// The newest run's `CUSTOM` events named `on_interrupt`. This is how LangGraph asks a question
     /// by default, and CopilotKit shows the question until another run starts.
     #[serde(default, rename = "customInterrupts", skip_serializing_if = "Vec::is_empty")]
-    pub custom_interrupts: Vec<Map>,
+    pub custom_interrupts: Vec<JsonMap>,
 }
 
 /// How the messages in a run's input are to be read.
@@ -60,7 +58,7 @@ impl Default for Transcript {
     fn default() -> Self {
         Self {
             messages: Vec::new(),
-            state: Map::new().into(),
+            state: Json::empty_object(),
             interrupts: Vec::new(),
             custom_interrupts: Vec::new(),
         }
@@ -85,16 +83,16 @@ impl Transcript {
     /// If `input` has only part of the history, it is given the whole. Calling this again with the
     /// resulting input and [`History::Replace`] returns the same thread.
     pub fn continue_with(self, input: &mut RunInput, history: History) -> Result<Self, Violation> {
-        let sent = input.to_typed()?;
-        Ok(self.continue_with_typed(input, sent, history))
+        let sent = input.messages()?;
+        Ok(self.continue_with_messages(input, sent, history))
     }
 
-    /// Does the same as [`Self::continue_with`], for a caller that has already parsed `input` as
-    /// `sent`.
-    pub(crate) fn continue_with_typed(
+    /// Does the same as [`Self::continue_with`], for a caller that has already read the
+    /// messages that `input` has `sent`.
+    pub(crate) fn continue_with_messages(
         mut self,
         input: &mut RunInput,
-        sent: RunAgentInput,
+        sent: Vec<Message>,
         history: History,
     ) -> Self {
         let answered = input.answered_interrupts();
@@ -102,44 +100,48 @@ impl Transcript {
             self.interrupts.iter().filter_map(|interrupt| interrupt.tool_call_id.clone()).collect();
         self.interrupts.retain(|interrupt| !answered.contains(&interrupt.id));
         self.custom_interrupts.clear();
-        let sent_state = sent.state.unwrap_or_else(|| Map::new().into());
+        let sent_state = input.state();
         if history.has_whole_path() {
-            self.messages = with_unsent(self.messages, sent.messages);
+            self.messages = with_unsent(self.messages, sent);
             self.state = sent_state;
             return self;
         }
         self.messages = match history {
             History::Sparse => {
-                let mut resume = sent.resume.unwrap_or_default();
-                let abandon =
-                    |passed: &Interrupt| ResumeEntry::new(&passed.id, ResumeStatus::Cancelled);
-                resume.extend(self.interrupts.iter().map(abandon));
-                if !resume.is_empty() {
-                    input.set("resume", &resume);
-                }
-                self.interrupts.clear();
-                sparse::restore(self.messages, sent.messages, &awaiting_approval)
+                abandon(std::mem::take(&mut self.interrupts), input);
+                sparse::restore(self.messages, sent, &awaiting_approval)
             }
-            _ => merged(self.messages, sent.messages, answered.is_empty()),
+            _ => merged(self.messages, sent, answered.is_empty()),
         };
-        if sent_state.as_object().is_none_or(|state| !state.is_empty()) {
+        if !sent_state.node().is_empty_object() {
             self.state = sent_state;
         }
         let whole = self.messages.iter().map(|message| Message::servable(Cow::Borrowed(message)));
         input.set("messages", &whole.collect::<Vec<_>>());
-        input.set("state", &self.state);
+        input.set_json("state", self.state.text().into());
         self
     }
 }
 
+/// Adds an answer to `input` that cancels each of `interrupts`.
+fn abandon(interrupts: Vec<Interrupt>, input: &mut RunInput) {
+    if interrupts.is_empty() {
+        return;
+    }
+    let sent = input.get("resume").and_then(json::elements).unwrap_or_default();
+    let cancel = |passed: Interrupt| ResumeEntry::new(passed.id, ResumeStatus::Cancelled);
+    let cancels = interrupts.into_iter().map(|passed| Cow::Owned(json::encode(&cancel(passed))));
+    input.set_json("resume", json::array(sent.into_iter().map(Cow::Borrowed).chain(cancels)));
+}
+
 /// Builds the JSON object of a [`Transcript`] from borrowed parts, without its messages.
-pub(crate) fn state_object(
-    state: &Value,
+pub(crate) fn state_object<'s>(
+    state: &'s Json,
     interrupts: &[Interrupt],
-    custom_interrupts: &[Map],
-) -> json::Object<'static> {
+    custom_interrupts: &[JsonMap],
+) -> json::Object<'s> {
     json::Object::default()
-        .with("state", json::encode(state))
+        .with("state", state.text())
         .with("interrupts", json::encode(interrupts))
         .with("customInterrupts", json::encode(custom_interrupts))
 }
@@ -168,6 +170,9 @@ fn with_unsent(held: Vec<Message>, sent: Vec<Message>) -> Vec<Message> {
         && let Some(unsent) = unsent_after.get_mut(&Some(last.id.clone()))
     {
         unsent.retain(|message| message.role == Role::Activity);
+    }
+    if unsent_after.is_empty() {
+        return sent;
     }
     let mut messages = unsent_after.remove(&None).filter(|_| is_same_thread).unwrap_or_default();
     for message in sent {

@@ -4,7 +4,7 @@
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
-use super::size::message_bytes;
+use super::size::Size;
 use crate::types::{Message, Role};
 
 /// A message that a snapshot has dropped.
@@ -19,6 +19,8 @@ pub(crate) struct LeftOut {
 pub(super) struct LeftOutList {
     pub entries: Vec<LeftOut>,
     pub bytes: usize,
+    #[serde(skip)]
+    heap: usize,
 }
 
 impl LeftOutList {
@@ -45,7 +47,21 @@ impl LeftOutList {
                 after = Some(ids_only);
             }
         }
-        self.bytes = self.entries.iter().map(|entry| message_bytes(&entry.message)).sum();
+        self.measure();
+    }
+
+    /// The memory that the list holds.
+    pub fn heap_bytes(&self) -> usize {
+        self.heap
+    }
+
+    pub fn measure(&mut self) {
+        let messages = self.entries.iter().map(|entry| &entry.message);
+        let predecessors = self.entries.iter().filter_map(|entry| entry.after.as_ref());
+        let size: Size = messages.map(Size::of_message).sum();
+        self.bytes = size.bytes;
+        self.heap = (size + predecessors.map(Size::of_message).sum()).heap
+            + Size::of_slots(&self.entries).heap;
     }
 }
 

@@ -7,7 +7,8 @@
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::size::{Size, call_bytes, content_size, message_bytes};
+use super::size::{Size, table_bytes};
+use crate::json::{self, block_bytes};
 use crate::types::{Content, Message, Role, ToolCall};
 
 /// A message's index among the nodes. It changes only when the whole list is rebuilt.
@@ -25,7 +26,8 @@ pub(super) struct MessageList {
     calls: HashMap<String, CallEntry>,
     /// Tool messages by message id and call id.
     results: HashMap<(String, String), Slot>,
-    bytes: usize,
+    /// The size of the messages, and of the ids in those tables.
+    size: Size,
 }
 
 #[derive(Debug, Clone)]
@@ -34,8 +36,6 @@ struct Node {
     next: Option<Slot>,
     /// The newest tool result that was inserted after this message. The next one goes after it.
     last_result: Option<Slot>,
-    /// The size of the content, if the message is an activity.
-    size: Size,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -64,14 +64,23 @@ impl MessageList {
         order.into_iter().filter_map(|slot| messages[slot].take()).collect()
     }
 
-    /// Roughly the memory that the messages take.
+    /// What the messages count toward the thread's limit.
     pub fn bytes(&self) -> usize {
-        self.bytes
+        self.size.bytes
+    }
+
+    /// The memory that the list holds.
+    pub fn heap_bytes(&self) -> usize {
+        self.size.heap
+            + Size::of_slots(&self.nodes).heap
+            + table_bytes::<(String, Option<Slot>)>(self.by_id.capacity())
+            + table_bytes::<(String, CallEntry)>(self.calls.capacity())
+            + table_bytes::<((String, String), Slot)>(self.results.capacity())
     }
 
     /// Accounts for a change made through [`Self::get_mut`].
-    pub fn resized(&mut self, before: usize, after: usize) {
-        self.bytes = (self.bytes + after).saturating_sub(before);
+    pub fn resized(&mut self, before: Size, after: Size) {
+        self.size.resize(before, after);
     }
 
     pub fn find(&self, id: &str) -> Option<Slot> {
@@ -92,9 +101,15 @@ impl MessageList {
         &mut self.nodes[slot].message
     }
 
-    pub fn activity_mut(&mut self, slot: Slot) -> (&mut Message, &mut Size) {
-        let node = &mut self.nodes[slot];
-        (&mut node.message, &mut node.size)
+    /// Returns a message's text to edit. Content of any other kind is first replaced with no text.
+    pub fn text_mut(&mut self, slot: Slot) -> &mut String {
+        let content = &mut self.nodes[slot].message.content;
+        if !matches!(content, Some(Content::Text(_))) {
+            self.size.resize(Size::of_content(content.as_ref()), Size::default());
+            *content = Some("".into());
+        }
+        let Some(Content::Text(text)) = content else { unreachable!("it has just been made text") };
+        text
     }
 
     /// The call `id`, and the message that holds it.
@@ -123,13 +138,21 @@ impl MessageList {
 
     /// Adds a call to the message in the slot `holder`.
     pub fn add_call(&mut self, holder: Slot, call: ToolCall) {
-        self.bytes += call_bytes(&call);
+        self.size += Size::of_call(&call) + size_in_table(&call.id);
         let index = self.get(holder).calls().len();
         self.calls.insert(
             call.id.clone(),
             CallEntry { holder, index, is_repeated: false, has_result: false },
         );
-        self.get_mut(holder).tool_calls.get_or_insert_default().push(call);
+        let calls = self.get_mut(holder).tool_calls.get_or_insert_default();
+        let before = Size::of_slots(calls);
+        // Most messages make one call, and a call is large.
+        if calls.is_empty() {
+            calls.reserve_exact(1);
+        }
+        calls.push(call);
+        let after = Size::of_slots(calls);
+        self.resized(before, after);
     }
 
     /// Inserts a tool result after its call and the results that follow that call. A result with no
@@ -171,9 +194,7 @@ impl MessageList {
 
     /// Puts a message of another role in the place of the one at `slot`.
     pub fn overwrite(&mut self, slot: Slot, message: Message) {
-        let size = content_size(&message);
-        self.resized(message_bytes(self.get(slot)), message_bytes(&message));
-        self.nodes[slot].size = size;
+        self.resized(Size::of_message(self.get(slot)), Size::of_message(&message));
         let old = std::mem::replace(self.get_mut(slot), message);
         if old.tool_calls.is_some() || old.tool_call_id.is_some() {
             *self = std::mem::take(self).into_vec().into();
@@ -185,8 +206,11 @@ impl MessageList {
         // as text or parts, so it is turned back here.
         if message.role == Role::Activity && !matches!(message.content, Some(Content::Activity(_)))
         {
-            let content = serde_json::to_value(&message.content).unwrap_or_default();
+            let content = json::decode(&json::encode(&message.content)).unwrap_or_default();
             message.content = Some(Content::Activity(content));
+        }
+        if let Some(calls) = &mut message.tool_calls {
+            calls.shrink_to_fit();
         }
         let slot = self.nodes.len();
         let is_last = before == self.last;
@@ -204,27 +228,34 @@ impl MessageList {
                 .entry(call.id.clone())
                 .and_modify(|first| first.is_repeated = true)
                 .or_insert(new);
+            self.size += size_in_table(&call.id);
         }
         if let Some(call_id) = &message.tool_call_id {
             self.results.entry((message.id.clone(), call_id.clone())).or_insert(slot);
+            self.size += size_in_table(&message.id) + size_in_table(call_id);
             if let Some(call) = self.calls.get_mut(call_id) {
                 call.has_result = true;
             }
         }
-        self.bytes += message_bytes(&message);
-        // Most runs hold only a few messages, and a node is large, so the first nodes get no spare
-        // capacity.
-        if self.nodes.len() < 4 {
-            self.nodes.reserve_exact(1);
+        self.size += Size::of_message(&message) + size_in_table(&message.id);
+        // A node is large, so the list grows by a quarter and does not double.
+        if self.nodes.len() == self.nodes.capacity() {
+            self.nodes.reserve_exact(self.nodes.len() / 4 + 1);
         }
-        self.nodes.push(Node { size: content_size(&message), message, next, last_result: None });
+        self.nodes.push(Node { message, next, last_result: None });
         slot
     }
 }
 
+/// The size of a copy of `id` that is the key of a table.
+fn size_in_table(id: &str) -> Size {
+    Size { bytes: 0, heap: block_bytes(id.len()) }
+}
+
 impl From<Vec<Message>> for MessageList {
     fn from(messages: Vec<Message>) -> Self {
-        let mut list = Self::default();
+        let mut list = Self { nodes: Vec::with_capacity(messages.len()), ..Self::default() };
+        list.by_id.reserve(messages.len());
         for message in messages {
             list.push(message);
         }

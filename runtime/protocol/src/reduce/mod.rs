@@ -12,18 +12,20 @@
 //! | `snapshot` | Reconciling the messages with a `MESSAGES_SNAPSHOT` |
 //! | `left_out` | The messages that a snapshot drops |
 //! | `patch` | Applying and repairing JSON Patch |
-//! | `patch_compat` | Where the official client's JSON Patch differs from the RFC |
-//! | `size` | Estimating sizes, to enforce the limits |
+//! | `operation` | One operation of a patch |
+//! | `draft` | Applying operations in place, and taking them back |
+//! | `size` | The size of messages, for the limit and in memory |
 //! | `history` | [`Transcript`], and how the next run's input continues it |
 //! | `sparse` | Rebuilding a whole history from the client's side of it |
 
 mod apply;
 mod conversation;
+mod draft;
 mod history;
 mod left_out;
 mod list;
+mod operation;
 mod patch;
-mod patch_compat;
 mod progress;
 mod run_memory;
 mod size;
@@ -35,7 +37,6 @@ pub use conversation::Conversation;
 pub(crate) use history::state_object;
 pub use history::{History, Transcript};
 pub(crate) use left_out::LeftOut;
-pub(crate) use patch_compat::js_equals;
 pub(crate) use progress::HOOK_ERROR;
 pub(crate) use run_memory::CUSTOM_INTERRUPT;
-pub(crate) use snapshot::move_results_to_calls;
+pub(crate) use snapshot::{Snapshot, move_results_to_calls};

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::event::EventView;
 use crate::json::{self, surrogates};
-use crate::types::Map;
+use crate::types::JsonMap;
 
 /// The `CUSTOM` event with which LangGraph asks a question.
 pub(crate) const CUSTOM_INTERRUPT: &str = "on_interrupt";
@@ -31,7 +31,7 @@ pub(super) struct RunMemory {
     pub has_state_snapshot: bool,
     /// Whether the run has finished with interrupts.
     pub has_interrupted: bool,
-    pub custom_interrupts: Vec<Map>,
+    pub custom_interrupts: Vec<JsonMap>,
     /// The JSON of each subagent's start and end, in order.
     pub subagent_events: Vec<String>,
     /// The JSON of the newest [`PREDICT_STATE`] event.
@@ -41,6 +41,17 @@ pub(super) struct RunMemory {
 }
 
 impl RunMemory {
+    /// About the memory that this holds. The ids of calls are in the messages too, which count them
+    /// in full, so here each counts as an id of the usual length.
+    pub fn heap_bytes(&self) -> usize {
+        const ENTRY_BYTES: usize = 128;
+        let entries = self.calls.capacity()
+            + self.answered_earlier.capacity()
+            + self.subagent_events.len()
+            + 2 * self.custom_interrupts.len();
+        entries * ENTRY_BYTES + self.kept_bytes + self.predict_state.as_ref().map_or(0, String::len)
+    }
+
     /// Returns the JSON string `delta` with no character cut in two. A trailing first half waits in
     /// `halves`.
     pub fn whole_characters<'d>(&mut self, id: &str, delta: &'d str) -> std::borrow::Cow<'d, str> {
@@ -75,7 +86,7 @@ impl RunMemory {
         match event.text("name").as_deref() {
             Some(CUSTOM_INTERRUPT) => {
                 self.kept_bytes += event.json().len();
-                self.custom_interrupts.extend(json::decode::<Map>(event.json()));
+                self.custom_interrupts.extend(json::decode::<JsonMap>(event.json()));
             }
             Some(PREDICT_STATE) => self.predict_state = Some(event.json().to_owned()),
             _ => {}

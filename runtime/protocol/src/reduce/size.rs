@@ -1,115 +1,144 @@
-//! Estimating the size of state and messages, so that limits are enforced without serialising them.
+//! The size of messages, kept up to date as they change, so that nothing has to measure them all.
 
-use json_patch::jsonptr::Pointer;
-use serde::{Deserialize, Serialize};
+use std::iter::Sum;
+use std::ops::{Add, AddAssign};
 
-use crate::event::{Limits, Violation};
-use crate::json;
-use crate::types::{Content, Map, Message, ToolCall, Value};
+use crate::json::block_bytes;
+use crate::types::{
+    Content, ContentPart, Json, JsonMap, MediaPart, Message, Source, TextPart, ToolCall,
+};
 
-/// An upper bound on a value's length and nesting. Keeping one up to date spares most patches from
-/// measuring the whole value.
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+/// What a message or a call counts toward the limit beyond its text.
+const OVERHEAD_BYTES: usize = 256;
+/// About the length of the JSON around the values of a part.
+const PART_BYTES: usize = 32;
+
+#[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Size {
+    /// What counts toward the thread's limit, which is about the length of the text.
     pub bytes: usize,
-    pub depth: usize,
+    /// The memory that is held on the heap.
+    pub heap: usize,
 }
 
 impl Size {
-    /// Measures `value`. The nesting is exact, and the length is within a few bytes of its JSON.
-    pub fn of(value: &Value) -> Self {
-        let container = |members: &mut dyn Iterator<Item = (usize, &Value)>| {
-            members.fold(Self { bytes: 2, depth: 1 }, |whole, (key_bytes, member)| {
-                let member = Self::of(member);
-                Self {
-                    bytes: whole.bytes + key_bytes + member.bytes + 1,
-                    depth: whole.depth.max(member.depth + 1),
-                }
-            })
-        };
-        match value {
-            Value::Array(elements) => container(&mut elements.iter().map(|element| (0, element))),
-            Value::Object(members) => {
-                container(&mut members.iter().map(|(key, member)| (quoted_len(key) + 1, member)))
+    pub fn of_message(message: &Message) -> Self {
+        let labels = [
+            &message.name,
+            &message.error,
+            &message.activity_type,
+            &message.encrypted_value,
+            &message.encrypted_value_type,
+        ];
+        let ids = Self::of_text(&message.id)
+            + Self::of_labels([&message.tool_call_id, &message.subagent_run_id]);
+        Self { bytes: OVERHEAD_BYTES, heap: ids.heap }
+            + Self::of_content(message.content.as_ref())
+            + Self::of_labels(labels)
+            + message.tool_calls.as_ref().map(Self::of_slots).unwrap_or_default()
+            + message.calls().iter().map(Self::of_call).sum()
+            + Self::of_metadata(message.metadata.as_ref())
+    }
+
+    pub fn of_call(call: &ToolCall) -> Self {
+        let ids = Self::of_text(&call.id) + Self::of_text(&call.r#type);
+        Self { bytes: OVERHEAD_BYTES, heap: ids.heap }
+            + Self::of_text(&call.function.name)
+            + Self::of_text(&call.function.arguments)
+            + Self::of_labels([&call.encrypted_value, &call.encrypted_value_type])
+            + Self::of_metadata(call.metadata.as_ref())
+    }
+
+    pub fn of_content(content: Option<&Content>) -> Self {
+        match content {
+            None => Self::default(),
+            Some(Content::Text(text)) => Self::of_text(text),
+            Some(Content::Activity(json)) => Self::of_json(json),
+            Some(Content::Parts(parts)) => {
+                Self::of_slots(parts) + parts.iter().map(Self::of_part).sum()
             }
-            Value::String(text) => Self { bytes: quoted_len(text), depth: 0 },
-            Value::Number(number) => Self { bytes: number.to_string().len(), depth: 0 },
-            Value::Null | Value::Bool(_) => Self { bytes: "false".len(), depth: 0 },
         }
     }
 
-    /// Returns the bound after a value of size `added` is put at `path`.
-    pub fn with(self, path: &Pointer, added: Self) -> Self {
-        Self {
-            bytes: self
-                .bytes
-                .saturating_add(added.bytes)
-                .saturating_add(quoted_len(path.as_str()) + 2),
-            depth: self.depth.max(path.count() + added.depth),
+    pub fn of_metadata(metadata: Option<&JsonMap>) -> Self {
+        metadata.map(|metadata| Self::of_json(&metadata.0)).unwrap_or_default()
+    }
+
+    pub fn of_json(json: &Json) -> Self {
+        Self { bytes: json.node().bytes(), heap: json.heap_bytes() }
+    }
+
+    pub fn of_text(text: &String) -> Self {
+        Self { bytes: text.len(), heap: block_bytes(text.capacity()) }
+    }
+
+    pub fn of_labels<const N: usize>(labels: [&Option<String>; N]) -> Self {
+        labels.into_iter().flatten().map(Self::of_text).sum()
+    }
+
+    /// The size of a list, without what its elements hold.
+    pub fn of_slots<T>(list: &Vec<T>) -> Self {
+        Self { bytes: 0, heap: block_bytes(list.capacity() * size_of::<T>()) }
+    }
+
+    /// Accounts for a part of the whole that has changed its size.
+    pub fn resize(&mut self, before: Self, after: Self) {
+        self.bytes = (self.bytes + after.bytes).saturating_sub(before.bytes);
+        self.heap = (self.heap + after.heap).saturating_sub(before.heap);
+    }
+
+    fn of_part(part: &ContentPart) -> Self {
+        let around = |id, metadata: &Option<Json>| {
+            Self { bytes: PART_BYTES, heap: 0 }
+                + Self::of_labels([id])
+                + metadata.iter().map(Self::of_json).sum()
+        };
+        match part {
+            ContentPart::Text(TextPart { text, id, metadata, .. }) => {
+                Self::of_text(text) + around(id, metadata)
+            }
+            ContentPart::Image(MediaPart { source, id, metadata, .. })
+            | ContentPart::Audio(MediaPart { source, id, metadata, .. })
+            | ContentPart::Video(MediaPart { source, id, metadata, .. })
+            | ContentPart::Document(MediaPart { source, id, metadata, .. }) => {
+                Self::of_source(source) + around(id, metadata)
+            }
         }
     }
 
-    pub fn check(self, limits: &Limits) -> Result<Self, Violation> {
-        if self.bytes > limits.max_state_bytes {
-            return Err(Violation::too_large("the state", limits.max_state_bytes));
+    fn of_source(source: &Source) -> Self {
+        match source {
+            Source::Data(data) => Self::of_text(&data.value) + Self::of_text(&data.mime_type),
+            Source::Url(url) => Self::of_text(&url.value) + Self::of_labels([&url.mime_type]),
+            Source::File(file) => {
+                Self::of_text(&file.value) + Self::of_labels([&file.provider, &file.mime_type])
+            }
         }
-        if self.depth > limits.nesting() {
-            return Err(Violation::too_deep("the state", limits.nesting()));
-        }
-        Ok(self)
     }
 }
 
-fn quoted_len(text: &str) -> usize {
-    let escaped_len = |byte| match byte {
-        b'"' | b'\\' | b'\n' | b'\r' | b'\t' => 2,
-        ..b' ' => 6,
-        _ => 1,
-    };
-    2 + text.bytes().map(escaped_len).sum::<usize>()
-}
+impl Add for Size {
+    type Output = Self;
 
-/// What a message or a call costs beyond its text.
-const OVERHEAD_BYTES: usize = 256;
-
-pub(super) fn content_size(message: &Message) -> Size {
-    match &message.content {
-        Some(Content::Activity(value)) => Size::of(value),
-        _ => Size::default(),
+    fn add(self, other: Self) -> Self {
+        Self { bytes: self.bytes + other.bytes, heap: self.heap + other.heap }
     }
 }
 
-pub(super) fn content_bytes(content: Option<&Content>) -> usize {
-    match content {
-        None => 0,
-        Some(Content::Text(text)) => text.len(),
-        Some(Content::Activity(value)) => Size::of(value).bytes,
-        Some(parts) => json::encode(parts).len(),
+impl AddAssign for Size {
+    fn add_assign(&mut self, other: Self) {
+        *self = *self + other;
     }
 }
 
-pub(super) fn message_bytes(message: &Message) -> usize {
-    let labels = [
-        &message.name,
-        &message.error,
-        &message.activity_type,
-        &message.encrypted_value,
-        &message.encrypted_value_type,
-    ];
-    OVERHEAD_BYTES
-        + content_bytes(message.content.as_ref())
-        + labels.into_iter().flatten().map(String::len).sum::<usize>()
-        + message.calls().iter().map(call_bytes).sum::<usize>()
-        + metadata_bytes(message.metadata.as_ref())
+impl Sum for Size {
+    fn sum<I: Iterator<Item = Self>>(sizes: I) -> Self {
+        sizes.fold(Self::default(), Self::add)
+    }
 }
 
-pub(super) fn call_bytes(call: &ToolCall) -> usize {
-    OVERHEAD_BYTES
-        + call.function.name.len()
-        + call.function.arguments.len()
-        + metadata_bytes(call.metadata.as_ref())
-}
-
-fn metadata_bytes(metadata: Option<&Map>) -> usize {
-    metadata.into_iter().flatten().map(|(key, value)| key.len() + Size::of(value).bytes).sum()
+/// The memory that a hash table with room for `capacity` entries takes. It keeps an eighth of its
+/// slots free, and has a byte beside each.
+pub(super) fn table_bytes<Entry>(capacity: usize) -> usize {
+    capacity.div_ceil(7) * 8 * (size_of::<Entry>() + 1)
 }

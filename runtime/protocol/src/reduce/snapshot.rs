@@ -2,21 +2,42 @@
 //! replace them.
 
 use foldhash::{HashMap, HashSet};
+use serde::Deserialize;
 
-use crate::types::{Message, MessagesSnapshot, Role, Value};
+use crate::json;
+use crate::types::{JsonMap, Message, Role};
+
+/// What counts of a `MESSAGES_SNAPSHOT`.
+#[derive(Deserialize)]
+pub(crate) struct Snapshot {
+    pub messages: Vec<Message>,
+    metadata: Option<JsonMap>,
+}
+
+/// The types of activity of which a snapshot's metadata says that it lists every one.
+enum Authority {
+    All,
+    Types(HashSet<String>),
+}
 
 /// Messages that the snapshot lists keep their position, those that it lacks are removed, and new
 /// ones are added at the end.
-pub(super) fn reconcile(held: Vec<Message>, snapshot: MessagesSnapshot) -> Vec<Message> {
+pub(super) fn reconcile(held: Vec<Message>, snapshot: Snapshot) -> Vec<Message> {
     let has = |role| snapshot.messages.iter().any(|message| message.role == role);
     let has_activity = has(Role::Activity);
     let has_reasoning = has(Role::Reasoning);
+    let authority = snapshot.authority();
     // Agents seldom store reasoning or activities, so a snapshot that has none leaves the held ones
     // alone.
     let survives = |message: &Message| match message.role {
         Role::Reasoning => !has_reasoning,
-        Role::Activity => !is_authoritative_for(&snapshot, message.activity_type.as_deref())
-            .unwrap_or(has_activity),
+        Role::Activity => match &authority {
+            None => !has_activity,
+            Some(Authority::All) => false,
+            Some(Authority::Types(types)) => {
+                message.activity_type.as_ref().is_none_or(|own| !types.contains(own))
+            }
+        },
         _ => false,
     };
     let listed: HashMap<&str, &Message> =
@@ -31,20 +52,19 @@ pub(super) fn reconcile(held: Vec<Message>, snapshot: MessagesSnapshot) -> Vec<M
     move_results_to_calls(messages)
 }
 
-/// Whether the snapshot's metadata says that it lists every activity of this type. Returns `None`
-/// if the metadata does not say.
-fn is_authoritative_for(snapshot: &MessagesSnapshot, activity_type: Option<&str>) -> Option<bool> {
-    let Some(declaration) = snapshot.metadata.as_ref()?.get("@ag-ui/client")?.as_object() else {
-        return Some(false);
-    };
-    Some(match declaration.get("authoritativeActivityTypes")? {
-        Value::Null => true,
-        Value::Array(types) => {
-            types.iter().all(Value::is_string)
-                && types.iter().any(|one| one.as_str() == activity_type)
-        }
-        _ => false,
-    })
+impl Snapshot {
+    /// Returns `None` if the metadata does not say. A malformed declaration names no type.
+    fn authority(&self) -> Option<Authority> {
+        let declaration = self.metadata.as_ref()?.member("@ag-ui/client")?.node();
+        let Some(declaration) = declaration.object() else {
+            return Some(Authority::Types(HashSet::default()));
+        };
+        let types = declaration.get("authoritativeActivityTypes")?;
+        Some(match types.is_null() {
+            true => Authority::All,
+            false => Authority::Types(json::decode(&types.text()).unwrap_or_default()),
+        })
+    }
 }
 
 /// Whether a message begins a new turn, and so separates a call from a result that follows.

@@ -8,11 +8,11 @@ use jiff::Timestamp;
 
 use super::questions::{Asker, Questions};
 use super::{SavedThread, Starter};
-use crate::event::{Violation, excerpt};
+use crate::event::{Limits, Violation, excerpt};
 use crate::input::RunInput;
-use crate::json::{self, Object};
-use crate::reduce::{CUSTOM_INTERRUPT, js_equals};
-use crate::types::{Interrupt, Message, Role, Value};
+use crate::json::{self, Form, Node, Object};
+use crate::reduce::CUSTOM_INTERRUPT;
+use crate::types::{Interrupt, Message, Role};
 
 /// Why an input's answer must not reach the agent.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize)]
@@ -44,14 +44,14 @@ pub(super) struct Entry {
 
 pub(super) struct Command {
     /// The question that CopilotKit says it is answering.
-    question: Option<Value>,
+    question: Option<Node>,
 }
 
 impl SavedThread {
     /// Returns the ids of the questions that `input` answers. Only one run may answer each.
     pub fn answers_in(&self, input: &RunInput) -> Result<Vec<String>, Violation> {
         let mut answers = Answers::of(input);
-        if answers.has_cancels() && self.has_new_user_message(&input.to_typed()?.messages) {
+        if answers.has_cancels() && self.has_new_user_message(&input.messages()?) {
             answers.entries.retain(|entry| !entry.is_cancel);
         }
         Ok(answers.ids())
@@ -68,7 +68,7 @@ impl SavedThread {
         if answers.is_empty() {
             return Ok(());
         }
-        let sent = input.to_typed()?.messages;
+        let sent = input.messages()?;
         self.drop_outdated_cancels(&mut answers, &sent, starter);
         let pending = self.pending_questions(starter);
         let check_expiry = |interrupt: &Interrupt| {
@@ -154,7 +154,7 @@ impl RunInput {
 
 impl Answers {
     pub fn of(input: &RunInput) -> Self {
-        let entries = json::objects(input.fields.get("resume")).map(|entry| Entry {
+        let entries = json::objects(input.get("resume")).map(|entry| Entry {
             interrupt_id: entry.text("interruptId").unwrap_or_default().into_owned(),
             is_cancel: entry.text("status").as_deref() == Some("cancelled"),
         });
@@ -177,20 +177,22 @@ impl Answers {
 
 impl Command {
     fn of(input: &RunInput) -> Option<Self> {
-        let properties = Object::parse(input.fields.get("forwardedProps")?).ok()?;
         // LangGraph's adapter puts these keys into lower case.
-        let commands = properties.iter().filter(|(key, _)| json::spelled_alike(key, "command"));
-        let mut commands = commands.filter_map(|(_, command)| Object::parse(command).ok());
+        let is_command = |key: &str| json::spelled_alike(key, "command");
+        let commands = Object::parse_some(input.get("forwardedProps")?, is_command).ok()?;
+        let is_read = |key: &str| matches!(key, "resume" | "interruptEvent");
+        let mut commands =
+            commands.iter().filter_map(|(_, command)| Object::parse_some(command, is_read).ok());
         let command = commands.find(|command| command.present("resume").is_some())?;
-        let question = command.present("interruptEvent").and_then(|value| json::decode(value).ok());
+        let question = command.present("interruptEvent").and_then(|value| Node::parse(value).ok());
         Some(Self { question })
     }
 
     fn check_question(&self, pending: &Questions) -> Result<(), RefusedAnswer> {
         let Some(answered) = self.question.as_ref().map(parsed) else { return Ok(()) };
-        let mut asked = pending.custom_interrupts.iter().filter_map(|event| event.get("value"));
+        let mut asked = pending.custom_interrupts.iter().filter_map(|event| event.member("value"));
         if pending.custom_interrupts.is_empty()
-            || asked.any(|asked| js_equals(&parsed(asked), &answered))
+            || asked.any(|asked| parsed(&asked.node()).equals(&answered, Form::JavaScript))
         {
             Ok(())
         } else {
@@ -200,8 +202,11 @@ impl Command {
 }
 
 /// LangGraph sends a question that is an object as JSON text, and some clients send it back parsed.
-fn parsed(question: &Value) -> Value {
-    let in_text = question.as_str().and_then(|text| serde_json::from_str(text).ok());
+fn parsed(question: &Node) -> Node {
+    let is_json =
+        |text: &str| json::is_whole(text) && !json::nests_deeper(text, Limits::NESTING_CEILING);
+    let in_text =
+        question.as_str().filter(|text| is_json(text)).and_then(|text| Node::parse(&text).ok());
     in_text.unwrap_or_else(|| question.clone())
 }
 

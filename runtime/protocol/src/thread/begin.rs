@@ -25,7 +25,7 @@ impl SavedThread {
         let mut answers = Answers::of(input);
         let mut has_new_user_message = starter.history == History::Sparse;
         if !answers.is_empty() {
-            let sent = input.to_typed()?.messages;
+            let sent = input.messages()?;
             has_new_user_message = self.has_new_user_message(&sent);
             self.drop_outdated_cancels(&mut answers, &sent, starter);
             input.keep_answers(&answers.ids());
@@ -44,15 +44,15 @@ impl SavedThread {
             self.transcript.interrupts.clear();
         }
         let Self { transcript, mut notes } = self;
-        let mut sent = input.to_typed()?;
+        let mut sent = input.messages()?;
         if starter.history.has_whole_path() {
-            let missed = missed_calls::complete(&mut sent.messages, &transcript.messages);
+            let missed = missed_calls::complete(&mut sent, &transcript.messages);
             if missed.has_added {
-                input.set("messages", &sent.messages);
+                input.set("messages", &sent);
             }
             notes.cut_off_calls.extend(missed.cut_off_calls);
         }
-        let mut baseline = transcript.continue_with_typed(input, sent, starter.history);
+        let mut baseline = transcript.continue_with_messages(input, sent, starter.history);
         if let Some(path) = path {
             baseline.messages = path;
         }
@@ -63,7 +63,7 @@ impl SavedThread {
             answers.command.is_some() || answers.ids().iter().any(names_one)
         });
         if let Some(questions) = resumed.filter(|_| starter.is_end_user) {
-            let sent = input.to_typed()?.messages;
+            let sent = input.messages()?;
             let as_asked = with_calls_as_asked(sent.clone(), questions);
             // The input is rewritten only if it has to be, since that drops the fields that the hub
             // does not know.

@@ -20,7 +20,7 @@ impl StoredThread {
         E: From<R::Error> + From<Violation> + From<RefusedAnswer>,
     {
         let has_answers = !self.saved.answers_in(input)?.is_empty();
-        if has_answers && self.other_branch_of(store, &input.to_typed()?.messages)?.is_some() {
+        if has_answers && self.other_branch_of(store, &input.messages()?)?.is_some() {
             return Err(RefusedAnswer::Stale.into());
         }
         Ok(())

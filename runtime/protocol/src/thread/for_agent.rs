@@ -13,7 +13,7 @@ use crate::types::Message;
 const CUT_OFF: &str = "This call was cut off and has no result. It may not have taken effect.";
 
 pub(super) fn restore_history(input: &mut RunInput, cut_off_calls: &[String]) {
-    let sent = input.fields.get("messages").unwrap_or("[]");
+    let sent = input.get("messages").unwrap_or("[]");
     if cut_off_calls.is_empty() && !sent.contains(ids::SEPARATOR) {
         return;
     }
@@ -49,7 +49,7 @@ pub(super) fn restore_history(input: &mut RunInput, cut_off_calls: &[String]) {
         messages.push(message.to_json());
     }
     messages.append(&mut added_results);
-    input.fields.set("messages", json::array(messages));
+    input.set_json("messages", json::array(messages));
 }
 
 /// Replaces incomplete arguments with `{}`. Closing half a value would invent another, such as 40

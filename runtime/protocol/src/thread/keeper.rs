@@ -12,9 +12,10 @@ use super::{
 };
 use crate::event::{Code, Violation};
 use crate::input::RunInput;
+use crate::json::Form;
 use crate::pieces::{Link, Packer};
 use crate::pipeline::{Opening, Pipeline};
-use crate::reduce::{History, Transcript, js_equals};
+use crate::reduce::{History, Transcript};
 use crate::types::Message;
 
 /// What a live run needs in order to add to its thread.
@@ -61,12 +62,9 @@ impl StoredThread {
         restore_links::<R, E>(store, input, starter.max_linked_bytes)?;
         let is_first = self.rows.is_empty();
         let old_path = self.path.clone();
-        let old_state = self.saved.transcript.state.clone();
+        let old_state = self.saved.transcript.state.node();
         let resolved = match starter.history {
-            History::Auto if !is_first => {
-                let sent = input.to_typed()?;
-                Some(self.resolve(store, input, sent, starter)?)
-            }
+            History::Auto if !is_first => Some(self.resolve(store, input, starter)?),
             _ => None,
         };
         let verdict = resolved.as_ref().map(|resolved| resolved.verdict);
@@ -93,8 +91,12 @@ impl StoredThread {
         change.head = Some(head);
 
         let shared = old_path.iter().zip(&new_path).take_while(|(old, new)| old == new).count();
-        let has_new_state = !js_equals(&old_state, &baseline.state);
-        let opening = Opening::new(&baseline, shared, shared < old_path.len(), has_new_state);
+        let has_new_state = !old_state.equals(&baseline.state.node(), Form::JavaScript);
+        // A thread that has had no run has no follower.
+        let opening = match starter.is_thread_new {
+            true => Opening::default(),
+            false => Opening::new(&baseline, shared, shared < old_path.len(), has_new_state),
+        };
         let decision = match verdict {
             _ if leaves(&old_path) => Some((Code::Branched, BRANCHED)),
             Some(Verdict::Behind) => Some((Code::ClientBehind, BEHIND)),
@@ -170,11 +172,11 @@ fn restore_links<R: ThreadRows, E: From<R::Error> + From<Violation>>(
     max_bytes: usize,
 ) -> Result<(), E> {
     for name in ["messages", "state"] {
-        let json = input.fields.get(name).unwrap_or_default();
+        let json = input.get(name).unwrap_or_default();
         let values = store.linked_values(json)?;
         if values.bytes() > 0 {
             let restored = Link::restore(json, &values, max_bytes)?;
-            input.fields.set(name, restored);
+            input.set_json(name, restored);
         }
     }
     Ok(())

@@ -65,9 +65,9 @@ pub use tree::{NodeId, ROOT};
 
 use crate::event::{Code, Violation};
 use crate::filter::StateKeys;
-use crate::json;
+use crate::json::{self, Container, Node};
 use crate::reduce::{CUSTOM_INTERRUPT, History, Transcript, state_object};
-use crate::types::{Interrupt, Map, Message, Value};
+use crate::types::{Interrupt, Json, JsonMap, Message};
 
 /// One path of a thread, as its newest closed run left it.
 #[derive(Debug, Clone, Default)]
@@ -94,6 +94,8 @@ pub struct Starter {
     pub hides_branches: bool,
     /// Whether the run has waited in a queue, so that its client has missed what happened since.
     pub has_waited: bool,
+    /// Whether the run is its thread's first, and so needs no [`Opening`](crate::Opening).
+    pub is_thread_new: bool,
     /// A name that no other branch has, in case the input makes one.
     pub new_branch: Option<String>,
     /// The most that the links in the input may stand for.
@@ -106,14 +108,14 @@ struct Stored {
     /// Only version 1 of the format has the messages here.
     #[serde(default)]
     messages: Vec<Message>,
-    state: Value,
+    state: Json,
     interrupts: Vec<Interrupt>,
     #[serde(default)]
-    custom_interrupts: Vec<Map>,
+    custom_interrupts: Vec<JsonMap>,
     /// Version 1 of the format has no notes.
     notes: Option<Notes>,
     /// Version 1 has this in place of `custom_interrupts`: the value of the last of them.
-    custom_interrupt: Option<Value>,
+    custom_interrupt: Option<Json>,
 }
 
 impl SavedThread {
@@ -128,9 +130,12 @@ impl SavedThread {
         })?;
         let Stored { messages, state, interrupts, mut custom_interrupts, notes, .. } = stored;
         custom_interrupts.extend(stored.custom_interrupt.map(|value| {
-            let members =
-                [("type", "CUSTOM".into()), ("name", CUSTOM_INTERRUPT.into()), ("value", value)];
-            Map::from_iter(members.map(|(name, value)| (name.to_owned(), value)))
+            let members = [
+                ("type", Node::string("CUSTOM")),
+                ("name", Node::string(CUSTOM_INTERRUPT)),
+                ("value", value.node()),
+            ];
+            JsonMap(Container::from_iter(members).into())
         }));
         let transcript = Transcript { messages, state, interrupts, custom_interrupts };
         let notes = match notes {

@@ -6,7 +6,8 @@
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::json;
+use crate::event::Limits;
+use crate::json::{self, Form};
 use crate::types::{Content, ContentPart, Message, Role, Source};
 
 /// Hashes of what a message says.
@@ -123,7 +124,8 @@ pub(super) fn media_of(message: &Message) -> Vec<&str> {
 /// A message's calls as one text, which grows only at its end while they are streamed.
 fn calls_of(message: &Message) -> String {
     let calls = message.calls().iter().map(|call| {
-        format!("\0{}\0{}\0{}", call.id, call.function.name, plain_json(&call.function.arguments))
+        let arguments = plain_json(&call.function.arguments);
+        ["\0", &call.id, "\0", &call.function.name, "\0", &arguments].concat()
     });
     calls.collect()
 }
@@ -131,11 +133,7 @@ fn calls_of(message: &Message) -> String {
 /// `text` with no spaces and with its keys sorted, if it is JSON. Clients and frameworks parse
 /// arguments and results, and write them again in their own way.
 pub(super) fn plain_json(text: &str) -> String {
-    match serde_json::from_str::<serde_json::Value>(text) {
-        Ok(mut value) => {
-            value.sort_all_objects();
-            json::encode(&value)
-        }
-        Err(_) => text.to_owned(),
-    }
+    let is_json = json::is_whole(text) && !json::nests_deeper(text, Limits::NESTING_CEILING);
+    let plain = is_json.then(|| json::canonical(text, Form::Sorted).ok()).flatten();
+    plain.unwrap_or_else(|| text.to_owned())
 }

@@ -3,8 +3,6 @@
 use super::{SavedThread, Starter};
 use crate::filter::StateKeys;
 use crate::input::RunInput;
-use crate::json;
-use crate::types::{Map, Value};
 
 impl SavedThread {
     /// Rebuilds the state in `input` from the user's values for `keys` and the thread's stored
@@ -15,25 +13,20 @@ impl SavedThread {
         keys: &StateKeys,
         starter: &Starter,
     ) {
-        let sent: Value = input
-            .fields
-            .get("state")
-            .and_then(|state| json::decode(state).ok())
-            .unwrap_or_default();
-        let mut state = keys.part_of(sent);
+        let mut state = keys.part_of(&input.state());
         // Unless the history is replaced, a client that sends no state means the stored one.
         let keeps_stored = !starter.history.has_whole_path() && state.is_empty();
-        let stored = self.transcript.state.as_object().into_iter().flat_map(Map::iter);
-        for (key, value) in stored {
+        let stored = self.transcript.state.node().object().unwrap_or_default();
+        for (key, value) in stored.members() {
             // If end users could set a key when the thread was stored, its value is not trusted as
             // the agent's, even though the key is private now.
-            let is_agents = self.notes.state_keys.as_ref().is_some_and(|open| !open.names(key));
-            let is_kept = if keys.names(key) { keeps_stored } else { is_agents };
+            let is_agents = self.notes.state_keys.as_ref().is_some_and(|open| !open.names(&key));
+            let is_kept = if keys.names(&key) { keeps_stored } else { is_agents };
             if is_kept {
-                state.insert(key.clone(), value.clone());
+                state.set(&key, value);
             }
         }
-        input.set("state", &state);
         self.transcript.state = state.into();
+        input.set_json("state", self.transcript.state.text().into());
     }
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::staleness::Fingerprints;
 use crate::reduce::Conversation;
-use crate::types::{Interrupt, Map, Message, Role, ToolCall};
+use crate::types::{Interrupt, JsonMap, Message, Role, ToolCall};
 
 /// The questions that one run ended with. They are stored, so fields may be added but not changed.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -17,7 +17,7 @@ use crate::types::{Interrupt, Map, Message, Role, ToolCall};
 pub(super) struct Questions {
     pub asker: Asker,
     pub interrupts: Vec<Interrupt>,
-    pub custom_interrupts: Vec<Map>,
+    pub custom_interrupts: Vec<JsonMap>,
     /// The calls that were waiting, as they were then, each in its message.
     #[serde(rename = "holders")]
     pub call_messages: Vec<Message>,

@@ -8,9 +8,9 @@ use super::reading::{Client, Entry, Reading, Verdict, View, read_input};
 use super::stored::read_state;
 use super::{NodeId, Starter, StoredThread, ThreadRows, missed_calls};
 use crate::input::RunInput;
-use crate::json;
-use crate::reduce::{js_equals, move_results_to_calls};
-use crate::types::{Map, Message, RunAgentInput, Value};
+use crate::json::{self, Container, Form, Node};
+use crate::reduce::move_results_to_calls;
+use crate::types::Message;
 
 /// What an input has been found to mean.
 pub(super) struct Resolved {
@@ -22,16 +22,14 @@ pub(super) struct Resolved {
 }
 
 impl StoredThread {
-    /// Reads `input`, which has been parsed as `typed`, and leaves this thread at the branch and
-    /// the state from which it goes on.
+    /// Reads `input`, and leaves this thread at the branch and the state from which it goes on.
     pub(super) fn resolve<R: ThreadRows>(
         &mut self,
         store: &R,
         input: &mut RunInput,
-        typed: RunAgentInput,
         starter: &Starter,
     ) -> Result<Resolved, R::Error> {
-        let mut sent = typed.messages;
+        let mut sent = input.messages()?;
         let view = self.view_of(starter);
         let has_answers = !input.answer_ids().is_empty();
         if view != View::Behind && !has_answers {
@@ -53,8 +51,8 @@ impl StoredThread {
             Verdict::Branched if has_answers => {}
             Verdict::Branched => self.take_state_before_fork(store, &reading)?,
             Verdict::Behind | Verdict::WithoutHistory => {
-                let state = self.merged_state(store, typed.state.unwrap_or_default(), &reading)?;
-                input.set("state", &state);
+                let state = self.merged_state(store, input.state().node(), &reading)?;
+                input.set_json("state", state.text().into());
             }
         }
         let sent_ids = sent.iter().map(|message| &message.id);
@@ -114,9 +112,9 @@ impl StoredThread {
     fn merged_state<R: ThreadRows>(
         &self,
         store: &R,
-        sent: Value,
+        sent: Node,
         reading: &Reading,
-    ) -> Result<Value, R::Error> {
+    ) -> Result<Node, R::Error> {
         let mut seen = Vec::new();
         if let Some(at) = reading.last_known.filter(|_| reading.verdict == Verdict::Behind) {
             // A client that stopped in the middle of a run saw its first state or its last.
@@ -124,29 +122,32 @@ impl StoredThread {
             let has_state = |node: &&NodeId| with_state.contains(node);
             let before = self.path[..at].iter().rfind(has_state);
             for &node in before.into_iter().chain(self.path[at..].iter().find(has_state)) {
-                seen.push(read_state(store, node)?.transcript.state);
+                seen.push(read_state(store, node)?.transcript.state.node());
             }
         }
-        Ok(merge_state(&self.saved.transcript.state, sent, &seen))
+        Ok(merge_state(self.saved.transcript.state.node(), sent, &seen))
     }
 }
 
-fn merge_state(stored: &Value, sent: Value, seen: &[Value]) -> Value {
-    let (Value::Object(stored), Value::Object(sent)) = (stored, &sent) else {
-        let is_unchanged = sent.is_null()
-            || sent == Value::Object(Map::new())
-            || seen.iter().any(|seen| js_equals(seen, &sent));
-        return if is_unchanged { stored.clone() } else { sent };
+fn merge_state(stored: Node, sent: Node, seen: &[Node]) -> Node {
+    // A client that sends no state at all has not removed anything.
+    if sent.is_empty_object() {
+        return stored;
+    }
+    let (Some(held), Some(sent_members)) = (stored.object(), sent.object()) else {
+        let is_unchanged = seen.iter().any(|seen| seen.equals(&sent, Form::JavaScript));
+        return if is_unchanged { stored } else { sent };
     };
-    let mut merged = stored.clone();
-    for (key, value) in sent {
-        if !seen.iter().filter_map(|seen| seen.get(key)).any(|seen| js_equals(seen, value)) {
-            merged.insert(key.clone(), value.clone());
+    let seen: Vec<_> = seen.iter().map(|seen| seen.object().unwrap_or_default()).collect();
+    let was_seen = |key: &str| !seen.is_empty() && seen.iter().all(|seen| seen.find(key).is_some());
+    let is_kept = |key: &str| sent_members.find(key).is_some() || !was_seen(key);
+    let mut merged: Container = held.members().filter(|(key, _)| is_kept(key)).collect();
+    for (key, value) in sent_members.members() {
+        let mut seen_values = seen.iter().filter_map(|seen| seen.get(&key));
+        if !seen_values.any(|seen| seen.equals(&value, Form::JavaScript)) {
+            merged.set(&key, value);
         }
     }
-    // A client that sends no state at all has not removed anything.
-    let was_seen = |key: &str| !seen.is_empty() && seen.iter().all(|seen| seen.get(key).is_some());
-    merged.retain(|key, _| sent.is_empty() || sent.contains_key(key) || !was_seen(key));
     merged.into()
 }
 
@@ -160,5 +161,5 @@ fn complete(input: &mut RunInput, sent: &[Message], messages: &[Message]) {
         Some((copy, text)) if *copy == message => (*text).to_owned(),
         _ => json::encode(&*Message::servable(std::borrow::Cow::Borrowed(message))),
     }));
-    input.fields.set("messages", whole);
+    input.set_json("messages", whole);
 }

@@ -9,8 +9,9 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::SavedThread;
 use super::questions::Questions;
-use crate::json;
-use crate::types::{Message, Role, ToolCall, Value};
+use crate::event::Limits;
+use crate::json::{self, Form};
+use crate::types::{Message, Role, ToolCall};
 
 /// How many fingerprints of earlier questions a thread keeps.
 const MAX_FINGERPRINTS: usize = 256;
@@ -33,9 +34,11 @@ impl Fingerprints {
         let calls = waiting.map(|call| {
             // Some clients parse the arguments and write them again, so key order and white space
             // must not count.
-            let mut arguments: Value = json::decode(&call.function.arguments).unwrap_or_default();
-            arguments.sort_all_objects();
-            json::encode(&(&call.id, &call.function.name, arguments))
+            let arguments = Some(&call.function.arguments)
+                .filter(|arguments| !json::nests_deeper(arguments, Limits::NESTING_CEILING))
+                .and_then(|arguments| json::canonical(arguments, Form::Sorted).ok());
+            let arguments = arguments.unwrap_or_else(|| "null".into());
+            json::array([json::quote(&call.id), json::quote(&call.function.name), arguments])
         });
         Self(asked.into_iter().chain(calls).map(|text| xxh3_64(text.as_bytes())).collect())
     }

@@ -6,7 +6,7 @@ use super::{
     Content, Map, Message, Outcome, PatchOperation, Role, RunAgentInput, SubagentOutcome,
     TokenUsage, Value,
 };
-use crate::event::{Code, EventType, EventView, Limits, Violation, check_size, shape};
+use crate::event::{EventType, EventView, Limits, Violation, check_size, shape};
 use crate::json;
 
 macro_rules! events {
@@ -197,8 +197,7 @@ impl Event {
     /// roles and outcomes are removed.
     pub fn from_json(json: &str) -> Result<Self, Violation> {
         check_size(json, &Limits::LOOSEST)?;
-        let known = shape::strip(&EventView::parse(json)?)?;
-        json::decode(&known).map_err(|error| Violation::new(Code::InvalidField, error.to_string()))
+        shape::decode(&EventView::parse(json)?)
     }
 
     /// The event as it goes on the wire.

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Map, Value};
+use super::{Json, Map, Value};
 
 /// One thing that an agent did. On the wire it is `{"hook": "text", "delta": "Hi"}`.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -31,7 +31,7 @@ pub enum Hook {
     /// Ends the step.
     StepEnd,
     /// The whole state. Viewers get a patch where that is smaller.
-    State { state: Value },
+    State { state: Json },
     /// Shows an activity of the type `name`, or updates the one with this `id`, or else of this
     /// type.
     Activity { name: String, content: Map, id: Option<String> },

@@ -4,17 +4,17 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Map, Message, Role, Value};
+use super::{Json, JsonMap, Message, Role};
 
 record! {
     /// The request for one run. `messages` is the thread's whole history.
     RunAgentInput(thread_id: String, run_id: String, messages: Vec<Message>) {
         protocol_version with_protocol_version: String,
         parent_run_id with_parent_run_id: String,
-        state with_state: Value,
+        state with_state: Json,
         tools with_tools: Vec<Tool>,
         context with_context: Vec<Context>,
-        forwarded_props with_forwarded_props: Value,
+        forwarded_props with_forwarded_props: Json,
         resume with_resume: Vec<ResumeEntry>,
     }
 }
@@ -31,8 +31,8 @@ record! {
     /// A tool, with a JSON Schema of its arguments. One listed in the input runs in the
     /// application.
     Tool(name: String, description: String) {
-        parameters with_parameters: Value,
-        metadata with_metadata: Map,
+        parameters with_parameters: Json,
+        metadata with_metadata: JsonMap,
     }
 }
 
@@ -44,8 +44,8 @@ record! {
 record! {
     /// The answer to one interrupt.
     ResumeEntry(interrupt_id: String, status: ResumeStatus) {
-        payload with_payload: Value,
-        metadata with_metadata: Map,
+        payload with_payload: Json,
+        metadata with_metadata: JsonMap,
     }
 }
 

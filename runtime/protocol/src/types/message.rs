@@ -4,7 +4,8 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Map, Value};
+use super::read_content::AnyPart;
+use super::{Json, JsonMap};
 
 record! {
     /// One entry of a conversation. Its role decides which optional fields it has.
@@ -18,7 +19,7 @@ record! {
         encrypted_value with_encrypted_value: String,
         encrypted_value_type with_encrypted_value_type: String,
         subagent_run_id with_subagent_run_id: String,
-        metadata with_metadata: Map,
+        metadata with_metadata: JsonMap,
     }
 }
 
@@ -51,9 +52,9 @@ impl Message {
     /// clients refuse a list of messages that holds one.
     pub(crate) fn servable(mut message: Cow<'_, Self>) -> Cow<'_, Self> {
         if message.role == Role::Activity
-            && !matches!(message.content, Some(Content::Activity(Value::Object(_))))
+            && !matches!(&message.content, Some(Content::Activity(json)) if json.is_object())
         {
-            message.to_mut().content = Some(Content::Activity(Map::new().into()));
+            message.to_mut().content = Some(Content::Activity(Json::empty_object()));
         }
         message
     }
@@ -79,7 +80,7 @@ pub enum Role {
 }
 
 /// What a message holds.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize)]
 #[serde(untagged)]
 #[non_exhaustive]
 pub enum Content {
@@ -87,7 +88,7 @@ pub enum Content {
     /// Text and media, in a user's or a tool's message.
     Parts(Vec<ContentPart>),
     /// An activity's object.
-    Activity(Value),
+    Activity(Json),
 }
 
 impl Content {
@@ -123,7 +124,7 @@ impl From<Vec<ContentPart>> for Content {
 
 /// One piece of multimodal content.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "type", rename_all = "lowercase")]
+#[serde(tag = "type", rename_all = "lowercase", try_from = "AnyPart")]
 #[non_exhaustive]
 pub enum ContentPart {
     Text(TextPart),
@@ -145,12 +146,12 @@ impl ContentPart {
 
 record! {
     /// Text among other parts.
-    TextPart(text: String) { id with_id: String, metadata with_metadata: Value }
+    TextPart(text: String) { id with_id: String, metadata with_metadata: Json }
 }
 
 record! {
     /// An image, a sound, a video or a document.
-    MediaPart(source: Source) { id with_id: String, metadata with_metadata: Value }
+    MediaPart(source: Source) { id with_id: String, metadata with_metadata: Json }
 }
 
 /// Where a media part's bytes are.
@@ -183,7 +184,7 @@ record! {
     ToolCall(id: String, r#type: String, function: FunctionCall) {
         encrypted_value with_encrypted_value: String,
         encrypted_value_type with_encrypted_value_type: String,
-        metadata with_metadata: Map,
+        metadata with_metadata: JsonMap,
     }
 }
 

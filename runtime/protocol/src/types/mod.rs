@@ -47,13 +47,16 @@ macro_rules! record {
 
 mod capabilities;
 mod event;
+mod free_form;
 pub(crate) mod hook;
 mod input;
 mod message;
 mod outcome;
+mod read_content;
 
 pub use capabilities::*;
 pub use event::*;
+pub use free_form::{Json, JsonMap};
 pub use input::*;
 pub use json_patch::PatchOperation;
 pub use message::*;

@@ -22,7 +22,7 @@ fn continued(input: Value, history: History) -> (Vec<String>, Transcript, Value)
         Message::user("u2", "two"),
         Message::assistant("a2", "2"),
     ];
-    held.state = json!({"held": true});
+    held.state = json!({"held": true}).into();
     held.interrupts = vec![Interrupt::new("i", "approval")];
     let mut input = parse_input(&input);
     let thread = held.continue_with(&mut input, history).unwrap();
@@ -111,7 +111,7 @@ fn replace_takes_the_input_as_the_whole_thread_and_keeps_its_activities() {
         [Message::user("u1", "one"), Message::assistant("a1", "1"), Message::user("u3", "edited")];
     let (said, thread, _) = continued(json!({"messages": messages}), History::Replace);
     assert_eq!(said, ["user: one", "activity: {}", "assistant: 1", "user: edited"]);
-    assert_eq!((thread.state, thread.interrupts.len()), (json!({}), 1));
+    assert_eq!((thread.state, thread.interrupts.len()), (json!({}).into(), 1));
 }
 
 #[test]

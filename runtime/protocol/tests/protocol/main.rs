@@ -2,6 +2,7 @@
 
 mod catch_up;
 mod codecs;
+mod costs;
 mod downgrade;
 mod faulty_streams;
 mod generate;
@@ -10,6 +11,7 @@ mod hooks;
 mod input;
 mod limits;
 mod memory;
+mod patching;
 mod pieces;
 mod printed;
 mod properties;

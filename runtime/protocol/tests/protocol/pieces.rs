@@ -156,8 +156,10 @@ fn photos_that_pass_the_limits_travel_as_links_and_reach_the_agent_as_data() {
 #[test]
 fn a_link_that_is_repeated_cannot_grow_an_input_past_the_limit() {
     let thread = Memory::default();
-    let mut linked =
-        json!(format!("![](data:image/png;base64,{})", base64(&mut Rng::with_seed(3), 20_000)));
+    let mut linked = types::Json::from(format!(
+        "![](data:image/png;base64,{})",
+        base64(&mut Rng::with_seed(3), 20_000)
+    ));
     let whole = linked.to_string();
     let mut values = Pieces::default();
     thread

@@ -178,7 +178,7 @@ fn the_state_of_a_client_that_is_behind_counts_only_where_it_has_changed_it() {
     let stale = json!({"messages": messages("u1 a1 u3"), "state": {"count": 1, "colour": "green"}});
     let ran = run(&mut thread, stale, &client("copilotkit"), "");
     let expected = json!({"count": 2, "colour": "green", "added": true});
-    assert_eq!(ran.input.to_typed().unwrap().state, Some(expected));
+    assert_eq!(ran.input.to_typed().unwrap().state, Some(expected.into()));
 }
 
 #[test]

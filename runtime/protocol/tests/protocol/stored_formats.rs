@@ -23,7 +23,7 @@ const CHECKPOINT: &str = concat!(
     r#""open":[{"m":{"item":"text","id_json":"\"m\"","tag":"a","order":1}},{},{},{},{},{}],"#,
     r#""opened":1,"owners":[{"m":"a"},{},{},{}],"ended_subagents":["b"],"bytes":130},"#,
     r#""conversation":{"messages":[{"id":"m","role":"assistant","content":"Hi"}],"state":{},"#,
-    r#""state_extent":{"bytes":2,"depth":1},"interrupts":[{"id":"i","reason":"why"}],"#,
+    r#""interrupts":[{"id":"i","reason":"why"}],"#,
     r#""run":{"calls":{"c":true},"answered_through":1,"answered_earlier":["d"],"#,
     r#""restating":["c"],"halves":{"m":55357},"has_state_snapshot":true,"has_interrupted":true,"#,
     r#""custom_interrupts":[{"value":1}],"subagent_events":["{}"],"predict_state":"{}","#,
@@ -51,6 +51,13 @@ fn a_resume_state_keeps_its_form() {
 fn a_checkpoint_keeps_its_form() {
     let mut pipeline = new_pipeline(Transcript::default());
     pipeline.restore_checkpoint(CHECKPOINT);
+    assert_eq!(pipeline.checkpoint().as_deref(), Some(CHECKPOINT));
+
+    // Earlier versions stored the size of the state too.
+    let with_size =
+        CHECKPOINT.replace(r#""state":{},"#, r#""state":{},"state_extent":{"bytes":2},"#);
+    let mut pipeline = new_pipeline(Transcript::default());
+    pipeline.restore_checkpoint(&with_size);
     assert_eq!(pipeline.checkpoint().as_deref(), Some(CHECKPOINT));
 }
 

@@ -18,9 +18,10 @@ use std::borrow::Cow;
 
 pub(crate) use rules::Fill;
 use rules::{Field, Shape};
+use serde::de::DeserializeOwned;
 use walk::{Mode, Walk};
 
-use crate::event::{Code, EventType, EventView, Limits, Violation};
+use crate::event::{Code, EventType, EventView, Limits, Violation, check_size};
 use crate::json::{self, Object};
 
 /// Supplies the JSON for a missing field, if it can be known.
@@ -57,6 +58,14 @@ pub(crate) fn strip<'a>(event: &EventView<'a>) -> Result<Cow<'a, str>, Violation
     Ok(stripped.map_or(event.json().into(), Cow::Owned))
 }
 
+/// Reads some fields of an event, as [`strip`] leaves them, into a type that ignores the others.
+/// Those may be large, and this builds nothing from them.
+pub(crate) fn decode<T: DeserializeOwned>(event: &EventView<'_>) -> Result<T, Violation> {
+    check_size(event.json(), &Limits::LOOSEST)?;
+    json::decode(&strip(event)?)
+        .map_err(|error| Violation::new(Code::InvalidField, error.to_string()))
+}
+
 /// The result of [`repair`].
 pub(crate) struct RepairedFields {
     /// The event's new JSON, if anything changed.
@@ -78,24 +87,21 @@ pub(crate) fn repair(
 
 /// Completes a run's input: spelling is repaired and missing fields are filled in, but a wrong type
 /// is refused.
-pub(crate) fn complete_input(
-    input: &Object<'_>,
+pub(crate) fn complete_input<'o>(
+    input: &'o Object<'o>,
     limits: &Limits,
     fill: Filler<'_>,
-) -> Result<String, Violation> {
-    let completed =
-        Walk::new(Mode::Complete, limits, fill).root("the input", input, table::INPUT)?;
-    Ok(completed.unwrap_or_else(|| input.to_json()))
+) -> Result<Object<'o>, Violation> {
+    walk_input(input, &mut Walk::new(Mode::Complete, limits, fill))
 }
 
 /// Removes from a completed input whatever AG-UI 1.0 does not describe.
-pub(crate) fn strip_input(input: &Object<'_>) -> Result<String, Violation> {
-    let stripped = Walk::new(Mode::Strip, &Limits::LOOSEST, &mut |_| None).root(
-        "the input",
-        input,
-        table::INPUT,
-    )?;
-    Ok(stripped.unwrap_or_else(|| input.to_json()))
+pub(crate) fn strip_input<'o>(input: &'o Object<'o>) -> Result<Object<'o>, Violation> {
+    walk_input(input, &mut Walk::new(Mode::Strip, &Limits::LOOSEST, &mut |_| None))
+}
+
+fn walk_input<'o>(input: &'o Object<'o>, walk: &mut Walk<'_>) -> Result<Object<'o>, Violation> {
+    Ok(walk.root("the input", input, table::INPUT)?.unwrap_or_else(|| input.clone()))
 }
 
 /// The event type that `name` spells, in any letter case and with or without underscores.
@@ -133,7 +139,10 @@ pub(crate) fn has_field(kind: EventType, name: &str) -> bool {
 
 fn walk_event(event: &EventView<'_>, walk: &mut Walk<'_>) -> Result<Option<String>, Violation> {
     match event.kind() {
-        Some(kind) => walk.root(kind.as_str(), &event.fields, table::fields_of(kind)),
+        Some(kind) => {
+            let edited = walk.root(kind.as_str(), &event.fields, table::fields_of(kind))?;
+            Ok(edited.map(|edited| edited.to_json()))
+        }
         None if event.text("type").is_some_and(|name| !name.is_empty()) => Ok(None),
         None => Err(Violation::new(Code::NotAnEvent, "an event needs a string as its type")),
     }

@@ -26,9 +26,9 @@ pub(super) enum Mode {
 }
 
 /// What became of one value.
-enum Walked {
+enum Walked<T = String> {
     Same,
-    Changed(String),
+    Changed(T),
     /// A union member of an unknown kind, or a value that cannot stand without one.
     Unknown,
 }
@@ -69,6 +69,7 @@ pub(super) struct Walk<'w> {
     mode: Mode,
     max_id_bytes: usize,
     max_interrupts: usize,
+    max_members: usize,
     entries: usize,
     fill: Filler<'w>,
     pub repairs: Vec<String>,
@@ -77,18 +78,21 @@ pub(super) struct Walk<'w> {
 impl<'w> Walk<'w> {
     pub fn new(mode: Mode, limits: &Limits, fill: Filler<'w>) -> Self {
         let &Limits { max_id_bytes, max_interrupts, .. } = limits;
-        Self { mode, max_id_bytes, max_interrupts, entries: 0, fill, repairs: Vec::new() }
+        let max_members =
+            if mode == Mode::Complete { limits.max_input_members } else { MAX_ENTRIES };
+        let repairs = Vec::new();
+        Self { mode, max_id_bytes, max_interrupts, max_members, entries: 0, fill, repairs }
     }
 
-    /// Walks a whole event or input, and returns its new JSON if it changed.
-    pub fn root(
+    /// Walks a whole event or input, and returns its new members if it changed.
+    pub fn root<'o>(
         &mut self,
         name: &str,
-        object: &Object<'_>,
+        object: &'o Object<'o>,
         fields: Fields,
-    ) -> Result<Option<String>, Violation> {
-        match self.record(object, fields, None) {
-            Ok(Walked::Changed(json)) => Ok(Some(json)),
+    ) -> Result<Option<Object<'o>>, Violation> {
+        match self.members(object, fields, None) {
+            Ok(Walked::Changed(edited)) => Ok(Some(edited)),
             Ok(Walked::Same | Walked::Unknown) => Ok(None),
             Err(FieldError { code, path, problem }) => Err(Violation::new(
                 code,
@@ -115,12 +119,34 @@ impl<'w> Walk<'w> {
         Ok(())
     }
 
+    fn check_members(&self, object: &Object<'_>) -> Result<(), FieldError> {
+        if object.len() > self.max_members {
+            let problem = format!("has more than {} members", self.max_members);
+            return Err(FieldError::past_limit(problem));
+        }
+        Ok(())
+    }
+
     fn record(
         &mut self,
         object: &Object<'_>,
         fields: Fields,
         tag: Option<&str>,
     ) -> Result<Walked, FieldError> {
+        Ok(match self.members(object, fields, tag)? {
+            Walked::Same => Walked::Same,
+            Walked::Changed(edited) => Walked::Changed(edited.to_json()),
+            Walked::Unknown => Walked::Unknown,
+        })
+    }
+
+    fn members<'o>(
+        &mut self,
+        object: &'o Object<'o>,
+        fields: Fields,
+        tag: Option<&str>,
+    ) -> Result<Walked<Object<'o>>, FieldError> {
+        self.check_members(object)?;
         self.count(object.len())?;
         let all = || fields.iter().copied().flatten();
         let is_known = |key: &str| {
@@ -174,7 +200,7 @@ impl<'w> Walk<'w> {
         if has_unknown_fields && self.mode == Mode::Strip {
             edited.get_or_insert_with(|| object.clone()).retain(is_known);
         }
-        Ok(edited.map_or(Walked::Same, |object| Walked::Changed(object.to_json())))
+        Ok(edited.map_or(Walked::Same, Walked::Changed))
     }
 
     fn member(&mut self, field: &Field, value: Option<&str>) -> Result<Edit, FieldError> {
@@ -259,7 +285,10 @@ impl<'w> Walk<'w> {
             if fits { Ok(Walked::Same) } else { Err(FieldError::new(format!("must be {wanted}"))) }
         };
         let is_text = json.starts_with('"');
-        let object = || Object::parse(json).map_err(|_| FieldError::new("must be an object"));
+        let max_members = self.max_members;
+        let object = || {
+            Object::parse_up_to(json, max_members).map_err(|_| FieldError::new("must be an object"))
+        };
         match shape {
             Shape::Any => Ok(Walked::Same),
             Shape::Id if json.len() > self.max_id_bytes && self.is_overlong(json) => {
@@ -308,7 +337,7 @@ impl<'w> Walk<'w> {
             Shape::List(element) => self.list(json, *element, 0),
             Shape::PerInterrupt(min_len, element) => {
                 let max_len = self.max_interrupts;
-                if json::elements(json).is_some_and(|elements| elements.len() > max_len) {
+                if json::count_elements(json).is_some_and(|len| len > max_len) {
                     return Err(FieldError::past_limit(format!("has more than {max_len} entries")));
                 }
                 self.list(json, *element, min_len)
@@ -323,6 +352,12 @@ impl<'w> Walk<'w> {
     }
 
     fn list(&mut self, json: &str, shape: Shape, min_len: usize) -> Result<Walked, FieldError> {
+        // Millions of short elements are refused before anything is kept for each.
+        if json.len() > 2 * MAX_ENTRIES
+            && let Some(len) = json::count_elements(json).filter(|&len| len > MAX_ENTRIES)
+        {
+            self.count(len)?;
+        }
         let elements = json::elements(json).ok_or_else(|| FieldError::new("must be a list"))?;
         self.count(elements.len())?;
         if elements.len() < min_len {
@@ -349,6 +384,7 @@ impl<'w> Walk<'w> {
         tag: &'static str,
         members: &[(&'static str, Fields)],
     ) -> Result<Walked, FieldError> {
+        self.check_members(&object)?;
         let word =
             object.text(tag).ok_or_else(|| FieldError::new("must be a string").under(tag))?;
         if let Some((_, fields)) = members.iter().find(|(name, _)| *name == word) {

@@ -2,8 +2,8 @@
 
 use super::Expansion;
 use crate::event::EventType;
-use crate::json::{self, Object};
-use crate::types::{Content, Role, Value};
+use crate::json::{self, Node, Object};
+use crate::types::{Content, Json, Role};
 
 impl Expansion<'_, '_> {
     pub(super) fn state(&mut self, state: &str) {
@@ -46,7 +46,6 @@ impl Expansion<'_, '_> {
 }
 
 /// Returns the patch from `base` to `next`, if it is empty or shorter than `next` itself.
-fn smaller_patch(base: &Value, next: &str) -> Option<String> {
-    let patch = json::encode(&json_patch::diff(base, &json::decode(next).ok()?));
-    (patch == "[]" || patch.len() < next.len()).then_some(patch)
+fn smaller_patch(base: &Json, next: &str) -> Option<String> {
+    json::diff(&base.node(), &Node::parse(next).ok()?, next.len())
 }

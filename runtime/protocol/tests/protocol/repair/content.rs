@@ -34,7 +34,7 @@ fn a_patch_that_cannot_be_repaired_passes_on_and_changes_nothing() {
     ] {
         let case = patching(&json!([{"op": "add", "path": "/a", "value": 1}, last]));
         let served = repair(&case);
-        assert_eq!((served.events, served.thread.state), (case.items, json!({"list": [1]})));
+        assert_eq!((served.events, served.thread.state), (case.items, json!({"list": [1]}).into()));
         assert_eq!(served.findings[0].action, Action::Flagged);
     }
 }
@@ -43,7 +43,7 @@ fn a_patch_that_cannot_be_repaired_passes_on_and_changes_nothing() {
 fn a_patch_that_the_official_client_applies_is_applied() {
     let patch = json!([{"op": "test", "path": "/list", "value": [1.0]}, {"op": "copy", "from": "/list/0", "path": "/list/9"}]);
     let served = strict(&patching(&patch));
-    assert_eq!((served.findings, served.thread.state), (vec![], json!({"list": [1, 1]})));
+    assert_eq!((served.findings, served.thread.state), (vec![], json!({"list": [1, 1]}).into()));
 }
 
 #[test]

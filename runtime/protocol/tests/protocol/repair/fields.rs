@@ -48,7 +48,7 @@ fn bare_nan_becomes_null_outside_strings_only() {
 #[test]
 fn a_number_too_large_for_a_float_is_no_violation() {
     let served = strict(&run_of(r#"{"type":"STATE_SNAPSHOT","snapshot":[1e999,"1e999",1]}"#));
-    assert_eq!((served.findings, served.thread.state), (vec![], json!([null, "1e999", 1])));
+    assert_eq!((served.findings, served.thread.state), (vec![], json!([null, "1e999", 1]).into()));
 }
 
 #[test]
