@@ -3,7 +3,7 @@
 //!
 //! | File | What a caller does |
 //! | --- | --- |
-//! | `builder`, `drain` | Starts a hub, and shuts it down |
+//! | `builder`, `recovery`, `drain` | Starts a hub, recovers what its store holds, and shuts it down |
 //! | `start`, `publish` | Starts a run that has an agent, or feeds one that has none |
 //! | `watch` | Subscribes to a run, or joins a thread |
 //! | `follow` | Follows a thread through all its later runs |
@@ -14,6 +14,7 @@
 //! | `workers` | Connects a worker |
 //! | `usage` | Reads how much of the hub it is using |
 //! | `operate` | Changes agents and tenants, and reads health and metrics |
+//! | `memory` | Takes its share of the hub's memory and readers |
 //! | `redaction` | What the methods above keep from an end user |
 
 mod builder;
@@ -21,9 +22,11 @@ mod delete;
 mod drain;
 mod export;
 mod follow;
+mod memory;
 mod messages;
 mod operate;
 mod publish;
+mod recovery;
 mod redaction;
 mod runs;
 mod start;
