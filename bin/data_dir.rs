@@ -6,9 +6,10 @@ use anyhow::ensure;
 use runbus::Sqlite;
 
 pub const DEFAULT_DATA_DIR: &str = "runbus-data";
+pub const TOKEN_FILE: &str = "token";
 
 pub fn token_file(data_dir: &Path) -> PathBuf {
-    data_dir.join("token")
+    data_dir.join(TOKEN_FILE)
 }
 
 pub fn check_has_data(data_dir: &Path) -> anyhow::Result<()> {

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Context, ensure};
 use runbus::Sqlite;
 
-use crate::data_dir::{DEFAULT_DATA_DIR, check_has_data, token_file};
+use crate::data_dir::{DEFAULT_DATA_DIR, TOKEN_FILE, check_has_data};
 
 /// Copy the data of a hub that may be running
 ///
@@ -28,11 +28,7 @@ pub fn run(Args { copy, data_dir }: Args) -> anyhow::Result<ExitCode> {
         std::fs::create_dir_all(parent)
             .with_context(|| format!("cannot make the directory {}", parent.display()))?;
     }
-    Sqlite::backup(&data_dir, &copy)?;
-    let token = token_file(&data_dir);
-    if token.exists() {
-        std::fs::copy(token, token_file(&copy)).context("cannot copy the admin token")?;
-    }
+    Sqlite::backup_with(&data_dir, &copy, &[TOKEN_FILE])?;
     eprintln!("copied {} to {}", data_dir.display(), copy.display());
     Ok(ExitCode::SUCCESS)
 }

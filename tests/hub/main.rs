@@ -14,6 +14,7 @@ mod copilotkit;
 mod embedding;
 mod encodings;
 mod end_users;
+mod exports;
 mod follow;
 mod healing;
 mod history;

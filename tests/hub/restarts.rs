@@ -188,7 +188,7 @@ async fn an_import_holds_up_no_shutdown_and_what_it_left_is_gone_after_it() {
         let import = hub.bare("POST", "/v1/threads?threadId=copy").bearer_auth(TOKEN);
         tokio::spawn(import.body(reqwest::Body::wrap_stream(body)).send());
         eventually("half of it is stored", async || {
-            hub.get("/v1/threads/copy").await.status == 200
+            hub.get("/v1/totals").await.ok()["threads"] == 2
         })
         .await;
         tokio::spawn(hub.request(TOKEN, "POST", "/", &input("copy", "r", "hi")).send());
@@ -197,7 +197,7 @@ async fn an_import_holds_up_no_shutdown_and_what_it_left_is_gone_after_it() {
         hub.signal(signal);
         hub.exit_status().await;
         hub.boot();
-        assert_eq!(hub.get("/v1/threads/copy").await.status, 404);
+        assert_eq!(hub.get("/v1/totals").await.ok()["threads"], 1);
     }
 }
 

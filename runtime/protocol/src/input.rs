@@ -144,6 +144,18 @@ impl RunInput {
         self.get("messages").and_then(json::elements).unwrap_or_default()
     }
 
+    /// About the memory that the input's messages take as a run begins, beyond their text. A short
+    /// message takes twenty times its JSON, so the input's size alone says too little.
+    pub fn message_overhead(&self) -> usize {
+        /// A message, a call or a part as a Rust value, with its entries in tables and its row.
+        const OBJECT_BYTES: usize = 800;
+        // Each of those has one of these keys. One that is found in other text only errs on the
+        // safe side.
+        let messages = self.get("messages").unwrap_or_default().as_bytes();
+        let count = |key: &str| memchr::memmem::find_iter(messages, key).count();
+        (count("\"role\"") + count("\"type\"")) * OBJECT_BYTES
+    }
+
     /// The approximate length of [`Self::to_json`].
     pub fn size(&self) -> usize {
         self.members.iter().map(|(name, value)| name.len() + value.len()).sum()
@@ -171,14 +183,29 @@ impl RunInput {
 
     /// The messages, without the fields that AG-UI 1.0 does not describe.
     pub fn messages(&self) -> Result<Vec<Message>, Violation> {
-        read_messages(self.get("messages").unwrap_or("[]"))
+        let list = self.get("messages").unwrap_or("[]");
+        let input =
+            Object::from_iter([("threadId", "\"\""), ("runId", "\"\""), ("messages", list)]);
+        let stripped = shape::strip_input(&input)?;
+        let texts = stripped.get("messages").and_then(json::elements).unwrap_or_default();
+        // A message is large, so a long list gets room for the answer now, and is not copied for it.
+        let mut messages = Vec::with_capacity(texts.len() + texts.len() / 16);
+        for text in texts {
+            messages.push(decode(text)?);
+        }
+        Ok(messages)
     }
 
     /// The text of the newest user message; empty if there is none.
     pub fn last_user_text(&self) -> String {
         let newest = self.message_texts().into_iter().rfind(|message| has_role(message, "user"));
-        let read = read_messages(&json::array(newest)).unwrap_or_default();
-        read.first().map(|message| message.text().into_owned()).unwrap_or_default()
+        let Some(newest) = newest.and_then(|newest| Object::parse(newest).ok()) else {
+            return String::new();
+        };
+        let parts = json::objects(newest.get("content"));
+        let texts = parts.filter(|part| part.text("type").as_deref() == Some("text"));
+        let texts = texts.filter_map(|part| part.parsed_text("text"));
+        newest.text("content").into_iter().chain(texts).collect()
     }
 
     /// The state. One that is `null` counts as an empty object.
@@ -209,18 +236,6 @@ impl RunInput {
     fn object(&self) -> Object<'_> {
         self.members.iter().map(|(name, json)| (&**name, json.as_str())).collect()
     }
-}
-
-fn read_messages(list: &str) -> Result<Vec<Message>, Violation> {
-    let input = Object::from_iter([("threadId", "\"\""), ("runId", "\"\""), ("messages", list)]);
-    let stripped = shape::strip_input(&input)?;
-    let texts = stripped.get("messages").and_then(json::elements).unwrap_or_default();
-    // A message is large, so the list must not grow by doubling.
-    let mut messages = Vec::with_capacity(texts.len());
-    for text in texts {
-        messages.push(decode(text)?);
-    }
-    Ok(messages)
 }
 
 fn shared(mut json: String) -> Arc<String> {

@@ -63,6 +63,8 @@ pub enum OpenError {
     TooNew,
     #[error("cannot use the data directory {}: {}", .0.display(), .1)]
     Directory(PathBuf, std::io::Error),
+    #[error("the data directory {} is not whole: {}; restore it from a whole copy, or remove it to begin with no data", .0.display(), .1)]
+    Incomplete(PathBuf, &'static str),
     #[error("cannot open the database: {0}")]
     Database(String),
 }

@@ -105,7 +105,8 @@ pub enum Write {
     Append(Append),
     /// Changes a thread's name, its metadata, or whether it is archived. The head is not read.
     ChangeThread(ThreadKey, ThreadChange),
-    /// Changes the tree of a thread that has no live run. This counts as a switch of branches.
+    /// Changes the tree of a thread that has no live run, or that is being imported. This counts as
+    /// a switch of branches.
     ChangeTree(ThreadKey, Box<TreeChange>),
     /// Gives a thread of an earlier version its tree.
     ConvertThread(Box<ConvertedThread>),
@@ -146,14 +147,15 @@ impl Write {
 }
 
 impl Write {
-    /// The thread whose followers have something new to read after this write. What is appended to
-    /// a run reaches them through that run.
+    /// The thread whose followers may have something new to read after this write. What is
+    /// appended to a run reaches them through that run.
     pub fn followed_thread(&self) -> Option<ThreadKey> {
         match self {
             Self::CreateRun(new) => Some(RunKey::from(&new.record).thread),
-            Self::ChangeTree(thread, _) | Self::DeleteThread(thread, _) => Some(thread.clone()),
+            Self::ChangeThread(thread, _)
+            | Self::ChangeTree(thread, _)
+            | Self::DeleteThread(thread, _) => Some(thread.clone()),
             Self::Append(_)
-            | Self::ChangeThread(..)
             | Self::ConvertThread(_)
             | Self::Index(_)
             | Self::Compact(_)

@@ -19,6 +19,7 @@ pub struct Gate {
     state: Mutex<State>,
     changed: Condvar,
     transcript_reads: AtomicUsize,
+    write_sizes: Mutex<Vec<usize>>,
 }
 
 #[derive(Default)]
@@ -59,6 +60,11 @@ impl Gate {
         self.transcript_reads.load(SeqCst)
     }
 
+    /// About the size of each write so far that had events or a part of a tree.
+    pub fn write_sizes(&self) -> Vec<usize> {
+        self.write_sizes.lock().unwrap().clone()
+    }
+
     fn change(&self, change: impl FnOnce(&mut State)) {
         change(&mut self.state.lock().unwrap());
         self.changed.notify_all();
@@ -88,6 +94,18 @@ impl Drop for Held<'_> {
     }
 }
 
+fn size_of(write: &Write) -> Option<usize> {
+    match write {
+        Write::CreateRun(run) => Some(run.bytes()),
+        Write::ChangeTree(_, change) => Some(change.bytes()),
+        Write::Append(append) => {
+            let tree = append.changes.iter().flat_map(|changes| &changes.tree);
+            Some(append.batch.frames.bytes().len() + tree.map(|one| one.bytes()).sum::<usize>())
+        }
+        _ => None,
+    }
+}
+
 macro_rules! pass_on {
     ($($method:ident($($name:ident: $type:ty),*) -> $output:ty;)*) => {
         $(fn $method(&self, $($name: $type),*) -> Result<$output, StoreError> { self.0.$method($($name),*) })*
@@ -98,6 +116,7 @@ impl<S: Store> Store for Gated<S> {
     fn commit(&self, writes: &[Write]) -> Result<(), StoreError> {
         self.1.change(|state| state.has_commit_waiting = true);
         self.1.wait_while(|state| state.is_held);
+        self.1.write_sizes.lock().unwrap().extend(writes.iter().filter_map(size_of));
         self.0.commit(writes)?;
         self.1.check()
     }

@@ -1,7 +1,7 @@
 //! The format in which a thread moves between hubs. It is NDJSON, and each line is an object with
 //! one key.
 //!
-//! The lines are, in order: `thread`; then for each ended run, oldest first, `run`, its `input` if
+//! The lines are, in order: `thread`; then for each run, oldest first, `run`, its `input` if
 //! it has one, its `finding`s and its `event`s; then each `node`, each `path`, and the `head`; then
 //! `end`, which shows that nothing was cut off.
 //!
@@ -10,14 +10,19 @@
 use bytes::Bytes;
 use jiff::Timestamp;
 use runbus_protocol::pieces::Link;
-use runbus_protocol::{Finding, Limits, NodeId, Redaction, RunInput, SavedThread, ThreadRows};
-use runbus_store::{InStore, RunRecord, Store, StoreError, ThreadKey, ThreadRecord};
+use runbus_protocol::sse::Frames;
+use runbus_protocol::{
+    Finding, Limits, NodeId, NodeRow, Redaction, RunInput, SavedThread, ThreadRows,
+};
+use runbus_store::{RunRecord, StoreError, ThreadRecord};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{MessageNode, StoredEvent};
+use super::pages::unpacked;
+use super::{FrozenRows, MessageNode, StoredEvent};
 
 pub(crate) const FORMAT_VERSION: u32 = 2;
+const NODES_PER_PAGE: usize = 1000;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase", rename_all_fields = "camelCase")]
@@ -80,13 +85,12 @@ impl Inputs {
 
 /// An export must be whole without its hub, so the events get the values that their links stand for.
 pub(crate) fn event_lines(
-    store: &dyn Store,
-    thread: &ThreadKey,
+    rows: &FrozenRows<'_>,
     mut events: Vec<StoredEvent>,
     max_event_bytes: usize,
 ) -> Result<Bytes, StoreError> {
     for stored in &mut events {
-        let values = InStore::new(store, thread).linked_values(stored.event.get())?;
+        let values = rows.linked_values(stored.event.get())?;
         if values.bytes() > 0
             && let Ok(restored) = Link::restore(stored.event.get(), &values, max_event_bytes)
         {
@@ -96,14 +100,33 @@ pub(crate) fn event_lines(
     Ok(encode(events.iter().map(|stored| Line::Event { at: stored.at, event: &stored.event })))
 }
 
+/// The events that end a live run in the export alone.
+pub(crate) fn ending_lines(
+    ending: &Frames,
+    at: Timestamp,
+    redaction: &Redaction,
+) -> Result<Bytes, StoreError> {
+    let shown = ending.iter().filter_map(|frame| redaction.event(frame.json));
+    let events = shown.map(|json| raw(json.into_owned())).collect::<Result<Vec<_>, _>>()?;
+    Ok(encode(events.iter().map(|event| Line::Event { at, event })))
+}
+
+/// The lines of as many of the first `nodes` as fill a page, and how many that is.
+pub(crate) fn node_lines(
+    rows: &FrozenRows<'_>,
+    nodes: &[NodeRow],
+) -> Result<(Bytes, usize), StoreError> {
+    let page = unpacked(rows, &nodes[..nodes.len().min(NODES_PER_PAGE)])?;
+    let count = page.len();
+    Ok((encode(page.into_iter().map(|node| Line::Node(Box::new(node)))), count))
+}
+
 /// The hub's notes hold what a redaction hides, so they are only for a reader who sees everything.
 pub(crate) fn state_line(
-    store: &dyn Store,
-    thread: &ThreadKey,
+    rows: &FrozenRows<'_>,
     node: NodeId,
     redaction: &Redaction,
 ) -> Result<Bytes, StoreError> {
-    let rows = InStore::new(store, thread);
     let Some(packed) = rows.state(node)? else { return Ok(Bytes::new()) };
     let mut json = rows.unpack(&packed)?;
     if !redaction.is_empty() {

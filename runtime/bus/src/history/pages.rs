@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use runbus_protocol::pieces::Pieces;
-use runbus_protocol::{Message, NodeId, NodeRow, ROOT};
-use runbus_store::{NodeSelector, Store, StoreError, ThreadKey};
+use runbus_protocol::{Message, NodeId, NodeRow, ROOT, ThreadRows};
+use runbus_store::{InStore, NodeSelector, Store, StoreError, ThreadKey};
 use serde::{Deserialize, Serialize};
 
 use crate::error::HubError;
@@ -59,7 +59,7 @@ pub(crate) fn path_page(
     if let Some(unknown) = named.filter(|_| rows.is_empty()) {
         return Err(HubError::UnknownNode(unknown));
     }
-    let mut page = unpacked(store, thread, &rows[skipped as usize..])?;
+    let mut page = unpacked(&InStore::new(store, thread), &rows[skipped as usize..])?;
     page.reverse();
     let parents: Vec<NodeId> = page.iter().map(|entry| entry.parent.unwrap_or(ROOT)).collect();
     let mut children: HashMap<NodeId, Vec<NodeId>> = HashMap::new();
@@ -80,7 +80,7 @@ pub(crate) fn nodes_page(
     limit: Option<u32>,
 ) -> Result<Vec<MessageNode>, StoreError> {
     let rows = store.nodes(thread, NodeSelector::After { node: after, limit: page_size(limit) })?;
-    unpacked(store, thread, &rows)
+    unpacked(&InStore::new(store, thread), &rows)
 }
 
 fn page_size(limit: Option<u32>) -> u32 {
@@ -88,16 +88,15 @@ fn page_size(limit: Option<u32>) -> u32 {
 }
 
 /// The messages of the first of `rows` that fill a page.
-fn unpacked(
-    store: &dyn Store,
-    thread: &ThreadKey,
+pub(super) fn unpacked(
+    thread: &impl ThreadRows<Error = StoreError>,
     rows: &[NodeRow],
 ) -> Result<Vec<MessageNode>, StoreError> {
     let mut page = Vec::new();
     let mut bytes = 0;
     for rows in rows.chunks(MESSAGES_PER_READ) {
         let mut pieces = Pieces::default();
-        pieces.load(rows.iter().map(|row| &*row.message), |ids| store.pieces(thread, ids))?;
+        pieces.load(rows.iter().map(|row| &*row.message), |ids| thread.pieces(ids))?;
         for row in rows {
             let json = pieces.unpack(&row.message)?;
             let parent = Some(row.parent).filter(|&parent| parent != ROOT);

@@ -10,7 +10,7 @@ use runbus_store::ThreadKey;
 
 use super::Hub;
 use crate::error::HubError;
-use crate::history::{MessageNode, MessageQuery, nodes_page, path_page};
+use crate::history::{MessageNode, MessageQuery, UnfinishedImports, nodes_page, path_page};
 use crate::log::LongRead;
 
 /// Base64 is read as browsers read it.
@@ -54,6 +54,9 @@ impl Hub {
         let tenants = self.parts.tenants.clone();
         let reading = self.parts.reader.read_for_hub(move |store| {
             let Some(piece) = store.pieces(&thread, &[id])?.pop() else { return Ok(None) };
+            if UnfinishedImports::read(store)?.has(&thread.tenant, &thread.thread_id) {
+                return Ok(None);
+            }
             let alphabet = if piece.text.contains(['-', '_']) { &URL_SAFE } else { &STANDARD };
             let decoded = GeneralPurpose::new(alphabet, FORGIVING).decode(&*piece.text).ok();
             let tenant = tenants.get(&thread.tenant);

@@ -10,7 +10,7 @@ use uuid::Uuid;
 use super::Hub;
 use crate::cluster::NodeRequest;
 use crate::error::HubError;
-use crate::history::saved_thread;
+use crate::history::{Listed, finished_page, finished_projects, saved_thread};
 use crate::log::LongRead;
 use crate::search::{FoundThread, search};
 use crate::thread::{ThreadForm, check_labels};
@@ -145,7 +145,7 @@ impl Hub {
     pub async fn projects(&self) -> Result<Vec<Project>, HubError> {
         let caller = self.caller.clone();
         self.read_long(LongRead::Page, move |store| {
-            store.projects(&caller.tenant, caller.user.as_deref())
+            finished_projects(store, &caller.tenant, caller.user.as_deref())
         })
         .await
     }
@@ -157,19 +157,19 @@ impl Hub {
     }
 
     /// Calls `list` with `filter` narrowed to what the caller can reach.
-    pub(super) async fn list<T: Send + 'static, E: Into<HubError>>(
+    pub(super) async fn list<T: Listed + Send + 'static, E: Into<HubError>>(
         &self,
         filter: Filter,
-        list: impl FnOnce(&dyn Store, &str, &Filter) -> Result<Page<T>, E> + Send + 'static,
+        list: impl Fn(&dyn Store, &str, &Filter) -> Result<Page<T>, E> + Send + 'static,
     ) -> Result<Page<T>, HubError> {
         self.list_as(LongRead::Page, filter, list).await
     }
 
-    async fn list_as<T: Send + 'static, E: Into<HubError>>(
+    async fn list_as<T: Listed + Send + 'static, E: Into<HubError>>(
         &self,
         kind: LongRead,
         mut filter: Filter,
-        list: impl FnOnce(&dyn Store, &str, &Filter) -> Result<Page<T>, E> + Send + 'static,
+        list: impl Fn(&dyn Store, &str, &Filter) -> Result<Page<T>, E> + Send + 'static,
     ) -> Result<Page<T>, HubError> {
         if filter.cursor.is_some() && filter.position().is_none() {
             return Err(HubError::InvalidInput(
@@ -182,6 +182,11 @@ impl Hub {
             return Ok(Page { entries: Vec::new(), next_cursor: None });
         }
         let tenant = self.caller.tenant.clone();
-        self.read_long(kind, move |store| list(store, &tenant, &filter)).await
+        self.read_long(kind, move |store| {
+            finished_page(store, &tenant, filter, |filter| {
+                list(store, &tenant, filter).map_err(Into::into)
+            })
+        })
+        .await
     }
 }

@@ -16,6 +16,7 @@ use serde::Serialize;
 use super::excerpt::{excerpt_around, opening};
 use super::terms::{owner_term, terms_of};
 use crate::error::HubError;
+use crate::history::Listed;
 
 const MAX_TERMS: usize = 64;
 /// A page ends, however few it has found, once it has looked at this many threads.
@@ -37,6 +38,12 @@ pub struct FoundThread {
     /// In a search: the words around the match, or else how the conversation begins.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub excerpt: Option<String>,
+}
+
+impl Listed for FoundThread {
+    fn thread_id(&self) -> &str {
+        &self.record.thread_id
+    }
 }
 
 impl From<ThreadRecord> for FoundThread {

@@ -33,7 +33,6 @@ pub(super) enum Command {
     SwitchBranch(Caller, NodeId, Reply<()>),
     Delete(DeleteIf, Reply<bool>),
     Import(Reply<ImportLock>),
-    DiscardImport(Reply<()>),
 }
 
 pub(super) struct ThreadActor {

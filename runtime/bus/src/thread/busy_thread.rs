@@ -53,14 +53,11 @@ impl BusyThread {
             }
             Command::Delete(condition, reply) => drop(reply.send(self.delete(condition).await)),
             Command::Import(reply) => Box::pin(self.lock_for_import(reply)).await,
-            Command::DiscardImport(reply) => {
-                drop(reply.send(self.discard_unfinished_import().await))
-            }
         }
     }
 
-    /// Makes sure that this node owns the thread, and takes over any runs that were left open on
-    /// it. Gives the lease epoch in which that holds.
+    /// Makes sure that this node owns the thread, takes over any runs that were left open on it,
+    /// and discards an import that was left unfinished. Gives the lease epoch in which that holds.
     pub async fn claim(&mut self) -> Result<u64, ThreadError> {
         let lease_epoch = self.threads.writer.lease_epoch();
         if self.claim == (Claim::Held { lease_epoch }) {
@@ -77,11 +74,19 @@ impl BusyThread {
                 ThreadError::Refused(_) => {}
             })?;
         open.retain(|record| live.iter().all(|run| run.key().id != record.id));
+        if self.discard_unfinished_import(lease_epoch).await? {
+            open.clear();
+        }
         for record in open {
             Box::pin(self.recover(record, lease_epoch)).await?;
         }
         self.claim = Claim::Held { lease_epoch };
         Ok(lease_epoch)
+    }
+
+    /// Has the next command claim the thread anew.
+    pub fn doubt_claim(&mut self) {
+        self.claim = Claim::Unconfirmed;
     }
 
     /// Forgets the runs that are over, begins the next queued run, and releases an idle thread.

@@ -1,13 +1,12 @@
 //! How a thread's actor deletes the thread: on request, or because its import was not finished.
 //!
-//! An import takes many commits. The thread is marked as unfinished in the store before the first,
-//! so that it is deleted again even if the process dies halfway.
+//! `history/unfinished.rs` explains how such a thread is marked.
 
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use runbus_protocol::Ending;
-use runbus_store::{StoreError, ThreadKey, ThreadRecord, Tombstone, Write};
+use runbus_store::{ThreadChange, ThreadKey, ThreadRecord, Tombstone, Write};
 use tokio::sync::oneshot;
 
 use super::actor::{Command, Reply};
@@ -16,10 +15,8 @@ use super::tombstone::tombstone_of;
 use super::{ThreadError, Threads};
 use crate::caller::Caller;
 use crate::error::HubError;
+use crate::history::UnfinishedImports;
 use crate::run::end_all;
-
-/// The kind of stored setting that marks a thread whose import has not been finished.
-const UNFINISHED: &str = "import";
 
 /// A condition for deleting a thread. The actor checks it, since the thread may have changed
 /// meanwhile.
@@ -86,19 +83,21 @@ impl BusyThread {
         };
         let (finished, outcome) = oneshot::channel();
         let _ = reply.send(Ok(ImportLock { lease_epoch, finished }));
-        // If this fails, the mark stays, and the thread is discarded after a restart or a takeover.
-        if outcome.await.is_err() && self.discard(lease_epoch).await.is_ok() {
-            let _ = self.threads.recount_storage(&self.key.tenant).await;
+        // If this fails, the mark stays, and the thread is discarded when it is next claimed.
+        if outcome.await.is_err() && self.discard(lease_epoch).await.is_err() {
+            self.doubt_claim();
         }
     }
 
-    pub async fn discard_unfinished_import(&mut self) -> Result<(), ThreadError> {
-        let lease_epoch = self.claim().await?;
-        // The import may have been finished on another node before this one could claim the thread.
-        if self.threads.unfinished_imports().await?.contains(&self.key) {
-            self.discard(lease_epoch).await?;
+    /// Deletes what an import has left of a thread that has just been claimed. Says whether there
+    /// was any such.
+    pub async fn discard_unfinished_import(&self, lease_epoch: u64) -> Result<bool, ThreadError> {
+        let unfinished = self.threads.reader.read(UnfinishedImports::read).await?;
+        let is_unfinished = unfinished.has(&self.key.tenant, &self.key.thread_id);
+        if is_unfinished {
+            Box::pin(self.discard(lease_epoch)).await?;
         }
-        Ok(())
+        Ok(is_unfinished)
     }
 
     async fn mark_new_thread(&mut self) -> Result<u64, ThreadError> {
@@ -114,7 +113,8 @@ impl BusyThread {
     async fn discard(&self, lease_epoch: u64) -> Result<(), ThreadError> {
         self.cancel_runs().await?;
         self.remove(None, lease_epoch).await?;
-        Ok(self.threads.mark_import(&self.key, false, lease_epoch).await?)
+        self.threads.mark_import(&self.key, false, lease_epoch).await?;
+        Ok(self.threads.recount_storage(&self.key.tenant).await?)
     }
 
     async fn cancel_runs(&self) -> Result<(), ThreadError> {
@@ -140,6 +140,9 @@ impl ImportLock {
     pub async fn finish(self, threads: &Threads, thread: &ThreadKey) -> Result<(), HubError> {
         threads.mark_import(thread, false, self.lease_epoch).await?;
         let _ = self.finished.send(());
+        // This changes nothing, and wakes the followers who have been waiting for the thread.
+        let wake = Write::ChangeThread(thread.clone(), ThreadChange::default());
+        let _ = threads.writer.write(&thread.tenant, wake, None).await;
         Ok(())
     }
 }
@@ -147,27 +150,16 @@ impl ImportLock {
 impl Threads {
     /// Deletes what a process that is gone had half imported.
     pub async fn discard_unfinished_imports(self: &Arc<Self>) -> Result<(), HubError> {
-        for thread in self.unfinished_imports().await? {
+        for thread in self.reader.read(UnfinishedImports::read).await?.threads() {
             // An import that is under way has an actor here, or its thread is owned by another
             // node.
-            if !self.registry.has_actor(&thread)
-                && let Err(ThreadError::Refused(error)) =
-                    self.ask(&thread, Command::DiscardImport).await
+            if !self.registry.has_actor(thread)
+                && let Err(ThreadError::Refused(error)) = self.ask(thread, Command::Claim).await
             {
                 return Err(error);
             }
         }
         Ok(())
-    }
-
-    async fn unfinished_imports(&self) -> Result<Vec<ThreadKey>, HubError> {
-        let mut threads = Vec::new();
-        for (key, _) in self.reader.read(|store| store.settings(UNFINISHED)).await? {
-            let (tenant, thread_id): (String, String) =
-                serde_json::from_str(&key).map_err(StoreError::new)?;
-            threads.push(ThreadKey::new(tenant, thread_id));
-        }
-        Ok(threads)
     }
 
     async fn mark_import(
@@ -176,9 +168,7 @@ impl Threads {
         is_unfinished: bool,
         lease_epoch: u64,
     ) -> Result<(), HubError> {
-        let key = serde_json::json!([thread.tenant, thread.thread_id]).to_string();
-        let mark =
-            Write::Setting { kind: UNFINISHED, key, value: is_unfinished.then(|| "{}".into()) };
+        let mark = UnfinishedImports::mark(thread, is_unfinished);
         self.writer.write(&thread.tenant, mark, Some(lease_epoch)).await
     }
 }

@@ -10,18 +10,17 @@ use runbus_store::{RunRecord, ThreadChange, ThreadKey, ThreadRecord, Write};
 
 use super::actor::Command;
 use super::delete::ImportLock;
+use super::import_writes::ImportWrites;
 use super::imported_run::{ImportedRun, Source, invalid};
 use super::imported_tree::ImportedTree;
-use super::{ThreadError, Threads};
+use super::{ThreadError, Threads, check_labels};
 use crate::caller::Caller;
 use crate::error::HubError;
 use crate::history::export::{FORMAT_VERSION, Line};
 use crate::viewer::ViewerContext;
 
-/// An import waits for its commits after this many writes.
-const WRITES_IN_FLIGHT: usize = 512;
-
-/// An import in progress. Unless it is finished, it leaves nothing behind.
+/// An import in progress. No one sees its thread until it is finished, and otherwise it leaves
+/// nothing behind.
 pub struct Importer {
     threads: Arc<Threads>,
     caller: Caller,
@@ -35,7 +34,7 @@ pub struct Importer {
     repeats: usize,
     tree: Option<ImportedTree>,
     lines_read: u64,
-    writes: Vec<Write>,
+    writes: ImportWrites,
     has_end_line: bool,
     /// The hub stops when nobody holds this any more.
     _hub: Arc<ViewerContext>,
@@ -67,7 +66,7 @@ impl Importer {
             repeats: 0,
             tree: None,
             lines_read: 0,
-            writes: Vec::new(),
+            writes: ImportWrites::default(),
             has_end_line: false,
             _hub: hub,
         }
@@ -97,18 +96,18 @@ impl Importer {
         let metadata = metadata.into_iter().map(|(key, value)| (key, Some(value))).collect();
         let change =
             ThreadChange { name, archived: Some(archived), metadata: Some(metadata), head: None };
-        let record =
-            threads.change_labels(&self.caller, &key, change).await.map_err(
-                |error| match error {
-                    HubError::UnknownThread => invalid("the export has no run"),
-                    other => other,
-                },
-            )?;
+        let read_record =
+            async || threads.record(&key).await?.ok_or(invalid("the export has no run"));
+        check_labels(&change, &read_record().await?)?;
+        let labels = Write::ChangeThread(key.clone(), change);
+        threads.writer.write(&key.tenant, labels, Some(lock.lease_epoch())).await?;
+        let record = read_record().await?;
         lock.finish(&threads, &key).await?;
         Ok(record)
     }
 
     async fn take(&mut self, line: &[u8]) -> Result<(), HubError> {
+        self.writes.count_line(line);
         let line = serde_json::from_slice(line)
             .map_err(|error| invalid(format!("not a line of an export: {error}")))?;
         if self.has_end_line {
@@ -147,7 +146,7 @@ impl Importer {
             }
             _ => return Err(invalid("this line is out of order")),
         }
-        if self.writes.len() >= WRITES_IN_FLIGHT {
+        if self.writes.is_full() {
             self.commit().await?;
         }
         Ok(())
@@ -224,7 +223,7 @@ impl Importer {
         writer.check_accepts_runs()?;
         self.threads.launcher.tenants().get(&key.tenant).check_storage()?;
         let write = |write| writer.write(&key.tenant, write, Some(lock.lease_epoch()));
-        try_join_all(self.writes.drain(..).map(write)).await?;
+        try_join_all(self.writes.take().into_iter().map(write)).await?;
         self.threads.recount_storage(&key.tenant).await
     }
 }

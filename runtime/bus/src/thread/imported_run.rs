@@ -10,11 +10,12 @@ use runbus_protocol::{
 };
 use runbus_store::{
     InStore, MAX_DOCUMENT_BYTES, NewRun, RunKey, RunRecord, RunStatus, Store, ThreadKey,
-    ThreadRecord, Write,
+    ThreadRecord,
 };
 use serde_json::value::RawValue;
 use uuid::Uuid;
 
+use super::import_writes::{ImportWrites, WRITE_BYTES};
 use super::{Preparer, new_record};
 use crate::caller::Caller;
 use crate::error::HubError;
@@ -41,6 +42,8 @@ pub(super) struct ImportedRun {
     recorder: Option<Recorder>,
     /// When the events that have not been flushed first reached a hub.
     at: Timestamp,
+    /// The size of those events.
+    unflushed_bytes: usize,
 }
 
 pub(super) fn invalid(problem: impl Into<String>) -> HubError {
@@ -77,6 +80,7 @@ impl ImportedRun {
             findings: Vec::new(),
             recorder: None,
             at: exported.created_at,
+            unflushed_bytes: 0,
         })
     }
 
@@ -125,13 +129,14 @@ impl ImportedRun {
         at: Timestamp,
         event: &RawValue,
         preparer: &Arc<Preparer>,
-        writes: &mut Vec<Write>,
+        writes: &mut ImportWrites,
     ) -> Result<(), HubError> {
-        // Events that were committed together stay together, and so keep their time.
-        if at != self.at {
+        // A batch has one time for all its events.
+        if at != self.at || self.unflushed_bytes >= WRITE_BYTES {
             self.flush(writes);
             self.at = at;
         }
+        self.unflushed_bytes += event.get().len();
         let recorder = match &mut self.recorder {
             Some(recorder) => recorder,
             None => {
@@ -144,14 +149,14 @@ impl ImportedRun {
                     prepare(preparer, store, record, input, &source)
                 });
                 let (recorder, run) = *preparing.await?;
-                writes.push(Write::CreateRun(Box::new(run)));
+                writes.create_run(run);
                 self.recorder.insert(recorder)
             }
         };
         recorder.take(event.get().as_bytes()).map_err(|refusal| invalid(refusal.to_string()))
     }
 
-    pub fn end(mut self, writes: &mut Vec<Write>) -> Result<(), HubError> {
+    pub fn end(mut self, writes: &mut ImportWrites) -> Result<(), HubError> {
         self.flush(writes);
         match &mut self.recorder {
             Some(recorder) if recorder.pipeline().is_at_terminal_event() => {
@@ -165,8 +170,9 @@ impl ImportedRun {
     }
 
     /// Adds the append for the events taken so far to `writes`.
-    pub fn flush(&mut self, writes: &mut Vec<Write>) {
+    pub fn flush(&mut self, writes: &mut ImportWrites) {
         let Some(recorder) = &mut self.recorder else { return };
+        self.unflushed_bytes = 0;
         let mut uncommitted = Uncommitted::default();
         recorder.flush(&mut uncommitted, self.at);
         // The findings that count are those of the run as it first came in, and not those of this
@@ -176,7 +182,9 @@ impl ImportedRun {
             changes.finding_count = self.findings.len() as u64;
             changes.findings = std::mem::take(&mut self.findings);
         }
-        writes.extend(uncommitted.take_append(&RunKey::from(&self.record)).map(Write::Append));
+        if let Some(append) = uncommitted.take_append(&RunKey::from(&self.record)) {
+            writes.append(append);
+        }
     }
 }
 

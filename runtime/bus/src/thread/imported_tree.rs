@@ -2,10 +2,10 @@
 
 use runbus_protocol::pieces::Packer;
 use runbus_protocol::{Head, NodeId, ROOT, RunInput, SavedThread, ThreadRows, TreeImport};
-use runbus_store::{InStore, ThreadKey, Write};
-use serde_json::json;
+use runbus_store::{InStore, StoreError, ThreadKey};
 use serde_json::value::RawValue;
 
+use super::import_writes::ImportWrites;
 use super::imported_run::invalid;
 use crate::caller::Caller;
 use crate::error::HubError;
@@ -33,7 +33,8 @@ impl ImportedTree {
         // A client sends the message back in every input, so it must be valid there. An activity is
         // never sent back.
         if entry.message.activity_type.is_none() {
-            let input = json!({"messages": [entry.message]}).to_string();
+            let message = serde_json::to_string(&entry.message).map_err(StoreError::new)?;
+            let input = format!(r#"{{"messages":[{message}]}}"#);
             RunInput::parse(input.as_bytes(), "import", &limits.of_stream())?;
         }
         match self.tree.add_node(entry.parent.unwrap_or(ROOT), &entry.message) {
@@ -64,7 +65,7 @@ impl ImportedTree {
         }
     }
 
-    pub fn flush(&mut self, thread: &ThreadKey, writes: &mut Vec<Write>) {
-        writes.push(Write::ChangeTree(thread.clone(), Box::new(self.tree.take_change())));
+    pub fn flush(&mut self, thread: &ThreadKey, writes: &mut ImportWrites) {
+        writes.change_tree(thread, self.tree.take_change());
     }
 }

@@ -16,6 +16,7 @@ use super::actor::Command;
 use super::{HERE, LiveRun, ThreadError, Threads};
 use crate::caller::Caller;
 use crate::error::HubError;
+use crate::history::UnfinishedImports;
 use crate::log::Abandoned;
 use crate::run::{PublishAnswer, PublishedPart, Recorder, RunHandle, end_all};
 
@@ -69,14 +70,19 @@ impl Threads {
         self.reader.read(move |store| store.thread(&thread)).await
     }
 
-    /// The thread's record. Another user's thread does not exist for `caller`.
+    /// The thread's record. Another user's thread does not exist for `caller`, and neither does
+    /// one that is still being imported.
     pub async fn reachable_record(
         &self,
         caller: &Caller,
         thread: &ThreadKey,
     ) -> Result<ThreadRecord, HubError> {
-        let record = self.record(thread).await?;
+        let key = thread.clone();
+        let reading =
+            self.reader.read(move |store| UnfinishedImports::around(store, || store.thread(&key)));
+        let (record, unfinished) = reading.await?;
         record
+            .filter(|_| !unfinished.has(&thread.tenant, &thread.thread_id))
             .filter(|record| caller.may_reach(record.user.as_deref()))
             .ok_or(HubError::UnknownThread)
     }
@@ -113,9 +119,13 @@ impl Threads {
     ) -> Result<Option<RunRecord>, HubError> {
         let thread = thread.clone();
         let run_id = run_id.to_owned();
-        let run =
-            self.reader.read(move |store| store.run(&thread, RunSelector::Id(&run_id))).await?;
-        Ok(run.filter(|run| caller.may_reach(run.user.as_deref())))
+        let reading = self.reader.read(move |store| {
+            // Every new published run is looked for in vain first, so that costs only one read.
+            let Some(run) = store.run(&thread, RunSelector::Id(&run_id))? else { return Ok(None) };
+            let is_hidden = UnfinishedImports::read(store)?.has(&thread.tenant, &thread.thread_id);
+            Ok::<_, HubError>((!is_hidden).then_some(run))
+        });
+        Ok(reading.await?.filter(|run| caller.may_reach(run.user.as_deref())))
     }
 
     /// Cancels a run unless it has ended, and gives the hub's id for it.

@@ -13,13 +13,17 @@
 //! | `tombstone` | Keeps a stale tab from bringing a deleted thread back |
 //! | `launcher` | Gets a run its permit, its actor and its agent |
 //! | `live_runs` | Finds, cancels, steers and feeds runs, which never waits for the thread's actor |
+//! | `exported_run` | Ends a live run for an export, and leaves the run itself alone |
 //! | `import`, `imported_run`, `imported_tree` | Replays an exported thread |
+//! | `import_writes` | Keeps the writes of an import small |
 
 mod actor;
 mod busy_thread;
 mod change;
 mod delete;
+mod exported_run;
 mod import;
+mod import_writes;
 mod imported_run;
 mod imported_tree;
 mod launcher;
@@ -41,6 +45,7 @@ use actix::ArbiterHandle;
 use actor::{Command, Reply, ThreadActor};
 pub(crate) use change::check_labels;
 pub(crate) use delete::DeleteIf;
+pub(crate) use exported_run::ExportedRun;
 use futures::StreamExt;
 pub use import::Importer;
 pub(crate) use launcher::Launcher;

@@ -254,16 +254,28 @@ impl Preparer {
         record: &RunRecord,
         spec: &AgentSpec,
     ) -> Result<Rebuilt, HubError> {
+        let key = RunKey::from(record).thread;
+        let head = store.thread(&key)?.unwrap_or_default().position.head;
+        self.replay_on(store, StoredThread::load(&InStore::new(store, &key), head)?, record, spec)
+    }
+
+    /// Rebuilds an open run on `stored`, which is its thread as the run's beginning left it.
+    pub(super) fn replay_on(
+        &self,
+        store: &dyn Store,
+        stored: StoredThread,
+        record: &RunRecord,
+        spec: &AgentSpec,
+    ) -> Result<Rebuilt, HubError> {
         let key = RunKey::from(record);
-        let thread = self.load(store, &Caller::tenant(&*record.tenant), record.clone(), spec)?;
+        let thread = self.load_record(store, &Caller::tenant(&*record.tenant), record.clone())?;
         let parse =
             |json: String| RunInput::parse(json.as_bytes(), "", &runbus_protocol::Limits::LOOSEST);
         let mut input = store.document(&key, Attachment::Input)?.map(parse).transpose()?;
         let mut starter = Starter::default();
         starter.agent.clone_from(&record.agent);
-        starter.state_keys = thread.state_keys;
-        let begun =
-            thread.stored.go_on(&InStore::new(store, &key.thread), input.as_mut(), &starter)?;
+        starter.state_keys = self.private_state.visible_keys(store, &key.thread, spec)?;
+        let begun = stored.go_on(&InStore::new(store, &key.thread), input.as_mut(), &starter)?;
         let mut settings = spec.pipeline_settings(record, &self.limits);
         settings.linker = Some(Box::new(self.keys.linker(&key.thread, &self.public_url)));
         settings.agent_thread_id =

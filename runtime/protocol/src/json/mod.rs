@@ -62,10 +62,10 @@ pub(crate) fn array(elements: impl IntoIterator<Item = impl AsRef<str>>) -> Stri
         if json.len() > 1 {
             json.push(',');
         }
+        // The extra byte spares a long last element from being copied for the sake of the bracket.
+        json.reserve(element.as_ref().len() + 1);
         json.push_str(element.as_ref());
     }
-    // Growing by doubling would copy a long text for the sake of one byte.
-    json.reserve_exact(1);
     json + "]"
 }
 
@@ -85,6 +85,15 @@ pub(crate) fn unquote(json: &str) -> Option<Cow<'_, str>> {
 
 pub(crate) fn encode<T: Serialize + ?Sized>(value: &T) -> String {
     serde_json::to_string(value).expect("protocol values have string keys and no failing parts")
+}
+
+/// Does the same as [`encode`] for a value whose JSON has about this many `bytes`. A buffer that has
+/// to grow takes up to three times as much.
+pub(crate) fn encode_sized<T: Serialize + ?Sized>(value: &T, bytes: usize) -> String {
+    let mut json = Vec::with_capacity(bytes + bytes / 8);
+    serde_json::to_writer(&mut json, value)
+        .expect("protocol values have string keys and no failing parts");
+    String::from_utf8(json).expect("serde_json writes UTF-8")
 }
 
 /// Deserializes `json` as JavaScript would read it: the last of two equal keys counts, and a number

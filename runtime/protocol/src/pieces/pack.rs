@@ -71,8 +71,10 @@ impl Packer {
 
     /// Returns `json` in its packed form.
     pub fn pack(&mut self, json: &str) -> String {
-        let mut out = String::new();
+        // An object or a string is written whole before it is cut out.
+        let mut out = String::with_capacity(json.len());
         Pass { packer: self, adds_pieces: true, out: &mut out }.pack(json);
+        out.shrink_to_fit();
         out
     }
 
@@ -97,6 +99,15 @@ impl Packer {
             }
         }
         Some(out.into_bytes())
+    }
+
+    /// The id of the piece that holds `text`, if the thread has one or `may_add` it.
+    fn piece_for(&mut self, text: &str, may_add: bool) -> Option<PieceId> {
+        let id = self.key.id_of(text);
+        if may_add && !self.has(id) {
+            self.add(Piece { id, text: text.into() });
+        }
+        self.has(id).then_some(id)
     }
 }
 
@@ -150,7 +161,7 @@ impl Pass<'_> {
             for value in large_values(content, Spelling::Escaped) {
                 self.out.push_str(&content[copied..value.start]);
                 copied = value.start;
-                if let Some(id) = self.piece_for(&content[value.clone()]) {
+                if let Some(id) = self.packer.piece_for(&content[value.clone()], self.adds_pieces) {
                     id.write_reference(self.out);
                     copied = value.end;
                 }
@@ -178,20 +189,11 @@ impl Pass<'_> {
         if self.out.len() - start < min_bytes {
             return false;
         }
-        let text = self.out.split_off(start);
-        match self.piece_for(&text) {
-            Some(id) => id.write_reference(self.out),
-            None => self.out.push_str(&text),
+        if let Some(id) = self.packer.piece_for(&self.out[start..], self.adds_pieces) {
+            self.out.truncate(start);
+            id.write_reference(self.out);
         }
         true
-    }
-
-    fn piece_for(&mut self, text: &str) -> Option<PieceId> {
-        let id = self.packer.key.id_of(text);
-        if self.adds_pieces && !self.packer.has(id) {
-            self.packer.add(Piece { id, text: text.into() });
-        }
-        self.packer.has(id).then_some(id)
     }
 }
 

@@ -1,6 +1,6 @@
 //! The list of messages. Finding, appending and inserting a message take constant time.
 //!
-//! It is a linked list whose nodes live in one `Vec`, so a message's index stays valid when another
+//! It is a linked list whose messages live in one `Vec`, so a message's index stays valid when another
 //! is inserted before it. Ids need not be unique. As in the official client, an id means the first
 //! message that has it.
 
@@ -11,13 +11,15 @@ use super::size::{Size, table_bytes};
 use crate::json::{self, block_bytes};
 use crate::types::{Content, Message, Role, ToolCall};
 
-/// A message's index among the nodes. It changes only when the whole list is rebuilt.
+/// A message's index in that `Vec`. It changes only when the whole list is rebuilt.
 pub(super) type Slot = usize;
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(from = "Vec<Message>")]
 pub(super) struct MessageList {
-    nodes: Vec<Node>,
+    messages: Vec<Message>,
+    /// The links of the message in the same slot.
+    links: Vec<Links>,
     /// The last message, if there is any. The first is always in slot 0.
     last: Option<Slot>,
     /// The first message with each id. The value is `None` if an insertion has left it unclear
@@ -31,8 +33,7 @@ pub(super) struct MessageList {
 }
 
 #[derive(Debug, Clone)]
-struct Node {
-    message: Message,
+struct Links {
     next: Option<Slot>,
     /// The newest tool result that was inserted after this message. The next one goes after it.
     last_result: Option<Slot>,
@@ -54,13 +55,15 @@ impl MessageList {
     }
 
     fn slots(&self) -> impl Iterator<Item = Slot> {
-        std::iter::successors(self.last.map(|_| 0), |&slot| self.nodes[slot].next)
+        std::iter::successors(self.last.map(|_| 0), |&slot| self.links[slot].next)
     }
 
     pub fn into_vec(self) -> Vec<Message> {
         let order: Vec<Slot> = self.slots().collect();
-        let mut messages: Vec<Option<Message>> =
-            self.nodes.into_iter().map(|node| Some(node.message)).collect();
+        if order.is_sorted() {
+            return self.messages;
+        }
+        let mut messages: Vec<Option<Message>> = self.messages.into_iter().map(Some).collect();
         order.into_iter().filter_map(|slot| messages[slot].take()).collect()
     }
 
@@ -72,7 +75,7 @@ impl MessageList {
     /// The memory that the list holds.
     pub fn heap_bytes(&self) -> usize {
         self.size.heap
-            + Size::of_slots(&self.nodes).heap
+            + (Size::of_slots(&self.messages) + Size::of_slots(&self.links)).heap
             + table_bytes::<(String, Option<Slot>)>(self.by_id.capacity())
             + table_bytes::<(String, CallEntry)>(self.calls.capacity())
             + table_bytes::<((String, String), Slot)>(self.results.capacity())
@@ -92,18 +95,18 @@ impl MessageList {
     }
 
     pub fn get(&self, slot: Slot) -> &Message {
-        &self.nodes[slot].message
+        &self.messages[slot]
     }
 
     /// Returns a message to edit. The caller must not change its id, its role or its list of calls,
     /// since those are indexed.
     pub fn get_mut(&mut self, slot: Slot) -> &mut Message {
-        &mut self.nodes[slot].message
+        &mut self.messages[slot]
     }
 
     /// Returns a message's text to edit. Content of any other kind is first replaced with no text.
     pub fn text_mut(&mut self, slot: Slot) -> &mut String {
-        let content = &mut self.nodes[slot].message.content;
+        let content = &mut self.messages[slot].content;
         if !matches!(content, Some(Content::Text(_))) {
             self.size.resize(Size::of_content(content.as_ref()), Size::default());
             *content = Some("".into());
@@ -162,14 +165,14 @@ impl MessageList {
         else {
             return self.push(result);
         };
-        let mut before = self.nodes[holder].last_result.unwrap_or(holder);
-        while let Some(next) = self.nodes[before].next
+        let mut before = self.links[holder].last_result.unwrap_or(holder);
+        while let Some(next) = self.links[before].next
             && matches!(self.get(next).role, Role::Tool | Role::Activity)
         {
             before = next;
         }
         let slot = self.insert_after(Some(before), result);
-        self.nodes[holder].last_result = Some(slot);
+        self.links[holder].last_result = Some(slot);
         slot
     }
 
@@ -201,7 +204,19 @@ impl MessageList {
         }
     }
 
-    fn insert_after(&mut self, before: Option<Slot>, mut message: Message) -> Slot {
+    fn insert_after(&mut self, before: Option<Slot>, message: Message) -> Slot {
+        // A message is large, so the list grows by a quarter and does not double.
+        if self.messages.len() == self.messages.capacity() {
+            self.messages.reserve_exact(self.messages.len() / 4 + 1);
+        }
+        self.messages.push(message);
+        self.link_next_after(before)
+    }
+
+    /// Links and indexes the first message that has not been yet.
+    fn link_next_after(&mut self, before: Option<Slot>) -> Slot {
+        let slot = self.links.len();
+        let message = &mut self.messages[slot];
         // A patch can leave a string or a list as an activity's content. Deserializing reads that
         // as text or parts, so it is turned back here.
         if message.role == Role::Activity && !matches!(message.content, Some(Content::Activity(_)))
@@ -212,9 +227,9 @@ impl MessageList {
         if let Some(calls) = &mut message.tool_calls {
             calls.shrink_to_fit();
         }
-        let slot = self.nodes.len();
         let is_last = before == self.last;
-        let next = before.and_then(|before| self.nodes[before].next.replace(slot));
+        let next = before.and_then(|before| self.links[before].next.replace(slot));
+        self.links.push(Links { next, last_result: None });
         if is_last {
             self.last = Some(slot);
         }
@@ -237,12 +252,7 @@ impl MessageList {
                 call.has_result = true;
             }
         }
-        self.size += Size::of_message(&message) + size_in_table(&message.id);
-        // A node is large, so the list grows by a quarter and does not double.
-        if self.nodes.len() == self.nodes.capacity() {
-            self.nodes.reserve_exact(self.nodes.len() / 4 + 1);
-        }
-        self.nodes.push(Node { message, next, last_result: None });
+        self.size += Size::of_message(message) + size_in_table(&message.id);
         slot
     }
 }
@@ -253,11 +263,13 @@ fn size_in_table(id: &str) -> Size {
 }
 
 impl From<Vec<Message>> for MessageList {
-    fn from(messages: Vec<Message>) -> Self {
-        let mut list = Self { nodes: Vec::with_capacity(messages.len()), ..Self::default() };
-        list.by_id.reserve(messages.len());
-        for message in messages {
-            list.push(message);
+    fn from(mut messages: Vec<Message>) -> Self {
+        let count = messages.len();
+        messages.shrink_to(count + count / 4);
+        let mut list = Self { messages, links: Vec::with_capacity(count), ..Self::default() };
+        list.by_id.reserve(count);
+        for _ in 0..count {
+            list.link_next_after(list.last);
         }
         list
     }

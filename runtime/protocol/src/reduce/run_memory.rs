@@ -48,7 +48,7 @@ impl RunMemory {
         let entries = self.calls.capacity()
             + self.answered_earlier.capacity()
             + self.subagent_events.len()
-            + 2 * self.custom_interrupts.len();
+            + self.custom_interrupts.len();
         entries * ENTRY_BYTES + self.kept_bytes + self.predict_state.as_ref().map_or(0, String::len)
     }
 

@@ -3,7 +3,7 @@
 use std::iter::Sum;
 use std::ops::{Add, AddAssign};
 
-use crate::json::block_bytes;
+use crate::json::{self, block_bytes};
 use crate::types::{
     Content, ContentPart, Json, JsonMap, MediaPart, Message, Source, TextPart, ToolCall,
 };
@@ -114,6 +114,13 @@ impl Size {
                 Self::of_text(&file.value) + Self::of_labels([&file.provider, &file.mime_type])
             }
         }
+    }
+}
+
+impl Message {
+    /// The message's JSON, written into a buffer of about the right size.
+    pub(crate) fn to_json(&self) -> String {
+        json::encode_sized(self, Size::of_message(self).bytes)
     }
 }
 

@@ -15,7 +15,6 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::outline::{Author, Outline, identity_of};
 use super::tree::{Node, NodeId, ROOT, Tree};
 use super::{NodeRow, TreeChange};
-use crate::json;
 use crate::pieces::Packer;
 use crate::reduce::LeftOut;
 use crate::types::{Message, Role};
@@ -49,7 +48,8 @@ impl Grafter {
 
     /// Makes `messages` the current path.
     pub fn graft(&mut self, messages: &[&Message], author: Author, writes: &mut Writes<'_>) {
-        let old_path = std::mem::take(&mut self.path);
+        let old_path = std::mem::replace(&mut self.path, Vec::with_capacity(messages.len()));
+        writes.change.nodes.reserve(messages.len().saturating_sub(old_path.len()));
         let positions: HashMap<u64, usize> =
             messages.iter().enumerate().map(|(at, message)| (identity_of(message), at)).collect();
         let old_identities: HashSet<u64> = old_path.iter().map(|(_, old)| old.identity).collect();
@@ -57,7 +57,7 @@ impl Grafter {
         // What is left of the old path, for as long as the new one has not forked from it.
         let mut ahead = &old_path[..];
         for (at, &message) in messages.iter().enumerate() {
-            let json = json::encode(message);
+            let json = message.to_json();
             let wanted = Node { parent: self.head(), digest: xxh3_64(json.as_bytes()) };
             let is_new = !old_identities.contains(&identity_of(message));
             // A user's newest message under a new id is an edit, even if its text is the same.
@@ -106,7 +106,7 @@ impl Grafter {
             }
             let parent = after.as_ref().and_then(|after| nodes.get(&identity_of(after)));
             let parent = parent.copied().unwrap_or(earlier.head());
-            let json = json::encode(message);
+            let json = message.to_json();
             let wanted = Node { parent, digest: xxh3_64(json.as_bytes()) };
             let node = branches.find(&self.tree, wanted);
             let node = node.unwrap_or_else(|| self.add(wanted, message, &json, writes));
@@ -116,7 +116,7 @@ impl Grafter {
 
     /// Adds a node for `message` under `parent`, and leaves the current path as it is.
     pub fn add_under(&mut self, parent: NodeId, message: &Message, writes: &mut Writes<'_>) {
-        let json = json::encode(message);
+        let json = message.to_json();
         self.add(Node { parent, digest: xxh3_64(json.as_bytes()) }, message, &json, writes);
     }
 

@@ -51,6 +51,46 @@ impl TreeChange {
         let nodes = self.nodes.iter().map(|node| node.message.len());
         pieces.chain(nodes).chain(self.states.iter().map(|(_, json)| json.len())).sum()
     }
+
+    /// Divides the change into some of about `max_bytes` each, which must be stored in order. Each
+    /// refers only to pieces that it or an earlier one has, and the last moves the head.
+    pub fn divided(self, max_bytes: usize) -> Vec<Self> {
+        let Self { pieces, nodes, states, head, title } = self;
+        let mut parts = Parts { full: Vec::new(), last: Self::default(), bytes: 0, max_bytes };
+        for piece in pieces {
+            parts.with_room_for(piece.text.len()).pieces.push(piece);
+        }
+        for row in nodes {
+            parts.with_room_for(row.message.len() + row.message_id.len()).nodes.push(row);
+        }
+        for (node, json) in states {
+            parts.with_room_for(json.len()).states.push((node, json));
+        }
+        parts.full.push(Self { head, title, ..parts.last });
+        parts.full
+    }
+}
+
+/// A change that is being divided.
+struct Parts {
+    full: Vec<TreeChange>,
+    last: TreeChange,
+    /// The size of `last`.
+    bytes: usize,
+    max_bytes: usize,
+}
+
+impl Parts {
+    fn with_room_for(&mut self, text_bytes: usize) -> &mut TreeChange {
+        /// About what a row costs a store beside its text.
+        const ROW_BYTES: usize = 100;
+        if self.bytes > 0 && self.bytes + text_bytes > self.max_bytes {
+            self.full.push(std::mem::take(&mut self.last));
+            self.bytes = 0;
+        }
+        self.bytes += text_bytes + ROW_BYTES;
+        &mut self.last
+    }
 }
 
 /// Reads one stored thread.

@@ -168,7 +168,7 @@ impl PartialEq for Json {
 
 impl PartialEq<Value> for Json {
     fn eq(&self, other: &Value) -> bool {
-        *self == Self::from(other.clone())
+        self.node().equals(&Node::from_canonical(json::encode(other)), Form::Sorted)
     }
 }
 

@@ -12,12 +12,15 @@ use crate::served::settings;
 
 const STARTED: &str = r#"{"type":"RUN_STARTED","threadId":"t1","runId":"r1"}"#;
 
+/// Gives the path to one of many parts of a value.
+type NthPath = fn(usize) -> String;
+
 fn list(count: usize, element: impl Fn(usize) -> String) -> String {
     format!("[{}]", (0..count).map(element).collect::<Vec<_>>().join(","))
 }
 
 /// Values of about 100 KB in the shapes that cost a tree the most, each with a path into it.
-fn shapes() -> Vec<(String, fn(usize) -> String)> {
+fn shapes() -> Vec<(String, NthPath)> {
     let keys = list(10_000, |n| format!(r#""{n}":0"#)).replace('[', "{").replace(']', "}");
     let nested = format!(r#"{}"{}"{}"#, "[".repeat(100), "x".repeat(300), "]".repeat(100));
     let rows = |length: usize| {
@@ -175,6 +178,11 @@ fn no_patch_costs_more_on_a_larger_state_or_activity() {
     }
 }
 
+/// Puts `value` where `place` has an `@`, as a string if that is in quotes.
+fn fill(place: &str, value: &str) -> String {
+    place.replace("\"@\"", &json!(value).to_string()).replace('@', value)
+}
+
 /// The most that is held at once while a hub reads `body`, begins its run on `thread`, packs it for
 /// the store and writes it for the agent.
 fn peak_of_start(thread: &Memory, body: &str) -> usize {
@@ -216,11 +224,11 @@ fn a_start_takes_a_small_multiple_of_its_input_wherever_the_bytes_are() {
         r#",{"id":"m","role":"assistant","metadata":{"a":@}}]"#,
         r#",{"id":"m","role":"activity","activityType":"t","content":{"a":@}}],"state":@"#,
         r#",{"id":"m","role":"user","content":[{"type":"text","text":"Hi","metadata":@}]}]"#,
-        r#",{"id":"m","role":"assistant","toolCalls":[{"id":"c","function":{"name":"f","arguments":@}}]}]"#,
+        r#",{"id":"m","role":"assistant","toolCalls":[{"id":"c","function":{"name":"f","arguments":"@"}}]}]"#,
     ];
     for (value, _) in shapes().into_iter().take(3) {
         for place in places {
-            let body = format!(r#"{{"messages":[{earlier}{}}}"#, place.replace('@', &value));
+            let body = format!(r#"{{"messages":[{earlier}{}}}"#, fill(place, &value));
             for thread in &threads {
                 let times = peak_of_start(thread, &body) as f64 / body.len() as f64;
                 eprintln!("{times:.1} {place:.50} {value:.12}");

@@ -141,6 +141,24 @@ fn a_state_that_is_only_rewritten_never_meets_the_limit() {
 }
 
 #[test]
+fn an_input_and_its_objects_are_taken_up_to_their_limit_on_members() {
+    let mut limits = Limits::default();
+    limits.max_input_members = 5;
+    for (place, own) in [
+        (r#"{"messages":[],@}"#, 1),
+        (r#"{"messages":[{@,"role":"user"}]}"#, 1),
+        (r#"{"messages":[],"context":{@}}"#, 0),
+    ] {
+        let parse = |count: usize| {
+            let members: Vec<_> = (own..count).map(|n| format!("\"{n}\":\"\"")).collect();
+            RunInput::parse(place.replace('@', &members.join(",")).as_bytes(), "in", &limits)
+        };
+        assert!(parse(5).is_ok(), "{place}");
+        assert!(parse(6).unwrap_err().message.contains("has more than 5 members"), "{place}");
+    }
+}
+
+#[test]
 fn a_thread_cannot_grow_without_end() {
     let text = "TEXT_MESSAGE_CHUNK m 0123456789\n".repeat(1000);
     let steps: String = (0..1000).map(|number| format!("STEP_STARTED {number}\n")).collect();

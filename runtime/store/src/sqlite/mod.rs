@@ -16,6 +16,7 @@
 //! | `write`, `clean_up` | Each [`Write`] as statements; removing the events of deleted runs |
 //! | `writer` | The one connection that writes, which chooses between the journal and a transaction |
 //! | `database` | The open connections, and outwaiting what blocks a commit |
+//! | `incomplete` | Refusing a directory that has lost its database, or a backup that was cut short |
 //! | `open`, `convert`, `backup` | Opening a directory, also again after a failure; bringing its threads up to date; copying one that is in use |
 
 mod backup;
@@ -24,6 +25,7 @@ mod convert;
 mod database;
 mod error;
 mod flush;
+mod incomplete;
 mod index;
 mod journal;
 mod list;

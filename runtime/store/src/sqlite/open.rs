@@ -66,6 +66,7 @@ impl Sqlite {
             TryLockError::WouldBlock => OpenError::InUse(directory.to_owned()),
             TryLockError::Error(error) => unusable(error),
         })?;
+        super::incomplete::check(directory)?;
         let file = std::path::absolute(directory.join(FILE)).map_err(unusable)?;
         make_durable(&file).map_err(unusable)?;
         Self::new(open_file(&file)?, Some(file), Some(lock))

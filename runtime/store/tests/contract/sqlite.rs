@@ -278,3 +278,45 @@ fn a_backup_of_a_store_in_use_has_every_commit_so_far() {
     restored.commit(&[run.append(1, true)]).unwrap();
     run.check(&restored, 0, 1000);
 }
+
+#[test]
+fn a_directory_with_only_a_part_of_a_store_is_refused_with_the_cause() {
+    let cut_to = |length| {
+        move |file: &std::path::Path| {
+            std::fs::File::options().write(true).open(file).unwrap().set_len(length).unwrap()
+        }
+    };
+    let damages: [(&dyn Fn(&std::path::Path), _); 5] = [
+        (&|file| std::fs::rename(file, file.with_file_name("partial")).unwrap(), "cut short"),
+        (&|file| std::fs::remove_file(file).unwrap(), "is missing"),
+        (&cut_to(0), "truncated"),
+        (&cut_to(4096), "has no tables"),
+        (&cut_to(8192), "malformed"),
+    ];
+    let directory = tempfile::tempdir().unwrap();
+    let store = Sqlite::open(directory.path().join("data")).unwrap();
+    Model::created_in(&store);
+    for (damage, cause) in damages {
+        let copy = directory.path().join(cause);
+        Sqlite::backup(directory.path().join("data"), &copy).unwrap();
+        damage(&copy.join("runbus.db"));
+        // A refusal must leave nothing behind that lets the next start through.
+        for _ in 0..2 {
+            let error = Sqlite::open(&copy).err().unwrap().to_string();
+            assert!(error.replace(&*copy.to_string_lossy(), "").contains(cause), "{error}");
+        }
+    }
+}
+
+#[test]
+fn a_first_start_that_crashed_is_no_obstacle() {
+    for statements in ["", "PRAGMA journal_mode = WAL"] {
+        let directory = tempfile::tempdir().unwrap();
+        std::fs::write(directory.path().join("lock"), "").unwrap();
+        let begun = rusqlite::Connection::open(directory.path().join("runbus.db")).unwrap();
+        begun.execute_batch(statements).unwrap();
+        drop(begun);
+        let store = Sqlite::open(&directory).unwrap();
+        Model::created_in(&store).check(&store, 0, usize::MAX);
+    }
+}
