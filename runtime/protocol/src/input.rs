@@ -144,16 +144,16 @@ impl RunInput {
         self.get("messages").and_then(json::elements).unwrap_or_default()
     }
 
-    /// About the memory that the input's messages take as a run begins, beyond their text. A short
-    /// message takes twenty times its JSON, so the input's size alone says too little.
-    pub fn message_overhead(&self) -> usize {
-        /// A message, a call or a part as a Rust value, with its entries in tables and its row.
-        const OBJECT_BYTES: usize = 800;
+    /// The size of an input of long texts that would take as much memory to begin a run from. A short
+    /// message takes twenty times its JSON, so [`Self::size`] alone says too little.
+    pub fn weight(&self) -> usize {
+        /// What a message, a call or a part counts for, with its entries in tables and its row.
+        const OBJECT_BYTES: usize = 200;
         // Each of those has one of these keys. One that is found in other text only errs on the
         // safe side.
         let messages = self.get("messages").unwrap_or_default().as_bytes();
         let count = |key: &str| memchr::memmem::find_iter(messages, key).count();
-        (count("\"role\"") + count("\"type\"")) * OBJECT_BYTES
+        self.size() + (count("\"role\"") + count("\"type\"")) * OBJECT_BYTES
     }
 
     /// The approximate length of [`Self::to_json`].

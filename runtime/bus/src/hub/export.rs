@@ -116,7 +116,7 @@ impl Export {
         }
         head.extend(encode(findings.into_iter().map(Line::Finding)));
         let mut ending_lines = Bytes::new();
-        if !ending.is_empty() {
+        if !ending.bytes().is_empty() {
             let at = record.ended_at.unwrap_or(record.created_at);
             ending_lines = export::ending_lines(&ending, at, &hub.redaction_of(&record).await?)?;
         }

@@ -82,7 +82,7 @@ pub(super) fn plan_start(
             Ok(Plan::Enqueue(Box::new(queued_run(start, thread, answers, limits))))
         }
         _ => {
-            let bytes = thread.bytes.max(start.input.size());
+            let bytes = thread.bytes.max(start.input.weight());
             Ok(Plan::Begin(Box::new(Planned { record: thread.run, bytes })))
         }
     }

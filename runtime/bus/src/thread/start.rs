@@ -134,7 +134,7 @@ impl BusyThread {
     /// Takes `run` out of the queue, or ends it if it can no longer begin.
     pub async fn begin_queued(&self, run: &RunHandle, start: Arc<Start>) {
         let launcher = &self.threads.launcher;
-        let bytes = start.input.size();
+        let bytes = start.input.weight();
         let ready =
             self.threads.preparer.prepare(start.clone(), RunStatus::Queued, None, bytes).await;
         match ready.and_then(|ready| Ok((ready, launcher.choose_agent(&start, &[])?))) {

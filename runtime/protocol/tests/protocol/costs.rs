@@ -207,6 +207,15 @@ fn peak_of_start(thread: &Memory, body: &str) -> usize {
 }
 
 #[test]
+fn the_weight_of_an_input_allows_for_its_many_short_messages() {
+    let messages = list(1000, |n| format!(r#"{{"id":"{n}","role":"user","content":"Hi"}}"#));
+    let body = format!(r#"{{"messages":{messages}}}"#);
+    let weight = RunInput::parse(body.as_bytes(), "in", &Limits::default()).unwrap().weight();
+    let peak = peak_of_start(&Memory::default(), &body);
+    assert!((2 * weight..8 * weight).contains(&peak), "{peak} for a weight of {weight}");
+}
+
+#[test]
 fn a_start_takes_a_small_multiple_of_its_input_wherever_the_bytes_are() {
     let earlier = r#"{"id":"first","role":"user","content":"Hi"}"#;
     let threads = [

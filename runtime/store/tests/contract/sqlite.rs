@@ -281,12 +281,13 @@ fn a_backup_of_a_store_in_use_has_every_commit_so_far() {
 
 #[test]
 fn a_directory_with_only_a_part_of_a_store_is_refused_with_the_cause() {
+    type Damage<'d> = &'d dyn Fn(&std::path::Path);
     let cut_to = |length| {
         move |file: &std::path::Path| {
             std::fs::File::options().write(true).open(file).unwrap().set_len(length).unwrap()
         }
     };
-    let damages: [(&dyn Fn(&std::path::Path), _); 5] = [
+    let damages: [(Damage<'_>, _); 5] = [
         (&|file| std::fs::rename(file, file.with_file_name("partial")).unwrap(), "cut short"),
         (&|file| std::fs::remove_file(file).unwrap(), "is missing"),
         (&cut_to(0), "truncated"),
