@@ -52,10 +52,12 @@ configs:
       }
       http {
           access_log off;  # an EventSource has its ticket in the URL
-          resolver 127.0.0.11 valid=5s;
+          resolver 127.0.0.11 valid=1s;
           upstream hub {
               zone hub 64k;
-              server hub:8401 resolve;
+              # A node that refuses is passed over for that request alone. If it were set aside for a
+              # while, a quick rolling restart would leave none.
+              server hub:8401 resolve max_fails=0;
           }
           server {
               listen 8401;

@@ -13,13 +13,13 @@ use crate::support::{HubProcess, Reply, TOKEN, Tab, Upstream, Viewer, Worker, ev
 
 const RUN: &str = "/v1/threads/t/runs/r";
 
-fn nodes(config: &str) -> (HubProcess, HubProcess, String) {
+pub fn nodes(config: &str) -> (HubProcess, HubProcess, String) {
     let url = new_database();
     let config = format!("store = \"{url}\"\n{config}");
     (HubProcess::start(&config), HubProcess::start(&config), url)
 }
 
-fn text(delta: &str) -> Value {
+pub fn text(delta: &str) -> Value {
     json!({"hook": "text", "delta": delta})
 }
 
@@ -351,4 +351,45 @@ async fn a_follower_sees_the_runs_and_switches_of_another_node_and_search_finds_
     assert_eq!(column(&found["threads"], "threadId"), json!(["t"]));
     a.send(TOKEN, "DELETE", "/v1/threads/t", Value::Null).await.ok();
     assert!(!follower.all().await.is_cut);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn forwarded_headers_reach_the_threads_owner_and_cannot_be_read_in_the_database() {
+    const SECRET: &str = "a-users-own-credential";
+    let mut upstream = Upstream::start().await;
+    let (a, b, url) = nodes(&upstream.table("default", "forward_headers = [\"x-api-key\"]"));
+    psql(
+        &url,
+        "CREATE TABLE kept (body bytea);
+         CREATE FUNCTION keep() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+             INSERT INTO public.kept VALUES (new.body); RETURN NULL;
+         END $$;
+         CREATE TRIGGER kept AFTER INSERT ON runbus.letters FOR EACH ROW EXECUTE FUNCTION keep()",
+    );
+    let _first = a.run("/", &input("t", "r", "Hi")).await;
+    let _call = upstream.next().await.begin("One");
+    let request = b.request(TOKEN, "POST", "/", &input("t", "r2", "Again"));
+    let _second = Viewer::of(request.header("x-api-key", SECRET)).await;
+    assert_eq!(upstream.next().await.headers["x-api-key"], SECRET);
+
+    let letters = psql(&url, "SELECT convert_from(body, 'UTF8') FROM kept");
+    let sealed = "SELECT decode(convert_from(body, 'UTF8')::json #>> '{Request,body,sealed_headers}', 'base64') FROM kept";
+    let sealed = psql(&url, &format!("SELECT encode(it, 'escape') FROM ({sealed}) AS sealed (it)"));
+    assert!(sealed.len() > SECRET.len(), "{letters}");
+    assert!(!letters.contains(SECRET) && !sealed.contains(SECRET));
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn what_a_tenant_stores_through_one_node_counts_on_another() {
+    let token = "t".repeat(40);
+    let (a, b, _) =
+        nodes(&format!("[tenants.acme]\ntoken = \"{token}\"\nmax_stored_bytes = 50000"));
+    a.send(&token, "POST", &format!("{RUN}/events"), text(&"x".repeat(60_000))).await.ok();
+    eventually("the other node has counted", async || {
+        let reply = b.send(&token, "POST", "/v1/threads/u/runs/r/events", json!([])).await;
+        reply.refusal().1 == "storage_full"
+    })
+    .await;
 }

@@ -75,17 +75,38 @@ async fn an_export_of_version_1_is_imported() {
 
 mod postgres {
     use super::*;
+    use crate::support::database::psql;
+    use crate::support::pooler::Pooler;
 
     #[tokio::test]
     #[ignore = "needs PostgreSQL"]
-    async fn data_of_version_1_goes_on() {
+    async fn data_of_version_1_goes_on_under_a_publication() {
+        goes_on(&released_database(), 1).await;
+    }
+
+    #[tokio::test]
+    #[ignore = "needs PostgreSQL"]
+    async fn data_of_version_1_goes_on_when_nodes_start_together_behind_a_pooler() {
+        goes_on(&Pooler::to(&released_database(), "").url, 3).await;
+    }
+
+    fn released_database() -> String {
         let url = new_database();
         let mut load = Command::new("psql");
         load.args([&url, "-Xqv", "ON_ERROR_STOP=1", "-f", &format!("{DATA}/postgres.sql")]);
         assert!(load.output().unwrap().status.success());
+        psql(&url, "CREATE PUBLICATION everything FOR ALL TABLES");
+        url
+    }
+
+    async fn goes_on(url: &str, nodes: usize) {
         let mut upstream = Upstream::start().await;
-        let hub =
-            HubProcess::start(&format!("store = \"{url}\"\n{}", upstream.table("default", "")));
-        assert_whole(&hub, &mut upstream, "postgres").await;
+        let config = format!("store = \"{url}\"\n{}", upstream.table("default", ""));
+        let nodes: Vec<HubProcess> = std::thread::scope(|scope| {
+            let starting: Vec<_> =
+                (0..nodes).map(|_| scope.spawn(|| HubProcess::start(&config))).collect();
+            starting.into_iter().map(|node| node.join().unwrap()).collect()
+        });
+        assert_whole(&nodes[0], &mut upstream, "postgres").await;
     }
 }

@@ -25,12 +25,17 @@ pub fn of_variables(variables: &BTreeMap<String, String>) -> impl Iterator<Item 
 ///
 /// No URL parser is used, since PostgreSQL's URLs may name several hosts.
 pub fn of_url(url: &str) -> impl Iterator<Item = String> {
-    let (address, query) = url.trim().split_once('?').unwrap_or((url.trim(), ""));
-    let credentials = address.split_once("://").and_then(|(_, rest)| rest.rsplit_once('@'));
-    let password = credentials.and_then(|(credentials, _)| credentials.split_once(':'));
-    let parameters = query.split('&').filter_map(|pair| pair.split_once('='));
+    let url = url.trim();
+    // A `?` may begin the query, or be part of a PostgreSQL password. Both readings are taken.
+    let authority = url.split_once("://").and_then(|(_, rest)| rest.split('/').next());
+    let address = url.split('?').next().and_then(|it| it.split_once("://")).map(|(_, rest)| rest);
+    let credentials = [address, authority].into_iter().filter_map(|it| it?.rsplit_once('@'));
+    let passwords = credentials.filter_map(|(credentials, _)| credentials.split_once(':'));
+    let queries = url.match_indices('?').map(|(at, _)| &url[at + 1..]);
+    let parameters =
+        queries.flat_map(|query| query.split('&')).filter_map(|pair| pair.split_once('='));
     let parameters = parameters.filter(|(name, _)| names_secret(name));
-    password.into_iter().chain(parameters).flat_map(|(_, value)| {
+    passwords.chain(parameters).flat_map(|(_, value)| {
         [value.to_owned(), percent_decode_str(value).decode_utf8_lossy().into_owned()]
     })
 }

@@ -286,9 +286,10 @@ fn reachable(mut address: SocketAddr) -> SocketAddr {
 
 fn start_logging(as_json: bool) -> anyhow::Result<()> {
     let level = std::env::var("RUNBUS_LOG").unwrap_or_else(|_| "info".into());
-    // actix logs every viewer who leaves early as an error, and rmcp logs URLs and messages
-    // unmasked.
-    let libraries = "actix_server=warn,rusqlite_migration=warn,actix_http=off,rmcp=off";
+    // actix logs every viewer who leaves early as an error, rmcp logs URLs and messages unmasked,
+    // and tokio-postgres logs the values of each statement.
+    let libraries =
+        "actix_server=warn,rusqlite_migration=warn,actix_http=off,rmcp=off,tokio_postgres=off";
     let filter = EnvFilter::try_new(format!("{libraries},{level}")).context("RUNBUS_LOG")?;
     let logger = tracing_subscriber::fmt()
         .with_env_filter(filter)

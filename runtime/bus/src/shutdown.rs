@@ -11,7 +11,10 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 pub(crate) struct Shutdown {
     draining: CancellationToken,
     drained: CancellationToken,
+    /// It is cancelled when the time that was given for draining is up.
+    out_of_time: CancellationToken,
     starts: TaskTracker,
+    publishers: TaskTracker,
     adapters: TaskTracker,
 }
 
@@ -41,6 +44,23 @@ impl Shutdown {
     /// Whoever may add a live run holds this token, so that draining does not miss that run.
     pub fn track_start(&self) -> TaskTrackerToken {
         self.starts.token()
+    }
+
+    /// A publisher holds this token, so that a node of a cluster does not cut its request short.
+    pub fn track_publisher(&self) -> TaskTrackerToken {
+        self.publishers.token()
+    }
+
+    pub fn has_publishers(&self) -> bool {
+        !self.publishers.is_empty()
+    }
+
+    pub fn is_out_of_time(&self) -> bool {
+        self.out_of_time.is_cancelled()
+    }
+
+    pub fn run_out_of_time(&self) {
+        self.out_of_time.cancel();
     }
 
     /// An adapter actor holds this token, so that no agent's process outlives the hub.

@@ -6,6 +6,8 @@
 //! concurrent runs hold across all nodes. Nodes send each other *messages* through the store.
 #![allow(missing_docs, reason = "each type's comment covers its fields")]
 
+use std::sync::Arc;
+
 use futures::future::BoxFuture;
 use uuid::Uuid;
 
@@ -27,8 +29,9 @@ pub trait Cluster: Send + Sync + 'static {
     /// Gives up the lease for good. A commit that is waiting for the database fails.
     fn leave(&self) -> Reply<'_, ()>;
 
-    /// Shows that this node is alive, and says which agents it has workers for.
-    fn renew_lease(&self, agents: Vec<String>) -> Reply<'_, ()>;
+    /// Shows that this node is alive, and says which agents it has workers for and whether it is
+    /// shutting down.
+    fn renew_lease(&self, agents: Vec<String>, is_draining: bool) -> Reply<'_, ()>;
 
     fn membership(&self) -> Reply<'_, Membership>;
 
@@ -43,6 +46,9 @@ pub trait Cluster: Send + Sync + 'static {
     /// that another node claimed the thread at the same moment, so the caller should ask again.
     fn claim<'a>(&'a self, thread: &'a ThreadKey) -> Reply<'a, Option<NodeId>>;
 
+    /// The thread's owner, if it has one.
+    fn owner<'a>(&'a self, thread: &'a ThreadKey) -> Reply<'a, Option<NodeId>>;
+
     /// The thread's runs whose logs have not been closed, oldest first.
     fn open_runs_on<'a>(&'a self, thread: &'a ThreadKey) -> Reply<'a, Vec<RunRecord>>;
 
@@ -56,12 +62,22 @@ pub trait Cluster: Send + Sync + 'static {
     /// How many runs of a tenant, or of one of its users, hold a slot.
     fn active_runs<'a>(&'a self, tenant: &'a str, user: Option<&'a str>) -> Reply<'a, usize>;
 
+    /// How many bytes each of `tenants` has stored, in their order.
+    fn stored_bytes<'a>(&'a self, tenants: &'a [Arc<str>]) -> Reply<'a, Vec<u64>>;
+
     /// Reads each run's batches after the given sequence number. An open run that has none is left
     /// out, and so are batches that have been compacted.
     fn tail(&self, positions: Vec<(Uuid, u64)>) -> Reply<'_, Vec<Tail>>;
 
     /// Leaves a message for a node, and returns the message's id. It arrives once or not at all.
     fn send(&self, to: NodeId, body: Vec<u8>) -> Reply<'_, i64>;
+
+    /// Encrypts a part of a message so that only the node `to` can read it, with a key that is not
+    /// in the store. It gives `None` if that node has gone.
+    fn seal<'a>(&'a self, to: NodeId, secret: &'a [u8]) -> Reply<'a, Option<Vec<u8>>>;
+
+    /// Decrypts what was sealed to this node.
+    fn unseal(&self, sealed: &[u8]) -> Result<Vec<u8>, StoreError>;
 
     /// Takes a message back, and returns whether it was still unread.
     fn withdraw(&self, to: NodeId, message: i64) -> Reply<'_, bool>;
@@ -88,6 +104,8 @@ pub struct Member {
     pub renewals: i64,
     /// The agents that the node has workers for.
     pub agents: Vec<String>,
+    /// Whether the node is shutting down, and so starts no more runs.
+    pub is_draining: bool,
 }
 
 /// A run that asks for a slot, and the most runs that its tenant, its agent and the hub may have.

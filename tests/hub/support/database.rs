@@ -20,3 +20,8 @@ pub fn psql(url: &str, statement: &str) -> String {
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap().trim().into()
 }
+
+/// The host and port in a URL that [`new_database`] gave.
+pub fn address_of(url: &str) -> &str {
+    url.split_once('@').unwrap().1.split('/').next().unwrap()
+}

@@ -3,7 +3,10 @@
 pub mod database;
 pub mod events;
 mod gated;
+pub mod pooler;
 mod process;
+#[allow(dead_code, reason = "the store's tests use the rest")]
+pub mod proxy;
 mod tab;
 mod upstream;
 mod viewer;

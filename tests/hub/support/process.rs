@@ -37,6 +37,7 @@ pub struct HubProcess {
     pub directory: TempDir,
     /// What it printed when it started.
     pub banner: String,
+    listen: String,
     child: Option<Child>,
     setup: Box<dyn Fn(&mut Command) + Send + Sync>,
     client: Client,
@@ -91,6 +92,19 @@ impl HubProcess {
 
     /// As [`Self::start`]. `setup` may add flags and change the environment.
     pub fn start_with(config: &str, setup: impl Fn(&mut Command) + Send + Sync + 'static) -> Self {
+        Self::launch("127.0.0.1:0", config, setup)
+    }
+
+    /// As [`Self::start`], at an address that it keeps when it is started again.
+    pub fn start_at(address: &str, config: &str) -> Self {
+        Self::launch(address, config, |_| {})
+    }
+
+    fn launch(
+        listen: &str,
+        config: &str,
+        setup: impl Fn(&mut Command) + Send + Sync + 'static,
+    ) -> Self {
         let directory = TempDir::new().unwrap();
         fs::write(directory.path().join("runbus.toml"), config).unwrap();
         let client = runbus::client::http_client()
@@ -103,6 +117,7 @@ impl HubProcess {
             url: String::new(),
             directory,
             banner: String::new(),
+            listen: listen.into(),
             child: None,
             setup: Box::new(setup),
             client,
@@ -125,7 +140,7 @@ impl HubProcess {
             .unwrap();
         let mut command = runbus_under(wrapper);
         command
-            .args(["serve", "--config", "runbus.toml", "--listen", "127.0.0.1:0"])
+            .args(["serve", "--config", "runbus.toml", "--listen", &self.listen])
             .env("RUNBUS_TOKEN", TOKEN);
         (self.setup)(
             command

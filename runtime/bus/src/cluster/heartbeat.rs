@@ -37,10 +37,6 @@ impl Heartbeat {
     pub async fn run(mut self) {
         loop {
             let began = Instant::now();
-            // A node that can commit nothing more leaves, so that the others end its runs.
-            if self.writer.failure().is_some() {
-                let _ = self.node.store().leave().await;
-            }
             match self.renew_and_read().await {
                 Ok(membership) => self.apply(&membership, began),
                 Err(error) => {
@@ -57,7 +53,10 @@ impl Heartbeat {
     }
 
     async fn renew_and_read(&self) -> Result<Membership, StoreError> {
-        self.node.renew_lease().await?;
+        // While a node can commit nothing, it lets its lease run out, so that others take its runs.
+        if self.writer.failure().is_none() {
+            self.node.renew_lease().await?;
+        }
         self.node.store().membership().await
     }
 

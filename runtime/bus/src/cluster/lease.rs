@@ -49,7 +49,7 @@ mod tests {
     use super::*;
 
     fn member(node: NodeId, renewals: u32) -> Member {
-        Member { node, renewals: renewals.into(), agents: Vec::new() }
+        Member { node, renewals: renewals.into(), agents: Vec::new(), is_draining: false }
     }
 
     #[test]

@@ -4,10 +4,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use runbus_store::StoreError;
 use tokio::sync::watch;
 
-use super::Router;
 use super::heartbeat::ClusterState;
+use super::{Router, SharedStore};
 use crate::notices::Notifier;
 use crate::tenants::Tenants;
 
@@ -21,7 +22,12 @@ pub(crate) struct Maintenance {
 
 impl Maintenance {
     /// Errors are ignored here, because whatever fails is tried again in the next round.
-    pub(super) async fn run(self, router: Arc<Router>, mut seen: watch::Receiver<ClusterState>) {
+    pub(super) async fn run(
+        self,
+        store: SharedStore,
+        router: Arc<Router>,
+        mut seen: watch::Receiver<ClusterState>,
+    ) {
         let threads = &router.threads;
         let mut loaded_settings = None;
         loop {
@@ -35,9 +41,18 @@ impl Maintenance {
                 let _ = threads.claim_orphans().await;
                 let _ = self.notifier.resume().await;
             }
-            for tenant in self.tenants.with_storage_limit() {
-                let _ = threads.recount_storage(&tenant).await;
+            let _ = self.recount_storage(&store).await;
+        }
+    }
+
+    /// One query counts for all tenants, however many have a limit.
+    async fn recount_storage(&self, store: &SharedStore) -> Result<(), StoreError> {
+        let limited = self.tenants.with_storage_limit();
+        if !limited.is_empty() {
+            for (tenant, bytes) in limited.iter().zip(store.stored_bytes(&limited).await?) {
+                self.tenants.get(tenant).set_stored_bytes(bytes);
             }
         }
+        Ok(())
     }
 }

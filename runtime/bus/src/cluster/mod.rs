@@ -9,6 +9,7 @@
 //! | `ownership` | Claims and releases threads in the shared store |
 //! | `request`, `rpc` | What one node can ask of another, and how that travels |
 //! | `router` | Has a request carried out by the thread's owner, which may be this node |
+//! | `succession` | Passes work on from a node that is shutting down |
 //! | `placement` | Chooses the node on which a run starts |
 //! | `serve` | Carries out the requests of other nodes |
 //! | `forwarded_worker` | A worker whose connection and runs are on different nodes |
@@ -26,6 +27,7 @@ mod request;
 mod router;
 mod rpc;
 mod serve;
+mod succession;
 
 use std::ops::Deref;
 use std::sync::Arc;

@@ -67,7 +67,7 @@ impl Node {
         background.spawn(
             Heartbeat { node: self.clone(), supervisor, writer, shutdown, seen, leases }.run(),
         );
-        background.spawn(maintenance.run(self.router.clone(), changes));
+        background.spawn(maintenance.run(self.store().clone(), self.router.clone(), changes));
         background.spawn(self.rpc.clone().keep_receiving(self.router.clone()));
         let node = self.clone();
         background.spawn(async move {
@@ -79,10 +79,25 @@ impl Node {
         self.rpc.store()
     }
 
-    /// Shows that this node is alive, and says which agents it has workers for.
+    /// Shows that this node is alive, and says which agents it has workers for and whether it is
+    /// draining.
     pub async fn renew_lease(&self) -> Result<(), StoreError> {
         let _renewing = self.renewing.lock().await;
-        self.store().renew_lease(self.router.workers.served_agents()).await
+        let Router { workers, threads, .. } = &*self.router;
+        self.store().renew_lease(workers.served_agents(), threads.is_draining()).await
+    }
+
+    /// Whether a node is known that is not shutting down.
+    pub async fn has_successor(&self) -> bool {
+        let members = self.store().membership().await.unwrap_or_default().members;
+        !self.router.staying(self.store(), members).is_empty()
+    }
+
+    /// Answers the requests that it has read, and gives up its lease. If that fails, the lease runs
+    /// out.
+    pub async fn leave(&self) {
+        self.rpc.stop_receiving().await;
+        let _ = self.store().leave().await;
     }
 
     /// Whether the last heartbeat failed.

@@ -6,8 +6,8 @@
 use bytes::Bytes;
 use jiff::Timestamp;
 use runbus_protocol::Message;
-use runbus_store::RunKey;
 use runbus_store::cluster::NodeId;
+use runbus_store::{RunKey, ThreadKey};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -109,13 +109,41 @@ pub(crate) enum NodeRequest {
     },
 }
 
+impl NodeRequest {
+    /// The thread that the request is about, if whichever node owns that can serve it.
+    pub(super) fn thread(&self, caller: &Caller) -> Option<ThreadKey> {
+        match self {
+            Self::Publish { run, .. } => Some(run.thread.clone()),
+            Self::CreateRun { thread_id, .. }
+            | Self::CancelRun { thread_id, .. }
+            | Self::CancelThread { thread_id, .. }
+            | Self::SteerRun { thread_id, .. }
+            | Self::ReadLiveThread { thread_id, .. }
+            | Self::SwitchBranch { thread_id, .. }
+            | Self::DeleteThread { thread_id, .. } => Some(caller.thread_key(thread_id)),
+            Self::StartRun(_)
+            | Self::FindWorker { .. }
+            | Self::FreeThread(_)
+            | Self::Watching(_)
+            | Self::ReloadSettings(())
+            | Self::ConnectWorker(_)
+            | Self::Forward(..)
+            | Self::Poll(_)
+            | Self::Disconnect { .. }
+            | Self::Unknown { .. } => None,
+        }
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct StartRun {
     pub agent: String,
     pub id: Uuid,
     pub body: Blob,
     pub project: Option<String>,
-    pub headers: Vec<(String, String)>,
+    /// The JSON of the headers to forward, if there are any. They hold users' credentials, so they
+    /// are sealed to the node that gets the request.
+    pub sealed_headers: Option<Blob>,
     pub resume_after: Option<u64>,
     pub hints: ClientHints,
 }

@@ -84,8 +84,8 @@ impl Router {
         arbiter: Option<ArbiterHandle>,
     ) -> Result<Uuid, HubError> {
         let owner = match self.threads.create_published(caller, run.clone(), arbiter).await {
-            Err(ThreadError::Redirect(owner)) => owner,
-            created => return Ok(created?),
+            Ok(id) => return Ok(id),
+            Err(error) => self.next_to_ask(error)?,
         };
         let RunRecord { thread_id, run_id, project, .. } = run;
         self.route(owner, caller, NodeRequest::CreateRun { thread_id, run_id, project }).await
@@ -98,10 +98,7 @@ impl Router {
         run: &RunKey,
         part: PublishedPart,
     ) -> Result<Option<PublishAnswer>, HubError> {
-        let owner = match self.threads.redirect(&run.thread).await {
-            ThreadError::Redirect(owner) => owner,
-            ThreadError::Refused(error) => return Err(error),
-        };
+        let owner = self.next_to_ask(self.threads.redirect(&run.thread).await)?;
         self.route(owner, caller, NodeRequest::Publish { run: run.clone(), part }).await
     }
 
@@ -113,8 +110,8 @@ impl Router {
     ) -> Result<Option<LiveThread>, HubError> {
         let thread = caller.thread_key(thread_id);
         let owner = match self.threads.read_live(caller, &thread, &form).await {
-            Err(ThreadError::Redirect(owner)) => owner,
-            live => return Ok(live?),
+            Ok(live) => return Ok(live),
+            Err(error) => self.next_to_ask(error)?,
         };
         let request = NodeRequest::ReadLiveThread { thread_id: thread_id.into(), form };
         let answer: Option<LiveThreadAnswer> = self.route(owner, caller, request).await?;
@@ -124,8 +121,8 @@ impl Router {
     /// Deletes a thread if it exists and meets the `condition`. Says whether it did.
     pub async fn delete(&self, thread: &ThreadKey, condition: &DeleteIf) -> Result<bool, HubError> {
         let owner = match self.threads.delete(thread, condition.clone()).await {
-            Err(ThreadError::Redirect(owner)) => owner,
-            deleted => return Ok(deleted?),
+            Ok(is_deleted) => return Ok(is_deleted),
+            Err(error) => self.next_to_ask(error)?,
         };
         // The condition is checked here, and the owner is told which thread met it.
         let record = self.threads.record(thread).await?;
@@ -180,7 +177,16 @@ impl Router {
         self.rpc.as_ref().filter(|rpc| node != HERE && node != rpc.store().node())
     }
 
-    /// Sends `request` to `node`, and follows the redirects that it gets.
+    /// Where to [route](Self::route) a request that this node has not carried out, if anywhere.
+    fn next_to_ask(&self, error: ThreadError) -> Result<NodeId, HubError> {
+        match error {
+            ThreadError::Redirect(owner) => Ok(owner),
+            ThreadError::Refused(HubError::ShuttingDown) if self.rpc.is_some() => Ok(HERE),
+            ThreadError::Refused(error) => Err(error),
+        }
+    }
+
+    /// Sends `request` to `node`. It follows redirects, and goes past nodes that are draining.
     pub(super) async fn route<T: DeserializeOwned>(
         &self,
         mut node: NodeId,
@@ -190,6 +196,11 @@ impl Router {
         for _ in 0..MAX_HOPS {
             match self.ask(node, caller, request.clone()).await {
                 Err(ThreadError::Redirect(next)) => node = next,
+                Err(ThreadError::Refused(HubError::ShuttingDown)) => {
+                    let rpc = self.rpc.as_ref().ok_or(HubError::ShuttingDown)?;
+                    let thread = request.thread(caller).ok_or(HubError::ShuttingDown)?;
+                    node = Box::pin(self.successor(rpc.store(), &thread, node)).await?;
+                }
                 result => return Ok(result?),
             }
         }

@@ -12,6 +12,7 @@ use runbus_store::cluster::NodeId;
 use serde::de::DeserializeOwned;
 use serde_json::value::{RawValue, to_raw_value};
 use tokio::sync::{Notify, oneshot};
+use tokio_util::task::TaskTracker;
 use uuid::Uuid;
 
 use super::request::{NodeMessage, NodeRequest, read_outcome};
@@ -22,6 +23,8 @@ use crate::thread::{HERE, ThreadError};
 
 /// This is longer than it takes to expel a node that has died.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
+/// How long a node that leaves goes on with the requests that it has read.
+const LAST_ANSWERS_WAIT: Duration = Duration::from_secs(3);
 /// The store gives at most this many messages at once.
 const FULL_BATCH: usize = 64;
 
@@ -30,17 +33,26 @@ pub(super) struct NodeRpc {
     /// The requests that await an answer, by id. Their callers bound their number.
     waiting: DashMap<Uuid, Waiting>,
     may_have_messages: Notify,
+    /// The reading and serving of requests. It is closed when the node leaves.
+    serving: TaskTracker,
 }
 
 struct Waiting {
     between: [NodeId; 2],
     since: Instant,
+    /// Whether one of the two nodes was missing at the last look.
+    is_in_doubt: bool,
     reply: oneshot::Sender<Box<RawValue>>,
 }
 
 impl NodeRpc {
     pub fn new(store: SharedStore) -> Self {
-        Self { store, waiting: DashMap::new(), may_have_messages: Notify::new() }
+        Self {
+            store,
+            waiting: DashMap::new(),
+            may_have_messages: Notify::new(),
+            serving: TaskTracker::new(),
+        }
     }
 
     pub fn store(&self) -> &SharedStore {
@@ -56,7 +68,9 @@ impl NodeRpc {
         let id = Uuid::now_v7();
         let from = self.store.node();
         let (reply, answer) = oneshot::channel();
-        self.waiting.insert(id, Waiting { between: [from, to], since: Instant::now(), reply });
+        let waiting =
+            Waiting { between: [from, to], since: Instant::now(), is_in_doubt: false, reply };
+        self.waiting.insert(id, waiting);
         let message =
             NodeMessage::Request { id, from, caller: caller.clone(), request: request.into() };
         let number = self.send(to, message).await?;
@@ -72,12 +86,20 @@ impl NodeRpc {
     }
 
     /// Stops waiting for answers that cannot come, given that these were the `members` at the time
-    /// `then`.
+    /// `then`. A node may have answered just before it left, so it must be missing twice.
     pub fn give_up(&self, members: &[NodeId], then: Instant) {
-        self.waiting.retain(|_, Waiting { between, since, reply }| {
-            let may_come = *since > then || between.iter().all(|node| members.contains(node));
-            may_come && since.elapsed() < ANSWER_TIMEOUT && !reply.is_closed()
+        self.waiting.retain(|_, Waiting { between, since, is_in_doubt, reply }| {
+            let are_there = *since > then || between.iter().all(|node| members.contains(node));
+            let was_in_doubt = std::mem::replace(is_in_doubt, !are_there);
+            (are_there || !was_in_doubt) && since.elapsed() < ANSWER_TIMEOUT && !reply.is_closed()
         });
+    }
+
+    /// Leaves further requests unread, so that their senders can take them back, and waits until
+    /// those that have been read are answered.
+    pub async fn stop_receiving(&self) {
+        self.serving.close();
+        let _ = tokio::time::timeout(LAST_ANSWERS_WAIT, self.serving.wait()).await;
     }
 
     pub fn check_for_messages(&self) {
@@ -88,6 +110,10 @@ impl NodeRpc {
     pub async fn keep_receiving(self: Arc<Self>, router: Arc<Router>) {
         loop {
             self.may_have_messages.notified().await;
+            let _reading = self.serving.token();
+            if self.serving.is_closed() {
+                return;
+            }
             let messages = self.store.collect().await.unwrap_or_default();
             if messages.len() >= FULL_BATCH {
                 self.check_for_messages();
@@ -113,7 +139,7 @@ impl NodeRpc {
             NodeMessage::Request { id, from, caller, request } => {
                 let rpc = self.clone();
                 let router = router.clone();
-                tokio::spawn(async move {
+                self.serving.spawn(async move {
                     let outcome = router.serve(&caller, *request).await;
                     let outcome = to_raw_value(&outcome).map_err(HubError::unavailable)?;
                     // If the answer is lost, the node that asked gives up by itself.

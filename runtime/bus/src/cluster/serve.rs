@@ -86,8 +86,15 @@ impl Router {
         caller: &Caller,
         request: StartRun,
     ) -> Result<(Uuid, u64), ThreadError> {
-        let StartRun { agent, id, body: Blob(body), project, headers, resume_after, hints } =
+        let StartRun { agent, id, body: Blob(body), project, sealed_headers, resume_after, hints } =
             request;
+        let mut headers = Vec::new();
+        if let Some((Blob(sealed), rpc)) = sealed_headers.zip(self.rpc.as_ref()) {
+            let json = rpc.store().unseal(&sealed).map_err(HubError::unavailable)?;
+            // The parser's own error could quote a header.
+            let unreadable = |_| HubError::unavailable("the forwarded headers cannot be read");
+            headers = serde_json::from_slice(&json).map_err(unreadable)?;
+        }
         let request = RunRequest { body, project, headers, resume_after, ..RunRequest::default() }
             .with_hints(hints);
         let start =

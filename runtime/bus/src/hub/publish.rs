@@ -4,12 +4,14 @@ use actix::Arbiter;
 use bytes::Bytes;
 use runbus_protocol::Refusal;
 use runbus_store::{RunKey, ThreadKey};
+use tokio_util::task::task_tracker::TaskTrackerToken;
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::Hub;
 use crate::error::HubError;
-use crate::run::{Prepared, PublishedPart};
+use crate::log::Abandoned;
+use crate::run::{Prepared, PublishAnswer, PublishedPart};
 use crate::thread::{Found, new_record};
 
 /// One request's worth of items for a run, which is created if need be. Send it in any number of
@@ -30,6 +32,7 @@ pub struct Publisher {
     target: Option<Found>,
     next_offset: Option<u64>,
     awaits_finish: bool,
+    _tracked: TaskTrackerToken,
 }
 
 /// The answer to a request whose items are all durable.
@@ -59,6 +62,7 @@ impl Hub {
             target: None,
             next_offset: None,
             awaits_finish: false,
+            _tracked: self.parts.shutdown.track_publisher(),
         }
     }
 
@@ -110,13 +114,7 @@ impl Publisher {
         }
         if let Some(target) = self.target.as_ref().filter(|target| target.is_open()) {
             let part = PublishedPart { items, offset, digest: self.digest, is_last };
-            let answer = match target {
-                Found::Live(run) => run.handle.publish(part).await?,
-                Found::Stored(_) => {
-                    Box::pin(self.hub.parts.router.publish(&self.hub.caller, &target.key(), part))
-                        .await?
-                }
-            };
+            let answer = self.deliver(target, part).await?;
             if let Some(answer) = answer {
                 self.next_offset = Some(answer.next_offset);
                 self.awaits_finish = answer.awaits_finish;
@@ -132,6 +130,23 @@ impl Publisher {
             Some(Found::Stored(run)) if self.items_sent <= run.next_offset => Ok(()),
             _ => Err(HubError::RunEnded),
         }
+    }
+
+    async fn deliver(
+        &self,
+        target: &Found,
+        mut part: PublishedPart,
+    ) -> Result<Option<PublishAnswer>, HubError> {
+        let Hub { parts, caller, .. } = &self.hub;
+        if let Found::Live(run) = target {
+            let copy = parts.threads.has_peers().then(|| part.clone());
+            match (run.handle.publish(part).await, copy) {
+                // A run answers all that it has taken before it is handed to another node.
+                (Err(Abandoned::Detached), Some(copy)) => part = copy,
+                (answer, _) => return Ok(answer?),
+            }
+        }
+        Box::pin(parts.router.publish(caller, &target.key(), part)).await
     }
 
     /// Ends the request. For a run that had ended, it succeeds only as an exact repeat of its last.

@@ -30,6 +30,7 @@ pub(super) enum Command {
     Free(Arc<Start>, Reply<()>),
     CreatePublished(Box<NewPublished>, Reply<Uuid>),
     Claim(Reply<()>),
+    HandOver(Reply<()>),
     SwitchBranch(Caller, NodeId, Reply<()>),
     Delete(DeleteIf, Reply<bool>),
     Import(Reply<ImportLock>),

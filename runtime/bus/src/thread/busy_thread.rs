@@ -49,6 +49,10 @@ impl BusyThread {
                 drop(reply.send(self.create_published(*run).await))
             }
             Command::Claim(reply) => drop(reply.send(self.claim().await.map(drop))),
+            Command::HandOver(reply) => {
+                Box::pin(self.hand_over()).await;
+                let _ = reply.send(Ok(()));
+            }
             Command::SwitchBranch(caller, node, reply) => {
                 drop(reply.send(Box::pin(self.switch_branch(&caller, node)).await))
             }
@@ -83,6 +87,24 @@ impl BusyThread {
         }
         self.claim = Claim::Held { lease_epoch };
         Ok(lease_epoch)
+    }
+
+    /// Releases the thread with its runs open, if they are all published, so that another node
+    /// carries them on.
+    async fn hand_over(&mut self) {
+        let runs = self.threads.registry.on_thread(&self.key);
+        if runs.is_empty() || !runs.iter().all(|run| run.info().is_published()) {
+            return;
+        }
+        for run in &runs {
+            run.detach();
+        }
+        for run in &runs {
+            let _ = run.feed().closed().await;
+        }
+        self.threads.registry.remove_runs(&self.key);
+        self.claim = Claim::None;
+        self.threads.ownership.release(&self.key).await;
     }
 
     /// Forgets the runs that are over, begins the next queued run, and releases an idle thread.

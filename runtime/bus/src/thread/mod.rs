@@ -109,6 +109,15 @@ impl Threads {
         self.writer.check_accepts_runs()
     }
 
+    pub fn is_draining(&self) -> bool {
+        self.shutdown.is_draining()
+    }
+
+    /// Gives a thread whose runs are all published to whichever node claims it next.
+    pub async fn hand_over(self: &Arc<Self>, thread: &ThreadKey) -> Result<(), ThreadError> {
+        self.ask(thread, Command::HandOver).await
+    }
+
     /// Starts a run, unless the same request has started one already.
     pub async fn start(self: &Arc<Self>, start: &Arc<Start>) -> Result<Started, ThreadError> {
         self.ask_until_drained(&start.thread(), |reply| Command::Start(start.clone(), reply)).await

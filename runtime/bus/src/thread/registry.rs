@@ -108,6 +108,12 @@ impl Registry {
         entry.runs.extract_if(.., |run| run.handle.feed().is_over()).collect()
     }
 
+    pub(super) fn remove_runs(&self, thread: &ThreadKey) {
+        if let Some(mut entry) = self.0.get_mut(thread) {
+            entry.runs.clear();
+        }
+    }
+
     /// The thread's oldest run, even if it is over.
     pub(super) fn first(&self, thread: &ThreadKey) -> Option<RunHandle> {
         Some(self.0.get(thread)?.runs.first()?.handle.clone())

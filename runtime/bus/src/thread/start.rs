@@ -88,7 +88,14 @@ impl BusyThread {
             && let Plan::Begin(record) = *self.threads.preparer.plan(start.clone(), true).await?
         {
             // The cluster's slot for this run is given back when the thread is released.
-            self.admit_and_prepare(&start, &record, &busy).await?;
+            match self.admit_and_prepare(&start, &record, &busy).await {
+                // A draining node admits nothing. The run will have the place of those it cancels.
+                Err(ThreadError::Refused(HubError::ShuttingDown)) => {
+                    self.threads.launcher.tenants().get(&self.key.tenant).check_storage()?;
+                    self.prepare_over(&start, &busy).await?;
+                }
+                admitted => drop(admitted?),
+            }
             end_all(&busy, &Ending::Cancelled).await?;
         }
         Ok(())
@@ -165,23 +172,31 @@ impl BusyThread {
         Ok(busy)
     }
 
-    /// Makes the checks that follow the plan, and cancels nothing. The run is
-    /// prepared from the thread as the `busy` runs would leave it.
+    /// Makes the checks that follow the plan, and cancels nothing.
     async fn admit_and_prepare(
         &self,
         start: &Arc<Start>,
         record: &RunRecord,
         busy: &[RunHandle],
     ) -> Result<(RunPermit, Box<ReadyRun>), ThreadError> {
-        let Threads { launcher, preparer, .. } = &*self.threads;
+        let launcher = &self.threads.launcher;
         let (permit, limits) = launcher.admit_on_node(record, &start.spec, busy, 0).await?;
+        let ready = self.prepare_over(start, busy).await?;
+        launcher.take_slot(record, limits, busy).await?;
+        Ok((permit, ready))
+    }
+
+    /// Prepares the run from the thread as the `busy` runs would leave it.
+    async fn prepare_over(
+        &self,
+        start: &Arc<Start>,
+        busy: &[RunHandle],
+    ) -> Result<Box<ReadyRun>, ThreadError> {
         let if_cancelled = match busy.first() {
             Some(active) => active.thread_if_cancelled().await?,
             None => None,
         };
-        let ready = preparer.prepare(start.clone(), RunStatus::Running, if_cancelled).await?;
-        launcher.take_slot(record, limits, busy).await?;
-        Ok((permit, ready))
+        Ok(self.threads.preparer.prepare(start.clone(), RunStatus::Running, if_cancelled).await?)
     }
 
     /// Starts the run's actor, and returns once the run is durable.

@@ -29,6 +29,7 @@ struct State {
     by_run: HashMap<Uuid, RemoteFeed>,
     /// The runs of which the store may have more.
     due: HashSet<Uuid>,
+    are_read: bool,
 }
 
 struct RemoteFeed {
@@ -53,9 +54,14 @@ impl RemoteFeeds {
         feed
     }
 
+    /// Whether the feeds are filled, as they are on a node of a cluster.
+    pub fn are_read(&self) -> bool {
+        self.state.lock().are_read
+    }
+
     /// Has the store asked for more of these runs, as far as they have viewers here.
     pub fn refresh(&self, runs: impl IntoIterator<Item = Uuid>) {
-        let State { by_run, due } = &mut *self.state.lock();
+        let State { by_run, due, .. } = &mut *self.state.lock();
         due.extend(runs.into_iter().filter(|id| by_run.contains_key(id)));
         if !due.is_empty() {
             self.has_due.notify_one();
@@ -84,6 +90,7 @@ impl RemoteFeeds {
         reader: &LogReader,
         telemetry: &Telemetry,
     ) {
+        self.state.lock().are_read = true;
         loop {
             self.has_due.notified().await;
             let due = self.take_due();
@@ -102,7 +109,7 @@ impl RemoteFeeds {
     }
 
     fn take_due(&self) -> HashMap<Uuid, Arc<Feed>> {
-        let State { by_run, due } = &mut *self.state.lock();
+        let State { by_run, due, .. } = &mut *self.state.lock();
         due.drain().filter_map(|id| Some((id, by_run.get(&id)?.feed.upgrade()?))).collect()
     }
 

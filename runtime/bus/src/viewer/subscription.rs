@@ -197,7 +197,10 @@ impl Subscription {
                             let run = cursor.feed().key().clone();
                             self.reading = Some(self.viewer.read(run, self.position));
                         }
-                        Next::End(Err(Abandoned::Moved)) => {
+                        // In a cluster, the run goes on, or is ended, on another node.
+                        Next::End(Err(Abandoned::Moved | Abandoned::Detached))
+                            if self.viewer.context.remote_feeds.are_read() =>
+                        {
                             let local = cursor.feed();
                             let remote_feeds = &self.viewer.context.remote_feeds;
                             let remote =

@@ -1,5 +1,6 @@
 //! A whole server: the routes on a socket, with CORS and graceful shutdown.
 
+mod closing;
 mod cors;
 
 use std::any::Any;
@@ -37,6 +38,7 @@ pub struct ServerOptions {
 pub struct Server {
     address: SocketAddr,
     hub: Hub,
+    listener: TcpListener,
     handle: ServerHandle,
     stopped: oneshot::Receiver<()>,
 }
@@ -73,7 +75,7 @@ impl Server {
             // Otherwise a viewer who has left is noticed only at the second write after that.
             .h1_allow_half_closed(false)
             .on_connect(move |connection, _| limit_stalls(connection, viewer_timeout))
-            .listen(listener)?
+            .listen(listener.try_clone()?)?
             .run();
         let handle = server.handle();
         let (has_stopped, stopped) = oneshot::channel();
@@ -83,7 +85,7 @@ impl Server {
             }
             let _ = has_stopped.send(());
         })?;
-        Ok(Self { address, hub, handle, stopped })
+        Ok(Self { address, hub, listener, handle, stopped })
     }
 
     /// The address that the server listens on.
@@ -94,6 +96,11 @@ impl Server {
     /// Lets runs finish while their viewers are still served, then stops the server and the hub.
     pub async fn shutdown(self) {
         self.hub.drain().await;
+        if self.hub.has_successor().await {
+            closing::stop_listening(&self.listener, &self.handle).await;
+            self.hub.wait_for_clients().await;
+        }
+        drop(self.listener);
         self.handle.stop(true).await;
         let _ = self.stopped.await;
         self.hub.shutdown().await;

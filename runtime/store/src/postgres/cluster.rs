@@ -1,14 +1,17 @@
 //! The [`Cluster`] trait as queries. The module above explains the names of the tables.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use futures::FutureExt;
 use tokio_postgres::Row;
 use uuid::Uuid;
 
-use super::pool::{Pool, Statement, sql};
+use super::listener::Listener;
+use super::pool::Pool;
 use super::rows::{self, Columns, text};
-use super::{Postgres, QUERY_TIMEOUT, SHORT_TIMEOUT, read, wakeups};
+use super::statement::{Statement, sql};
+use super::{Postgres, QUERY_TIMEOUT, SHORT_TIMEOUT, read, sealing};
 use crate::cluster::{
     Cluster, Member, Membership, NodeId, Reply, SlotLimit, SlotRequest, Tail, Wakeup,
 };
@@ -45,10 +48,10 @@ impl Cluster for Postgres {
             return async { Ok(()) }.boxed();
         }
         self.has_left.cancel();
-        self.send_urgently(sql!("SELECT expel($1, NULL)", self.node()))
+        self.send_urgently(self.giving_up_leases())
     }
 
-    fn renew_lease(&self, agents: Vec<String>) -> Reply<'_, ()> {
+    fn renew_lease(&self, agents: Vec<String>, is_draining: bool) -> Reply<'_, ()> {
         // A node that has failed to leave must let its lease run out, so that others take its
         // threads.
         if self.has_left.is_cancelled() {
@@ -57,24 +60,29 @@ impl Cluster for Postgres {
         // A missing standby must not make a lease run out, so this update does not wait for any
         // disk.
         self.send_urgently(sql!(
-            "UPDATE nodes SET beats = beats + 1, agents = $2
+            "UPDATE nodes SET beats = beats + 1, agents = $2, is_draining = $3
              WHERE id = $1 AND set_config('synchronous_commit', 'off', true) = 'off'",
             self.node(),
             agents,
+            is_draining,
         ))
     }
 
     fn membership(&self) -> Reply<'_, Membership> {
         let query = sql!(
-            "SELECT id, beats, agents, settings_version FROM meta LEFT JOIN nodes ON true ORDER BY id"
+            "SELECT id, beats, agents, is_draining, is_polling, settings_version FROM meta LEFT JOIN nodes ON true ORDER BY id"
         );
         let reading = async {
             let rows = self.urgent.query(SHORT_TIMEOUT, query).await?;
+            self.announcer.set_has_pollers(
+                rows.iter().any(|row| row.get::<_, Option<bool>>("is_polling") == Some(true)),
+            );
             let member = |row: &Row| {
                 Some(Member {
                     node: row.get::<_, Option<i64>>("id")?,
                     renewals: row.get("beats"),
                     agents: row.get("agents"),
+                    is_draining: row.get("is_draining"),
                 })
             };
             let settings_version = rows.first().map_or(0, |row| row.count("settings_version"));
@@ -111,6 +119,15 @@ impl Cluster for Postgres {
              )
              SELECT node FROM held UNION ALL SELECT node FROM taken",
             text(&thread.tenant), text(&thread.thread_id), self.node(),
+        );
+        self.ask(&self.readers, query, |rows| Ok(rows.first().map(|row| row.get(0))))
+    }
+
+    fn owner<'a>(&'a self, thread: &'a ThreadKey) -> Reply<'a, Option<NodeId>> {
+        let query = sql!(
+            "SELECT node FROM homes WHERE tenant = $1 AND thread_id = $2",
+            text(&thread.tenant),
+            text(&thread.thread_id),
         );
         self.ask(&self.readers, query, |rows| Ok(rows.first().map(|row| row.get(0))))
     }
@@ -179,6 +196,21 @@ impl Cluster for Postgres {
         self.ask(&self.readers, query, |rows| Ok(rows[0].count("count") as usize))
     }
 
+    fn stored_bytes<'a>(&'a self, tenants: &'a [Arc<str>]) -> Reply<'a, Vec<u64>> {
+        // The table `totals` counts a run's events only once it is closed.
+        let query = sql!(
+            "SELECT (
+                 (SELECT coalesce(sum(bytes), 0) FROM totals WHERE tenant = name)
+                 + (SELECT coalesce(sum(bytes), 0) FROM records WHERE tenant = name AND ended_at IS NULL)
+             )::bigint AS bytes
+             FROM unnest($1::text[]) WITH ORDINALITY AS wanted (name, place) ORDER BY place",
+            tenants.iter().map(|tenant| text(tenant)).collect::<Vec<_>>(),
+        );
+        self.ask(&self.readers, query, |rows| {
+            Ok(rows.iter().map(|row| row.count("bytes")).collect())
+        })
+    }
+
     fn tail(&self, positions: Vec<(Uuid, u64)>) -> Reply<'_, Vec<Tail>> {
         let bytes_each = (TAIL_BYTES / positions.len().max(1)).max(MIN_TAIL_BYTES) as i64;
         let (ids, afters): (Vec<Uuid>, Vec<i64>) =
@@ -217,7 +249,19 @@ impl Cluster for Postgres {
             to,
             body,
         );
-        self.ask(&self.readers, query, |rows| Ok(rows[0].get("id")))
+        let sending = async { self.readers.transact_once(QUERY_TIMEOUT, &[query]).await };
+        self.in_runtime(async { Ok(sending.await?[0].get("id")) }).boxed()
+    }
+
+    fn seal<'a>(&'a self, to: NodeId, secret: &'a [u8]) -> Reply<'a, Option<Vec<u8>>> {
+        self.ask(&self.readers, sql!("SELECT public_key FROM nodes WHERE id = $1", to), |rows| {
+            let sealed = rows.first().map(|row| sealing::seal(row.get(0), secret));
+            sealed.transpose().map_err(StoreError::new)
+        })
+    }
+
+    fn unseal(&self, sealed: &[u8]) -> Result<Vec<u8>, StoreError> {
+        self.key_pair.unseal(sealed).map_err(StoreError::new)
     }
 
     fn withdraw(&self, to: NodeId, message: i64) -> Reply<'_, bool> {
@@ -239,9 +283,9 @@ impl Cluster for Postgres {
     }
 
     fn listen(&self, on_wakeup: Box<dyn Fn(Wakeup) + Send + Sync>) {
-        let mut address = self.address.clone();
-        address.config.application_name(format!("{}-listener", self.name));
-        let listening = wakeups::listen(address, on_wakeup);
+        let watchdog = self.watchdog.clone();
+        let listening =
+            Listener { watchdog, node: self.node.clone(), on_wakeup: on_wakeup.into() }.run();
         self.handle.spawn(self.has_closed.clone().run_until_cancelled_owned(listening));
     }
 }

@@ -1,11 +1,9 @@
 //! Lists, newest first. A page begins where the last one ended, so its cost does not grow with the
 //! list.
 
-use tokio_postgres::types::ToSql;
-
-use super::pool::{Statement, Value};
 use super::read::THREAD;
 use super::rows::{optional_text, text};
+use super::statement::{Statement, Typed, Value};
 use crate::{Filter, RunStatus};
 
 pub(super) fn projects<'q>(tenant: &'q str, user: Option<&'q str>) -> Statement<'q> {
@@ -57,13 +55,13 @@ impl<'q> Query<'q> {
     }
 
     /// Adds a parameter, and returns its placeholder.
-    fn bind(&mut self, value: impl ToSql + Send + Sync + 'q) -> String {
+    fn bind(&mut self, value: impl Typed + 'q) -> String {
         self.values.push(Box::new(value));
         format!("${}", self.values.len())
     }
 
     /// Adds a comparison with `value`, if there is one.
-    fn and(&mut self, comparison: &str, value: Option<impl ToSql + Send + Sync + 'q>) {
+    fn and(&mut self, comparison: &str, value: Option<impl Typed + 'q>) {
         if let Some(value) = value {
             let placeholder = self.bind(value);
             self.conditions.push(format!("{comparison} {placeholder}"));

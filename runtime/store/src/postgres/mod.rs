@@ -2,13 +2,17 @@
 //!
 //! | File | Job |
 //! | --- | --- |
-//! | `error`, `tls`, `address`, `pool` | Reaching the server, and sending it statements |
+//! | `error`, `statement` | Why a statement failed; a statement with its values |
+//! | `url`, `certificate`, `tls`, `address` | The store's URL, as libpq reads it |
+//! | `socket`, `names`, `link`, `connector` | One connection, direct or through a pooler; making one |
+//! | `silence`, `watchdog`, `pool` | Giving up on a silent connection; keeping the others for reuse |
 //! | `migrations`, `schema`, `convert` | The tables, which are in the schema `runbus`; bringing them and their threads up to date |
 //! | `rows`, `read`, `list` | Values in columns; reading one run or thread; listing them |
 //! | `tree` | A thread's nodes, path states and pieces, and the search index |
 //! | `segments` | The compacted logs of closed runs |
-//! | `write`, `commit` | Each [`Write`] as statements; committing them exactly once |
-//! | `wakeups`, `cluster` | What nodes need to work together |
+//! | `write`, `lease`, `commit` | Each [`Write`] as statements; committing them exactly once, under a lease |
+//! | `announcer`, `listener` | Sending and hearing wakeups |
+//! | `sealing`, `cluster` | What else nodes need to work together |
 //! | `transfer` | Copying a whole SQLite store into an empty database |
 //!
 //! Some names in the database differ from those in the code:
@@ -24,21 +28,33 @@
 //! | The view `records` | Runs, with the current position and size of those that are open |
 
 mod address;
+mod announcer;
+mod certificate;
 mod cluster;
 mod commit;
+mod connector;
 mod convert;
 mod error;
+mod lease;
+mod link;
 mod list;
+mod listener;
+mod names;
 mod pool;
 mod read;
 mod rows;
 mod schema;
+mod sealing;
 mod segments;
+mod silence;
+mod socket;
+mod statement;
 mod tls;
 #[cfg(feature = "sqlite")]
 mod transfer;
 mod tree;
-mod wakeups;
+mod url;
+mod watchdog;
 mod write;
 
 use std::sync::Arc;
@@ -46,16 +62,22 @@ use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
 use address::Address;
+use announcer::Announcer;
+use backon::{BlockingRetryable, ConstantBuilder};
+use connector::Connector;
 use jiff::Timestamp;
-use pool::{Pool, Statement, sql};
+use pool::Pool;
 use read::{RUN, THREAD};
 use rows::{Columns, text};
 use runbus_protocol::pieces::{Piece, PieceId};
 use runbus_protocol::{Finding, NodeId, NodeRow};
+use sealing::KeyPair;
+use statement::{Statement, sql};
 use tokio::runtime::{Handle, Runtime};
 use tokio_postgres::Row;
 use tokio_util::context::TokioContext;
 use tokio_util::sync::CancellationToken;
+use watchdog::Watchdog;
 
 use crate::cluster::Cluster;
 use crate::columns::{attachment_kind, digests_from_bytes};
@@ -71,27 +93,27 @@ const QUERY_TIMEOUT: Duration = Duration::from_secs(20);
 /// The limit for a query that is better repeated than waited for, such as the renewal of a lease.
 const SHORT_TIMEOUT: Duration = Duration::from_secs(3);
 /// One connection each for the lease, wakeups, messages and remote runs. With the readers, one for
-/// commits and one that listens, a node has 14 connections at most.
+/// commits, one that listens and one that checks on the others, a node uses 15 connections.
 const URGENT_CONNECTIONS: usize = 4;
 /// One step of clean-up removes this many batches.
 const BATCHES_PER_STEP: i64 = 500;
 
 /// One node's connections to the database of a cluster.
 pub struct Postgres {
-    address: Address,
-    /// The `application_name` of this node's connections, by which another node can end them.
-    name: String,
+    watchdog: Arc<Watchdog>,
+    key_pair: KeyPair,
     secret: [u8; 32],
     writer: Pool,
     readers: Pool,
     /// The connections for the cluster's own queries, which must not wait behind clients' requests.
     urgent: Arc<Pool>,
-    node: AtomicI64,
+    node: Arc<AtomicI64>,
     /// The number of the last commit under this node's id.
     commits: AtomicI64,
     /// Whether deleted runs may have left batches behind.
     needs_clean_up: AtomicBool,
-    announcer: Arc<wakeups::Announcer>,
+    may_hold_unseen_notices: AtomicBool,
+    announcer: Arc<Announcer>,
     has_left: CancellationToken,
     has_closed: CancellationToken,
     /// The runtime that drives the connections. Callers poll their own queries.
@@ -104,16 +126,15 @@ impl Postgres {
     /// cluster.
     pub fn connect(url: &str) -> Result<Self, OpenError> {
         let store = Self::open(url)?;
-        store.reopen().map_err(|error| OpenError::Database(error.to_string()))?;
-        store.handle.spawn(store.announcer.clone().run(store.urgent.clone()));
+        in_a_few_attempts(|| store.reopen())?;
+        store.handle.spawn(store.announcer.clone().run(store.urgent.clone(), store.node.clone()));
         Ok(store)
     }
 
     /// Connects and migrates, but does not join the cluster.
     fn open(url: &str) -> Result<Self, OpenError> {
-        let mut address = Address::parse(url).map_err(OpenError::Database)?;
-        let name = format!("runbus-{}", uuid::Uuid::new_v4().simple());
-        address.config.application_name(&name);
+        let address = Address::parse(url).map_err(OpenError::Database)?;
+        let watchdog = Watchdog::new(Connector::new(address));
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(1)
             .thread_name("runbus-postgres")
@@ -121,36 +142,42 @@ impl Postgres {
             .build()
             .map_err(|error| OpenError::Database(error.to_string()))?;
         let mut store = Self {
-            writer: Pool::new(&address, 1),
-            readers: Pool::new(&address, READERS),
-            urgent: Arc::new(Pool::new(&address, URGENT_CONNECTIONS)),
-            address,
-            name,
+            writer: Pool::new(&watchdog, 1),
+            readers: Pool::new(&watchdog, READERS),
+            urgent: Arc::new(Pool::new(&watchdog, URGENT_CONNECTIONS)),
+            watchdog,
+            key_pair: KeyPair::new(),
             secret: [0; 32],
-            node: AtomicI64::new(0),
+            node: Arc::default(),
             commits: AtomicI64::new(0),
             needs_clean_up: AtomicBool::new(true),
+            may_hold_unseen_notices: AtomicBool::new(false),
             announcer: Arc::default(),
             has_left: CancellationToken::new(),
             has_closed: CancellationToken::new(),
             handle: runtime.handle().clone(),
             runtime: Some(runtime),
         };
-        let mut connection = store.block_on(store.writer.connection())?;
-        let secret: Vec<u8> = store.block_on(async {
-            schema::migrate(&connection).await?;
-            schema::report_durability(&mut connection).await?;
-            Ok::<_, OpenError>(connection.query(sql!("SELECT secret FROM meta")).await?[0].get(0))
-        })?;
+        store.block_on(schema::migrate(&store.writer))?;
+        let secret = in_a_few_attempts(|| store.inspect())?;
         store.secret =
             secret.try_into().map_err(|_| OpenError::Database("its secret is damaged".into()))?;
-        convert_all(
-            &store,
-            &mut convert::Unconverted { store: &store, connection: &mut connection },
-        )
-        .map_err(|error| OpenError::Database(error.to_string()))?;
-        store.block_on(schema::unlock(&mut connection))?;
+        in_a_few_attempts(|| store.convert())?;
         Ok(store)
+    }
+
+    /// Reports how durable the database is, and reads its secret.
+    fn inspect(&self) -> Result<Vec<u8>, StoreError> {
+        self.block_on(async {
+            let mut connection = self.writer.connection().await?;
+            schema::report_durability(&mut connection).await?;
+            Ok(connection.query(sql!("SELECT secret FROM meta")).await?[0].get(0))
+        })
+    }
+
+    fn convert(&self) -> Result<(), StoreError> {
+        let connection = &mut self.block_on(self.writer.connection())?;
+        convert_all(self, &mut convert::Unconverted { store: self, connection })
     }
 
     /// Lets `work` use this store's timers and sockets, whichever executor polls it.
@@ -187,6 +214,14 @@ impl Postgres {
         let rows = self.all(statement, |row| Ok(((row.get("at"), row.get("no")), read(row)?)))?;
         Ok(Page::from_rows(rows, filter.page_size()))
     }
+}
+
+/// Takes a step of the start again if the database was away for it, as when a connection is lost.
+fn in_a_few_attempts<T>(step: impl FnMut() -> Result<T, StoreError>) -> Result<T, OpenError> {
+    let attempts = ConstantBuilder::new().with_delay(Duration::from_millis(100)).with_max_times(2);
+    let result =
+        step.retry(attempts).sleep(std::thread::sleep).when(StoreError::is_transient).call();
+    result.map_err(|error| OpenError::Database(error.to_string()))
 }
 
 impl Store for Postgres {
@@ -423,9 +458,16 @@ impl Store for Postgres {
     }
 
     fn notices(&self) -> Result<Vec<String>, StoreError> {
-        let query =
-            sql!("UPDATE notices SET node = $1 WHERE node IS NULL RETURNING json", self.node());
-        self.all(query, |row| Ok(row.text("json")))
+        // After a lost answer, this node may hold notices of which it has not heard. Delivering the
+        // others twice is the lesser harm.
+        let query = sql!(
+            "UPDATE notices SET node = $1 WHERE node IS NULL OR (node = $1 AND $2) RETURNING json",
+            self.node(),
+            self.may_hold_unseen_notices.swap(true, Relaxed),
+        );
+        let rows = self.block_on(self.readers.transact_once(QUERY_TIMEOUT, &[query]))?;
+        self.may_hold_unseen_notices.store(false, Relaxed);
+        Ok(rows.iter().map(|row| row.text("json")).collect())
     }
 
     fn settings(&self, kind: &str) -> Result<Vec<(String, String)>, StoreError> {

@@ -2,8 +2,8 @@
 
 use uuid::Uuid;
 
-use super::pool::{Statement, sql};
 use super::rows::text;
+use super::statement::{Statement, sql};
 use crate::{RunKey, RunSelector, ThreadKey};
 
 /// Subqueries for the row of a thread or a run, whose key is in the first two parameters.

@@ -2,9 +2,9 @@
 
 use tokio_postgres::Row;
 
-use super::pool::{Statement, sql};
 use super::read::RUN;
 use super::rows::{Columns, text};
+use super::statement::{Statement, sql};
 use crate::{Compaction, RunKey, Segment, StoreError, ThreadKey, Uncompacted};
 
 pub(super) fn uncompacted(limit: u32) -> Statement<'static> {

@@ -3,8 +3,10 @@
 use runbus_protocol::{ThreadRows, TreeChange};
 use strum::VariantArray;
 
-use super::pool::{Connection, Statement, sql};
+use super::link::Part;
+use super::pool::Connection;
 use super::rows::{json_text, optional_text, text};
+use super::statement::{Statement, sql};
 use super::{Postgres, tree, write};
 use crate::columns::token_totals;
 use crate::compression::compress;
@@ -20,7 +22,7 @@ const READ_BYTES: usize = 4 << 20;
 const ROWS_PER_READ: usize = 64;
 
 const BEGIN: [&str; 3] = [
-    "BEGIN",
+    "SELECT commit_durably()",
     // This lock keeps nodes from joining meanwhile.
     "LOCK TABLE nodes",
     // The timeout is lifted because the source may be slow to read.
@@ -51,7 +53,7 @@ struct Transfer<'t> {
 impl Transfer<'_> {
     async fn everything(mut self) -> Result<Totals, StoreError> {
         let source = self.source;
-        self.send(BEGIN.map(|sql| sql!(sql))).await?;
+        self.connection.send(&BEGIN.map(|sql| sql!(sql)), Part::Beginning).await?;
         // Tickets, callback tokens and the ids that agents know threads by are derived from the
         // secret.
         self.send([sql!("UPDATE meta SET secret = $1", source.secret().to_vec())]).await?;
@@ -81,7 +83,7 @@ impl Transfer<'_> {
             let given = |text: String| Some(text).filter(|text| !text.is_empty());
             self.thread(&key, &ThreadRecord { name: given(name), ..record }, given(title)).await?;
         }
-        self.send([sql!("ANALYZE threads, runs, batches"), sql!("COMMIT")]).await?;
+        self.connection.send(&[sql!("ANALYZE threads, runs, batches")], Part::End).await?;
         Ok(self.copied)
     }
 
@@ -276,7 +278,7 @@ impl Transfer<'_> {
         statements: impl IntoIterator<Item = Statement<'s>>,
     ) -> Result<(), StoreError> {
         let statements: Vec<_> = statements.into_iter().collect();
-        self.connection.send_all(&statements).await?;
+        self.connection.send(&statements, Part::Middle).await?;
         Ok(())
     }
 }

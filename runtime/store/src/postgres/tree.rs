@@ -4,9 +4,9 @@ use runbus_protocol::pieces::{Piece, PieceId};
 use runbus_protocol::{Head, NodeId, NodeRow, TreeChange};
 use tokio_postgres::Row;
 
-use super::pool::{Statement, sql};
 use super::read::THREAD;
 use super::rows::{Columns, document, optional_text, text};
+use super::statement::{Statement, sql};
 use crate::compression::{compress, decompress_text};
 use crate::{
     NewTerms, NodeSelector, Posting, StoreError, Term, ThreadKey, ThreadNumber, Unindexed,

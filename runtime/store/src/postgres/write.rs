@@ -6,9 +6,9 @@ use std::collections::HashMap;
 
 use uuid::Uuid;
 
-use super::pool::{Statement, sql};
 use super::read::THREAD;
 use super::rows::{json_text, optional_text, text, texts};
+use super::statement::{Statement, sql};
 use super::{segments, tree};
 use crate::columns::{attachment_kind, digests_to_bytes, token_totals};
 use crate::compression::compress;

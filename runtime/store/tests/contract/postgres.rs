@@ -84,7 +84,7 @@ fn nodes_that_start_together_migrate_once_and_a_newer_layout_is_refused() {
         starting.into_iter().map(|node| node.join().unwrap()).collect()
     });
     assert!(secrets.iter().all(|secret| *secret == secrets[0]));
-    assert_eq!(psql(&url, "SELECT number FROM runbus.version"), "3");
+    assert_eq!(psql(&url, "SELECT number FROM runbus.version"), "4");
     psql(&url, "UPDATE runbus.version SET number = 99");
     assert!(matches!(Postgres::connect(&url), Err(OpenError::TooNew)));
 }
@@ -108,7 +108,7 @@ fn an_expelled_node_writes_nothing_and_a_commit_is_never_made_twice() {
     assert_eq!(run.record(&other).unwrap().last_seq, 1);
 
     let member = block_on(node.membership()).unwrap().members.remove(0);
-    block_on(node.renew_lease(Vec::new())).unwrap();
+    block_on(node.renew_lease(Vec::new(), false)).unwrap();
     block_on(other.cluster().unwrap().expel(&member)).unwrap();
     store.commit(&[]).expect("it has renewed its lease since");
     let member = block_on(node.membership()).unwrap().members.remove(0);
@@ -125,9 +125,9 @@ fn a_node_that_has_failed_to_leave_lets_its_lease_run_out() {
     let store = Postgres::connect(&url).unwrap();
     let node = store.cluster().unwrap();
     psql(&url, "DROP FUNCTION runbus.expel");
-    block_on(node.renew_lease(Vec::new())).unwrap();
+    block_on(node.renew_lease(Vec::new(), false)).unwrap();
     assert!(block_on(node.leave()).is_err());
-    block_on(node.renew_lease(Vec::new())).unwrap();
+    block_on(node.renew_lease(Vec::new(), false)).unwrap();
     assert_eq!(psql(&url, "SELECT beats FROM runbus.nodes"), "1");
 }
 
@@ -366,31 +366,39 @@ fn a_compacted_run_reads_as_before() {
 #[ignore = "needs PostgreSQL"]
 fn both_stores_and_a_transferred_copy_answer_every_question_alike() {
     for seed in 0..3 {
-        let rng = &mut fastrand::Rng::with_seed(seed);
-        let mut runs = Vec::new();
-        let sqlite = Sqlite::temporary().unwrap();
-        let postgres = Postgres::connect(&new_database()).unwrap();
-        for step in 0..40 {
-            let at = |nth: i64| Timestamp::from_second(4 * step + nth).unwrap();
-            let writes: Vec<Write> = (0..4).map(|nth| any_write(rng, &mut runs, at(nth))).collect();
-            sqlite.commit(&writes).and(postgres.commit(&writes)).unwrap();
+        answers_as_sqlite_does(seed, &new_database(), &new_database());
+    }
+}
+
+/// Makes random writes to SQLite and to the database at `written_url`, copies SQLite to `url`, and
+/// compares all three.
+pub fn answers_as_sqlite_does(seed: u64, written_url: &str, url: &str) {
+    let rng = &mut fastrand::Rng::with_seed(seed);
+    let mut runs = Vec::new();
+    let sqlite = Sqlite::temporary().unwrap();
+    let postgres = Postgres::connect(written_url).unwrap();
+    for step in 0..40 {
+        let at = |nth: i64| Timestamp::from_second(4 * step + nth).unwrap();
+        let writes: Vec<Write> = (0..4).map(|nth| any_write(rng, &mut runs, at(nth))).collect();
+        sqlite.commit(&writes).and(postgres.commit(&writes)).unwrap();
+    }
+    sqlite.commit(&[next_compactions(&sqlite)]).unwrap();
+    let copied = Postgres::transfer(&sqlite, url).unwrap();
+    assert_eq!(copied.runs, runs.len() as u64);
+    assert!(Postgres::transfer(&sqlite, url).unwrap_err().to_string().contains("in use"));
+    let copy = Postgres::connect(url).unwrap();
+    assert_eq!(copy.secret(), sqlite.secret());
+    let closed = runs.iter().filter(|run| !run.is_open).count();
+    assert_eq!(copy.uncompacted(1000).unwrap().len(), closed);
+    copy.commit(&[next_compactions(&copy)]).unwrap();
+    let expected = everything(&sqlite, &runs);
+    assert!(!expected.concat().contains("Err("));
+    for store in [&postgres, &copy] {
+        for (reply, expected) in everything(store, &runs).iter().zip(&expected) {
+            assert_eq!(reply, expected, "seed {seed}");
         }
-        sqlite.commit(&[next_compactions(&sqlite)]).unwrap();
-        let url = new_database();
-        let copied = Postgres::transfer(&sqlite, &url).unwrap();
-        assert_eq!(copied.runs, runs.len() as u64);
-        assert!(Postgres::transfer(&sqlite, &url).unwrap_err().to_string().contains("in use"));
-        let copy = Postgres::connect(&url).unwrap();
-        assert_eq!(copy.secret(), sqlite.secret());
-        let closed = runs.iter().filter(|run| !run.is_open).count();
-        assert_eq!(copy.uncompacted(1000).unwrap().len(), closed);
-        copy.commit(&[next_compactions(&copy)]).unwrap();
-        let expected = everything(&sqlite, &runs);
-        assert!(!expected.concat().contains("Err("));
-        for store in [&postgres, &copy] {
-            for (reply, expected) in everything(store, &runs).iter().zip(&expected) {
-                assert_eq!(reply, expected, "seed {seed}");
-            }
-        }
+        let names = TENANTS.map(Into::into);
+        let stored = block_on(store.cluster().unwrap().stored_bytes(&names)).unwrap();
+        assert_eq!(stored, TENANTS.map(|tenant| store.totals(tenant).unwrap().stored_bytes));
     }
 }
