@@ -61,6 +61,8 @@ pub enum HubError {
     PastEnd { after: u64, last_seq: u64 },
     #[error("no worker is connected for the agent {0:?}")]
     NoWorker(String),
+    #[error("the hub has no memory to spare for this just now; try again shortly")]
+    Overloaded,
     #[error("the hub is shutting down")]
     ShuttingDown,
     /// The cause is in the log and in [`std::error::Error::source`], and is not for clients.
@@ -157,6 +159,7 @@ impl HubError {
             Self::OffsetGap { .. } => "offset_gap",
             Self::PastEnd { .. } => "past_end",
             Self::NoWorker(_) => "no_worker",
+            Self::Overloaded => "overloaded",
             Self::ShuttingDown => "shutting_down",
             Self::Store(_) => "store_failed",
             Self::Unavailable(_) => "store_unavailable",
@@ -167,6 +170,11 @@ impl HubError {
     /// effect.
     pub(crate) fn unavailable(cause: impl std::fmt::Display) -> Self {
         Self::Unavailable(StoreError::unavailable(cause))
+    }
+
+    /// Whether the store is well, and would not take this one write.
+    pub(crate) fn is_refused_by_store(&self) -> bool {
+        matches!(self, Self::Store(error) if error.is_refusal())
     }
 
     pub(crate) fn over(quota: Quota, limit: impl TryInto<u64>) -> Self {

@@ -11,6 +11,7 @@ use runbus_protocol::Validation;
 use runbus_store::{Store, StoreError};
 use tokio_util::sync::CancellationToken;
 
+use super::recovery::Recovery;
 use super::{Hub, Parts};
 use crate::agent::{AdapterSpawner, AgentSpec, Agents, Listener};
 use crate::caller::Caller;
@@ -20,6 +21,7 @@ use crate::history::RewindCache;
 use crate::keys::Keys;
 use crate::limits::Limits;
 use crate::log::{LogReader, LogWriter, ThreadWatchers, keep_compacting};
+use crate::memory::Memory;
 use crate::notices::{ListenersByTenant, Notifier};
 use crate::os_threads::{ArbiterPool, Background};
 use crate::run::RunSpawner;
@@ -161,7 +163,8 @@ impl Builder {
         let keys = Keys::new(store.secret());
         let background = Background::current();
         let shutdown = Shutdown::default();
-        let tenants = Tenants::new(limits.max_run_starts_per_minute);
+        let memory = Memory::new(limits.memory_bytes(), background.clone());
+        let tenants = Tenants::new(limits.max_run_starts_per_minute, memory);
         let telemetry = Arc::new(Telemetry::new());
 
         let reader = LogReader::new(store.clone(), background.clone());
@@ -217,7 +220,7 @@ impl Builder {
         let shared_store = SharedStore::of(&store);
         let ownership: Arc<dyn Ownership> = match &shared_store {
             Some(store) => Arc::new(SharedOwnership::new(store.clone(), writer.clone())),
-            None => Arc::new(SingleNode::new(reader.clone())),
+            None => Arc::new(SingleNode::new(reader.clone(), writer.clone())),
         };
         let private_state = PrivateState::default();
         let threads = Threads::new(
@@ -253,7 +256,7 @@ impl Builder {
             indexer: Indexer::new(reader.clone(), writer.clone()),
             reader,
             writer,
-            shared_bytes: Arc::new(SharedBytes::new()),
+            shared_bytes: Arc::<SharedBytes>::default(),
             public_url,
             viewer_context: Arc::new(viewer_context),
             rewind_cache: Arc::new(RewindCache::new()),
@@ -291,13 +294,9 @@ impl Parts {
             );
             return Ok(());
         }
-        self.threads.discard_unfinished_imports().await?;
-        for tenant in self.reader.read(|store| store.tenants()).await? {
-            self.threads.recount_storage(&tenant.into()).await?;
-        }
-        // This comes before the runs are ended, whose own notices would otherwise be delivered
-        // twice.
-        self.notifier.resume().await?;
-        self.threads.claim_orphans().await
+        let mut recovery = Recovery::of(self);
+        recovery.recover().await?;
+        actix::spawn(recovery.keep_recovering());
+        Ok(())
     }
 }

@@ -10,7 +10,6 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::Hub;
 use crate::error::HubError;
-use crate::log::Abandoned;
 use crate::run::{Prepared, PublishAnswer, PublishedPart};
 use crate::thread::{Found, new_record};
 
@@ -142,8 +141,8 @@ impl Publisher {
             let copy = parts.threads.has_peers().then(|| part.clone());
             match (run.handle.publish(part).await, copy) {
                 // A run answers all that it has taken before it is handed to another node.
-                (Err(Abandoned::Detached), Some(copy)) => part = copy,
-                (answer, _) => return Ok(answer?),
+                (Err(HubError::ShuttingDown), Some(copy)) => part = copy,
+                (answer, _) => return answer,
             }
         }
         Box::pin(parts.router.publish(caller, &target.key(), part)).await

@@ -20,10 +20,15 @@ use super::{
 };
 use crate::error::{HubError, Quota};
 use crate::log::{DurableReply, Uncommitted};
+use crate::memory::Reservation;
 
 /// How much is taken from the queue between flushes. actix lets other actors run after 16 such
 /// steps.
 const STEP_BYTES: u32 = 32 << 10;
+/// What a run holds whatever it says: its actors, and its agent's connection.
+const RUN_BYTES: usize = 32 << 10;
+/// A run's memory is counted in steps of this, so that most events do not change the count.
+const MEMORY_STEP: usize = 8 << 10;
 
 pub(super) struct RunActor {
     run: RunHandle,
@@ -34,10 +39,11 @@ pub(super) struct RunActor {
     /// The supervisor's permit for the run. It is dropped at the terminal event, before any
     /// viewer can see that event and start another run.
     permit: Option<Box<dyn Send>>,
+    memory: Reservation,
+    input_bytes: usize,
     adapter: Option<AdapterHandle>,
     /// Reads that wait until the run has left its thread's queue.
     inspections: Vec<Inspection>,
-    on_crash: Recipient<RunCrashed>,
     /// Whether the actor has stopped on purpose. If it is dropped before that, it has panicked.
     has_stopped: bool,
 }
@@ -55,7 +61,7 @@ pub(super) enum Command {
 
 type Inspection = Box<dyn FnOnce(&Recorder, &mut Uncommitted) + Send>;
 
-/// The actor of this run has panicked, and the run's log is still open.
+/// This run's actor has panicked, or the store has refused its events. Its log is still open.
 pub(crate) struct RunCrashed(pub RunHandle);
 
 /// What a run tells the adapter actor that hosts its agent.
@@ -116,7 +122,9 @@ impl RunActor {
         spawner: Arc<RunSpawner>,
         new: NewActor,
     ) -> Self {
-        Self {
+        let mut actor = Self {
+            memory: run.log().tenant().memory().count(0),
+            input_bytes: new.input_bytes,
             run,
             queue,
             recorder: Box::new(new.recorder),
@@ -124,9 +132,17 @@ impl RunActor {
             permit: Some(new.permit),
             adapter: None,
             inspections: Vec::new(),
-            on_crash: new.on_crash,
             has_stopped: false,
-        }
+        };
+        actor.count_memory();
+        actor
+    }
+
+    fn count_memory(&mut self) {
+        let bytes = RUN_BYTES + self.input_bytes + self.recorder.pipeline().held_bytes();
+        let bytes = bytes.next_multiple_of(MEMORY_STEP);
+        self.memory.resize(bytes);
+        self.run.set_held_bytes(bytes);
     }
 
     /// Takes deliveries until the queue is empty, the stream has ended, or `max_bytes` have been
@@ -195,6 +211,7 @@ impl RunActor {
     /// Sends what is new to the log writer, and stops the actor once the stream has ended.
     fn flush(&mut self, mut uncommitted: Box<Uncommitted>, context: &mut Context<Self>) {
         self.spawner.flush(self.run.info(), &mut self.recorder, &mut uncommitted);
+        self.count_memory();
         let pipeline = self.recorder.pipeline();
         self.run.note_progress(self.recorder.stage(), uncommitted.cost > 0);
         if self.recorder.has_begun() {
@@ -286,8 +303,7 @@ impl Drop for RunActor {
     /// actix neither catches a panic nor reports it, but it does drop the actor.
     fn drop(&mut self) {
         if !self.has_stopped {
-            self.run.queue().close();
-            self.on_crash.do_send(RunCrashed(self.run.clone()));
+            self.run.crash();
         }
     }
 }

@@ -2,20 +2,23 @@
 //! feed.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use actix::Addr;
+use actix::{Addr, Recipient};
+use bytes::Bytes;
 use parking_lot::Mutex;
 use runbus_protocol::{Ending, Message, SavedThread};
 use runbus_store::{RunKey, RunRecord};
 use tokio::sync::oneshot;
 
-use super::actor::{Command, RunActor};
+use super::actor::{Command, RunActor, RunCrashed};
 use super::deadlines::{Deadlines, Stage};
 use super::queue::{Delivery, QueueSender};
 use super::{AdapterHandle, Beginning, Prepared, PublishAnswer, PublishedPart, Recorder};
 use crate::error::HubError;
 use crate::log::{Abandoned, DurableReply, Feed, RunLog};
+use crate::memory::{COPIES_AT_WORK, UNCOUNTED_BYTES};
 
 /// The parts of a run's record that never change.
 #[derive(Debug)]
@@ -39,9 +42,12 @@ struct Shared {
     queue: QueueSender,
     actor: Addr<RunActor>,
     log: Arc<RunLog>,
-    /// Only the actor changes these. They are here so that the supervisor can check every run's
+    on_crash: Recipient<RunCrashed>,
+    /// The actor reports to these. They are here so that the supervisor can check every run's
     /// deadlines without waking it.
     deadlines: Mutex<Deadlines>,
+    /// About how much memory the actor and its agent hold.
+    held_bytes: AtomicUsize,
 }
 
 impl RunInfo {
@@ -69,9 +75,19 @@ impl RunHandle {
         queue: QueueSender,
         actor: Addr<RunActor>,
         log: Arc<RunLog>,
+        on_crash: Recipient<RunCrashed>,
         deadlines: Deadlines,
     ) -> Self {
-        Self(Arc::new(Shared { info, queue, actor, log, deadlines: Mutex::new(deadlines) }))
+        let deadlines = Mutex::new(deadlines);
+        Self(Arc::new(Shared {
+            info,
+            queue,
+            actor,
+            log,
+            on_crash,
+            deadlines,
+            held_bytes: 0.into(),
+        }))
     }
 
     pub fn info(&self) -> &RunInfo {
@@ -119,6 +135,19 @@ impl RunHandle {
         })
     }
 
+    /// Notes that for this `time` the hub could not have heard the run's producer.
+    pub fn excuse_silence(&self, time: Duration) {
+        self.0.deadlines.lock().excuse(time);
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.0.held_bytes.load(Relaxed)
+    }
+
+    pub(super) fn set_held_bytes(&self, bytes: usize) {
+        self.0.held_bytes.store(bytes, Relaxed);
+    }
+
     pub(super) fn note_progress(&self, stage: Stage, has_heard: bool) {
         self.0.deadlines.lock().update(Instant::now(), stage, has_heard);
     }
@@ -152,6 +181,13 @@ impl RunHandle {
         self.0.actor.do_send(Command::Detach);
     }
 
+    /// Stops an actor whose state no longer matches the store, and has the run ended from what the
+    /// store holds.
+    pub fn crash(&self) {
+        self.detach();
+        self.0.on_crash.do_send(RunCrashed(self.clone()));
+    }
+
     /// Gives up a run of which this node can commit nothing more.
     pub fn abandon(&self, reason: Abandoned) {
         self.0.log.abandon(reason);
@@ -160,13 +196,20 @@ impl RunHandle {
 
     /// Gives the run a publisher's items, and answers once they are durable. It gives `None` if the
     /// run's log was closed before the run came to them.
-    pub async fn publish(&self, part: PublishedPart) -> Result<Option<PublishAnswer>, Abandoned> {
+    pub async fn publish(&self, part: PublishedPart) -> Result<Option<PublishAnswer>, HubError> {
+        let bytes: usize = part.items.iter().map(Bytes::len).sum();
+        let mut memory = None;
+        if bytes >= UNCOUNTED_BYTES {
+            memory = Some(self.log().tenant().memory().reserve(COPIES_AT_WORK * bytes).await?);
+        }
         let (reply, mut answer) = DurableReply::channel();
         // A delivery that is refused is dropped, and its reply with it.
         let _ = self.0.queue.send(Delivery::FromPublisher(Box::new((part, reply)))).await;
-        match answer.receive().await {
+        let answer = answer.receive().await;
+        drop(memory);
+        match answer {
             Some(answer) => Ok(Some(answer)),
-            None => self.feed().closed().await.map(|()| None),
+            None => Ok(self.feed().closed().await.map(|()| None)?),
         }
     }
 
@@ -174,7 +217,12 @@ impl RunHandle {
     pub async fn steer(&self, message: Message) -> Result<(), HubError> {
         let (reply, mut answer) = DurableReply::channel();
         self.0.actor.do_send(Command::Steer(Box::new(message), reply));
-        answer.receive().await.unwrap_or(Err(HubError::RunEnded))
+        match answer.receive().await {
+            Some(answer) => answer,
+            None => {
+                Err(self.feed().closed().await.map_or_else(Into::into, |()| HubError::RunEnded))
+            }
+        }
     }
 
     /// Reads the run's recorder, once the run has begun, and answers when all that was read is

@@ -33,6 +33,8 @@ pub(super) struct ThreadOfRun {
     /// The id under which agents know the thread, if that is not the client's.
     pub agent_thread_id: Option<String>,
     pub head: Head,
+    /// About how large the path to `head` is.
+    pub bytes: usize,
     pub stored: StoredThread,
     pub state_keys: Option<StateKeys>,
 }
@@ -40,9 +42,15 @@ pub(super) struct ThreadOfRun {
 /// What becomes of a start.
 pub(super) enum Plan {
     /// This run begins now, and supersedes the thread's live runs if there are any.
-    Begin(Box<RunRecord>),
+    Begin(Box<Planned>),
     /// This run waits in its thread's queue.
     Enqueue(Box<ReadyRun>),
+}
+
+pub(super) struct Planned {
+    pub record: RunRecord,
+    /// The size of its input or of its thread, whichever is larger.
+    pub bytes: usize,
 }
 
 /// A run that is ready to be stored.
@@ -73,7 +81,10 @@ pub(super) fn plan_start(
         OnBusyThread::Enqueue if is_busy => {
             Ok(Plan::Enqueue(Box::new(queued_run(start, thread, answers, limits))))
         }
-        _ => Ok(Plan::Begin(Box::new(thread.run))),
+        _ => {
+            let bytes = thread.bytes.max(start.input.size());
+            Ok(Plan::Begin(Box::new(Planned { record: thread.run, bytes })))
+        }
     }
 }
 
@@ -94,6 +105,7 @@ pub(super) fn prepare_run(
         thread.stored.check_branch_of_answers::<_, HubError>(rows, &input)?;
     }
     starter.max_linked_bytes = limits.max_thread_bytes;
+    starter.is_thread_new = thread.is_new;
     starter.has_waited = thread.run.status == RunStatus::Queued;
     match starter.history {
         // A client that has waited cannot have meant to leave out what was said meanwhile.
@@ -180,7 +192,7 @@ fn starter(start: &Start, thread: &ThreadOfRun) -> Starter {
 fn drop_partial_answers(input: &mut RunInput, saved: &SavedThread) -> Result<(), HubError> {
     let answers = saved.messages().iter().filter(|held| held.role != Role::User);
     let answers: HashSet<&str> = answers.map(|held| &*held.id).collect();
-    let mut sent = input.to_typed()?.messages;
+    let mut sent = input.messages()?;
     sent.retain(|message| !answers.contains(&*message.id));
     input.set("messages", &sent);
     Ok(())
