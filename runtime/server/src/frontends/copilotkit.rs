@@ -3,6 +3,7 @@
 //! Its client either calls a separate route for each operation, or posts every operation to one
 //! route inside an envelope. Both forms are turned into an [`Operation`], and served alike.
 
+use std::collections::BTreeMap;
 use std::pin::Pin;
 
 use actix_web::HttpResponse;
@@ -188,7 +189,8 @@ async fn serve(request: &Request, operation: Operation<'_>) -> Reply {
             json!({"messages": messages.iter().map(message_json).collect::<Value>()})
         }
         ("GET", ["threads", thread, "state"]) => {
-            json!({"state": hub.thread(thread).await?.transcript.state})
+            let state = hub.thread(thread).await?.transcript.state;
+            return Ok(HttpResponse::Ok().json(BTreeMap::from([("state", state)])));
         }
         ("GET", ["threads", thread, "events"]) => {
             let snapshot = request.linking_hub().join_thread(thread, true).await?.take_snapshot();
