@@ -121,14 +121,14 @@ async fn check_half_import(hub: &HubProcess, other: &HubProcess) {
     assert_eq!(other.post("/v1/threads/copy/runs/r/cancel", Value::Null).await.status, 404);
     let listed = async |route, key| column(&other.get(route).await.ok()[key], "threadId");
     assert_eq!(listed("/v1/threads?limit=1", "threads").await, json!(["t"]));
-    assert_eq!(listed("/v1/threads?q=needle", "threads").await, json!(["t"]));
+    assert_eq!(listed("/v1/threads?search=needle", "threads").await, json!(["t"]));
     assert_eq!(listed("/v1/runs?limit=1", "runs").await, json!(["t"]));
     assert_eq!(other.get("/v1/projects").await.ok()["projects"][0]["threads"], 1);
 
     body.unbounded_send(Ok(end.into())).unwrap();
     drop(body);
     importing.await.unwrap().ok();
-    assert_eq!(listed("/v1/threads?q=needle", "threads").await, json!(["copy", "t"]));
+    assert_eq!(listed("/v1/threads?search=needle", "threads").await, json!(["copy", "t"]));
 }
 
 #[tokio::test]

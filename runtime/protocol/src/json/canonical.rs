@@ -9,7 +9,7 @@ use serde::de::{DeserializeSeed, Error, MapAccess, SeqAccess, Visitor};
 use serde::{Deserializer, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::scan::quoted_len;
+use super::scan::{closing_quote, quoted_len};
 use super::unquote;
 
 /// Which differences between two values the canonical text keeps.
@@ -30,7 +30,7 @@ pub(super) fn write<'de, D: Deserializer<'de>>(
     capacity: usize,
 ) -> Result<String, D::Error> {
     let out = Vec::with_capacity(capacity);
-    let mut writer = Writer { form, out, starts: Vec::new(), key_hashes: Vec::new() };
+    let mut writer = Writer { form, out, members: Vec::new() };
     deserializer.deserialize_any(&mut writer)?;
     String::from_utf8(writer.out).map_err(D::Error::custom)
 }
@@ -38,10 +38,16 @@ pub(super) fn write<'de, D: Deserializer<'de>>(
 struct Writer {
     form: Form,
     out: Vec<u8>,
-    /// Where each member of the unfinished objects begins in `out`.
-    starts: Vec<usize>,
-    /// A hash of each of those members' keys.
-    key_hashes: Vec<u64>,
+    /// The members of the objects that have not been finished.
+    members: Vec<Member>,
+}
+
+/// This is small, since an object may have a member for every eight bytes of its text.
+#[derive(Clone, Copy)]
+struct Member {
+    /// Where the member begins in the output.
+    start: u32,
+    key_hash: u32,
 }
 
 impl Writer {
@@ -63,16 +69,27 @@ impl Writer {
         self.out.push(bracket);
     }
 
-    /// Whether the members from `first` on may have to be written again.
-    fn may_need_arranging(&mut self, first: usize) -> bool {
-        let hashes = &mut self.key_hashes[first..];
-        hashes.sort_unstable();
-        hashes.windows(2).any(|pair| self.form != Form::Ordered || pair[0] == pair[1])
+    /// Whether the members from `first` on have to be written again.
+    fn needs_arranging(&mut self, first: usize) -> bool {
+        let members = &mut self.members[first..];
+        if self.form != Form::Ordered {
+            return members.len() > 1;
+        }
+        let key = |member: &Member| {
+            let text = &self.out[member.start as usize..];
+            &text[..closing_quote(text).unwrap_or_default()]
+        };
+        let compare = |left: &Member, right: &Member| {
+            left.key_hash.cmp(&right.key_hash).then_with(|| key(left).cmp(key(right)))
+        };
+        members.sort_unstable_by(compare);
+        members.windows(2).any(|pair| compare(&pair[0], &pair[1]).is_eq())
     }
 
     /// Writes the members from `first` on again, with each key once and in the form's order.
     fn arrange(&mut self, first: usize) -> Result<(), std::str::Utf8Error> {
-        let starts = &self.starts[first..];
+        let mut starts = Vec::from_iter(self.members[first..].iter().map(|one| one.start as usize));
+        starts.sort_unstable();
         let written = self.out.split_off(starts[0]);
         let written = str::from_utf8(&written)?;
         let member = |index: usize| {
@@ -152,24 +169,24 @@ impl<'de> Visitor<'de> for &mut Writer {
 
     fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<(), A::Error> {
         self.out.push(b'{');
-        let first = self.starts.len();
+        let first = self.members.len();
         let mut start = self.out.len();
         while members.next_key_seed(&mut *self)?.is_some() {
             if self.out[start] != b'"' {
                 return Err(A::Error::custom("a key must be a string"));
             }
-            self.starts.push(start);
-            self.key_hashes.push(xxh3_64(&self.out[start..]));
+            let key_hash = xxh3_64(&self.out[start..]) as u32;
+            self.members
+                .push(Member { start: start.try_into().map_err(A::Error::custom)?, key_hash });
             self.out.push(b':');
             members.next_value_seed(&mut *self)?;
             self.out.push(b',');
             start = self.out.len();
         }
-        if self.may_need_arranging(first) {
+        if self.needs_arranging(first) {
             self.arrange(first).map_err(A::Error::custom)?;
         }
-        self.starts.truncate(first);
-        self.key_hashes.truncate(first);
+        self.members.truncate(first);
         self.close(b'}');
         Ok(())
     }

@@ -51,7 +51,7 @@ pub(super) fn quoted_len(json: &str) -> usize {
 }
 
 /// Finds the end of the JSON string with which `text` begins, unless that is cut off.
-fn closing_quote(text: &[u8]) -> Option<usize> {
+pub(super) fn closing_quote(text: &[u8]) -> Option<usize> {
     let mut at = 1;
     loop {
         at += plain_len(text.get(at..)?);

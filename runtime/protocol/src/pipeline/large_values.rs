@@ -53,8 +53,11 @@ impl Pipeline {
         }
     }
 
-    /// Returns `messages` with the values that this run has sent as links.
-    pub(crate) fn with_values<'m>(&self, messages: &[&'m Message]) -> Vec<Cow<'m, Message>> {
+    /// Returns `messages` with the values that this run has sent as links, if it has sent any.
+    pub(crate) fn with_values<'m>(
+        &self,
+        messages: &[&'m Message],
+    ) -> Option<Vec<Cow<'m, Message>>> {
         let mut room = self.settings.limits.max_thread_bytes;
         let mut restored = |message: &Message| {
             let json = json::encode(message);
@@ -63,11 +66,9 @@ impl Pipeline {
             room = room.saturating_sub(with_values.len());
             json::decode(&with_values).ok()
         };
-        let restored = |&message: &&'m Message| match self.values.bytes() {
-            0 => Cow::Borrowed(message),
-            _ => restored(message).map_or(Cow::Borrowed(message), Cow::Owned),
-        };
-        messages.iter().map(restored).collect()
+        let restored =
+            |&message: &&'m Message| restored(message).map_or(Cow::Borrowed(message), Cow::Owned);
+        (self.values.bytes() > 0).then(|| messages.iter().map(restored).collect())
     }
 
     /// The same for any JSON.

@@ -145,8 +145,8 @@ impl Keeper {
         let left_out = pipeline.conversation().left_out();
         let as_begun = (!left_out.is_empty()).then(|| self.grafter.clone());
         let restored = pipeline.with_values(&closing.messages);
-        let messages: Vec<&Message> = restored.iter().map(|one| &**one).collect();
-        let mut change = self.graft(&messages, Author::Agent);
+        let restored = restored.as_ref().map(|all| Vec::from_iter(all.iter().map(|one| &**one)));
+        let mut change = self.graft(restored.as_ref().unwrap_or(&closing.messages), Author::Agent);
         if let Some(as_begun) = as_begun {
             let mut writes = Writes { packer: &mut self.packer, change: &mut change };
             self.grafter.keep_left_out(left_out, &as_begun, &mut writes);
