@@ -92,3 +92,20 @@ async fn repeated_photos_are_stored_once_and_links_reach_the_agent_as_data() {
     let _viewer = hub.run("/", &elsewhere).await;
     assert_eq!(upstream.next().await.input["messages"][0], held[0], "a link is its thread's alone");
 }
+
+#[tokio::test]
+async fn a_large_photo_is_stored_in_many_small_commits_and_comes_back_whole() {
+    let hub = HubProcess::start(LIMITS);
+    let mut bytes = vec![0; 4 << 20];
+    fastrand::Rng::with_seed(1).fill(&mut bytes);
+    let mut photo = photo(0, "image/jpeg");
+    photo[0]["source"]["value"] = BASE64_STANDARD.encode(&bytes).into();
+    let commits = hub.metric("runbus_commit_seconds_count").await;
+    Tab::default().send(&hub, "photo", photo.clone()).await;
+    assert!(hub.metric("runbus_commit_seconds_count").await >= commits + 6.0);
+
+    let messages = joined(&hub).await;
+    let link = link_in(&messages[0]).strip_prefix(&hub.url).unwrap();
+    assert!(hub.bare("GET", link).send().await.unwrap().bytes().await.unwrap() == bytes);
+    assert!(hub.get("/v1/threads/t").await.ok()["messages"][0]["content"] == photo);
+}

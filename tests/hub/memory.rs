@@ -15,7 +15,7 @@ const QUIET: &str = "the-quiet-tenants-token-0123456789";
 /// and 8 MiB of all work.
 fn config(more: &str) -> String {
     format!(
-        "[limits]\nmax_memory_bytes = {}\n[tenants.quiet]\ntoken = \"{QUIET}\"\n{more}",
+        "[limits]\nmax_memory_bytes = {}\nmax_thread_bytes = 99999999\n[tenants.quiet]\ntoken = \"{QUIET}\"\n{more}",
         16 * MIB
     )
 }
@@ -58,6 +58,15 @@ async fn the_default_budget_is_at_most_half_of_the_machine() {
     let total_kib: f64 = meminfo.split_whitespace().nth(1).unwrap().parse().unwrap();
     let budget = HubProcess::start("").metric("runbus_memory_budget_bytes").await;
     assert!(budget > MIB as f64 && budget <= total_kib * 512.0, "{budget}");
+}
+
+#[tokio::test]
+async fn a_thread_that_the_budget_could_not_work_on_is_refused() {
+    let hub = HubProcess::start(&format!("limits.max_memory_bytes = {}", 16 * MIB));
+    assert_eq!(
+        echo(&hub, TOKEN, "t", &"word ".repeat(MIB / 2)).await.refusal(),
+        (413, "too_large")
+    );
 }
 
 #[tokio::test]

@@ -30,7 +30,7 @@ pub struct Limits {
     pub max_event_bytes: usize,
     /// A thread's state.
     pub max_state_bytes: usize,
-    /// A thread's messages.
+    /// A thread's messages. The default is lowered to an eighth of the memory budget.
     pub max_thread_bytes: usize,
     /// Levels of JSON arrays and objects. More than 256 counts as 256.
     pub max_nesting: usize,
@@ -102,6 +102,14 @@ impl Limits {
     pub fn memory_bytes(&self) -> usize {
         static OF_PROCESS: LazyLock<Option<usize>> = LazyLock::new(memory_of_process);
         self.max_memory_bytes.or_else(|| Some((*OF_PROCESS)? / 2)).unwrap_or(1 << 30)
+    }
+
+    /// Lowers the default size of a thread to what the memory budget can work on.
+    pub(crate) fn fitted_to_memory(mut self) -> Self {
+        if self.max_thread_bytes == Self::default().max_thread_bytes {
+            self.max_thread_bytes = self.max_thread_bytes.min(self.memory_bytes() / 8);
+        }
+        self
     }
 
     /// About how large the path to a thread's head is. The thread's other branches count too, since

@@ -105,8 +105,8 @@ pub enum Write {
     Append(Append),
     /// Changes a thread's name, its metadata, or whether it is archived. The head is not read.
     ChangeThread(ThreadKey, ThreadChange),
-    /// Changes the tree of a thread that has no live run, or that is being imported. This counts as
-    /// a switch of branches.
+    /// Changes a thread's tree apart from any run. Moving the head counts as a switch of branches,
+    /// and needs a thread that has no live run or is being imported.
     ChangeTree(ThreadKey, Box<TreeChange>),
     /// Gives a thread of an earlier version its tree.
     ConvertThread(Box<ConvertedThread>),
@@ -152,9 +152,8 @@ impl Write {
     pub fn followed_thread(&self) -> Option<ThreadKey> {
         match self {
             Self::CreateRun(new) => Some(RunKey::from(&new.record).thread),
-            Self::ChangeThread(thread, _)
-            | Self::ChangeTree(thread, _)
-            | Self::DeleteThread(thread, _) => Some(thread.clone()),
+            Self::ChangeTree(thread, change) => change.head.map(|_| thread.clone()),
+            Self::ChangeThread(thread, _) | Self::DeleteThread(thread, _) => Some(thread.clone()),
             Self::Append(_)
             | Self::ConvertThread(_)
             | Self::Index(_)

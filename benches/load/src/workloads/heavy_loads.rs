@@ -47,13 +47,15 @@ impl HeavyLoad {
     pub async fn prepare(self, setup: &Setup<'_>, target: Target) -> anyhow::Result<Prepared> {
         let mut connection = target.connect().await?;
         let (clients, body) = match self {
-            Self::Inputs => (100, photo_input(setup.scaled(15_000_000)).to_string().into()),
+            Self::Inputs => {
+                (setup.scaled(100), photo_input(setup.scaled(15_000_000)).to_string().into())
+            }
             Self::Numbers => {
                 let samples: Vec<_> = (0..setup.scaled(4 << 20)).map(|nth| nth % 10).collect();
                 let input = json!({"messages": [], "forwardedProps": {"samples": samples}});
-                (100, input.to_string().into())
+                (setup.scaled(100), input.to_string().into())
             }
-            Self::States => (100, state(setup).to_string().into()),
+            Self::States => (setup.scaled(100), state(setup).to_string().into()),
             Self::Patches => {
                 for client in 0..4 {
                     publish(&mut connection, &format!("patched{client}"), &state(setup)).await?;

@@ -42,6 +42,8 @@ pub async fn measure(setup: &Setup<'_>) -> anyhow::Result<Vec<Row>> {
          tenants.quiet.token = '{quiet_token}'\ntenants.loud.token = '{loud_token}'",
         CAP_MIB / 2 * MIB as usize,
     );
+    // A finding is a line in the hub's log, which would bury the report.
+    let config = config + "\nlimits.max_findings = 0";
     let requests = setup.scaled(QUIET_REQUESTS);
     let hub = setup.start_hub(&config).await?;
     let alone = Quiet::measure(&hub.target.with_token(&quiet_token), requests, "alone").await?;

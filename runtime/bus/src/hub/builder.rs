@@ -159,7 +159,7 @@ impl Builder {
 
     fn assemble(self, stopped: CancellationToken) -> Result<(Parts, OsThreads), HubError> {
         let Self { store, limits, publish_validation, agents, listeners, public_url } = self;
-        let limits = Arc::new(limits);
+        let limits = Arc::new(limits.fitted_to_memory());
         let keys = Keys::new(store.secret());
         let background = Background::current();
         let shutdown = Shutdown::default();

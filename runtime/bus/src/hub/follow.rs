@@ -15,7 +15,7 @@ use super::Hub;
 use super::watch::{Joined, NewViewer, Rejoin};
 use crate::error::HubError;
 use crate::log::{LongRead, ThreadWatch};
-use crate::viewer::{Subscription, Viewer};
+use crate::viewer::{RETRY_PAUSE, Subscription, Viewer};
 
 /// An id has an event's number in its lower bits, and the run's number in the others.
 const SEQ_BITS: u32 = 30;
@@ -57,6 +57,8 @@ struct Place {
 enum Step {
     Show(Box<Subscription>),
     LookAgain,
+    /// A follower outwaits a store that is unavailable, and a hub that is short of memory.
+    Retry,
     Wait,
     End,
 }
@@ -96,7 +98,16 @@ impl Follower {
         mut self: Box<Self>,
     ) -> Result<Option<(Box<Subscription>, Box<Self>)>, HubError> {
         loop {
-            match Box::pin(self.step()).await? {
+            let place = self.place;
+            let step = match Box::pin(self.step()).await {
+                Err(HubError::Unavailable(_) | HubError::Overloaded) => Step::Retry,
+                step => step?,
+            };
+            match step {
+                Step::Retry => {
+                    self.place = place;
+                    Box::pin(self.hub.parts.reader.background().sleep(RETRY_PAUSE)).await;
+                }
                 Step::Show(part) => return Ok(Some((part, self))),
                 Step::LookAgain => {}
                 Step::Wait => {

@@ -4,9 +4,9 @@ use base64::Engine;
 use base64::alphabet::{STANDARD, URL_SAFE};
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use bytes::Bytes;
-use runbus_protocol::NodeId;
 use runbus_protocol::pieces::Link;
-use runbus_store::ThreadKey;
+use runbus_protocol::{NodeId, ThreadRows};
+use runbus_store::{InStore, ThreadKey};
 
 use super::Hub;
 use crate::error::HubError;
@@ -57,12 +57,13 @@ impl Hub {
             if UnfinishedImports::read(store)?.has(&thread.tenant, &thread.thread_id) {
                 return Ok(None);
             }
-            let alphabet = if piece.text.contains(['-', '_']) { &URL_SAFE } else { &STANDARD };
-            let decoded = GeneralPurpose::new(alphabet, FORGIVING).decode(&*piece.text).ok();
             let tenant = tenants.get(&thread.tenant);
             if tenant.memory().is_short() {
                 return Err(HubError::Overloaded);
             }
+            let piece = InStore::new(store, &thread).whole(piece)?;
+            let alphabet = if piece.text.contains(['-', '_']) { &URL_SAFE } else { &STANDARD };
+            let decoded = GeneralPurpose::new(alphabet, FORGIVING).decode(&*piece.text).ok();
             Ok(decoded.map(|bytes| shared_bytes.share(&bytes, tenant.memory())))
         });
         reading.await

@@ -14,6 +14,10 @@ use runbus_store::{Changes, Write};
 
 /// A commit takes nothing further once it holds this much, which is a few milliseconds of writing.
 const COMMIT_BYTES: usize = 1 << 20;
+/// The same while several tenants are writing. Larger commits are faster for one alone.
+pub(crate) const SHARED_COMMIT_BYTES: usize = 128 << 10;
+/// Tenants count as writing together for this many commits after two have followed each other.
+const SHARED_COMMITS: u32 = 4096;
 /// About what a run's or a thread's record, or a finding, weighs when it is stored.
 pub(crate) const RECORD_BYTES: usize = 256;
 
@@ -27,15 +31,34 @@ pub(super) struct Backlog<T> {
     by_tenant: IndexMap<Arc<str>, VecDeque<T>>,
     /// Whether the last commit has passed over a large write.
     is_large_due: bool,
+    last_tenant: Option<Arc<str>>,
+    shared_commits_left: u32,
 }
 
 impl<T: Weighed> Backlog<T> {
     pub fn new() -> Self {
-        Self { by_tenant: IndexMap::new(), is_large_due: false }
+        Self {
+            by_tenant: IndexMap::new(),
+            is_large_due: false,
+            last_tenant: None,
+            shared_commits_left: 0,
+        }
     }
 
     pub fn push(&mut self, tenant: Arc<str>, entry: T) {
+        // The hub's own writes have a queue with no name, and nobody waits for them.
+        if !tenant.is_empty()
+            && self.last_tenant.as_ref() != Some(&tenant)
+            && self.last_tenant.replace(tenant.clone()).is_some()
+        {
+            self.shared_commits_left = SHARED_COMMITS;
+        }
         self.by_tenant.entry(tenant).or_default().push_back(entry);
+    }
+
+    /// How much the next commit takes.
+    pub fn commit_bytes(&self) -> usize {
+        if self.shared_commits_left > 0 { SHARED_COMMIT_BYTES } else { COMMIT_BYTES }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -48,18 +71,20 @@ impl<T: Weighed> Backlog<T> {
 
     /// Passes the entries of one commit to `add`.
     pub fn fill_commit(&mut self, mut add: impl FnMut(T)) {
-        if std::mem::take(&mut self.is_large_due) && self.take_large(&mut add) {
+        let full = self.commit_bytes();
+        self.shared_commits_left = self.shared_commits_left.saturating_sub(1);
+        if std::mem::take(&mut self.is_large_due) && self.take_large(full, &mut add) {
             return;
         }
-        if !self.take_small(&mut add) {
+        if !self.take_small(full, &mut add) {
             self.is_large_due = false;
-            self.take_large(&mut add);
+            self.take_large(full, &mut add);
         }
     }
 
     /// Takes one large entry, of the tenant whose turn it is, and says whether there was any.
-    fn take_large(&mut self, add: &mut impl FnMut(T)) -> bool {
-        let is_large = |queue: &VecDeque<T>| queue[0].bytes() >= COMMIT_BYTES;
+    fn take_large(&mut self, full: usize, add: &mut impl FnMut(T)) -> bool {
+        let is_large = |queue: &VecDeque<T>| queue[0].bytes() >= full;
         let Some(turn) = self.by_tenant.values().position(is_large) else { return false };
         if let Some((tenant, mut queue)) = self.by_tenant.shift_remove_index(turn) {
             queue.pop_front().into_iter().for_each(add);
@@ -71,14 +96,14 @@ impl<T: Weighed> Backlog<T> {
     }
 
     /// Takes small entries in rotation until the commit is full, and says whether there were any.
-    fn take_small(&mut self, add: &mut impl FnMut(T)) -> bool {
+    fn take_small(&mut self, full: usize, add: &mut impl FnMut(T)) -> bool {
         let mut bytes = 0;
         let mut taken = 0;
         loop {
             let taken_before = taken;
             self.by_tenant.retain(|_, queue| {
                 let size = queue[0].bytes();
-                if size < COMMIT_BYTES {
+                if size < full {
                     queue.pop_front().into_iter().for_each(&mut *add);
                     bytes += size;
                     taken += 1;
@@ -87,7 +112,7 @@ impl<T: Weighed> Backlog<T> {
                 }
                 !queue.is_empty()
             });
-            if bytes >= COMMIT_BYTES || taken == taken_before {
+            if bytes >= full || taken == taken_before {
                 return taken > 0;
             }
         }
@@ -147,12 +172,22 @@ mod tests {
     fn a_flood_keeps_its_order_and_delays_no_other_tenant() {
         let mut backlog = Backlog::new();
         for number in 0..5 {
-            backlog.push("flood".into(), (number, COMMIT_BYTES / 2));
+            backlog.push("flood".into(), (number, SHARED_COMMIT_BYTES / 2));
         }
         backlog.push("quiet".into(), (100, 1));
         let commits = [(); 3].map(|()| next_commit(&mut backlog));
         assert_eq!(commits, [vec![0, 100, 1], vec![2, 3], vec![4]]);
         assert!(backlog.is_empty());
+    }
+
+    #[test]
+    fn a_tenant_that_writes_alone_gets_larger_commits() {
+        let mut backlog = Backlog::new();
+        backlog.push("".into(), (100, 1));
+        for number in 0..5 {
+            backlog.push("alone".into(), (number, COMMIT_BYTES / 4));
+        }
+        assert_eq!(next_commit(&mut backlog), [100, 0, 1, 2, 3]);
     }
 
     #[test]

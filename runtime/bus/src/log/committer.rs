@@ -2,6 +2,7 @@
 //!
 //! - Nothing is shown or acknowledged before its commit has returned.
 //! - A commit starts at once. What arrives meanwhile makes up the next one.
+//! - A run's large values go ahead of it in commits of their own, between which others have a turn.
 //! - A commit that the store refuses is made again in halves, so that only the write at fault fails.
 //! - After any other failure nothing is written until the store has been reopened.
 
@@ -63,6 +64,8 @@ struct Group {
 
 enum Sender {
     Run(RunInGroup),
+    /// The write has pieces of this run, whose outbox keeps the rest.
+    Pieces(Arc<RunLog>),
     Caller(WriteReply),
 }
 
@@ -105,7 +108,13 @@ impl Committer {
             }
             if must_check_lease || !backlog.is_empty() {
                 let mut group = Group::default();
-                backlog.fill_commit(|entry| self.add(entry, &mut group));
+                let commit_bytes = backlog.commit_bytes();
+                backlog.fill_commit(|entry| self.add(entry, commit_bytes, &mut group));
+                for sender in &group.senders {
+                    if let Sender::Pieces(log) = sender {
+                        backlog.push(log.key().thread.tenant.clone(), Entry::Outbox(log.clone()));
+                    }
+                }
                 self.commit(group);
                 must_check_lease = false;
                 needs_clean_up = true;
@@ -168,7 +177,7 @@ impl Committer {
     }
 
     /// Adds `entry` to `group`, unless it was decided in an older epoch.
-    fn add(&self, entry: Entry, group: &mut Group) {
+    fn add(&self, entry: Entry, commit_bytes: usize, group: &mut Group) {
         let epoch = match &entry {
             Entry::Outbox(log) => Some(log.epoch),
             Entry::Write { epoch, .. } => *epoch,
@@ -182,6 +191,10 @@ impl Committer {
                 group.senders.push(Sender::Caller(reply));
             }
             Entry::Outbox(log) => {
+                if let Some(pieces) = log.outbox.take_pieces(commit_bytes) {
+                    group.writes.push(Write::ChangeTree(log.key().thread.clone(), pieces.into()));
+                    return group.senders.push(Sender::Pieces(log));
+                }
                 let Some(mut uncommitted) = log.outbox.take() else { return };
                 let append = uncommitted.take_append(log.key());
                 let run = RunInGroup { log, uncommitted };
@@ -237,7 +250,7 @@ impl Committer {
                 tracing::error!(%error, "the store refused a write");
                 let _ = reply.send(Err(error.into()));
             }
-            Sender::Run(RunInGroup { log, .. }) => {
+            Sender::Run(RunInGroup { log, .. }) | Sender::Pieces(log) => {
                 tracing::error!(run = %log.key().id, %error, "the store refused a run's events");
                 log.outbox.refuse();
                 self.status.changed.notify_one();
@@ -255,6 +268,11 @@ impl Committer {
                         self.show(append, &mut run);
                     }
                     run.finish();
+                }
+                Sender::Pieces(log) => {
+                    if let Write::ChangeTree(_, pieces) = write {
+                        log.tenant.add_stored_bytes(pieces.bytes());
+                    }
                 }
                 Sender::Caller(reply) => replies.push(reply),
             }
@@ -331,7 +349,7 @@ impl Group {
     fn runs(&self) -> impl Iterator<Item = &RunInGroup> {
         let appending = self.senders.iter().filter_map(|sender| match sender {
             Sender::Run(run) => Some(run),
-            Sender::Caller(_) => None,
+            Sender::Pieces(_) | Sender::Caller(_) => None,
         });
         appending.chain(&self.waiting)
     }

@@ -27,7 +27,7 @@ mod writer;
 
 use std::sync::Arc;
 
-pub(crate) use backlog::RECORD_BYTES;
+pub(crate) use backlog::{RECORD_BYTES, SHARED_COMMIT_BYTES};
 pub(crate) use budget::Budget;
 pub(crate) use compactor::keep_compacting;
 pub(crate) use feed::{Abandoned, Feed, FeedCursor, Next};

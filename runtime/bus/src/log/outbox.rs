@@ -5,11 +5,13 @@
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use runbus_protocol::TreeChange;
+use runbus_protocol::pieces::Piece;
 use runbus_protocol::sse::Frames;
 use runbus_store::{Append, Batch, Changes, RunKey};
 use tokio::sync::oneshot;
 
-use super::backlog::size_of_changes;
+use super::backlog::{RECORD_BYTES, size_of_changes};
 use crate::memory::Reservation;
 
 #[derive(Default)]
@@ -82,6 +84,25 @@ impl Outbox {
 
     pub fn take(&self) -> Option<Box<Uncommitted>> {
         self.0.lock().waiting.take()
+    }
+
+    /// If the outbox has far more than `bytes` of pieces, this takes about that much of the first.
+    /// Nothing refers to them until the rest is committed, so they can be stored ahead of it.
+    pub fn take_pieces(&self, bytes: usize) -> Option<TreeChange> {
+        let mut content = self.0.lock();
+        let tree = &mut content.waiting.as_mut()?.changes.as_mut()?.tree;
+        let all = tree.iter().flat_map(|change| &change.pieces);
+        if all.map(|piece| piece.text.len()).sum::<usize>() <= 2 * bytes {
+            return None;
+        }
+        let pieces = &mut tree.iter_mut().find(|change| !change.pieces.is_empty())?.pieces;
+        let mut taken = 0;
+        let is_enough = |piece: &Piece| {
+            taken += piece.text.len() + RECORD_BYTES;
+            taken >= bytes
+        };
+        let count = pieces.iter().position(is_enough).map_or(pieces.len(), |last| last + 1);
+        Some(TreeChange { pieces: pieces.drain(..count).collect(), ..TreeChange::default() })
     }
 
     /// About how many bytes the outbox would add to a commit.

@@ -51,15 +51,15 @@ impl LogWriter {
         }
     }
 
-    /// The same, and says whether `uncommitted` was committed.
-    pub async fn append_and_wait(
+    /// The same. The future says whether `uncommitted` was committed.
+    pub fn append_and_wait(
         &self,
         log: &Arc<RunLog>,
         mut uncommitted: Box<Uncommitted>,
-    ) -> bool {
+    ) -> impl Future<Output = bool> + use<> {
         let committed = uncommitted.committed();
         self.append(log, uncommitted);
-        committed.await.is_ok()
+        async { committed.await.is_ok() }
     }
 
     /// Queues `write` at once, behind the tenant's earlier ones. The future resolves when it is

@@ -1,7 +1,9 @@
 //! What a run begins from, and what is stored when it does.
 
 use runbus_protocol::{Begun, Continuation, Keeper, Pipeline, RunInput, Settings, TreeChange};
-use runbus_store::RunRecord;
+use runbus_store::{Attachment, NewRun, RunRecord};
+
+use crate::log::{SHARED_COMMIT_BYTES, Uncommitted};
 
 /// What a run begins from: a pipeline that holds its thread, the notes that it passes to the next
 /// run, and its hold on the thread's tree.
@@ -56,5 +58,25 @@ impl Beginning {
                 ..std::mem::take(&mut begun.change)
             }),
         }
+    }
+
+    /// Takes the beginning out of a run that would make for a long commit. The run then stores it as
+    /// its first append, which the log writer can divide.
+    ///
+    /// Answers stay with their input, by which they are given back if the run fails at once.
+    pub fn take_if_large(run: &mut NewRun) -> Option<Self> {
+        let is_large = run.bytes() > 2 * SHARED_COMMIT_BYTES && run.answers.is_empty();
+        is_large.then(|| Self {
+            input: run.input.take(),
+            opening: run.opening.take(),
+            tree: run.tree.take(),
+        })
+    }
+
+    pub fn add_to(self, uncommitted: &mut Uncommitted) {
+        let changes = uncommitted.changes();
+        changes.attachments.extend(self.input.map(|input| (Attachment::Input, input)));
+        changes.attachments.extend(self.opening.map(|opening| (Attachment::Opening, opening)));
+        changes.tree.extend(self.tree);
     }
 }

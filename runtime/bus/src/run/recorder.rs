@@ -139,10 +139,7 @@ impl Recorder {
         self.keeper = prepared.keeper;
         self.adds_messages = prepared.adds_messages;
         self.has_begun = true;
-        let changes = uncommitted.changes();
-        changes.attachments.extend(beginning.input.map(|input| (Attachment::Input, input)));
-        changes.attachments.extend(beginning.opening.map(|opening| (Attachment::Opening, opening)));
-        changes.tree.extend(beginning.tree);
+        beginning.add_to(uncommitted);
     }
 
     /// Makes room for the frames of items that weigh `bytes`.

@@ -41,6 +41,8 @@ pub(crate) struct Preparer {
 /// What is durable of an open run, made ready to go on.
 pub(super) struct Rebuilt {
     pub recorder: Recorder,
+    /// Whether the run has an input. A large one is stored only after the run has been.
+    pub has_input: bool,
     /// The input for an agent that calls back and has not been seen to get it.
     pub undelivered: Option<AgentInput>,
 }
@@ -287,9 +289,11 @@ impl Preparer {
             && record.next_offset == 0
             && store.attachment(&key, Attachment::Handover)?.is_none();
         let for_agent = |input| AgentInput::new(&prepared, input, owner_of(record), Vec::new());
+        let has_input = input.is_some();
         let undelivered = input.filter(|_| is_undelivered).map(for_agent);
         Ok(Rebuilt {
             recorder: Recorder::new(prepared, record, self.limits.max_findings),
+            has_input,
             undelivered,
         })
     }

@@ -25,7 +25,7 @@ impl BusyThread {
             record.calls_back && record.status != RunStatus::Queued && spec.source.calls_back();
         let spec = if still_calls_back { spec } else { agents.published().clone() };
         match self.threads.preparer.rebuild(&record, &spec).await? {
-            Some(rebuilt) if record.agent.is_none() || still_calls_back => {
+            Some(rebuilt) if record.agent.is_none() || (still_calls_back && rebuilt.has_input) => {
                 self.resume(&record, spec, rebuilt, lease_epoch);
             }
             rebuilt => {

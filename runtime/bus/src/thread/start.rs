@@ -15,7 +15,7 @@ use super::{LiveRun, Start, ThreadError, Threads};
 use crate::agent::AgentSpec;
 use crate::caller::Caller;
 use crate::error::HubError;
-use crate::log::{Abandoned, FeedCursor};
+use crate::log::{Abandoned, FeedCursor, Uncommitted};
 use crate::memory::{COPIES_AT_WORK, Reservation};
 use crate::run::{Beginning, NewActor, Prepared, Recorder, RunHandle, end_all, failure};
 use crate::supervisor::RunPermit;
@@ -226,7 +226,7 @@ impl BusyThread {
     /// Starts the run's actor, and returns once the run is durable.
     async fn create(
         &self,
-        new: NewRun,
+        mut new: NewRun,
         prepared: Prepared,
         spec: &Arc<AgentSpec>,
         admitted: Admitted,
@@ -242,13 +242,25 @@ impl BusyThread {
             permit: Box::new(permit),
             on_crash: self.actor.clone().recipient(),
         };
+        let beginning = Beginning::take_if_large(&mut new);
         let run = self.threads.launcher.runs().spawn_new(&new, actor, arbiter.as_ref());
-        // The write is queued before anyone can find the run, so that no append can come ahead of
-        // it.
-        let write = Write::CreateRun(Box::new(new));
-        let durable = self.threads.writer.write(&self.key.tenant, write, Some(lease_epoch));
+        // These are queued before anyone can find the run, so that no append can come ahead of them.
+        let writer = &self.threads.writer;
+        let at = new.record.created_at;
+        let durable =
+            writer.write(&self.key.tenant, Write::CreateRun(new.into()), Some(lease_epoch));
+        let begun = beginning.map(|beginning| {
+            let mut first_append = Box::new(Uncommitted { at, ..Uncommitted::default() });
+            beginning.add_to(&mut first_append);
+            writer.append_and_wait(run.log(), first_append)
+        });
         self.threads.registry.add(LiveRun { handle: run.clone(), spec: spec.clone() });
         durable.await.inspect_err(|error| run.abandon(Abandoned::Failed(error.clone().into())))?;
+        if let Some(begun) = begun
+            && !begun.await
+        {
+            return Err(HubError::unavailable("the run's input could not be stored"));
+        }
         Ok(run)
     }
 }

@@ -17,4 +17,4 @@ pub use events::Events;
 pub(crate) use remote_feeds::RemoteFeeds;
 pub(crate) use shared_bytes::SharedBytes;
 pub use subscription::Subscription;
-pub(crate) use subscription::{LogSource, Viewer, ViewerContext};
+pub(crate) use subscription::{LogSource, RETRY_PAUSE, Viewer, ViewerContext};

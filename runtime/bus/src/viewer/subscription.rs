@@ -29,7 +29,7 @@ const READ_BYTES: usize = 256 << 10;
 /// The same while its tenant is short of memory.
 const SHORT_READ_BYTES: usize = 8 << 10;
 /// How long a viewer waits before it tries again.
-const RETRY_PAUSE: Duration = Duration::from_millis(500);
+pub(crate) const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
 /// A run's durable events from some position on, as SSE frames that are ready to send.
 ///

@@ -76,3 +76,11 @@ pub(super) fn references(packed: &str) -> impl Iterator<Item = (Range<usize>, Pi
         Some((at..end, PieceId::parse(packed.get(at + 1..end)?)?))
     })
 }
+
+/// Splits `packed` after `max_bytes` at most, and within neither a character nor a reference.
+pub(super) fn split_between_references(packed: &str, max_bytes: usize) -> (&str, &str) {
+    let end = packed.floor_char_boundary(max_bytes);
+    let near = end.saturating_sub(ID_LEN);
+    let cut_reference = memchr::memchr(MARK, &packed.as_bytes()[near..end]);
+    packed.split_at(cut_reference.map_or(end, |at| near + at))
+}

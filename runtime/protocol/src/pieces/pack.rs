@@ -8,11 +8,14 @@
 use foldhash::HashSet;
 
 use super::base64_runs::{MIN_VALUE_BYTES, Spelling, large_values};
+use super::id::split_between_references;
 use super::{Piece, PieceId, PieceKey};
 
 /// A piece costs about 100 bytes for its row, its index entry and its reference.
 pub(super) const MIN_STRING_BYTES: usize = 256;
 const MIN_GROUP_BYTES: usize = 512;
+/// A longer text is stored in parts, so that no piece makes for a long commit.
+const MAX_PIECE_BYTES: usize = 128 << 10;
 /// A group has 22 references, so these levels are enough for gigabytes.
 const GROUP_LEVELS: usize = 6;
 /// Shorter events are stored as they are. Few of them repeat anything, and a commit that adds no
@@ -59,12 +62,32 @@ impl Packer {
 
     /// Adds a piece, unless the thread has it.
     pub fn add(&mut self, piece: Piece) {
-        if self.known.insert(piece.id) {
-            self.new.push(piece);
+        self.add_text(piece.id, &piece.text);
+    }
+
+    fn add_text(&mut self, id: PieceId, text: &str) {
+        if self.known.insert(id) {
+            let is_long = text.len() > MAX_PIECE_BYTES;
+            let text = if is_long { self.add_parts(text).into() } else { text.into() };
+            self.new.push(Piece { id, text });
         }
     }
 
-    /// Hands over the new pieces. They must be stored no later than the texts that refer to them.
+    /// Adds `text` in parts, and gives the references that stand for it.
+    fn add_parts(&mut self, mut text: &str) -> String {
+        let mut references = String::new();
+        while !text.is_empty() {
+            let (part, rest) = split_between_references(text, MAX_PIECE_BYTES);
+            let id = self.key.id_of(part);
+            self.add_text(id, part);
+            id.write_reference(&mut references);
+            text = rest;
+        }
+        references
+    }
+
+    /// Hands over the new pieces. They must be stored in this order, and no later than the texts that
+    /// refer to them.
     pub fn take_new(&mut self) -> Vec<Piece> {
         std::mem::take(&mut self.new)
     }
@@ -104,8 +127,8 @@ impl Packer {
     /// The id of the piece that holds `text`, if the thread has one or `may_add` it.
     fn piece_for(&mut self, text: &str, may_add: bool) -> Option<PieceId> {
         let id = self.key.id_of(text);
-        if may_add && !self.has(id) {
-            self.add(Piece { id, text: text.into() });
+        if may_add {
+            self.add_text(id, text);
         }
         self.has(id).then_some(id)
     }

@@ -132,9 +132,17 @@ pub trait ThreadRows {
         let ids = crate::pieces::Link::ids_in(json);
         if !ids.is_empty() {
             for piece in self.pieces(&ids)? {
-                values.insert(piece);
+                values.insert(self.whole(piece)?);
             }
         }
         Ok(values)
+    }
+
+    /// The same piece with all of its text, even if that is stored in parts.
+    fn whole(&self, piece: Piece) -> Result<Piece, Self::Error> {
+        if !crate::pieces::has_references(piece.text.as_bytes()) {
+            return Ok(piece);
+        }
+        Ok(Piece { id: piece.id, text: self.unpack(&piece.text)?.into() })
     }
 }

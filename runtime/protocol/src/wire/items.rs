@@ -2,10 +2,15 @@
 //! producer sent it.
 
 use bytes::{Bytes, BytesMut};
+use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 use crate::event::{Code, Violation};
 use crate::json::{self, flat, without_bom};
+
+/// No event or hook is as short as this.
+const MIN_ITEM_BYTES: usize = 12;
+const FEW_ITEMS: usize = 1 << 16;
 
 /// Splits a byte stream into lines, however it is cut. Blank lines and a BOM are left out.
 #[derive(Debug)]
@@ -67,13 +72,23 @@ pub fn split_json(body: &Bytes) -> Result<Vec<Bytes>, Violation> {
     };
     let text = str::from_utf8(without_bom(body)).map_err(|error| invalid(&error))?;
     let mut items = Vec::new();
-    if flat::read_array(text, |item| items.push(body.slice_ref(item.as_bytes()))) {
+    // A list of millions of tiny values would take many times the memory of its text.
+    let most = FEW_ITEMS.max(text.len() / MIN_ITEM_BYTES);
+    let is_flat = flat::read_array(text, |item| {
+        items.extend((items.len() <= most).then(|| body.slice_ref(item.as_bytes())));
+    });
+    if is_flat && items.len() <= most {
         return Ok(items);
     }
     // `NaN` is replaced by digits of the same length, so a position in `readable` is the same
     // position in `text`.
     let split = |readable: &str| -> serde_json::Result<Vec<Bytes>> {
         let values: Vec<&RawValue> = if readable.trim_start().starts_with('[') {
+            if readable.len() > FEW_ITEMS
+                && serde_json::from_str::<Vec<IgnoredAny>>(readable)?.len() > most
+            {
+                return Err(serde::de::Error::custom("its items are too short to be events"));
+            }
             serde_json::from_str(readable)?
         } else {
             vec![serde_json::from_str(readable)?]

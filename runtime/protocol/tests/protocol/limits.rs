@@ -190,3 +190,11 @@ fn interrupts_and_their_answers_are_taken_up_to_their_limit() {
     assert_eq!(answer(1000).unwrap().answer_ids().len(), 1000);
     assert!(answer(1001).unwrap_err().message.contains("resume has more than 1000 entries"));
 }
+
+#[test]
+fn a_body_of_very_many_tiny_items_is_refused_and_one_of_as_many_hooks_is_not() {
+    let split =
+        |item: &str| items::split_json(&format!("[{}]", [item].repeat(70_000).join(",")).into());
+    assert!(split("1").is_err() && split("{}").is_err());
+    assert_eq!(split(r#"{"hook":"done"}"#).unwrap().len(), 70_000);
+}

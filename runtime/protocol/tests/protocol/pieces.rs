@@ -170,3 +170,21 @@ fn a_link_that_is_repeated_cannot_grow_an_input_past_the_limit() {
     let refusal = Link::restore(&json!([linked, linked]).to_string(), &values, 30_000).unwrap_err();
     assert_eq!(refusal.code, Code::LimitExceeded);
 }
+
+#[test]
+fn a_long_text_is_stored_in_parts_that_cut_no_character_and_no_reference() {
+    for shift in 0..40 {
+        let member = |nth| format!(r#""é{nth}":"{nth:0300}""#);
+        let members: Vec<String> = (0..4500).map(member).collect();
+        let json = format!(r#"[{{"{}":1,{}}}]"#, "x".repeat(shift), members.join(","));
+        let mut packer = Packer::default();
+        let packed = packer.pack(&json);
+        let mut pieces = Pieces::default();
+        for piece in packer.take_new() {
+            assert!(piece.text.len() <= 128 << 10);
+            assert!(pieces.unpack(&piece.text).is_ok(), "a piece came before one of its parts");
+            pieces.insert(piece);
+        }
+        assert!(pieces.unpack(&packed).unwrap() == json);
+    }
+}

@@ -43,7 +43,7 @@ pub(super) fn add_statements<'w>(writes: &'w [Write], statements: &mut Vec<State
             Write::ChangeThread(thread, change) => change_thread(thread, change, statements),
             Write::ChangeTree(thread, change) => {
                 tree::change(&thread.tenant, &thread.thread_id, change, statements);
-                statements.push(count_switch(thread));
+                statements.extend(change.head.map(|_| count_switch(thread)));
             }
             Write::ConvertThread(converted) => convert_thread(converted, statements),
             Write::Index(entries) => statements.extend(entries.iter().map(tree::add_terms)),

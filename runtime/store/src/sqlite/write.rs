@@ -80,7 +80,7 @@ impl<'c> Commit<'c> {
             Write::CreateRun(new) => self.create_run(new),
             Write::Append(append) => self.append(append),
             Write::ChangeThread(thread, change) => self.change_thread(thread, change),
-            Write::ChangeTree(thread, change) => self.change_idle_tree(thread, change),
+            Write::ChangeTree(thread, change) => self.change_tree(thread, change),
             Write::ConvertThread(converted) => self.convert_thread(converted),
             Write::Index(entries) => words::add(self.connection, entries),
             Write::Compact(compactions) => segments::compact(self.connection, compactions),
@@ -324,9 +324,12 @@ impl<'c> Commit<'c> {
         Ok(())
     }
 
-    fn change_idle_tree(&self, thread: &ThreadKey, change: &TreeChange) -> rusqlite::Result<()> {
+    fn change_tree(&self, thread: &ThreadKey, change: &TreeChange) -> rusqlite::Result<()> {
         let Some(thread) = tree::number(self.connection, thread)? else { return Ok(()) };
         tree::change(self.connection, thread, change)?;
+        if change.head.is_none() {
+            return Ok(());
+        }
         self.execute("UPDATE threads SET switches = switches + 1, switched_after = last_closed_run WHERE no = ?", [thread])
     }
 
