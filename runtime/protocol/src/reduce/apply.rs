@@ -138,7 +138,7 @@ impl Conversation {
     }
 
     fn set_state(&mut self, event: &EventView<'_>) -> Result<(), Violation> {
-        let snapshot = event.field("snapshot").ok_or_else(|| malformed(event))?;
+        let snapshot = event.fields.get("snapshot").ok_or_else(|| malformed(event))?;
         if json::nests_deeper(snapshot, self.limits.nesting()) {
             return Err(Violation::too_deep("the state", self.limits.nesting()));
         }

@@ -151,6 +151,15 @@ fn the_hook_for_state_sends_the_patch_that_json_patch_finds() {
 }
 
 #[test]
+fn null_is_a_value_like_any_other() {
+    let snapshot = |state| json!({"type": "STATE_SNAPSHOT", "snapshot": state});
+    let served =
+        repair(&run_of(&format!("{}\n{}", snapshot(json!({"a": 1})), snapshot(json!(null)))));
+    assert_eq!(served.findings, []);
+    assert_eq!(served.thread.state, Value::Null);
+}
+
+#[test]
 fn text_is_kept_just_as_a_tree_would_write_it() {
     let text = r#" { "b" : 1e2, "a" : [ 1.50, -0, 18446744073709551616, "\u00e9\/" ],
         "\u0062": {"z": 1, "y": 2, "z": {}}, "": [] } "#;
