@@ -1,7 +1,7 @@
 //! Past each limit comes a refusal that names it.
 
 use bytes::Bytes;
-use runbus_protocol::items::Lines;
+use runbus_protocol::items::{self, Lines};
 use runbus_protocol::{Code, Limits, RunInput, Validation, sse};
 use serde_json::json;
 
