@@ -238,10 +238,11 @@ fn a_start_takes_a_small_multiple_of_its_input_wherever_the_bytes_are() {
     for (value, _) in shapes().into_iter().take(3) {
         for place in places {
             let body = format!(r#"{{"messages":[{earlier}{}}}"#, fill(place, &value));
+            // The count takes a buffer that grows as two. Arguments have their keys sorted too.
+            let limit = if place.contains("toolCalls") { 14.0 } else { 9.0 };
             for thread in &threads {
                 let times = peak_of_start(thread, &body) as f64 / body.len() as f64;
-                eprintln!("{times:.1} {place:.50} {value:.12}");
-                assert!(times < 9.0, "{times:.1} times for {value:.20} in {place}");
+                assert!(times < limit, "{times:.1} times for {value:.20} in {place}");
             }
         }
     }
