@@ -106,8 +106,8 @@ async fn check_half_import(hub: &HubProcess, other: &HubProcess) {
     hub.post("/?project=plans", input("t", "r", "needle")).await.ok();
     let export = hub.get("/v1/threads/t/export").await.text;
     let (half, end) = export.split_at(export.rfind("{\"end\"").unwrap());
-    let (body, parts) = futures::channel::mpsc::unbounded::<std::io::Result<String>>();
-    body.unbounded_send(Ok(half.into())).unwrap();
+    let (mut body, parts) = futures::channel::mpsc::channel::<std::io::Result<String>>(2);
+    body.try_send(Ok(half.into())).unwrap();
     let request = hub.bare("POST", "/v1/threads?threadId=copy").bearer_auth(TOKEN);
     let importing = tokio::spawn(Reply::of(request.body(reqwest::Body::wrap_stream(parts))));
     eventually("it is stored", async || other.get("/v1/totals").await.ok()["threads"] == 2).await;
@@ -125,7 +125,7 @@ async fn check_half_import(hub: &HubProcess, other: &HubProcess) {
     assert_eq!(listed("/v1/runs?limit=1", "runs").await, json!(["t"]));
     assert_eq!(other.get("/v1/projects").await.ok()["projects"][0]["threads"], 1);
 
-    body.unbounded_send(Ok(end.into())).unwrap();
+    body.try_send(Ok(end.into())).unwrap();
     drop(body);
     importing.await.unwrap().ok();
     assert_eq!(listed("/v1/threads?search=needle", "threads").await, json!(["copy", "t"]));
