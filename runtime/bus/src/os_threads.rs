@@ -1,16 +1,21 @@
 //! The OS threads on which actors and background tasks run. actix calls such an OS thread an
 //! arbiter.
 
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use actix::dev::channel::{AddressReceiver, channel};
 use actix::{Actor, Addr, Arbiter, ArbiterHandle, Context};
-use tokio::runtime::Handle;
+use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::task::JoinHandle;
 
 use crate::error::HubError;
+
+pub(crate) fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, NonZeroUsize::get)
+}
 
 /// OS threads for actors, which are handed out in rotation.
 pub(crate) struct ArbiterPool {
@@ -90,4 +95,40 @@ impl Background {
     pub async fn sleep(&self, time: Duration) {
         let _ = self.0.spawn(async move { tokio::time::sleep(time).await }).await;
     }
+}
+
+/// OS threads for work that keeps a core busy for milliseconds. The system runs them at a low
+/// priority, so that they hold up no event and no short request.
+pub(crate) struct LowPriority(Option<Runtime>);
+
+impl LowPriority {
+    pub fn start() -> std::io::Result<Self> {
+        let runtime = Builder::new_multi_thread()
+            .worker_threads(cores().div_ceil(2))
+            .thread_name("runbus-heavy")
+            .on_thread_start(lower_priority)
+            .build()?;
+        Ok(Self(Some(runtime)))
+    }
+
+    /// It has no timers.
+    pub fn background(&self) -> Background {
+        Background(self.0.as_ref().expect("it is taken only on drop").handle().clone())
+    }
+}
+
+impl Drop for LowPriority {
+    fn drop(&mut self) {
+        // Dropping a runtime waits for it, which panics on an OS thread of another runtime.
+        if let Some(runtime) = self.0.take() {
+            runtime.shutdown_background();
+        }
+    }
+}
+
+/// This leaves the calling OS thread about a tenth of the time that it would get on a busy core.
+/// Only Linux keeps a priority for each OS thread.
+fn lower_priority() {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::process::nice(10);
 }

@@ -13,15 +13,19 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use crate::error::{HubError, Quota};
 use crate::limits::TenantLimits;
 use crate::memory::{Account, Accounts, COPIES_AT_WORK, LARGE_BYTES, Memory, Reservation};
+use crate::os_threads::{Background, cores};
 
 /// How many large threads a tenant may be reading at once, however much memory there is.
 const LARGE_READS: usize = 2;
+/// Work on this much holds up other tenants' runs. A tenant that is alone is not as particular.
+const HEAVY_BYTES: usize = 32 << 10;
 
 #[derive(Clone)]
 pub(crate) struct Tenants {
     by_name: Arc<DashMap<Arc<str>, Arc<Tenant>>>,
     default_starts: NonZeroU32,
     memory: Memory,
+    low_priority: Background,
 }
 
 pub(crate) struct Tenant {
@@ -30,6 +34,10 @@ pub(crate) struct Tenant {
     stored_bytes: AtomicU64,
     memory: Accounts,
     large_reads: Arc<Semaphore>,
+    low_priority: Background,
+    /// Its turns at heavy work. Work on megabytes has its own, so that the rest never waits for it.
+    heavy_turns: Arc<Semaphore>,
+    large_turns: Arc<Semaphore>,
 }
 
 /// The turn, and the memory, to make copies of a whole thread.
@@ -48,8 +56,8 @@ struct Rules {
 pub(crate) struct ViewerPermit(Arc<Tenant>);
 
 impl Tenants {
-    pub fn new(default_starts: NonZeroU32, memory: Memory) -> Self {
-        Self { by_name: Arc::default(), default_starts, memory }
+    pub fn new(default_starts: NonZeroU32, memory: Memory, low_priority: Background) -> Self {
+        Self { by_name: Arc::default(), default_starts, memory, low_priority }
     }
 
     pub fn memory(&self) -> &Memory {
@@ -66,6 +74,9 @@ impl Tenants {
             stored_bytes: AtomicU64::new(0),
             memory: self.memory.open_accounts(),
             large_reads: Arc::new(Semaphore::new(LARGE_READS)),
+            low_priority: self.low_priority.clone(),
+            heavy_turns: Arc::new(Semaphore::new(cores())),
+            large_turns: Arc::new(Semaphore::new(cores().div_ceil(2))),
         };
         self.by_name.entry(name.into()).or_insert_with(|| Arc::new(new())).clone()
     }
@@ -130,6 +141,30 @@ impl Tenant {
         }
         let memory = self.memory().reserve(COPIES_AT_WORK * bytes).await?;
         Ok(RoomToRead { _turn: turn, _memory: memory })
+    }
+
+    /// Whether work on this many bytes should not be done on an OS thread that others share.
+    pub fn is_heavy(&self, bytes: usize) -> bool {
+        bytes >= LARGE_BYTES || (bytes >= HEAVY_BYTES && self.memory().has_neighbours())
+    }
+
+    /// Does `work` on this many `bytes` in the tenant's turn, at a low priority.
+    pub async fn run_heavy<T: Send + 'static>(
+        &self,
+        bytes: usize,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, HubError> {
+        let turns = if bytes < LARGE_BYTES { &self.heavy_turns } else { &self.large_turns };
+        let turn = turns.clone().acquire_owned().await;
+        let working = self.low_priority.spawn_blocking(move || {
+            let _turn = turn;
+            work()
+        });
+        working.await.map_err(HubError::unavailable)
+    }
+
+    pub fn low_priority(&self) -> &Background {
+        &self.low_priority
     }
 
     pub fn count_start(&self) -> Result<(), HubError> {

@@ -1,7 +1,6 @@
 //! Starts a hub: makes its parts from the lowest to the highest, and hands each only what it uses.
 
 use std::collections::BTreeMap;
-use std::num::NonZeroUsize;
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -23,7 +22,7 @@ use crate::limits::Limits;
 use crate::log::{LogReader, LogWriter, ThreadWatchers, keep_compacting};
 use crate::memory::Memory;
 use crate::notices::{ListenersByTenant, Notifier};
-use crate::os_threads::{ArbiterPool, Background};
+use crate::os_threads::{ArbiterPool, Background, LowPriority, cores};
 use crate::run::RunSpawner;
 use crate::search::Indexer;
 use crate::shutdown::Shutdown;
@@ -52,6 +51,7 @@ pub struct Builder {
 struct OsThreads {
     writer: JoinHandle<()>,
     pools: [ArbiterPool; 3],
+    _low_priority: LowPriority,
 }
 
 impl Hub {
@@ -162,12 +162,14 @@ impl Builder {
         let limits = Arc::new(limits.fitted_to_memory());
         let keys = Keys::new(store.secret());
         let background = Background::current();
+        let low_priority = LowPriority::start().map_err(StoreError::new)?;
         let shutdown = Shutdown::default();
         let memory = Memory::new(limits.memory_bytes(), background.clone());
-        let tenants = Tenants::new(limits.max_run_starts_per_minute, memory);
+        let tenants =
+            Tenants::new(limits.max_run_starts_per_minute, memory, low_priority.background());
         let telemetry = Arc::new(Telemetry::new());
 
-        let reader = LogReader::new(store.clone(), background.clone());
+        let reader = LogReader::new(store.clone(), background.clone(), low_priority.background());
         let thread_watchers = ThreadWatchers::default();
         let (writer, writer_os_thread) = LogWriter::start(
             store.clone(),
@@ -183,8 +185,7 @@ impl Builder {
             _stop: stop.clone().drop_guard(),
         };
 
-        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-        let pools = [cores, cores, 1].map(ArbiterPool::start);
+        let pools = [cores(), cores(), 1].map(ArbiterPool::start);
         let [for_runs, for_adapters, for_supervisor] = pools.clone();
 
         let agents = Agents::new(agents, publish_validation);
@@ -274,7 +275,7 @@ impl Builder {
             stop,
             stopped,
         };
-        Ok((parts, OsThreads { writer: writer_os_thread, pools }))
+        Ok((parts, OsThreads { writer: writer_os_thread, pools, _low_priority: low_priority }))
     }
 }
 

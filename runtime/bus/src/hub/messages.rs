@@ -1,5 +1,7 @@
 //! Reads a thread's tree, and the large values to which its links point.
 
+use std::sync::Arc;
+
 use base64::Engine;
 use base64::alphabet::{STANDARD, URL_SAFE};
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
@@ -51,8 +53,9 @@ impl Hub {
         let id = link.id;
         let shared_bytes = self.parts.shared_bytes.clone();
         // Anyone can name a tenant in a link, so that counts only once the value has been found.
+        let nobody = Arc::default();
         let tenants = self.parts.tenants.clone();
-        let reading = self.parts.reader.read_for_hub(move |store| {
+        let reading = self.parts.reader.read_long(&nobody, LongRead::Page, move |store| {
             let Some(piece) = store.pieces(&thread, &[id])?.pop() else { return Ok(None) };
             if UnfinishedImports::read(store)?.has(&thread.tenant, &thread.thread_id) {
                 return Ok(None);

@@ -14,7 +14,7 @@
 //! | `workers` | Connects a worker |
 //! | `usage` | Reads how much of the hub it is using |
 //! | `operate` | Changes agents and tenants, and reads health and metrics |
-//! | `memory` | Takes its share of the hub's memory and readers |
+//! | `shares` | Takes its share of the hub's memory, readers and cores |
 //! | `redaction` | What the methods above keep from an end user |
 
 mod builder;
@@ -22,13 +22,13 @@ mod delete;
 mod drain;
 mod export;
 mod follow;
-mod memory;
 mod messages;
 mod operate;
 mod publish;
 mod recovery;
 mod redaction;
 mod runs;
+mod shares;
 mod start;
 mod threads;
 mod usage;

@@ -3,14 +3,11 @@
 use std::sync::Arc;
 
 use runbus_protocol::RunInput;
-use runbus_store::Store;
 use uuid::Uuid;
 
 use super::Hub;
 use crate::agent::AgentSpec;
 use crate::error::HubError;
-use crate::log::LongRead;
-use crate::memory::LARGE_BYTES;
 use crate::thread::{RunRequest, Start, Started};
 use crate::viewer::Subscription;
 
@@ -69,18 +66,12 @@ impl Hub {
         spec: Arc<AgentSpec>,
         request: &RunRequest,
     ) -> Result<Start, HubError> {
-        // Reading a large input takes milliseconds, for which the caller's OS thread must not stall.
-        if request.body.len() < LARGE_BYTES {
-            return Start::read(&self.caller, agent, spec, request, Uuid::now_v7(), self.limits());
-        }
-        let whole = LongRead::Whole(request.body.len());
         let caller = self.caller.clone();
         let agent = agent.to_owned();
         let request = request.clone();
         let limits = self.parts.limits.clone();
-        let read = move |_: &dyn Store| {
-            Start::read(&caller, &agent, spec, &request, Uuid::now_v7(), &limits).map(Box::new)
-        };
-        Ok(*self.read_long(whole, read).await?)
+        let bytes = request.body.len();
+        let read = move || Start::read(&caller, &agent, spec, &request, Uuid::now_v7(), &limits);
+        self.work_on(bytes, read).await?
     }
 }

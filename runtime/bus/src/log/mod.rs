@@ -63,7 +63,7 @@ impl RunLog {
         &self.feed
     }
 
-    pub fn tenant(&self) -> &Tenant {
+    pub fn tenant(&self) -> &Arc<Tenant> {
         &self.tenant
     }
 

@@ -1,6 +1,5 @@
 //! Reads of the store. They block, so each runs on an OS thread of the background runtime's pool.
 
-use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use dashmap::DashMap;
@@ -9,7 +8,7 @@ use tokio::sync::Semaphore;
 
 use crate::error::HubError;
 use crate::memory::LARGE_BYTES;
-use crate::os_threads::Background;
+use crate::os_threads::{Background, cores};
 
 /// Long reads leave two readers free, so that searches and replays cannot hold up starts.
 const LONG_READERS: usize = READERS - 2;
@@ -22,6 +21,8 @@ pub(crate) enum LongRead {
     /// A page of a list, of messages or of events.
     Page,
     Search,
+    /// Indexing or compacting.
+    Upkeep,
     /// Work on a whole thread or input of about this many bytes.
     Whole(usize),
 }
@@ -37,16 +38,18 @@ struct Turns {
 pub(crate) struct LogReader {
     store: Arc<dyn Store>,
     background: Background,
+    low_priority: Background,
     readers: Arc<Semaphore>,
     long_readers: Arc<Semaphore>,
     by_tenant: Arc<DashMap<Arc<str>, Turns>>,
 }
 
 impl LogReader {
-    pub fn new(store: Arc<dyn Store>, background: Background) -> Self {
+    pub fn new(store: Arc<dyn Store>, background: Background, low_priority: Background) -> Self {
         Self {
             store,
             background,
+            low_priority,
             readers: Arc::new(Semaphore::new(READERS)),
             long_readers: Arc::new(Semaphore::new(LONG_READERS)),
             by_tenant: Arc::default(),
@@ -58,10 +61,18 @@ impl LogReader {
         &self,
         read: impl FnOnce(&dyn Store) -> Result<T, E> + Send + 'static,
     ) -> Result<T, HubError> {
+        self.read_on(&self.background, read).await
+    }
+
+    async fn read_on<T: Send + 'static, E: Into<HubError>>(
+        &self,
+        os_threads: &Background,
+        read: impl FnOnce(&dyn Store) -> Result<T, E> + Send + 'static,
+    ) -> Result<T, HubError> {
         let permit = self.readers.clone().acquire_owned().await;
         let permit = permit.map_err(|_| HubError::ShuttingDown)?;
         let store = self.store.clone();
-        let reading = self.background.spawn_blocking(move || {
+        let reading = os_threads.spawn_blocking(move || {
             let _permit = permit;
             read(&*store).map_err(Into::into)
         });
@@ -87,7 +98,10 @@ impl LogReader {
         for semaphore in self.semaphores(tenant, kind).into_iter().flatten() {
             permits.push(semaphore.acquire_owned().await);
         }
-        self.read(move |store| {
+        let is_heavy =
+            matches!(kind, LongRead::Search | LongRead::Upkeep | LongRead::Whole(LARGE_BYTES..));
+        let os_threads = if is_heavy { &self.low_priority } else { &self.background };
+        self.read_on(os_threads, move |store| {
             // The permits go with the read, which runs on even if its caller stops waiting.
             let _permits = permits;
             read(store)
@@ -95,12 +109,12 @@ impl LogReader {
         .await
     }
 
-    /// The same for the hub's own work, which takes its turns as one more tenant.
+    /// The same for the hub's own work on its store, which takes its turns as one more tenant.
     pub async fn read_for_hub<T: Send + 'static, E: Into<HubError>>(
         &self,
         read: impl FnOnce(&dyn Store) -> Result<T, E> + Send + 'static,
     ) -> Result<T, HubError> {
-        self.read_long(&Arc::default(), LongRead::Page, read).await
+        self.read_long(&Arc::default(), LongRead::Upkeep, read).await
     }
 
     /// Runs a read that a start waits for. It counts as long only if it works on many `bytes`.
@@ -121,7 +135,7 @@ impl LogReader {
         let of_kind = match kind {
             LongRead::Search => Some(turns.searches.clone()),
             LongRead::Whole(LARGE_BYTES..) => Some(turns.large.clone()),
-            LongRead::Page | LongRead::Whole(_) => None,
+            LongRead::Page | LongRead::Upkeep | LongRead::Whole(_) => None,
         };
         [of_kind, Some(turns.all.clone()), Some(self.long_readers.clone())]
     }
@@ -141,8 +155,7 @@ impl LogReader {
 impl Turns {
     /// A search or a large read keeps a core busy, so each kind gets half of the cores at most.
     fn new() -> Self {
-        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-        let of_kind = (cores / 2).clamp(1, LONG_READERS_OF_TENANT / 2);
+        let of_kind = (cores() / 2).clamp(1, LONG_READERS_OF_TENANT / 2);
         let semaphore = |permits| Arc::new(Semaphore::new(permits));
         Self {
             all: semaphore(LONG_READERS_OF_TENANT),

@@ -1,241 +1,59 @@
-//! The run actor. It carries items from its queue to its [`Recorder`], and the result to the log
-//! writer.
+//! The run actor. It has its [`ActiveRun`] take one step after another.
 //!
 //! actix does not limit a mailbox that is fed with `do_send`. So the mailbox carries only commands,
 //! whose number is bounded by the requests that wait for them, and items go through a queue that is
 //! limited in bytes. This also means that a command never waits for room.
 
-use std::sync::Arc;
-
-use actix::{Actor, ActorContext, AsyncContext, Context, Handler, Recipient, StreamHandler};
-use runbus_protocol::{Ending, Message, SavedThread};
-use runbus_store::Attachment;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
-
-use super::deadlines::Stage;
-use super::queue::{QueueReceiver, Queued};
-use super::{
-    Delivery, NewActor, PublishAnswer, PublishedPart, Recorder, RunHandle, RunSpawner, WorkerItems,
-    failure,
+use actix::{
+    Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler, StreamHandler, WrapFuture,
 };
-use crate::error::{HubError, Quota};
-use crate::log::{DurableReply, Uncommitted};
-use crate::memory::Reservation;
 
-/// How much is taken from the queue between flushes. actix lets other actors run after 16 such
-/// steps.
-const STEP_BYTES: u32 = 32 << 10;
-/// What a run holds whatever it says: its actors, and its agent's connection.
-const RUN_BYTES: usize = 32 << 10;
-/// A run's memory is counted in steps of this, so that most events do not change the count.
-const MEMORY_STEP: usize = 8 << 10;
+use super::active_run::ActiveRun;
+use super::commands::Command;
 
-pub(super) struct RunActor {
-    run: RunHandle,
-    queue: QueueReceiver,
-    /// This is boxed because a task this large would be padded to 3 KiB.
-    recorder: Box<Recorder>,
-    spawner: Arc<RunSpawner>,
-    /// The supervisor's permit for the run. It is dropped at the terminal event, before any
-    /// viewer can see that event and start another run.
-    permit: Option<Box<dyn Send>>,
-    memory: Reservation,
-    input_bytes: usize,
-    adapter: Option<AdapterHandle>,
-    /// Reads that wait until the run has left its thread's queue.
-    inspections: Vec<Inspection>,
-    /// Whether the actor has stopped on purpose. If it is dropped before that, it has panicked.
-    has_stopped: bool,
-}
+/// Going through what a run holds, as at its end, is this many times faster than taking it in was.
+const WHOLE_RUN_DISCOUNT: usize = 8;
 
-/// The methods of [`RunHandle`] say what each command does.
-pub(super) enum Command {
-    SetAdapter(AdapterHandle),
-    NoteHandover,
-    End(Ending),
-    Detach,
-    Steer(Box<Message>, DurableReply<Result<(), HubError>>),
-    Inspect(Inspection),
-    PreviewCancel(oneshot::Sender<Option<SavedThread>>),
-}
-
-type Inspection = Box<dyn FnOnce(&Recorder, &mut Uncommitted) + Send>;
-
-/// This run's actor has panicked, or the store has refused its events. Its log is still open.
-pub(crate) struct RunCrashed(pub RunHandle);
-
-/// What a run tells the adapter actor that hosts its agent.
-pub(crate) enum ToAdapter {
-    Steer(Steering),
-    /// The run has had its terminal event, so no more steering will come.
-    EndSteering,
-    Stop,
-}
-
-/// A user's message for the agent. It counts as unread until it is dropped.
-pub(crate) struct Steering {
-    pub message: Box<Message>,
-    _unread: OwnedSemaphorePermit,
-}
-
-/// The run's hold on its adapter actor. Dropping it stops the agent, however the run actor has
-/// ended.
-pub(crate) struct AdapterHandle {
-    adapter: Recipient<ToAdapter>,
-    /// Room for steering messages that the agent has not read, if it can be steered.
-    unread: Option<Arc<Semaphore>>,
-}
-
-impl actix::Message for Command {
-    type Result = ();
-}
-
-impl actix::Message for RunCrashed {
-    type Result = ();
-}
-
-impl actix::Message for ToAdapter {
-    type Result = ();
-}
-
-impl Steering {
-    /// How many messages an agent may leave unread.
-    pub const LIMIT: usize = 16;
-}
-
-impl AdapterHandle {
-    pub fn new(adapter: Recipient<ToAdapter>, is_steerable: bool) -> Self {
-        Self { adapter, unread: is_steerable.then(|| Arc::new(Semaphore::new(Steering::LIMIT))) }
-    }
-}
-
-impl Drop for AdapterHandle {
-    fn drop(&mut self) {
-        self.adapter.do_send(ToAdapter::Stop);
-    }
-}
+/// This is `None` while a heavy step has the run, and the actor takes no message meanwhile.
+pub(super) struct RunActor(Option<Box<ActiveRun>>);
 
 impl RunActor {
-    pub fn new(
-        run: RunHandle,
-        queue: QueueReceiver,
-        spawner: Arc<RunSpawner>,
-        new: NewActor,
-    ) -> Self {
-        let mut actor = Self {
-            memory: run.log().tenant().memory().count(0),
-            input_bytes: new.input_bytes,
-            run,
-            queue,
-            recorder: Box::new(new.recorder),
-            spawner,
-            permit: Some(new.permit),
-            adapter: None,
-            inspections: Vec::new(),
-            has_stopped: false,
+    pub fn new(active: ActiveRun) -> Self {
+        Self(Some(Box::new(active)))
+    }
+
+    /// Takes a step that works on about this many `bytes`. Other runs and connections share the
+    /// actor's OS thread, so a heavy step is taken on another.
+    fn step(
+        &mut self,
+        bytes: impl FnOnce(&ActiveRun) -> usize,
+        step: impl FnOnce(&mut ActiveRun) + Send + 'static,
+        context: &mut Context<Self>,
+    ) {
+        let Some(mut active) = self.0.take() else { return };
+        let bytes = bytes(&active);
+        if !active.run.log().tenant().is_heavy(bytes) {
+            step(&mut active);
+            return self.after_step(Some(active), context);
+        }
+        let tenant = active.run.log().tenant().clone();
+        let stepping = async move {
+            let step = move || {
+                step(&mut active);
+                active
+            };
+            tenant.run_heavy(bytes, step).await.ok()
         };
-        actor.count_memory();
-        actor
+        let stepping = Box::pin(stepping).into_actor(self);
+        context.wait(stepping.map(|active, actor, context| actor.after_step(active, context)));
     }
 
-    fn count_memory(&mut self) {
-        let bytes = RUN_BYTES + self.input_bytes + self.recorder.pipeline().held_bytes();
-        let bytes = bytes.next_multiple_of(MEMORY_STEP);
-        self.memory.resize(bytes);
-        self.run.set_held_bytes(bytes);
-    }
-
-    /// Takes deliveries until the queue is empty, the stream has ended, or `max_bytes` have been
-    /// taken.
-    fn take_deliveries(&mut self, uncommitted: &mut Uncommitted, max_bytes: u32) {
-        let storage_full = self.run.log().tenant().check_storage().err();
-        while uncommitted.cost < max_bytes
-            && !self.recorder.pipeline().is_ended()
-            && let Some(Queued { delivery, cost }) = self.queue.take()
-        {
-            uncommitted.cost += cost;
-            self.recorder.reserve(cost as usize);
-            match (delivery, &storage_full) {
-                (Delivery::Begin(begin), _) => {
-                    let (prepared, beginning) = *begin;
-                    self.recorder.begin(prepared, beginning, uncommitted);
-                }
-                (Delivery::End(ending), _) => self.recorder.end(*ending),
-                // A publisher can be told to try again later. Any other producer's run must end.
-                (Delivery::FromPublisher(published), full) => {
-                    let (part, reply) = *published;
-                    reply.send_after(uncommitted, self.publish(&part, full));
-                }
-                (_, Some(full)) => self.recorder.end(failure(full.code(), &full.to_string())),
-                (Delivery::Lines(lines), None) => self.recorder.take_lines(&lines),
-                (Delivery::Items(items), None) => self.recorder.take_all(&items),
-                (Delivery::Stray(stray), None) => self.recorder.take_stray(*stray),
-                (Delivery::FromWorker(from_worker), None) => {
-                    let WorkerItems { items, offset, ending, reply } = *from_worker;
-                    self.recorder.take_from_worker(&items, offset, ending);
-                    reply.send_after(uncommitted, self.recorder.pipeline().items_taken());
-                }
-            }
-        }
-    }
-
-    fn publish(&mut self, part: &PublishedPart, storage_full: &Option<HubError>) -> PublishAnswer {
-        let verdict = match storage_full {
-            Some(full) => Err(full.clone()),
-            None => self.recorder.take_from_publisher(part),
-        };
-        let pipeline = self.recorder.pipeline();
-        let awaits_finish = pipeline.is_at_terminal_event() && !pipeline.is_ended();
-        PublishAnswer { next_offset: pipeline.items_taken(), verdict, awaits_finish }
-    }
-
-    fn steer(&mut self, message: Box<Message>) -> Result<(), HubError> {
-        if self.recorder.pipeline().has_terminal_event() {
-            return Err(HubError::RunEnded);
-        }
-        let Some(AdapterHandle { adapter, unread: Some(unread) }) = &self.adapter else {
-            return Err(HubError::NotSteerable);
-        };
-        let has_room = self.recorder.unshown_steering() < Steering::LIMIT;
-        let Some(unread) = unread.clone().try_acquire_owned().ok().filter(|_| has_room) else {
-            return Err(HubError::over(Quota::Steering, Steering::LIMIT));
-        };
-        if !adapter.connected() {
-            return Err(HubError::RunEnded);
-        }
-        self.recorder.steer((*message).clone());
-        adapter.do_send(ToAdapter::Steer(Steering { message, _unread: unread }));
-        Ok(())
-    }
-
-    /// Sends what is new to the log writer, and stops the actor once the stream has ended.
-    fn flush(&mut self, mut uncommitted: Box<Uncommitted>, context: &mut Context<Self>) {
-        self.spawner.flush(self.run.info(), &mut self.recorder, &mut uncommitted);
-        self.count_memory();
-        let pipeline = self.recorder.pipeline();
-        self.run.note_progress(self.recorder.stage(), uncommitted.cost > 0);
-        if self.recorder.has_begun() {
-            for inspect in self.inspections.drain(..) {
-                inspect(&self.recorder, &mut uncommitted);
-            }
-        }
-        if pipeline.has_terminal_event() {
-            self.permit = None;
-            if let Some(handle) = &mut self.adapter
-                && handle.unread.take().is_some()
-            {
-                handle.adapter.do_send(ToAdapter::EndSteering);
-            }
-        }
-        if pipeline.is_ended() || uncommitted.detaches {
-            self.has_stopped = true;
-            // The queue closes first, so that the end of an agent that was stopped is not taken as
-            // the run's.
-            self.run.queue().close();
-            self.adapter = None;
+    /// A step that has panicked gives no run back.
+    fn after_step(&mut self, active: Option<Box<ActiveRun>>, context: &mut Context<Self>) {
+        if active.as_ref().is_none_or(|active| active.has_stopped) {
             context.stop();
         }
-        self.spawner.writer().append(self.run.log(), uncommitted);
+        self.0 = active;
     }
 }
 
@@ -243,17 +61,18 @@ impl Actor for RunActor {
     type Context = Context<Self>;
 
     fn started(&mut self, context: &mut Context<Self>) {
-        context.add_stream(self.queue.clone());
+        if let Some(active) = &self.0 {
+            context.add_stream(active.queue.clone());
+        }
     }
 }
 
 impl StreamHandler<()> for RunActor {
     fn handle(&mut self, (): (), context: &mut Context<Self>) {
-        if !self.has_stopped {
-            let mut uncommitted = Box::default();
-            self.take_deliveries(&mut uncommitted, STEP_BYTES);
-            self.flush(uncommitted, context);
-        }
+        let bytes = |active: &ActiveRun| {
+            active.queue.heaviest(active.run.held_bytes() / WHOLE_RUN_DISCOUNT)
+        };
+        self.step(bytes, ActiveRun::take_from_queue, context);
     }
 }
 
@@ -261,49 +80,11 @@ impl Handler<Command> for RunActor {
     type Result = ();
 
     fn handle(&mut self, command: Command, context: &mut Context<Self>) {
-        // Dropping a command drops its reply, which tells its sender that the run has ended.
-        if self.has_stopped {
-            return;
-        }
-        let mut uncommitted = Box::<Uncommitted>::default();
-        match command {
-            Command::SetAdapter(adapter) => {
-                self.adapter = Some(adapter);
-                if self.recorder.stage() == Stage::Streaming {
-                    return;
-                }
-                // A queued run must take its `Begin` before it can be steered, and an agent that
-                // has finished already must be told that no steering will come.
-                self.take_deliveries(&mut uncommitted, STEP_BYTES);
-            }
-            Command::PreviewCancel(reply) => {
-                return drop(reply.send(self.recorder.thread_if_cancelled()));
-            }
-            Command::NoteHandover => {
-                uncommitted.changes().attachments.push((Attachment::Handover, "true".into()));
-            }
-            Command::End(ending) => {
-                self.take_deliveries(&mut uncommitted, u32::MAX);
-                self.recorder.end(ending);
-            }
-            Command::Detach => {
-                self.take_deliveries(&mut uncommitted, u32::MAX);
-                uncommitted.detaches = true;
-            }
-            Command::Steer(message, reply) => {
-                reply.send_after(&mut uncommitted, self.steer(message))
-            }
-            Command::Inspect(inspection) => self.inspections.push(inspection),
-        }
-        self.flush(uncommitted, context);
-    }
-}
-
-impl Drop for RunActor {
-    /// actix neither catches a panic nor reports it, but it does drop the actor.
-    fn drop(&mut self) {
-        if !self.has_stopped {
-            self.run.crash();
-        }
+        let reads_whole_run =
+            matches!(command, Command::End(_) | Command::Inspect(_) | Command::PreviewCancel(_));
+        let bytes = |active: &ActiveRun| {
+            if reads_whole_run { active.run.held_bytes() / WHOLE_RUN_DISCOUNT } else { 0 }
+        };
+        self.step(bytes, move |active| active.execute(command), context);
     }
 }

@@ -12,7 +12,8 @@ use runbus_protocol::{Ending, Message, SavedThread};
 use runbus_store::{RunKey, RunRecord};
 use tokio::sync::oneshot;
 
-use super::actor::{Command, RunActor, RunCrashed};
+use super::actor::RunActor;
+use super::commands::{Command, RunCrashed};
 use super::deadlines::{Deadlines, Stage};
 use super::queue::{Delivery, QueueSender};
 use super::{AdapterHandle, Beginning, Prepared, PublishAnswer, PublishedPart, Recorder};

@@ -8,11 +8,14 @@
 //! | `recorder` | The rules: which items to take, and what to store because of them |
 //! | `deadlines` | The rules for when a run has had its time |
 //! | `handle` | [`RunHandle`], through which everyone else deals with the run |
-//! | `actor` | The actor, which carries the recorder's inputs and outputs |
+//! | `commands` | What the actor is told, and what it tells others |
+//! | `active_run`, `actor` | The steps that carry the recorder's inputs and outputs, and the actor that takes them |
 //! | `spawner` | Starts run actors |
 //! | `recovery` | Rebuilds or ends a run whose actor is gone |
 
+mod active_run;
 mod actor;
+mod commands;
 mod deadlines;
 mod handle;
 mod prepared;
@@ -21,7 +24,7 @@ mod recorder;
 mod recovery;
 mod spawner;
 
-pub(crate) use actor::{AdapterHandle, RunCrashed, Steering, ToAdapter};
+pub(crate) use commands::{AdapterHandle, RunCrashed, Steering, ToAdapter};
 pub(crate) use deadlines::Timeouts;
 pub(crate) use handle::{RunHandle, RunInfo, end_all};
 pub(crate) use prepared::{Beginning, Prepared};

@@ -98,6 +98,9 @@ struct Tail {
     /// Single items that are newer than everything in the channel. Sending each by itself would
     /// cost a fast agent a tenth of its rate.
     joined: Option<Queued>,
+    /// The highest cost of a delivery since the queue was last found empty.
+    highest_cost: u32,
+    has_end: bool,
     /// This is set only while the actor waits. crossbeam itself can only block an OS thread.
     waker: Option<Waker>,
 }
@@ -152,6 +155,8 @@ impl QueueSender {
 
     pub(super) fn push(&self, delivery: Delivery, cost: u32) {
         let mut tail = self.tail.lock();
+        tail.highest_cost = tail.highest_cost.max(cost);
+        tail.has_end |= matches!(delivery, Delivery::End(_));
         match (&mut tail.joined, delivery) {
             (
                 Some(Queued { delivery: Delivery::Lines(lines), cost: held }),
@@ -181,6 +186,12 @@ impl QueueSender {
 }
 
 impl QueueReceiver {
+    /// The size of the largest delivery that may be waiting. The end of the stream weighs `of_end`.
+    pub fn heaviest(&self, of_end: usize) -> usize {
+        let tail = self.tail.lock();
+        (tail.highest_cost as usize).max(if tail.has_end { of_end } else { 0 })
+    }
+
     pub fn take(&self) -> Option<Queued> {
         self.channel.try_recv().ok().or_else(|| {
             // A producer may have sent something older than the joined items since the first look.
@@ -198,6 +209,7 @@ impl Stream for QueueReceiver {
         if tail.joined.is_some() || !self.channel.is_empty() {
             return Poll::Ready(Some(()));
         }
+        tail.highest_cost = 0;
         tail.waker = Some(context.waker().clone());
         Poll::Pending
     }

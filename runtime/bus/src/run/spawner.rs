@@ -8,6 +8,7 @@ use actix::{ArbiterHandle, Recipient};
 use jiff::Timestamp;
 use runbus_store::{NewRun, RunRecord};
 
+use super::active_run::ActiveRun;
 use super::actor::RunActor;
 use super::deadlines::Deadlines;
 use super::queue::queue;
@@ -85,7 +86,10 @@ impl RunSpawner {
         let run = RunHandle::new(RunInfo::of(record), sender, address, log, on_crash, deadlines);
         run.note_progress(new.recorder.stage(), false);
         let arbiter = arbiter.unwrap_or_else(|| self.arbiters.next());
-        mailbox.start(RunActor::new(run.clone(), receiver, self.clone(), new), arbiter);
+        mailbox.start(
+            RunActor::new(ActiveRun::new(run.clone(), receiver, self.clone(), new)),
+            arbiter,
+        );
         run
     }
 

@@ -110,7 +110,9 @@ async fn own_route(mut request: Request) -> Reply {
 }
 
 async fn single_route(mut request: Request) -> Reply {
-    let Envelope { method, params, body } = parse::json(&request.input_bytes().await?)?;
+    let envelope = request.input_bytes().await?;
+    let reading = request.hub.work_on(envelope.len(), move || parse::json(&envelope));
+    let Envelope { method, params, body } = reading.await??;
     let (path, query) = params.path.split_once('?').unwrap_or((&params.path, ""));
     let (method, segments) = match method.split_once('/') {
         None if method == "info" => ("GET", vec![method]),

@@ -65,7 +65,9 @@ fn is_ndjson(request: &Request) -> bool {
 }
 
 async fn send_json(request: &mut Request, publisher: &mut Publisher) -> Result<(), ApiError> {
-    let items = items::split_json(&request.bytes().await?).map_err(|error| {
+    let body = request.bytes().await?;
+    let items = request.hub.work_on(body.len(), move || items::split_json(&body)).await?;
+    let items = items.map_err(|error| {
         ApiError::invalid(format!(
             "{error}; for one item a line, send Content-Type: application/x-ndjson"
         ))

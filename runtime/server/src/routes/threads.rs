@@ -161,7 +161,8 @@ pub(super) async fn import(mut request: Request) -> Reply {
     );
     let mut importer = request.linking_hub().importer(request.query::<ImportQuery>()?.thread_id);
     while let Some(lines) = reader.next(&mut request).await? {
-        importer.send(&lines).await?;
+        let importing = async move { importer.send(&lines).await.map(|()| importer) };
+        importer = request.hub.at_low_priority(importing).await?;
     }
     Ok(HttpResponse::Created().json(importer.finish().await?))
 }

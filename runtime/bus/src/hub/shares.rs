@@ -1,4 +1,4 @@
-//! What a caller's requests and replies take of the hub's memory budget.
+//! What a caller's requests and replies take of the hub's memory, readers and cores.
 
 use std::sync::Arc;
 
@@ -26,6 +26,29 @@ impl Hub {
     #[doc(hidden)]
     pub fn hold_reply(&self, reply: Bytes) -> Result<Bytes, HubError> {
         Ok(self.tenant().memory().reserve_for_reader(reply.len())?.attach(reply))
+    }
+
+    /// Does `work` on this many `bytes`. If that would stall the caller's OS thread, it is done on
+    /// another.
+    #[doc(hidden)]
+    pub async fn work_on<T: Send + 'static>(
+        &self,
+        bytes: usize,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, HubError> {
+        match (bytes >= UNCOUNTED_BYTES).then(|| self.tenant()) {
+            Some(tenant) if tenant.is_heavy(bytes) => Box::pin(tenant.run_heavy(bytes, work)).await,
+            _ => Ok(work()),
+        }
+    }
+
+    /// Runs `work`, which must use no timer, at a low priority. It goes on if the caller leaves.
+    #[doc(hidden)]
+    pub async fn at_low_priority<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T, HubError>> + Send + 'static,
+    ) -> Result<T, HubError> {
+        self.tenant().low_priority().run_to_end(work).await
     }
 
     pub(super) fn tenant(&self) -> Arc<Tenant> {
