@@ -22,8 +22,10 @@ use super::statement::Statement;
 /// The settings of every transaction. Each query looks up a few rows by an index, which takes less
 /// time than planning it. So plans are kept, and no plan may scan a table just because the table
 /// was small.
-const SETTINGS: [(&str, &str); 8] = [
+const SETTINGS: [(&str, &str); 9] = [
     ("search_path", "runbus"),
+    // Under a role's own limit, a large commit or a migration could fail at every attempt.
+    ("statement_timeout", "0"),
     ("idle_in_transaction_session_timeout", "20s"),
     ("plan_cache_mode", "force_generic_plan"),
     ("enable_seqscan", "off"),
@@ -202,10 +204,11 @@ async fn pipeline(
     for query in queries {
         let mut query = maybe_done(query);
         let _ = futures::poll!(&mut query);
-        match query {
-            MaybeDone::Done(Err(unsent)) if unsent.code().is_none() => return Err(unsent),
-            query => sent.push(query),
+        if matches!(&query, MaybeDone::Done(Err(unsent)) if unsent.code().is_none()) {
+            sent = vec![query];
+            break;
         }
+        sent.push(query);
     }
     join_all(&mut sent).await;
     let mut rows = Vec::new();

@@ -68,8 +68,7 @@ async fn try_migrating(connection: &mut Connection) -> Result<Result<(), OpenErr
 fn script(version: i32, missing: &[&str]) -> String {
     let missing = missing.join(";\n");
     format!(
-        "SET LOCAL statement_timeout = 0;
-         SELECT pg_advisory_xact_lock({LOCK});
+        "SELECT pg_advisory_xact_lock({LOCK});
          DO $$ BEGIN
              {CREATE}
              IF (SELECT number FROM runbus.version) <> {version} THEN

@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader, Write as _};
 use std::process::{Command, Stdio};
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use futures::executor::block_on;
@@ -59,6 +59,48 @@ fn a_commit_gets_past_the_backend_that_it_left_behind() {
 #[ignore = "needs PostgreSQL"]
 fn a_commit_gets_past_the_backend_that_it_left_behind_a_pooler() {
     commits_past_a_stranded_backend(&Pooler::to(&new_database(), "").url);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn expelling_a_node_behind_a_pooler_ends_its_own_transaction_and_no_other() {
+    let url = new_database();
+    let pooler = Pooler::to(&url, "");
+    let proxy = Proxy::to(&pooler.url);
+    let cut_off = Postgres::connect(&proxy.url).unwrap();
+    let other = Postgres::connect(&pooler.url).unwrap();
+    let other = other.cluster().unwrap();
+    let member = block_on(other.membership()).unwrap().members.remove(0);
+    let is_cut = AtomicBool::new(false);
+    proxy.silence(move |packet| is_cut.fetch_or(packet.holds("marker"), SeqCst));
+    let wait_until = |condition: &str| {
+        format!(
+            "DO $$ BEGIN FOR turn IN 1..6000 LOOP
+                 PERFORM pg_stat_clear_snapshot(); EXIT WHEN {condition}; PERFORM pg_sleep(0.01);
+             END LOOP; END $$"
+        )
+    };
+    let is_old = |condition: &str| {
+        wait_until(&format!(
+            "EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database() AND {condition}
+                 AND pid <> pg_backend_pid() AND state_change < clock_timestamp() - interval '1 second')"
+        ))
+    };
+
+    std::thread::scope(|scope| {
+        let large = setting("large", &format!("marker{}", "x".repeat(1 << 20)));
+        let committing = scope.spawn(|| cut_off.commit(&[large]));
+        // Another program is at work on one of the pooler's backends until the node has gone.
+        let bystander = scope
+            .spawn(|| psql(&pooler.url, &wait_until("(SELECT count(*) FROM runbus.nodes) = 1")));
+        psql(&url, &is_old("backend_xid IS NOT NULL"));
+        psql(&url, &is_old("query LIKE 'DO %'"));
+        let expelled = block_on(other.expel(&member));
+        proxy.silence(|_| false);
+        expelled.unwrap();
+        assert_eq!(bystander.join().unwrap(), "DO");
+        assert!(committing.join().unwrap().unwrap_err().is_transient());
+    });
 }
 
 #[test]
