@@ -169,12 +169,12 @@ async fn a_draining_node_places_starts_elsewhere_and_serves_its_streams_to_their
     let own_call = upstream.next().await.begin("One");
     a.post(EVENTS, text("One ")).await.ok();
     let mut published = a.watch(EVENTS).await;
-    let (lines, body) = futures::channel::mpsc::unbounded::<std::io::Result<String>>();
+    let (mut lines, body) = futures::channel::mpsc::channel::<std::io::Result<String>>(8);
     let request = a
         .request(TOKEN, "POST", EVENTS, &Value::Null)
         .header("content-type", "application/x-ndjson");
     let publishing = tokio::spawn(Reply::of(request.body(reqwest::Body::wrap_stream(body))));
-    let publish = move |item: Value| lines.unbounded_send(Ok(format!("{item}\n"))).unwrap();
+    let mut publish = move |item: Value| lines.try_send(Ok(format!("{item}\n"))).unwrap();
     publish(text("two "));
     published.until_text("two ").await;
     drain(&a).await;
