@@ -6,12 +6,15 @@ import json
 import time
 import uuid
 from collections.abc import AsyncIterator, Mapping
+from typing import Any
 
 from aiohttp import ClientError, ClientSession, ClientWebSocketResponse, WSMsgType, web
 
 from .node import Node
 from .script import Kind, Run
 from .waiting import RETRY_SECONDS
+
+MAX_INPUT_BYTES = 64 << 20
 
 
 def agent_of(run: Run) -> str:
@@ -33,7 +36,7 @@ async def serve_upstream(runs: Mapping[str, Run]) -> AsyncIterator[str]:
     async def produce(request: web.Request) -> web.StreamResponse:
         # A relay posts nothing if its hub died before writing the input.
         body = await request.read()
-        run = runs.get(json.loads(body)["threadId"]) if body else None
+        run = _take_input(runs, json.loads(body)) if body else None
         if run is None:
             raise web.HTTPGone
         frame = b"data: %b\n\n" if request.path == "/upstream" else b"%b\n"
@@ -44,7 +47,7 @@ async def serve_upstream(runs: Mapping[str, Run]) -> AsyncIterator[str]:
                 await response.write(b"".join(frame % line for line in run.offer(batch).lines))
         return response
 
-    application = web.Application()
+    application = web.Application(client_max_size=MAX_INPUT_BYTES)
     application.router.add_post("/{kind}", produce)
     runner = web.AppRunner(application, handler_cancellation=True, shutdown_timeout=0.1)
     await runner.setup()
@@ -62,11 +65,18 @@ async def work_for(node: Node, session: ClientSession, runs: Mapping[str, Run]) 
         with contextlib.suppress(ClientError, ConnectionError):
             url = f"{node.url}/v1/workers/worker-{node.name}"
             since = time.monotonic()
-            async with session.ws_connect(url) as socket:
+            async with session.ws_connect(url, max_msg_size=MAX_INPUT_BYTES) as socket:
                 abandoned = await _Worker(socket, runs).serve()
-                for run in abandoned if node.was_disrupted_since(since) else []:
+                for run in abandoned if node.may_have_lost_runs_since(since) else []:
                     run.history.allowed_endings.add("failed")
         await asyncio.sleep(RETRY_SECONDS)
+
+
+def _take_input(runs: Mapping[str, Run], given: dict[str, Any]) -> Run | None:
+    run = runs.get(given["forwardedProps"]["run"])
+    if run:
+        run.inputs.append(given)
+    return run
 
 
 class _Worker:
@@ -92,9 +102,9 @@ class _Worker:
 
     async def _handle(self, message: str) -> None:
         match json.loads(message):
-            case {"type": "start", "run": key, "input": {"threadId": name}} if name in self._runs:
-                run = self._runs[name]
-                self._jobs[key] = run, asyncio.create_task(self._produce(key, run))
+            case {"type": "start", "run": key, "input": given}:
+                if run := _take_input(self._runs, given):
+                    self._jobs[key] = run, asyncio.create_task(self._produce(key, run))
             case {"type": "ack", "run": key, "offset": offset} if key in self._jobs:
                 self._jobs[key][0].history.acknowledge(offset)
                 async with self._has_ack:

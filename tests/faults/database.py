@@ -17,8 +17,7 @@ class Database:
     def __init__(self, primary: str, standby: str) -> None:
         self._primary = primary
         self._standby = standby
-        hosts = ",".join(urlsplit(url).netloc.partition("@")[2] for url in (primary, standby))
-        self.url = f"postgres://postgres@{hosts}/postgres"
+        self.ports = [urlsplit(url).port or 0 for url in (primary, standby)]
 
     @classmethod
     @contextlib.asynccontextmanager
@@ -78,6 +77,11 @@ class Database:
 
     async def _sql(self, *statements: str) -> str:
         return await _script("sql", self._primary, *statements)
+
+
+def url_through(ports: list[int]) -> str:
+    hosts = ",".join(f"127.0.0.1:{port}" for port in ports)
+    return f"postgres://postgres@{hosts}/postgres"
 
 
 async def _server(stack: contextlib.AsyncExitStack, *arguments: str) -> str:

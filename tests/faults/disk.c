@@ -10,8 +10,10 @@
  * A sync that fails forgets its ranges, as Linux does: they stay readable, and no later sync saves
  * them.
  *
- * DISK_FAULT is "KIND AFTER TIMES": AFTER calls succeed, and the next TIMES meet the fault. KIND is
- * "full" for writes, "sync" for syncs, "kill" for both, or "nosync", where a sync does nothing.
+ * The symbolic link DISK/fault says "NUMBER KIND AFTER TIMES": from when it changes, AFTER calls
+ * succeed, and the next TIMES meet the fault. KIND is "full" for writes, "sync" for syncs, "kill" for
+ * both, or "nosync", where a sync does nothing. A link can be replaced in one step while the process
+ * runs, and read with no descriptor.
  */
 #define _GNU_SOURCE
 #include <errno.h>
@@ -30,6 +32,8 @@
 
 /* As long as a fast disk takes. It is the time in which an early acknowledgement can be caught. */
 enum { SYNC_MICROSECONDS = 1000 };
+/* The disk must go on working when the process has run out of descriptors. */
+enum { SPARE_DESCRIPTORS = 16 };
 
 struct range {
     int64_t start, length;
@@ -37,8 +41,9 @@ struct range {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static const char *disk;
-static char cache[PATH_MAX], fault[8];
-static long fault_after, fault_times, calls;
+static char cache[PATH_MAX], plan_link[PATH_MAX], fault[8];
+static long fault_number, fault_after, fault_times, calls;
+static int spare[SPARE_DESCRIPTORS], spares;
 
 /* A failure of the real disk must not pass for one of ours. */
 static long must(long result) {
@@ -50,11 +55,22 @@ static long must(long result) {
 }
 
 __attribute__((constructor)) static void read_settings(void) {
-    const char *plan = getenv("DISK_FAULT");
     disk = getenv("DISK");
     must(disk ? snprintf(cache, sizeof cache, "%s/cache/", disk) : -1);
-    must(!plan || sscanf(plan, "%7s %ld %ld", fault, &fault_after, &fault_times) == 3 ? 0 : -1);
+    snprintf(plan_link, sizeof plan_link, "%s/fault", disk);
+    while (spares < SPARE_DESCRIPTORS)
+        spare[spares++] = must(open("/dev/null", O_RDONLY | O_CLOEXEC));
     unsetenv("LD_PRELOAD");
+}
+
+static void read_plan(void) {
+    char plan[64] = {0};
+    long before = fault_number;
+    must(readlink(plan_link, plan, sizeof plan - 1));
+    int fields = sscanf(plan, "%ld %7s %ld %ld", &fault_number, fault, &fault_after, &fault_times);
+    must(fields == 4 ? 0 : -1);
+    if (fault_number != before)
+        calls = 0;
 }
 
 static const char *name_in_cache(const char *path) {
@@ -76,7 +92,21 @@ static const char *path_in(const char *layer, const char *name, char path[PATH_M
 
 static int open_in(const char *layer, const char *name, int flags) {
     char path[PATH_MAX];
-    return must(open(path_in(layer, name, path), flags | O_CREAT | O_CLOEXEC, 0600));
+    path_in(layer, name, path);
+    for (;;) {
+        int file = open(path, flags | O_CREAT | O_CLOEXEC, 0600);
+        if (file >= 0 || errno != EMFILE || spares == 0)
+            return must(file);
+        close(spare[--spares]);
+    }
+}
+
+/* A descriptor that took a spare one's place stays open, so that the process cannot have it. */
+static void give_back(int file) {
+    if (spares < SPARE_DESCRIPTORS)
+        spare[spares++] = file;
+    else
+        close(file);
 }
 
 /* Counts a call that a fault of this kind could strike, and says whether it does. */
@@ -97,6 +127,7 @@ ssize_t pwrite64(int file, const void *bytes, size_t length, off64_t start) {
         return syscall(SYS_pwrite64, file, bytes, length, start);
 
     pthread_mutex_lock(&lock);
+    read_plan();
     strikes("kill", name);
     /* A full disk takes half of the write that fills it. */
     if (strcmp(fault, "full") == 0 && calls + 1 == fault_after)
@@ -105,7 +136,7 @@ ssize_t pwrite64(int file, const void *bytes, size_t length, off64_t start) {
     if (!strikes("full", name)) {
         int dirty = open_in("dirty", name, O_WRONLY | O_APPEND);
         must(write(dirty, &(struct range){start, length}, sizeof(struct range)));
-        close(dirty);
+        give_back(dirty);
         written = must(syscall(SYS_pwrite64, file, bytes, length, start));
     }
     pthread_mutex_unlock(&lock);
@@ -129,8 +160,8 @@ static void copy_to_platter(int file, const char *name) {
     struct stat status;
     must(fstat(file, &status));
     must(ftruncate(platter, status.st_size));
-    close(platter);
-    close(dirty);
+    give_back(platter);
+    give_back(dirty);
 }
 
 static void remove_from(const char *layer, const char *name) {
@@ -146,6 +177,7 @@ int fsync(int file) {
 
     usleep(SYNC_MICROSECONDS);
     pthread_mutex_lock(&lock);
+    read_plan();
     strikes("kill", name);
     bool fails = strikes("sync", name);
     if (!strikes("nosync", name)) {

@@ -1,5 +1,6 @@
 """The harness's side of disk.c, which explains the model."""
 
+import itertools
 import shutil
 import struct
 import subprocess
@@ -30,10 +31,20 @@ class Disk:
         self._dirty = self._root / "dirty"
         for layer in (self.cache, self._platter, self._dirty):
             layer.mkdir(parents=True)
+        self._plans = itertools.count(1)
+        self.mend()
 
-    def environment(self, fault: DiskFault | None = None) -> dict[str, str]:
-        plan = {"DISK_FAULT": f"{fault.kind} {fault.after} {fault.times}"} if fault else {}
-        return {"LD_PRELOAD": str(self._library), "DISK": str(self._root), **plan}
+    def environment(self) -> dict[str, str]:
+        return {"LD_PRELOAD": str(self._library), "DISK": str(self._root)}
+
+    def plan(self, fault: DiskFault) -> None:
+        """Takes the place of any earlier fault, at once and for the next process too."""
+        link = self._root / "next fault"
+        link.symlink_to(f"{next(self._plans)} {fault.kind} {fault.after} {fault.times}")
+        link.replace(self._root / "fault")
+
+    def mend(self) -> None:
+        self.plan(DiskFault("sync", after=0, times=0))
 
     def lose_power(self, random: Random, survival: float) -> None:
         """Drops what was not synced, but for each sector with the chance `survival`.

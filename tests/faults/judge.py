@@ -12,7 +12,9 @@ from typing import Any
 
 TERMINAL = ("RUN_FINISHED", "RUN_ERROR")
 # What a hub may add to a run that it ends itself.
-HUB_ENDING = re.compile("(RUN_STARTED )?(TEXT_MESSAGE_END )?(RUN_FINISHED|RUN_ERROR)")
+HUB_ENDING = re.compile(
+    "(RUN_STARTED )?(TEXT_MESSAGE_END |TOOL_CALL_END )?(RUN_FINISHED|RUN_ERROR)"
+)
 FRAME = re.compile(rb"id: (\d+)\ndata: (.*)")
 
 
@@ -22,6 +24,8 @@ class Damage(StrEnum):
     GAP = "gap"
     CHANGE = "changed bytes"
     ENDING = "missing or wrong ending"
+    LEAK = "leak between tenants"
+    RECOVERY = "late recovery"
     SERVICE = "broken promise"
 
 
@@ -57,6 +61,7 @@ class History:
         self.allowed_endings: set[str] = set()
         # The status that the hub has reported, which must not change.
         self.reported: str | None = None
+        self._text = ""
 
     @property
     def offered(self) -> int:
@@ -85,8 +90,8 @@ class History:
             raise self.violation(Damage.CHANGE, evidence)
         self.shown += events[len(known) :]
 
-    def verdict(self, thread_text: str) -> Verdict:
-        """Judges a run that a viewer has read to its end. `thread_text` is its stored message."""
+    def verdict(self) -> Verdict:
+        """Judges a run that a viewer has read to its end."""
         try:
             log: list[dict[str, Any]] = json.loads(b"[%b]" % b",".join(self.shown))
         except ValueError as error:
@@ -105,9 +110,13 @@ class History:
             raise self.violation(Damage.ENDING, f"nothing called for {self.shown[-1]!r}")
         if self.reported not in (None, status):
             raise self.violation(Damage.ENDING, f"it was {self.reported}, and is now {status}")
-        if thread_text != "".join(event.get("delta", "") for event in log):
-            raise self.violation(Damage.CHANGE, "the thread's message is not what its events say")
+        self._text = "".join(event.get("delta", "") for event in log)
         return Verdict(status, len(log), self._digest())
+
+    def confirm_text(self, thread_text: str) -> None:
+        """Checks the stored message of a run that has its verdict, and a thread to itself."""
+        if thread_text != self._text:
+            raise self.violation(Damage.CHANGE, "the thread's message is not what its events say")
 
     def confirm(self, verdict: Verdict) -> None:
         """Checks that a later reading, shown to this history, is the run that had `verdict`."""
@@ -185,4 +194,5 @@ class View:
 def status_of(terminal: dict[str, Any]) -> str:
     if terminal["type"] == "RUN_ERROR":
         return "failed"
-    return "cancelled" if terminal.get("outcome") == {"type": "cancelled"} else "finished"
+    outcome = terminal.get("outcome", {}).get("type")
+    return {"cancelled": "cancelled", "interrupt": "interrupted"}.get(outcome, "finished")

@@ -6,6 +6,7 @@ import logging
 import math
 import os
 import re
+import resource
 import signal
 import time
 from asyncio.subprocess import PIPE, STDOUT, Process
@@ -15,6 +16,8 @@ from .judge import Damage, Violation
 
 LISTENING = re.compile(r"is listening on (http://\S+)")
 BANNER = re.compile(r"  \w|[A-Z][a-z ]+:$|$")
+# The usual limit of a process, which a hub cannot raise.
+DESCRIPTORS = 1024
 
 
 class Node:
@@ -25,21 +28,23 @@ class Node:
         self.url = ""
         # Whether the load balancer sends it requests.
         self.in_rotation = asyncio.Event()
-        self.has_met_disk_fault = False
+        self.disk_faults_met = 0
         self._command = [*command, "--listen", "127.0.0.1:0", "--until-stdin-closes"]
         self._token = token
         self._log = log
         self._directory = directory
-        self._stable_since = math.inf
+        self._stable_since = self._keeps_runs_since = math.inf
         self._process: Process
         self._output: asyncio.Task[None] | None = None
 
     async def start(self, environment: dict[str, str] | None = None) -> None:
         """Returns once there is a process, which comes into rotation when it listens."""
-        self.has_met_disk_fault = False
+        # These are set last, since a preloaded library is for the hub alone.
+        settings = [f"{name}={value}" for name, value in (environment or {}).items()]
         self._process = await asyncio.create_subprocess_exec(
+            *["prlimit", f"--nofile={DESCRIPTORS}", "env", *settings],
             *self._command,
-            env={"PATH": os.environ["PATH"], "RUNBUS_TOKEN": self._token, **(environment or {})},
+            env={"PATH": os.environ["PATH"], "RUNBUS_TOKEN": self._token},
             cwd=self._directory,
             stdin=PIPE,
             stdout=PIPE,
@@ -57,15 +62,29 @@ class Node:
         if not self.is_alive:
             raise Violation(Damage.SERVICE, f"{self.name} exited with {self._process.returncode}")
 
-    def mark_disrupted(self) -> None:
-        """From now until `mark_stable`, the node may drop its viewers and its agents."""
+    @property
+    def is_disrupted(self) -> bool:
+        return self._stable_since == math.inf
+
+    def mark_disrupted(self, *, may_lose_runs: bool = True) -> None:
+        """From now until `mark_stable`, the node may drop its viewers, and perhaps its agents."""
         self._stable_since = math.inf
+        if may_lose_runs:
+            self._keeps_runs_since = math.inf
 
     def mark_stable(self) -> None:
-        self._stable_since = time.monotonic()
+        self._stable_since = min(self._stable_since, time.monotonic())
+        self._keeps_runs_since = min(self._keeps_runs_since, time.monotonic())
 
     def was_disrupted_since(self, moment: float) -> bool:
         return self._stable_since > moment
+
+    def may_have_lost_runs_since(self, moment: float) -> bool:
+        return self._keeps_runs_since > moment
+
+    def limit_descriptors(self, count: int) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            resource.prlimit(self._process.pid, resource.RLIMIT_NOFILE, (count, DESCRIPTORS))
 
     def signal(self, number: signal.Signals) -> None:
         # Process.send_signal polls first, and so may reap the child behind asyncio's back.
@@ -92,7 +111,7 @@ class Node:
             line = raw.decode(errors="replace").rstrip()
             if not BANNER.match(line):
                 self._log.info("%s: %s", self.name, line)
-            self.has_met_disk_fault |= "disk fault:" in line
+            self.disk_faults_met += "disk fault:" in line
             if listening := LISTENING.search(line):
                 self.url = listening[1]
                 self.in_rotation.set()

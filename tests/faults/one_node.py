@@ -1,119 +1,245 @@
-"""Faults of one hub on SQLite. Each ends a process, and the next one starts on what is left."""
+"""Faults of one hub on SQLite.
+
+Some end its process, and the next one starts on what is left. From the others the same process must
+recover by itself. Each returns at the moment when its cause has gone.
+"""
 
 import asyncio
 import contextlib
-import itertools
-from collections.abc import AsyncIterator
-from pathlib import Path
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
+from typing import Literal
 
-from .balancer import Request
+from . import outsider
 from .disk import FOR_GOOD, Disk, DiskFault
+from .judge import Damage
+from .node import DESCRIPTORS
+from .recovery import PROMISED_SECONDS, await_service, is_ready
 from .script import Pace
 from .shift import Shift
-from .traffic import Traffic
+from .traffic import Load, Traffic
 from .waiting import RETRY_SECONDS, deadline, until
 
-PRODUCERS = 10
-SHORT_RUNS = Pace(batches=30, batch_events=250, pause_seconds=0.002)
+SHORT_RUNS = Load(10, Pace(batches=30, batch_events=250, pause_seconds=0.002), 0.2)
 # Few of these begin or end, so the journal fills, and is flushed beside the commits.
-LONG_RUNS = Pace(batches=600, batch_events=100, pause_seconds=0.002)
-# How long a process may live, in three measures. Each spans a few checkpoints of the WAL.
+LONG_RUNS = Load(10, Pace(batches=600, batch_events=100, pause_seconds=0.002), 2)
+# For faults that are mostly waited out.
+LIGHT = Load(4, Pace(batches=30, batch_events=40, pause_seconds=0.1), 0.3)
+# The most that comes before a fault, in three measures. Each spans a few checkpoints of the WAL.
 LIFE_EVENTS = 30_000
 LIFE_WRITES = 3_000
 LIFE_SYNCS = 150
-# The share of faults that come in the first hundredth of a life, which is mostly recovery.
+# The share of restarts that meet a fault of their own.
 EARLY_CHANCE = 0.15
-# About as many writes as it takes to end the orphaned runs and make the first checkpoint.
+# About as many calls as it takes to end the orphaned runs and make the first checkpoint.
 RECOVERY_WRITES = 100
+RECOVERY_SYNCS = 8
+# For this long a hub tries a write again, and no run fails.
+PATIENCE_SECONDS = 10
+# Fewer than a hub has open when it is idle, and more than the simulated disk keeps for itself.
+FEW_DESCRIPTORS = 32
 
 
-async def run_shift(shift: Shift, library: Path, pace: Pace, faults: int, events: int) -> None:
-    """Goes on until it has made that many faults, and that many events were acknowledged."""
-    async with _OneNode.open(shift, library, pace) as hub:
-        kinds = {
-            "kill -9": hub.kill,
-            "full disk": hub.fill_disk,
-            "failed sync": hub.fail_sync,
-            "power loss": hub.cut_power,
-        }
-        for number in itertools.count():
-            if number >= faults and hub.traffic.acknowledged >= events:
-                break
-            if number % len(kinds) == 0:
-                order = hub.random.sample(list(kinds), len(kinds))
-            kind = order[number % len(kinds)]
-            shift.log.info("next fault: %s", kind)
-            await kinds[kind]()
-            shift.stats.faults[kind] += 1
+@dataclass(frozen=True)
+class Work:
+    """A shift makes each kind of fault `times` times, and more until it has had `events` events."""
+
+    load: Load
+    # The share of a full life that may pass before a fault.
+    life: float
+    times: int = 1
+    events: int = 0
+
+
+async def run_shift(shift: Shift, kinds: list[str], work: Work) -> None:
+    async with _OneNode.open(shift, work) as hub:
+        order = shift.random("order")
+        for _ in range(work.times):
+            for kind in order.sample(kinds, len(kinds)):
+                await hub.inject(kind)
+        while hub.traffic.driver.acknowledged < work.events:
+            await hub.inject(order.choice(kinds))
         await hub.audit()
 
 
-async def run_without_sync(shift: Shift, library: Path) -> None:
+async def run_without_sync(shift: Shift, _: list[str], load: Load) -> None:
     """Cuts the power of a hub whose syncs do nothing, which the judge must find out."""
-    async with _OneNode.open(shift, library, SHORT_RUNS) as hub:
-        await hub.run_then_kill(LIFE_EVENTS // 10)
-        await hub.run_then_kill(LIFE_EVENTS // 10, DiskFault("nosync", after=0))
-        await hub.lose_power(survival=0)
+    async with _OneNode.open(shift, Work(load, life=0)) as hub:
+        await hub.stop_syncing()
         await hub.audit()
 
 
 class _OneNode:
-    def __init__(self, shift: Shift, disk: Disk, traffic: Traffic) -> None:
+    def __init__(self, shift: Shift, disk: Disk, traffic: Traffic, life: float) -> None:
         self.traffic = traffic
-        self.random = shift.random("faults")
+        self._random = shift.random("faults")
         self._shift = shift
         self._disk = disk
+        self._life = life
         [self._node] = traffic.balancer.nodes
+        self._kind = ""
 
     @classmethod
     @contextlib.asynccontextmanager
-    async def open(cls, shift: Shift, library: Path, pace: Pace) -> AsyncIterator["_OneNode"]:
-        disk = Disk(shift.directory, library)
-        async with shift.traffic(1, "--data-dir", disk.cache) as traffic:
-            traffic.start_producers(PRODUCERS, pace)
-            yield cls(shift, disk, traffic)
+    async def open(cls, shift: Shift, work: Work) -> AsyncIterator["_OneNode"]:
+        disk = Disk(shift.directory, shift.disk_library)
+        async with shift.traffic(["--data-dir", disk.cache]) as traffic:
+            hub = cls(shift, disk, traffic, work.life)
+            await hub._serve()
+            traffic.start(work.load)
+            yield hub
 
-    async def kill(self) -> None:
-        """Kills the hub from outside at any moment, or from inside just before a write or sync."""
-        if self.random.random() < 0.5:
-            await self.run_then_kill(self._moment(LIFE_EVENTS))
-        else:
-            await self._run_until_fault(DiskFault("kill", self._moment(LIFE_WRITES)))
-            await self._node.kill()
-
-    async def cut_power(self) -> None:
-        await self.kill()
-        await self.lose_power(self.random.choice([0, 0, 0.5, 0.99]))
-
-    async def fill_disk(self) -> None:
-        await self._break_disk(DiskFault("full", self._moment(LIFE_WRITES), self._duration()))
-
-    async def fail_sync(self) -> None:
-        await self._break_disk(DiskFault("sync", self._moment(LIFE_SYNCS), self._duration()))
-
-    async def run_then_kill(self, events: int, fault: DiskFault | None = None) -> None:
-        """Runs a hub until it has acknowledged that many events, and kills it."""
-        goal = self.traffic.acknowledged + events
-        node = self._node
-        await self._start(fault)
-        await until("progress", lambda: self.traffic.acknowledged >= goal or not node.is_alive)
-        await asyncio.sleep(self.random.uniform(0, 0.01))
-        node.require_alive()
-        await node.kill()
-
-    async def lose_power(self, survival: float) -> None:
-        self._shift.log.info("power loss, which spares %s of the unsynced sectors", survival)
-        sectors = self._shift.random(f"sectors {self.random.random()}")
-        await asyncio.to_thread(self._disk.lose_power, sectors, survival)
+    async def inject(self, kind: str) -> None:
+        self._shift.log.info("next fault: %s", kind)
+        self._kind = kind
+        await FAULTS[kind](self)
+        await self._expect_service()
+        self._shift.stats.faults[kind] += 1
 
     async def audit(self) -> None:
         """Lets the runs end, and reads them all again from nothing but what was synced."""
-        await self._serve()
         await self.traffic.drain()
-        await self._node.kill()
-        await self.lose_power(survival=0)
+        await self._lose_power(survival=0)
         await self._serve()
         await self.traffic.audit()
+
+    async def stop_syncing(self) -> None:
+        await self._await_events(10)
+        self._disk.plan(DiskFault("nosync", after=0))
+        await self._await_events(100)
+
+    async def kill(self) -> None:
+        await self._crash()
+        await self._restart()
+
+    async def cut_power(self) -> None:
+        await self._crash()
+        await self._lose_power()
+        await self._restart()
+
+    async def fill_disk_and_restart(self) -> None:
+        self._node.mark_disrupted()
+        await self._strike("full", self._moment(LIFE_WRITES), self._times())
+        await self._end_broken_hub()
+
+    async def fail_sync_and_restart(self) -> None:
+        times = self._times()
+        await self._fail_sync(times)
+        if times == FOR_GOOD:
+            await self._await_unready()
+        await self._end_broken_hub()
+
+    async def fill_disk_briefly(self) -> None:
+        await self._fill_disk_during(self._a_moment)
+
+    async def fill_disk_for_seconds(self) -> None:
+        await self._fill_disk_during(self._some_seconds)
+
+    async def fill_disk_for_long(self) -> None:
+        await self._fill_disk_during(self._outlast_patience)
+
+    async def lock_briefly(self) -> None:
+        await self._lock_during(self._a_moment)
+
+    async def lock_for_seconds(self) -> None:
+        await self._lock_during(self._some_seconds)
+
+    async def lock_for_long(self) -> None:
+        await self._lock_during(self._outlast_patience)
+
+    async def fail_sync(self) -> None:
+        times = self._times()
+        await self._fail_sync(times)
+        if times == FOR_GOOD:
+            await self._await_unready()
+            await self._a_moment()
+        self._disk.mend()
+
+    async def lower_descriptor_limit(self) -> None:
+        await self._await_events(self._moment(LIFE_EVENTS))
+        await self._lack_descriptors()
+
+    async def open_idle_connections(self) -> None:
+        # Without descriptors a hub can reach no upstream, and start no program.
+        self._node.mark_disrupted()
+        with outsider.idle_connections(self._node.url, DESCRIPTORS + 76):
+            await asyncio.sleep(self._random.uniform(1, 3))
+
+    async def cut_power_after_recovery(self) -> None:
+        """The hub may have built on bytes that the failed sync left in the cache alone."""
+        await self._fail_sync(times=1)
+        await self._expect_service()
+        await self._lose_power(survival=0)
+        await self._restart()
+
+    async def cut_power_in_recovery(self) -> None:
+        await self._fail_sync(times=1)
+        await self._strike_recovery("kill")
+        await self._lose_power()
+        await self._restart()
+
+    async def fail_again_in_recovery(self) -> None:
+        await self._fail_sync(times=1)
+        await self._strike_recovery(self._random.choice(["full", "sync"]))
+        await self._a_moment()
+        self._disk.mend()
+
+    async def recover_without_descriptors(self) -> None:
+        await self._fail_sync(FOR_GOOD)
+        self._node.limit_descriptors(FEW_DESCRIPTORS)
+        self._disk.mend()
+        await self._a_moment()
+        await self._lack_descriptors()
+
+    async def _expect_service(self) -> None:
+        self._shift.log.info("the cause has gone")
+        took = await await_service(self.traffic, time.monotonic())
+        self._node.mark_stable()
+        self._shift.stats.time_recovery(self._kind, took)
+
+    async def _crash(self) -> None:
+        """Kills the hub from outside at any moment, or from inside just before a write or sync."""
+        if self._random.random() < 0.5:
+            await self._await_events(self._moment(LIFE_EVENTS))
+            await asyncio.sleep(self._random.uniform(0, 0.01))
+            self._node.require_alive()
+        else:
+            self._node.mark_disrupted()
+            await self._strike("kill", self._moment(LIFE_WRITES))
+        await self._node.kill()
+
+    async def _end_broken_hub(self) -> None:
+        """The hub is stopped, killed, or loses power too, before it has had time to recover."""
+        node = self._node
+        await asyncio.sleep(self._random.uniform(0, 0.1))
+        ending = self._random.choice(["shut down", "kill", "power loss", "power loss in recovery"])
+        self._shift.log.info("then: %s", ending)
+        if ending == "shut down":
+            node.shut_down()
+            await asyncio.sleep(self._random.uniform(0, 0.1))
+            self._disk.mend()
+            await until("the hub to exit", lambda: not node.is_alive)
+        await node.kill()
+        if ending == "power loss":
+            await self._lose_power(survival=0)
+        elif ending == "power loss in recovery":
+            # The next process reads what the failed sync left in the cache, and may build on it.
+            await self._start_and_strike("kill")
+            await self._lose_power(survival=0.5)
+        await self._restart()
+
+    async def _restart(self) -> None:
+        while self._random.random() < EARLY_CHANCE:
+            await self._start_and_strike(self._random.choice(["kill", "full", "sync"]))
+            if self._random.random() < 0.5:
+                await self._lose_power()
+        await self._start()
+
+    async def _start(self) -> None:
+        self._disk.mend()
+        self._node.mark_stable()
+        await self._node.start(self._disk.environment())
 
     async def _serve(self) -> None:
         node = self._node
@@ -121,49 +247,118 @@ class _OneNode:
         await until("the hub to start", lambda: node.in_rotation.is_set() or not node.is_alive)
         node.require_alive()
 
-    async def _start(self, fault: DiskFault | None = None) -> None:
-        if fault is None:
-            self._node.mark_stable()
-        await self._node.start(self._disk.environment(fault))
+    async def _start_and_strike(self, kind: Literal["kill", "full", "sync"]) -> None:
+        met = self._plan(DiskFault(kind, self._moment_of_recovery(kind), self._times()))
+        await self._node.start(self._disk.environment())
+        await self._await_strike(met)
+        await asyncio.sleep(self._random.uniform(0, 0.05))
+        await self._node.kill()
 
-    async def _run_until_fault(self, fault: DiskFault) -> None:
-        node = self._node
+    async def _strike_recovery(self, kind: Literal["kill", "full", "sync"]) -> None:
+        async with deadline("the hub to write again", Damage.RECOVERY, PROMISED_SECONDS):
+            await self._strike(kind, self._moment_of_recovery(kind), self._times())
+
+    async def _fail_sync(self, times: int) -> None:
+        self._node.mark_disrupted()
+        await self._strike("sync", self._moment(LIFE_SYNCS), times)
+
+    async def _strike(
+        self, kind: Literal["kill", "full", "sync"], after: int, times: int = FOR_GOOD
+    ) -> None:
+        await self._await_strike(self._plan(DiskFault(kind, after, times)))
+
+    def _plan(self, fault: DiskFault) -> Callable[[], bool]:
+        """Returns a test of whether the hub has met the fault."""
         self._shift.log.info("%s", fault)
-        await self._start(fault)
-        await until(str(fault), lambda: node.has_met_disk_fault or not node.is_alive)
-        if not node.has_met_disk_fault:
-            node.require_alive()
+        before = self._node.disk_faults_met
+        self._disk.plan(fault)
+        return lambda: self._node.disk_faults_met > before
 
-    async def _break_disk(self, fault: DiskFault) -> None:
-        """The hub must report the fault. Then it is stopped, killed, or loses power too."""
-        node = self._node
-        balancer = self.traffic.balancer
-        await self._run_until_fault(fault)
-        async with deadline(f"/health to fail after {fault}"):
-            while node.is_alive:
-                if node.in_rotation.is_set():
-                    health = await balancer.ask_once(node, Request("GET", "/health"))
-                    if health and health.status == 503:
-                        break
+    async def _await_strike(self, is_met: Callable[[], bool]) -> None:
+        await until("the disk's fault", lambda: is_met() or not self._node.is_alive)
+        if not is_met():
+            self._node.require_alive()
+
+    async def _fill_disk_during(self, wait: Callable[[], Awaitable[None]]) -> None:
+        await self._strike("full", self._moment(LIFE_WRITES))
+        await wait()
+        self._disk.mend()
+
+    async def _lock_during(self, wait: Callable[[], Awaitable[None]]) -> None:
+        await self._await_events(self._moment(LIFE_EVENTS))
+        async with outsider.write_lock(self._disk.cache / "runbus.db"):
+            self._shift.log.info("the database is locked")
+            await wait()
+
+    async def _lack_descriptors(self) -> None:
+        self._node.mark_disrupted()
+        self._node.limit_descriptors(FEW_DESCRIPTORS)
+        await self._a_moment()
+        self._node.limit_descriptors(DESCRIPTORS)
+
+    async def _lose_power(self, survival: float | None = None) -> None:
+        if survival is None:
+            survival = self._random.choice([0, 0, 0.5, 0.99])
+        await self._node.kill()
+        self._shift.log.info("power loss, which spares %s of the unsynced sectors", survival)
+        sectors = self._shift.random(f"sectors {self._random.random()}")
+        await asyncio.to_thread(self._disk.lose_power, sectors, survival)
+
+    async def _await_events(self, count: int) -> None:
+        driver = self.traffic.driver
+        goal = driver.acknowledged + count
+        await until("progress", lambda: driver.acknowledged >= goal or not self._node.is_alive)
+
+    async def _await_unready(self) -> None:
+        async with deadline("/ready to fail", seconds=PROMISED_SECONDS):
+            while await is_ready(self.traffic, self._node) is not False:
+                self._node.require_alive()
                 await asyncio.sleep(RETRY_SECONDS)
-        ending = self.random.choice(["shut down", "kill", "power loss", "power loss in recovery"])
-        self._shift.log.info("then: %s", ending)
-        if ending == "shut down":
-            node.shut_down()
-            await until("the hub to exit", lambda: not node.is_alive)
-        await node.kill()
-        if ending == "power loss":
-            await self.lose_power(survival=0)
-        elif ending == "power loss in recovery":
-            # The next process reads what the failed sync left in the cache, and may build on it.
-            await self._run_until_fault(DiskFault("kill", self.random.randint(0, RECOVERY_WRITES)))
-            await node.kill()
-            await self.lose_power(survival=0.5)
+
+    async def _a_moment(self) -> None:
+        await asyncio.sleep(self._random.uniform(0.02, 0.5))
+
+    async def _some_seconds(self) -> None:
+        """This is past SQLite's usual wait for a lock, and well within the hub's patience."""
+        await asyncio.sleep(self._random.uniform(6, 7))
+
+    async def _outlast_patience(self) -> None:
+        self._node.mark_disrupted()
+        await asyncio.sleep(PATIENCE_SECONDS)
+        await self._await_unready()
+        await asyncio.sleep(self._random.uniform(0, 2))
 
     def _moment(self, life: int) -> int:
-        is_early = self.random.random() < EARLY_CHANCE
-        return self.random.randint(0, max(life // 100, 5) if is_early else life)
+        return self._random.randint(0, round(life * self._life))
 
-    def _duration(self) -> int:
+    def _moment_of_recovery(self, kind: str) -> int:
+        return self._random.randint(0, RECOVERY_SYNCS if kind == "sync" else RECOVERY_WRITES)
+
+    def _times(self) -> int:
         """Chooses how often the disk fails. Once is included, as a hub might wrongly carry on."""
-        return self.random.choice([1, FOR_GOOD])
+        return self._random.choice([1, FOR_GOOD])
+
+
+_Faults = dict[str, Callable[[_OneNode], Awaitable[None]]]
+QUICK_FAULTS: _Faults = {
+    "kill -9": _OneNode.kill,
+    "power loss": _OneNode.cut_power,
+    "full disk, then a restart": _OneNode.fill_disk_and_restart,
+    "failed sync, then a restart": _OneNode.fail_sync_and_restart,
+    "full disk for a moment": _OneNode.fill_disk_briefly,
+    "outside lock for a moment": _OneNode.lock_briefly,
+    "failed sync": _OneNode.fail_sync,
+    "descriptor limit lowered": _OneNode.lower_descriptor_limit,
+    "power loss after a self-recovery": _OneNode.cut_power_after_recovery,
+    "power loss during a self-recovery": _OneNode.cut_power_in_recovery,
+    "second failure during a self-recovery": _OneNode.fail_again_in_recovery,
+    "no descriptors during a self-recovery": _OneNode.recover_without_descriptors,
+}
+SLOW_FAULTS: _Faults = {
+    "idle connections": _OneNode.open_idle_connections,
+    "full disk for seconds": _OneNode.fill_disk_for_seconds,
+    "outside lock for seconds": _OneNode.lock_for_seconds,
+    "full disk past 10 s": _OneNode.fill_disk_for_long,
+    "outside lock past 10 s": _OneNode.lock_for_long,
+}
+FAULTS = QUICK_FAULTS | SLOW_FAULTS

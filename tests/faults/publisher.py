@@ -23,11 +23,13 @@ async def _deliver(balancer: Balancer, run: Run, batch: Batch) -> Items:
     def attempt(number: int) -> Request:
         nonlocal items
         items = run.offer(batch, number)
-        path = f"{run.path}/events?offset={items.offset}"
+        run.may_start_again |= number > 0 and items.offset == 0
+        path = f"{run.address.path}/events?offset={items.offset}"
+        tenant = run.address.tenant
         if run.random.random() < STREAMED_CHANCE:
             body = _in_two_parts(b"\n".join(items.lines) + b"\n", run.random.randrange)
-            return Request("POST", path, body, "application/x-ndjson")
-        return Request("POST", path, b"[%b]" % b",".join(items.lines))
+            return Request("POST", path, tenant, body, "application/x-ndjson")
+        return Request("POST", path, tenant, b"[%b]" % b",".join(items.lines))
 
     answer = await balancer.ask_until_answered(
         attempt, None if run.exists.is_set() else run.first_node

@@ -5,10 +5,12 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from enum import StrEnum
 from random import Random
+from typing import Any, NamedTuple
 
 from .judge import History
 from .node import Node
 
+TENANTS = ("default", "acme", "globex")
 # The odd spacing, order and escapes would not survive being parsed and written again.
 CONTENT = b'{"delta": "%b", "type":"TEXT_MESSAGE_CONTENT","messageId":"m"}'
 FILLERS = [b"", b"token", "é \\u00e9 🙂".encode(), b'\\n\\ndata: \\"\\/', b"word " * 12]
@@ -27,6 +29,21 @@ class Kind(StrEnum):
     @property
     def is_attached(self) -> bool:
         return self not in (Kind.EVENTS, Kind.HOOKS)
+
+
+class Address(NamedTuple):
+    """A run, by the ids that its client chose."""
+
+    tenant: str
+    thread: str
+    run: str
+
+    def __str__(self) -> str:
+        return "/".join(self)
+
+    @property
+    def path(self) -> str:
+        return f"{thread_path(self.thread)}/runs/{self.run}"
 
 
 @dataclass(frozen=True)
@@ -55,17 +72,25 @@ class Items:
 
 
 class Run:
-    def __init__(self, name: str, kind: Kind, pace: Pace, random: Random, first_node: Node) -> None:
-        self.name = name
+    def __init__(
+        self, address: Address, kind: Kind, pace: Pace, random: Random, first_node: Node
+    ) -> None:
+        self.address = address
+        self.name = str(address)
         self.kind = kind
         self.random = random
-        self.path = run_path(name)
-        self.history = History(name, is_verbatim=kind != Kind.HOOKS)
+        self.history = History(self.name, is_verbatim=kind != Kind.HOOKS)
         # The node that its first request goes to, or that its worker is connected to.
         self.first_node = first_node
         self.will_be_cancelled = False
-        # While a run is held, it goes on past its last batch.
-        self.is_held = False
+        # Whether that is done by the thread's next run, and not by a request.
+        self.is_superseded = False
+        # While a run is held, it goes on past its last batch. One that is hurried ends before it.
+        self.is_held = self.is_hurried = False
+        # A first batch that got no answer may yet arrive, and would begin a deleted thread anew.
+        self.may_start_again = False
+        # What its agent was told, each time that it was started.
+        self.inputs: list[dict[str, Any]] = []
         self.exists = asyncio.Event()
         self.awaits_cancel = asyncio.Event()
         # This is set once the producer has stopped, though viewers may still be reading.
@@ -75,6 +100,12 @@ class Run:
         # This is separate from `random`, whose draws depend on timing.
         self._content_random = Random(random.random())
 
+    def input(self) -> dict[str, Any]:
+        """An agent may be told another id for the thread, so it finds its run by the name."""
+        ids = {"threadId": self.address.thread, "runId": self.address.run}
+        props = {"run": self.name}
+        return {**ids, "messages": [], "forwardedProps": props, "protocolVersion": "1.0"}
+
     async def batches(self) -> AsyncIterator[Batch]:
         """A run that will be cancelled has no last batch, and falls silent until it is over."""
         random = self._content_random
@@ -82,7 +113,7 @@ class Run:
         left = random.randint(1, pace.batches)
         sent = 0
         while (left > 0 or self.is_held) and not self.is_over.is_set():
-            left -= 1
+            left = 0 if self.is_hurried else left - 1
             size = random.randint(1, pace.batch_events)
             filler = random.choice(FILLERS)
             if random.random() < LARGE_CHANCE:
@@ -112,13 +143,21 @@ class Run:
         start = 0 if is_first else len(opening) + batch.pieces.start
         self.history.offer(start, events)
         if self.kind != Kind.HOOKS:
-            return Items(start, events, start + len(events))
+            return Items(start, self._as_the_agent_says(events), start + len(events))
         hooks = [b'{"hook":"text","delta":"%b"}' % piece for piece in pieces]
         hooks += [b'{"hook":"done"}'] * batch.is_last
         return Items(batch.pieces.start, hooks, start + len(events))
 
+    def _as_the_agent_says(self, events: list[bytes]) -> list[bytes]:
+        """An agent names the thread as it was told to, and viewers must get the client's id."""
+        if not self.inputs:
+            return events
+        threads = (self.address.thread, self.inputs[-1]["threadId"])
+        ours, theirs = (f'"threadId":"{thread}"'.encode() for thread in threads)
+        return [event.replace(ours, theirs) for event in events]
+
     def _templates(self) -> tuple[list[bytes], bytes, list[bytes]]:
-        ids = b'"threadId":"%b","runId":"r"' % self.name.encode()
+        ids = f'"threadId":"{self.address.thread}","runId":"{self.address.run}"'.encode()
         started = b'{"type":"RUN_STARTED",%b}' % ids
         if self.kind == Kind.HOOKS:
             return (
@@ -133,6 +172,5 @@ class Run:
         )
 
 
-def run_path(name: str) -> str:
-    """Each run has a thread of its own, which bears its name."""
-    return f"/v1/threads/{name}/runs/r"
+def thread_path(thread: str) -> str:
+    return f"/v1/threads/{thread}"

@@ -34,7 +34,8 @@ def disk(tmp_path, library):
 
 def write(disk, steps, fault=None, file=None):
     command = [sys.executable, "-uISc", WRITER, file or disk.cache / "file", *steps.split()]
-    return subprocess.run(command, env=disk.environment(fault), capture_output=True, text=True)
+    disk.plan(fault) if fault else disk.mend()
+    return subprocess.run(command, env=disk.environment(), capture_output=True, text=True)
 
 
 def after_power_loss(disk, survival=0):

@@ -33,7 +33,9 @@ def verdict_on(history, log, text=None):
     View(history).receive(frames(log))
     if text is None:
         text = "".join(json.loads(event).get("delta", "") for event in log)
-    return history.verdict(text)
+    verdict = history.verdict()
+    history.confirm_text(text)
+    return verdict
 
 
 def damage_in(action, *arguments):

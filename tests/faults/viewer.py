@@ -6,19 +6,22 @@ from random import Random
 
 from aiohttp import ClientError, ClientResponse
 
-from .balancer import TRY_AGAIN, Balancer, refusal
+from .balancer import Balancer, refusal
 from .judge import Damage, History, View
 from .node import Node
-from .script import run_path
+from .script import Address
 from .waiting import RETRY_SECONDS
 
 LEAVING_CHANCE = 0.15
 
 
 class Viewer:
-    def __init__(self, balancer: Balancer, history: History, leaving: Random | None = None) -> None:
+    def __init__(
+        self, balancer: Balancer, address: Address, history: History, leaving: Random | None = None
+    ) -> None:
         """With `leaving`, the viewer disconnects at random. Without, it stays as long as it can."""
         self._balancer = balancer
+        self._address = address
         self._history = history
         self._leaving = leaving
         self.view = View(history)
@@ -53,8 +56,8 @@ class Viewer:
         name = self._history.name
         after = self.view.last_id
         asked_at = time.monotonic()
-        headers = {"Last-Event-ID": str(after)} if after else {}
-        url = f"{node.url}{run_path(name)}/events"
+        headers = self._balancer.headers(self._address.tenant, str(after) if after else None)
+        url = f"{node.url}{self._address.path}/events"
         async with self._balancer.session.get(url, headers=headers) as response:
             if response.status == 200:
                 self.resumptions += after > 0
@@ -62,7 +65,7 @@ class Viewer:
             elif response.status == 204:
                 self.view.reconnect()
                 self._end()
-            elif response.status in TRY_AGAIN:
+            elif self._balancer.may_retry(node, response.status, await response.text()):
                 await asyncio.sleep(RETRY_SECONDS)
             else:
                 subject = f"run {name}, viewing after {after} at {node.name}"

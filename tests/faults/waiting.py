@@ -38,7 +38,9 @@ async def deadline(
         raise Violation(damage, f"waited {seconds:.0f} s for {expected}") from None
 
 
-async def until(expected: str, condition: Callable[[], object]) -> None:
-    async with deadline(expected):
+async def until(
+    expected: str, condition: Callable[[], object], damage: Damage = Damage.SERVICE
+) -> None:
+    async with deadline(expected, damage):
         while not condition():  # noqa: ASYNC110 (the conditions are of many sources)
-            await asyncio.sleep(0.005)
+            await asyncio.sleep(0.01)
