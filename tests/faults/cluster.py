@@ -254,10 +254,14 @@ class _Cluster:
 
     @contextlib.asynccontextmanager
     async def _cut_off(self, node: Node, direction: Direction) -> AsyncIterator[float]:
-        self._relays[node].block(direction)
+        """Half of the connections never hear from the other end again, as a reset is sent once."""
+        relay = self._relays[node]
+        relay.block(direction)
         async with self._out_of_rotation(node) as cut_at:
             yield cut_at
-            self._relays[node].mend()
+            for connection in relay.connections:
+                connection.is_silent = self._random.random() < 0.5
+            relay.mend()
 
     @contextlib.asynccontextmanager
     async def _out_of_rotation(self, node: Node) -> AsyncIterator[float]:

@@ -16,7 +16,7 @@ from .disk import FOR_GOOD, Disk, DiskFault
 from .judge import Damage
 from .node import DESCRIPTORS
 from .recovery import PROMISED_SECONDS, await_service, is_ready
-from .script import Pace
+from .script import Kind, Pace
 from .shift import Shift
 from .traffic import Load, Traffic
 from .waiting import RETRY_SECONDS, deadline, until
@@ -26,6 +26,8 @@ SHORT_RUNS = Load(10, Pace(batches=30, batch_events=250, pause_seconds=0.002), 0
 LONG_RUNS = Load(10, Pace(batches=600, batch_events=100, pause_seconds=0.002), 2)
 # For faults that are mostly waited out.
 LIGHT = Load(4, Pace(batches=30, batch_events=40, pause_seconds=0.1), 0.3)
+# SQLite would like a temporary file for a write of this size.
+BULKY = Pace(batches=1, batch_events=1, pause_seconds=0, noise_bytes=750_000)
 # The most that comes before a fault, in three measures. Each spans a few checkpoints of the WAL.
 LIFE_EVENTS = 30_000
 LIFE_WRITES = 3_000
@@ -39,6 +41,7 @@ RECOVERY_SYNCS = 8
 PATIENCE_SECONDS = 10
 # Fewer than a hub has open when it is idle, and more than the simulated disk keeps for itself.
 FEW_DESCRIPTORS = 32
+IDLE_CONNECTIONS = 1_100
 
 
 @dataclass(frozen=True)
@@ -158,12 +161,18 @@ class _OneNode:
 
     async def lower_descriptor_limit(self) -> None:
         await self._await_events(self._moment(LIFE_EVENTS))
-        await self._lack_descriptors()
+        await self._prepare_for_shortage()
+        self._node.limit_descriptors(FEW_DESCRIPTORS)
+        self._publish_bulky_runs()
+        await self._a_moment()
+        self._node.limit_descriptors(DESCRIPTORS)
 
     async def open_idle_connections(self) -> None:
-        # Without descriptors a hub can reach no upstream, and start no program.
-        self._node.mark_disrupted()
-        with outsider.idle_connections(self._node.url, DESCRIPTORS + 76):
+        await self._await_events(self._moment(LIFE_EVENTS))
+        await self._prepare_for_shortage()
+        with outsider.idle_connections(self._node.url, IDLE_CONNECTIONS):
+            await asyncio.sleep(0.1)
+            self._publish_bulky_runs()
             await asyncio.sleep(self._random.uniform(1, 3))
 
     async def cut_power_after_recovery(self) -> None:
@@ -189,8 +198,8 @@ class _OneNode:
         await self._fail_sync(FOR_GOOD)
         self._node.limit_descriptors(FEW_DESCRIPTORS)
         self._disk.mend()
-        await self._a_moment()
-        await self._lack_descriptors()
+        await asyncio.sleep(self._random.uniform(0.3, 1))
+        self._node.limit_descriptors(DESCRIPTORS)
 
     async def _expect_service(self) -> None:
         self._shift.log.info("the cause has gone")
@@ -290,11 +299,15 @@ class _OneNode:
             self._shift.log.info("the database is locked")
             await wait()
 
-    async def _lack_descriptors(self) -> None:
+    async def _prepare_for_shortage(self) -> None:
+        """Opens connections for requests to use while the hub can accept none."""
+        await asyncio.gather(*(is_ready(self.traffic, self._node) for _ in range(30)))
+        # Without descriptors a hub can reach no upstream, and start no program.
         self._node.mark_disrupted()
-        self._node.limit_descriptors(FEW_DESCRIPTORS)
-        await self._a_moment()
-        self._node.limit_descriptors(DESCRIPTORS)
+
+    def _publish_bulky_runs(self) -> None:
+        for _ in range(3):
+            self.traffic.driver.drive(self.traffic.new_run(Kind.EVENTS, BULKY, self._node))
 
     async def _lose_power(self, survival: float | None = None) -> None:
         if survival is None:

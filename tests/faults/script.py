@@ -1,6 +1,7 @@
 """What a run sends: one message, whose every piece names its run, its position and its attempt."""
 
 import asyncio
+import base64
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from enum import StrEnum
@@ -53,6 +54,8 @@ class Pace:
     batches: int
     batch_events: int
     pause_seconds: float
+    # If set, each event has this many bytes that do not compress.
+    noise_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -119,6 +122,8 @@ class Run:
             if random.random() < LARGE_CHANCE:
                 size = 1
                 filler = LARGE_FILLER
+            if pace.noise_bytes:
+                filler = base64.b64encode(random.randbytes(pace.noise_bytes))
             is_last = left <= 0 and not self.is_held and not self.will_be_cancelled
             yield Batch(range(sent, sent + size), filler, is_last)
             if is_last:

@@ -86,3 +86,30 @@ def test_a_kill_comes_before_its_call(disk):
 def test_other_files_are_left_alone(disk, tmp_path):
     writer = write(disk, "aa sync", DiskFault("full", after=0), tmp_path / "elsewhere")
     assert writer.stdout.split() == ["2", "ok"]
+
+
+def test_a_fault_may_come_and_go_while_the_process_runs(disk):
+    script = WRITER.replace("sys.argv[2:]", "iter(input, '')")
+    command = [sys.executable, "-uISc", script, disk.cache / "file"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+    with subprocess.Popen(command, env=disk.environment(), **pipes) as writer:
+
+        def sync():
+            print("sync", file=writer.stdin)
+            return writer.stdout.readline().strip()
+
+        assert sync() == "ok"
+        for _ in range(2):
+            disk.plan(DiskFault("sync", after=1))
+            assert [sync(), sync(), sync()] == ["ok", "EIO", "EIO"]
+        disk.mend()
+        assert sync() == "ok"
+        print(file=writer.stdin)
+
+
+def test_the_disk_works_for_a_process_that_has_no_descriptor_left(disk):
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (file + 1, file + 1))"
+    script = WRITER.replace("for step", f"{limit}\nfor step")
+    command = [sys.executable, "-uISc", script, disk.cache / "file", *["a", "sync"] * 20]
+    subprocess.run(command, env=disk.environment(), capture_output=True, check=True)
+    assert after_power_loss(disk) == b"a" * 20

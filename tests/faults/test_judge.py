@@ -80,6 +80,13 @@ def test_a_damaged_log_is_named(log, damage, is_verbatim):
     assert damage_in(verdict_on, history_of(4, {"failed"}, is_verbatim), log) == damage
 
 
+def test_a_run_that_asks_a_question_is_interrupted():
+    log = [STARTED, b'{"type":"RUN_FINISHED","outcome":{"type":"interrupt"}}']
+    history = History("r")
+    history.offer(0, log)
+    assert verdict_on(history, log).status == "interrupted"
+
+
 def test_a_failure_needs_an_excuse():
     assert damage_in(verdict_on, history_of(), [STARTED, FAILED]) == Damage.ENDING
 

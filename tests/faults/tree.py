@@ -91,7 +91,7 @@ class Tree:
         if extra := strange or [key for key, count in found.items() if count > 1]:
             raise self.violation(Damage.DOUBLE, f"its tree has one too many of {extra[0][:300]}")
         for node in nodes:
-            if keys.get(node["parent"]) != self._parents[keys[node["node"]]]:
+            if keys.get(node["parent"], node["parent"]) != self._parents[keys[node["node"]]]:
                 evidence = f"{node['message']['id']} has moved under the node {node['parent']}"
                 raise self.violation(Damage.CHANGE, evidence)
         if keys.get(head) != _key(self.path[-1]):
