@@ -55,6 +55,7 @@ class Following:
 
     def judge(self) -> bool:
         """Says whether the follower has the whole thread. The tree must have every turn so far."""
+        self._pass_void_turns()
         while self._unjudged:
             step = self._unjudged.popleft()
             self._tree.check_tenant(b"".join(step).decode())
@@ -62,8 +63,17 @@ class Following:
             if not places:
                 raise self._misplaced(step)
             self._places = places
+            self._pass_void_turns()
         turns = self._tree.exchanges
         return Place(len(turns) - 1, len(turns[-1].log)) in self._places
+
+    def _pass_void_turns(self) -> None:
+        """A hub need not show a follower a run that left the thread as it was."""
+        turns = self._tree.exchanges
+        for turn, at in list(self._places):
+            while at == len(turns[turn].log) and turn + 1 < len(turns) and turns[turn + 1].is_void:
+                turn, at = turn + 1, len(turns[turn + 1].log)
+                self._places.add(Place(turn, at))
 
     def _after_event(self, event: bytes) -> set[Place]:
         turns = self._tree.exchanges

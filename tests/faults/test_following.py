@@ -7,7 +7,7 @@ import pytest
 from .following import Following
 from .judge import Damage
 from .test_judge import damage_in
-from .test_tree import A1, A2, A3, EDITED, FOREIGN, U1, U2, edited_thread
+from .test_tree import A1, A2, A3, EDITED, FAILED_AT_ONCE, FOREIGN, U1, U2, edited_thread
 
 FIRST, SECOND, THIRD = (exchange.log for exchange in edited_thread().exchanges)
 
@@ -81,6 +81,15 @@ def test_a_stream_that_stops_early_has_not_caught_up():
 )
 def test_a_damaged_stream_is_named(steps, damage):
     assert damage_in(has_all, steps) == damage
+
+
+@pytest.mark.parametrize("answer", ["q", None])
+def test_only_a_run_whose_answer_was_not_used_may_be_left_out(answer):
+    tree = edited_thread()
+    tree.add("r4", tree.path, FAILED_AT_ONCE, answer)
+    following = Following(tree)
+    following.receive(stream([*TURN_1, *TURN_2, *TURN_3]))
+    assert following.judge() == bool(answer)
 
 
 def test_snapshots_that_were_cut_off_before_their_id_do_not_count():

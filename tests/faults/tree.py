@@ -28,6 +28,8 @@ class Exchange:
     base: list[Message]
     log: list[bytes]
     begins_branch: bool
+    # It brought only an answer, and failed before that was used. The thread is as it was.
+    is_void: bool
 
     @cached_property
     def events(self) -> list[Event]:
@@ -56,17 +58,17 @@ class Tree:
 
     def add(self, run_id: str, base: list[Message], log: list[bytes], answer: str | None) -> None:
         """Enters a run that has ended. `answer` is the question that its input answered."""
-        exchange = Exchange(run_id, base, log, begins_branch=base[: len(self.path)] != self.path)
+        ending = json.loads(log[-1])
+        is_void = bool(answer) and ending["type"] == "RUN_ERROR" and len(log) <= 2
+        exchange = Exchange(run_id, base, log, base[: len(self.path)] != self.path, is_void)
         self.exchanges.append(exchange)
         self.path = exchange.path_after(len(log))
         keys = [_key(message) for message in self.path]
         self._parents.update(zip(keys, [None, *keys], strict=False))
 
-        ending = exchange.events[-1]
         asked = ending.get("outcome", {}).get("interrupts")
         self._is_question_new = bool(asked)
-        has_failed_at_once = ending["type"] == "RUN_ERROR" and len(log) <= 2
-        if answer and has_failed_at_once:
+        if is_void:
             return
         if answer:
             self._answered.add(answer)
