@@ -54,9 +54,9 @@ def run(round_: Round, results_file: Path | None) -> int:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     directory = Path(tempfile.mkdtemp(prefix="runbus-faults-"))
     results = round_.run(directory)
-    print(results.summary())
     if results_file:
         results.save(results_file)
+    print(results.summary())
     if results.failed:
         return 1
     shutil.rmtree(directory)

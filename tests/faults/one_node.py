@@ -26,8 +26,7 @@ SHORT_RUNS = Load(10, Pace(batches=30, batch_events=250, pause_seconds=0.002), 0
 LONG_RUNS = Load(10, Pace(batches=600, batch_events=100, pause_seconds=0.002), 2)
 # For faults that are mostly waited out.
 LIGHT = Load(4, Pace(batches=30, batch_events=40, pause_seconds=0.1), 0.3)
-# SQLite would like a temporary file for a write of this size.
-BULKY = Pace(batches=1, batch_events=1, pause_seconds=0, noise_bytes=750_000)
+BULKY = Pace(batches=1, batch_events=1, pause_seconds=0, noise_bytes=400_000)
 # The most that comes before a fault, in three measures. Each spans a few checkpoints of the WAL.
 LIFE_EVENTS = 30_000
 LIFE_WRITES = 3_000
@@ -160,19 +159,17 @@ class _OneNode:
         self._disk.mend()
 
     async def lower_descriptor_limit(self) -> None:
-        await self._await_events(self._moment(LIFE_EVENTS))
-        await self._prepare_for_shortage()
+        write_much = await self._prepare_for_shortage()
         self._node.limit_descriptors(FEW_DESCRIPTORS)
-        self._publish_bulky_runs()
-        await self._a_moment()
+        write_much()
+        await asyncio.sleep(self._random.uniform(0.3, 0.8))
         self._node.limit_descriptors(DESCRIPTORS)
 
     async def open_idle_connections(self) -> None:
-        await self._await_events(self._moment(LIFE_EVENTS))
-        await self._prepare_for_shortage()
+        write_much = await self._prepare_for_shortage()
         with outsider.idle_connections(self._node.url, IDLE_CONNECTIONS):
-            await asyncio.sleep(0.1)
-            self._publish_bulky_runs()
+            await asyncio.sleep(0.5)
+            write_much()
             await asyncio.sleep(self._random.uniform(1, 3))
 
     async def cut_power_after_recovery(self) -> None:
@@ -299,15 +296,22 @@ class _OneNode:
             self._shift.log.info("the database is locked")
             await wait()
 
-    async def _prepare_for_shortage(self) -> None:
-        """Opens connections for requests to use while the hub can accept none."""
-        await asyncio.gather(*(is_ready(self.traffic, self._node) for _ in range(30)))
+    async def _prepare_for_shortage(self) -> Callable[[], None]:
+        """Returns a function that starts writes for which SQLite would like a temporary file."""
+        traffic = self.traffic
+        old, new = (traffic.new_run(Kind.EVENTS, BULKY, self._node) for _ in range(2))
+        await self._await_events(self._moment(LIFE_EVENTS))
+        await traffic.driver.drive(old)
+        # These connections stay open, for requests to use while the hub can accept none.
+        await asyncio.gather(*(is_ready(traffic, self._node) for _ in range(30)))
         # Without descriptors a hub can reach no upstream, and start no program.
         self._node.mark_disrupted()
 
-    def _publish_bulky_runs(self) -> None:
-        for _ in range(3):
-            self.traffic.driver.drive(self.traffic.new_run(Kind.EVENTS, BULKY, self._node))
+        def write_much() -> None:
+            traffic.start_deleting(old)
+            traffic.driver.drive(new)
+
+        return write_much
 
     async def _lose_power(self, survival: float | None = None) -> None:
         if survival is None:

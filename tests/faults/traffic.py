@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 from collections import Counter
+from collections.abc import Coroutine
 from dataclasses import dataclass
 from random import Random
 
@@ -47,13 +48,12 @@ class Traffic:
 
     def start(self, load: Load) -> None:
         """Keeps this load going until `drain`."""
-        tasks = self.driver.tasks
         for _ in range(load.producers):
-            self._producers.append(tasks.create_task(self._produce(load.pace)))
+            self._producers.append(self.driver.tasks.create_task(self._produce(load.pace)))
         if load.thinking_seconds is not None:
             for tenant in TENANTS:
-                user = self._converse(tenant, load.thinking_seconds, Random(self._random.random()))
-                self._ending.add(tasks.create_task(user))
+                random = Random(self._random.random())
+                self._spawn(self._converse(tenant, load.thinking_seconds, random))
 
     def new_run(self, kind: Kind, pace: Pace, first_node: Node) -> Run:
         """It has a thread of its own, whose id the other tenants use too."""
@@ -68,6 +68,9 @@ class Traffic:
         conversation = Conversation(self.driver, tenant, thread, itertools.count(), random)
         self._conversations[tenant, thread] = conversation
         return conversation
+
+    def start_deleting(self, run: Run) -> None:
+        self._spawn(self._delete(run))
 
     async def drain(self) -> None:
         """Starts no more runs, and waits for the verdicts of those under way."""
@@ -88,6 +91,11 @@ class Traffic:
                     await self.driver.confirm_deletion(tenant, thread)
         await self.driver.audit()
 
+    def _spawn(self, work: Coroutine[None, None, None]) -> None:
+        task = self.driver.tasks.create_task(work)
+        self._ending.add(task)
+        task.add_done_callback(self._ending.discard)
+
     def _new_thread(self, tenant: str, prefix: str) -> str:
         self._numbers[f"{tenant} {prefix}"] += 1
         return f"{prefix}-{self._numbers[f'{tenant} {prefix}']}"
@@ -99,18 +107,20 @@ class Traffic:
             will_be_cancelled = self._random.random() < CANCEL_CHANCE
             run = self.new_run(kind, pace, await self.balancer.pick())
             run.will_be_cancelled = will_be_cancelled
-            task = self.driver.tasks.create_task(self._see_through(run))
-            self._ending.add(task)
-            task.add_done_callback(self._ending.discard)
+            self._spawn(self._see_through(run))
             await run.is_quiet.wait()
 
     async def _see_through(self, run: Run) -> None:
         verdict = await self.driver.drive(run)
-        if verdict and not run.may_start_again and run.random.random() < DELETE_CHANCE:
+        if verdict and run.random.random() < DELETE_CHANCE:
+            await self._delete(run)
+        self._room.release()
+
+    async def _delete(self, run: Run) -> None:
+        if not run.may_start_again:
             tenant, thread, _ = run.address
             await self.driver.delete(tenant, thread)
             self._conversations[tenant, thread] = None
-        self._room.release()
 
     async def _converse(self, tenant: str, thinking_seconds: float, random: Random) -> None:
         """Each tenant's user has the same ids for threads, runs and messages."""
