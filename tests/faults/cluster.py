@@ -24,14 +24,16 @@ from .waiting import deadline, until
 
 NODES = 3
 LOAD = Load(6, Pace(batches=30, batch_events=40, pause_seconds=0.1), thinking_seconds=0.6)
-PROBE_PACE = Pace(batches=1, batch_events=3, pause_seconds=0.2)
+# Several clusters of a debug build share two cores with this.
+LIGHT = Load(2, Pace(batches=15, batch_events=40, pause_seconds=0.3), thinking_seconds=2)
+PROBE_PACE = Pace(batches=1, batch_events=3, pause_seconds=0.5)
 # A node that has been silent for about this long is declared dead.
 LEASE_SECONDS = 8
 # How long a load balancer takes to notice that a node is not ready.
 NOTICE_SECONDS = 0.2
 
 
-async def run_shift(shift: Shift, kinds: list[str], load: Load | None = LOAD) -> None:
+async def run_shift(shift: Shift, kinds: list[str], load: Load | None) -> None:
     """Makes each of these faults once, in a random order. There is one standby to fail over to."""
     async with contextlib.AsyncExitStack() as stack:
         database = await stack.enter_async_context(Database.open())
@@ -92,11 +94,10 @@ class _Cluster:
         killed_at = time.monotonic()
         await node.kill()
         if self._random.random() < 0.3:
-            await node.start()
+            await self._restart_within_lease(node, killed_at)
+        else:
             await self._expect_takeover(killed_at)
-            return killed_at
-        await self._expect_takeover(killed_at)
-        await node.start()
+            await node.start()
         return time.monotonic()
 
     async def freeze_node(self, node: Node) -> float:
@@ -118,7 +119,6 @@ class _Cluster:
             if node != first:
                 await self._expect_service(time.monotonic())
                 self._mark_stable()
-                await self._end_probes()
                 await self._start_probes(node)
             await self._drain(node)
             await node.start()
@@ -170,7 +170,6 @@ class _Cluster:
         return await self._silence([self._random.choice(busy)])
 
     async def silence_all_connections(self, node: Node) -> float:
-        node.mark_disrupted()
         return await self._silence(self._relays[node].connections)
 
     async def partition_briefly(self, node: Node, direction: Direction) -> float:
@@ -196,10 +195,8 @@ class _Cluster:
         await self._stop_database()
         await node.kill()
         await self._database.start()
-        gone_at = time.monotonic()
-        await node.start()
-        await self._expect_takeover(gone_at)
-        return gone_at
+        await self._restart_within_lease(node, time.monotonic())
+        return time.monotonic()
 
     async def lose_two_nodes(self, node: Node) -> float:
         """One is killed and one is cut off, so the third has to take over from both."""
@@ -232,6 +229,13 @@ class _Cluster:
 
     async def _stop_database(self) -> None:
         await self._database.stop(self._random.choice(["fast", "immediate"]))
+
+    async def _restart_within_lease(self, node: Node, since: float) -> None:
+        """The wait for its old lease to run out counts toward the time until service is back."""
+        await node.start()
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._expect_takeover(since))
+            tasks.create_task(self._expect_service(since))
 
     async def _silence(self, connections: list[Connection]) -> float:
         """New connections work, so the time runs from the start.
@@ -282,9 +286,9 @@ class _Cluster:
             node.signal(signal.SIGTERM)
             await asyncio.sleep(NOTICE_SECONDS)
             node.in_rotation.clear()
-            # The node waits for its agents, and hands its published runs over.
-            for run in self._probes:
-                run.is_held = not run.kind.is_attached
+        await _progress(self._probes)
+        # The node waits for its agents, and for the streams that it serves.
+        await self._end_probes()
         await until(f"{node.name} to exit", lambda: not node.is_alive)
 
     async def _start_probes(self, node: Node) -> None:

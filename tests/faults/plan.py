@@ -8,6 +8,7 @@ from functools import partial
 from . import cluster, one_node
 from .one_node import LIGHT, LONG_RUNS, QUICK_FAULTS, SHORT_RUNS, SLOW_FAULTS, Work
 from .shift import Shift
+from .traffic import Load
 
 ONE_NODE = "One node"
 THREE_NODES = "Three nodes"
@@ -45,6 +46,8 @@ class Series:
     kinds: list[str]
     # The column of the final table that its figures go to. A control has none.
     column: str | None
+    # Whether it uses all the CPU time that it can get.
+    is_busy: bool = False
 
     def names(self) -> list[str]:
         return [f"{self.name}-{number + 1}" for number in range(self.shifts)]
@@ -62,7 +65,7 @@ def plan(size: Size) -> list[Series]:
                 _one_node("long-runs", 1, quick, replace(busy, load=LONG_RUNS)),
                 _one_node("waiting", 1, SHORT_WAITS, waiting),
             ]
-            return [*_controls(), *alone, *_clusters(1, SHORT_CLUSTERS)]
+            return [*_controls(), *alone, *_clusters(1, SHORT_CLUSTERS, cluster.LIGHT)]
         case Size.FULL:
             busy = Work(SHORT_RUNS, life=1, times=2)
             alone = [
@@ -70,7 +73,7 @@ def plan(size: Size) -> list[Series]:
                 _one_node("long-runs", 2, quick, replace(busy, load=LONG_RUNS)),
                 _one_node("waiting", 2, slow, waiting),
             ]
-            return [*_controls(), *alone, *_clusters(2, FULL_CLUSTERS)]
+            return [*_controls(), *alone, *_clusters(2, FULL_CLUSTERS, cluster.LOAD)]
         case Size.LONG:
             # Three series of 24 shifts of 60 faults and 700,000 events: 4,320 and 50.4M.
             busy = Work(SHORT_RUNS, life=0.5, times=5, events=700_000)
@@ -80,18 +83,18 @@ def plan(size: Size) -> list[Series]:
                 _one_node("long-runs", LONG_SHIFTS, quick, replace(busy, load=LONG_RUNS)),
                 _one_node("waiting", LONG_SHIFTS, slow, replace(waiting, times=2)),
             ]
-            return [*_controls(), *alone, *_clusters(LONG_SHIFTS, FULL_CLUSTERS)]
+            return [*_controls(), *alone, *_clusters(LONG_SHIFTS, FULL_CLUSTERS, cluster.LOAD)]
 
 
 def _one_node(name: str, shifts: int, kinds: list[str], work: Work) -> Series:
-    return Series(
-        f"one-node-{name}", shifts, partial(one_node.run_shift, work=work), kinds, ONE_NODE
-    )
+    run = partial(one_node.run_shift, work=work)
+    return Series(f"one-node-{name}", shifts, run, kinds, ONE_NODE, is_busy=work.load != LIGHT)
 
 
-def _clusters(shifts: int, lists: list[list[str]]) -> list[Series]:
+def _clusters(shifts: int, lists: list[list[str]], load: Load) -> list[Series]:
+    work = partial(cluster.run_shift, load=load)
     return [
-        Series(f"cluster-{letter}", shifts, cluster.run_shift, kinds, THREE_NODES)
+        Series(f"cluster-{letter}", shifts, work, kinds, THREE_NODES)
         for letter, kinds in zip("abc", lists, strict=False)
     ]
 
