@@ -129,9 +129,9 @@ class _Cluster:
     async def cut_listeners(self, _: Node) -> float:
         await self._database.await_listeners(NODES)
         await self._database.cut_listeners(self._random.uniform(0.5, 3))
-        gone_at = time.monotonic()
+        await self._expect_service(time.monotonic())
         await self._database.await_listeners(NODES)
-        return gone_at
+        return time.monotonic()
 
     async def restart_database(self, _: Node) -> float:
         await self._stop_database()
