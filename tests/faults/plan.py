@@ -46,8 +46,7 @@ class Series:
     kinds: list[str]
     # The column of the final table that its figures go to. A control has none.
     column: str | None
-    # Whether it uses all the CPU time that it can get.
-    is_busy: bool = False
+    niceness: int = 0
 
     def names(self) -> list[str]:
         return [f"{self.name}-{number + 1}" for number in range(self.shifts)]
@@ -77,18 +76,20 @@ def plan(size: Size) -> list[Series]:
         case Size.LONG:
             # Three series of 24 shifts of 60 faults and 700,000 events: 4,320 and 50.4M.
             busy = Work(SHORT_RUNS, life=0.5, times=5, events=700_000)
-            alone = [
+            flooding = [
                 _one_node("short-runs-a", LONG_SHIFTS, quick, busy),
                 _one_node("short-runs-b", LONG_SHIFTS, quick, busy),
                 _one_node("long-runs", LONG_SHIFTS, quick, replace(busy, load=LONG_RUNS)),
-                _one_node("waiting", LONG_SHIFTS, slow, replace(waiting, times=2)),
             ]
+            # They give way to the clusters, whose leases leave little of the promised time.
+            alone = [replace(series, niceness=3) for series in flooding]
+            alone.append(_one_node("waiting", LONG_SHIFTS, slow, replace(waiting, times=2)))
             return [*_controls(), *alone, *_clusters(LONG_SHIFTS, FULL_CLUSTERS, cluster.LOAD)]
 
 
 def _one_node(name: str, shifts: int, kinds: list[str], work: Work) -> Series:
     run = partial(one_node.run_shift, work=work)
-    return Series(f"one-node-{name}", shifts, run, kinds, ONE_NODE, is_busy=work.load != LIGHT)
+    return Series(f"one-node-{name}", shifts, run, kinds, ONE_NODE)
 
 
 def _clusters(shifts: int, lists: list[list[str]], load: Load) -> list[Series]:

@@ -94,9 +94,7 @@ class _SeriesRunner:
     is_stopping: bool = False
 
     def run(self, names: list[str]) -> None:
-        # A busy series gives way to the clusters, whose leases leave little of the promised time.
-        if self.series.is_busy:
-            os.nice(5)
+        os.nice(self.series.niceness)
         with contextlib.suppress(asyncio.CancelledError):
             asyncio.run(self._run_shifts(names))
 
