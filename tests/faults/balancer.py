@@ -83,12 +83,12 @@ class Balancer:
             return None
 
     async def ask_until_answered(
-        self, attempt: Callable[[int], Request], first: Node | None = None
+        self, attempt: Callable[[int], Request], first: Node | None = None, only: Node | None = None
     ) -> Answer:
         """Makes attempts until the outcome is known."""
         attempts = itertools.count()
         while True:
-            node = await self.pick(first)
+            node = only or await self.pick(first)
             first = None
             number = next(attempts)
             answer = await self.ask_once(node, attempt(number))

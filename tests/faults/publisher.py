@@ -5,19 +5,21 @@ from collections.abc import AsyncIterator, Callable
 
 from .balancer import Balancer, Request
 from .judge import Damage
+from .node import Node
 from .script import Batch, Items, Run
 
 STREAMED_CHANCE = 0.2
 
 
 async def publish(balancer: Balancer, run: Run) -> None:
+    route = iter(run.route)
     async for batch in run.batches():
-        items = await _deliver(balancer, run, batch)
+        items = await _deliver(balancer, run, batch, next(route, None))
         run.history.acknowledge(items.events)
         run.exists.set()
 
 
-async def _deliver(balancer: Balancer, run: Run, batch: Batch) -> Items:
+async def _deliver(balancer: Balancer, run: Run, batch: Batch, only: Node | None) -> Items:
     items: Items
 
     def attempt(number: int) -> Request:
@@ -31,9 +33,8 @@ async def _deliver(balancer: Balancer, run: Run, batch: Batch) -> Items:
             return Request("POST", path, tenant, body, "application/x-ndjson")
         return Request("POST", path, tenant, b"[%b]" % b",".join(items.lines))
 
-    answer = await balancer.ask_until_answered(
-        attempt, None if run.exists.is_set() else run.first_node
-    )
+    first = None if run.exists.is_set() else run.first_node
+    answer = await balancer.ask_until_answered(attempt, first, only)
     taken = answer.expect(200, f"run {run.name}, publishing at {items.offset}")["nextOffset"]
     sent = items.offset + len(items.lines)
     if taken != sent:

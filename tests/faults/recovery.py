@@ -19,7 +19,7 @@ ENOUGH_EVENTS = 300
 
 
 async def await_service(traffic: Traffic, since: float) -> float:
-    """Returns how long after `since` every node had seen a new run through, and every run moved."""
+    """Returns how long after `since` every node had seen new runs through, and every run moved."""
     nodes = traffic.balancer.nodes
     under_way = traffic.driver.under_way.items()
     stalled = {run.name: _has_moved(run, driving) for driving, run in under_way}
@@ -55,9 +55,16 @@ async def _try_out(traffic: Traffic, node: Node, lacking: dict[Node, str]) -> No
             trial = traffic.new_run(Kind.UPSTREAM, TRIAL_PACE, node)
             verdict = await asyncio.shield(traffic.driver.drive(trial))
             if verdict and verdict.status == "finished":
-                del lacking[node]
-                return
+                break
         await asyncio.sleep(POLL_SECONDS)
+    # Other publishers try one node after another, which would hide a node that cannot forward.
+    nodes = traffic.balancer.nodes
+    owner = nodes[nodes.index(node) - 1]
+    lacking[node] = f"takes no events for a run that began at {owner.name}"
+    trial = traffic.new_run(Kind.EVENTS, TRIAL_PACE, owner)
+    trial.route = [owner, node]
+    await asyncio.shield(traffic.driver.drive(trial))
+    del lacking[node]
 
 
 def _has_moved(run: Run, driving: asyncio.Task[Verdict | None]) -> Callable[[], bool]:

@@ -85,6 +85,8 @@ class Run:
         self.history = History(self.name, is_verbatim=kind != Kind.HOOKS)
         # The node that its first request goes to, or that its worker is connected to.
         self.first_node = first_node
+        # If any are named, it is published in one batch through each of these nodes, and no other.
+        self.route: list[Node] = []
         self.will_be_cancelled = False
         # Whether that is done by the thread's next run, and not by a request.
         self.is_superseded = False
@@ -113,7 +115,7 @@ class Run:
         """A run that will be cancelled has no last batch, and falls silent until it is over."""
         random = self._content_random
         pace = self._pace
-        left = random.randint(1, pace.batches)
+        left = len(self.route) or random.randint(1, pace.batches)
         sent = 0
         while (left > 0 or self.is_held) and not self.is_over.is_set():
             left = 0 if self.is_hurried else left - 1

@@ -22,7 +22,7 @@ def sound_node():
     return node
 
 
-def recover(ready=200, trial="finished", is_moving=True):
+def recover(ready=200, trial="finished", is_moving=True, forwards=True):
     """Checks a make-believe hub, of whose time a fifth of a second is left."""
     history = History("r")
     history.offer(0, [b"{}"])
@@ -32,7 +32,9 @@ def recover(ready=200, trial="finished", is_moving=True):
         history.show(0, [b"{}"] * (1 + is_moving))
         return Answer(ready, {})
 
-    async def drive(_):
+    async def drive(run):
+        if run.route and not forwards:
+            await asyncio.Future()
         return SimpleNamespace(status=trial)
 
     async def check():
@@ -40,7 +42,7 @@ def recover(ready=200, trial="finished", is_moving=True):
         traffic = SimpleNamespace(
             balancer=SimpleNamespace(nodes=[sound_node()], ask_once=ask_once),
             driver=SimpleNamespace(under_way=under_way, drive=drive),
-            new_run=lambda *_: None,
+            new_run=lambda *_: SimpleNamespace(route=[]),
         )
         return await await_service(traffic, time.monotonic() - PROMISED_SECONDS + 0.2)
 
@@ -56,6 +58,7 @@ def test_recovery_is_timed_from_when_the_cause_went_away():
     [
         ({"ready": 503}, "node0 is not ready"),
         ({"trial": "failed"}, "finishes no run"),
+        ({"forwards": False}, "takes no events for a run"),
         ({"is_moving": False}, "run r stands still"),
     ],
 )
