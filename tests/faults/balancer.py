@@ -85,10 +85,12 @@ class Balancer:
     async def ask_until_answered(
         self, attempt: Callable[[int], Request], first: Node | None = None, only: Node | None = None
     ) -> Answer:
-        """Makes attempts until the outcome is known."""
+        """Makes attempts until the outcome is known, at any node unless there is an `only`."""
         attempts = itertools.count()
         while True:
-            node = only or await self.pick(first)
+            if only:
+                await only.in_rotation.wait()
+            node = await self.pick(only or first)
             first = None
             number = next(attempts)
             answer = await self.ask_once(node, attempt(number))

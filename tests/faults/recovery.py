@@ -13,7 +13,7 @@ from .waiting import until
 
 PROMISED_SECONDS = 15
 TRIAL_PACE = Pace(batches=1, batch_events=3, pause_seconds=0)
-POLL_SECONDS = 0.02
+POLL_SECONDS = 0.05
 # An agent that waits for no acknowledgement may be far ahead. This is more than a batch.
 ENOUGH_EVENTS = 300
 
@@ -22,18 +22,23 @@ async def await_service(traffic: Traffic, since: float) -> float:
     """Returns how long after `since` every node had seen new runs through, and every run moved."""
     nodes = traffic.balancer.nodes
     under_way = traffic.driver.under_way.items()
-    stalled = {run.name: _has_moved(run, driving) for driving, run in under_way}
-    lacking = {node: "" for node in nodes}
+    stalled = {f"run {run.name} stands still": _has_moved(run, task) for task, run in under_way}
+    trials = {}
     try:
-        async with asyncio.timeout(since + PROMISED_SECONDS - time.monotonic()):
-            async with asyncio.TaskGroup() as tasks:
-                for node in nodes:
-                    tasks.create_task(_try_out(traffic, node, lacking))
+        async with (
+            asyncio.timeout(since + PROMISED_SECONDS - time.monotonic()),
+            asyncio.TaskGroup() as tasks,
+        ):
+            for node, owner in zip(nodes, [*nodes[1:], nodes[0]], strict=True):
+                running = _run_agent(traffic, node)
+                trials[f"{node.name} is not ready, or finishes no run"] = tasks.create_task(running)
+                lack = f"{node.name} takes no events for a run that began at {owner.name}"
+                trials[lack] = tasks.create_task(_publish(traffic, [owner, node]))
             await until("runs to move", lambda: all(moved() for moved in stalled.values()))
     except TimeoutError:
-        faults = [f"{node.name} {lack}" for node, lack in lacking.items()]
-        faults += [f"run {name} stands still" for name, moved in stalled.items() if not moved()]
-        evidence = f"{PROMISED_SECONDS} s after the cause had gone, {', '.join(faults[:6])}"
+        lacks = [lack for lack, trial in trials.items() if trial.cancelled()]
+        lacks += [lack for lack, moved in stalled.items() if not moved()]
+        evidence = f"{PROMISED_SECONDS} s after the cause had gone, {'; '.join(lacks[:6])}"
         raise Violation(Damage.RECOVERY, evidence) from None
     return time.monotonic() - since
 
@@ -46,25 +51,28 @@ async def is_ready(traffic: Traffic, node: Node) -> bool | None:
     return answer.status == 200 if answer else None
 
 
-async def _try_out(traffic: Traffic, node: Node, lacking: dict[Node, str]) -> None:
-    while True:
+async def _await_ready(traffic: Traffic, node: Node) -> None:
+    while not await is_ready(traffic, node):
         node.require_alive()
-        lacking[node] = "is not ready"
-        if await is_ready(traffic, node):
-            lacking[node] = "is ready, and finishes no run"
-            trial = traffic.new_run(Kind.UPSTREAM, TRIAL_PACE, node)
-            verdict = await asyncio.shield(traffic.driver.drive(trial))
-            if verdict and verdict.status == "finished":
-                break
         await asyncio.sleep(POLL_SECONDS)
-    # Other publishers try one node after another, which would hide a node that cannot forward.
-    nodes = traffic.balancer.nodes
-    owner = nodes[nodes.index(node) - 1]
-    lacking[node] = f"takes no events for a run that began at {owner.name}"
-    trial = traffic.new_run(Kind.EVENTS, TRIAL_PACE, owner)
-    trial.route = [owner, node]
+
+
+async def _run_agent(traffic: Traffic, node: Node) -> None:
+    while True:
+        await _await_ready(traffic, node)
+        trial = traffic.new_run(Kind.UPSTREAM, TRIAL_PACE, node)
+        verdict = await asyncio.shield(traffic.driver.drive(trial))
+        if verdict and verdict.status == "finished":
+            return
+        await asyncio.sleep(POLL_SECONDS)
+
+
+async def _publish(traffic: Traffic, route: list[Node]) -> None:
+    """Other publishers try one node after another, which would hide one that cannot forward."""
+    await _await_ready(traffic, route[0])
+    trial = traffic.new_run(Kind.EVENTS, TRIAL_PACE, route[0])
+    trial.route = route
     await asyncio.shield(traffic.driver.drive(trial))
-    del lacking[node]
 
 
 def _has_moved(run: Run, driving: asyncio.Task[Verdict | None]) -> Callable[[], bool]:
