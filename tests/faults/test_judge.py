@@ -33,7 +33,9 @@ def verdict_on(history, log, text=None):
     View(history).receive(frames(log))
     if text is None:
         text = "".join(json.loads(event).get("delta", "") for event in log)
-    return history.verdict(text)
+    verdict = history.verdict()
+    history.confirm_text(text)
+    return verdict
 
 
 def damage_in(action, *arguments):
@@ -76,6 +78,13 @@ def test_a_whole_run_passes(log, acknowledged, status):
 )
 def test_a_damaged_log_is_named(log, damage, is_verbatim):
     assert damage_in(verdict_on, history_of(4, {"failed"}, is_verbatim), log) == damage
+
+
+def test_a_run_that_asks_a_question_is_interrupted():
+    log = [STARTED, b'{"type":"RUN_FINISHED","outcome":{"type":"interrupt"}}']
+    history = History("r")
+    history.offer(0, log)
+    assert verdict_on(history, log).status == "interrupted"
 
 
 def test_a_failure_needs_an_excuse():
