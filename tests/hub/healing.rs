@@ -148,7 +148,8 @@ async fn a_row_that_the_store_refuses_fails_its_own_run_alone() {
     let mut poisoned = hub.run("/", &input("bad", "r1", "Hi")).await;
     let call = upstream.next().await.begin("poison");
     poisoned.until_text("poison").await;
-    call.finish("ed");
+    hub.post("/v1/threads/bad/runs/r1/cancel", Value::Null).await.ok();
+    call.dropped().await;
     assert_eq!(poisoned.all().await.last()["code"], "internal_error");
 
     healthy_call.finish("two");

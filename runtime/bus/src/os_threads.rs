@@ -97,27 +97,50 @@ impl Background {
     }
 }
 
-/// OS threads for work that keeps a core busy for milliseconds. The system runs them at a low
-/// priority, so that they hold up no event and no short request.
-pub(crate) struct LowPriority(Option<Runtime>);
+/// OS threads for work that would hold up events and short requests on those that serve them.
+pub(crate) struct HeavyThreads {
+    /// Only its blocking pool is used. Work there must start no OS thread, which would inherit its
+    /// priority.
+    low_priority: OwnRuntime,
+    imports: OwnRuntime,
+}
 
-impl LowPriority {
+struct OwnRuntime(Option<Runtime>);
+
+impl HeavyThreads {
     pub fn start() -> std::io::Result<Self> {
-        let runtime = Builder::new_multi_thread()
-            .worker_threads(cores().div_ceil(2))
+        let low_priority = Builder::new_current_thread()
             .thread_name("runbus-heavy")
             .on_thread_start(lower_priority)
             .build()?;
-        Ok(Self(Some(runtime)))
+        let imports = Builder::new_multi_thread()
+            .worker_threads(cores().div_ceil(2))
+            .thread_name("runbus-imports")
+            .build()?;
+        Ok(Self {
+            low_priority: OwnRuntime(Some(low_priority)),
+            imports: OwnRuntime(Some(imports)),
+        })
     }
 
-    /// It has no timers.
-    pub fn background(&self) -> Background {
+    /// For functions that keep a core busy for milliseconds.
+    pub fn low_priority(&self) -> Background {
+        self.low_priority.background()
+    }
+
+    /// For futures that do so between their waits. It has no timers.
+    pub fn imports(&self) -> Background {
+        self.imports.background()
+    }
+}
+
+impl OwnRuntime {
+    fn background(&self) -> Background {
         Background(self.0.as_ref().expect("it is taken only on drop").handle().clone())
     }
 }
 
-impl Drop for LowPriority {
+impl Drop for OwnRuntime {
     fn drop(&mut self) {
         // Dropping a runtime waits for it, which panics on an OS thread of another runtime.
         if let Some(runtime) = self.0.take() {

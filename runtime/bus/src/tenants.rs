@@ -163,10 +163,6 @@ impl Tenant {
         working.await.map_err(HubError::unavailable)
     }
 
-    pub fn low_priority(&self) -> &Background {
-        &self.low_priority
-    }
-
     pub fn count_start(&self) -> Result<(), HubError> {
         let Rules { starts, starts_per_minute, .. } = &*self.rules.read();
         starts.check().map_err(|not_until| HubError::OverQuota {

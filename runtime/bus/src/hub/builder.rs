@@ -22,7 +22,7 @@ use crate::limits::Limits;
 use crate::log::{LogReader, LogWriter, ThreadWatchers, keep_compacting};
 use crate::memory::Memory;
 use crate::notices::{ListenersByTenant, Notifier};
-use crate::os_threads::{ArbiterPool, Background, LowPriority, cores};
+use crate::os_threads::{ArbiterPool, Background, HeavyThreads, cores};
 use crate::run::RunSpawner;
 use crate::search::Indexer;
 use crate::shutdown::Shutdown;
@@ -51,7 +51,7 @@ pub struct Builder {
 struct OsThreads {
     writer: JoinHandle<()>,
     pools: [ArbiterPool; 3],
-    _low_priority: LowPriority,
+    _heavy: HeavyThreads,
 }
 
 impl Hub {
@@ -162,14 +162,13 @@ impl Builder {
         let limits = Arc::new(limits.fitted_to_memory());
         let keys = Keys::new(store.secret());
         let background = Background::current();
-        let low_priority = LowPriority::start().map_err(StoreError::new)?;
+        let heavy = HeavyThreads::start().map_err(StoreError::new)?;
         let shutdown = Shutdown::default();
         let memory = Memory::new(limits.memory_bytes(), background.clone());
-        let tenants =
-            Tenants::new(limits.max_run_starts_per_minute, memory, low_priority.background());
+        let tenants = Tenants::new(limits.max_run_starts_per_minute, memory, heavy.low_priority());
         let telemetry = Arc::new(Telemetry::new());
 
-        let reader = LogReader::new(store.clone(), background.clone(), low_priority.background());
+        let reader = LogReader::new(store.clone(), background.clone(), heavy.low_priority());
         let thread_watchers = ThreadWatchers::default();
         let (writer, writer_os_thread) = LogWriter::start(
             store.clone(),
@@ -270,12 +269,13 @@ impl Builder {
             node: Node::of(&router, &remote_feeds, &thread_watchers),
             thread_watchers,
             router,
+            imports: heavy.imports(),
             shutdown,
             started_at: Instant::now(),
             stop,
             stopped,
         };
-        Ok((parts, OsThreads { writer: writer_os_thread, pools, _low_priority: low_priority }))
+        Ok((parts, OsThreads { writer: writer_os_thread, pools, _heavy: heavy }))
     }
 }
 

@@ -55,6 +55,7 @@ use crate::keys::Keys;
 use crate::limits::Limits;
 use crate::log::{LogReader, LogWriter, ThreadWatchers};
 use crate::notices::Notifier;
+use crate::os_threads::Background;
 use crate::search::Indexer;
 use crate::shutdown::Shutdown;
 use crate::supervisor::Supervisor;
@@ -99,6 +100,7 @@ struct Parts {
     threads: Arc<Threads>,
     router: Arc<Router>,
     node: Option<Arc<Node>>,
+    imports: Background,
     shutdown: Shutdown,
     started_at: std::time::Instant,
     /// Cancelling `stop` stops the hub's OS threads, which then cancel `stopped`.

@@ -204,9 +204,10 @@ impl Publisher {
         )?;
         if let Some(first) = first {
             let settings = parts.agents.published().pipeline_settings(&record, &parts.limits);
-            if let Err(Refusal::BadItem(bad)) =
-                Prepared::blank(Vec::new(), settings, &record).pipeline.push(first)
-            {
+            let mut trial = Prepared::blank(Vec::new(), settings, &record).pipeline;
+            let first = first.clone();
+            let tried = self.hub.work_on(first.len(), move || trial.push(&first)).await?;
+            if let Err(Refusal::BadItem(bad)) = tried {
                 return Err(HubError::InvalidInput(format!("the item at offset 0: {bad}")));
             }
         }

@@ -45,7 +45,7 @@ impl Recovery {
     }
 
     pub async fn recover(&mut self) -> Result<(), HubError> {
-        let epoch = Some(self.writer.lease_epoch());
+        let epoch = Some(self.writer.epoch());
         self.writer.check_accepts_runs()?;
         if self.recovered_epoch == epoch {
             return self.threads.claim_orphans().await;

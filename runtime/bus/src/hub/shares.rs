@@ -42,13 +42,13 @@ impl Hub {
         }
     }
 
-    /// Runs `work`, which must use no timer, at a low priority. It goes on if the caller leaves.
+    /// Runs a step of an import away from the caller's OS thread. It goes on if the caller leaves.
     #[doc(hidden)]
-    pub async fn at_low_priority<T: Send + 'static>(
+    pub async fn run_import_step<T: Send + 'static>(
         &self,
         work: impl Future<Output = Result<T, HubError>> + Send + 'static,
     ) -> Result<T, HubError> {
-        self.tenant().low_priority().run_to_end(work).await
+        self.parts.imports.run_to_end(work).await
     }
 
     pub(super) fn tenant(&self) -> Arc<Tenant> {

@@ -67,8 +67,8 @@ impl RunLog {
         &self.tenant
     }
 
-    /// The [`LogWriter::lease_epoch`] in which this node had the right to write the run.
-    pub fn lease_epoch(&self) -> u64 {
+    /// The [`LogWriter::epoch`] in which this node had the right to write the run.
+    pub fn epoch(&self) -> u64 {
         self.epoch
     }
 

@@ -98,7 +98,7 @@ impl LogWriter {
     }
 
     /// The number of times that a commit has failed, or this node has lost its lease.
-    pub fn lease_epoch(&self) -> u64 {
+    pub fn epoch(&self) -> u64 {
         self.status.epoch()
     }
 

@@ -41,8 +41,8 @@ pub(crate) fn replay(
 
 impl RunSpawner {
     /// A log for a run that will only be ended, and so needs no actor and no room for items.
-    pub fn log_for_ending(&self, record: &RunRecord, lease_epoch: u64) -> Arc<RunLog> {
-        self.open_log(record, lease_epoch, Arc::new(Budget::new(0)))
+    pub fn log_for_ending(&self, record: &RunRecord, epoch: u64) -> Arc<RunLog> {
+        self.open_log(record, epoch, Arc::new(Budget::new(0)))
     }
 
     /// Ends a run that has been rebuilt as `recorder`, and says whether that was committed.

@@ -36,7 +36,7 @@ pub(crate) trait CloseObserver: Send + Sync {
 pub(crate) struct NewActor {
     pub recorder: Recorder,
     pub timeouts: Timeouts,
-    pub lease_epoch: u64,
+    pub epoch: u64,
     /// The size of the input that is kept for the run's agent.
     pub input_bytes: usize,
     /// The actor drops this at the run's terminal event.
@@ -80,7 +80,7 @@ impl RunSpawner {
         let budget = Arc::new(Budget::new(self.max_queue_bytes).of_tenant(tenant));
         let (sender, receiver) = queue(budget.clone());
         let (address, mailbox) = Mailbox::new();
-        let log = self.open_log(record, new.lease_epoch, budget);
+        let log = self.open_log(record, new.epoch, budget);
         let deadlines = Deadlines::new(new.timeouts, Instant::now());
         let on_crash = new.on_crash.clone();
         let run = RunHandle::new(RunInfo::of(record), sender, address, log, on_crash, deadlines);
@@ -96,11 +96,11 @@ impl RunSpawner {
     pub(super) fn open_log(
         &self,
         record: &RunRecord,
-        lease_epoch: u64,
+        epoch: u64,
         budget: Arc<Budget>,
     ) -> Arc<RunLog> {
         let feed = Feed::new(record.into(), record.last_seq);
-        Arc::new(RunLog::new(feed, self.tenants.get(&record.tenant), lease_epoch, budget))
+        Arc::new(RunLog::new(feed, self.tenants.get(&record.tenant), epoch, budget))
     }
 
     pub fn tenants(&self) -> &Tenants {

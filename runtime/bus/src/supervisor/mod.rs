@@ -156,7 +156,7 @@ impl SupervisorActor {
             if is_store_away || run.queue().queued_bytes() > 0 {
                 run.excuse_silence(since_last_sweep);
             }
-            if run.log().lease_epoch() != self.writer.lease_epoch() {
+            if run.log().epoch() != self.writer.epoch() {
                 run.abandon(self.writer.why_abandoned());
             } else if run.log().take_refusal() {
                 run.crash();

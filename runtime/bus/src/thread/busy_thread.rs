@@ -26,7 +26,7 @@ enum Claim {
     /// The claim may have been stored. It gives no right to write, and must still be released.
     Unconfirmed,
     Held {
-        lease_epoch: u64,
+        epoch: u64,
     },
 }
 
@@ -61,11 +61,11 @@ impl BusyThread {
     }
 
     /// Makes sure that this node owns the thread, takes over any runs that were left open on it,
-    /// and discards an import that was left unfinished. Gives the lease epoch in which that holds.
+    /// and discards an import that was left unfinished. Gives the epoch in which that holds.
     pub async fn claim(&mut self) -> Result<u64, ThreadError> {
-        let lease_epoch = self.threads.writer.lease_epoch();
-        if self.claim == (Claim::Held { lease_epoch }) {
-            return Ok(lease_epoch);
+        let epoch = self.threads.writer.epoch();
+        if self.claim == (Claim::Held { epoch }) {
+            return Ok(epoch);
         }
         self.drop_lost_runs();
         // A run that is live now must not be recovered. It may close while the store is being read.
@@ -78,14 +78,14 @@ impl BusyThread {
                 ThreadError::Refused(_) => {}
             })?;
         open.retain(|record| live.iter().all(|run| run.key().id != record.id));
-        if self.discard_unfinished_import(lease_epoch).await? {
+        if self.discard_unfinished_import(epoch).await? {
             open.clear();
         }
         for record in open {
-            Box::pin(self.recover(record, lease_epoch)).await?;
+            Box::pin(self.recover(record, epoch)).await?;
         }
-        self.claim = Claim::Held { lease_epoch };
-        Ok(lease_epoch)
+        self.claim = Claim::Held { epoch };
+        Ok(epoch)
     }
 
     /// Releases the thread with its runs open, if they are all published, so that another node
@@ -133,7 +133,7 @@ impl BusyThread {
     /// Gives up the runs of an earlier epoch. In a cluster, their viewers follow them to another node.
     fn drop_lost_runs(&self) {
         for run in self.threads.registry.on_thread(&self.key) {
-            if run.log().lease_epoch() != self.threads.writer.lease_epoch() {
+            if run.log().epoch() != self.threads.writer.epoch() {
                 run.abandon(self.threads.writer.why_abandoned());
             }
         }

@@ -73,7 +73,7 @@ impl BusyThread {
         caller: &Caller,
         node: NodeId,
     ) -> Result<(), ThreadError> {
-        let lease_epoch = self.claim().await?;
+        let epoch = self.claim().await?;
         if !self.busy_runs(caller).await?.is_empty() {
             return Err(HubError::ThreadBusy.into());
         }
@@ -91,7 +91,7 @@ impl BusyThread {
         let change = planning.await?.ok_or(HubError::UnknownNode(node))?;
         if change.head != Some(head) {
             let write = Write::ChangeTree(self.key.clone(), Box::new(change));
-            self.threads.writer.write(&self.key.tenant, write, Some(lease_epoch)).await?;
+            self.threads.writer.write(&self.key.tenant, write, Some(epoch)).await?;
         }
         Ok(())
     }

@@ -34,7 +34,7 @@ pub(crate) enum DeleteIf {
 /// The sole right to write a new thread. Unless it is finished, the thread is deleted when this is
 /// dropped.
 pub(super) struct ImportLock {
-    lease_epoch: u64,
+    epoch: u64,
     finished: oneshot::Sender<()>,
 }
 
@@ -55,7 +55,7 @@ impl DeleteIf {
 
 impl BusyThread {
     pub async fn delete(&mut self, condition: DeleteIf) -> Result<bool, ThreadError> {
-        let lease_epoch = self.claim().await?;
+        let epoch = self.claim().await?;
         let record = self.threads.record(&self.key).await?;
         let has_live_runs = !self.threads.registry.on_thread(&self.key).is_empty();
         let Some(record) = record.filter(|record| condition.is_met(record, has_live_runs)) else {
@@ -71,49 +71,49 @@ impl BusyThread {
                 .read(move |store| tombstone_of(store, &thread, record.user.as_deref()));
             tombstone = Some(reading.await?);
         }
-        self.remove(tombstone, lease_epoch).await?;
+        self.remove(tombstone, epoch).await?;
         Ok(true)
     }
 
     /// Gives an importer the thread, and takes no other command until the import has ended.
     pub async fn lock_for_import(&mut self, reply: Reply<ImportLock>) {
-        let lease_epoch = match self.mark_new_thread().await {
-            Ok(lease_epoch) => lease_epoch,
+        let epoch = match self.mark_new_thread().await {
+            Ok(epoch) => epoch,
             Err(error) => return drop(reply.send(Err(error))),
         };
         let (finished, outcome) = oneshot::channel();
-        let _ = reply.send(Ok(ImportLock { lease_epoch, finished }));
+        let _ = reply.send(Ok(ImportLock { epoch, finished }));
         // If this fails, the mark stays, and the thread is discarded when it is next claimed.
-        if outcome.await.is_err() && self.discard(lease_epoch).await.is_err() {
+        if outcome.await.is_err() && self.discard(epoch).await.is_err() {
             self.doubt_claim();
         }
     }
 
     /// Deletes what an import has left of a thread that has just been claimed. Says whether there
     /// was any such.
-    pub async fn discard_unfinished_import(&self, lease_epoch: u64) -> Result<bool, ThreadError> {
+    pub async fn discard_unfinished_import(&self, epoch: u64) -> Result<bool, ThreadError> {
         let unfinished = self.threads.reader.read(UnfinishedImports::read).await?;
         let is_unfinished = unfinished.has(&self.key.tenant, &self.key.thread_id);
         if is_unfinished {
-            Box::pin(self.discard(lease_epoch)).await?;
+            Box::pin(self.discard(epoch)).await?;
         }
         Ok(is_unfinished)
     }
 
     async fn mark_new_thread(&mut self) -> Result<u64, ThreadError> {
-        let lease_epoch = self.claim().await?;
+        let epoch = self.claim().await?;
         self.threads.writer.check_accepts_runs()?;
         if self.threads.record(&self.key).await?.is_some() {
             return Err(HubError::ThreadExists.into());
         }
-        self.threads.mark_import(&self.key, true, lease_epoch).await?;
-        Ok(lease_epoch)
+        self.threads.mark_import(&self.key, true, epoch).await?;
+        Ok(epoch)
     }
 
-    async fn discard(&self, lease_epoch: u64) -> Result<(), ThreadError> {
+    async fn discard(&self, epoch: u64) -> Result<(), ThreadError> {
         self.cancel_runs().await?;
-        self.remove(None, lease_epoch).await?;
-        self.threads.mark_import(&self.key, false, lease_epoch).await?;
+        self.remove(None, epoch).await?;
+        self.threads.mark_import(&self.key, false, epoch).await?;
         Ok(self.threads.recount_storage(&self.key.tenant).await?)
     }
 
@@ -121,24 +121,20 @@ impl BusyThread {
         Ok(end_all(&self.threads.registry.on_thread(&self.key), &Ending::Cancelled).await?)
     }
 
-    async fn remove(
-        &self,
-        tombstone: Option<Tombstone>,
-        lease_epoch: u64,
-    ) -> Result<(), ThreadError> {
+    async fn remove(&self, tombstone: Option<Tombstone>, epoch: u64) -> Result<(), ThreadError> {
         let write = Write::DeleteThread(self.key.clone(), tombstone);
-        Ok(self.threads.writer.write(&self.key.tenant, write, Some(lease_epoch)).await?)
+        Ok(self.threads.writer.write(&self.key.tenant, write, Some(epoch)).await?)
     }
 }
 
 impl ImportLock {
-    pub fn lease_epoch(&self) -> u64 {
-        self.lease_epoch
+    pub fn epoch(&self) -> u64 {
+        self.epoch
     }
 
     /// Keeps the thread, and lets its actor go on.
     pub async fn finish(self, threads: &Threads, thread: &ThreadKey) -> Result<(), HubError> {
-        threads.mark_import(thread, false, self.lease_epoch).await?;
+        threads.mark_import(thread, false, self.epoch).await?;
         let _ = self.finished.send(());
         // This changes nothing, and wakes the followers who have been waiting for the thread.
         let wake = Write::ChangeThread(thread.clone(), ThreadChange::default());
@@ -166,9 +162,9 @@ impl Threads {
         &self,
         thread: &ThreadKey,
         is_unfinished: bool,
-        lease_epoch: u64,
+        epoch: u64,
     ) -> Result<(), HubError> {
         let mark = UnfinishedImports::mark(thread, is_unfinished);
-        self.writer.write(&thread.tenant, mark, Some(lease_epoch)).await
+        self.writer.write(&thread.tenant, mark, Some(epoch)).await
     }
 }

@@ -100,7 +100,7 @@ impl Importer {
             async || threads.record(&key).await?.ok_or(invalid("the export has no run"));
         check_labels(&change, &read_record().await?)?;
         let labels = Write::ChangeThread(key.clone(), change);
-        threads.writer.write(&key.tenant, labels, Some(lock.lease_epoch())).await?;
+        threads.writer.write(&key.tenant, labels, Some(lock.epoch())).await?;
         let record = read_record().await?;
         lock.finish(&threads, &key).await?;
         Ok(record)
@@ -222,7 +222,7 @@ impl Importer {
         let writer = &self.threads.writer;
         writer.check_accepts_runs()?;
         self.threads.launcher.tenants().get(&key.tenant).check_storage()?;
-        let write = |write| writer.write(&key.tenant, write, Some(lock.lease_epoch()));
+        let write = |write| writer.write(&key.tenant, write, Some(lock.epoch()));
         try_join_all(self.writes.take().into_iter().map(write)).await?;
         self.threads.recount_storage(&key.tenant).await
     }

@@ -18,7 +18,7 @@ use crate::run::{NewActor, Prepared, Recorder, failure};
 impl BusyThread {
     /// Takes over a run that another process left open. A published run goes on. One whose agent
     /// was attached to that process is ended, and so is one that is damaged.
-    pub async fn recover(&self, record: RunRecord, lease_epoch: u64) -> Result<(), ThreadError> {
+    pub async fn recover(&self, record: RunRecord, epoch: u64) -> Result<(), ThreadError> {
         let agents = self.threads.preparer.agents();
         let spec = agents.of_run(record.agent.as_deref());
         let still_calls_back =
@@ -26,10 +26,10 @@ impl BusyThread {
         let spec = if still_calls_back { spec } else { agents.published().clone() };
         match self.threads.preparer.rebuild(&record, &spec).await? {
             Some(rebuilt) if record.agent.is_none() || (still_calls_back && rebuilt.has_input) => {
-                self.resume(&record, spec, rebuilt, lease_epoch);
+                self.resume(&record, spec, rebuilt, epoch);
             }
             rebuilt => {
-                let log = self.threads.launcher.runs().log_for_ending(&record, lease_epoch);
+                let log = self.threads.launcher.runs().log_for_ending(&record, epoch);
                 let message =
                     "the hub was restarted, or lost its store, while the agent was running";
                 self.threads.end(&record, &log, rebuilt, failure("hub_restarted", message)).await?;
@@ -38,14 +38,14 @@ impl BusyThread {
         Ok(())
     }
 
-    fn resume(&self, record: &RunRecord, spec: Arc<AgentSpec>, rebuilt: Rebuilt, lease_epoch: u64) {
+    fn resume(&self, record: &RunRecord, spec: Arc<AgentSpec>, rebuilt: Rebuilt, epoch: u64) {
         let launcher = &self.threads.launcher;
         let used =
             Timestamp::now().duration_since(record.created_at).try_into().unwrap_or_default();
         let actor = NewActor {
             recorder: rebuilt.recorder,
             timeouts: spec.timeouts(self.threads.preparer.limits(), used),
-            lease_epoch,
+            epoch,
             input_bytes: 0,
             permit: Box::new(launcher.readmit(record)),
             on_crash: self.actor.clone().recipient(),
@@ -108,7 +108,7 @@ impl Threads {
         let spec = self.preparer.agents().published();
         let settings = spec.pipeline_settings(record, self.preparer.limits());
         let blank = Recorder::new(Prepared::blank(Vec::new(), settings, record), record, 0);
-        let is_same_epoch = || log.lease_epoch() == self.writer.lease_epoch();
+        let is_same_epoch = || log.epoch() == self.writer.epoch();
         if is_same_epoch() && runs.end_damaged(record, log, blank).await {
             Ok(())
         } else if is_same_epoch() {

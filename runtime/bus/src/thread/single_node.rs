@@ -37,7 +37,7 @@ impl SingleNode {
     /// run that an earlier epoch has left open.
     async fn left_open(&self) -> Result<MutexGuard<'_, LeftOpen>, HubError> {
         let mut left_open = self.left_open.lock().await;
-        let epoch = Some(self.writer.lease_epoch());
+        let epoch = Some(self.writer.epoch());
         self.writer.check_accepts_writes()?;
         if left_open.epoch != epoch {
             let mut by_thread: HashMap<_, Vec<_>> = HashMap::new();

@@ -40,14 +40,14 @@ pub(super) struct NewPublished {
 /// The right to create a run.
 struct Admitted {
     permit: RunPermit,
-    lease_epoch: u64,
+    epoch: u64,
     /// The size of the input that is kept for the run's agent.
     input_bytes: usize,
 }
 
 impl BusyThread {
     pub async fn start(&mut self, start: Arc<Start>) -> Result<Started, ThreadError> {
-        let lease_epoch = self.claim().await?;
+        let epoch = self.claim().await?;
         if let Some(id) = self.earlier_attempt(&start).await? {
             return Ok(Started::Existing { id, after: start.resume_after.unwrap_or(0) });
         }
@@ -62,7 +62,7 @@ impl BusyThread {
                 launcher.check_agent_is_present(&start)?;
                 let permit =
                     launcher.admit(&queued.run.record, &start.spec, &[], busy.len()).await?;
-                let admitted = Admitted { permit, lease_epoch, input_bytes };
+                let admitted = Admitted { permit, epoch, input_bytes };
                 let run =
                     self.create(queued.run, queued.prepared, &start.spec, admitted, None).await?;
                 self.queue.push_back((run.clone(), start));
@@ -79,7 +79,7 @@ impl BusyThread {
                 preparer.prepare(start.clone(), RunStatus::Running, None, planned.bytes).await?;
         }
         let ReadyRun { run, prepared, agent_input } = *ready;
-        let admitted = Admitted { permit, lease_epoch, input_bytes };
+        let admitted = Admitted { permit, epoch, input_bytes };
         let run = self.create(run, prepared, &start.spec, admitted, None).await?;
         let cursor = run.feed().cursor(0);
         launcher.start_agent(&run, agent, agent_input);
@@ -111,7 +111,7 @@ impl BusyThread {
 
     /// Creates a run that has no agent. It supersedes another such run, and never an agent's.
     pub async fn create_published(&mut self, new: NewPublished) -> Result<Uuid, ThreadError> {
-        let lease_epoch = self.claim().await?;
+        let epoch = self.claim().await?;
         let preparer = &self.threads.preparer;
         let caller = new.caller.clone();
         let loading = preparer.read(&self.key.tenant, 0, move |preparer, store| {
@@ -134,7 +134,7 @@ impl BusyThread {
         end_all(&busy, &Ending::Cancelled).await?;
         let (run, prepared) =
             *preparer.prepare_published(new.caller, thread.run, thread.bytes).await?;
-        let admitted = Admitted { permit, lease_epoch, input_bytes: 0 };
+        let admitted = Admitted { permit, epoch, input_bytes: 0 };
         Ok(self.create(run, prepared, spec, admitted, new.arbiter).await?.key().id)
     }
 
@@ -232,12 +232,12 @@ impl BusyThread {
         admitted: Admitted,
         arbiter: Option<ArbiterHandle>,
     ) -> Result<RunHandle, HubError> {
-        let Admitted { permit, lease_epoch, input_bytes } = admitted;
+        let Admitted { permit, epoch, input_bytes } = admitted;
         let limits = self.threads.preparer.limits();
         let actor = NewActor {
             recorder: Recorder::new(prepared, &new.record, limits.max_findings),
             timeouts: spec.timeouts(limits, Duration::ZERO),
-            lease_epoch,
+            epoch,
             input_bytes,
             permit: Box::new(permit),
             on_crash: self.actor.clone().recipient(),
@@ -247,8 +247,7 @@ impl BusyThread {
         // These are queued before anyone can find the run, so that no append can come ahead of them.
         let writer = &self.threads.writer;
         let at = new.record.created_at;
-        let durable =
-            writer.write(&self.key.tenant, Write::CreateRun(new.into()), Some(lease_epoch));
+        let durable = writer.write(&self.key.tenant, Write::CreateRun(new.into()), Some(epoch));
         let begun = beginning.map(|beginning| {
             let mut first_append = Box::new(Uncommitted { at, ..Uncommitted::default() });
             beginning.add_to(&mut first_append);

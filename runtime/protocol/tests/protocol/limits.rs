@@ -193,9 +193,8 @@ fn interrupts_and_their_answers_are_taken_up_to_their_limit() {
 
 #[test]
 fn a_body_of_very_many_tiny_items_is_refused_and_one_of_as_many_hooks_is_not() {
-    let split = |item: &str| {
-        runbus_protocol::items::split_json(&format!("[{}]", [item].repeat(70_000).join(",")).into())
-    };
+    let split =
+        |item: &str| items::split_json(&format!("[{}]", [item].repeat(70_000).join(",")).into());
     assert!(split("1").is_err() && split("{}").is_err());
     assert_eq!(split(r#"{"hook":"done"}"#).unwrap().len(), 70_000);
 }

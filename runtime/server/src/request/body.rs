@@ -113,11 +113,15 @@ impl Body {
     /// Reads past a body for which there is no memory. Many clients look at no reply until they have
     /// sent their body, and would report a broken connection.
     async fn skip(&mut self, mut most: usize) {
+        // Many are refused together, and would keep this OS thread from its other connections.
+        static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
         while most > 0
             && let Ok(Some(Ok(chunk))) =
                 tokio::time::timeout(BODY_TIMEOUT, self.payload.next()).await
         {
             most = most.saturating_sub(chunk.len());
+            let _turn = TURN.lock().await;
+            tokio::task::yield_now().await;
         }
     }
 

@@ -162,7 +162,7 @@ pub(super) async fn import(mut request: Request) -> Reply {
     let mut importer = request.linking_hub().importer(request.query::<ImportQuery>()?.thread_id);
     while let Some(lines) = reader.next(&mut request).await? {
         let importing = async move { importer.send(&lines).await.map(|()| importer) };
-        importer = request.hub.at_low_priority(importing).await?;
+        importer = request.hub.run_import_step(importing).await?;
     }
     Ok(HttpResponse::Created().json(importer.finish().await?))
 }

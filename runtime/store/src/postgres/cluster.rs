@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use futures::FutureExt;
+use futures::{FutureExt, TryFutureExt};
 use tokio_postgres::Row;
 use uuid::Uuid;
 
@@ -29,12 +29,20 @@ impl Postgres {
         statement: Statement<'a>,
         read: impl FnOnce(Vec<Row>) -> Result<T, StoreError> + Send + 'a,
     ) -> Reply<'a, T> {
-        self.in_runtime(async move { read(pool.query(QUERY_TIMEOUT, statement).await?) }).boxed()
+        let asking = async move { read(pool.query(QUERY_TIMEOUT, statement).await?) };
+        self.in_runtime(asking).inspect_err(log_if_lasting).boxed()
     }
 
     fn send_urgently<'a>(&'a self, statement: Statement<'a>) -> Reply<'a, ()> {
         let sending = self.urgent.query(SHORT_TIMEOUT, statement);
         self.in_runtime(async { Ok(sending.await.map(drop)?) }).boxed()
+    }
+}
+
+/// A client is told only that the store has failed.
+fn log_if_lasting(error: &StoreError) {
+    if !error.is_transient() {
+        tracing::error!(%error, "a query of the cluster failed");
     }
 }
 
@@ -250,7 +258,9 @@ impl Cluster for Postgres {
             body,
         );
         let sending = async { self.readers.transact_once(QUERY_TIMEOUT, &[query]).await };
-        self.in_runtime(async { Ok(sending.await?[0].get("id")) }).boxed()
+        self.in_runtime(async { Ok(sending.await?[0].get("id")) })
+            .inspect_err(log_if_lasting)
+            .boxed()
     }
 
     fn seal<'a>(&'a self, to: NodeId, secret: &'a [u8]) -> Reply<'a, Option<Vec<u8>>> {

@@ -35,8 +35,8 @@ impl WriteError {
     /// The same for the store's own rows, for which no caller can be blamed.
     pub fn of_own_rows(error: rusqlite::Error) -> Self {
         match error.into() {
-            Self::Refused(cause) => Self::Broken(cause),
-            other => other,
+            Self::Refused(cause) | Self::Broken(cause) => Self::Broken(cause),
+            Self::Blocked(cause) => Self::Blocked(cause),
         }
     }
 }
@@ -68,18 +68,13 @@ pub(super) fn of_read(error: rusqlite::Error) -> StoreError {
 }
 
 pub(super) fn is_blocked(error: &rusqlite::Error) -> bool {
+    use ErrorCode::{
+        CannotOpen, DatabaseBusy, DatabaseLocked, DiskFull, FileLockingProtocolFailed, OutOfMemory,
+    };
     let Some(error) = error.sqlite_error() else { return false };
-    match error.code {
-        ErrorCode::DatabaseBusy
-        | ErrorCode::DatabaseLocked
-        | ErrorCode::FileLockingProtocolFailed
-        | ErrorCode::DiskFull
-        | ErrorCode::CannotOpen
-        | ErrorCode::OutOfMemory => true,
-        // A quota or a limit on the file's size shows as the first of these.
-        ErrorCode::SystemIoFailure => {
-            matches!(error.extended_code, ffi::SQLITE_IOERR_WRITE | ffi::SQLITE_IOERR_SHMSIZE)
-        }
-        _ => false,
-    }
+    let is_locked = matches!(error.code, DatabaseBusy | DatabaseLocked | FileLockingProtocolFailed);
+    // A quota, or a limit on the size of files, shows as an error of the write.
+    let is_full = error.code == DiskFull
+        || matches!(error.extended_code, ffi::SQLITE_IOERR_WRITE | ffi::SQLITE_IOERR_SHMSIZE);
+    is_locked || is_full || matches!(error.code, CannotOpen | OutOfMemory)
 }

@@ -19,6 +19,12 @@ DROP INDEX tombstones_digest_idx, words_thread_idx;
 ALTER TABLE tombstones ADD serial bigint GENERATED ALWAYS AS IDENTITY, ADD PRIMARY KEY (digest, serial);
 ALTER TABLE words ADD serial bigint GENERATED ALWAYS AS IDENTITY, ADD PRIMARY KEY (thread, serial);
 
+-- A sequence that belongs to an unlogged table is unlogged too, and a promoted standby cannot use it.
+ALTER TABLE letters ALTER id DROP IDENTITY;
+TRUNCATE letters;
+CREATE SEQUENCE letter_ids;
+ALTER TABLE letters ALTER id SET DEFAULT nextval('letter_ids');
+
 -- Each node's latest wakeups, for the nodes that poll. A node numbers its own, so a reader keeps a
 -- position for each node, sees any gap, and never passes rows that have been deleted.
 CREATE UNLOGGED TABLE announcements (
@@ -86,6 +92,7 @@ CREATE FUNCTION missing_privilege() RETURNS text LANGUAGE sql STABLE RETURN (
     SELECT format('EXECUTE on %s', proname) FROM pg_proc
     WHERE pronamespace = 'runbus'::text::regnamespace AND NOT has_function_privilege(oid, 'EXECUTE')
     UNION ALL
-    SELECT 'USAGE on index_versions' WHERE NOT has_sequence_privilege('runbus.index_versions', 'USAGE')
+    SELECT 'USAGE on ' || name FROM unnest('{index_versions,letter_ids}'::text[]) AS name
+    WHERE NOT has_sequence_privilege('runbus.' || name, 'USAGE')
     LIMIT 1
 );
