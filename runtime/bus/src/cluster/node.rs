@@ -83,6 +83,10 @@ impl Node {
     /// draining.
     pub async fn renew_lease(&self) -> Result<(), StoreError> {
         let _renewing = self.renewing.lock().await;
+        // A node that can send and not hear is of no use, and must let its lease run out.
+        if self.is_store_unavailable() {
+            self.store().membership().await?;
+        }
         let Router { workers, threads, .. } = &*self.router;
         self.store().renew_lease(workers.served_agents(), threads.is_draining()).await
     }

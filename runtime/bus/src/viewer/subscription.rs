@@ -30,6 +30,8 @@ const READ_BYTES: usize = 256 << 10;
 const SHORT_READ_BYTES: usize = 8 << 10;
 /// How long a viewer waits before it tries again.
 pub(crate) const RETRY_PAUSE: Duration = Duration::from_millis(500);
+/// While memory is short, it tries only after this many pauses, since the piece may be large.
+const PAUSES_WHILE_SHORT: usize = 120;
 
 /// A run's durable events from some position on, as SSE frames that are ready to send.
 ///
@@ -275,9 +277,11 @@ impl Viewer {
                     Err(HubError::Unavailable(_) | HubError::Overloaded) => {}
                     piece => return piece,
                 }
-                reader.background().sleep(RETRY_PAUSE).await;
-                while memory.is_short() {
+                for _ in 0..PAUSES_WHILE_SHORT {
                     reader.background().sleep(RETRY_PAUSE).await;
+                    if !memory.is_short() {
+                        break;
+                    }
                 }
             }
         };
