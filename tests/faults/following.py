@@ -121,7 +121,7 @@ class Following:
         damage = Damage.CHANGE
         if len(step) == 1 and origins and origins[0] not in self._places:
             damage = Damage.GAP if origins[-1] > start else Damage.DOUBLE
-        sent = [frame[:200] for frame in step]
+        sent = [frame[:2000] for frame in step]
         evidence = (
             f"after {start.events} events of {turns[start.turn].run_id}, a follower got {sent}"
         )

@@ -53,6 +53,8 @@ pub async fn measure(setup: &Setup<'_>) -> anyhow::Result<Vec<Row>> {
     let mut events = vec![alone.events.clone()];
     let mut loads = Vec::new();
     for load in HeavyLoad::VARIANTS {
+        // Removing the last hub's files must not slow down this one's syncs.
+        rustix::fs::sync();
         let hub = setup.start_hub(&config).await?;
         let prepared = load.prepare(setup, hub.target.with_token(&loud_token)).await?;
         let stop = CancellationToken::new();

@@ -21,8 +21,9 @@ use crate::caller::Caller;
 use crate::error::HubError;
 use crate::thread::{HERE, ThreadError};
 
-/// This is longer than it takes to expel a node that has died.
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
+/// This is longer than it takes to expel a node that has died. A message can be lost with no sign of
+/// it, so it is also shorter than the 15 seconds in which service must be back.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(12);
 /// How long a node that leaves goes on with the requests that it has read.
 const LAST_ANSWERS_WAIT: Duration = Duration::from_secs(3);
 /// The store gives at most this many messages at once.
