@@ -29,11 +29,6 @@ fn survive_file_limit(hub: &mut HubProcess) {
     hub.boot_under(&["sh", "-c", r#"trap '' XFSZ; exec "$@""#, "sh"]);
 }
 
-fn noise(bytes: usize) -> String {
-    let mut random = fastrand::Rng::with_seed(1);
-    std::iter::repeat_with(|| random.alphanumeric()).take(bytes).collect()
-}
-
 async fn until_commits_wait(hub: &HubProcess) {
     eventually("a commit waits", async || hub.log().contains("commits are waiting")).await;
 }
@@ -78,7 +73,7 @@ async fn after_a_disk_has_been_full_for_long_the_hub_recovers_as_after_a_restart
     viewer.until_text("cut off").await;
 
     set_limit(&hub, Resource::Fsize, Some(4096));
-    let refused = hub.post(EVENTS, say("m", &noise(50_000))).await;
+    let refused = hub.post(EVENTS, say("m", &noise(1, 50_000))).await;
     assert_eq!(
         (refused.refusal(), &refused.json["nextOffset"]),
         ((503, "store_failed"), &json!(3))
@@ -200,7 +195,7 @@ async fn the_store_needs_no_new_file_for_a_long_conversation_or_its_deletion() {
     send(reqwest::Method::POST, "/", input("t", "first", "Hi")).await.ok();
     set_limit(&hub, Resource::Nofile, Some(3));
     for run in ["r1", "r2", "r3"] {
-        let reply = send(reqwest::Method::POST, "/", input("t", run, &noise(300_000))).await;
+        let reply = send(reqwest::Method::POST, "/", input("t", run, &noise(1, 300_000))).await;
         assert!(reply.text.contains("RUN_FINISHED"));
     }
     send(reqwest::Method::DELETE, "/v1/threads/t", Value::Null).await.ok();

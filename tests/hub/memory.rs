@@ -20,11 +20,6 @@ fn config(more: &str) -> String {
     )
 }
 
-fn noise(seed: u64, bytes: usize) -> String {
-    let mut random = fastrand::Rng::with_seed(seed);
-    std::iter::repeat_with(|| random.alphanumeric()).take(bytes).collect()
-}
-
 async fn reserved(hub: &HubProcess) -> usize {
     hub.metric("runbus_memory_reserved_bytes").await as usize
 }

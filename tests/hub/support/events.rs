@@ -48,3 +48,9 @@ pub fn column(list: &Value, field: &str) -> Value {
         .map(|entry| entry[field].clone())
         .collect()
 }
+
+/// Text that does not compress, and is the same for the same `seed`.
+pub fn noise(seed: u64, bytes: usize) -> String {
+    let mut random = fastrand::Rng::with_seed(seed);
+    std::iter::repeat_with(|| random.alphanumeric()).take(bytes).collect()
+}

@@ -73,7 +73,11 @@ impl Pool {
     }
 
     pub fn shares(&self) -> Shares {
-        Shares::of(self.capacity, self.accounts.load(Relaxed) > 1)
+        Shares::of(self.capacity, self.is_shared())
+    }
+
+    fn is_shared(&self) -> bool {
+        self.accounts.load(Relaxed) > 1
     }
 }
 
@@ -106,7 +110,7 @@ impl Account {
 
     /// Whether other tenants share the pool.
     pub fn has_neighbours(&self) -> bool {
-        self.0.pool.accounts.load(Relaxed) > 1
+        self.0.pool.is_shared()
     }
 
     fn usage(&self) -> Usage {

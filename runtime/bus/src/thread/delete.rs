@@ -9,7 +9,7 @@ use runbus_protocol::Ending;
 use runbus_store::{ThreadChange, ThreadKey, ThreadRecord, Tombstone, Write};
 use tokio::sync::oneshot;
 
-use super::actor::{Command, Reply};
+use super::actor::Reply;
 use super::busy_thread::BusyThread;
 use super::tombstone::tombstone_of;
 use super::{ThreadError, Threads};
@@ -150,7 +150,7 @@ impl Threads {
             // An import that is under way has an actor here, or its thread is owned by another
             // node.
             if !self.registry.has_actor(thread)
-                && let Err(ThreadError::Refused(error)) = self.ask(thread, Command::Claim).await
+                && let Err(ThreadError::Refused(error)) = self.claim(thread).await
             {
                 return Err(error);
             }

@@ -165,7 +165,7 @@ impl Threads {
         orphans.retain(|thread| !self.registry.has_actor(thread));
         let claims = futures::stream::iter(orphans).map(|thread| {
             let threads = self.clone();
-            async move { threads.ask(&thread, Command::Claim).await }
+            async move { threads.claim(&thread).await }
         });
         let mut results: Vec<_> = claims.buffer_unordered(CONCURRENT_TAKEOVERS).collect().await;
         results.retain(|result| !result.as_ref().is_err_and(ThreadError::is_refused_by_store));

@@ -46,11 +46,11 @@ impl Announcer {
 
     /// Notes whether any node polls for announcements.
     pub fn set_has_pollers(&self, has_pollers: bool) {
-        if has_pollers && !self.has_pollers.swap(true, Relaxed) {
+        let had_pollers = self.has_pollers.swap(has_pollers, Relaxed);
+        if has_pollers && !had_pollers {
             // The number of this announcement shows a poller whether it has missed earlier ones.
             self.add([Uuid::nil()].into_iter());
         }
-        self.has_pollers.store(has_pollers, Relaxed);
     }
 
     pub async fn run(self: Arc<Self>, pool: Arc<Pool>, node: Arc<AtomicI64>) {

@@ -4,14 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
-use tokio::time::timeout;
 use tokio_postgres::config::SslMode;
 use tokio_postgres::tls::MakeTlsConnect;
 use tokio_postgres::{Client, Config, Connection};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::address::{Address, Host};
-use super::error::QueryError;
+use super::error::{QueryError, in_time};
 use super::link::{Link, OnNotification, direct_options};
 use super::names::Names;
 use super::socket::{self, Endpoint, Socket, Traffic};
@@ -169,8 +168,7 @@ impl Connector {
         &self,
         work: impl Future<Output = Result<T, QueryError>>,
     ) -> Result<T, QueryError> {
-        let limit = self.address.connect_timeout;
-        timeout(limit, work).await.unwrap_or(Err(QueryError::TimedOut(limit)))
+        in_time(self.address.connect_timeout, work).await
     }
 }
 

@@ -129,6 +129,14 @@ impl From<QueryError> for OpenError {
     }
 }
 
+/// Gives the result of `work`, unless that takes longer than `limit`.
+pub(super) async fn in_time<T>(
+    limit: Duration,
+    work: impl Future<Output = Result<T, QueryError>>,
+) -> Result<T, QueryError> {
+    tokio::time::timeout(limit, work).await.unwrap_or(Err(QueryError::TimedOut(limit)))
+}
+
 /// The server's own message, or else the client's with its cause. This leaves out the server's
 /// detail, which may quote a row.
 fn explain(error: &tokio_postgres::Error) -> String {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use deadpool::managed::{Manager, Metrics, Object, PoolError, RecycleError, RecycleResult};
 use tokio_postgres::Row;
 
-use super::error::QueryError;
+use super::error::{QueryError, in_time};
 use super::link::{Link, Part};
 use super::silence::PATIENCE;
 use super::statement::Statement;
@@ -64,14 +64,15 @@ impl Pool {
         statement: Statement<'_>,
     ) -> Result<Vec<Row>, QueryError> {
         let statements = [statement];
-        let attempt = || async { self.connection().await?.send(&statements, Part::Whole).await };
         let attempts = async {
-            match attempt().await {
-                Err(error) if error.is_connection_lost() => Box::pin(attempt()).await,
+            match self.attempt(&statements).await {
+                Err(error) if error.is_connection_lost() => {
+                    Box::pin(self.attempt(&statements)).await
+                }
                 result => result,
             }
         };
-        tokio::time::timeout(timeout, attempts).await.map_err(|_| QueryError::TimedOut(timeout))?
+        in_time(timeout, attempts).await
     }
 
     /// Runs statements as one transaction, which is never sent twice.
@@ -80,8 +81,11 @@ impl Pool {
         timeout: Duration,
         statements: &[Statement<'_>],
     ) -> Result<Vec<Row>, QueryError> {
-        let attempt = async { self.connection().await?.send(statements, Part::Whole).await };
-        tokio::time::timeout(timeout, attempt).await.map_err(|_| QueryError::TimedOut(timeout))?
+        in_time(timeout, self.attempt(statements)).await
+    }
+
+    async fn attempt(&self, statements: &[Statement<'_>]) -> Result<Vec<Row>, QueryError> {
+        self.connection().await?.send(statements, Part::Whole).await
     }
 
     pub fn close(&self) {
