@@ -19,10 +19,7 @@ def apply(held: list[Message], events: Iterable[Event]) -> list[Message]:
             case "MESSAGES_SNAPSHOT":
                 messages = list(event["messages"])
             case "RUN_STARTED":
-                # As the official client does, this passes over a message that it holds already.
-                ids = {message["id"] for message in messages}
-                brought = event.get("input", {}).get("messages", [])
-                messages += [message for message in brought if message["id"] not in ids]
+                messages += event.get("input", {}).get("messages", [])
             case "TEXT_MESSAGE_START":
                 if all(message["id"] != event["messageId"] for message in messages):
                     messages.append({"id": event["messageId"], "role": "assistant", "content": ""})

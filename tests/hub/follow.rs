@@ -1,10 +1,12 @@
 //! Following a thread from run to run.
 
+use runbus::Hub;
+use runbus::store::Sqlite;
 use serde_json::{Value, json};
 
 use crate::support::events::*;
 use crate::support::{
-    HubProcess, Reply, Seen, TOKEN, Tab, Viewer, in_seconds, jwt, relay, texts, users_of,
+    HubProcess, Reply, Seen, TOKEN, Tab, Viewer, gated, in_seconds, jwt, relay, texts, users_of,
 };
 
 pub const FOLLOW: &str = "/v1/threads/t/events?follow=true&wait=true";
@@ -53,6 +55,24 @@ async fn a_follower_may_wait_for_a_thread_that_does_not_exist_yet() {
     let mut follower = hub.watch(FOLLOW).await;
     hub.post("/v1/threads/t/runs/p/events", whole_run("t", "p", "news").into()).await.ok();
     assert_eq!(after_runs(&mut follower, 1).await, json!(["news"]));
+}
+
+#[tokio::test]
+async fn a_run_that_begins_while_its_thread_is_joined_is_shown_live_and_not_as_finished() {
+    let (store, gate) = gated(Sqlite::temporary().unwrap());
+    let hub = Hub::builder(store).start().unwrap();
+    let publish = async |hub: &Hub, run, hook: Value| {
+        hub.publisher("t", run, None).send(vec![hook.to_string().into()]).await.unwrap();
+    };
+    publish(&hub, "first", json!({"hook": "done"})).await;
+    let same_hub = hub.clone();
+    let runtime = tokio::runtime::Handle::current();
+    gate.before_listing_runs(move || {
+        runtime.block_on(publish(&same_hub, "second", json!({"hook": "text", "delta": "news"})));
+    });
+
+    let joined = hub.join_thread("t", true).await.unwrap();
+    assert!(joined.live_run().is_some());
 }
 
 #[tokio::test]

@@ -28,6 +28,8 @@ struct State {
     has_commit_waiting: bool,
     /// While this is set, a commit is made and then reported as failed, and reopening fails.
     is_failing: bool,
+    /// This is called before the next list of runs is read.
+    before_listing: Option<Box<dyn FnOnce() + Send>>,
 }
 
 /// Commits wait until this is dropped.
@@ -46,6 +48,10 @@ impl Gate {
 
     pub fn set_failing(&self, is_failing: bool) {
         self.change(|state| state.is_failing = is_failing);
+    }
+
+    pub fn before_listing_runs(&self, interlude: impl FnOnce() + Send + 'static) {
+        self.change(|state| state.before_listing = Some(Box::new(interlude)));
     }
 
     fn check(&self) -> Result<(), StoreError> {
@@ -138,6 +144,14 @@ impl<S: Store> Store for Gated<S> {
         self.0.nodes(thread, selector)
     }
 
+    fn runs(&self, tenant: &str, filter: &Filter) -> Result<Page<RunRecord>, StoreError> {
+        let interlude = self.1.state.lock().unwrap().before_listing.take();
+        if let Some(interlude) = interlude {
+            interlude();
+        }
+        self.0.runs(tenant, filter)
+    }
+
     fn close(&self) {
         self.0.close();
     }
@@ -155,7 +169,6 @@ impl<S: Store> Store for Gated<S> {
         attachment(run: &RunKey, which: Attachment) -> Option<String>;
         findings(run: &RunKey) -> Vec<Finding>;
         open_runs() -> Vec<RunRecord>;
-        runs(tenant: &str, filter: &Filter) -> Page<RunRecord>;
         thread(thread: &ThreadKey) -> Option<ThreadRecord>;
         is_retired(thread: &ThreadKey) -> bool;
         is_answered(thread: &ThreadKey, interrupt_id: &str) -> bool;

@@ -118,6 +118,12 @@ impl Router {
         Ok(answer.map(|(run, last_seq, Blob(content))| LiveThread { run, last_seq, content }))
     }
 
+    /// Returns once the runs that the store has open on the thread are live on some node. A run is
+    /// stored a moment before it is live, and one from before an outage may not have been recovered.
+    pub async fn await_open_runs(&self, thread: &ThreadKey) -> Result<(), HubError> {
+        self.next_to_ask(self.threads.redirect(thread).await).map(drop)
+    }
+
     /// Deletes a thread if it exists and meets the `condition`. Says whether it did.
     pub async fn delete(&self, thread: &ThreadKey, condition: &DeleteIf) -> Result<bool, HubError> {
         let owner = match self.threads.delete(thread, condition.clone()).await {

@@ -26,5 +26,5 @@ pub(crate) use rewind::transcript_at;
 pub(crate) use rewind_cache::RewindCache;
 pub use runs::StoredEvent;
 pub(crate) use runs::stored_events;
-pub(crate) use saved::{saved_thread, snapshot_of_idle_thread};
+pub(crate) use saved::{IdleThread, saved_thread, snapshot_of_idle_thread};
 pub(crate) use unfinished::{Listed, UnfinishedImports, finished_page, finished_projects};

@@ -18,19 +18,29 @@ pub(crate) struct IdleThread {
 pub(crate) fn saved_thread(
     store: &dyn Store,
     thread: &ThreadKey,
-) -> Result<(SavedThread, ThreadPosition), StoreError> {
+) -> Result<SavedThread, StoreError> {
     let position = store.thread(thread)?.unwrap_or_default().position;
-    Ok((StoredThread::load_path(&InStore::new(store, thread), position.head)?, position))
+    StoredThread::load_path(&InStore::new(store, thread), position.head)
 }
 
+/// Gives `None` if the thread is not idle after all, since a run has begun on it.
 pub(crate) fn snapshot_of_idle_thread(
     store: &dyn Store,
     thread: &ThreadKey,
     restates_failure: bool,
     audience: Audience<'_>,
-) -> Result<IdleThread, StoreError> {
+) -> Result<Option<IdleThread>, StoreError> {
+    // Each read is of a moment of its own, so the position is read between two of the newest run.
+    let newest_before = newest_run(store, thread)?;
+    let position = store.thread(thread)?.unwrap_or_default().position;
+    if newest_before.as_ref().is_some_and(|run| run.ended_at.is_none()) {
+        return Ok(None);
+    }
     let newest_run = newest_run(store, thread)?.unwrap_or_default();
-    let (saved, position) = saved_thread(store, thread)?;
+    if newest_run.id != newest_before.unwrap_or_default().id {
+        return Ok(None);
+    }
+    let saved = StoredThread::load_path(&InStore::new(store, thread), position.head)?;
     // After a switch, the newest run has ended on another branch.
     let has_switched = position.switches > 0 && position.switched_after == position.last_closed_run;
     let terminal = if has_switched { None } else { terminal_event(store, &newest_run)? };
@@ -39,7 +49,7 @@ pub(crate) fn snapshot_of_idle_thread(
     let transcript = saved.into_transcript_for_join();
     let frames =
         transcript.to_frames(&thread.thread_id, &newest_run.run_id, terminal.as_ref(), audience);
-    Ok(IdleThread { frames, newest_run, position })
+    Ok(Some(IdleThread { frames, newest_run, position }))
 }
 
 fn terminal_event(store: &dyn Store, run: &RunRecord) -> Result<Option<Event>, StoreError> {

@@ -50,16 +50,13 @@ impl Hub {
     pub async fn thread_json(&self, thread_id: &str) -> Result<Bytes, HubError> {
         let record = self.thread_record(thread_id).await?;
         let _room = self.room_to_read(&record).await?;
-        let whole = self.whole(&record);
+        let bytes = self.limits().path_bytes(&record.position);
         let view = self.view_of(record).await?;
         let shared_bytes = self.parts.shared_bytes.clone();
         let memory = self.tenant().memory().clone();
-        let writing = self.read_long(whole, move |_| {
-            serde_json::to_vec(&view)
-                .map(|json| shared_bytes.share(&json, &memory))
-                .map_err(StoreError::new)
-        });
-        writing.await
+        let write =
+            move || serde_json::to_vec(&view).map(|json| shared_bytes.share(&json, &memory));
+        Ok(self.work_on(bytes, write).await?.map_err(StoreError::new)?)
     }
 
     async fn view_of(&self, record: ThreadRecord) -> Result<ThreadView, HubError> {
@@ -72,7 +69,6 @@ impl Hub {
             None => self
                 .read_long(self.whole(&record), move |store| saved_thread(store, &key))
                 .await?
-                .0
                 .into_transcript(),
         };
         let state_keys = self.visible_state_keys(&self.caller.thread_key(thread_id)).await?;

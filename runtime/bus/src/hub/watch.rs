@@ -11,10 +11,13 @@ use uuid::Uuid;
 use super::Hub;
 use crate::agent::AgentSpec;
 use crate::error::HubError;
-use crate::history::snapshot_of_idle_thread;
+use crate::history::{IdleThread, snapshot_of_idle_thread};
 use crate::log::FeedCursor;
-use crate::thread::{Found, LiveRun, ThreadForm};
+use crate::thread::{Found, LiveRun, LiveThread, ThreadForm};
 use crate::viewer::{LogSource, Subscription, Viewer};
+
+/// A join begins again if a run has begun while it read the thread, up to this many times.
+const JOIN_ATTEMPTS: usize = 16;
 
 /// A viewer of one thread that has been admitted, and has no run yet.
 pub(super) struct NewViewer<'h> {
@@ -76,42 +79,66 @@ impl Hub {
     ) -> Result<Joined, HubError> {
         let thread = self.caller.thread_key(&record.thread_id);
         let holds_other_path = rejoin == Rejoin::FromOtherPath;
-        let shared_bytes = self.parts.shared_bytes.clone();
         let _room = self.room_to_read(record).await?;
-        let memory = self.tenant().memory().clone();
-        let form = ThreadForm::Frames { base_url: self.base_url.clone(), holds_other_path };
-        if let Some(live) =
-            self.parts.router.read_live(&self.caller, &record.thread_id, form).await?
-        {
-            let snapshot = shared_bytes.share_frames(Frames::from_written(live.content), &memory);
-            let run_id = live.run.to_string();
-            let subscription = match self.parts.threads.registry().find(&thread, &run_id) {
-                Some(run) => viewer.follow_live(&run, live.last_seq),
-                None => self.show_run(viewer, &thread, &run_id, live.last_seq).await?,
-            };
-            let subscription = subscription.with_snapshot(snapshot);
-            return Ok(Joined {
-                subscription,
-                live_run: Some(live.run),
-                position: record.position,
-            });
+        for _ in 0..JOIN_ATTEMPTS {
+            let form = ThreadForm::Frames { base_url: self.base_url.clone(), holds_other_path };
+            if let Some(live) =
+                self.parts.router.read_live(&self.caller, &record.thread_id, form).await?
+            {
+                return self.join_live(viewer, record, live).await;
+            }
+            if let Some((snapshot, idle)) =
+                self.read_idle(record, restates_failure, holds_other_path).await?
+            {
+                let spec = self.parts.agents.of_run(idle.newest_run.agent.as_deref());
+                let nothing_live = viewer.show(LogSource::Nothing, 0, idle.newest_run.id, &spec);
+                let subscription = nothing_live.with_snapshot(snapshot);
+                return Ok(Joined { subscription, live_run: None, position: idle.position });
+            }
+            self.parts.router.await_open_runs(&thread).await?;
         }
+        Err(HubError::unavailable("the thread's runs begin and end faster than it can be read"))
+    }
+
+    async fn join_live(
+        &self,
+        viewer: NewViewer<'_>,
+        record: &ThreadRecord,
+        live: LiveThread,
+    ) -> Result<Joined, HubError> {
+        let thread = self.caller.thread_key(&record.thread_id);
+        let frames = Frames::from_written(live.content);
+        let snapshot = self.parts.shared_bytes.share_frames(frames, self.tenant().memory());
+        let run_id = live.run.to_string();
+        let events = match self.parts.threads.registry().find(&thread, &run_id) {
+            Some(run) => viewer.follow_live(&run, live.last_seq),
+            None => self.show_run(viewer, &thread, &run_id, live.last_seq).await?,
+        };
+        let subscription = events.with_snapshot(snapshot);
+        Ok(Joined { subscription, live_run: Some(live.run), position: record.position })
+    }
+
+    /// The thread's snapshot, unless a run has begun on it.
+    async fn read_idle(
+        &self,
+        record: &ThreadRecord,
+        restates_failure: bool,
+        holds_other_path: bool,
+    ) -> Result<Option<(Vec<Frames>, IdleThread)>, HubError> {
+        let thread = self.caller.thread_key(&record.thread_id);
         let limits = self.limits().of_stream();
         let linker = self.linker(&thread);
+        let shared_bytes = self.parts.shared_bytes.clone();
+        let memory = self.tenant().memory().clone();
         let reading = self.read_long(self.whole(record), move |store| {
             let audience =
                 Audience::new(&limits, Some(&linker)).holding_other_path(holds_other_path);
-            let mut idle = snapshot_of_idle_thread(store, &thread, restates_failure, audience)?;
-            Ok::<_, HubError>((
-                shared_bytes.share_frames(std::mem::take(&mut idle.frames), &memory),
-                idle,
-            ))
+            let idle = snapshot_of_idle_thread(store, &thread, restates_failure, audience)?;
+            Ok::<_, HubError>(idle.map(|mut idle| {
+                (shared_bytes.share_frames(std::mem::take(&mut idle.frames), &memory), idle)
+            }))
         });
-        let (snapshot, idle) = reading.await?;
-        let spec = self.parts.agents.of_run(idle.newest_run.agent.as_deref());
-        let subscription =
-            viewer.show(LogSource::Nothing, 0, idle.newest_run.id, &spec).with_snapshot(snapshot);
-        Ok(Joined { subscription, live_run: None, position: idle.position })
+        reading.await
     }
 
     pub(super) fn linker(&self, thread: &ThreadKey) -> Linker {
