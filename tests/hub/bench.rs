@@ -91,7 +91,7 @@ fn the_quiet_tenant_is_served_beside_every_heavy_load() {
     let rows = rows_of(&bench(&directory, "overload --scale 0.01 --json").output().unwrap());
     let is_quiet = |row: &&Value| !row["name"].as_str().unwrap().starts_with("overload/load/");
     let quiet = rows.as_array().unwrap().iter().filter(is_quiet);
-    assert_eq!(Vec::from_iter(quiet.map(|row| &row["checked"])), [10; 2 * 8]);
+    assert_eq!(Vec::from_iter(quiet.map(|row| &row["checked"])), [10; 2 * 9]);
 }
 
 #[test]

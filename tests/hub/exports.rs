@@ -173,8 +173,6 @@ async fn an_import_is_stored_in_small_writes() {
     let messages = async |hub: &Hub| hub.thread("t").await.unwrap().transcript.messages;
     assert_eq!(messages(&hub).await, messages(&source).await);
     assert_eq!(hub.runs(Filter::default()).await.unwrap().entries.len(), 2);
-    // The answer is one piece of 600 KB, which cannot be divided.
-    let mut sizes = gate.write_sizes();
-    sizes.sort_unstable();
-    assert!(sizes[sizes.len() - 2] < 200_000, "{sizes:?}");
+    let sizes = gate.write_sizes();
+    assert!(sizes.iter().all(|&size| size < 100_000), "{sizes:?}");
 }

@@ -17,6 +17,7 @@
 //! | `os_threads` | The OS threads on which actors and background tasks run |
 //! | `shutdown` | How far shutdown has come, and what it still waits for |
 //! | `memory` | The hub's memory budget, and each tenant's share of it |
+//! | `turns` | Each tenant's turns at the cores |
 //! | `tenants` | Each tenant's limits, and how much of them it uses |
 //! | `telemetry` | Metrics, and the log lines that go with them |
 //! | `log` | Group commit, reads of the store, and each run's outbox and feed |
@@ -54,6 +55,7 @@ mod supervisor;
 mod telemetry;
 mod tenants;
 mod thread;
+mod turns;
 mod viewer;
 mod worker;
 

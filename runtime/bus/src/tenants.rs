@@ -13,7 +13,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use crate::error::{HubError, Quota};
 use crate::limits::TenantLimits;
 use crate::memory::{Account, Accounts, COPIES_AT_WORK, LARGE_BYTES, Memory, Reservation};
-use crate::os_threads::{Background, cores};
+use crate::os_threads::Background;
+use crate::turns::{HeavyWork, Turns, TurnsByTenant};
 
 /// How many large threads a tenant may be reading at once, however much memory there is.
 const LARGE_READS: usize = 2;
@@ -26,6 +27,7 @@ pub(crate) struct Tenants {
     default_starts: NonZeroU32,
     memory: Memory,
     low_priority: Background,
+    turns: TurnsByTenant,
 }
 
 pub(crate) struct Tenant {
@@ -35,9 +37,8 @@ pub(crate) struct Tenant {
     memory: Accounts,
     large_reads: Arc<Semaphore>,
     low_priority: Background,
-    /// Its turns at heavy work. Work on megabytes has its own, so that the rest never waits for it.
-    heavy_turns: Arc<Semaphore>,
-    large_turns: Arc<Semaphore>,
+    turns: Arc<Turns>,
+    all_turns: TurnsByTenant,
 }
 
 /// The turn, and the memory, to make copies of a whole thread.
@@ -56,8 +57,13 @@ struct Rules {
 pub(crate) struct ViewerPermit(Arc<Tenant>);
 
 impl Tenants {
-    pub fn new(default_starts: NonZeroU32, memory: Memory, low_priority: Background) -> Self {
-        Self { by_name: Arc::default(), default_starts, memory, low_priority }
+    pub fn new(
+        default_starts: NonZeroU32,
+        memory: Memory,
+        low_priority: Background,
+        turns: TurnsByTenant,
+    ) -> Self {
+        Self { by_name: Arc::default(), default_starts, memory, low_priority, turns }
     }
 
     pub fn memory(&self) -> &Memory {
@@ -75,8 +81,8 @@ impl Tenants {
             memory: self.memory.open_accounts(),
             large_reads: Arc::new(Semaphore::new(LARGE_READS)),
             low_priority: self.low_priority.clone(),
-            heavy_turns: Arc::new(Semaphore::new(cores())),
-            large_turns: Arc::new(Semaphore::new(cores().div_ceil(2))),
+            turns: self.turns.of(&name.into()),
+            all_turns: self.turns.clone(),
         };
         self.by_name.entry(name.into()).or_insert_with(|| Arc::new(new())).clone()
     }
@@ -91,7 +97,7 @@ impl Tenants {
 
     /// Whether more than one tenant has been set up or has called.
     pub fn are_several(&self) -> bool {
-        self.by_name.len() > 1
+        self.turns.are_several()
     }
 
     pub fn viewers(&self) -> usize {
@@ -145,7 +151,7 @@ impl Tenant {
 
     /// Whether work on this many bytes should not be done on an OS thread that others share.
     pub fn is_heavy(&self, bytes: usize) -> bool {
-        bytes >= LARGE_BYTES || (bytes >= HEAVY_BYTES && self.memory().has_neighbours())
+        bytes >= LARGE_BYTES || (bytes >= HEAVY_BYTES && self.all_turns.are_several())
     }
 
     /// Does `work` on this many `bytes` in the tenant's turn, at a low priority.
@@ -154,13 +160,20 @@ impl Tenant {
         bytes: usize,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, HubError> {
-        let turns = if bytes < LARGE_BYTES { &self.heavy_turns } else { &self.large_turns };
-        let turn = turns.clone().acquire_owned().await;
+        let kind = if bytes < LARGE_BYTES { HeavyWork::Medium } else { HeavyWork::Large };
+        let turn = self.turns.for_heavy(kind).await;
         let working = self.low_priority.spawn_blocking(move || {
             let _turn = turn;
             work()
         });
         working.await.map_err(HubError::unavailable)
+    }
+
+    /// Lets the other connections of the calling OS thread go first. A tenant's uploads take turns
+    /// at this, so that a hundred of them hold up those connections no longer than one does.
+    pub async fn pause_upload(&self) {
+        let _turn = self.turns.for_heavy(HeavyWork::Upload).await;
+        tokio::task::yield_now().await;
     }
 
     pub fn count_start(&self) -> Result<(), HubError> {

@@ -29,6 +29,8 @@ pub enum HeavyLoad {
     Patches,
     /// 16 clients search among 10,000 threads, for prefixes that no thread has all of.
     Searches,
+    /// The same, where the threads are so new that the searches must have them indexed first.
+    Indexing,
     /// 4 clients import a thread of 8 MB.
     Imports,
     /// 500 clients ask for a run with an event of 8 MB, and read none of it.
@@ -62,8 +64,11 @@ impl HeavyLoad {
                 }
                 (4, patches().to_string().into())
             }
-            Self::Searches => {
+            Self::Searches | Self::Indexing => {
                 fill_for_searches(&target, setup.scaled(10_000)).await?;
+                if self == Self::Searches {
+                    await_index(&mut target.connect().await?).await?;
+                }
                 (16, Bytes::new())
             }
             Self::Imports => {
@@ -106,7 +111,7 @@ impl Prepared {
         for nth in 0_usize.. {
             match self.request(&mut connection, client, nth).await {
                 Ok(()) => *served += 1,
-                Err(error) if matches!(error.downcast_ref(), Some(Refused { status: 503, .. })) => {
+                Err(error) if is_unavailable(&error) => {
                     tokio::time::sleep(RETRY_PAUSE).await;
                     connection = self.target.connect().await?;
                     continue;
@@ -130,7 +135,7 @@ impl Prepared {
             HeavyLoad::Inputs | HeavyLoad::Numbers => ("POST", "/".into()),
             HeavyLoad::States => ("POST", events_path(&format!("state{client}-{nth}"))),
             HeavyLoad::Patches => ("POST", events_path(&format!("patched{client}"))),
-            HeavyLoad::Searches => {
+            HeavyLoad::Searches | HeavyLoad::Indexing => {
                 let prefixes = (30..50).map(|rank| word(rank)[..3].to_owned());
                 ("GET", format!("/v1/threads?search={}", Vec::from_iter(prefixes).join("+")))
             }
@@ -138,6 +143,19 @@ impl Prepared {
             HeavyLoad::Readers => return connection.stream("GET", events_path("read"), b"").await,
         };
         connection.request(method, path, &self.body).await.map(drop)
+    }
+}
+
+fn is_unavailable(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(Refused { status: 503, .. }))
+}
+
+async fn await_index(connection: &mut Connection) -> anyhow::Result<()> {
+    loop {
+        match connection.request("GET", "/v1/threads?search=anything", b"").await {
+            Err(error) if is_unavailable(&error) => {}
+            result => return result.map(drop),
+        }
     }
 }
 

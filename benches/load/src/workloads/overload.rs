@@ -45,7 +45,12 @@ pub async fn measure(setup: &Setup<'_>) -> anyhow::Result<Vec<Row>> {
     // A finding is a line in the hub's log, which would bury the report.
     let config = config + "\nlimits.max_findings = 0";
     let requests = setup.scaled(QUIET_REQUESTS);
-    let hub = setup.start_hub(&config).await?;
+    let start_hub = || {
+        // Earlier writes, and the removal of the last hub's files, must not slow down its syncs.
+        rustix::fs::sync();
+        setup.start_hub(&config)
+    };
+    let hub = start_hub().await?;
     let alone = Quiet::measure(&hub.target.with_token(&quiet_token), requests, "alone").await?;
     drop(hub);
 
@@ -53,9 +58,7 @@ pub async fn measure(setup: &Setup<'_>) -> anyhow::Result<Vec<Row>> {
     let mut events = vec![alone.events.clone()];
     let mut loads = Vec::new();
     for load in HeavyLoad::VARIANTS {
-        // Removing the last hub's files must not slow down this one's syncs.
-        rustix::fs::sync();
-        let hub = setup.start_hub(&config).await?;
+        let hub = start_hub().await?;
         let prepared = load.prepare(setup, hub.target.with_token(&loud_token)).await?;
         let stop = CancellationToken::new();
         let (report, served) = oneshot::channel();

@@ -18,6 +18,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use super::{Agent, AgentError, AgentRun, Callback, Emitter, emitter};
 use crate::caller::Caller;
 use crate::keys::Keys;
+use crate::memory::LARGE_BYTES;
 use crate::os_threads::ArbiterPool;
 use crate::run::{AdapterHandle, Prepared, RunHandle, Steering, ToAdapter};
 use crate::shutdown::Shutdown;
@@ -25,6 +26,8 @@ use crate::shutdown::Shutdown;
 /// Starts adapter actors.
 pub(crate) struct AdapterSpawner {
     arbiters: ArbiterPool,
+    /// An agent goes through all of its input, which would hold up the other agents on its OS thread.
+    for_large_inputs: ArbiterPool,
     keys: Keys,
     shutdown: Shutdown,
     max_event_bytes: usize,
@@ -73,16 +76,19 @@ impl AgentInput {
 impl AdapterSpawner {
     pub fn new(
         arbiters: ArbiterPool,
+        for_large_inputs: ArbiterPool,
         keys: Keys,
         shutdown: Shutdown,
         max_event_bytes: usize,
     ) -> Self {
-        Self { arbiters, keys, shutdown, max_event_bytes }
+        Self { arbiters, for_large_inputs, keys, shutdown, max_event_bytes }
     }
 
     /// Sets `agent` to work on `run`.
     pub fn spawn(&self, run: &RunHandle, agent: Arc<dyn Agent>, input: AgentInput) {
         let AgentInput { input, caller, headers, interrupts } = input;
+        let arbiters =
+            if input.size() < LARGE_BYTES { &self.arbiters } else { &self.for_large_inputs };
         let info = run.info();
         let is_steerable = agent.is_steerable();
         let stop = CancellationToken::new();
@@ -102,7 +108,7 @@ impl AdapterSpawner {
         let work = Work { agent, agent_run, emitters_dropped };
         let tracked = self.shutdown.track_adapter();
         let actor = AdapterActor { run: run.clone(), stop, steering, _tracked: tracked };
-        let address = AdapterActor::start_in_arbiter(self.arbiters.next(), |context| {
+        let address = AdapterActor::start_in_arbiter(arbiters.next(), |context| {
             let working = work.perform(actor.run.clone(), actor.stop.clone()).into_actor(&actor);
             context.spawn(working.map(|(), actor, context| actor.report_end(context)));
             actor

@@ -30,6 +30,7 @@ use crate::supervisor::Supervisor;
 use crate::telemetry::Telemetry;
 use crate::tenants::Tenants;
 use crate::thread::{Launcher, Ownership, Preparer, PrivateState, Registry, SingleNode, Threads};
+use crate::turns::TurnsByTenant;
 use crate::viewer::{RemoteFeeds, SharedBytes, ViewerContext};
 use crate::worker::WorkerPool;
 
@@ -50,7 +51,7 @@ pub struct Builder {
 /// The OS threads that a hub starts, beside the one for its background runtime.
 struct OsThreads {
     writer: JoinHandle<()>,
-    pools: [ArbiterPool; 3],
+    pools: [ArbiterPool; 4],
     _heavy: HeavyThreads,
 }
 
@@ -165,16 +166,24 @@ impl Builder {
         let heavy = HeavyThreads::start().map_err(StoreError::new)?;
         let shutdown = Shutdown::default();
         let memory = Memory::new(limits.memory_bytes(), background.clone());
-        let tenants = Tenants::new(limits.max_run_starts_per_minute, memory, heavy.low_priority());
+        let turns = TurnsByTenant::new();
+        let tenants = Tenants::new(
+            limits.max_run_starts_per_minute,
+            memory,
+            heavy.low_priority(),
+            turns.clone(),
+        );
         let telemetry = Arc::new(Telemetry::new());
 
-        let reader = LogReader::new(store.clone(), background.clone(), heavy.low_priority());
+        let reader =
+            LogReader::new(store.clone(), background.clone(), heavy.low_priority(), turns.clone());
         let thread_watchers = ThreadWatchers::default();
         let (writer, writer_os_thread) = LogWriter::start(
             store.clone(),
             telemetry.clone(),
             thread_watchers.clone(),
             shutdown.clone(),
+            turns,
         )?;
         let stop = CancellationToken::new();
         let remote_feeds = Arc::new(RemoteFeeds::default());
@@ -184,12 +193,17 @@ impl Builder {
             _stop: stop.clone().drop_guard(),
         };
 
-        let pools = [cores(), cores(), 1].map(ArbiterPool::start);
-        let [for_runs, for_adapters, for_supervisor] = pools.clone();
+        let pools = [cores(), cores(), cores().div_ceil(2), 1].map(ArbiterPool::start);
+        let [for_runs, for_adapters, for_large_inputs, for_supervisor] = pools.clone();
 
         let agents = Agents::new(agents, publish_validation);
-        let adapters =
-            AdapterSpawner::new(for_adapters, keys.clone(), shutdown.clone(), limits.item_bytes());
+        let adapters = AdapterSpawner::new(
+            for_adapters,
+            for_large_inputs,
+            keys.clone(),
+            shutdown.clone(),
+            limits.item_bytes(),
+        );
         let workers =
             WorkerPool::new(agents.clone(), limits.clone(), background.clone(), shutdown.clone());
         let workers = Arc::new(workers);

@@ -42,6 +42,12 @@ impl Hub {
         }
     }
 
+    /// Call this between the pieces of a large body, so that other requests go first.
+    #[doc(hidden)]
+    pub async fn pause_upload(&self) {
+        self.tenant().pause_upload().await;
+    }
+
     /// Runs a step of an import away from the caller's OS thread. It goes on if the caller leaves.
     #[doc(hidden)]
     pub async fn run_import_step<T: Send + 'static>(

@@ -12,12 +12,8 @@ use indexmap::IndexMap;
 use runbus_protocol::TreeChange;
 use runbus_store::{Changes, Write};
 
-/// A commit takes nothing further once it holds this much, which is a few milliseconds of writing.
-const COMMIT_BYTES: usize = 1 << 20;
-/// The same while several tenants are writing. Larger commits are faster for one alone.
-pub(crate) const SHARED_COMMIT_BYTES: usize = 128 << 10;
-/// Tenants count as writing together for this many commits after two have followed each other.
-const SHARED_COMMITS: u32 = 4096;
+/// About the bytes that take as long to write as one term of the search index.
+pub(crate) const TERM_BYTES: usize = 128;
 /// About what a run's or a thread's record, or a finding, weighs when it is stored.
 pub(crate) const RECORD_BYTES: usize = 256;
 
@@ -31,34 +27,15 @@ pub(super) struct Backlog<T> {
     by_tenant: IndexMap<Arc<str>, VecDeque<T>>,
     /// Whether the last commit has passed over a large write.
     is_large_due: bool,
-    last_tenant: Option<Arc<str>>,
-    shared_commits_left: u32,
 }
 
 impl<T: Weighed> Backlog<T> {
     pub fn new() -> Self {
-        Self {
-            by_tenant: IndexMap::new(),
-            is_large_due: false,
-            last_tenant: None,
-            shared_commits_left: 0,
-        }
+        Self { by_tenant: IndexMap::new(), is_large_due: false }
     }
 
     pub fn push(&mut self, tenant: Arc<str>, entry: T) {
-        // The hub's own writes have a queue with no name, and nobody waits for them.
-        if !tenant.is_empty()
-            && self.last_tenant.as_ref() != Some(&tenant)
-            && self.last_tenant.replace(tenant.clone()).is_some()
-        {
-            self.shared_commits_left = SHARED_COMMITS;
-        }
         self.by_tenant.entry(tenant).or_default().push_back(entry);
-    }
-
-    /// How much the next commit takes.
-    pub fn commit_bytes(&self) -> usize {
-        if self.shared_commits_left > 0 { SHARED_COMMIT_BYTES } else { COMMIT_BYTES }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -69,10 +46,8 @@ impl<T: Weighed> Backlog<T> {
         self.by_tenant.drain(..).flat_map(|(_, queue)| queue)
     }
 
-    /// Passes the entries of one commit to `add`.
-    pub fn fill_commit(&mut self, mut add: impl FnMut(T)) {
-        let full = self.commit_bytes();
-        self.shared_commits_left = self.shared_commits_left.saturating_sub(1);
+    /// Passes the entries of one commit to `add`. The commit is `full` at that many bytes.
+    pub fn fill_commit(&mut self, full: usize, mut add: impl FnMut(T)) {
         if std::mem::take(&mut self.is_large_due) && self.take_large(full, &mut add) {
             return;
         }
@@ -126,7 +101,7 @@ pub(super) fn size_of_write(write: &Write) -> usize {
         Write::ChangeTree(_, change) => change.bytes(),
         Write::ConvertThread(converted) => converted.changes.iter().map(TreeChange::bytes).sum(),
         Write::Index(entries) => {
-            entries.iter().flat_map(|entry| &entry.terms).map(String::len).sum()
+            entries.iter().map(|entry| (1 + entry.terms.len()) * TERM_BYTES).sum()
         }
         Write::Compact(compactions) => compactions
             .iter()
@@ -155,6 +130,8 @@ pub(super) fn size_of_changes(changes: &Changes) -> usize {
 mod tests {
     use super::*;
 
+    const FULL: usize = 1000;
+
     /// A number that names the entry, and its size.
     impl Weighed for (u32, usize) {
         fn bytes(&self) -> usize {
@@ -164,7 +141,7 @@ mod tests {
 
     fn next_commit(backlog: &mut Backlog<(u32, usize)>) -> Vec<u32> {
         let mut commit = Vec::new();
-        backlog.fill_commit(|(number, _)| commit.push(number));
+        backlog.fill_commit(FULL, |(number, _)| commit.push(number));
         commit
     }
 
@@ -172,7 +149,7 @@ mod tests {
     fn a_flood_keeps_its_order_and_delays_no_other_tenant() {
         let mut backlog = Backlog::new();
         for number in 0..5 {
-            backlog.push("flood".into(), (number, SHARED_COMMIT_BYTES / 2));
+            backlog.push("flood".into(), (number, FULL / 2));
         }
         backlog.push("quiet".into(), (100, 1));
         let commits = [(); 3].map(|()| next_commit(&mut backlog));
@@ -181,20 +158,10 @@ mod tests {
     }
 
     #[test]
-    fn a_tenant_that_writes_alone_gets_larger_commits() {
-        let mut backlog = Backlog::new();
-        backlog.push("".into(), (100, 1));
-        for number in 0..5 {
-            backlog.push("alone".into(), (number, COMMIT_BYTES / 4));
-        }
-        assert_eq!(next_commit(&mut backlog), [100, 0, 1, 2, 3]);
-    }
-
-    #[test]
     fn large_writes_go_alone_and_take_turns_with_each_other_and_with_small_ones() {
         let mut backlog = Backlog::new();
         for (tenant, number) in [("a", 1), ("a", 2), ("b", 3)] {
-            backlog.push(tenant.into(), (number, 20 * COMMIT_BYTES));
+            backlog.push(tenant.into(), (number, 20 * FULL));
         }
         let mut commits = Vec::new();
         for number in 100..106 {

@@ -17,6 +17,7 @@ use runbus_store::{Append, Store, StoreError, Write};
 use tokio::sync::oneshot;
 
 use super::backlog::{Backlog, Weighed, size_of_write};
+use super::commit_size::CommitSize;
 use super::status::Status;
 use super::{Abandoned, RunLog, ThreadWatchers, Uncommitted};
 use crate::error::HubError;
@@ -86,6 +87,7 @@ impl Weighed for Entry {
 impl Committer {
     pub fn serve(self, queue: &Receiver<Command>) {
         let mut backlog = Backlog::new();
+        let mut size = CommitSize::default();
         let mut must_check_lease = false;
         let mut is_stopping = false;
         let mut needs_clean_up = true;
@@ -101,21 +103,16 @@ impl Committer {
             let awaited = has_nothing_to_do.then(|| queue.recv().unwrap_or(Command::Stop));
             for command in awaited.into_iter().chain(queue.try_iter()) {
                 match command {
-                    Command::Commit { tenant, entry } => backlog.push(tenant, entry),
+                    Command::Commit { tenant, entry } => {
+                        size.note_write(&tenant);
+                        backlog.push(tenant, entry);
+                    }
                     Command::CheckLease => must_check_lease = true,
                     Command::Stop => is_stopping = true,
                 }
             }
             if must_check_lease || !backlog.is_empty() {
-                let mut group = Group::default();
-                let commit_bytes = backlog.commit_bytes();
-                backlog.fill_commit(|entry| self.add(entry, commit_bytes, &mut group));
-                for sender in &group.senders {
-                    if let Sender::Pieces(log) = sender {
-                        backlog.push(log.key().thread.tenant.clone(), Entry::Outbox(log.clone()));
-                    }
-                }
-                self.commit(group);
+                self.commit_next(&mut backlog, &mut size);
                 must_check_lease = false;
                 needs_clean_up = true;
                 commits_since_clean_up += 1;
@@ -128,6 +125,22 @@ impl Committer {
             needs_clean_up = self.call_store(|store| store.clean_up()).unwrap_or(false);
             commits_since_clean_up = 0;
         }
+    }
+
+    fn commit_next(&self, backlog: &mut Backlog<Entry>, size: &mut CommitSize) {
+        let mut group = Group::default();
+        let full = size.bytes();
+        backlog.fill_commit(full, |entry| self.add(entry, full, &mut group));
+        for sender in &group.senders {
+            if let Sender::Pieces(log) = sender {
+                backlog.push(log.key().thread.tenant.clone(), Entry::Outbox(log.clone()));
+            }
+        }
+        let bytes = group.writes.iter().map(size_of_write).sum();
+        let began = Instant::now();
+        self.commit(group);
+        size.note_commit(bytes, began.elapsed());
+        self.status.set_shared_commit_bytes(size.shared_bytes());
     }
 
     /// Tries to reopen the store until that works, and turns every write away meanwhile. Gives

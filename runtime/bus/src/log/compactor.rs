@@ -10,6 +10,8 @@ use crate::telemetry::Telemetry;
 /// A commit has about this many runs and events at most, and holds up others for milliseconds.
 const RUNS_PER_STEP: u32 = 64;
 const EVENTS_PER_STEP: u64 = 2048;
+/// About the bytes that take as long to write as compacting one short run does.
+const RUN_BYTES: usize = 2 << 10;
 
 /// Compacts every run that is closed, for as long as it is polled on a Tokio runtime.
 pub(crate) async fn keep_compacting(
@@ -18,7 +20,9 @@ pub(crate) async fn keep_compacting(
     telemetry: Arc<Telemetry>,
 ) {
     let step = async || {
-        let Step { compactions, has_more } = reader.read_for_hub(read_step).await?;
+        let max_runs = RUNS_PER_STEP.min((writer.upkeep_bytes() / RUN_BYTES) as u32);
+        let reading = reader.read_for_hub(move |store| read_step(store, max_runs));
+        let Step { compactions, has_more } = reading.await?;
         if !compactions.is_empty() {
             let runs = compactions.iter().filter(|compaction| compaction.is_last()).count();
             let giving_up = compactions.iter().map(|step| Compaction::giving_up(&step.found));
@@ -42,8 +46,8 @@ struct Step {
     has_more: bool,
 }
 
-fn read_step(store: &dyn Store) -> Result<Step, StoreError> {
-    let uncompacted = store.uncompacted(RUNS_PER_STEP)?;
+fn read_step(store: &dyn Store, max_runs: u32) -> Result<Step, StoreError> {
+    let uncompacted = store.uncompacted(max_runs)?;
     let mut compactions = Vec::new();
     let mut events = 0;
     for found in &uncompacted {
@@ -62,7 +66,7 @@ fn read_step(store: &dyn Store) -> Result<Step, StoreError> {
         }
     }
     let has_more = events >= EVENTS_PER_STEP
-        || uncompacted.len() == RUNS_PER_STEP as usize
+        || uncompacted.len() == max_runs as usize
         || !compactions.iter().all(Compaction::is_last);
     Ok(Step { compactions, has_more })
 }

@@ -4,6 +4,7 @@
 //! | --- | --- |
 //! | `budget` | How many bytes a run may have that are not yet durable |
 //! | `outbox` | What a run has produced and the writer has not yet taken |
+//! | `commit_size` | How much goes into one commit |
 //! | `backlog` | Which of the waiting writes go into the next commit |
 //! | `status` | Whether the store takes writes, and the epochs between its failures |
 //! | `committer`, `writer` | The OS thread that commits for all runs, and the handle on it |
@@ -15,6 +16,7 @@
 
 mod backlog;
 mod budget;
+mod commit_size;
 mod committer;
 mod compactor;
 mod feed;
@@ -27,8 +29,9 @@ mod writer;
 
 use std::sync::Arc;
 
-pub(crate) use backlog::{RECORD_BYTES, SHARED_COMMIT_BYTES};
+pub(crate) use backlog::{RECORD_BYTES, TERM_BYTES};
 pub(crate) use budget::Budget;
+pub(crate) use commit_size::MIN_COMMIT_BYTES;
 pub(crate) use compactor::keep_compacting;
 pub(crate) use feed::{Abandoned, Feed, FeedCursor, Next};
 use outbox::Outbox;

@@ -2,21 +2,16 @@
 
 use std::sync::Arc;
 
-use dashmap::DashMap;
 use runbus_store::{READERS, Store, StoreError};
 use tokio::sync::Semaphore;
 
 use crate::error::HubError;
 use crate::memory::LARGE_BYTES;
-use crate::os_threads::{Background, cores};
-
-/// Long reads leave two readers free, so that searches and replays cannot hold up starts.
-const LONG_READERS: usize = READERS - 2;
-/// One tenant leaves two of those to the others.
-const LONG_READERS_OF_TENANT: usize = LONG_READERS - 2;
+use crate::os_threads::Background;
+use crate::turns::{self, HeavyWork, LONG_READERS, TurnsByTenant};
 
 /// What a long read does. A tenant's reads of one kind never hold up those of another.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum LongRead {
     /// A page of a list, of messages or of events.
     Page,
@@ -27,13 +22,6 @@ pub(crate) enum LongRead {
     Whole(usize),
 }
 
-/// How many more long reads one tenant may begin.
-struct Turns {
-    all: Arc<Semaphore>,
-    searches: Arc<Semaphore>,
-    large: Arc<Semaphore>,
-}
-
 #[derive(Clone)]
 pub(crate) struct LogReader {
     store: Arc<dyn Store>,
@@ -41,18 +29,23 @@ pub(crate) struct LogReader {
     low_priority: Background,
     readers: Arc<Semaphore>,
     long_readers: Arc<Semaphore>,
-    by_tenant: Arc<DashMap<Arc<str>, Turns>>,
+    turns: TurnsByTenant,
 }
 
 impl LogReader {
-    pub fn new(store: Arc<dyn Store>, background: Background, low_priority: Background) -> Self {
+    pub fn new(
+        store: Arc<dyn Store>,
+        background: Background,
+        low_priority: Background,
+        turns: TurnsByTenant,
+    ) -> Self {
         Self {
             store,
             background,
             low_priority,
             readers: Arc::new(Semaphore::new(READERS)),
             long_readers: Arc::new(Semaphore::new(LONG_READERS)),
-            by_tenant: Arc::default(),
+            turns,
         }
     }
 
@@ -94,17 +87,35 @@ impl LogReader {
         kind: LongRead,
         read: impl FnOnce(&dyn Store) -> Result<T, E> + Send + 'static,
     ) -> Result<T, HubError> {
-        let mut permits = Vec::new();
-        for semaphore in self.semaphores(tenant, kind).into_iter().flatten() {
-            permits.push(semaphore.acquire_owned().await);
+        let turns = self.turns.of(tenant);
+        let known_work = match kind {
+            LongRead::Search => Some(HeavyWork::Search),
+            LongRead::Whole(LARGE_BYTES..) => Some(HeavyWork::Large),
+            LongRead::Page | LongRead::Upkeep | LongRead::Whole(_) => None,
+        };
+        let mut held = Vec::new();
+        if let Some(work) = known_work {
+            held.push(turns.for_heavy(work).await);
         }
-        let is_heavy =
-            matches!(kind, LongRead::Search | LongRead::Upkeep | LongRead::Whole(LARGE_BYTES..));
+        held.push(turns.for_long_read().await);
+        let mut is_heavy = known_work.is_some() || kind == LongRead::Upkeep;
+        // Pages are judged only now, since those that were ahead have shown what they cost.
+        if kind == LongRead::Page && turns.are_pages_heavy() {
+            held.push(turns.for_heavy(HeavyWork::Page).await);
+            is_heavy = true;
+        } else if kind == LongRead::Page {
+            // A burst of pages may all turn out to be heavy, so only some get a normal priority.
+            let turn = turns.try_for_page();
+            is_heavy = turn.is_none() && self.turns.are_several();
+            held.extend(turn);
+        }
+        held.push(turns::take(&self.long_readers).await);
+
         let os_threads = if is_heavy { &self.low_priority } else { &self.background };
         self.read_on(os_threads, move |store| {
-            // The permits go with the read, which runs on even if its caller stops waiting.
-            let _permits = permits;
-            read(store)
+            // The turns go with the read, which runs on even if its caller stops waiting.
+            let _held = held;
+            if kind == LongRead::Page { turns.weigh_page(|| read(store)) } else { read(store) }
         })
         .await
     }
@@ -130,16 +141,6 @@ impl LogReader {
         Box::pin(self.read_long(tenant, LongRead::Whole(bytes), read)).await
     }
 
-    fn semaphores(&self, tenant: &Arc<str>, kind: LongRead) -> [Option<Arc<Semaphore>>; 3] {
-        let turns = self.by_tenant.entry(tenant.clone()).or_insert_with(Turns::new);
-        let of_kind = match kind {
-            LongRead::Search => Some(turns.searches.clone()),
-            LongRead::Whole(LARGE_BYTES..) => Some(turns.large.clone()),
-            LongRead::Page | LongRead::Upkeep | LongRead::Whole(_) => None,
-        };
-        [of_kind, Some(turns.all.clone()), Some(self.long_readers.clone())]
-    }
-
     /// Waits for the reads in flight, refuses later ones, and closes the store.
     pub async fn close_store(&self) {
         let _all_permits = self.readers.acquire_many(READERS as u32).await;
@@ -149,18 +150,5 @@ impl LogReader {
 
     pub fn background(&self) -> &Background {
         &self.background
-    }
-}
-
-impl Turns {
-    /// A search or a large read keeps a core busy, so each kind gets half of the cores at most.
-    fn new() -> Self {
-        let of_kind = (cores() / 2).clamp(1, LONG_READERS_OF_TENANT / 2);
-        let semaphore = |permits| Arc::new(Semaphore::new(permits));
-        Self {
-            all: semaphore(LONG_READERS_OF_TENANT),
-            searches: semaphore(of_kind),
-            large: semaphore(of_kind),
-        }
     }
 }

@@ -4,7 +4,7 @@
 //! and in a cluster other nodes may have taken this one's threads over. So whatever was decided in
 //! an older epoch is dropped, and each open run is recovered from the store, as after a restart.
 
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
@@ -12,6 +12,7 @@ use runbus_store::StoreError;
 use tokio::sync::Notify;
 
 use super::Abandoned;
+use super::commit_size::MIN_COMMIT_BYTES;
 use crate::error::HubError;
 use crate::shutdown::Shutdown;
 
@@ -23,6 +24,7 @@ pub(super) struct Status {
     outage: RwLock<Option<StoreError>>,
     epoch: AtomicU64,
     commit_began: Mutex<Option<Instant>>,
+    shared_commit_bytes: AtomicUsize,
     pub changed: Notify,
     pub shutdown: Shutdown,
     is_in_cluster: bool,
@@ -34,6 +36,7 @@ impl Status {
             outage: RwLock::new(None),
             epoch: AtomicU64::new(0),
             commit_began: Mutex::new(None),
+            shared_commit_bytes: AtomicUsize::new(MIN_COMMIT_BYTES),
             changed: Notify::new(),
             shutdown,
             is_in_cluster,
@@ -69,6 +72,14 @@ impl Status {
         let result = commit();
         *self.commit_began.lock() = None;
         result
+    }
+
+    pub fn shared_commit_bytes(&self) -> usize {
+        self.shared_commit_bytes.load(SeqCst)
+    }
+
+    pub fn set_shared_commit_bytes(&self, bytes: usize) {
+        self.shared_commit_bytes.store(bytes, SeqCst);
     }
 
     pub fn commit_has_taken(&self) -> Duration {

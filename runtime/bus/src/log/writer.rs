@@ -8,12 +8,14 @@ use crossbeam_channel::Sender;
 use runbus_store::{Store, StoreError, Write};
 use tokio::sync::oneshot;
 
+use super::commit_size::MAX_COMMIT_BYTES;
 use super::committer::{Command, Committer, Entry};
 use super::status::Status;
 use super::{Abandoned, RunLog, ThreadWatchers, Uncommitted};
 use crate::error::HubError;
 use crate::shutdown::Shutdown;
 use crate::telemetry::Telemetry;
+use crate::turns::TurnsByTenant;
 
 /// The queue to the writer is bounded by its senders: a run has one entry at most, and any other
 /// write has a request waiting for it.
@@ -21,6 +23,7 @@ use crate::telemetry::Telemetry;
 pub(crate) struct LogWriter {
     commands: Sender<Command>,
     status: Arc<Status>,
+    turns: TurnsByTenant,
 }
 
 impl LogWriter {
@@ -29,6 +32,7 @@ impl LogWriter {
         telemetry: Arc<Telemetry>,
         watchers: ThreadWatchers,
         shutdown: Shutdown,
+        turns: TurnsByTenant,
     ) -> Result<(Self, JoinHandle<()>), StoreError> {
         let status = Arc::new(Status::new(shutdown, store.cluster().is_some()));
         let (commands, queue) = crossbeam_channel::unbounded();
@@ -36,7 +40,7 @@ impl LogWriter {
         let os_thread = std::thread::Builder::new().name("runbus-writer".into());
         let os_thread =
             os_thread.spawn(move || committer.serve(&queue)).map_err(StoreError::new)?;
-        Ok((Self { commands, status }, os_thread))
+        Ok((Self { commands, status, turns }, os_thread))
     }
 
     pub fn append(&self, log: &Arc<RunLog>, mut uncommitted: Box<Uncommitted>) {
@@ -110,6 +114,11 @@ impl LogWriter {
     /// Whether the writer has been waiting for the store for seconds, or is reopening it.
     pub fn is_stalled(&self) -> bool {
         self.status.is_stalled() || self.status.outage().is_some()
+    }
+
+    /// How much the hub's own work on its store should write at once, since tenants wait for that.
+    pub fn upkeep_bytes(&self) -> usize {
+        if self.turns.are_several() { self.status.shared_commit_bytes() } else { MAX_COMMIT_BYTES }
     }
 
     /// For how long the commit that is under way has been.

@@ -108,11 +108,6 @@ impl Account {
         self.0.pool.shares().for_readers().are_used_up(self.usage())
     }
 
-    /// Whether other tenants share the pool.
-    pub fn has_neighbours(&self) -> bool {
-        self.0.pool.is_shared()
-    }
-
     fn usage(&self) -> Usage {
         Usage { all: self.0.pool.used(), tenant: self.0.used.load(Relaxed) }
     }

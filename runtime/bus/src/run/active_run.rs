@@ -38,6 +38,8 @@ pub(super) struct ActiveRun {
     adapter: Option<AdapterHandle>,
     /// Reads that wait until the run has left its thread's queue.
     inspections: Vec<Inspection>,
+    /// What was taken from the queue with the end of the stream, until the run is closed.
+    last_taken: Option<Box<Uncommitted>>,
     /// Whether the actor has stopped on purpose. If it is dropped before that, it has panicked.
     pub has_stopped: bool,
 }
@@ -59,6 +61,7 @@ impl ActiveRun {
             permit: Some(new.permit),
             adapter: None,
             inspections: Vec::new(),
+            last_taken: None,
             has_stopped: false,
         };
         active.count_memory();
@@ -164,10 +167,27 @@ impl ActiveRun {
         self.spawner.writer().append(self.run.log(), uncommitted);
     }
 
+    /// If the stream ends with what this takes, [`Self::close`] must be the next step.
     pub fn take_from_queue(&mut self) {
-        if !self.has_stopped {
-            let mut uncommitted = Box::default();
-            self.take_deliveries(&mut uncommitted, STEP_BYTES);
+        if self.has_stopped {
+            return;
+        }
+        let mut uncommitted = Box::default();
+        self.take_deliveries(&mut uncommitted, STEP_BYTES);
+        if self.recorder.pipeline().is_ended() {
+            self.last_taken = Some(uncommitted);
+        } else {
+            self.flush(uncommitted);
+        }
+    }
+
+    pub fn must_close(&self) -> bool {
+        self.last_taken.is_some()
+    }
+
+    /// This goes through all that the run holds, however small its last item was.
+    pub fn close(&mut self) {
+        if let Some(uncommitted) = self.last_taken.take() {
             self.flush(uncommitted);
         }
     }

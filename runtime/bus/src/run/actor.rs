@@ -54,7 +54,15 @@ impl RunActor {
             context.stop();
         }
         self.0 = active;
+        if self.0.as_ref().is_some_and(|active| active.must_close()) {
+            self.step(whole_run, ActiveRun::close, context);
+        }
     }
+}
+
+/// What a step weighs that goes through all that the run holds.
+fn whole_run(active: &ActiveRun) -> usize {
+    active.run.held_bytes() / WHOLE_RUN_DISCOUNT
 }
 
 impl Actor for RunActor {
@@ -69,10 +77,7 @@ impl Actor for RunActor {
 
 impl StreamHandler<()> for RunActor {
     fn handle(&mut self, (): (), context: &mut Context<Self>) {
-        let bytes = |active: &ActiveRun| {
-            active.queue.heaviest(active.run.held_bytes() / WHOLE_RUN_DISCOUNT)
-        };
-        self.step(bytes, ActiveRun::take_from_queue, context);
+        self.step(|active| active.queue.heaviest(), ActiveRun::take_from_queue, context);
     }
 }
 
@@ -83,7 +88,7 @@ impl Handler<Command> for RunActor {
         let reads_whole_run =
             matches!(command, Command::End(_) | Command::Inspect(_) | Command::PreviewCancel(_));
         let bytes = |active: &ActiveRun| {
-            if reads_whole_run { active.run.held_bytes() / WHOLE_RUN_DISCOUNT } else { 0 }
+            if reads_whole_run { whole_run(active) } else { 0 }
         };
         self.step(bytes, move |active| active.execute(command), context);
     }

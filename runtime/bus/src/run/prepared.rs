@@ -3,7 +3,7 @@
 use runbus_protocol::{Begun, Continuation, Keeper, Pipeline, RunInput, Settings, TreeChange};
 use runbus_store::{Attachment, NewRun, RunRecord};
 
-use crate::log::{SHARED_COMMIT_BYTES, Uncommitted};
+use crate::log::{MIN_COMMIT_BYTES, Uncommitted};
 
 /// What a run begins from: a pipeline that holds its thread, the notes that it passes to the next
 /// run, and its hold on the thread's tree.
@@ -65,7 +65,7 @@ impl Beginning {
     ///
     /// Answers stay with their input, by which they are given back if the run fails at once.
     pub fn take_if_large(run: &mut NewRun) -> Option<Self> {
-        let is_large = run.bytes() > 2 * SHARED_COMMIT_BYTES && run.answers.is_empty();
+        let is_large = run.bytes() > 2 * MIN_COMMIT_BYTES && run.answers.is_empty();
         is_large.then(|| Self {
             input: run.input.take(),
             opening: run.opening.take(),

@@ -100,7 +100,6 @@ struct Tail {
     joined: Option<Queued>,
     /// The highest cost of a delivery since the queue was last found empty.
     highest_cost: u32,
-    has_end: bool,
     /// This is set only while the actor waits. crossbeam itself can only block an OS thread.
     waker: Option<Waker>,
 }
@@ -156,7 +155,6 @@ impl QueueSender {
     pub(super) fn push(&self, delivery: Delivery, cost: u32) {
         let mut tail = self.tail.lock();
         tail.highest_cost = tail.highest_cost.max(cost);
-        tail.has_end |= matches!(delivery, Delivery::End(_));
         match (&mut tail.joined, delivery) {
             (
                 Some(Queued { delivery: Delivery::Lines(lines), cost: held }),
@@ -186,10 +184,9 @@ impl QueueSender {
 }
 
 impl QueueReceiver {
-    /// The size of the largest delivery that may be waiting. The end of the stream weighs `of_end`.
-    pub fn heaviest(&self, of_end: usize) -> usize {
-        let tail = self.tail.lock();
-        (tail.highest_cost as usize).max(if tail.has_end { of_end } else { 0 })
+    /// The size of the largest delivery that may be waiting.
+    pub fn heaviest(&self) -> usize {
+        self.tail.lock().highest_cost as usize
     }
 
     pub fn take(&self) -> Option<Queued> {

@@ -15,11 +15,11 @@ use tokio::sync::Mutex;
 use super::terms::{owner_term, searchable_text, terms_of};
 use crate::error::HubError;
 use crate::history::{MessageNode, nodes_page};
-use crate::log::{LogReader, LogWriter, in_spare_time};
+use crate::log::{LogReader, LogWriter, TERM_BYTES, in_spare_time};
 
-/// A commit has about this many nodes and terms at most, and holds up others for milliseconds.
+/// A step reads about this many nodes and terms at most.
 const NODES_PER_STEP: u32 = 128;
-const TERMS_PER_COMMIT: usize = 4096;
+const TERMS_PER_STEP: usize = 4096;
 /// A message adds no more new terms than this to its thread's.
 const MAX_TERMS_OF_MESSAGE: usize = 250_000;
 /// How long a search may spend on bringing the index up to date.
@@ -58,7 +58,8 @@ impl Indexer {
         let _stepping = self.stepping.lock().await;
         let step =
             self.reader.read_for_hub(move |store| read_step(store, tenant.as_deref())).await?;
-        for entries in step.commits.into_iter().filter(|entries| !entries.is_empty()) {
+        let terms_per_commit = TERMS_PER_STEP.min(self.writer.upkeep_bytes() / TERM_BYTES);
+        for entries in in_commits(step.entries, terms_per_commit) {
             match self.writer.write_for_hub(Write::Index(entries.clone())).await {
                 Err(error) if error.is_refused_by_store() => self.add_one_by_one(entries).await?,
                 written => written?,
@@ -82,15 +83,14 @@ impl Indexer {
 }
 
 struct Step {
-    commits: Vec<Vec<NewTerms>>,
+    entries: Vec<NewTerms>,
     has_more: bool,
 }
 
-/// Reads nodes until they fill a commit. The last of them may fill several more.
 fn read_step(store: &dyn Store, tenant: Option<&str>) -> Result<Step, StoreError> {
     let unindexed = store.unindexed(tenant, NODES_PER_STEP)?;
     let mut entries = Vec::new();
-    let mut room = TERMS_PER_COMMIT;
+    let mut term_count = 0;
     for nodes in unindexed.chunk_by(|one, next| one.number == next.number) {
         let mut known: HashSet<String> = store.terms(&nodes[0].thread)?.into_iter().collect();
         let mut page = Vec::new();
@@ -105,22 +105,38 @@ fn read_step(store: &dyn Store, tenant: Option<&str>) -> Result<Step, StoreError
                 let all = message.flat_map(|read| terms_of(&searchable_text(&read.message)));
                 all.filter(|term| known.insert(term.clone())).take(MAX_TERMS_OF_MESSAGE).collect()
             };
-            if found.node != ROOT && terms.len() > room {
-                let commits = [entries].into_iter().chain(in_commits(found, &terms));
-                return Ok(Step { commits: commits.collect(), has_more: true });
-            }
-            room = room.saturating_sub(terms.len());
+            term_count += terms.len();
             entries.push(NewTerms { found: found.clone(), terms, are_all: true });
+            if term_count >= TERMS_PER_STEP {
+                return Ok(Step { entries, has_more: true });
+            }
         }
     }
-    Ok(Step { commits: vec![entries], has_more: unindexed.len() == NODES_PER_STEP as usize })
+    Ok(Step { entries, has_more: unindexed.len() == NODES_PER_STEP as usize })
 }
 
-fn in_commits(found: &Unindexed, terms: &[String]) -> impl Iterator<Item = Vec<NewTerms>> {
-    let count = terms.len().div_ceil(TERMS_PER_COMMIT);
-    terms.chunks(TERMS_PER_COMMIT).zip(1..).map(move |(terms, nth)| {
-        vec![NewTerms { found: found.clone(), terms: terms.to_vec(), are_all: nth == count }]
-    })
+/// Groups `entries` into commits of about `max_terms`. A message may span several, and a thread's
+/// labels may not.
+fn in_commits(entries: Vec<NewTerms>, max_terms: usize) -> Vec<Vec<NewTerms>> {
+    let mut commits = Vec::new();
+    let mut commit = Vec::new();
+    let mut room = max_terms;
+    for mut entry in entries {
+        while entry.terms.len() > room && entry.found.node != ROOT {
+            let terms = entry.terms.split_off(entry.terms.len() - room);
+            commit.push(NewTerms { found: entry.found.clone(), terms, are_all: false });
+            commits.push(std::mem::take(&mut commit));
+            room = max_terms;
+        }
+        room = room.saturating_sub(1 + entry.terms.len());
+        commit.push(entry);
+        if room == 0 {
+            commits.push(std::mem::take(&mut commit));
+            room = max_terms;
+        }
+    }
+    commits.extend((!commit.is_empty()).then_some(commit));
+    commits
 }
 
 fn terms_of_labels(store: &dyn Store, thread: &ThreadKey) -> Result<Vec<String>, StoreError> {
@@ -146,5 +162,32 @@ fn page_from(
             Ok(Vec::new())
         }
         page => page,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_is_divided_between_commits_and_counts_as_indexed_only_in_the_last() {
+        let entry = |node, count| NewTerms {
+            found: Unindexed { thread: ThreadKey::new("a", "t"), number: 1, node, version: 0 },
+            terms: vec!["word".into(); count],
+            are_all: true,
+        };
+        let outline = |commit: &Vec<NewTerms>| {
+            Vec::from_iter(
+                commit.iter().map(|part| (part.found.node, part.terms.len(), part.are_all)),
+            )
+        };
+        let commits = in_commits(vec![entry(ROOT, 12), entry(1, 3), entry(2, 20)], 10);
+        let expected = [
+            vec![(ROOT, 12, true)],
+            vec![(1, 3, true), (2, 6, false)],
+            vec![(2, 10, false)],
+            vec![(2, 4, true)],
+        ];
+        assert_eq!(Vec::from_iter(commits.iter().map(outline)), expected);
     }
 }

@@ -4,7 +4,7 @@
 use runbus_protocol::TreeChange;
 use runbus_store::{Append, NewRun, RunKey, ThreadKey, Write};
 
-use crate::log::SHARED_COMMIT_BYTES;
+use crate::log::MIN_COMMIT_BYTES;
 
 /// An import waits for its commits after this many writes, or this many bytes of lines.
 const WRITES_IN_FLIGHT: usize = 512;
@@ -34,7 +34,7 @@ impl ImportWrites {
     /// it until the import is finished.
     pub fn create_run(&mut self, mut run: NewRun) {
         let thread = RunKey::from(&run.record).thread;
-        let tree = run.tree.take_if(|tree| tree.bytes() > SHARED_COMMIT_BYTES);
+        let tree = run.tree.take_if(|tree| tree.bytes() > MIN_COMMIT_BYTES);
         self.writes.push(Write::CreateRun(Box::new(run)));
         if let Some(tree) = tree {
             self.change_tree(&thread, tree);
@@ -45,7 +45,7 @@ impl ImportWrites {
         if let Some(changes) = &mut append.changes {
             // These are for resuming a run, and an unfinished import is never resumed.
             changes.attachments.clear();
-            if changes.tree.iter().map(TreeChange::bytes).sum::<usize>() > SHARED_COMMIT_BYTES {
+            if changes.tree.iter().map(TreeChange::bytes).sum::<usize>() > MIN_COMMIT_BYTES {
                 for change in std::mem::take(&mut changes.tree) {
                     self.change_tree(&append.run.thread, change);
                 }
@@ -55,7 +55,7 @@ impl ImportWrites {
     }
 
     pub fn change_tree(&mut self, thread: &ThreadKey, change: TreeChange) {
-        let parts = change.divided(SHARED_COMMIT_BYTES).into_iter();
+        let parts = change.divided(MIN_COMMIT_BYTES).into_iter();
         self.writes.extend(parts.map(|part| Write::ChangeTree(thread.clone(), Box::new(part))));
     }
 }

@@ -20,7 +20,7 @@ use super::{Preparer, new_record};
 use crate::caller::Caller;
 use crate::error::HubError;
 use crate::limits::Limits;
-use crate::log::SHARED_COMMIT_BYTES;
+use crate::log::MIN_COMMIT_BYTES;
 use crate::log::Uncommitted;
 use crate::run::{Beginning, Prepared, Recorder};
 
@@ -133,7 +133,7 @@ impl ImportedRun {
         writes: &mut ImportWrites,
     ) -> Result<(), HubError> {
         // A batch has one time for all its events.
-        if at != self.at || self.unflushed_bytes >= SHARED_COMMIT_BYTES {
+        if at != self.at || self.unflushed_bytes >= MIN_COMMIT_BYTES {
             self.flush(writes);
             self.at = at;
         }

@@ -15,7 +15,7 @@ use super::{Piece, PieceId, PieceKey};
 pub(super) const MIN_STRING_BYTES: usize = 256;
 const MIN_GROUP_BYTES: usize = 512;
 /// A longer text is stored in parts, so that no piece makes for a long commit.
-const MAX_PIECE_BYTES: usize = 128 << 10;
+const MAX_PIECE_BYTES: usize = 32 << 10;
 /// A group has 22 references, so these levels are enough for gigabytes.
 const GROUP_LEVELS: usize = 6;
 /// Shorter events are stored as they are. Few of them repeat anything, and a commit that adds no

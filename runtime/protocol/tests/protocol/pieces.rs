@@ -181,7 +181,7 @@ fn a_long_text_is_stored_in_parts_that_cut_no_character_and_no_reference() {
         let packed = packer.pack(&json);
         let mut pieces = Pieces::default();
         for piece in packer.take_new() {
-            assert!(piece.text.len() <= 128 << 10);
+            assert!(piece.text.len() <= 32 << 10);
             assert!(pieces.unpack(&piece.text).is_ok(), "a piece came before one of its parts");
             pieces.insert(piece);
         }

@@ -63,7 +63,7 @@ impl Body {
     pub(super) async fn read_to_end(&mut self, hub: &Hub, limit: usize) -> Result<Bytes, ApiError> {
         let whole = self.collect(hub, limit).await;
         if whole.as_ref().is_err_and(|error| error.status == StatusCode::SERVICE_UNAVAILABLE) {
-            Box::pin(self.skip(limit)).await;
+            Box::pin(self.skip(hub, limit)).await;
         }
         whole
     }
@@ -88,6 +88,9 @@ impl Body {
             }
             let size = expected.unwrap_or((whole.len() + piece.len()).next_power_of_two());
             self.reserve(hub, size).await?;
+            if size > PIECE_BYTES {
+                Box::pin(hub.pause_upload()).await;
+            }
             whole.reserve(size.saturating_sub(whole.len()));
             whole.extend_from_slice(&piece);
         }
@@ -112,16 +115,13 @@ impl Body {
 
     /// Reads past a body for which there is no memory. Many clients look at no reply until they have
     /// sent their body, and would report a broken connection.
-    async fn skip(&mut self, mut most: usize) {
-        // Many are refused together, and would keep this OS thread from its other connections.
-        static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+    async fn skip(&mut self, hub: &Hub, mut most: usize) {
         while most > 0
             && let Ok(Some(Ok(chunk))) =
                 tokio::time::timeout(BODY_TIMEOUT, self.payload.next()).await
         {
             most = most.saturating_sub(chunk.len());
-            let _turn = TURN.lock().await;
-            tokio::task::yield_now().await;
+            hub.pause_upload().await;
         }
     }
 

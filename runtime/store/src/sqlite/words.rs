@@ -8,6 +8,9 @@ use crate::{NewTerms, Posting, Term, ThreadKey, ThreadNumber, Unindexed};
 /// A thread's rows have its number in the upper half of their rowid.
 const ROW_BITS: u32 = 32;
 const LAST_ROW: i64 = (1 << ROW_BITS) - 1;
+/// Each addition merges a page of the index for this many terms. A page holds 300 terms or more,
+/// and a term is merged once on each of about six levels.
+const TERMS_PER_MERGED_PAGE: usize = 48;
 
 pub(super) fn unindexed(
     connection: &Connection,
@@ -72,12 +75,14 @@ pub(super) fn add(connection: &Connection, entries: &[NewTerms]) -> Result<()> {
         };
         rows.push((rowid, entry));
     }
+    let term_count: usize = rows.iter().map(|(_, entry)| entry.terms.len()).sum();
     rows.sort_by_key(|(rowid, _)| *rowid);
     for (rowid, NewTerms { found, terms, are_all: _ }) in rows {
         let values = params![rowid, terms.join(" "), found.node];
         statement("REPLACE INTO words (rowid, terms, node) VALUES (?, ?, ?)")?.execute(values)?;
     }
-    Ok(())
+    let pages = term_count.div_ceil(TERMS_PER_MERGED_PAGE) as i64;
+    statement("INSERT INTO words (words, rank) VALUES ('merge', ?)")?.execute([pages]).map(drop)
 }
 
 pub(super) fn postings(
