@@ -21,6 +21,9 @@ from .results import Results
 from .shift import Shift
 
 STOPS = (signal.SIGINT, signal.SIGTERM)
+# An event that was shown, lost and sent again has changed. A viewer that was shown more events than
+# the hub has kept is already past the ending that the hub then gives the run.
+SIGNS_OF_LOSS = (Damage.LOSS, Damage.CHANGE, Damage.ENDING)
 
 
 @dataclass(frozen=True)
@@ -138,8 +141,7 @@ class _SeriesRunner:
             await self.series.work(shift, self.series.kinds)
         except Exception as error:
             cause = _first_cause(error)
-            # An event that was shown, lost and sent again has changed.
-            if not isinstance(cause, Violation) or cause.damage not in (Damage.LOSS, Damage.CHANGE):
+            if not isinstance(cause, Violation) or cause.damage not in SIGNS_OF_LOSS:
                 raise
             print(f"{shift.name}: as it must, the judge found {cause!s:.200}")
         else:
