@@ -5,7 +5,7 @@ use std::net::TcpStream;
 use std::time::Duration;
 
 use futures::StreamExt;
-use runbus::{Hub, Limits, Message, RunAgentInput, RunStatus, Sqlite, ThreadAgent};
+use runbus::{Hub, Limits, Message, RunAgentInput, RunRequest, RunStatus, Sqlite, ThreadAgent};
 use rustix::process::{Resource, Rlimit, prlimit};
 use serde_json::{Value, json};
 
@@ -127,6 +127,29 @@ async fn a_commit_that_was_made_although_it_failed_is_neither_lost_nor_made_twic
         hub.thread_record("chat").await.unwrap().status == RunStatus::Failed
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_start_that_failed_before_its_large_input_was_stored_is_made_anew_by_its_retry() {
+    let directory = tempfile::tempdir().unwrap();
+    let (store, gate) = gated(Sqlite::open(&directory).unwrap());
+    let agent = ThreadAgent::untyped(|_, out| async move { Ok(out.text("Read").await?) });
+    let hub = Hub::builder(store).agent("reader", agent).start().unwrap();
+    let document = noise(1, 3 << 20);
+    let mut request = RunRequest::from_json(input("t", "r", &document).to_string());
+    gate.set_failing(true);
+    assert!(hub.start_run("reader", request.clone()).await.is_err());
+    gate.set_failing(false);
+    eventually("the run has ended", async || {
+        hub.run("t", "r").await.is_ok_and(|run| run.ended_at.is_some())
+    })
+    .await;
+    assert!(hub.run("t", "r").await.unwrap().skipped);
+
+    request.resume_after = Some(0);
+    hub.start_run("reader", request).await.unwrap().subscription.count().await;
+    let messages = hub.thread("t").await.unwrap().transcript.messages;
+    assert!(messages.iter().map(Message::text).eq([&*document, "Read"]));
 }
 
 #[tokio::test]

@@ -90,8 +90,8 @@ impl Threads {
         Ok(())
     }
 
-    /// Ends a run with `ending`. If it could not be rebuilt, or the store refuses what it would
-    /// leave on its thread, it is ended as damaged.
+    /// Ends a run with `ending`. It is ended as damaged if it could not be rebuilt, if its input was
+    /// never stored, or if the store refuses what it would leave on its thread.
     async fn end(
         &self,
         record: &RunRecord,
@@ -100,6 +100,7 @@ impl Threads {
         ending: Ending,
     ) -> Result<(), ThreadError> {
         let runs = self.launcher.runs();
+        let rebuilt = rebuilt.filter(|rebuilt| rebuilt.has_input || record.agent.is_none());
         if let Some(rebuilt) = rebuilt
             && runs.end_rebuilt(record, log, rebuilt.recorder, ending).await
         {

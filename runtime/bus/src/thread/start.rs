@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use actix::ArbiterHandle;
 use runbus_protocol::Ending;
-use runbus_store::{NewRun, RunRecord, RunSelector, RunStatus, Write};
+use runbus_store::{Attachment, NewRun, RunRecord, RunSelector, RunStatus, Write};
 use uuid::Uuid;
 
 use super::busy_thread::BusyThread;
@@ -169,9 +169,16 @@ impl BusyThread {
             return Ok(None);
         }
         let thread = self.key.clone();
-        let selector = RunSelector::Fingerprint(fingerprint);
-        let stored = self.threads.reader.read(move |store| store.run(&thread, selector)).await?;
-        Ok(stored.map(|run| run.id))
+        let reading = self.threads.reader.read(move |store| {
+            let Some(run) = store.run(&thread, RunSelector::Fingerprint(fingerprint))? else {
+                return Ok(None);
+            };
+            // A large input is stored after its run. If the hub failed between the two, that start
+            // was never answered, and the thread lacks its messages.
+            let input = store.attachment(&(&run).into(), Attachment::Input)?;
+            Ok::<_, HubError>(input.map(|_| run.id))
+        });
+        reading.await
     }
 
     /// The thread's active and queued runs. One that has had its terminal event is closed first.
