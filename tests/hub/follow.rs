@@ -1,7 +1,7 @@
 //! Following a thread from run to run.
 
-use runbus::Hub;
 use runbus::store::Sqlite;
+use runbus::{Follow, Hub, HubError};
 use serde_json::{Value, json};
 
 use crate::support::events::*;
@@ -54,7 +54,10 @@ async fn a_follower_may_wait_for_a_thread_that_does_not_exist_yet() {
     assert_eq!(refusal.refusal(), (404, "unknown_thread"));
     let mut follower = hub.watch(FOLLOW).await;
     hub.post("/v1/threads/t/runs/p/events", whole_run("t", "p", "news").into()).await.ok();
-    assert_eq!(after_runs(&mut follower, 1).await, json!(["news"]));
+    // If it joins before the run's first event, its snapshot comes in a run of its own.
+    let is_end = |event: &Value| event["type"] == "RUN_FINISHED" && event["runId"] == "p";
+    let seen = follower.until(|seen| seen.events().iter().any(is_end)).await;
+    assert_eq!(texts(&seen.transcript()), json!(["news"]));
 }
 
 #[tokio::test]
@@ -67,12 +70,26 @@ async fn a_run_that_begins_while_its_thread_is_joined_is_shown_live_and_not_as_f
     publish(&hub, "first", json!({"hook": "done"})).await;
     let same_hub = hub.clone();
     let runtime = tokio::runtime::Handle::current();
-    gate.before_listing_runs(move || {
+    gate.before_reading_runs(move || {
         runtime.block_on(publish(&same_hub, "second", json!({"hook": "text", "delta": "news"})));
     });
 
     let joined = hub.join_thread("t", true).await.unwrap();
     assert!(joined.live_run().is_some());
+}
+
+#[tokio::test]
+async fn a_follower_that_resumes_as_its_thread_is_deleted_is_told_that_the_thread_is_gone() {
+    let (store, gate) = gated(Sqlite::temporary().unwrap());
+    let hub = Hub::builder(store).start().unwrap();
+    hub.publisher("t", "r", None).send(vec![r#"{"hook":"done"}"#.into()]).await.unwrap();
+    let snapshot = hub.follow_thread("t", Follow::default()).await.unwrap().take_snapshot();
+    let after = snapshot.last().unwrap().iter().last().unwrap().seq;
+    let same_hub = hub.clone();
+    gate.before_reading_runs(move || runbus::block_on(same_hub.delete_thread("t")).unwrap());
+
+    let resumed = hub.follow_thread("t", Follow { after, ..Follow::default() }).await;
+    assert!(matches!(resumed, Err(HubError::UnknownThread)), "{resumed:?}");
 }
 
 #[tokio::test]

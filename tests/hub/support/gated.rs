@@ -28,8 +28,8 @@ struct State {
     has_commit_waiting: bool,
     /// While this is set, a commit is made and then reported as failed, and reopening fails.
     is_failing: bool,
-    /// This is called before the next list of runs is read.
-    before_listing: Option<Box<dyn FnOnce() + Send>>,
+    /// This is called before a list of runs, or the run after another, is next read.
+    interlude: Option<Box<dyn FnOnce() + Send>>,
 }
 
 /// Commits wait until this is dropped.
@@ -50,8 +50,15 @@ impl Gate {
         self.change(|state| state.is_failing = is_failing);
     }
 
-    pub fn before_listing_runs(&self, interlude: impl FnOnce() + Send + 'static) {
-        self.change(|state| state.before_listing = Some(Box::new(interlude)));
+    pub fn before_reading_runs(&self, interlude: impl FnOnce() + Send + 'static) {
+        self.change(|state| state.interlude = Some(Box::new(interlude)));
+    }
+
+    fn play_interlude(&self) {
+        let interlude = self.state.lock().unwrap().interlude.take();
+        if let Some(interlude) = interlude {
+            interlude();
+        }
     }
 
     fn check(&self) -> Result<(), StoreError> {
@@ -145,11 +152,17 @@ impl<S: Store> Store for Gated<S> {
     }
 
     fn runs(&self, tenant: &str, filter: &Filter) -> Result<Page<RunRecord>, StoreError> {
-        let interlude = self.1.state.lock().unwrap().before_listing.take();
-        if let Some(interlude) = interlude {
-            interlude();
-        }
+        self.1.play_interlude();
         self.0.runs(tenant, filter)
+    }
+
+    fn next_run(
+        &self,
+        thread: &ThreadKey,
+        after: u64,
+    ) -> Result<Option<(u64, RunRecord)>, StoreError> {
+        self.1.play_interlude();
+        self.0.next_run(thread, after)
     }
 
     fn close(&self) {
@@ -176,7 +189,6 @@ impl<S: Store> Store for Gated<S> {
         projects(tenant: &str, user: Option<&str>) -> Vec<Project>;
         totals(tenant: &str) -> Totals;
         run_number(run: &RunKey) -> Option<u64>;
-        next_run(thread: &ThreadKey, after: u64) -> Option<(u64, RunRecord)>;
         children(thread: &ThreadKey, parents: &[NodeId]) -> Vec<(NodeId, NodeId)>;
         path_state(thread: &ThreadKey, node: NodeId) -> Option<String>;
         state_nodes(thread: &ThreadKey) -> Vec<NodeId>;

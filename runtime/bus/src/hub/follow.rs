@@ -186,8 +186,11 @@ impl Follower {
             return self.join(record, Rejoin::No).await;
         }
         let found = self.run_after(number.saturating_sub(1)).await?;
-        let (_, run) =
-            found.filter(|(found, _)| *found == number).ok_or(HubError::UnknownPosition)?;
+        let Some((_, run)) = found.filter(|(found, _)| *found == number) else {
+            // The thread may have been deleted since its record was read.
+            self.hub.thread_record(&self.thread.thread_id).await?;
+            return Err(HubError::UnknownPosition);
+        };
         self.place = Some(Place { created_at: record.created_at, run: number, switches: None });
         match seq {
             END_OF_RUN => Ok(Subscription::empty(self.viewer.clone())),
