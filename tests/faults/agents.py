@@ -113,12 +113,19 @@ class _Worker:
                 self._jobs.pop(key)[1].cancel()
 
     async def _produce(self, key: str, run: Run) -> None:
+        offset = 0
         with contextlib.suppress(ClientError, ConnectionError):
             async for batch in run.batches():
                 items = run.offer(batch)
-                head = {"type": "items", "run": key, "offset": items.offset, "end": batch.is_last}
-                lines = [json.dumps(head).encode(), *items.lines]
-                await self._socket.send_str(b"\n".join(lines).decode())
+                await self._send(key, items.offset, items.lines, batch.is_last)
+                offset = items.offset + len(items.lines)
                 async with self._has_ack:
                     while run.history.acknowledged < items.events:
                         await self._has_ack.wait()
+            # Nobody cancels a run whose start got no answer. An upstream then closes its stream.
+            if run.will_be_cancelled:
+                await self._send(key, offset, [], is_last=True)
+
+    async def _send(self, key: str, offset: int, lines: list[bytes], is_last: bool) -> None:
+        head = {"type": "items", "run": key, "offset": offset, "end": is_last}
+        await self._socket.send_str(b"\n".join([json.dumps(head).encode(), *lines]).decode())

@@ -74,7 +74,7 @@ class Driver:
         if missing := self._verdicts.keys() - records.keys():
             raise Violation(Damage.LOSS, f"these runs are gone: {sorted(map(str, missing))}")
         for address, record in records.items():
-            async with deadline(f"run {address} to end", Damage.ENDING):
+            async with deadline(f"run {address} to end, listed as {record}", Damage.ENDING):
                 if address in self._verdicts:
                     await self._reread(address, record)
                 elif run := self._runs.get(str(address)):
