@@ -73,11 +73,7 @@ impl Pool {
     }
 
     pub fn shares(&self) -> Shares {
-        Shares::of(self.capacity, self.is_shared())
-    }
-
-    fn is_shared(&self) -> bool {
-        self.accounts.load(Relaxed) > 1
+        Shares::of(self.capacity, self.accounts.load(Relaxed) > 1)
     }
 }
 

@@ -20,8 +20,7 @@ use super::{Preparer, new_record};
 use crate::caller::Caller;
 use crate::error::HubError;
 use crate::limits::Limits;
-use crate::log::MIN_COMMIT_BYTES;
-use crate::log::Uncommitted;
+use crate::log::{MIN_COMMIT_BYTES, Uncommitted};
 use crate::run::{Beginning, Prepared, Recorder};
 
 /// What all runs of an import have in common.
