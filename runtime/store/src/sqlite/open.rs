@@ -172,6 +172,8 @@ fn checkpoint(wal: &mut Wal, pages: i32) -> rusqlite::Result<()> {
         && let Err(error) = wal.checkpoint()
         && !is_blocked(&error)
     {
+        // SQLite tells the commit only that this hook failed.
+        tracing::error!(%error, "a checkpoint failed");
         return Err(error);
     }
     Ok(())
