@@ -41,12 +41,13 @@ pub use runbus_adapters::upstream::{UpstreamAgent, UpstreamError};
 #[cfg(feature = "client")]
 pub use runbus_adapters::webhook::{Webhook, WebhookAgent, WebhookError};
 pub use runbus_bus::{
-    Agent, AgentError, AgentRun, AgentSpec, Builder, Callback, Caller, Emit, EmitError, Emitter,
-    EndUserAccess, Events, Filter, Follow, FoundThread, Health, Hub, HubError, Importer, Item,
-    Limits, Listener, MessageNode, MessageQuery, Notice, OnBusyThread, OnDisconnect, Page, Project,
-    Publisher, Quota, Receipt, RunFailure, RunRecord, RunRequest, RunStatus, StartedRun,
-    StoredEvent, Subscription, TenantLimits, ThreadChange, ThreadRecord, ThreadView, Totals,
-    Undelivered, Usage, UsageMeter, WorkerLink, block_on,
+    Agent, AgentError, AgentRun, AgentSpec, Approval, ApprovalCounter, ApprovalStatus, Builder,
+    Callback, Caller, Emit, EmitError, Emitter, EndUserAccess, Events, Filter, Follow, FoundThread,
+    Health, Hub, HubError, Importer, Item, Limits, Listener, MessageNode, MessageQuery, Notice,
+    OnBusyThread, OnDisconnect, Page, Project, Publisher, Quota, Receipt, RunFailure, RunRecord,
+    RunRequest, RunStatus, RunTracer, StartedRun, StoredEvent, Subscription, TenantLimits,
+    ThreadChange, ThreadRecord, ThreadView, Totals, Undelivered, Usage, UsageMeter, WorkerLink,
+    block_on,
 };
 #[cfg(feature = "client")]
 pub use runbus_client as client;

@@ -48,12 +48,17 @@ const RULES: &[(&str, &str, u16, u16)] = &[
     ("GET /v1/totals",                                        "read",        200, 403),
     ("GET /v1/overview",                                      "read",        200, 200),
     ("GET /v1/feed",                                          "read",        200, 200),
+    ("POST /v1/feed",                                         "read",        200, 200),
+    ("GET /v1/approvals",                                     "read",        200, 200),
     ("POST /v1/relay",                                        "operator",    403, 403),
     ("GET /v1/threads/{threadId}/runs/{runId}/snapshot",      "read",        404, 404),
+    ("GET /v1/threads/{threadId}/runs/{runId}/trace",         "read",        404, 404),
+    ("GET /v1/threads/{threadId}/runs/{runId}/approvals",     "read",        404, 404),
     ("GET /v1/session",                                       "read",        200, 200),
     ("POST /v1/session",                                      "read",        200, 200),
     ("DELETE /v1/session",                                    "read",        204, 204),
     ("POST /v1/session/link",                                 "anyone",      400, 400),
+    ("GET /",                                                 "anyone",      302, 302),
     ("GET /console",                                          "anyone",      200, 200),
     ("GET /console/",                                         "anyone",      308, 308),
     ("GET /console/{folder}/{file}",                          "anyone",      404, 404),
@@ -117,7 +122,7 @@ impl Victim {
             .into_iter()
             .fold(self.hub.bare(method, &path), reqwest::RequestBuilder::bearer_auth)
             .body(body);
-        if route == "GET /v1/feed" {
+        if pattern == "/v1/feed" {
             Reply::start_of(request).await
         } else {
             Reply::of(request).await

@@ -2,6 +2,7 @@
 
 mod access;
 mod answers;
+mod approvals;
 mod bench;
 mod branches;
 mod client;
@@ -16,6 +17,7 @@ mod embedding;
 mod encodings;
 mod end_users;
 mod exports;
+mod feed;
 mod follow;
 mod healing;
 mod history;

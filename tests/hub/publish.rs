@@ -148,7 +148,7 @@ async fn published_faults_are_repaired_unless_the_config_says_strict() {
 }
 
 #[tokio::test]
-async fn findings_past_their_limit_are_only_counted() {
+async fn findings_past_their_limit_are_only_counted_unless_they_end_the_run() {
     let hub = HubProcess::start("[limits]\nmax_findings = 3");
     publish_at(&hub, 0, &[started("t", "r"), close("a"), close("b")]).await;
     publish_at(&hub, 3, &[close("c"), close("d"), close("e")]).await;
@@ -157,6 +157,11 @@ async fn findings_past_their_limit_are_only_counted() {
         (column(&run["findings"], "item"), &run["findingCount"], &run["nextOffset"]),
         (json!([2, 3, 4]), &json!(5), &json!(6))
     );
+
+    let nameless_call = json!({"type": "TOOL_CALL_ARGS", "toolCallId": "c", "delta": "{"});
+    assert_eq!(hub.post(EVENTS, json!([nameless_call])).await.status, 400);
+    let findings = &hub.get("/v1/threads/t/runs/r").await.ok()["findings"];
+    assert_eq!(column(findings, "action"), json!(["repaired", "repaired", "repaired", "refused"]));
 }
 
 #[tokio::test]

@@ -35,6 +35,10 @@ async fn assert_whole(hub: &HubProcess, upstream: &mut Upstream, store: &str) {
         for part in ["messages", "state", "interrupts"] {
             assert_eq!(held[part], thread[part], "{part} of {id}");
         }
+        let listed = hub.send(&credential, "GET", "/v1/approvals", Value::Null).await.ok();
+        let mut of_thread = listed["approvals"].as_array().unwrap().iter();
+        let pending = of_thread.find(|approval| approval["thread"]["threadId"] == id);
+        assert_eq!(pending.map_or(&json!([]), |one| &one["interrupts"]), &thread["interrupts"]);
         let answers = held["interrupts"].as_array().unwrap().iter();
         let answers =
             answers.map(|asked| json!({"interruptId": asked["id"], "status": "resolved"}));

@@ -68,8 +68,8 @@ pub use error::{EmitError, HubError, Quota};
 pub use futures::executor::block_on;
 pub use history::{MessageNode, MessageQuery, StoredEvent};
 pub use hub::{
-    Builder, Follow, Health, Hub, Publisher, Receipt, StartedRun, ThreadView, Usage, UsageMeter,
-    WorkerLink,
+    Approval, ApprovalCounter, ApprovalStatus, Builder, Follow, Health, Hub, Publisher, Receipt,
+    RunTracer, StartedRun, ThreadView, Usage, UsageMeter, WorkerLink,
 };
 pub use limits::{Limits, TenantLimits};
 #[doc(hidden)]

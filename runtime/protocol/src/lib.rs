@@ -32,6 +32,7 @@
 //! | `reader` | The stages in order for a client, which checks a stream and repairs nothing |
 //! | `pipeline` | The stages in order for a hub, with repair, snapshots and resuming |
 //! | `thread` | A thread's tree, what an input means for it, and its open questions |
+//! | `trace` | When each part of a run began and ended, and how |
 //! | `dialect` | A valid stream as one kind of frontend reads it |
 
 pub mod dialect;
@@ -45,6 +46,7 @@ mod pipeline;
 mod reader;
 mod reduce;
 mod thread;
+mod trace;
 pub mod types;
 mod verify;
 mod wire;
@@ -63,9 +65,11 @@ pub use pipeline::{
 pub use reader::Reader;
 pub use reduce::{Conversation, History, Skipped, Transcript};
 pub use thread::{
-    Begun, Closing, Continuation, Head, Keeper, NodeId, NodeRow, ROOT, RefusedAnswer, SavedThread,
-    Starter, StoredThread, ThreadRows, TreeChange, TreeImport,
+    AnswerKind, Begun, Closing, Continuation, GivenAnswer, Head, Keeper, NodeId, NodeRow,
+    PendingQuestions, ROOT, RefusedAnswer, SavedThread, Starter, StoredThread, ThreadRows,
+    TreeChange, TreeImport,
 };
+pub use trace::{Span, SpanKind, SpanStatus, Trace, Tracer};
 pub use types::hook::Hook;
 pub use types::{Event, Message, RunAgentInput};
 pub use verify::Verifier;

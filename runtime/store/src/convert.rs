@@ -171,10 +171,10 @@ impl Conversion<'_> {
         if let Some(input) = self.store.attachment(&run.into(), Attachment::Input)? {
             let before = self.converted.changes.last().and_then(|change| change.head);
             self.set_input_path(self.baseline(Some(&input))?);
-            if let Some(Head { state_node, .. }) =
+            if let Some(head) =
                 self.converted.changes.last_mut().and_then(|change| change.head.as_mut())
             {
-                *state_node = before.unwrap_or_default().state_node;
+                *head = Head { node: head.node, ..before.unwrap_or_default() };
             }
         }
         Ok(())

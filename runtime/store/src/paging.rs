@@ -19,12 +19,16 @@ pub struct Filter {
     pub thread_id: Option<String>,
     /// Only archived threads, or only the others. A list of runs ignores it.
     pub archived: Option<bool>,
+    /// Only threads that have questions to be answered. A list of runs ignores it.
+    pub is_asking: bool,
     /// Only threads whose metadata has all of these keys and values. A list of runs ignores it.
     pub metadata: Vec<(String, String)>,
     /// Only threads updated, or runs created, at or after this time.
     pub since: Option<Timestamp>,
     /// Only threads updated, or runs created, before this time.
     pub until: Option<Timestamp>,
+    /// Only runs that ended at or after this time. A list of threads ignores it.
+    pub ended_since: Option<Timestamp>,
     /// The [`Page::next_cursor`] of the previous page.
     pub cursor: Option<String>,
     /// The size of a page: 50 by default, 1,000 at most.
@@ -45,10 +49,12 @@ impl Filter {
             user,
             status,
             archived,
+            is_asking,
             metadata,
             since,
             until,
             thread_id: _,
+            ended_since: _,
             cursor: _,
             limit: _,
         } = self;
@@ -58,6 +64,7 @@ impl Filter {
             && is_as_wanted(user, &thread.user)
             && status.is_none_or(|status| status == thread.status)
             && archived.is_none_or(|archived| archived == thread.archived)
+            && (!is_asking || thread.position.head.is_asking)
             && metadata.iter().all(|(key, value)| thread.metadata.get(key) == Some(value))
             && since.is_none_or(|since| thread.updated_at >= since)
             && until.is_none_or(|until| thread.updated_at < until)

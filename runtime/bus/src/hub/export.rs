@@ -179,7 +179,7 @@ impl Export {
     /// These lines say that the export is whole, so they too are written only if the thread is
     /// still there.
     async fn last_lines(self: Arc<Self>) -> Result<Bytes, HubError> {
-        let Head { node, state_node } = self.thread.head();
+        let Head { node, state_node, .. } = self.thread.head();
         self.read(move |_, _| Ok(encode([Line::Head { node, state_node }, Line::End {}]))).await
     }
 

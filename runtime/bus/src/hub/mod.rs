@@ -8,6 +8,8 @@
 //! | `watch` | Subscribes to a run, or joins a thread |
 //! | `follow` | Follows a thread through all its later runs |
 //! | `runs` | Cancels, steers and reads a run |
+//! | `trace` | Reads a run as spans |
+//! | `approvals` | Lists the questions that wait, and those that have been dealt with |
 //! | `threads`, `delete` | Reads, lists, searches and changes threads, or deletes them |
 //! | `messages` | Reads a thread's tree, and its large values |
 //! | `export` | Moves a thread between hubs |
@@ -17,6 +19,7 @@
 //! | `shares` | Takes its share of the hub's memory, readers and cores |
 //! | `redaction` | What the methods above keep from an end user |
 
+mod approvals;
 mod builder;
 mod delete;
 mod drain;
@@ -31,12 +34,14 @@ mod runs;
 mod shares;
 mod start;
 mod threads;
+mod trace;
 mod usage;
 mod watch;
 mod workers;
 
 use std::sync::Arc;
 
+pub use approvals::{Approval, ApprovalCounter, ApprovalStatus};
 pub use builder::Builder;
 pub use follow::Follow;
 pub use operate::Health;
@@ -44,6 +49,7 @@ pub use publish::{Publisher, Receipt};
 pub use start::StartedRun;
 pub use threads::ThreadView;
 use tokio_util::sync::CancellationToken;
+pub use trace::RunTracer;
 pub use usage::{Usage, UsageMeter};
 pub use workers::WorkerLink;
 

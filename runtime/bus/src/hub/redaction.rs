@@ -24,9 +24,8 @@ impl Hub {
         Ok(spec.redaction(&self.caller, run.id, state_keys.as_ref()))
     }
 
-    /// The same for a run's error and findings. They hold no state, so this reads nothing from the
-    /// store.
-    pub(super) fn redaction_of_errors(&self, run: &RunRecord) -> Redaction {
+    /// The same for a run's error. It holds no state, so this reads nothing from the store.
+    fn redaction_of_errors(&self, run: &RunRecord) -> Redaction {
         self.parts.agents.of_run(run.agent.as_deref()).redaction(&self.caller, run.id, None)
     }
 

@@ -69,7 +69,7 @@ impl Hub {
     /// What was repaired, flagged or refused in a run.
     pub async fn findings(&self, run: &RunRecord) -> Result<Vec<Finding>, HubError> {
         let key = self.key_of(run)?;
-        let redaction = self.redaction_of_errors(run);
+        let redaction = self.redaction_of(run).await?;
         let mut findings = self.parts.reader.read(move |store| store.findings(&key)).await?;
         for finding in &mut findings {
             redaction.finding(finding);

@@ -7,7 +7,7 @@ use runbus_protocol::pieces::Linker;
 use runbus_protocol::printed::Stray;
 use runbus_protocol::sse::Frames;
 use runbus_protocol::{
-    Audience, Continuation, Ending, Event, Keeper, Message, Pipeline, Refusal, SavedThread,
+    Action, Audience, Continuation, Ending, Event, Keeper, Message, Pipeline, Refusal, SavedThread,
     StoredResumeState, TreeChange,
 };
 use runbus_store::{
@@ -256,8 +256,12 @@ impl Recorder {
             let changes = uncommitted.changes();
             changes.finding_count = output.findings.len() as u64;
             changes.findings = output.findings;
-            changes.findings.truncate(usize::try_from(self.findings_left).unwrap_or(usize::MAX));
-            self.findings_left -= changes.findings.len() as u64;
+            changes.findings.retain(|finding| {
+                let has_room = self.findings_left > 0;
+                self.findings_left = self.findings_left.saturating_sub(1);
+                // The finding that ended the run is the one that its reader needs most.
+                has_room || finding.action == Action::Refused
+            });
         }
         let state = self.current_state();
         if state != self.state {

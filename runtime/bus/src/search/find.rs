@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 
 use indexmap::IndexSet;
-use runbus_protocol::ROOT;
+use runbus_protocol::{NodeId, ROOT};
 use runbus_store::{
     Filter, Page, Posting, Store, StoreError, Term, ThreadKey, ThreadNumber, ThreadRecord,
 };
@@ -38,6 +38,9 @@ pub struct FoundThread {
     /// In a search: the words around the match, or else how the conversation begins.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub excerpt: Option<String>,
+    /// In a search: the node of the message that the excerpt is from, if a message matched.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<NodeId>,
 }
 
 impl Listed for FoundThread {
@@ -48,7 +51,7 @@ impl Listed for FoundThread {
 
 impl From<ThreadRecord> for FoundThread {
     fn from(record: ThreadRecord) -> Self {
-        Self { record, excerpt: None }
+        Self { record, excerpt: None, node: None }
     }
 }
 
@@ -88,7 +91,7 @@ fn list_all(
     let mut entries = Vec::new();
     for record in records {
         let excerpt = opening(store, &ThreadKey::new(tenant, &*record.thread_id))?;
-        entries.push(FoundThread { record, excerpt });
+        entries.push(FoundThread { record, excerpt, node: None });
     }
     Ok(Page { entries, next_cursor })
 }
@@ -157,7 +160,8 @@ impl Search<'_> {
         let thread = ThreadKey::new(self.tenant, &*record.thread_id);
         let in_message = postings.iter().zip(&self.words).find(|(posting, _)| posting.node != ROOT);
         let (node, word) = in_message.map_or((ROOT, ""), |(posting, word)| (posting.node, word));
-        Ok(FoundThread { record, excerpt: excerpt_around(self.store, &thread, node, word)? })
+        let excerpt = excerpt_around(self.store, &thread, node, word)?;
+        Ok(FoundThread { record, excerpt, node: (node != ROOT).then_some(node) })
     }
 }
 

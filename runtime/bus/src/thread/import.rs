@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::future::try_join_all;
-use runbus_protocol::{Head, RunInput};
+use runbus_protocol::RunInput;
 use runbus_store::{RunRecord, ThreadChange, ThreadKey, ThreadRecord, Write};
 
 use super::actor::Command;
@@ -134,7 +134,7 @@ impl Importer {
                 self.tree().await?.add_path(node, value, &caller, preparer.limits())?;
             }
             (Line::Head { node, state_node }, _) => {
-                self.tree().await?.set_head(Head { node, state_node })?
+                self.tree().await?.set_head(node, state_node)?
             }
             (Line::End {}, _) => {
                 self.end_run()?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use runbus_protocol::{
-    Ending, Finding, History, RunInput, Settings, Starter, StoredThread, Validation,
+    Action, Ending, Finding, History, RunInput, Settings, Starter, StoredThread, Validation,
 };
 use runbus_store::{
     InStore, MAX_DOCUMENT_BYTES, NewRun, RunKey, RunRecord, RunStatus, Store, ThreadKey,
@@ -119,7 +119,8 @@ impl ImportedRun {
     }
 
     pub fn add_finding(&mut self, finding: Finding, limits: &Limits) {
-        if (self.findings.len() as u64) < limits.max_findings {
+        let has_ended_run = finding.action == Action::Refused;
+        if (self.findings.len() as u64) < limits.max_findings.saturating_add(has_ended_run.into()) {
             self.findings.push(finding);
         }
     }

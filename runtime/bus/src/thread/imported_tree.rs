@@ -1,7 +1,7 @@
 //! The tree of an import, which is checked like any input and stored as it comes.
 
 use runbus_protocol::pieces::Packer;
-use runbus_protocol::{Head, NodeId, ROOT, RunInput, SavedThread, ThreadRows, TreeImport};
+use runbus_protocol::{NodeId, ROOT, RunInput, SavedThread, ThreadRows, TreeImport};
 use runbus_store::{InStore, StoreError, ThreadKey};
 use serde_json::value::RawValue;
 
@@ -56,8 +56,8 @@ impl ImportedTree {
         Ok(())
     }
 
-    pub fn set_head(&mut self, head: Head) -> Result<(), HubError> {
-        self.has_head = self.tree.set_head(head);
+    pub fn set_head(&mut self, node: NodeId, state_node: NodeId) -> Result<(), HubError> {
+        self.has_head = self.tree.set_head(node, state_node);
         if self.has_head {
             Ok(())
         } else {

@@ -112,6 +112,16 @@ pub struct Finding {
     /// Whether the stream as sent breaks the protocol, and does not merely lose content or look
     /// wrong.
     pub violation: bool,
+    /// The item as the producer sent it, cut to 1 KiB.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sent: Option<String>,
+    /// The sequence numbers of the first events that the hub made of the item, if they are known.
+    /// A dropped item has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub made: Option<Vec<u64>>,
+    /// Those of them that the hub added.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub added: Vec<u64>,
 }
 
 /// Quotes a producer's text for an error message, cut to a safe length.

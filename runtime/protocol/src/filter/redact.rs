@@ -132,8 +132,9 @@ impl Redaction {
     }
 
     /// Replaces a finding's message with general advice if error text is hidden, since the message
-    /// quotes what the agent sent.
+    /// quotes what the agent sent. The item itself could hold anything that is hidden.
     pub fn finding(&self, finding: &mut Finding) {
+        finding.sent.take_if(|_| !self.is_empty());
         if self.hides_error_text_of.is_some() {
             finding.message = finding.code.advice().into();
         }

@@ -45,12 +45,12 @@ impl Pipeline {
         if self.is_ended {
             return;
         }
-        let findings_before = self.output.findings.len();
+        let before = self.before();
         if let Err(violation) = self.finish_reopened_run().and_then(|()| self.end_with(ending)) {
             self.refuse(&violation);
         }
         self.is_ended = true;
-        self.clamp_finding_seqs(findings_before);
+        self.complete_findings(before, None);
     }
 
     /// Whether later items are refused.

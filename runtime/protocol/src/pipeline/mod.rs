@@ -17,6 +17,7 @@
 //! | `settings` | What a pipeline is told about its run |
 //! | `fast_path` | Letting a delta skip the stages that the delta before it has passed |
 //! | `ending` | Ending a stream that did not end itself |
+//! | `evidence` | Completing findings with what was sent, and what became of it |
 //! | `large_values` | Sending photos as links, where an event would be too large |
 //! | `opening` | What a run's beginning changes for a follower, or for a client that is behind |
 //! | `interject` | Adding a user's message to a running stream |
@@ -31,6 +32,7 @@ mod chunks;
 mod content;
 mod duplicate_ids;
 mod ending;
+mod evidence;
 mod fast_path;
 mod flags;
 mod intake;
@@ -163,8 +165,7 @@ impl Pipeline {
         if self.is_ended {
             return Err(Refusal::Ended);
         }
-        let seq_before = self.last_seq;
-        let findings_before = self.output.findings.len();
+        let before = self.before();
         self.items_taken += 1;
         self.excess_bytes = self.excess_bytes.saturating_sub(MAX_GROWTH * item.len());
         let text = json::lossy_text(item);
@@ -172,22 +173,21 @@ impl Pipeline {
             return Ok(());
         }
         self.fast_path = None;
-        let frame_at = self.output.frames.len();
         let result = match self.intake(&text) {
             Ok(()) => {
-                if self.last_seq == seq_before + 1 && self.output.findings.len() == findings_before
+                if self.last_seq == before.seq + 1 && self.output.findings.len() == before.findings
                 {
-                    self.prepare_fast_path(&text, frame_at);
+                    self.prepare_fast_path(&text, before.frame_bytes);
                 }
                 Ok(())
             }
             Err(violation)
                 if self.settings.returns_bad_items
                     && is_unreadable(&violation)
-                    && self.last_seq == seq_before =>
+                    && self.last_seq == before.seq =>
             {
                 self.items_taken -= 1;
-                self.output.findings.truncate(findings_before);
+                self.output.findings.truncate(before.findings);
                 Err(Refusal::BadItem(violation))
             }
             Err(violation) => {
@@ -195,7 +195,7 @@ impl Pipeline {
                 Err(Refusal::Violation(violation))
             }
         };
-        self.clamp_finding_seqs(findings_before);
+        self.complete_findings(before, Some(&text));
         result
     }
 
@@ -281,22 +281,22 @@ impl Pipeline {
     }
 
     fn add_finding(&mut self, action: Action, violation: bool, code: Code, message: String) {
-        let seq = self.last_seq + 1;
-        let item = self.items_taken;
-        self.output.findings.push(Finding { seq, item, code, message, action, violation });
+        self.output.findings.push(Finding {
+            seq: self.last_seq + 1,
+            item: self.items_taken,
+            code,
+            message,
+            action,
+            violation,
+            sent: None,
+            made: None,
+            added: Vec::new(),
+        });
     }
 
     /// Records that `violation` is about to be repaired. `repair` says how.
     fn report_repair(&mut self, violation: &Violation, repair: &str) {
         self.add_finding(Action::Repaired, true, violation.code, format!("{violation}; {repair}"));
-    }
-
-    /// A finding gets the sequence number of the event that is about to be recorded. If that event
-    /// was dropped, this moves the findings from index `from` onto the event before.
-    fn clamp_finding_seqs(&mut self, from: usize) {
-        for finding in self.output.findings.iter_mut().skip(from) {
-            finding.seq = finding.seq.min(self.last_seq);
-        }
     }
 
     /// Runs `step` as a repair inside the current one. Each repair removes a defect, so the limit

@@ -16,7 +16,7 @@ impl Pipeline {
             Flaw::InLogText => (Code::NotAnEvent, "has an event or a hook within log text"),
         };
         let violation = Violation::new(code, format!("line {line} of the output {problem}"));
-        let findings_before = self.output.findings.len();
+        let before = self.before();
         if flaw == Flaw::InLogText {
             self.add_finding(Action::Flagged, false, code, format!("{violation}; only logged it"));
         } else if self.is_repairing() {
@@ -24,6 +24,6 @@ impl Pipeline {
         } else {
             self.refuse(&violation);
         }
-        self.clamp_finding_seqs(findings_before);
+        self.complete_findings(before, None);
     }
 }

@@ -18,6 +18,8 @@ pub struct Closing<'p> {
     pub(super) messages: Vec<&'p Message>,
     /// That path's state, as [`SavedThread::state_json`] writes it.
     pub(super) state_json: String,
+    /// Whether that state has questions that can be answered.
+    pub(super) is_asking: bool,
     /// The interrupts that can take an answer again.
     pub unanswered: Vec<String>,
     /// Whether the run brought nothing but answers, and did not use them.
@@ -106,6 +108,7 @@ impl Continuation {
         Closing {
             messages,
             state_json: state.with("notes", json::encode(&notes)).to_json(),
+            is_asking: notes.is_asking(),
             unanswered,
             is_skipped: is_unused && !self.answers.is_empty() && !self.has_new_user_message,
         }

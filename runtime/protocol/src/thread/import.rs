@@ -1,5 +1,7 @@
 //! Storing a tree that comes whole, from an export.
 
+use foldhash::HashSet;
+
 use super::graft::{Grafter, Writes};
 use super::title::title_of;
 use super::{Head, NodeId, ROOT, SavedThread, TreeChange};
@@ -12,12 +14,19 @@ pub struct TreeImport {
     grafter: Grafter,
     packer: Packer,
     change: TreeChange,
+    /// The nodes whose path states have questions that can be answered.
+    asking: HashSet<NodeId>,
 }
 
 impl TreeImport {
     /// For a thread that has no nodes, and the pieces that `packer` knows.
     pub fn new(packer: Packer) -> Self {
-        Self { grafter: Grafter::default(), packer, change: TreeChange::default() }
+        Self {
+            grafter: Grafter::default(),
+            packer,
+            change: TreeChange::default(),
+            asking: HashSet::default(),
+        }
     }
 
     /// Adds the next node, and returns its id.
@@ -31,13 +40,15 @@ impl TreeImport {
     /// Sets the state of the path that ends at `node`.
     pub fn add_state(&mut self, node: NodeId, saved: &SavedThread) {
         self.change.states.push((node, self.packer.pack(&saved.state_json())));
+        self.asking.extend(saved.notes.is_asking().then_some(node));
     }
 
     /// Sets the head. Returns `false` unless it and every other node has a path from the root.
-    pub fn set_head(&mut self, head: Head) -> bool {
-        self.change.head = Some(head);
+    pub fn set_head(&mut self, node: NodeId, state_node: NodeId) -> bool {
+        let is_asking = self.asking.contains(&state_node);
+        self.change.head = Some(Head { node, state_node, is_asking });
         let tree = &self.grafter.tree;
-        tree.is_whole() && (head.node == ROOT || tree.has(head.node))
+        tree.is_whole() && (node == ROOT || tree.has(node))
     }
 
     /// Hands over what is to be stored so far.

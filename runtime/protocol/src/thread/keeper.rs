@@ -87,6 +87,7 @@ impl StoredThread {
             let state = SavedThread::state_json_of(&baseline, &continuation.notes);
             change.states.push((head.node, keeper.packer.pack(&state)));
             head.state_node = head.node;
+            head.is_asking = continuation.notes.is_asking();
         }
         change.head = Some(head);
 
@@ -153,7 +154,7 @@ impl Keeper {
         }
         let node = self.grafter.head();
         change.states.push((node, self.packer.pack(&pipeline.with_values_in(&closing.state_json))));
-        change.head = Some(Head { node, state_node: node });
+        change.head = Some(Head { node, state_node: node, is_asking: closing.is_asking });
         change
     }
 

@@ -18,6 +18,7 @@
 //! | `notes` | The hub's notes on a path |
 //! | `questions` | What an agent is waiting to have answered |
 //! | `answers` | Checking the answers that an input brings |
+//! | `pending`, `given_answer` | Listing the questions that wait; what an answer amounted to |
 //! | `staleness` | Detecting an answer from a tab that shows an earlier question |
 //! | `begin` | Preparing a run's input, and the thread that the run begins from |
 //! | `missed_calls` | Completing the calls of which a client has only the start |
@@ -34,6 +35,7 @@ mod close;
 mod continuation;
 mod elsewhere;
 mod for_agent;
+mod given_answer;
 mod graft;
 mod import;
 mod keeper;
@@ -41,6 +43,7 @@ mod matching;
 mod missed_calls;
 mod notes;
 mod outline;
+mod pending;
 mod private_state;
 mod questions;
 mod reading;
@@ -54,9 +57,11 @@ mod tree;
 pub use answers::RefusedAnswer;
 pub use close::Closing;
 pub use continuation::Continuation;
+pub use given_answer::{AnswerKind, GivenAnswer};
 pub use import::TreeImport;
 pub use keeper::{Begun, Keeper};
 use notes::Notes;
+pub use pending::PendingQuestions;
 use questions::Asker;
 pub use rows::{Head, NodeRow, ThreadRows, TreeChange};
 use serde::Deserialize;

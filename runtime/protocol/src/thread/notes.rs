@@ -40,6 +40,16 @@ impl Notes {
         self.questions.as_deref().filter(|questions| questions.are_pending())
     }
 
+    /// Every agent's questions that can be answered, newest first.
+    pub fn all_pending(&self) -> impl Iterator<Item = &Questions> {
+        let all = self.questions.as_deref().into_iter().chain(self.other_questions.iter().rev());
+        all.filter(|questions| questions.are_pending())
+    }
+
+    pub fn is_asking(&self) -> bool {
+        self.all_pending().next().is_some()
+    }
+
     /// Makes `newer` the thread's questions. The ones before are kept if another agent asked them.
     pub fn set_questions(&mut self, newer: Questions) {
         self.other_questions.retain(|other| other.asker != newer.asker);

@@ -26,6 +26,8 @@ pub struct Head {
     pub node: NodeId,
     /// The node that has that path's state. It differs from `node` only while a run is live.
     pub state_node: NodeId,
+    /// Whether that state has questions that can be answered.
+    pub is_asking: bool,
 }
 
 /// What to change about a thread's messages, all in one commit.

@@ -76,7 +76,7 @@ impl StoredThread {
         Ok(Some(TreeChange {
             pieces: packer.take_new(),
             states: vec![(leaf, state)],
-            head: Some(Head { node: leaf, state_node: leaf }),
+            head: Some(Head { node: leaf, state_node: leaf, is_asking: saved.notes.is_asking() }),
             ..TreeChange::default()
         }))
     }
@@ -87,7 +87,8 @@ impl StoredThread {
         let mut grafter = self.grafter();
         let messages: Vec<&Message> = saved.messages().iter().collect();
         grafter.graft(&messages, Author::Agent, &mut Writes { packer, change: &mut change });
-        self.head = Head { node: grafter.head(), state_node: grafter.head() };
+        let node = grafter.head();
+        self.head = Head { node, state_node: node, is_asking: saved.notes.is_asking() };
         change.states.push((self.head.node, packer.pack(&saved.state_json())));
         change.head = Some(self.head);
         change.title = super::title::title_of(&messages);

@@ -24,5 +24,6 @@ mod served;
 mod stored_formats;
 mod thread;
 mod tokens;
+mod trace;
 mod tree_properties;
 mod types;

@@ -11,10 +11,10 @@ use crate::request::Request;
 static FILES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/console");
 
 /// The policy allows nothing inline, nothing from another origin, and no way for a script to turn
-/// text into markup.
+/// text into markup. Its one trusted type is the URL of the worker that holds the feed.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; \
     connect-src 'self'; frame-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
-    require-trusted-types-for 'script'; trusted-types 'none'";
+    require-trusted-types-for 'script'; trusted-types feed-worker";
 
 /// The blank page in which the console shows a DOM snapshot. Its policy lets the snapshot keep its
 /// styles, but not run a script or fetch anything.
@@ -30,6 +30,12 @@ pub(super) async fn page(_: Request) -> Reply {
 /// from `/console` without a final slash.
 pub(super) async fn redirect_to_page(_: Request) -> Reply {
     Ok(HttpResponse::PermanentRedirect().insert_header((header::LOCATION, "../console")).finish())
+}
+
+pub(super) async fn redirect_from_root(request: Request) -> Reply {
+    let (mount, _) = request.split_path();
+    let location = format!("{}{mount}/console", request.settings.public_prefix);
+    Ok(HttpResponse::Found().insert_header((header::LOCATION, location)).finish())
 }
 
 pub(super) async fn file(request: Request) -> Reply {

@@ -27,14 +27,17 @@ pub(crate) fn reply(reply: HttpResponse, payer: Option<&Hub>) -> Reply {
     }))
 }
 
-pub(super) fn body(mut bytes: Bytes) -> BoxBody {
+pub(super) fn body(bytes: Bytes) -> BoxBody {
     if bytes.len() <= PIECE_BYTES {
         return BoxBody::new(bytes);
     }
     let length = bytes.len() as u64;
-    let pieces = std::iter::from_fn(move || {
+    BoxBody::new(SizedStream::new(length, stream::iter(split(bytes).map(Ok::<_, Infallible>))))
+}
+
+pub(super) fn split(mut bytes: Bytes) -> impl Iterator<Item = Bytes> {
+    std::iter::from_fn(move || {
         let piece = bytes.split_to(bytes.len().min(PIECE_BYTES));
-        (!piece.is_empty()).then_some(Ok::<_, Infallible>(piece))
-    });
-    BoxBody::new(SizedStream::new(length, stream::iter(pieces)))
+        (!piece.is_empty()).then_some(piece)
+    })
 }

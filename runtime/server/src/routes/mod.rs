@@ -4,8 +4,9 @@
 //! `table` defines the form of such a table, which [frontends](crate::frontends) use too.
 
 pub(crate) mod agents;
+mod approvals;
 mod console;
-mod console_feed;
+mod feed;
 mod filter;
 pub(crate) mod in_pieces;
 mod messages;
@@ -23,6 +24,7 @@ mod values;
 mod workers;
 
 use runbus_bus::{MessageQuery, RunRecord, ThreadChange, ThreadRecord, Totals};
+use runbus_protocol::sse;
 use schemars::JsonSchema;
 use table::Payload::{Events, JsonEvents, Nothing, Other};
 use table::{
@@ -49,6 +51,7 @@ const ROUTES: &[Route] = routes! {
     POST "/" RUN agents::run,
         "Starts a run of the agent `default` and streams it",
         ?agents::Query, EXTERNAL_JSON => Events;
+    GET "/" Anyone console::redirect_from_root, "Redirects to the console", Nothing => Nothing;
     POST "/agents/{agent}" RUN agents::run,
         "Starts a run and streams it",
         ?agents::Query, EXTERNAL_JSON => Events;
@@ -74,6 +77,12 @@ const ROUTES: &[Route] = routes! {
     GET "/v1/threads/{threadId}/runs/{runId}/snapshot" READ snapshot::get,
         "Gives the thread's messages, state and interrupts at any event of a run",
         ?snapshot::Query, Nothing => json::<snapshot::Snapshot>();
+    GET "/v1/threads/{threadId}/runs/{runId}/trace" READ runs::trace,
+        "Gives the spans of a run's messages, calls, steps and subagents, and its events' times",
+        Nothing => json::<runs::RunTrace>();
+    GET "/v1/threads/{threadId}/runs/{runId}/approvals" READ approvals::of_run,
+        "Gives the questions that a run answered, and those that it asked",
+        Nothing => json::<approvals::List>();
     POST "/v1/threads/{threadId}/runs/{runId}/cancel" RUN_OR_PUBLISH runs::cancel,
         "Stops a run",
         Nothing => json::<RunRecord>();
@@ -117,6 +126,9 @@ const ROUTES: &[Route] = routes! {
     POST "/v1/threads/{threadId}/ticket" READ threads::ticket,
         "Trades the caller's credential for a short-lived ticket that watches this thread",
         Nothing => json::<Ticket>();
+    GET "/v1/approvals" READ approvals::list,
+        "Lists the questions that wait for an answer, or those that no longer do, newest first",
+        ?approvals::Query, Nothing => json::<approvals::List>();
     GET "/v1/projects" READ threads::projects,
         "Lists projects",
         Nothing => json::<threads::Projects>();
@@ -129,9 +141,12 @@ const ROUTES: &[Route] = routes! {
     GET "/v1/overview" READ overview::get,
         "Gives the caller's runs, events, errors and tokens over a period",
         ?overview::Query, Nothing => json::<overview::Overview>();
-    GET "/v1/feed" READ console_feed::watch,
+    GET "/v1/feed" READ feed::open,
         "Streams what the caller has in use, once a second",
-        Nothing => JsonEvents(console_feed::Figures::json_schema);
+        Nothing => JsonEvents(feed::Figures::json_schema);
+    POST "/v1/feed" READ feed::open,
+        "Streams the same, and what happens on several threads and runs",
+        json::<feed::Watches>() => Other(sse::MEDIA_TYPE);
     POST "/v1/relay" Operator agents::run_url,
         "Starts a run of the AG-UI endpoint in the header X-Runbus-Upstream, with the key in X-Runbus-Upstream-Key",
         ?agents::Query, EXTERNAL_JSON => Events;

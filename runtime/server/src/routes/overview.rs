@@ -15,8 +15,8 @@ use crate::request::Request;
 
 const POINTS: i64 = 60;
 const MAX_MINUTES: i64 = 366 * 24 * 60;
-/// At most this many runs that began in the period are read, and as many older ones that are still
-/// active.
+/// At most this many runs that began in the period are read, as many older ones that ended in it,
+/// and as many that are still active.
 const MAX_RUNS: usize = 10_000;
 
 #[derive(Deserialize, JsonSchema)]
@@ -90,11 +90,18 @@ pub(super) async fn get(request: Request) -> Reply {
 
     let in_project = Filter { project, ..Filter::default() };
     let begun = Filter { since: Some(since), ..in_project.clone() };
-    let still_active =
-        Filter { until: Some(since), status: Some(RunStatus::Running), ..in_project };
-    let (mut runs, partial) = newest(&request.hub, begun).await?;
-    let (older, _) = newest(&request.hub, still_active).await?;
-    runs.extend(older);
+    let older = Filter { until: Some(since), ..in_project };
+    let still_active = Filter { status: Some(RunStatus::Running), ..older.clone() };
+    let ended = Filter { ended_since: Some(since), ..older };
+    // A run that ends between two of these reads is in both, and counts as the later one has it.
+    let mut by_id = BTreeMap::new();
+    let mut partial = false;
+    for filter in [begun, still_active, ended] {
+        let (runs, has_more) = newest(&request.hub, filter).await?;
+        by_id.extend(runs.into_iter().map(|run| (run.id, run)));
+        partial |= has_more;
+    }
+    let runs: Vec<RunRecord> = by_id.into_values().collect();
     let points = points(&runs, since, step_seconds, now);
     Ok(HttpResponse::Ok().json(Overview {
         since,

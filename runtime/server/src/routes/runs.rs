@@ -2,8 +2,8 @@
 
 use actix_web::HttpResponse;
 use actix_web::http::header::ContentType;
-use runbus_bus::{RunRecord, StoredEvent};
-use runbus_protocol::Finding;
+use runbus_bus::{Hub, HubError, RunRecord, StoredEvent};
+use runbus_protocol::{Finding, Trace};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -51,10 +51,21 @@ pub(super) struct Log {
 pub(super) struct Details {
     #[serde(flatten)]
     record: RunRecord,
-    /// Each as `{seq, item, code, message, action, violation}`.
+    /// Each as `{seq, item, code, message, advice, action, violation, sent, made, added}`.
     #[schemars(with = "Vec<Value>")]
-    findings: Vec<Finding>,
+    findings: Vec<AdvisedFinding>,
 }
+
+#[derive(Serialize)]
+pub(super) struct AdvisedFinding {
+    #[serde(flatten)]
+    finding: Finding,
+    advice: &'static str,
+}
+
+/// `{spans, times, duration, firstToken, partial}`.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct RunTrace(#[schemars(with = "Value")] Trace);
 
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -83,7 +94,20 @@ pub(super) async fn watch(request: Request) -> Reply {
 
 pub(super) async fn get(request: Request) -> Reply {
     let record = record(&request).await?;
-    Ok(HttpResponse::Ok().json(Details { findings: request.hub.findings(&record).await?, record }))
+    Ok(HttpResponse::Ok()
+        .json(Details { findings: findings(&request.hub, &record).await?, record }))
+}
+
+pub(super) async fn findings(hub: &Hub, run: &RunRecord) -> Result<Vec<AdvisedFinding>, HubError> {
+    let advised = |finding: Finding| AdvisedFinding { advice: finding.code.advice(), finding };
+    Ok(hub.findings(run).await?.into_iter().map(advised).collect())
+}
+
+pub(super) async fn trace(request: Request) -> Reply {
+    let run = record(&request).await?;
+    let mut tracer = request.hub.tracer(&run, request.principal.sees_hidden_events());
+    tracer.read_through(&run, run.last_seq).await?;
+    Ok(HttpResponse::Ok().json(RunTrace(tracer.take_changes(&run))))
 }
 
 pub(super) async fn input(request: Request) -> Reply {

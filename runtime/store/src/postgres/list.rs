@@ -22,6 +22,9 @@ pub(super) fn threads<'q>(tenant: &'q str, filter: &'q Filter) -> Statement<'q> 
     if let Some(archived) = filter.archived {
         query.conditions.push(if archived { "archived" } else { "NOT archived" }.into());
     }
+    if filter.is_asking {
+        query.conditions.push("is_asking".into());
+    }
     for (key, value) in &filter.metadata {
         let key = query.bind(text(key));
         let value = query.bind(text(value));
@@ -39,6 +42,13 @@ pub(super) fn runs<'q>(tenant: &'q str, filter: &'q Filter) -> Statement<'q> {
         // tenant's index over the thread's.
         query.conditions = vec![format!("thread = {THREAD}")];
         query.bind(text(thread_id));
+    }
+    if let Some(since) = filter.ended_since {
+        // A run's end updates its thread. That spares every run an index of when it ended.
+        let since = query.bind(since.as_millisecond());
+        query.conditions.push(format!(
+            "ended_at >= {since} AND thread IN (SELECT no FROM threads WHERE tenant = $1 AND updated_at >= {since})"
+        ));
     }
     query.page("records", "created_at", filter)
 }
@@ -80,7 +90,9 @@ impl<'q> Query<'q> {
             until,
             thread_id: _,
             archived: _,
+            is_asking: _,
             metadata: _,
+            ended_since: _,
             cursor: _,
             limit: _,
         } = filter;

@@ -124,7 +124,11 @@ pub(super) fn thread(row: &Row) -> Result<ThreadRecord, StoreError> {
         updated_at: row.time("updated_at").unwrap_or_default(),
         agent_thread_id: row.optional_text("agent_thread_id"),
         position: ThreadPosition {
-            head: Head { node: row.node("head"), state_node: row.node("state_node") },
+            head: Head {
+                node: row.node("head"),
+                state_node: row.node("state_node"),
+                is_asking: row.get("is_asking"),
+            },
             last_closed_run: row.count("last_closed_run"),
             switches: row.count("switches"),
             switched_after: row.count("switched_after"),

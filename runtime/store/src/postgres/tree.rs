@@ -64,11 +64,11 @@ pub(super) fn change<'w>(
             json.as_bytes()
         ));
     }
-    let numbers = |Head { node, state_node }| (i64::from(node), i64::from(state_node));
+    let numbers = |Head { node, state_node, .. }| (i64::from(node), i64::from(state_node));
     let (node, state_node) = head.map(numbers).unzip();
     statements.push(sql!(
         "UPDATE threads SET head = coalesce($3, head), state_node = coalesce($4, state_node),
-             title = coalesce(title, $5), bytes = bytes + $6
+             title = coalesce(title, $5), bytes = bytes + $6, is_asking = coalesce($7, is_asking)
          WHERE tenant = $1 AND thread_id = $2",
         text(tenant),
         text(thread_id),
@@ -76,6 +76,7 @@ pub(super) fn change<'w>(
         state_node,
         optional_text(title),
         change.bytes() as i64,
+        head.map(|head| head.is_asking),
     ));
 }
 

@@ -39,7 +39,9 @@ impl<'f> Query<'f> {
             until,
             thread_id: _,
             archived: _,
+            is_asking: _,
             metadata: _,
+            ended_since: _,
             cursor: _,
             limit: _,
         } = filter;
@@ -137,6 +139,10 @@ pub(super) fn threads(
         Some(false) => query.and("NOT archived".into(), []),
         None => {}
     }
+    if filter.is_asking {
+        query.and("is_asking".into(), []);
+        query.indexes.push(("is_asking", None));
+    }
     for (key, value) in &filter.metadata {
         const MATCHES: &str = "thread_metadata WHERE key = ? AND value = ?";
         let mut sample = connection
@@ -162,6 +168,12 @@ pub(super) fn runs(
     if let Some(thread_id) = &filter.thread_id {
         let thread = "thread = (SELECT no FROM threads WHERE tenant = ? AND thread_id = ?)";
         query.and(thread.into(), [tenant.to_owned().into(), thread_id.clone().into()]);
+        query.indexes = vec![("thread", None)];
+    }
+    if let Some(since) = filter.ended_since.map(|since| since.as_millisecond()) {
+        // A run's end updates its thread. That spares every run an index of when it ended.
+        let condition = "ended_at >= ? AND thread IN (SELECT no FROM threads WHERE tenant = ? AND updated_at >= ?)";
+        query.and(condition.into(), [since.into(), tenant.to_owned().into(), since.into()]);
         query.indexes = vec![("thread", None)];
     }
     let mut page = query.page(connection, "*", rows::run)?;

@@ -58,7 +58,11 @@ pub(super) fn thread(row: &Row<'_>) -> Result<ThreadRecord> {
         updated_at: time(row.get("updated_at")?)?,
         agent_thread_id: row.get("agent_thread_id")?,
         position: ThreadPosition {
-            head: Head { node: row.get("head")?, state_node: row.get("state_node")? },
+            head: Head {
+                node: row.get("head")?,
+                state_node: row.get("state_node")?,
+                is_asking: row.get("is_asking")?,
+            },
             last_closed_run: count(row, "last_closed_run")?,
             switches: count(row, "switches")?,
             switched_after: count(row, "switched_after")?,

@@ -32,13 +32,16 @@ pub(super) fn change(connection: &Connection, thread: i64, change: &TreeChange) 
         statement("REPLACE INTO path_states VALUES (?, ?, ?)")?
             .execute(params![thread, node, json])?;
     }
-    let (node, state_node) = head.map(|Head { node, state_node }| (node, state_node)).unzip();
+    let (node, state_node) = head.map(|Head { node, state_node, .. }| (node, state_node)).unzip();
+    let is_asking = head.map(|head| head.is_asking);
     let mut update = statement(
         "UPDATE threads SET head = coalesce(?, head), state_node = coalesce(?, state_node),
-             title = coalesce(title, ?), bytes = bytes + ?
+             is_asking = coalesce(?, is_asking), title = coalesce(title, ?), bytes = bytes + ?
          WHERE no = ?",
     )?;
-    update.execute(params![node, state_node, title, change.bytes() as i64, thread]).map(drop)
+    update
+        .execute(params![node, state_node, is_asking, title, change.bytes() as i64, thread])
+        .map(drop)
 }
 
 pub(super) fn nodes(

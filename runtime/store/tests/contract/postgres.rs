@@ -84,7 +84,7 @@ fn nodes_that_start_together_migrate_once_and_a_newer_layout_is_refused() {
         starting.into_iter().map(|node| node.join().unwrap()).collect()
     });
     assert!(secrets.iter().all(|secret| *secret == secrets[0]));
-    assert_eq!(psql(&url, "SELECT number FROM runbus.version"), "4");
+    assert_eq!(psql(&url, "SELECT number FROM runbus.version"), "5");
     psql(&url, "UPDATE runbus.version SET number = 99");
     assert!(matches!(Postgres::connect(&url), Err(OpenError::TooNew)));
 }
@@ -218,7 +218,8 @@ fn any_tree_change(rng: &mut fastrand::Rng) -> TreeChange {
         pieces: vec![Piece { id: PieceKey::default().id_of(&text), text: text.into() }],
         nodes,
         states: Vec::from_iter(maybe_json(rng).map(|json| (rng.u32(..=count), json))),
-        head: Some(Head { node: count, state_node: rng.u32(..=count) }).filter(|_| rng.bool()),
+        head: Some(Head { node: count, state_node: rng.u32(..=count), is_asking: rng.bool() })
+            .filter(|_| rng.bool()),
         title: maybe_name(rng),
     }
 }
@@ -300,7 +301,7 @@ fn everything(store: &dyn Store, runs: &[Model]) -> Vec<String> {
         vec![format!("{settings:?} {tenants:?} {}", store.open_runs().unwrap().len())];
     for (tenant, name) in TENANTS.into_iter().flat_map(|tenant| NAMES.map(|name| (tenant, name))) {
         let thread = ThreadKey::new(tenant, name);
-        let mut filters = [(); 9].map(|()| Filter::default());
+        let mut filters = [(); 11].map(|()| Filter::default());
         filters[1].agent = Some(name.into());
         filters[2].user = Some(name.into());
         filters[3].project = Some(name.into());
@@ -310,6 +311,8 @@ fn everything(store: &dyn Store, runs: &[Model]) -> Vec<String> {
         filters[8].metadata = vec![(name.into(), "plain".into())];
         filters[7].since = Timestamp::from_second(60).ok();
         filters[7].until = Timestamp::from_second(130).ok();
+        filters[9].is_asking = true;
+        filters[10].ended_since = Timestamp::from_second(100).ok();
         for filter in filters {
             replies.push(pages(filter.clone(), |filter| {
                 let mut page = store.threads(tenant, filter).unwrap();

@@ -1,0 +1,132 @@
+//! The questions that no longer wait.
+
+use jiff::SignedDuration;
+use runbus_protocol::types::{Interrupt, ToolCall};
+use runbus_protocol::{EventView, GivenAnswer, Message, Transcript};
+use runbus_store::{Filter, Page, RunRecord, RunStatus, StoreError};
+
+use super::{Approval, ApprovalStatus, MAX_PAGE_SIZE, NEARBY_RUNS, unless_deleted};
+use crate::error::HubError;
+use crate::hub::Hub;
+
+impl Hub {
+    /// What became of the interrupts of a page of the runs that `filter` lets through. Those that
+    /// still wait are left out, so a short page may have a cursor.
+    pub async fn past_approvals(&self, filter: Filter) -> Result<Page<Approval>, HubError> {
+        let limit = Some(filter.page_size().min(MAX_PAGE_SIZE));
+        let runs =
+            self.runs(Filter { status: Some(RunStatus::Interrupted), limit, ..filter }).await?;
+        let mut entries = Vec::new();
+        let mut memory = Vec::new();
+        for run in &runs.entries {
+            if let Some(approval) = unless_deleted(self.unless_pending(run).await)? {
+                memory.push(self.room_for(&approval)?);
+                entries.push(approval);
+            }
+        }
+        Ok(Page { entries, next_cursor: runs.next_cursor })
+    }
+
+    async fn unless_pending(&self, run: &RunRecord) -> Result<Option<Approval>, HubError> {
+        let pending = self.pending_on(self.thread_record(&run.thread_id).await?).await?;
+        if pending.iter().any(|approval| approval.asked_by == Some(run.id)) {
+            return Ok(None);
+        }
+        self.past_approval(run).await
+    }
+
+    /// The approvals whose answers `run` brought.
+    pub(super) async fn answered_by(&self, run: &RunRecord) -> Result<Vec<Approval>, HubError> {
+        if self.answers_of(run).await?.is_empty() {
+            return Ok(Vec::new());
+        }
+        let until = Some(run.created_at + SignedDuration::from_millis(1));
+        let filter = Filter { until, ..Filter::default() };
+        for earlier in self.nearby_runs(&run.thread_id, filter).await? {
+            let approval = self.past_approval(&earlier).await?;
+            if let Some(approval) = approval.filter(|one| one.answered_by == Some(run.id)) {
+                return Ok(vec![approval]);
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    /// What became of the questions of `run`, given that they are not pending. They become so only
+    /// when the run's log is closed.
+    pub(super) async fn past_approval(
+        &self,
+        run: &RunRecord,
+    ) -> Result<Option<Approval>, HubError> {
+        let may_have_asked = matches!(run.status, RunStatus::Interrupted | RunStatus::Finished);
+        if !may_have_asked || run.ended_at.is_none() {
+            return Ok(None);
+        }
+        let Transcript { messages, interrupts, custom_interrupts, .. } =
+            self.transcript_at(run, run.last_seq).await?;
+        if interrupts.is_empty() && custom_interrupts.is_empty() {
+            return Ok(None);
+        }
+        let thread = self.thread_record(&run.thread_id).await?;
+        let mut approval = Approval {
+            custom_interrupts: custom_interrupts
+                .iter()
+                .filter_map(|event| event.member("value"))
+                .collect(),
+            calls: calls_named_by(&interrupts, messages),
+            interrupts,
+            ..Approval::new(thread, Some(run), ApprovalStatus::Dropped)
+        };
+        for later in self.runs_after(run).await?.iter().filter(|later| !later.skipped) {
+            let mut answers = self.answers_of(later).await?;
+            answers.retain(|answer| answer.is_to(&approval.interrupts));
+            let is_answer = !answers.is_empty();
+            if is_answer {
+                approval.status = ApprovalStatus::Answered;
+                approval.answers = answers;
+                approval.answered_by = Some(later.id);
+            }
+            // After a failure, the same question may be answered again. After any other run of its
+            // agent, the same id is another question's.
+            if later.status != RunStatus::Failed && (is_answer || later.agent == run.agent) {
+                break;
+            }
+        }
+        Ok(Some(approval))
+    }
+
+    /// The next runs on the thread of `run`, oldest first.
+    async fn runs_after(&self, run: &RunRecord) -> Result<Vec<RunRecord>, HubError> {
+        let key = self.key_of(run)?;
+        let reading = self.parts.reader.read(move |store| {
+            let mut runs = Vec::new();
+            let Some(mut number) = store.run_number(&key)? else { return Ok(runs) };
+            while runs.len() < NEARBY_RUNS
+                && let Some((next_number, next)) = store.next_run(&key.thread, number)?
+            {
+                number = next_number;
+                runs.push(next);
+            }
+            Ok::<_, StoreError>(runs)
+        });
+        reading.await
+    }
+
+    /// A published run that repeats its input has it in its first event.
+    async fn answers_of(&self, run: &RunRecord) -> Result<Vec<GivenAnswer>, HubError> {
+        if let Some(input) = self.input(run).await? {
+            return self.work_on(input.len(), move || GivenAnswer::all_in(&input)).await;
+        }
+        let (events, _) = self.stored_events(run, 0, 1, false).await?;
+        let started = events.first().and_then(|first| EventView::parse(first.event.get()).ok());
+        let input = started.as_ref().and_then(|started| started.field("input"));
+        Ok(input.map(GivenAnswer::all_in).unwrap_or_default())
+    }
+}
+
+fn calls_named_by(interrupts: &[Interrupt], messages: Vec<Message>) -> Vec<ToolCall> {
+    let calls = messages.iter().flat_map(Message::calls);
+    let named = |interrupt: &Interrupt| {
+        calls.clone().rfind(|call| interrupt.tool_call_id.as_ref() == Some(&call.id)).cloned()
+    };
+    interrupts.iter().filter_map(named).collect()
+}
