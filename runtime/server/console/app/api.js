@@ -1,11 +1,24 @@
 // Requests to the hub's documented API, as the signed-in caller.
-/** @import { Answer, Input, Run, Snapshot, StoredEvent } from "./types.js" */
+/** @import { Input, Run, Snapshot, StoredEvent } from "./types.js" */
+import { parseExactly } from "../model/json.js";
 
 /** Where the hub's routes are, under whatever prefix. */
 export const HUB = new URL("../../", import.meta.url);
 
+/** How long to wait before something that has failed is tried again. */
+export const RETRY_MS = 2000;
+
+/** How many pages of a list are read at least, if they are short. */
+const MIN_PAGES = 5;
+
 /** Where the session's key is stored, which only this origin can read. Its other part is an HttpOnly cookie. */
 const KEY = `runbus.session ${HUB.pathname}`;
+
+/** The key with which this window signed in. It never acts with one that another window has stored since. */
+let key = localStorage.getItem(KEY);
+
+// Reloading leaves nothing of the earlier session on screen or in memory.
+addEventListener("storage", () => localStorage.getItem(KEY) !== key && location.reload());
 
 /** Fires `ended` when the hub no longer takes the session. */
 export const session = new EventTarget();
@@ -17,6 +30,16 @@ export class ApiError extends Error {
     super(message);
     this.status = status;
     this.code = code;
+  }
+
+  /** Whether the same request may work later. */
+  get mayPass() {
+    return [0, 408, 429].includes(this.status) || this.status >= 500;
+  }
+
+  /** Whether what was asked for does not exist, or no longer does. */
+  get isGone() {
+    return this.status === 404 || this.code === "unknown_position";
   }
 }
 
@@ -32,6 +55,12 @@ export function queryString(query) {
   return given.length ? `?${new URLSearchParams(given.map(([name, value]) => [name, String(value)]))}` : "";
 }
 
+/** @param {AbortSignal} [signal] @returns {never} */
+function failAsUnreachable(signal) {
+  signal?.throwIfAborted();
+  throw new ApiError(0, "unreachable", "the hub cannot be reached");
+}
+
 /** @param {string} path @param {Options} [options] */
 export async function request(path, { method, query = {}, json, body, headers, signal } = {}) {
   const sent = new Request(new URL(path + queryString(query), HUB), {
@@ -39,30 +68,36 @@ export async function request(path, { method, query = {}, json, body, headers, s
     signal,
     body: json === undefined ? body : JSON.stringify(json),
     cache: "no-store",
-    headers: { "X-Runbus-Session": localStorage.getItem(KEY) ?? "", ...headers },
+    headers: { "X-Runbus-Session": sessionKey(), ...headers },
   });
-  const response = await fetch(sent).catch(() => {
-    signal?.throwIfAborted();
-    throw new ApiError(0, "unreachable", "the hub cannot be reached");
-  });
+  const response = await fetch(sent).catch(() => failAsUnreachable(signal));
   if (response.ok) return response;
   if (response.status === 401 && !path.startsWith("v1/session")) session.dispatchEvent(new Event("ended"));
   const { error } = await response.json().catch(() => ({}));
   throw new ApiError(response.status, error?.code, error?.message ?? `the hub answered ${response.status}`);
 }
 
+/** @param {string} path @param {Options} [options] */
+export async function readText(path, options) {
+  const response = await request(path, options);
+  return response.text().catch(() => failAsUnreachable(options?.signal));
+}
+
 /** @param {string} path @param {Options} [options] @returns {Promise<any>} */
-export const read = async (path, options) => (await request(path, options)).json();
+export const read = async (path, options) => parseExactly(await readText(path, options));
 
 /** @param {{token: string} | {code: string}} proof */
 export async function signIn(proof) {
-  const { key } = await ("code" in proof
+  const begun = await ("code" in proof
     ? read("v1/session/link", { method: "POST", json: proof })
     : read("v1/session", { method: "POST", headers: { Authorization: `Bearer ${proof.token}` } }));
-  localStorage.setItem(KEY, key);
+  key = begun.key;
+  localStorage.setItem(KEY, begun.key);
 }
 
-export const hasSession = () => localStorage.getItem(KEY) !== null;
+export const hasSession = () => key !== null;
+
+export const sessionKey = () => key ?? "";
 
 /** The browser forgets the session whatever the hub answers. If that has not ended it, `ended` says so. */
 export async function signOut() {
@@ -71,6 +106,7 @@ export async function signOut() {
     (error) =>
       error.status === 401 ? undefined : `Signed out here, but the hub has not ended the session: ${error.message}`,
   );
+  key = null;
   localStorage.removeItem(KEY);
   session.dispatchEvent(new CustomEvent("ended", { detail: problem }));
 }
@@ -82,14 +118,14 @@ export const threadPath = (threadId) => `v1/threads/${encodeURIComponent(threadI
 export const runPath = (run) => `${threadPath(run.threadId)}/runs/${encodeURIComponent(run.id)}`;
 
 /**
- * Up to `count` entries of a list. A search's pages can be short, so it may take several, and stop early.
- * @param {"threads" | "runs"} list @param {Query} query @param {number} count @param {AbortSignal} [signal]
+ * Up to `count` entries of a list. Its pages can be short, so it may take several, and stop early.
+ * @param {"threads" | "runs" | "approvals"} list @param {Query} query @param {number} count @param {AbortSignal} [signal]
  * @returns {Promise<{entries: any[], hasMore: boolean}>}
  */
 export async function readList(list, query, count, signal) {
   const entries = [];
   let cursor = undefined;
-  let pagesLeft = Math.ceil(count / 5);
+  let pagesLeft = Math.max(MIN_PAGES, Math.ceil(count / 5));
   do {
     const page = await read(`v1/${list}`, { query: { ...query, cursor, limit: count - entries.length }, signal });
     entries.push(...page[list]);
@@ -102,7 +138,7 @@ export async function readList(list, query, count, signal) {
 export const runsOf = async (threadId, signal) =>
   (await readList("runs", { threadId }, 1000, signal)).entries.reverse();
 
-/** @param {Run} run @param {number} after @param {number} limit @param {AbortSignal} [signal]
+/** @param {{threadId: string, id: string}} run @param {number} after @param {number} limit @param {AbortSignal} [signal]
  * @returns {Promise<{events: StoredEvent[], nextAfter: number | null}>} */
 export const readLog = (run, after, limit, signal) => read(`${runPath(run)}/log`, { query: { after, limit }, signal });
 
@@ -110,8 +146,8 @@ export const readLog = (run, after, limit, signal) => read(`${runPath(run)}/log`
  * @returns {Promise<Snapshot>} */
 export const readSnapshot = (run, query, signal) => read(`${runPath(run)}/snapshot`, { query, signal });
 
-/** What a run was asked. A recorded run has that in its first event. @param {Run} run @param {AbortSignal} [signal]
- * @returns {Promise<Input>} */
+/** What a run was asked. A recorded run has that in its first event.
+ * @param {{threadId: string, id: string}} run @param {AbortSignal} [signal] @returns {Promise<Input>} */
 export async function readInput(run, signal) {
   const input = await read(`${runPath(run)}/input`, { signal });
   return input ?? (await readLog(run, 0, 1, signal)).events[0]?.event.input ?? {};
@@ -121,13 +157,12 @@ export async function readInput(run, signal) {
 export const URL_AGENT = "(url)";
 
 /**
- * Starts a run. `target` is a configured agent, or any endpoint.
- * @param {{agent: string} | {url: string, key: string}} target
- * @param {Input & {threadId: string, resume?: Answer[]}} input
+ * Starts a run, and gives its ids. `target` is a configured agent, or any endpoint.
+ * @param {{agent: string} | {url: string, key: string}} target @param {string} threadId @param {Input} input
  */
-export async function startRun(target, input) {
+export async function startRun(target, threadId, input) {
   const messages = input.messages?.filter((message) => message.role !== "activity");
-  const json = { ...input, messages, protocolVersion: "1.0" };
+  const json = { ...input, threadId, messages, protocolVersion: "1.0" };
   const response = await ("agent" in target
     ? request(`agents/${encodeURIComponent(target.agent)}`, { method: "POST", json })
     : request("v1/relay", {
@@ -135,6 +170,7 @@ export async function startRun(target, input) {
         json,
         headers: { "X-Runbus-Upstream": target.url, "X-Runbus-Upstream-Key": target.key },
       }));
-  // Pages show the run from its log. Its stream stays open, since an agent may stop when nobody watches.
-  response.body?.pipeTo(new WritableStream()).catch(() => {});
+  // Pages show the run from the feed, so its own stream would only hold a connection.
+  await response.body?.cancel();
+  return { threadId, id: response.headers.get("Content-Location")?.split("/").at(-1) ?? "" };
 }

@@ -8,6 +8,7 @@
 // | `pages`, `tabs` | A file for each page, and for each view of a run |
 //
 // Text becomes DOM only through `h`, as text nodes. The page's policy forbids every other way.
+/** @import { Sources } from "./sources.js" */
 /** @import { Identity } from "./types.js" */
 import { approvalsPage } from "../pages/approvals.js";
 import { overviewPage } from "../pages/overview.js";
@@ -18,25 +19,27 @@ import { signInPage } from "../pages/sign-in.js";
 import { threadPage } from "../pages/thread.js";
 import { threadsPage } from "../pages/threads.js";
 import { h } from "../ui/dom.js";
-import { messageOf, toast } from "../ui/notices.js";
+import { messageOf } from "../ui/notices.js";
 import { empty } from "../ui/parts.js";
-import { ApiError, hasSession, read, session, signIn } from "./api.js";
+import { watchPointer } from "../ui/pointer.js";
+import { staleNotice } from "../ui/stale-notice.js";
+import { ApiError, RETRY_MS, hasSession, read, session, signIn } from "./api.js";
+import { Feed } from "./feed.js";
 import { bindKeys } from "./keys.js";
-import { Feed, coalesced } from "./live.js";
 import { currentRoute } from "./routes.js";
 import { applyTheme, shell } from "./shell.js";
+import { sources } from "./sources.js";
 
 /**
- * What a page is given.
- * @typedef {object} Context
+ * What a page is given. Its `signal` is aborted when it is left.
+ * @typedef {Sources & Surroundings} Context
+ * @typedef {object} Surroundings
  * @property {Identity} identity
  * @property {Feed} feed
  * @property {string[]} segments
  * @property {URLSearchParams} query
- * @property {AbortSignal} signal Aborted when the page is left.
  * @property {(title: string) => void} setTitle
- * @property {(error: unknown) => void} fail Reports that something could not be read.
- * @property {(load: () => Promise<void>, gap?: number) => () => void} live Runs `load` now, and whenever the feed reports a change.
+ * @property {(signal: AbortSignal) => Sources} sourcesUntil Gives sources for a part that is left sooner.
  */
 
 /** @param {string[]} segments @returns {((context: Context) => HTMLElement) | undefined} */
@@ -64,8 +67,11 @@ function notFound(title, text) {
 /** @param {Identity} identity @param {AbortSignal} signal */
 function showPages(identity, signal) {
   const feed = new Feed(signal);
-  const main = h("main", { tabindex: "-1" });
+  const stale = staleNotice();
+  const view = h("div", "contents");
+  const main = h("main", { tabindex: "-1" }, stale.element, view);
   document.body.replaceChildren(shell(main, identity, feed, signal));
+  feed.addEventListener("figures", () => stale.report(feed, feed.loss), { signal });
   bindKeys(signal);
   let pageLifetime = new AbortController();
   let shown = "";
@@ -80,22 +86,17 @@ function showPages(identity, signal) {
     pageLifetime = new AbortController();
     shown = name;
     const pageSignal = AbortSignal.any([signal, pageLifetime.signal]);
-    const fail = (/** @type {unknown} */ error) => {
-      if (pageSignal.aborted) return;
-      if (!(error instanceof ApiError && error.status === 404)) return toast(error);
+    const report = (/** @type {object} */ source, /** @type {unknown} */ error) => {
+      if (!(error instanceof ApiError && error.isGone)) return stale.report(source, error);
       pageLifetime.abort();
-      main.replaceChildren(notFound(messageOf(error), "It may have been deleted, or belong to another tenant."));
+      document.querySelector("dialog")?.close();
+      const title = error.status === 404 ? messageOf(error) : "There is no such thread";
+      view.replaceChildren(notFound(title, "It may have been deleted, or belong to another tenant."));
     };
-    /** @type {Context["live"]} */
-    const live = (load, gap) => {
-      const refresh = coalesced(load, fail, gap);
-      feed.addEventListener("change", refresh, { signal: pageSignal });
-      refresh();
-      return refresh;
-    };
+    const sourcesUntil = (/** @type {AbortSignal} */ end) => sources(feed, report, AbortSignal.any([pageSignal, end]));
     main.focus();
-    main.replaceChildren(
-      page?.({ identity, feed, segments, query, signal: pageSignal, setTitle, fail, live }) ??
+    view.replaceChildren(
+      page?.({ ...sourcesUntil(pageSignal), sourcesUntil, identity, feed, segments, query, setTitle }) ??
         notFound("There is no such page", "The link may be cut short."),
     );
     /** @type {HTMLElement | null} */ (main.querySelector("[data-first]"))?.focus();
@@ -124,13 +125,21 @@ async function start(notice) {
   addEventListener("hashchange", () => location.hash.startsWith("#code=") && restart(), { signal: visit.signal });
   try {
     const identity = await read("v1/session");
+    const { agents } = await read("v1/agents");
     session.addEventListener("ended", restart, { signal: visit.signal });
-    showPages(identity, visit.signal);
+    showPages({ ...identity, agents }, visit.signal);
   } catch (error) {
+    if (error instanceof ApiError && error.mayPass && hasSession()) {
+      const stale = staleNotice();
+      stale.report(visit, error);
+      document.body.replaceChildren(stale.element);
+      return void setTimeout(() => visit.signal.aborted || restart(), RETRY_MS);
+    }
     const isFirstVisit = error instanceof ApiError && error.status === 401 && !hasSession();
     signInPage(problem ?? (isFirstVisit ? "" : messageOf(error)), restart);
   }
 }
 
 applyTheme();
+watchPointer();
 start();

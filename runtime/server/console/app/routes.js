@@ -5,8 +5,8 @@ import { queryString } from "./api.js";
 /** @param {string[]} segments @param {Query} [query] */
 export const link = (segments, query = {}) => `#/${segments.map(encodeURIComponent).join("/")}${queryString(query)}`;
 
-/** @param {string} threadId */
-export const threadLink = (threadId) => link(["threads", threadId]);
+/** @param {string} threadId @param {Query} [query] */
+export const threadLink = (threadId, query) => link(["threads", threadId], query);
 
 /** @param {{threadId: string, id: string}} run @param {string} [tab] @param {Query} [query] */
 export const runLink = (run, tab = "timeline", query) => link(["threads", run.threadId, "runs", run.id, tab], query);
@@ -23,5 +23,5 @@ export function currentRoute() {
 export function saveInUrl(changes) {
   const { segments, query } = currentRoute();
   const kept = Object.entries({ ...Object.fromEntries(query), ...changes }).filter(([, value]) => value !== "");
-  history.replaceState(null, "", link(segments, Object.fromEntries(kept)));
+  history.replaceState(history.state, "", link(segments, Object.fromEntries(kept)));
 }

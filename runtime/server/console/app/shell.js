@@ -1,18 +1,20 @@
 // The frame around every page: navigation, projects, and who is signed in.
-/** @import { Feed } from "./live.js" */
+/** @import { Feed } from "./feed.js" */
 /** @import { Identity } from "./types.js" */
 /** @import { IconName } from "../ui/icons.js" */
 import { h, fillList } from "../ui/dom.js";
 import { count } from "../ui/format.js";
 import { icon, logo } from "../ui/icons.js";
 import { iconButton } from "../ui/parts.js";
-import { hasSession, read, readList, signOut } from "./api.js";
+import { hasSession, read, signOut } from "./api.js";
 import { showKeys } from "./keys.js";
-import { coalesced } from "./live.js";
+import { mayChat } from "./permissions.js";
 import { currentRoute, link } from "./routes.js";
+import { sources } from "./sources.js";
 
 const THEME = "runbus.theme";
 const MAX_PROJECTS = 200;
+const PROJECTS_GAP_MS = 2000;
 
 /** @type {[string, IconName, string][]} */
 const PAGES = [
@@ -44,7 +46,8 @@ export function shell(main, identity, feed, signal) {
     ["runs", active],
     ["approvals", waiting],
   ]);
-  const links = PAGES.map(([page, picture, name]) =>
+  const pages = PAGES.filter(([page]) => page !== "playground" || mayChat(identity));
+  const links = pages.map(([page, picture, name]) =>
     h("a", { href: `#/${page}`, title: name }, icon(picture), h("span", "name", name), badges.get(page)),
   );
   const projects = h("nav", { class: "projects", "aria-label": "Projects" });
@@ -52,20 +55,18 @@ export function shell(main, identity, feed, signal) {
 
   function markPage() {
     const [page = ""] = currentRoute().segments;
-    for (const [index, anchor] of links.entries()) anchor.ariaCurrent = PAGES[index][0] === page ? "page" : null;
+    for (const [index, anchor] of links.entries()) anchor.ariaCurrent = pages[index][0] === page ? "page" : null;
   }
   function showFigures() {
-    const state = feed.isConnected ? "Live" : "Reconnecting…";
+    const state = feed.loss ? "Reconnecting…" : "Live";
+    const { activeRuns = 0, pendingApprovals = 0 } = feed.figures ?? {};
     if (connection.textContent !== state) connection.textContent = state;
-    connection.classList.toggle("lost", !feed.isConnected);
-    active.textContent = feed.figures?.activeRuns ? count(feed.figures.activeRuns) : "";
+    connection.classList.toggle("lost", Boolean(feed.loss));
+    active.textContent = activeRuns ? count(activeRuns) : "";
+    waiting.textContent = pendingApprovals > 99 ? "99+" : String(pendingApprovals || "");
   }
-  async function loadLists() {
-    const [all, interrupted] = await Promise.all([
-      read("v1/projects", { signal }),
-      readList("threads", { status: "interrupted" }, 99, signal),
-    ]);
-    waiting.textContent = `${interrupted.entries.length || ""}${interrupted.hasMore ? "+" : ""}`;
+  async function loadProjects() {
+    const all = await read("v1/projects", { signal });
     fillList(
       projects,
       all.projects.slice(0, MAX_PROJECTS),
@@ -83,11 +84,7 @@ export function shell(main, identity, feed, signal) {
   addEventListener("hashchange", markPage, { signal });
   feed.addEventListener("figures", showFigures, { signal });
   // The page says what is wrong if the hub fails.
-  feed.addEventListener(
-    "change",
-    coalesced(loadLists, () => {}, 1000),
-    { signal },
-  );
+  sources(feed, () => {}, signal).live(loadProjects, PROJECTS_GAP_MS);
   markPage();
 
   const who = identity.user ?? (identity.operator ? "Operator" : "Tenant");
@@ -97,8 +94,8 @@ export function shell(main, identity, feed, signal) {
     h("button", { class: "button skip", onclick: () => main.focus() }, "Skip to the page"),
     h(
       "aside",
-      "sidebar",
-      h("a", { class: "brand", href: "#/" }, logo(), h("span", "name", "runbus")),
+      { class: "sidebar", "aria-label": "Navigation" },
+      h("a", { class: "brand", href: "#/", "aria-label": "runbus" }, logo(), h("span", "name", "runbus")),
       h("nav", { "aria-label": "Pages" }, links),
       projects,
       h(

@@ -2,9 +2,10 @@
 
 /**
  * @typedef {"queued" | "running" | "finished" | "interrupted" | "cancelled" | "failed"} Status
- * @typedef {{tenant: string, user: string | null, scopes: string[], operator: boolean}} Identity
+ * @typedef {{tenant: string, user: string | null, scopes: string[], operator: boolean, agents: Agent[]}} Identity
  * @typedef {{name: string, description: string, steerable: boolean}} Agent
- * @typedef {{seq: number, code: string, message: string, action: string}} Finding
+ * @typedef {{seq: number, item: number, code: string, message: string, advice: string, action: string,
+ *   sent?: string, made?: number[], added?: number[]}} Finding
  * @typedef {{inputTokens?: number, outputTokens?: number, model?: string}} Usage
  */
 
@@ -36,6 +37,7 @@
  * @property {boolean} archived
  * @property {string} updatedAt
  * @property {string} [excerpt]
+ * @property {number} [node]
  */
 
 /**
@@ -52,6 +54,36 @@
  */
 
 /**
+ * @typedef {object} Approval
+ * @property {Thread} thread
+ * @property {string | null} agent
+ * @property {"pending" | "answered" | "dropped"} status
+ * @property {string | null} askedBy
+ * @property {string} askedAt
+ * @property {Interrupt[]} interrupts
+ * @property {string[]} expired
+ * @property {unknown[]} customInterrupts
+ * @property {ToolCall[]} calls
+ * @property {{interruptId: string, kind: "approved" | "declined" | "other", payload?: unknown}[]} answers
+ * @property {string | null} answeredBy
+ * @property {Run["error"]} failure
+ */
+
+/**
+ * @typedef {"run" | "step" | "subagent" | "message" | "reasoning" | "tool" | "mcp"} SpanKind
+ * @typedef {{index: number, parent: number | null, kind: SpanKind, id: string, name: string,
+ *   status: Exclude<Status, "queued"> | "unanswered", start: number, end: number | null,
+ *   firstSeq: number, lastSeq: number | null}} SpanRecord
+ * @typedef {{spans: SpanRecord[], times: [number, number][], duration: number, firstToken: number | null,
+ *   partial: boolean}} TraceChanges
+ */
+
+/**
+ * A thread or a run to watch through the feed.
+ * @typedef {{threadId: string, runId?: string, after?: string, quiet?: boolean}} Target
+ */
+
+/**
  * The hub has checked the fields of the types that AG-UI defines, but for a `CUSTOM` event's value.
  * @typedef {{type: string} & Record<string, any>} AgUiEvent
  * @typedef {{seq: number, at: string, event: AgUiEvent}} StoredEvent
@@ -62,6 +94,7 @@
  * @property {string} at
  * @property {string} revision
  * @property {number} activeRuns
+ * @property {number} pendingApprovals
  * @property {number} maxConcurrentRuns
  * @property {number | null} viewers
  * @property {number | null} maxViewers

@@ -1,65 +1,43 @@
-// What an interrupted run asked, and what became of that.
-/** @import { Answer, Input, Interrupt, Run, ToolCall, Transcript } from "../app/types.js" */
-import { read, readInput, readList, readSnapshot, startRun, threadPath } from "../app/api.js";
-import { isObject } from "./values.js";
+// Answering what an agent has asked.
+/** @import { Feed } from "../app/feed.js" */
+/** @import { Answer, Approval, Input, Interrupt, Transcript } from "../app/types.js" */
+import { read, readInput, startRun, threadPath } from "../app/api.js";
+import { isObject } from "./json.js";
 
-/** How many of the runs that follow are searched for the answer, and how many messages for a call. */
-const NEARBY = 20;
-
-/**
- * @typedef {object} Approval
- * @property {Run} run The run that asked.
- * @property {Interrupt[]} interrupts
- * @property {ToolCall[]} calls The calls that they name.
- * @property {"pending" | "answered" | "dropped"} state It is dropped if the thread went on without an answer.
- * @property {Answer[]} answers
- * @property {Run} [resumedBy]
- * @property {Run} [failed] While it is pending: a later run that failed, perhaps with an answer that never reached the agent.
- */
-
-/** @param {Run} run @param {AbortSignal} signal @returns {Promise<Approval>} */
-export async function readApproval(run, signal) {
-  const [{ interrupts, messages }, since] = await Promise.all([
-    readSnapshot(run, { last: NEARBY }, signal),
-    readList("runs", { threadId: run.threadId, since: run.createdAt }, 1000, signal),
-  ]);
-  const ids = new Set(interrupts.map(({ id }) => id));
-  const calls = messages
-    .flatMap((message) => message.toolCalls ?? [])
-    .filter((call) => interrupts.some(({ toolCallId }) => toolCallId === call.id));
-  const asked = { run, interrupts, calls, answers: [] };
-  /** @type {Run[]} */
-  const later = since.entries
-    .slice(
-      0,
-      since.entries.findIndex(({ id }) => id === run.id),
-    )
-    .filter(({ skipped }) => !skipped)
-    .reverse();
-  for (const resumedBy of later.slice(0, NEARBY)) {
-    const answers = (await readInput(resumedBy, signal)).resume?.filter(({ interruptId }) => ids.has(interruptId));
-    if (answers?.length) return { ...asked, state: "answered", answers, resumedBy };
-  }
-  // Only a run that finishes replaces what a thread is waiting for.
-  if (later.some(({ status }) => status !== "failed")) return { ...asked, state: "dropped" };
-  return { ...asked, state: "pending", failed: since.entries[0]?.error ? since.entries[0] : undefined };
-}
+/** The answers to a run's interrupts, or the one value that answers LangGraph's `on_interrupt`.
+ * @typedef {{resume: Answer[]} | {command: unknown}} Reply */
 
 /** A value that changes whenever an approval's card must be drawn again. @param {Approval} approval */
-export function approvalSignature({ run, state, failed }) {
-  return [run.id, state, failed?.id];
+export function approvalSignature({ thread, askedBy, status, interrupts, answeredBy, failure }) {
+  return [thread.threadId, askedBy, status, interrupts.map(({ id }) => id), answeredBy, failure && thread.updatedAt];
 }
 
-/** What a run was given that the next on its thread should have too. @param {Input} input */
-export const carriedOver = ({ tools, context, forwardedProps }) => ({ tools, context, forwardedProps });
+/** When an interrupt expires, or `NaN`. As in the hub, a time with no zone is UTC. @param {Interrupt} interrupt */
+export const expiryOf = ({ expiresAt = "" }) =>
+  Date.parse(/^[\d-]+[T ][\d:.]+$/.test(expiresAt) ? `${expiresAt}Z` : expiresAt);
 
-/** Resumes the thread with an answer to each of a run's interrupts. @param {Run & {agent: string}} run @param {Answer[]} resume */
-export async function answer(run, resume) {
+/** What a run was given that the next on its thread should have too. An answer is for one run alone.
+ * @param {Input} input */
+export function carriedOver({ tools, context, forwardedProps }) {
+  const isKept = (/** @type {[string, unknown]} */ [key]) => key.toLowerCase() !== "command";
+  const props = isObject(forwardedProps) ? Object.fromEntries(Object.entries(forwardedProps).filter(isKept)) : {};
+  return { tools, context, forwardedProps: props };
+}
+
+/** `input`, with a reply in it. @param {Input} input @param {Reply} reply @returns {Input} */
+export function withReply(input, reply) {
+  if ("resume" in reply) return { ...input, ...reply };
+  const props = isObject(input.forwardedProps) ? input.forwardedProps : {};
+  return { ...input, forwardedProps: { ...props, command: { resume: reply.command } } };
+}
+
+/** Resumes the thread with the agent that asked, and with what the asking run was given.
+ * @param {Feed} feed @param {Approval & {agent: string}} approval @param {Reply} reply */
+export async function answer(feed, { thread: { threadId }, agent, askedBy }, reply) {
   /** @type {[Transcript, Input]} */
-  const [{ messages, state }, input] = await Promise.all([read(threadPath(run.threadId)), readInput(run)]);
-  await startRun({ agent: run.agent }, { ...carriedOver(input), threadId: run.threadId, messages, state, resume });
+  const [{ messages, state }, asked] = await Promise.all([
+    read(threadPath(threadId)),
+    askedBy ? readInput({ threadId, id: askedBy }) : {},
+  ]);
+  feed.keepAlive(await startRun({ agent }, threadId, withReply({ ...carriedOver(asked), messages, state }, reply)));
 }
-
-/** Whether an answer lets the agent go ahead. @param {Answer} answer */
-export const isYes = ({ status, payload }) =>
-  status === "resolved" && (isObject(payload) ? payload.approved : payload) !== false;

@@ -19,6 +19,12 @@ export class Tree {
     return path.reverse();
   }
 
+  /** The leaf of the newest branch that has `node`, or the head if that is on such a branch. @param {number} node */
+  leafUnder(node) {
+    const leaves = [this.head ?? 0, ...this.branches().map(({ leaf }) => leaf)];
+    return leaves.find((leaf) => this.pathTo(leaf).some((step) => step.node === node));
+  }
+
   /** Each path that ends at a leaf or at the head, newest first, with the message that sets it apart. @returns {Branch[]} */
   branches() {
     const childCounts = new Map();

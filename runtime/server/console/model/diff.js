@@ -1,11 +1,8 @@
 // What differs between two JSON values.
-import { isObject } from "./values.js";
+import { isObject, isSame } from "./json.js";
 
 /** `before` is missing for an addition, and `after` for a removal.
  * @typedef {{path: string, before?: unknown, after?: unknown}} Change */
-
-/** @param {unknown} one @param {unknown} other */
-const isSame = (one, other) => JSON.stringify(one) === JSON.stringify(other);
 
 /** Paths are JSON pointers. @param {unknown} before @param {unknown} after @param {string} [path] @returns {Generator<Change>} */
 export function* differences(before, after, path = "") {
@@ -30,7 +27,7 @@ export function* differences(before, after, path = "") {
         `${path}/${key.replaceAll("~", "~0").replaceAll("/", "~1")}`,
       );
     }
-  } else if (before !== after) {
+  } else if (!isSame(before, after)) {
     yield { path, before, after };
   }
 }

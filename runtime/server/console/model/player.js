@@ -21,10 +21,11 @@ export class Player {
     return this.#recording.positionIn(this.#recording.entries) + 1;
   }
 
-  /** At the end, the cursor is let go, so that a live run is followed. @param {number} position */
+  /** At the end of a live run the cursor is let go, so that the run is followed. @param {number} position */
   seek(position) {
-    const { entries } = this.#recording;
-    this.#recording.moveTo(position >= entries.length ? undefined : (entries[position - 1]?.seq ?? 0));
+    const { entries, isLive } = this.#recording;
+    const follows = isLive && position >= entries.length;
+    this.#recording.moveTo(follows ? undefined : (entries[Math.min(position, entries.length) - 1]?.seq ?? 0));
   }
 
   pause() {
@@ -34,17 +35,18 @@ export class Player {
 
   /** Plays from the cursor, or from the start if that is at the end. */
   play() {
-    const { entries, start } = this.#recording;
+    const { entries, trace } = this.#recording;
+    const dueAt = (/** @type {{seq: number} | undefined} */ entry) => trace.timesOf(entry?.seq ?? 0)?.latest ?? 0;
     this.isPlaying = true;
     this.seek(this.position === entries.length ? 0 : this.position);
-    let clock = entries[this.position - 1]?.time ?? start;
+    let clock = dueAt(entries[this.position - 1]);
     let last = performance.now();
     const advance = () => {
       const now = performance.now();
       const next = entries[this.position];
-      clock = Math.max(clock + (now - last) * this.speed, (next?.time ?? 0) - MAX_SILENCE_MS);
+      clock = Math.max(clock + (now - last) * this.speed, dueAt(next) - MAX_SILENCE_MS);
       last = now;
-      const reached = lastIndexWhere(entries, ({ time }) => time <= clock) + 1;
+      const reached = lastIndexWhere(entries, (entry) => dueAt(entry) <= clock) + 1;
       this.isPlaying = reached < entries.length;
       if (this.isPlaying) this.#frame = requestAnimationFrame(advance);
       if (reached > this.position || !this.isPlaying) this.seek(reached);

@@ -1,13 +1,20 @@
 // A thread's recording as a Playwright test.
 //
 // Whatever was recorded or typed enters the test through `literal` alone, and never in a comment.
-/** @import { AgUiEvent, Input, Run } from "../app/types.js" */
+/** @import { AgUiEvent, Answer, Input, Run } from "../app/types.js" */
 import { readInput, readLog, readSnapshot } from "../app/api.js";
-import { isYes } from "./approvals.js";
+import { isObject } from "./json.js";
 import { textOf } from "./values.js";
 
 const CAPTURES = ["runbus.screenshot", "runbus.dom"];
 const RECENT_MESSAGES = 100;
+
+/** What Markdown does not show as text: a picture, a link's target or its definition, and HTML. */
+const TARGET = String.raw`(?:\((?:[^()\n]|\([^()\n]*\))*\)|\[[^\]\n]*\])`;
+const NOT_SHOWN = new RegExp(
+  String.raw`!\[[^\]\n]*\]${TARGET}?|\]${TARGET}|^ *\[[^\]\n]+\]:.*|<[^<>\n]*>|^ *${"`"}{3}.*`,
+  "gm",
+);
 
 /**
  * @typedef {object} Turn
@@ -25,9 +32,7 @@ const literal = (value) =>
 /** The longest part of an answer that looks the same whether or not its Markdown is rendered.
  * @param {string} text @param {string} said The user's words, which would be on the page anyway. */
 function plainPhrase(text, said) {
-  const pieces = text
-    .replace(/\]\([^)\n]*\)|<[^<>\n]*>/g, "\n")
-    .split(/^[ \t]*(?:[-+]|\d+[.)])\s|[\n*_`#>|~[\]<&\\$]/m);
+  const pieces = text.replace(NOT_SHOWN, "\n").split(/^[ \t]*(?:[-+]|\d+[.)])\s|[\n*_`#>|~[\]<&\\$]/m);
   const telling = pieces
     .map((piece) => piece.trim())
     .filter((piece) => /[\p{L}\p{N}]/u.test(piece) && !said.includes(piece));
@@ -53,10 +58,15 @@ async function agentsEvents(run, signal) {
   return events;
 }
 
+/** Whether an answer lets the agent go ahead. @param {Omit<Answer, "interruptId">} answer */
+const isYes = ({ status, payload }) =>
+  status === "resolved" && (isObject(payload) ? payload.approved : payload) !== false;
+
 /** @param {Input} input @returns {Pick<Turn, "said" | "decision">} */
-function promptOf({ messages, resume }) {
+function promptOf({ messages, resume, forwardedProps }) {
   const last = messages?.at(-1);
-  const answer = resume?.[0];
+  const command = isObject(forwardedProps) ? forwardedProps.command?.resume : undefined;
+  const answer = resume?.[0] ?? (command !== undefined && { status: "resolved", payload: command });
   if (answer) return { decision: isYes(answer) ? "approve" : "decline" };
   // After a tool's result the app goes on by itself. A published run does not say what it was asked.
   return last?.role === "tool" ? {} : { said: last?.role === "user" ? textOf(last.content) : "Hello" };
@@ -90,7 +100,7 @@ function steps({ said, decision, shown }, index, settings) {
   }
   lines.push(`await expect.poll(() => inputs.length).toBeGreaterThanOrEqual(${index + 1});`);
   if (said !== undefined) lines.push(`expect(lastUserText(inputs[${index}])).toBe(${literal(said.trim())});`);
-  if (decision) lines.push(`expect(inputs[${index}].resume).not.toHaveLength(0);`);
+  if (decision) lines.push(`expect(hasAnswer(inputs[${index}])).toBe(true);`);
   lines.push(
     ...shown.map(
       (phrase) => `await expect(page.locator("body")).toContainText(${literal(phrase)}, { useInnerText: true });`,
@@ -103,6 +113,7 @@ function steps({ said, decision, shown }, index, settings) {
 export function playwrightTest(turns, settings) {
   const field = settings.field ? `page.locator(${literal(settings.field)})` : 'page.getByRole("textbox").last()';
   const runs = turns.map(({ events }) => `  [\n${events.map((event) => `    ${literal(event)},\n`).join("")}  ],\n`);
+  const afterResults = turns.flatMap(({ said, decision }, index) => (said === undefined && !decision ? index : []));
   return `// Exported from runbus. It serves the app a recording,
 // so it needs no agent and no model.
 import { expect, test } from "@playwright/test";
@@ -126,6 +137,10 @@ async function say(page, text) {
   }).toPass();
 }
 
+function hasAnswer({ resume, forwardedProps }) {
+  return resume?.length > 0 || forwardedProps?.command?.resume !== undefined;
+}
+
 function lastUserText({ messages }) {
   const { content } = messages.findLast(({ role }) => role === "user");
   return (Array.isArray(content) ? content.map((part) => part.text ?? "").join("") : content).trim();
@@ -138,7 +153,9 @@ async function serveRecording(page) {
     const input = runInput(route.request());
     if (!input) return route.fallback();
     const ids = { threadId: input.threadId, runId: input.runId };
-    const events = RUNS[inputs.push(input) - 1] ?? [{ type: "RUN_ERROR", message: "The recording has ended" }];
+    // An app goes on by itself after one of its tools has run, even where the recording does not.
+    const isUnrecorded = input.messages.at(-1)?.role === "tool" && !hasAnswer(input) && !AFTER_RESULTS.includes(inputs.length);
+    const events = isUnrecorded ? EMPTY_RUN : (RUNS[inputs.push(input) - 1] ?? NO_RUN);
     const frame = (event) => \`data: \${JSON.stringify("runId" in event ? { ...event, ...ids } : event)}\\n\\n\`;
     return route.fulfill({ contentType: "text/event-stream", body: events.map(frame).join("") });
   });
@@ -153,6 +170,12 @@ function runInput(request) {
   const isForSuggestions = input.tools?.some?.(({ name }) => name === "copilotkitSuggest");
   return input.threadId && Array.isArray(input.messages) && !isForSuggestions ? input : undefined;
 }
+
+const EMPTY_RUN = [{ type: "RUN_STARTED", runId: "" }, { type: "RUN_FINISHED", runId: "" }];
+const NO_RUN = [{ type: "RUN_ERROR", message: "The recording has ended" }];
+
+/** The positions of the runs that a tool's result began. */
+const AFTER_RESULTS = ${literal(afterResults)};
 
 const RUNS = [
 ${runs.join("")}];

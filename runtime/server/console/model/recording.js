@@ -1,9 +1,12 @@
 // One run's events, read from the log and kept up to date, and the event that its views are at.
-/** @import { Finding, Input, Run, StoredEvent } from "../app/types.js" */
-/** @import { Entry, Span } from "./outline.js" */
-import { read, readInput, request, runPath } from "../app/api.js";
-import { followRun } from "../app/live.js";
-import { Outline, getOrCreateList } from "./outline.js";
+/** @import { Sources } from "../app/sources.js" */
+/** @import { Finding, Input, Run, StoredEvent, TraceChanges } from "../app/types.js" */
+/** @import { Entry } from "./outline.js" */
+import { read, readInput, readText, runPath } from "../app/api.js";
+import { Findings } from "./findings.js";
+import { parseExactly } from "./json.js";
+import { Outline } from "./outline.js";
+import { Trace } from "./trace.js";
 import { lastIndexWhere } from "./values.js";
 
 /** The most of a run that a page reads. */
@@ -13,20 +16,17 @@ const MAX_BYTES = 512 * 1024 * 1024;
 const PAGE = 10_000;
 const PAGES_AT_ONCE = 3;
 
-/** Whether an event's own `timestamp` can be a time in milliseconds. @param {unknown} time @returns {time is number} */
-const isMillisecond = (time) => typeof time === "number" && time > 1e12 && time < 1e13;
+/** @typedef {{run: Run, events: StoredEvent[], trace: TraceChanges, findings?: Finding[]}} Update */
 
 /** Fires `change` when it has read more, and `move` when the cursor moves. */
 export class Recording extends EventTarget {
   /** @type {Entry[]} */
   entries = [];
   outline = new Outline();
-  /** By the event that they concern. @type {Map<number, Finding[]>} */
-  findings = new Map();
+  trace = new Trace();
+  findings;
   /** @type {Input} */
   input = {};
-  /** When the run began, on its events' clock. */
-  start = 0;
   /** Whether everything that was stored when it was opened has been read. */
   isLoaded = false;
   /** Whether the run has more than a page reads. */
@@ -35,15 +35,16 @@ export class Recording extends EventTarget {
   cursor;
   #reached = 0;
   #bytes = 0;
-  /** How far the producer's clock is from the time of arrival. */
-  #skew = 0;
-  #signal;
+  #sources;
 
-  /** @param {Run} run @param {AbortSignal} signal */
-  constructor(run, signal) {
+  /** Begins to read the run. @param {Run & {findings: Finding[]}} run @param {Sources} sources */
+  constructor({ findings, ...run }, sources) {
     super();
+    /** @type {Run} */
     this.run = run;
-    this.#signal = signal;
+    this.findings = new Findings(findings);
+    this.#sources = sources;
+    sources.once(() => this.#load());
   }
 
   get isLive() {
@@ -55,20 +56,26 @@ export class Recording extends EventTarget {
     return Math.min(this.cursor ?? Infinity, this.entries.at(-1)?.seq ?? 0);
   }
 
-  /** Milliseconds from the start to the newest event. */
-  get length() {
-    return (this.entries.at(-1)?.time ?? this.start) - this.start;
-  }
-
-  /** @param {Span} span */
-  endOf(span) {
-    return span.end?.time ?? this.start + this.length;
-  }
-
-  /** The position in `entries` of the last one that is not past the cursor, or -1. @param {Entry[]} entries */
-  positionIn(entries) {
-    const { seq } = this;
+  /** The position in `entries` of the last one that is not past `seq`, or -1. @param {{seq: number}[]} entries */
+  positionIn(entries, seq = this.seq) {
     return lastIndexWhere(entries, (entry) => entry.seq <= seq);
+  }
+
+  /** The event with this number, if it has been read. @param {number | null} seq @returns {Entry | undefined} */
+  entryAt(seq) {
+    const entry = this.entries[this.positionIn(this.entries, seq ?? 0)];
+    return entry?.seq === seq ? entry : undefined;
+  }
+
+  /** @param {number} after @param {number} last */
+  entriesBetween(after, last) {
+    return this.entries.slice(this.positionIn(this.entries, after) + 1, this.positionIn(this.entries, last) + 1);
+  }
+
+  /** The span of the event at the cursor. */
+  spanAtCursor() {
+    const entry = this.entries[this.positionIn(this.entries)];
+    return entry && this.trace.spanOf(entry);
   }
 
   /** @param {number | undefined} seq */
@@ -77,23 +84,37 @@ export class Recording extends EventTarget {
     this.dispatchEvent(new Event("move"));
   }
 
-  /** Calls `onMore` whenever there is more to read. @param {() => void} onMore */
-  follow(onMore) {
-    if (this.isLive) followRun(this.run, () => Math.max(this.#reached, this.run.lastSeq), onMore, this.#signal);
-  }
-
-  /** Reads what is new. */
-  async update() {
-    const signal = this.#signal;
-    const { findings, ...run } = await read(runPath(this.run), { signal });
-    this.findings = new Map();
-    for (const finding of findings) getOrCreateList(this.findings, Math.max(1, finding.seq)).push(finding);
-    const input = this.#reached === 0 && readInput(run, signal).then((input) => (this.input = input));
-    await Promise.all([input, this.#readThrough(Math.min(run.lastSeq, MAX_EVENTS))]);
-    this.run = run;
+  async #load() {
+    const { run, isLive } = this;
+    const { signal } = this.#sources;
+    const readTrace = async () => this.trace.apply(await read(`${runPath(run)}/trace`, { signal }), isLive);
+    // All three must be over before a failure is reported, since the next attempt goes on from them.
+    const reads = await Promise.allSettled([
+      readInput(run, signal).then((input) => (this.input = input)),
+      readTrace(),
+      this.#readThrough(Math.min(run.lastSeq, MAX_EVENTS)),
+    ]);
+    for (const outcome of reads) if (outcome.status === "rejected") throw outcome.reason;
     this.isLoaded = true;
     this.isCut = this.#reached < run.lastSeq;
+    if (isLive && !this.isCut) this.#follow();
     this.dispatchEvent(new Event("change"));
+  }
+
+  #follow() {
+    const following = new AbortController();
+    const take = (/** @type {Update} */ { run, events, trace, findings }) => {
+      this.run = run;
+      this.#append(events);
+      this.#bytes += JSON.stringify(events).length;
+      this.trace.apply(trace, run.status === "running" || run.status === "queued");
+      if (findings) this.findings = new Findings(findings);
+      this.isCut = this.entries.length >= MAX_EVENTS || this.#bytes >= MAX_BYTES;
+      if (this.isCut) following.abort();
+      this.dispatchEvent(new Event("change"));
+    };
+    const { threadId, id } = this.run;
+    this.#sources.watch({ threadId, runId: id, after: String(this.#reached) }, take, following.signal);
   }
 
   /** @param {number} last */
@@ -119,15 +140,12 @@ export class Recording extends EventTarget {
 
   /** A page of large events is short, so a range may take several. @param {number} from @param {number} until */
   async #readRange(from, until) {
+    const { signal } = this.#sources;
     const pages = [];
     let after = from;
     while (after < until && this.#bytes < MAX_BYTES) {
-      const response = await request(`${runPath(this.run)}/log`, {
-        query: { after, limit: until - after },
-        signal: this.#signal,
-      });
-      const text = await response.text();
-      const { events, nextAfter } = JSON.parse(text);
+      const text = await readText(`${runPath(this.run)}/log`, { query: { after, limit: until - after }, signal });
+      const { events, nextAfter } = parseExactly(text);
       this.#bytes += text.length;
       pages.push(events);
       after = nextAfter && nextAfter > after ? nextAfter : until;
@@ -135,19 +153,9 @@ export class Recording extends EventTarget {
     return { events: pages.flat(), reached: after };
   }
 
-  /** An event's own timestamp is preferred to the time of its arrival, which may have been hours later. @param {StoredEvent[]} stored */
-  #append(stored) {
-    let lastAt = "";
-    let arrival = 0;
-    for (const { seq, at, event } of stored) {
-      if (at !== lastAt) {
-        lastAt = at;
-        arrival = Date.parse(at);
-      }
-      if (isMillisecond(event.timestamp)) this.#skew = event.timestamp - arrival;
-      if (!this.entries.length)
-        this.start = (this.run.agent ? Math.min(Date.parse(this.run.createdAt), arrival) : arrival) + this.#skew;
-      const entry = { seq, time: Math.max(arrival + this.#skew, this.entries.at(-1)?.time ?? this.start), event };
+  /** @param {StoredEvent[]} events */
+  #append(events) {
+    for (const entry of events) {
       this.entries.push(entry);
       this.outline.add(entry);
     }

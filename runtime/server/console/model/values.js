@@ -1,37 +1,5 @@
 // Reading values that may be anything.
 
-/** An object or an array. @param {unknown} value @returns {value is Record<string, any>} */
-export const isObject = (value) => typeof value === "object" && value !== null;
-
-/** `undefined` if `text` is not JSON. @param {string} text @returns {unknown} */
-export function parseJson(text) {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
-  }
-}
-
-/** The most that can be read of JSON that is still arriving. @param {string} text */
-export function parsePartialJson(text) {
-  /** @type {string[]} */
-  const open = [];
-  const closed = (/** @type {string} */ start) => start + open.toReversed().join("");
-  let isInString = false;
-  let wholeUntil = 0;
-  for (let at = 0; at < text.length; at++) {
-    const letter = text[at];
-    if (letter === "\\") at++;
-    else if (letter === '"') isInString = !isInString;
-    else if (!isInString && "{[}],".includes(letter)) {
-      if (letter === "{" || letter === "[") open.push(letter === "{" ? "}" : "]");
-      else if (letter !== ",") open.pop();
-      wholeUntil = letter === "," ? at : at + 1;
-    }
-  }
-  return parseJson(closed(text + (isInString ? '"' : ""))) ?? parseJson(closed(text.slice(0, wholeUntil)));
-}
-
 /** A message's text, whether it is in parts or not. @param {unknown} content @returns {string} */
 export function textOf(content) {
   if (Array.isArray(content)) return content.map((part) => (typeof part?.text === "string" ? part.text : "")).join("");
@@ -53,6 +21,13 @@ export function lastIndexWhere(items, predicate) {
     else high = middle;
   }
   return low - 1;
+}
+
+/** @template Key, Item @param {Map<Key, Item[]>} lists @param {Key} key */
+export function getOrCreateList(lists, key) {
+  const list = lists.get(key) ?? [];
+  lists.set(key, list);
+  return list;
 }
 
 /** An id that no other has. `crypto.randomUUID` exists only over HTTPS and on localhost. */

@@ -1,17 +1,20 @@
 // What agents are waiting to have answered, and what has been.
 /** @import { Context } from "../app/main.js" */
-/** @import { Run } from "../app/types.js" */
-/** @import { Approval } from "../model/approvals.js" */
+/** @import { Approval } from "../app/types.js" */
 import { readList } from "../app/api.js";
-import { readApproval, approvalSignature } from "../model/approvals.js";
+import { mayChat } from "../app/permissions.js";
+import { approvalSignature } from "../model/approvals.js";
 import { approvalCard } from "../ui/approval-card.js";
 import { h, fillList } from "../ui/dom.js";
 import { empty, linkButton, pageHeader, section } from "../ui/parts.js";
+import { released } from "../ui/pointer.js";
 
-const PAGE = 20;
 const MAX_SHOWN = 1000;
+/** Past answers are costly to read. Unless what is pending changes, they are read at most this often. */
+const PAST_GAP_MS = 10_000;
 
-const nothingPending = () =>
+/** @param {Context} context */
+const nothingPending = ({ identity }) =>
   empty(
     "shield",
     "Nothing is waiting for you",
@@ -22,68 +25,59 @@ const nothingPending = () =>
       h("code", "", "human_in_the_loop"),
       ".",
     ],
-    linkButton("flask", "Open the playground", "#/playground?agent=human_in_the_loop"),
+    mayChat(identity) && linkButton("flask", "Open the playground", "#/playground?agent=human_in_the_loop"),
   );
 
+/** @param {Context} context @param {string} title @param {number} pageSize @param {() => void} refresh */
+function approvalList(context, title, pageSize, refresh) {
+  let size = pageSize;
+  const cards = h("div", "stack");
+  const more = h("button", { class: "button", onclick: () => ((size += pageSize), refresh()) }, "Show older");
+  const element = section(title, cards, more);
+  element.hidden = true;
+  return {
+    element,
+    /** @param {boolean} past @returns {Promise<{entries: Approval[], hasMore: boolean}>} */
+    read: (past) => readList("approvals", { past: String(past) }, size, context.signal),
+    /** @param {Approval[]} approvals @param {boolean} hasMore */
+    show(approvals, hasMore) {
+      fillList(cards, approvals, approvalSignature, (approval) => approvalCard(context, approval, refresh));
+      more.hidden = !hasMore || size >= MAX_SHOWN;
+      element.hidden = !approvals.length && more.hidden;
+    },
+  };
+}
+
 /** @param {Context} context */
-export function approvalsPage({ live, signal, setTitle }) {
-  setTitle("Approvals");
-  let size = PAGE;
-  /** Approvals by run. A pending one is reused while its thread is unchanged, and any other always.
-   * @type {Map<string, {approval: Approval, asOf: string | undefined}>} */
-  const known = new Map();
-  const pending = h("div", "stack");
-  const answered = h("div", "stack");
-  const ofPending = section("Pending", pending);
-  const ofAnswered = section("Answered", answered);
-  const nothing = nothingPending();
-  const column = h("div", "column");
-  const more = h("button", { class: "button", hidden: true, onclick: () => ((size += PAGE), refresh()) }, "Show older");
-  column.append(nothing, ofPending, ofAnswered, more);
-  nothing.hidden = ofPending.hidden = ofAnswered.hidden = true;
+export function approvalsPage(context) {
+  context.setTitle("Approvals");
+  const nothing = nothingPending(context);
+  const pending = approvalList(context, "Pending", 50, () => readPending());
+  const answered = approvalList(context, "Answered", 10, () => readAnswered());
+  /** @type {string | undefined} */
+  let pendingSignature;
+  nothing.hidden = true;
 
-  const refresh = live(async () => {
-    const [recent, waiting] = await Promise.all([
-      readList("runs", { status: "interrupted" }, size, signal),
-      readList("threads", { status: "interrupted" }, size, signal),
-    ]);
-    /** @type {Run[]} */
-    const runs = recent.entries;
-    // A question that has waited long is no longer among the recent runs.
-    for (const { threadId } of waiting.entries.filter(
-      (thread) => !runs.some((run) => run.threadId === thread.threadId),
-    )) {
-      const held = [...known.values()].find(
-        ({ approval }) => approval.run.threadId === threadId && approval.state === "pending",
-      );
-      runs.push(
-        ...(held
-          ? [held.approval.run]
-          : (await readList("runs", { threadId, status: "interrupted" }, 1, signal)).entries),
-      );
-    }
-    const approvals = await Promise.all(
-      runs.map(async (run) => {
-        const held = known.get(run.id);
-        const asOf = waiting.entries.find(({ threadId }) => threadId === run.threadId)?.updatedAt;
-        const isCurrent =
-          held &&
-          (held.approval.state === "pending" ? asOf && asOf === held.asOf : held.approval.resumedBy?.endedAt !== null);
-        const approval = isCurrent ? held.approval : await readApproval(run, signal);
-        known.set(run.id, { approval, asOf });
-        return approval;
-      }),
+  const readAnswered = context.loader(async () => {
+    const { entries, hasMore } = await answered.read(true);
+    await released();
+    answered.show(entries, hasMore);
+  }, 1000);
+  const readPending = context.live(async () => {
+    const { entries, hasMore } = await pending.read(false);
+    await released();
+    // The oldest comes first, so that a new request moves none of the others.
+    pending.show(
+      entries.toSorted((one, other) => Date.parse(one.askedAt) - Date.parse(other.askedAt)),
+      hasMore,
     );
-    const [open, closed] = [true, false].map((isPending) =>
-      approvals.filter(({ state }) => (state === "pending") === isPending),
-    );
-    fillList(pending, open, approvalSignature, (approval) => approvalCard(approval, refresh));
-    fillList(answered, closed, approvalSignature, (approval) => approvalCard(approval, refresh));
-    nothing.hidden = open.length > 0;
-    ofPending.hidden = !open.length;
-    ofAnswered.hidden = !closed.length;
-    more.hidden = size >= MAX_SHOWN || !(recent.hasMore || waiting.hasMore);
+    nothing.hidden = entries.length > 0 || hasMore;
+    const signature = JSON.stringify(entries.map(approvalSignature));
+    if (signature !== (pendingSignature ?? signature)) readAnswered();
+    pendingSignature = signature;
   }, 200);
+  context.live(readAnswered, PAST_GAP_MS);
 
-  return h("div", "page", pageHeader("Approvals"), h("div", "page-body", column));
+  const column = h("div", "column", nothing, pending.element, answered.element);
+  return h("div", "page", pageHeader("Approvals"), h("div", { class: "page-body", tabindex: "0" }, column));
 }

@@ -1,7 +1,9 @@
 // The caller's runs over time, and how much of its limits it is using.
 /** @import { Context } from "../app/main.js" */
-/** @import { Feed } from "../app/live.js" */
+/** @import { Feed } from "../app/feed.js" */
+/** @import { Identity } from "../app/types.js" */
 import { HUB, hasSession, read, readList } from "../app/api.js";
+import { mayChat } from "../app/permissions.js";
 import { link, saveInUrl } from "../app/routes.js";
 import { chart } from "../ui/chart.js";
 import { fill, h, fillList, showOnly } from "../ui/dom.js";
@@ -27,14 +29,15 @@ const RECENT_RUNS = 6;
 /** The page also reloads on a timer, since time passes and live runs add events without a change in the feed. */
 const REDRAW_MS = 5000;
 
-function firstSteps() {
+/** @param {Identity} identity */
+function firstSteps(identity) {
   const authorization = hasSession() ? ' \\\n  -H "Authorization: Bearer $RUNBUS_TOKEN"' : "";
   const items = '[{"hook":"text","delta":"Hello"},{"hook":"done"}]';
   return empty(
     "pulse",
     "No runs yet",
     "Every run that passes through this hub is recorded, and shows up here as it happens.",
-    linkButton("flask", "Chat with an agent", "#/playground", "primary"),
+    mayChat(identity) && linkButton("flask", "Chat with an agent", "#/playground", "primary"),
     h(
       "p",
       "",
@@ -91,7 +94,7 @@ function agentRow({ agent, runs, errors, findings, medianMilliseconds, inputToke
 }
 
 /** @param {Context} context */
-export function overviewPage({ feed, query, signal, live, setTitle }) {
+export function overviewPage({ identity, feed, query, signal, live, setTitle }) {
   setTitle("Overview");
   let minutes = query.get("minutes") ?? "15";
   /** @type {Overview | undefined} */
@@ -106,19 +109,24 @@ export function overviewPage({ feed, query, signal, live, setTitle }) {
   const agents = h("tbody");
   const recent = runTable();
   const body = h("div", "page-body");
-  const welcome = firstSteps();
+  const welcome = firstSteps(identity);
   const partial = h(
     "p",
     { class: "note", hidden: true },
     "This period has more than 10,000 runs. Only the newest are counted.",
   );
-  const quiet = h("p", "faint nothing", "No run began in this period.");
+  const quiet = h("p", "faint nothing", "No run was active in this period.");
   const board = h(
     "div",
     "board",
     partial,
     Object.values(charts).map(({ element }) => element),
-    panel("Agents", null, table(["Agent", "#Runs", "#Errors", "#Findings", "#Median", "#Tokens"], agents), quiet),
+    panel(
+      "Agents",
+      null,
+      table(["Agent", "#Runs", "#Errors", "#Findings", "#Median", "#Tokens"], agents, "agents"),
+      quiet,
+    ),
     panel("Limits in use", null, limits),
     panel("Recent runs", h("a", { href: "#/runs" }, "All runs"), recent.element),
   );
@@ -154,7 +162,10 @@ export function overviewPage({ feed, query, signal, live, setTitle }) {
       times,
       bars: points.map((point) => [point.errors]),
       figure: count(sum("errors")),
-      note: `of ${plural(sum("runs"), "run")}`,
+      note: `of ${plural(
+        overview.agents.reduce((total, { runs }) => total + runs, 0),
+        "run",
+      )}`,
     });
     charts.tokens.show({
       times,
@@ -182,7 +193,7 @@ export function overviewPage({ feed, query, signal, live, setTitle }) {
     showOnly(body, runs.entries.length ? board : welcome);
     draw();
   }, 500);
-  const timer = setInterval(() => feed.isConnected && !document.hidden && refresh(), REDRAW_MS);
+  const timer = setInterval(() => !feed.loss && !document.hidden && refresh(), REDRAW_MS);
   signal.addEventListener("abort", () => clearInterval(timer));
   feed.addEventListener("figures", draw, { signal });
 

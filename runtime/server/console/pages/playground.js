@@ -1,201 +1,220 @@
 // A chat with any agent, as a frontend would hold it.
 /** @import { Context } from "../app/main.js" */
-/** @import { Agent, Answer, Message, ToolCall } from "../app/types.js" */
+/** @import { Approval, Input, Message, Transcript } from "../app/types.js" */
+/** @import { Reply } from "../model/approvals.js" */
 /** @import { ThreadState } from "../model/thread.js" */
-import { read, readInput, request, runPath, startRun } from "../app/api.js";
-import { link, saveInUrl, runLink, threadLink } from "../app/routes.js";
-import { carriedOver } from "../model/approvals.js";
-import { watchThread } from "../model/thread.js";
-import { isObject, newId, parseJson } from "../model/values.js";
+/** @import { Draft } from "../ui/composer.js" */
+import { read, readInput, request, runPath, startRun, threadPath } from "../app/api.js";
+import { mayChat } from "../app/permissions.js";
+import { link, saveInUrl } from "../app/routes.js";
+import { withReply } from "../model/approvals.js";
+import { isActive, watchThread } from "../model/thread.js";
+import { newId, textOf } from "../model/values.js";
 import { agentPicker } from "../ui/agent-picker.js";
 import { answerForm } from "../ui/answer-form.js";
+import { mediaIn } from "../ui/attachments.js";
+import { branchPicker } from "../ui/branch-picker.js";
 import { composer } from "../ui/composer.js";
+import { confirmed, showDialog } from "../ui/dialog.js";
 import { h, fillIfChanged, showOnly } from "../ui/dom.js";
-import { compact, count, runDuration, tokensOf } from "../ui/format.js";
-import { jsonTree } from "../ui/json.js";
-import { toast } from "../ui/notices.js";
-import { badge, button, empty, facts, field, linkButton, pageHeader, section } from "../ui/parts.js";
+import { agentName, button, empty, field, iconButton, pageHeader } from "../ui/parts.js";
+import { playgroundAside } from "../ui/playground-aside.js";
+import { drawing, guarded } from "../ui/pointer.js";
+import { resultForm, unansweredCalls } from "../ui/result-form.js";
 import { threadChat } from "../ui/thread-chat.js";
 
-const NO_EXTRAS = { tools: [], context: [], forwardedProps: {} };
+/** @typedef {Transcript & {customInterrupts?: unknown[]}} StoredThread */
 
-/** The calls since the user last spoke that have no result. @param {Message[]} messages */
-function unanswered(messages) {
-  const turn = messages.slice(messages.findLastIndex(({ role }) => role === "user") + 1);
-  const answered = new Set(turn.map(({ toolCallId }) => toolCallId));
-  return turn.flatMap(({ toolCalls }) => toolCalls ?? []).filter(({ id }) => !answered.has(id));
-}
+/** @param {Draft} draft */
+const contentOf = ({ text, parts }) => (parts.length ? [...(text ? [{ type: "text", text }] : []), ...parts] : text);
 
-/** Lets the user stand in for the frontend's tools. @param {ToolCall[]} calls @param {(results: Message[]) => Promise<unknown>} send */
-function resultForm(calls, send) {
-  const inputs = calls.map(() => h("input", { value: "ok" }));
-  const submit = (/** @type {Event} */ event) => {
-    event.preventDefault();
-    send(
-      calls.map(({ id }, index) => ({ id: newId(), role: "tool", toolCallId: id, content: inputs[index].value })),
-    ).catch(toast);
-  };
+function watchingOnly() {
+  const advice = ["Sign in with a token that has the scope ", h("code", "", "run"), " to chat with an agent."];
   return h(
-    "form",
-    { class: "panel padded stack", onsubmit: submit },
-    h("p", "muted", "The agent left this for the frontend to run. Answer in its place."),
-    calls.map((call, index) => field(`Result of ${call.function.name}`, inputs[index])),
-    h("div", "", h("button", "button primary", "Send the result")),
+    "div",
+    "page",
+    pageHeader("Playground"),
+    h("div", "page-body", empty("flask", "This session can only watch", advice)),
   );
 }
 
-/** @param {ThreadState} state */
-function newestRun({ runs }) {
-  const run = runs[runs.length - 1];
-  const { input, output } = tokensOf(run);
-  return facts({
-    Status: badge(run.status),
-    Events: count(run.lastSeq),
-    Duration: runDuration(run),
-    Tokens: input + output > 0 && `${compact(input)} in · ${compact(output)} out`,
-    Findings: run.findingCount > 0 && count(run.findingCount),
-  });
+const mayDecline = () =>
+  confirmed(
+    "Decline the request?",
+    h("p", "muted", "The agent is waiting for an answer. If you send a message instead, its request is declined."),
+    "Decline and send",
+  );
+
+/** The conversation up to a message of the user's, with `changes` to that.
+ * @param {Message[]} messages @param {string} id @param {Partial<Message>} changes */
+function upTo(messages, id, changes) {
+  const at = messages.findIndex((message) => message.id === id);
+  if (at < 0) throw new Error("that message is no longer on the current branch");
+  return [...messages.slice(0, at), { ...messages[at], ...changes }];
 }
 
 /** @param {Context} context */
 export function playgroundPage(context) {
-  const { identity, query, signal, fail } = context;
+  const { identity, feed, query, signal } = context;
   context.setTitle("Playground");
-  if (!identity.scopes.includes("run")) {
-    const advice = ["Sign in with a token that has the scope ", h("code", "", "run"), " to chat with an agent."];
-    return h(
-      "div",
-      "page",
-      pageHeader("Playground"),
-      h("div", "page-body", empty("flask", "This session can only watch", advice)),
-    );
-  }
+  if (!mayChat(identity)) return watchingOnly();
+
   const threadId = query.get("thread") ?? newId();
+  let isStored = query.has("thread");
   /** @type {ThreadState | undefined} */
   let current;
-  /** @type {(() => void) | undefined} */
-  let refresh;
   /** While a run is being started, the id of the one before it. @type {string | undefined} */
   let startingAfter;
+  /** Nothing is sent until the agents, and the thread with its agent and its tools, have been read. */
+  const loading = /** @type {PromiseWithResolvers<void>} */ (Promise.withResolvers());
   const newestId = () => current?.runs.at(-1)?.id ?? "";
-  const liveRun = () => current?.runs.find(({ status }) => status === "running" || status === "queued");
+  const liveRun = () => current?.runs.find(isActive);
 
-  const stage = h("div", "stage");
-  const aboutRun = h("div");
-  const links = h("div");
-  const state = h("div");
-  const choices = new Map();
-  const extras = h(
-    "textarea",
-    { class: "mono", rows: 7, spellcheck: "false", "aria-label": "More input" },
-    JSON.stringify(NO_EXTRAS, null, 2),
-  );
-  const picker = agentPicker(identity, () => draw());
-  const conversation = threadChat(({ thread: { interrupts, messages }, runs }) => {
-    const calls = messages.flatMap(({ toolCalls }) => toolCalls ?? []);
-    if (interrupts.length)
-      return h(
-        "div",
-        "panel padded approval pending",
-        answerForm(interrupts, calls, (resume) => run([], resume)),
+  const draw = drawing(() => {
+    const agent = picker.agent();
+    const other = branches.other();
+    const whileLive = agent?.steerable ? "steering" : "waiting";
+    writer.show(startingAfter === newestId() ? "starting" : liveRun() ? whileLive : other ? "elsewhere" : "ready");
+    if (current) {
+      showOnly(stage, conversation.element);
+      conversation.show(current, other);
+      aside.show(current);
+    } else if (!isStored) {
+      const about = agent?.description || "Write a message below. Every run is recorded, to replay and debug.";
+      fillIfChanged(stage, agent, () =>
+        agent
+          ? empty("flask", `Chat with ${agent.name}`, about)
+          : empty("flask", "No agent to chat with", "This session may run none. Ask the hub's operator for one."),
       );
-    const open = runs.at(-1)?.status === "finished" ? unanswered(messages) : [];
-    return open.length > 0 && resultForm(open, run);
-  });
-  const writer = composer({
-    async send(content) {
-      const active = liveRun();
-      if (active) return void (await request(`${runPath(active)}/steer`, { method: "POST", json: { content } }));
-      // AG-UI wants every interrupt answered, so sending another message declines them.
-      const resume = current?.thread.interrupts.map(({ id }) => ({ interruptId: id, status: "cancelled" }));
-      await run([{ id: newId(), role: "user", content }], resume?.length ? resume : undefined);
-    },
-    async stop() {
-      const active = liveRun();
-      if (active) await request(`${runPath(active)}/cancel`, { method: "POST" });
-    },
-  });
+    }
+  }, signal);
+  const stage = h("div", "stage");
+  const picker = agentPicker(identity, draw);
+  const branches = branchPicker(context, threadId, draw);
+  const aside = playgroundAside(branches.element);
+  const conversation = threadChat(prompt, messageActions);
+  const writer = composer({ send, stop });
 
-  /** @param {Message[]} added @param {Answer[]} [resume] */
-  async function run(added, resume) {
-    const more = parseJson(extras.value.trim() || "{}");
-    if (!isObject(more) || Array.isArray(more)) throw new Error("the field “More input” must hold a JSON object");
-    const messages = [...(current?.thread.messages ?? []), ...added];
-    const starting = startRun(picker.target(), { state: current?.thread.state, ...more, threadId, messages, resume });
+  /**
+   * Starts a run from the thread as the hub has it now. Says whether it has.
+   * @param {(thread: StoredThread) => Promise<Input | undefined> | Input} inputFor
+   */
+  async function run(inputFor) {
     startingAfter = newestId();
     draw();
-    await starting.catch((error) => {
-      startingAfter = undefined;
+    let isStarted = false;
+    try {
+      await loading.promise;
+      startingAfter = newestId();
+      const target = picker.target();
+      const more = aside.moreInput();
+      const thread = isStored ? await read(threadPath(threadId), { signal }) : { messages: [], interrupts: [] };
+      const input = await inputFor(thread);
+      if (!input) return false;
+      feed.keepAlive(await startRun(target, threadId, { state: thread.state, ...more, ...input }));
+      isStarted = true;
+    } finally {
+      if (!isStarted) startingAfter = undefined;
       draw();
-      throw error;
-    });
-    if (signal.aborted) return;
+    }
+    if (signal.aborted) return true;
     saveInUrl({ thread: threadId });
-    if (refresh) refresh();
-    else watch();
+    if (!isStored) watch();
     writer.focus();
+    return true;
   }
 
-  function draw() {
-    const agent = picker.agent();
-    const whileLive = agent?.steerable ? "steering" : "waiting";
-    writer.show(startingAfter === newestId() ? "starting" : liveRun() ? whileLive : "ready");
-    if (!current) {
-      fillIfChanged(
-        stage,
-        agent,
-        () =>
-          agent &&
-          empty(
-            "flask",
-            `Chat with ${agent.name}`,
-            agent.description || "Write a message below. Every run is recorded, to replay and debug.",
-          ),
-      );
-      return;
-    }
-    const shown = current;
-    const newest = current.runs[current.runs.length - 1];
-    showOnly(stage, conversation.element);
-    conversation.show(shown);
-    fillIfChanged(aboutRun, newest, () => newestRun(shown));
-    fillIfChanged(links, newest.id, () =>
+  /** @param {Draft} draft */
+  async function send(draft) {
+    await loading.promise;
+    const active = liveRun();
+    if (active && draft.parts.length) throw new Error("a message that steers can have only text");
+    if (active)
+      return Boolean(await request(`${runPath(active)}/steer`, { method: "POST", json: { content: draft.text } }));
+    return run(async ({ messages, interrupts, customInterrupts }) => {
+      if ((interrupts.length || customInterrupts?.length) && !(await mayDecline())) return undefined;
+      // AG-UI wants every interrupt answered.
+      const resume = interrupts.map(({ id }) => ({ interruptId: id, status: "cancelled" }));
+      const said = { id: newId(), role: "user", content: contentOf(draft) };
+      return { messages: [...messages, said], resume: resume.length ? resume : undefined };
+    });
+  }
+
+  async function stop() {
+    const active = liveRun();
+    if (active) await request(`${runPath(active)}/cancel`, { method: "POST" });
+  }
+
+  /** @param {Approval} approval @param {Reply} reply */
+  function answer({ agent }, reply) {
+    if (agent && agent !== picker.value())
+      throw new Error(`pick the agent that asked, ${agentName(agent)}, to answer this`);
+    return run(({ messages }) => withReply({ ...aside.moreInput(), messages }, reply));
+  }
+
+  /** @param {ThreadState} state */
+  function prompt({ approvals, messages, runs }) {
+    const form = (/** @type {Approval} */ approval) =>
       h(
         "div",
-        "row",
-        linkButton("lanes", "Inspect the run", runLink(newest)),
-        linkButton("chat", "Thread", threadLink(threadId)),
-      ),
+        "panel padded approval pending",
+        answerForm(approval, feed, async (reply) => answer(approval, reply)),
+      );
+    if (approvals.length) return approvals.map(form);
+    const open = runs.at(-1)?.status === "finished" && runs.at(-1)?.endedAt ? unansweredCalls(messages) : [];
+    return (
+      open.length > 0 &&
+      resultForm(open, (results) => run((thread) => ({ messages: [...thread.messages, ...results] })))
     );
-    fillIfChanged(state, shown.thread.state, () => jsonTree(shown.thread.state, choices));
+  }
+
+  /** Both begin a branch. @param {Message} message */
+  function messageActions({ id }) {
+    function edit() {
+      const text = h(
+        "textarea",
+        { rows: 4, dir: "auto", required: true },
+        textOf(current?.messages.find((one) => one.id === id)?.content),
+      );
+      const edited = (/** @type {StoredThread} */ { messages }) => {
+        const parts = mediaIn(messages.find((one) => one.id === id)?.content);
+        return { messages: upTo(messages, id, { content: contentOf({ text: text.value.trim(), parts }) }) };
+      };
+      showDialog("Edit the message", field("Text", text), { label: "Send", run: () => run(edited) });
+    }
+    const regenerate = () => run(({ messages }) => ({ messages: upTo(messages, id, {}) }));
+    return [
+      iconButton("edit", "Edit", edit),
+      guarded(`regenerate ${id}`, iconButton("again", "Regenerate the answer", regenerate)),
+    ];
+  }
+
+  /** A thread that is continued here keeps its agent and its tools. @param {ThreadState} state */
+  function takeOver({ thread, runs }) {
+    const newest = runs.findLast(({ agent }) => agent) ?? runs[runs.length - 1];
+    picker.choose(query.get("agent") ?? thread.agent);
+    context.once(async () => {
+      aside.carryOver(await readInput(newest, signal));
+      loading.resolve();
+    });
   }
 
   function watch() {
-    refresh = watchThread(context, threadId, (next) => {
-      // A thread that is continued here keeps its agent and its tools.
-      if (!current && query.has("thread")) {
-        picker.choose(query.get("agent") ?? next.thread.agent);
-        readInput(next.runs[next.runs.length - 1], signal).then(
-          (input) => (extras.value = JSON.stringify(carriedOver(input), null, 2)),
-          fail,
-        );
-      }
+    isStored = true;
+    watchThread(context, threadId, (next) => {
+      if (!current && query.has("thread")) takeOver(next);
       current = next;
+      branches.update(next);
       draw();
     });
   }
 
-  fillIfChanged(aboutRun, null, () => h("p", "faint", "Its figures appear here."));
-  fillIfChanged(state, {}, () => jsonTree({}));
-  read("v1/agents", { signal }).then((/** @type {{agents: Agent[]}} */ { agents }) => {
-    picker.offer(agents, query.get("agent"));
-    if (query.has("thread")) watch();
-    else if (picker.agent()) draw();
-    else
-      fillIfChanged(stage, null, () =>
-        empty("flask", "No agent to chat with", "This session may run none. Ask the hub's operator for one."),
-      );
-  }, fail);
+  context.once(async () => {
+    picker.offer((await read("v1/agents", { signal })).agents, query.get("agent"));
+    if (isStored) watch();
+    else loading.resolve();
+    draw();
+  });
 
   const startAgain = () => (location.hash = link(["playground"], { agent: picker.value() }));
   return h(
@@ -203,21 +222,6 @@ export function playgroundPage(context) {
     "page",
     pageHeader("Playground", picker.element, button("plus", "New thread", startAgain)),
     picker.endpoint,
-    h(
-      "div",
-      "split narrow",
-      h("div", "pane", stage, writer.element),
-      h(
-        "aside",
-        "detail",
-        section("Newest run", aboutRun, links),
-        section("State", state),
-        section(
-          "More input",
-          h("p", "faint", "Sent with each run: frontend tools, context, props, or a state."),
-          extras,
-        ),
-      ),
-    ),
+    h("div", "split narrow", h("div", "pane", stage, writer.element), aside.element),
   );
 }

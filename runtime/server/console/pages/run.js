@@ -1,9 +1,10 @@
 // One run: its figures, and a tab for each way of looking at it. The tabs share one cursor.
 /** @import { Context } from "../app/main.js" */
-/** @import { Run } from "../app/types.js" */
+/** @import { Finding, Run } from "../app/types.js" */
 /** @import { IconName } from "../ui/icons.js" */
 import { read, request, runPath, runsOf, threadPath } from "../app/api.js";
 import { onKey } from "../app/keys.js";
+import { mayStop } from "../app/permissions.js";
 import { currentRoute, saveInUrl, runLink, threadLink } from "../app/routes.js";
 import { Recording } from "../model/recording.js";
 import { titleOf } from "../model/thread.js";
@@ -19,14 +20,15 @@ import { timelineTab } from "../tabs/timeline.js";
 import { toolsTab } from "../tabs/tools.js";
 import { tracesTab } from "../tabs/traces.js";
 import { h, fillIfChanged } from "../ui/dom.js";
-import { compact, count, duration, shortId, tokensOf } from "../ui/format.js";
+import { clip, compact, count, duration, shortId, tokensOf } from "../ui/format.js";
 import { icon } from "../ui/icons.js";
 import { agentName, badge, button, facts, iconButton, pageHeader, when } from "../ui/parts.js";
+import { released } from "../ui/pointer.js";
 
 /**
  * What a tab is given. Its `signal` is aborted when the tab is left.
  * @typedef {Context & {recording: Recording}} TabContext
- * @typedef {{element: HTMLElement, draw: () => void}} Tab `draw` is called at first, and when there are events or the cursor moves.
+ * @typedef {{element: HTMLElement, draw: () => void}} Tab `draw` is called at first, when there are events, the cursor moves or the window is resized, and each second while the run is live.
  */
 
 /** @type {{id: string, name: string, picture: IconName, make: (context: TabContext) => Tab, count?: (recording: Recording) => number}[]} */
@@ -42,10 +44,10 @@ const TABS = [
     make: stateTab,
     count: ({ outline }) => outline.stateChanges.length,
   },
-  { id: "tools", name: "Tools", picture: "tool", make: toolsTab, count: ({ outline }) => outline.calls.length },
+  { id: "tools", name: "Tools", picture: "tool", make: toolsTab, count: ({ trace }) => trace.calls.length },
   { id: "approvals", name: "Approvals", picture: "shield", make: approvalsTab },
   { id: "ui", name: "Generative UI", picture: "layout", make: generativeTab },
-  { id: "mcp", name: "MCP", picture: "plug", make: mcpTab, count: ({ outline }) => outline.exchanges.length },
+  { id: "mcp", name: "MCP", picture: "plug", make: mcpTab, count: ({ trace }) => trace.exchanges.length },
   {
     id: "screens",
     name: "Screens",
@@ -56,7 +58,8 @@ const TABS = [
   { id: "export", name: "Export", picture: "code", make: exportTab },
 ];
 
-const UPDATE_GAP_MS = 60;
+/** The view Events has all of an error. */
+const SHOWN_ERROR_LETTERS = 400;
 /** Browsers refuse a page that rewrites its URL too often. */
 const SAVE_IN_URL_MS = 250;
 
@@ -64,7 +67,7 @@ const currentTab = () => TABS.find(({ id }) => id === currentRoute().segments[4]
 
 /** @param {Recording} recording */
 function summary(recording) {
-  const { run, outline, start, isCut } = recording;
+  const { run, trace, isCut, isLoaded } = recording;
   const { input, output } = tokensOf(run);
   return [
     facts(
@@ -72,8 +75,8 @@ function summary(recording) {
         Status: badge(run.status),
         Agent: agentName(run.agent),
         Started: when(run.createdAt),
-        Duration: duration(recording.length),
-        "First token": outline.firstToken && duration(outline.firstToken.time - start),
+        Duration: isLoaded && duration(trace.duration),
+        "First token": trace.firstToken !== null && duration(trace.firstToken),
         Events: count(run.lastSeq),
         Tokens: input + output > 0 && `${compact(input)} in · ${compact(output)} out`,
         Findings:
@@ -87,8 +90,20 @@ function summary(recording) {
         "p",
         "banner bad",
         icon("alert"),
-        h("span", "", run.error.message),
-        run.error.code && h("code", "", run.error.code),
+        h(
+          "span",
+          "",
+          clip(run.error.message, SHOWN_ERROR_LETTERS),
+          run.error.code && [" ", h("code", "bad", clip(run.error.code, 60))],
+        ),
+      ),
+    trace.isPartial &&
+      !isCut &&
+      h(
+        "p",
+        "banner warn",
+        icon("alert"),
+        h("span", "", `Only this run's first ${count(trace.spans.length)} spans are shown.`),
       ),
     isCut &&
       h(
@@ -105,7 +120,7 @@ function summary(recording) {
 }
 
 /** @param {Context} context @param {Recording} recording @param {HTMLElement} header */
-function showHeader({ live, signal, setTitle }, recording, header) {
+function showHeader({ identity, live, signal, setTitle }, recording, header) {
   const { id, threadId } = recording.run;
   /** @type {Run[]} */
   let runs = [];
@@ -122,8 +137,10 @@ function showHeader({ live, signal, setTitle }, recording, header) {
   live(async () => {
     [runs, title] = await Promise.all([
       runsOf(threadId, signal),
-      title || read(threadPath(threadId), { signal }).then(titleOf),
+      title || read(threadPath(threadId), { signal }).then((thread) => titleOf(thread, thread.messages)),
     ]);
+    // A run that is not in the list is either very old, or has been deleted, in which case this fails.
+    if (!runs.some((run) => run.id === id)) await read(runPath(recording.run), { signal });
     const number = runs.findIndex((run) => run.id === id) + 1;
     const name = number ? `Run ${number} of ${runs.length}` : `Run ${shortId(recording.run.runId)}`;
     const isLive = runs[number - 1]?.endedAt === null;
@@ -137,7 +154,9 @@ function showHeader({ live, signal, setTitle }, recording, header) {
           icon("right"),
           h("span", "whole", name),
         ],
-        isLive && button("stop", "Stop", () => request(`${runPath(recording.run)}/cancel`, { method: "POST" })),
+        isLive &&
+          mayStop(identity, recording.run) &&
+          button("stop", "Stop", () => request(`${runPath(recording.run)}/cancel`, { method: "POST" })),
         arrow("left", "Previous run", -1),
         arrow("right", "Next run", 1),
       ),
@@ -145,10 +164,10 @@ function showHeader({ live, signal, setTitle }, recording, header) {
   }, 500);
 }
 
-/** @param {Context} context @param {Run} run @param {Record<"header" | "figures" | "tabs" | "body", HTMLElement>} parts */
+/** @param {Context} context @param {Run & {findings: Finding[]}} run @param {Record<"header" | "figures" | "tabs" | "body", HTMLElement>} parts */
 function showRun(context, run, { header, figures, tabs, body }) {
   const { signal } = context;
-  const recording = new Recording(run, signal);
+  const recording = new Recording(run, context);
   const counts = TABS.map(() => h("span", "count"));
   const links = TABS.map(({ name, picture }, index) => h("a", "", icon(picture), name, counts[index]));
   let tabLifetime = new AbortController();
@@ -158,7 +177,8 @@ function showRun(context, run, { header, figures, tabs, body }) {
 
   function draw() {
     for (const [index, { id }] of TABS.entries()) links[index].href = runLink(run, id, { seq: recording.cursor });
-    if (recording.isLoaded || recording.entries.length) tab?.draw();
+    // The list of events is of use before the rest has been read.
+    if (recording.isLoaded || (recording.entries.length && currentTab().make === eventsTab)) tab?.draw();
   }
   function showTab() {
     if (signal.aborted) return;
@@ -169,35 +189,39 @@ function showRun(context, run, { header, figures, tabs, body }) {
     tabLifetime.abort();
     tabLifetime = new AbortController();
     recording.cursor = /^\d+$/.test(query.get("seq") ?? "") ? Number(query.get("seq")) : undefined;
-    const tabSignal = AbortSignal.any([signal, tabLifetime.signal]);
-    tab = shown.make({
-      ...context,
-      query,
-      recording,
-      signal: tabSignal,
-      fail: (error) => tabSignal.aborted || context.fail(error),
-    });
+    tab = shown.make({ ...context, ...context.sourcesUntil(tabLifetime.signal), query, recording });
     for (const [index, anchor] of links.entries()) anchor.ariaCurrent = TABS[index] === shown ? "page" : null;
+    const current = links[TABS.indexOf(shown)];
+    tabs.scrollLeft +=
+      current.getBoundingClientRect().left +
+      (current.offsetWidth - tabs.clientWidth) / 2 -
+      tabs.getBoundingClientRect().left;
     if (hadFocus) body.focus();
     body.replaceChildren(tab.element);
     draw();
   }
 
-  recording.addEventListener("change", () => {
-    const { run, length, outline } = recording;
-    fillIfChanged(figures, [run, length, outline.firstToken?.seq], () => summary(recording));
+  async function showProgress() {
+    await released();
+    if (signal.aborted) return;
+    const { run, trace, isLoaded } = recording;
+    fillIfChanged(figures, [run, duration(trace.duration), isLoaded], () => summary(recording));
     for (const [index, tab] of TABS.entries()) {
       const total = tab.count?.(recording);
       counts[index].textContent = total ? compact(total) : "";
     }
     draw();
-  });
+  }
+
+  recording.addEventListener("change", showProgress);
+  context.feed.addEventListener("figures", () => recording.isLive && !context.feed.loss && showProgress(), { signal });
   recording.addEventListener("move", () => {
     clearTimeout(saveTimer);
     saveTimer = setTimeout(() => signal.aborted || saveInUrl({ seq: recording.cursor }), SAVE_IN_URL_MS);
     draw();
   });
   addEventListener("hashchange", showTab, { signal });
+  addEventListener("resize", draw, { signal });
   onKey((key) => {
     const step = Number(key === "]") - Number(key === "[");
     if (step) links.at((TABS.indexOf(currentTab()) + step) % TABS.length)?.click();
@@ -207,9 +231,6 @@ function showRun(context, run, { header, figures, tabs, body }) {
   tabs.append(...links);
   showTab();
   showHeader(context, recording, header);
-  recording.follow(
-    context.live(async () => (recording.isLoaded && !recording.isLive ? undefined : recording.update()), UPDATE_GAP_MS),
-  );
 }
 
 /** @param {Context} context */
@@ -221,6 +242,6 @@ export function runPage(context) {
     tabs: h("nav", { class: "tabs", "aria-label": "Views of the run" }),
     body: h("div", { class: "tab", tabindex: "-1" }),
   };
-  read(runPath({ threadId, id }), { signal: context.signal }).then((run) => showRun(context, run, parts), context.fail);
+  context.once(async () => showRun(context, await read(runPath({ threadId, id }), { signal: context.signal }), parts));
   return h("div", "page", Object.values(parts));
 }

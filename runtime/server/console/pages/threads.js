@@ -1,13 +1,15 @@
 // Every thread: search, filters, projects, import and export.
 /** @import { Context } from "../app/main.js" */
-/** @import { Thread } from "../app/types.js" */
+/** @import { Identity, Thread } from "../app/types.js" */
 import { request } from "../app/api.js";
+import { mayChat, mayDeleteProjects, mayImport } from "../app/permissions.js";
 import { currentRoute, threadLink } from "../app/routes.js";
 import { titleOf } from "../model/thread.js";
 import { showDialog } from "../ui/dialog.js";
 import { h, fillList } from "../ui/dom.js";
 import { filteredList } from "../ui/filtered-list.js";
 import { shortId } from "../ui/format.js";
+import { highlighted } from "../ui/highlight.js";
 import { toast } from "../ui/notices.js";
 import {
   agentName,
@@ -23,25 +25,32 @@ import {
 } from "../ui/parts.js";
 import { importThread, threadActions } from "../ui/thread-actions.js";
 
-/** @param {Thread} thread @param {() => void} changed */
-function row(thread, changed) {
-  const { threadId, name, excerpt, user, project } = thread;
+/** @param {Identity} identity @param {Thread} thread @param {string | null} search @param {() => void} changed */
+function row(identity, thread, search, changed) {
+  const { threadId, name, excerpt, node, user, project } = thread;
+  const href = threadLink(threadId, node ? { node, search } : {});
   // A thread that has not been named is titled by its first words, which the excerpt may repeat.
-  const addsToName = name && excerpt && !name.startsWith(excerpt.slice(0, 40));
+  const addsToName = name && excerpt && (node ? excerpt !== name : !name.startsWith(excerpt.slice(0, 40)));
   return h(
     "tr",
     "",
     h(
       "td",
       "main",
-      h("a", { href: threadLink(threadId), "data-row": true }, titleOf(thread)),
-      h("div", "faint", h("span", "mono", shortId(threadId)), user && ` · ${user}`, addsToName && ` · ${excerpt}`),
+      h("a", { href, "data-row": true }, highlighted(titleOf(thread), search)),
+      h(
+        "div",
+        "faint",
+        h("bdi", "mono", shortId(threadId)),
+        user && [" · ", h("bdi", "", user)],
+        addsToName && [" · ", h("bdi", "", highlighted(excerpt, search))],
+      ),
     ),
     h("td", "", badge(thread.status), thread.archived && h("span", "tag", "archived")),
     h("td", "name", agentName(thread.agent)),
     h("td", "name muted", project),
     h("td", "number muted", when(thread.updatedAt)),
-    h("td", "actions", threadActions(thread, changed, changed)),
+    h("td", "actions", threadActions(identity, thread, { changed, deleted: changed })),
   );
 }
 
@@ -64,23 +73,24 @@ export function threadsPage(context) {
     if (picker.files?.length) importThread(picker.files[0]).catch(toast);
     picker.value = "";
   });
-  const importButton = () => identity.scopes.includes("publish") && button("upload", "Import", () => picker.click());
+  const importButton = () => mayImport(identity) && button("upload", "Import", () => picker.click());
   const removal = button("trash", "Delete project", deleteProject);
 
   const rows = h("tbody");
   const { body, selects, refresh, setFilter } = filteredList(context, {
     list: "threads",
     filters: ["search", "archived", "user"],
-    always: { search: "" },
+    defaults: ({ search }) => ({ search: "", archived: search?.trim() ? "all" : "false" }),
     table: {
-      element: table(["Thread", "Status", "Agent", "Project", "#Updated", "#Actions"], rows),
+      element: table(["Thread", "Status", "Agent", "Project", "#Updated", "#Actions"], rows, "threads"),
       show(/** @type {Thread[]} */ threads) {
-        removal.hidden = !currentRoute().query.has("project") || !identity.scopes.includes("admin");
+        const search = currentRoute().query.get("search");
+        removal.hidden = !currentRoute().query.has("project") || !mayDeleteProjects(identity);
         fillList(
           rows,
           threads,
-          (thread) => thread,
-          (thread) => row(thread, () => refresh()),
+          (thread) => [thread, search],
+          (thread) => row(identity, thread, search, () => refresh()),
         );
       },
     },
@@ -88,7 +98,12 @@ export function threadsPage(context) {
       "chat",
       "No threads yet",
       "A thread is a conversation across its runs. Start one, or import one from another hub.",
-      h("div", "row", linkButton("flask", "Open the playground", "#/playground", "primary"), importButton()),
+      h(
+        "div",
+        "row",
+        mayChat(identity) && linkButton("flask", "Open the playground", "#/playground", "primary"),
+        importButton(),
+      ),
     ),
   });
   removal.hidden = true;
@@ -105,7 +120,8 @@ export function threadsPage(context) {
       select(
         "Filter by archive",
         [
-          ["", "Not archived"],
+          ["", "Archived only if found"],
+          ["false", "Not archived"],
           ["true", "Archived"],
           ["all", "Archived or not"],
         ],

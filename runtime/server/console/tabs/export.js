@@ -23,7 +23,7 @@ function exporter(turns, title, threadId) {
     decline: "Decline",
   };
   const name = `${fileName(threadId)}.spec.js`;
-  const code = h("pre", { tabindex: "0", "aria-label": "The test" });
+  const code = h("pre", { tabindex: "0", role: "region", "aria-label": "The test" });
   const source = () => playwrightTest(turns, settings);
   const show = () => void (code.textContent = clip(source(), SHOWN_LETTERS));
   const setting = (/** @type {keyof Settings} */ key, /** @type {string} */ label, placeholder = "") => {
@@ -86,7 +86,7 @@ function exporter(turns, title, threadId) {
 }
 
 /** @param {TabContext} context @returns {Tab} */
-export function exportTab({ recording, signal, fail }) {
+export function exportTab({ recording, signal, once }) {
   const element = h("div", "contents");
   /** @type {boolean | undefined} */
   let wasLive;
@@ -98,7 +98,7 @@ export function exportTab({ recording, signal, fail }) {
     for (const run of runs.slice(0, runs.findIndex((other) => other.id === id) + 1)) {
       if (!run.skipped) turns.push(await readTurn(run, signal));
     }
-    fill(element, exporter(turns, titleOf(thread), threadId));
+    fill(element, exporter(turns, titleOf(thread, thread.messages), threadId));
   }
 
   function draw() {
@@ -113,7 +113,7 @@ export function exportTab({ recording, signal, fail }) {
           "Once it has ended, export it here as a Playwright test, or as an agent that replays it.",
         ),
       );
-    else load().catch(fail);
+    else once(load);
   }
   return { element, draw };
 }

@@ -1,46 +1,55 @@
 // What a frontend would draw: activities and its own tools' payloads, at each step of their making.
 /** @import { Tab, TabContext } from "../pages/run.js" */
-/** @import { Entry, Span } from "../model/outline.js" */
+/** @import { Entry } from "../model/outline.js" */
 /** @import { Recording } from "../model/recording.js" */
-import { readSnapshot } from "../app/api.js";
-import { coalesced } from "../app/live.js";
-import { streamed } from "../model/outline.js";
-import { parsePartialJson } from "../model/values.js";
+/** @import { Span } from "../model/trace.js" */
+import { parsePartialJson } from "../model/json.js";
+import { rewinder } from "../model/rewinder.js";
 import { listAndDetail } from "../ui/list-and-detail.js";
-import { fill, h } from "../ui/dom.js";
+import { fill, h, updating } from "../ui/dom.js";
 import { offsetOf } from "../ui/events.js";
 import { clip, count, plural } from "../ui/format.js";
 import { jsonTree } from "../ui/json.js";
 import { empty, section } from "../ui/parts.js";
 import { preview } from "../ui/preview.js";
 
-/** @typedef {{name: string, start: Entry, versions: Entry[], call?: Span}} Item */
+/** @typedef {{name: string, firstSeq: number, versions: Entry[], call?: Span}} Item */
 
 /** A call is the frontend's if the input offers its tool, or if the run finished without its result.
  * @param {Recording} recording @returns {Item[]} */
-function itemsOf({ outline, input, run }) {
+function itemsOf({ outline, trace, input }) {
   const offered = new Set(input.tools?.map(({ name }) => name));
-  const calls = outline.calls.filter(
-    (call) => call.deltas.length && (offered.has(call.name) || (run.status === "finished" && !call.result)),
-  );
-  return [
+  const calls = trace.calls.filter(({ name, status }) => offered.has(name) || status === "unanswered");
+  const items = [
     ...[...outline.activities.values()].map((versions) => ({
       name: versions[0].event.activityType,
-      start: versions[0],
+      firstSeq: versions[0].seq,
       versions,
     })),
-    ...calls.map((call) => ({ name: call.name, start: call.start, versions: call.deltas, call })),
-  ].sort((one, other) => one.start.seq - other.start.seq);
+    ...calls.map((call) => ({ name: call.name, firstSeq: call.firstSeq, versions: outline.deltasOf(call), call })),
+  ];
+  return items.filter(({ versions }) => versions.length).sort((one, other) => one.firstSeq - other.firstSeq);
 }
 
 /** @param {TabContext} context @returns {Tab} */
 export function generativeTab(context) {
-  const { recording, signal, fail } = context;
+  const { recording, signal, loader } = context;
+  const threadAt = rewinder(recording, signal);
+  /** @type {Item[]} */
+  let items = [];
+  function atCursor() {
+    const { seq } = recording;
+    const span = recording.spanAtCursor();
+    const hasEvent = (/** @type {Item} */ { versions }) => versions[recording.positionIn(versions)]?.seq === seq;
+    return items.find(hasEvent) ?? items.find(({ call }) => call && call === span);
+  }
   const view = listAndDetail(context, {
     label: "Activities and frontend tools",
     kind: "slim",
     rowHeight: 54,
-    seqOf: (/** @type {Item} */ { start }) => start.seq,
+    atCursor,
+    seqOf: (/** @type {Item} */ { firstSeq }) => firstSeq,
+    cursorFor: ({ versions }) => versions[versions.length - 1].seq,
     row: ({ name, versions, call }) => [
       h("i", `dot ${call ? "tool" : "activity"}`),
       h(
@@ -60,44 +69,39 @@ export function generativeTab(context) {
   });
   /** @type {Item | undefined} */
   let item;
-  /** The version that was picked. Without one, the newest is shown. @type {number | undefined} */
-  let picked;
   let shown = 0;
   const choices = new Map();
   const title = h("h2");
   const position = h("span", "faint");
   const content = h("div", "beside");
   const slider = h("input", { type: "range", min: 0, "aria-label": "Version" });
-  slider.addEventListener("input", () => {
-    picked = slider.value === slider.max ? undefined : slider.valueAsNumber;
-    draw();
-  });
+  slider.addEventListener("input", () => recording.moveTo(item?.versions[slider.valueAsNumber].seq));
   view.detail.append(h("header", "heading", title, position), slider, content);
 
-  const load = coalesced(async () => {
+  async function showVersion() {
     const index = slider.valueAsNumber;
     const call = item?.call;
     const version = item?.versions[slider.valueAsNumber];
     if (!version || version.seq === shown) return;
+    const { messageId } = version.event;
     const value = call
-      ? parsePartialJson(streamed(call, Infinity, index + 1))
-      : (await readSnapshot(recording.run, { seq: version.seq, messageId: version.event.messageId }, signal))
-          .messages[0]?.content;
+      ? parsePartialJson(recording.outline.streamed(call, index + 1))
+      : (await threadAt(version.seq, { messageId })).messages.find(({ id }) => id === messageId)?.content;
     shown = version.seq;
     fill(
       content,
       section("Preview", h("div", "card", preview(value ?? {}))),
       section("Payload", jsonTree(value ?? {}, choices)),
     );
-  }, fail);
+  }
+  const load = loader(() => updating(content, showVersion));
 
   function draw() {
-    const next = view.show(itemsOf(recording));
-    if (next?.start !== item?.start) picked = undefined;
-    item = next;
+    items = itemsOf(recording);
+    item = view.show(items);
     if (!item) return;
     const { name, versions } = item;
-    const index = picked ?? versions.length - 1;
+    const index = Math.max(0, recording.positionIn(versions));
     slider.max = String(versions.length - 1);
     slider.hidden = versions.length < 2;
     slider.value = String(index);

@@ -1,14 +1,14 @@
 // The requests that the built-in agent made of its MCP servers, and their replies.
 /** @import { Tab, TabContext } from "../pages/run.js" */
-/** @import { Span } from "../model/outline.js" */
+/** @import { Entry } from "../model/outline.js" */
 import { h } from "../ui/dom.js";
 import { asText, clip } from "../ui/format.js";
 import { empty } from "../ui/parts.js";
 import { requestList } from "../ui/requests.js";
 
-/** @param {Span} exchange */
-function serverAndTool(exchange) {
-  const { server, params } = exchange.start.event.value;
+/** @param {Entry | undefined} request */
+function serverAndTool(request) {
+  const { server, params } = request?.event.value ?? {};
   return clip([server, params?.name].map(asText).filter(Boolean).join(" · "), 200);
 }
 
@@ -16,8 +16,8 @@ function serverAndTool(exchange) {
 export const mcpTab = (context) =>
   requestList(context, {
     label: "MCP requests",
-    spans: context.recording.outline.exchanges,
-    note: serverAndTool,
+    spans: context.recording.trace.exchanges,
+    note: ({ firstSeq }) => serverAndTool(context.recording.entryAt(firstSeq)),
     nothing: empty("plug", "No MCP traffic", [
       "Give an agent of ",
       h("code", "", 'kind = "llm"'),

@@ -1,14 +1,14 @@
 // The chat and the state as they were at any event: play, pause, step and scrub.
 /** @import { Tab, TabContext } from "../pages/run.js" */
-import { readSnapshot } from "../app/api.js";
 import { onKey } from "../app/keys.js";
-import { coalesced } from "../app/live.js";
 import { Player } from "../model/player.js";
+import { rewinder } from "../model/rewinder.js";
 import { question } from "../ui/answer-form.js";
 import { screenshot } from "../ui/captures.js";
 import { SHOWN_MESSAGES, chat } from "../ui/chat.js";
-import { fill, h, fillIfChanged } from "../ui/dom.js";
-import { eventType, findingNote, eventSummary } from "../ui/events.js";
+import { fill, h, fillIfChanged, fillIfOther, updating } from "../ui/dom.js";
+import { eventType, eventSummary } from "../ui/events.js";
+import { findingNote } from "../ui/finding.js";
 import { count, duration } from "../ui/format.js";
 import { icon } from "../ui/icons.js";
 import { jsonTree } from "../ui/json.js";
@@ -24,31 +24,38 @@ const SPEEDS = [
 ];
 
 /** @param {TabContext} context @returns {Tab} */
-export function replayTab({ recording, signal, fail }) {
+export function replayTab({ recording, signal, loader }) {
   const player = new Player(recording);
   let size = SHOWN_MESSAGES;
-  let shown = "";
+  const threadAt = rewinder(recording, signal);
   const conversation = chat(() => ((size *= 2), load()));
   const page = h("div", "contents");
   const state = h("div");
   const notes = h("div", "contents");
   const choices = new Map();
 
-  const load = coalesced(async () => {
-    const query = { seq: recording.seq, last: size };
-    if (JSON.stringify(query) === shown) return;
-    const { messages, messageCount, interrupts, ...snapshot } = await readSnapshot(recording.run, query, signal);
+  const aside = h(
+    "aside",
+    { class: "detail", "aria-label": "At this event", tabindex: "0" },
+    notes,
+    page,
+    section("State", state),
+  );
+  const scene = h("div", "split narrow", conversation.element, aside);
+
+  async function showThread() {
+    const { seq, messages, messageCount, interrupts, ...thread } = await threadAt(recording.seq, { last: size });
     const calls = messages.flatMap(({ toolCalls }) => toolCalls ?? []);
-    shown = JSON.stringify(query);
-    conversation.show(messages, messageCount, () =>
+    const fillFoot = () =>
       fillIfChanged(conversation.foot, [interrupts, messageCount === 0], () => [
         messageCount === 0 && h("p", "faint", "Nothing has been said at this event."),
         interrupts.map((interrupt) => h("div", "panel padded approval pending", question(interrupt, calls))),
-      ]),
-    );
-    fillIfChanged(state, snapshot.state, () => jsonTree(snapshot.state, choices));
-    conversation.element.dataset.seq = String(snapshot.seq);
-  }, fail);
+      ]);
+    conversation.show(messages.slice(-size), messageCount, { fillFoot });
+    fillIfOther(state, thread.state, () => jsonTree(thread.state, choices));
+    conversation.element.dataset.seq = String(seq);
+  }
+  const load = loader(() => updating(scene, showThread));
 
   /** @param {number} position */
   function jump(position) {
@@ -71,7 +78,9 @@ export function replayTab({ recording, signal, fail }) {
   const clock = h("span", "clock");
 
   function draw() {
-    const { entries, outline, start, findings } = recording;
+    const { entries, outline, trace, findings } = recording;
+    // A replay opens at its end, and the other views are to open there too.
+    if (recording.cursor === undefined && !recording.isLive) return player.seek(Infinity);
     const { position, isPlaying } = player;
     const entry = entries[position - 1];
     const label = isPlaying ? "Pause" : "Play";
@@ -80,7 +89,7 @@ export function replayTab({ recording, signal, fail }) {
     slider.max = String(entries.length);
     slider.value = String(position);
     slider.ariaValueText = `Event ${position} of ${entries.length}`;
-    clock.textContent = `${duration(entry ? entry.time - start : 0)} · ${count(position)} / ${count(entries.length)}`;
+    clock.textContent = `${duration(trace.timesOf(entry?.seq ?? 0)?.time ?? 0)} · ${count(position)} / ${count(entries.length)}`;
     fill(
       now,
       entry
@@ -89,7 +98,8 @@ export function replayTab({ recording, signal, fail }) {
     );
     const shot = outline.screenshots[recording.positionIn(outline.screenshots)];
     fillIfChanged(page, shot?.seq, () => shot && section("Page", screenshot(shot)));
-    fillIfChanged(notes, findings.get(recording.seq), () => findings.get(recording.seq)?.map(findingNote));
+    const noted = findings.about(recording.seq);
+    fillIfChanged(notes, noted, () => noted.map((finding) => findingNote(recording, finding)));
     load();
   }
 
@@ -105,7 +115,7 @@ export function replayTab({ recording, signal, fail }) {
   const element = h(
     "div",
     "contents",
-    h("div", "split narrow", conversation.element, h("aside", "detail", notes, page, section("State", state))),
+    scene,
     h(
       "div",
       "player",

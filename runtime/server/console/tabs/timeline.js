@@ -1,14 +1,14 @@
 // Messages, reasoning, tools and steps along a time axis, a lane for each kind.
 /** @import { Tab, TabContext } from "../pages/run.js" */
-/** @import { Kind, Span } from "../model/outline.js" */
+/** @import { SpanKind } from "../app/types.js" */
+/** @import { Span } from "../model/trace.js" */
 import { onKey } from "../app/keys.js";
-import { lastIndexWhere } from "../model/values.js";
 import { fill, h, showOnly } from "../ui/dom.js";
 import { duration } from "../ui/format.js";
 import { detailPane, empty, iconButton } from "../ui/parts.js";
-import { showSpan, spanDuration, spanLabel, spanTone, ticks } from "../ui/span.js";
+import { cutOffMark, showSpan, spanDuration, spanLabel, spanTone, ticks } from "../ui/span.js";
 
-/** @type {[Kind, string][]} */
+/** @type {[SpanKind, string][]} */
 const LANES = [
   ["step", "Steps"],
   ["subagent", "Subagents"],
@@ -17,8 +17,8 @@ const LANES = [
   ["tool", "Tool calls"],
   ["mcp", "MCP"],
 ];
-/** Spans that overlap are stacked this deep. */
-const MAX_ROWS = 4;
+/** Spans that overlap are stacked this deep, and further ones share the last row. */
+const MAX_ROWS = 200;
 /** In a lane of more spans than this, those narrower than this share of the axis are drawn as one. */
 const CROWD = 50;
 const GRAIN = 1 / 200;
@@ -26,13 +26,15 @@ const MIN_VIEW_MS = 5;
 
 /** @param {TabContext} context @returns {Tab} */
 export function timelineTab({ recording, signal }) {
-  const { outline } = recording;
+  const { outline, trace } = recording;
   /** The part of the axis in view, if not all of it. @type {{from: number, length: number} | undefined} */
   let zoomed;
   /** @type {Span | undefined} */
   let selected;
-  const view = () => zoomed ?? { from: 0, length: Math.max(MIN_VIEW_MS, recording.length) };
-  const share = (/** @type {number} */ time) => (time - recording.start - view().from) / view().length;
+  const view = () => zoomed ?? { from: 0, length: Math.max(MIN_VIEW_MS, trace.duration) };
+  /** The view as it was last drawn. That of a live run grows all the time. */
+  let shown = view();
+  const share = (/** @type {number} */ time) => (time - shown.from) / shown.length;
   const percent = (/** @type {number} */ part) => `${100 * Math.max(0, Math.min(1, part))}%`;
 
   const axis = h("div", "ticks");
@@ -71,12 +73,12 @@ export function timelineTab({ recording, signal }) {
   /** @param {number} from @param {number} length */
   function look(from, length) {
     zoomed =
-      length < recording.length ? { from: Math.max(0, Math.min(recording.length - length, from)), length } : undefined;
+      length < trace.duration ? { from: Math.max(0, Math.min(trace.duration - length, from)), length } : undefined;
     draw();
   }
 
   /** Scales the view around a point of it, by default the selected span. @param {number} factor @param {number} [around] */
-  function zoom(factor, around = selected ? Math.max(0, Math.min(1, share(selected.start.time))) : 0.5) {
+  function zoom(factor, around = selected ? Math.max(0, Math.min(1, share(selected.start))) : 0.5) {
     const { from, length } = view();
     const next = Math.max(MIN_VIEW_MS, length * factor);
     look(from + around * (length - next), next);
@@ -85,21 +87,20 @@ export function timelineTab({ recording, signal }) {
   /** @param {Span} span */
   function pick(span) {
     const { length } = view();
-    recording.moveTo(span.start.seq);
-    if (share(span.start.time) > 1 || share(recording.endOf(span)) < 0)
-      look(span.start.time - recording.start - length / 2, length);
+    recording.moveTo(span.firstSeq);
+    if (share(span.start) > 1 || share(trace.endOf(span)) < 0) look(span.start - length / 2, length);
   }
 
-  /** @param {Kind} kind */
+  /** @param {SpanKind} kind */
   function bars(kind) {
     /** @type {number[]} */
     const rowEnds = [];
     const drawn = [];
-    const spans = outline.spans.filter((span) => span.kind === kind);
+    const spans = trace.spans.filter((span) => span.kind === kind).sort((one, other) => one.start - other.start);
     const isCrowded = spans.length > CROWD;
     for (const span of spans) {
-      const start = share(span.start.time);
-      const right = share(recording.endOf(span));
+      const start = share(span.start);
+      const right = share(trace.endOf(span));
       if (right < 0 || start > 1) continue;
       const free = rowEnds.findIndex((rowEnd) => rowEnd <= start + GRAIN);
       const row = free < 0 ? Math.min(rowEnds.length, MAX_ROWS - 1) : free;
@@ -112,8 +113,8 @@ export function timelineTab({ recording, signal }) {
         h(
           "div",
           {
-            class: `bar ${spanTone(span)} ${span === selected ? "selected" : ""} ${span.end ? "" : "open"}`,
-            title: `${spanLabel(span)} · ${spanDuration(recording, span)}`,
+            class: `bar ${spanTone(span)} ${span === selected ? "selected" : ""} ${span.end === null ? "open" : ""}`,
+            title: `${spanLabel(recording, span)} · ${spanDuration(recording, span)} · ${span.status}`,
             style: {
               left: percent(left),
               width: `calc(${percent(Math.min(1, right) - Math.max(0, left))} - 2px)`,
@@ -121,18 +122,19 @@ export function timelineTab({ recording, signal }) {
             },
             onpointerdown: () => pick(span),
           },
-          right - left > 0.025 && h("span", "", spanLabel(span)),
+          cutOffMark(span),
+          right - left > 0.025 && h("span", "", spanLabel(recording, span)),
         ),
       );
     }
     return h("div", { class: "track", style: { "--rows": Math.max(1, rowEnds.length) } }, drawn);
   }
 
-  /** @param {{time: number}[]} entries @param {string} tone */
+  /** @param {{seq: number}[]} entries @param {string} tone */
   function marks(entries, tone) {
-    const places = new Set(
-      entries.map(({ time }) => Math.round(share(time) / GRAIN) * GRAIN).filter((place) => place >= 0 && place <= 1),
-    );
+    const placeOf = (/** @type {{seq: number}} */ { seq }) =>
+      Math.round(share(trace.timesOf(seq)?.time ?? 0) / GRAIN) * GRAIN;
+    const places = new Set(entries.map(placeOf).filter((place) => place >= 0 && place <= 1));
     return h(
       "div",
       "track",
@@ -141,30 +143,28 @@ export function timelineTab({ recording, signal }) {
   }
 
   function waitForFirstToken() {
-    if (!outline.firstToken) return undefined;
-    const end = share(outline.firstToken.time);
+    if (trace.firstToken === null) return undefined;
+    const end = share(trace.firstToken);
     const label = h(
       "span",
       { class: end > 0.8 ? "before" : "", style: { left: percent(end) } },
-      duration(outline.firstToken.time - recording.start),
+      duration(trace.firstToken),
     );
     return h("div", "track wait", end >= 0 && [h("i", { style: { width: percent(end) } }), label]);
   }
 
   function draw() {
-    const { spans, stateChanges } = outline;
+    const { spans } = trace;
+    const { stateChanges } = outline;
+    const flagged = recording.findings.all;
+    shown = view();
     showOnly(element, spans.length ? filled : nothing);
-    const { cursor, findings, entries } = recording;
-    const atCursor =
-      cursor === undefined ? undefined : spans[lastIndexWhere(spans, ({ start }) => start.seq <= cursor)];
+    const atCursor = recording.cursor === undefined ? undefined : recording.spanAtCursor();
     selected = atCursor ?? spans.findLast(({ kind }) => kind !== "run") ?? spans[0];
     const kinds = new Set(spans.map(({ kind }) => kind));
-    const flagged = [...findings.keys()].flatMap(
-      (seq) => entries[lastIndexWhere(entries, (entry) => entry.seq <= seq)] ?? [],
-    );
     const lane = (/** @type {string} */ name, /** @type {HTMLElement | false | undefined} */ track) =>
       track && h("div", "lane", h("span", "", name), track);
-    fill(axis, ticks(view().from, view().length, axis.clientWidth));
+    fill(axis, ticks(shown.from, shown.length, axis.clientWidth));
     fill(
       lanes,
       lane("First token", waitForFirstToken()),
@@ -198,7 +198,7 @@ export function timelineTab({ recording, signal }) {
       ["-", 2],
       ["0", Infinity],
     ]).get(key);
-    const next = step && selected && outline.spans[outline.spans.indexOf(selected) + step];
+    const next = step && selected && trace.spans[selected.index + step];
     if (next) pick(next);
     if (factor) zoom(factor);
     return step || factor;

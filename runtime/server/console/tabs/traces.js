@@ -1,21 +1,20 @@
 // Runs, subagents, steps and calls, nested, as a waterfall.
 /** @import { Tab, TabContext } from "../pages/run.js" */
-/** @import { Span } from "../model/outline.js" */
-import { lastIndexWhere } from "../model/values.js";
+/** @import { Span } from "../model/trace.js" */
 import { fill, h, showOnly } from "../ui/dom.js";
 import { icon } from "../ui/icons.js";
 import { VirtualList } from "../ui/list.js";
 import { detailPane, empty } from "../ui/parts.js";
-import { showSpan, spanDuration, spanLabel, spanTone, ticks } from "../ui/span.js";
+import { showSpan, spanDuration, spanLabel, spanMark, spanTone, ticks } from "../ui/span.js";
 
 const MAX_INDENT = 12;
 
 /** @param {TabContext} context @returns {Tab} */
 export function tracesTab({ recording, signal }) {
-  const { outline } = recording;
+  const { trace } = recording;
   /** @type {Set<Span>} */
   const folded = new Set();
-  const length = () => Math.max(1, recording.length);
+  const length = () => Math.max(1, trace.duration);
 
   /** @param {Span} span @param {boolean} isFolded */
   function fold(span, isFolded) {
@@ -25,9 +24,7 @@ export function tracesTab({ recording, signal }) {
 
   /** @param {Span} span */
   function row(span) {
-    const [left, width] = [span.start.time - recording.start, recording.endOf(span) - span.start.time].map(
-      (time) => `${(100 * time) / length()}%`,
-    );
+    const [left, width] = [span.start, trace.endOf(span) - span.start].map((time) => `${(100 * time) / length()}%`);
     const twisty = {
       class: `twisty ${folded.has(span) ? "" : "unfolded"}`,
       onpointerdown: () => fold(span, !folded.has(span)),
@@ -37,8 +34,8 @@ export function tracesTab({ recording, signal }) {
         "span",
         { class: "label", style: { "--depth": Math.min(MAX_INDENT, span.depth) } },
         h("span", twisty, span.children.length > 0 && icon("right")),
-        h("i", `dot ${spanTone(span)}`),
-        h("span", `gist ${span.kind}`, spanLabel(span)),
+        spanMark(span),
+        h("span", `gist ${span.kind}`, spanLabel(recording, span)),
       ),
       h("span", "offset", spanDuration(recording, span)),
       h("span", "track", h("i", { class: `bar ${spanTone(span)}`, style: { left, width } })),
@@ -50,7 +47,7 @@ export function tracesTab({ recording, signal }) {
     rowHeight: 30,
     row,
     signal,
-    onSelect: (span) => recording.moveTo(span.start.seq),
+    onSelect: (span) => recording.moveTo(span.firstSeq),
   });
   list.element.addEventListener("keydown", ({ key }) => {
     const span = list.items[list.selected];
@@ -77,17 +74,11 @@ export function tracesTab({ recording, signal }) {
   );
 
   function draw() {
-    const { spans } = outline;
+    const { spans } = trace;
     showOnly(element, spans.length ? filled : nothing);
-    let selected =
-      spans[
-        Math.max(
-          0,
-          lastIndexWhere(spans, ({ start }) => start.seq <= (recording.cursor ?? 0)),
-        )
-      ];
-    for (let outer = selected?.parent; outer; outer = outer.parent) if (folded.has(outer)) selected = outer;
-    list.setItems(outline.nested(folded));
+    let selected = (recording.cursor === undefined ? undefined : recording.spanAtCursor()) ?? spans[0];
+    for (let outer = selected?.outer; outer; outer = outer.outer) if (folded.has(outer)) selected = outer;
+    list.setItems(trace.nested(folded));
     list.select(list.items.indexOf(selected));
     fill(axis, ticks(0, length(), axis.clientWidth));
     showSpan(detail, recording, selected);

@@ -1,6 +1,6 @@
 // Which agent to run: a configured one, or for the operator any AG-UI endpoint.
 /** @import { Agent, Identity } from "../app/types.js" */
-import { URL_AGENT } from "../app/api.js";
+import { URL_AGENT, session } from "../app/api.js";
 import { saveInUrl } from "../app/routes.js";
 import { fill, h } from "./dom.js";
 import { field } from "./parts.js";
@@ -13,8 +13,9 @@ const ANY_URL = {
   steerable: false,
 };
 
-/** Kept while the tab lives, and never stored. */
+/** Kept while the tab and its session live, and never stored. */
 let lastKey = "";
+session.addEventListener("ended", () => (lastKey = ""));
 
 /** @param {Identity} identity @param {() => void} changed */
 export function agentPicker(identity, changed) {

@@ -1,32 +1,48 @@
 // A thread's branches: a list to look at them by, and a way to make one the current branch.
+/** @import { Context } from "../app/main.js" */
+/** @import { Message } from "../app/types.js" */
 /** @import { Branch, Tree } from "../model/branches.js" */
 /** @import { ThreadState } from "../model/thread.js" */
+/** @import { Child } from "./dom.js" */
 import { read, threadPath } from "../app/api.js";
+import { mayChangeThreads } from "../app/permissions.js";
 import { readTree } from "../model/branches.js";
 import { textOf } from "../model/values.js";
-import { fill, h } from "./dom.js";
+import { fillIfChanged, h } from "./dom.js";
 import { clip, plural } from "./format.js";
 import { icon } from "./icons.js";
-import { toast } from "./notices.js";
 import { button, section } from "./parts.js";
 
-/** @param {string} threadId @param {AbortSignal} signal @param {() => void} changed Asks for the thread again. */
-export function branchPicker(threadId, signal, changed) {
-  const element = h("div");
+/** @typedef {{messages: Message[], banner: (isLive: boolean) => Child}} OtherBranch */
+
+/**
+ * @param {Context} context @param {string} threadId @param {() => void} changed Another branch is to be shown.
+ * @param {number} [wanted] A node to show at first, on whichever branch it is.
+ */
+export function branchPicker({ identity, loader, signal }, threadId, changed, wanted) {
+  const element = h("div", "contents");
   /** @type {Tree | undefined} */
   let tree;
   /** The leaf of the branch that is being looked at, unless that is the current one. @type {number | undefined} */
   let chosen;
-  let version = "";
+  /** @type {ThreadState | undefined} */
+  let readFor;
 
   /** @param {number | undefined} leaf */
   function choose(leaf) {
-    chosen = leaf;
-    draw();
+    chosen = leaf === tree?.head ? undefined : leaf;
+    const branches = tree?.branches().map((branch) => ({ ...branch, first: labelOf(branch.first) }));
+    fillIfChanged(
+      element,
+      [branches, chosen],
+      () => branches && section("Branches", h("div", "run-cards", branches.map(card))),
+    );
     changed();
   }
 
-  /** @param {Branch} branch */
+  const labelOf = (/** @type {Message} */ { content, role }) => clip(textOf(content), 60) || role;
+
+  /** @param {Omit<Branch, "first"> & {first: string}} branch */
   const card = ({ leaf, isCurrent, length, first }) =>
     h(
       "button",
@@ -34,48 +50,45 @@ export function branchPicker(threadId, signal, changed) {
         class: "run-card",
         type: "button",
         "aria-pressed": String(leaf === (chosen ?? tree?.head)),
-        onclick: () => choose(isCurrent ? undefined : leaf),
+        onclick: () => choose(leaf),
       },
-      h("strong", "", clip(textOf(first.content), 60) || first.role),
+      h("strong", "", first),
       h("span", isCurrent ? "tag" : "", isCurrent && "current"),
       h("span", "faint", plural(length, "message")),
     );
 
-  const draw = () => fill(element, tree && section("Branches", h("div", "run-cards", tree.branches().map(card))));
+  const load = loader(async () => {
+    tree = await readTree(threadId, readFor?.messages.length ?? 0, signal);
+    const leaf = wanted === undefined ? chosen : tree?.leafUnder(wanted);
+    wanted = undefined;
+    choose(leaf);
+  });
 
-  async function makeCurrent() {
-    await read(threadPath(threadId), { method: "PATCH", json: { head: chosen } });
-    choose(undefined);
-  }
+  const makeCurrent = () => read(threadPath(threadId), { method: "PATCH", json: { head: chosen } });
+  const banner = (/** @type {boolean} */ isLive) =>
+    h(
+      "p",
+      "banner warn",
+      icon("tree"),
+      h("span", "", "Pages and the agent do not see this branch."),
+      !isLive && mayChangeThreads(identity) && button("check", "Make it current", makeCurrent),
+    );
 
   return {
     element,
 
-    /** Reads the tree again if it may have changed. A live run's own messages join it only at its end. @param {ThreadState} state */
-    async update({ thread, runs }) {
-      const latest = JSON.stringify([runs.at(-1)?.id, thread.messages.at(-1)]);
-      if (latest === version || runs.some((run) => !run.endedAt)) return;
-      version = latest;
-      tree = await readTree(threadId, thread.messages.length, signal).catch((error) => {
-        if (!signal.aborted) toast(error);
-        return tree;
-      });
-      draw();
+    /** Reads the tree again if it may have changed. A live run's own messages join it only at its end.
+     * @param {ThreadState} state */
+    update(state) {
+      if (readFor && (state.runs === readFor.runs || state.runs.some((run) => !run.endedAt))) return;
+      readFor = state;
+      load();
     },
 
-    /** The branch that is being looked at, if it is not the current one. */
+    /** The branch that is being looked at, if it is not the current one. @returns {OtherBranch | undefined} */
     other: () =>
       tree && chosen !== undefined
-        ? {
-            messages: tree.pathTo(chosen).map(({ message }) => message),
-            banner: h(
-              "p",
-              "banner warn",
-              icon("tree"),
-              h("span", "", "Pages and the agent do not see this branch."),
-              button("check", "Make it current", makeCurrent),
-            ),
-          }
+        ? { messages: tree.pathTo(chosen).map(({ message }) => message), banner }
         : undefined,
   };
 }

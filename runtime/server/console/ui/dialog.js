@@ -40,4 +40,13 @@ export function showDialog(title, body, action) {
   );
   document.body.append(dialog);
   dialog.showModal();
+  return dialog;
+}
+
+/** Asks before something is done. @param {string} title @param {Child} body @param {string} label @returns {Promise<boolean>} */
+export function confirmed(title, body, label) {
+  return new Promise((resolve) => {
+    const dialog = showDialog(title, body, { label, run: async () => resolve(true) });
+    dialog.addEventListener("close", () => resolve(false));
+  });
 }

@@ -43,9 +43,11 @@ function keepingFocus(parent, change) {
   const all = () => /** @type {HTMLElement[]} */ ([...parent.querySelectorAll(FOCUSABLE)]);
   const place = parent.contains(focused) ? all().indexOf(focused) : -1;
   change();
-  if (place >= 0 && document.activeElement !== focused) {
-    (focused.isConnected ? focused : (all()[place] ?? all().at(-1)))?.focus({ preventScroll: true });
-  }
+  if (place < 0 || document.activeElement === focused) return;
+  const heir = focused.isConnected ? focused : (all()[place] ?? all().at(-1));
+  // A key that was meant for one action must not reach another.
+  const isOtherAction = heir?.dataset.action !== undefined && heir.dataset.action !== focused.dataset.action;
+  (isOtherAction ? parent.closest("main") : heir)?.focus({ preventScroll: true });
 }
 
 /** Replaces an element's children. @param {Element} parent @param {...Child} children */
@@ -58,24 +60,8 @@ export function showOnly(parent, child) {
   if (child.parentNode !== parent) parent.replaceChildren(child);
 }
 
-/** @type {WeakMap<Element, string>} */
-const signatures = new WeakMap();
-
-/**
- * Makes `parent` hold an element for each item. One whose signature is unchanged is left alone, so
- * that a live view keeps its selection, its open parts and what has been typed into it.
- * @template Item
- * @param {Element} parent @param {Item[]} items @param {(item: Item) => unknown} signatureOf @param {(item: Item) => Element} render
- */
-export function fillList(parent, items, signatureOf, render) {
-  const old = new Map([...parent.children].map((child) => [signatures.get(child), child]));
-  const wanted = items.map((item) => {
-    const signature = JSON.stringify(signatureOf(item)) ?? "";
-    const element = old.get(signature) ?? render(item);
-    old.delete(signature);
-    signatures.set(element, signature);
-    return element;
-  });
+/** Makes `wanted` the children of `parent`, and moves as few as it can. @param {Element} parent @param {Element[]} wanted */
+function arrange(parent, wanted) {
   keepingFocus(parent, () => {
     const kept = new Set(wanted);
     for (const child of [...parent.children]) if (!kept.has(child)) child.remove();
@@ -87,7 +73,44 @@ export function fillList(parent, items, signatureOf, render) {
   });
 }
 
-/** Fills `parent` anew only if `signature` has changed.
+/** @type {WeakMap<Element, {key: string, update?: (item: any) => void}>} */
+const views = new WeakMap();
+
+/**
+ * Makes `parent` hold a view of each item. An item whose key was there before keeps its view, which is updated.
+ * @template Item
+ * @param {Element} parent @param {Item[]} items @param {(item: Item) => string} keyOf
+ * @param {(item: Item) => {element: Element, update?: (item: Item) => void}} makeView
+ */
+export function fillKeyed(parent, items, keyOf, makeView) {
+  const old = new Map([...parent.children].reverse().map((child) => [views.get(child)?.key, child]));
+  const elementFor = (/** @type {Item} */ item) => {
+    const key = keyOf(item);
+    let element = old.get(key);
+    old.delete(key);
+    if (!element) {
+      const view = makeView(item);
+      element = view.element;
+      views.set(element, { key, update: view.update });
+    }
+    views.get(element)?.update?.(item);
+    return element;
+  };
+  arrange(parent, items.map(elementFor));
+}
+
+/**
+ * Makes `parent` hold an element for each item. One whose signature is unchanged is left alone, so
+ * that a live view keeps its selection, its open parts and what has been typed into it.
+ * @template Item
+ * @param {Element} parent @param {Item[]} items @param {(item: Item) => unknown} signatureOf @param {(item: Item) => Element} render
+ */
+export function fillList(parent, items, signatureOf, render) {
+  const keyOf = (/** @type {Item} */ item) => JSON.stringify(signatureOf(item)) ?? "";
+  fillKeyed(parent, items, keyOf, (item) => ({ element: render(item) }));
+}
+
+/** Fills `parent` anew only if the JSON of `signature` has changed.
  * @param {Element} parent @param {unknown} signature @param {() => Child} render */
 export function fillIfChanged(parent, signature, render) {
   fillList(
@@ -96,6 +119,25 @@ export function fillIfChanged(parent, signature, render) {
     (same) => same,
     () => h("div", "contents", render()),
   );
+}
+
+/** @type {WeakMap<Element, unknown>} */
+const shownValues = new WeakMap();
+
+/** Fills `parent` anew only if `value` is not the very one that it shows. That costs nothing for a large value.
+ * @param {Element} parent @param {unknown} value @param {() => Child} render */
+export function fillIfOther(parent, value, render) {
+  if (shownValues.has(parent) && shownValues.get(parent) === value) return;
+  shownValues.set(parent, value);
+  fill(parent, render());
+}
+
+/** Runs `update`. If that takes long or fails, `element` is hidden, since it shows something else than was asked for.
+ * @param {Element} element @param {() => Promise<void>} update */
+export async function updating(element, update) {
+  element.ariaBusy = "true";
+  await update();
+  element.ariaBusy = null;
 }
 
 /** Hands the user a file. @param {string} name @param {Blob} contents */

@@ -1,8 +1,9 @@
-// An event as a row, and a finding as a note.
+// An event as a row.
 /** @import { AgUiEvent, Finding } from "../app/types.js" */
+/** @import { Dropped } from "../model/findings.js" */
 /** @import { Entry } from "../model/outline.js" */
 /** @import { Recording } from "../model/recording.js" */
-import { isObject } from "../model/values.js";
+import { isObject } from "../model/json.js";
 import { h } from "./dom.js";
 import { asText, clip, duration, plural } from "./format.js";
 import { icon } from "./icons.js";
@@ -37,7 +38,7 @@ function describeEvent(event) {
   switch (event.type) {
     case "TEXT_MESSAGE_CONTENT":
     case "REASONING_MESSAGE_CONTENT":
-      return JSON.stringify(event.delta.slice(0, 200));
+      return `"${event.delta.slice(0, 200).replaceAll("\n", "↵")}"`;
     case "STATE_DELTA":
       return operations(event.delta);
     case "STATE_SNAPSHOT":
@@ -79,27 +80,34 @@ export const eventSummary = (event) => clip(asText(describeEvent(event)), 200);
 export const eventType = (event) =>
   h("span", `type ${event.type.endsWith("_ERROR") ? "error" : familyOf(event)}`, clip(event.type, 60));
 
-/** @param {Recording} recording @param {Entry} entry */
-export const offsetOf = (recording, entry) => duration(entry.time - recording.start);
+/** When an event happened in its run. @param {Recording} recording @param {Entry} entry */
+export function offsetOf({ trace }, { seq }) {
+  const times = trace.timesOf(seq);
+  return times ? duration(times.time) : "";
+}
+
+/** @param {Finding[]} findings */
+export const findingTag = (findings) =>
+  h("span", "tag warn", icon("alert"), findings[0].code, findings.length > 1 && ` +${findings.length - 1}`);
 
 /** @param {Recording} recording @param {Entry} entry */
 export function eventRow(recording, entry) {
-  const findings = recording.findings.get(entry.seq);
+  const findings = recording.findings.byEvent.get(entry.seq);
   return [
     h("span", "seq", entry.seq),
     h("span", "offset", offsetOf(recording, entry)),
     eventType(entry.event),
     h("span", "gist mono", eventSummary(entry.event)),
-    findings &&
-      h("span", "tag warn", icon("alert"), findings[0].code, findings.length > 1 && ` +${findings.length - 1}`),
+    recording.findings.added.has(entry.seq) && h("span", "tag", "added"),
+    findings && findingTag(findings),
   ];
 }
 
-/** @param {Finding} finding */
-export const findingNote = ({ action, code, message }) =>
-  h(
-    "div",
-    `finding banner ${action === "refused" ? "bad" : "warn"}`,
-    icon("alert"),
-    h("span", "", h("strong", "", `${action}: `), h("code", "", code), h("br"), message),
-  );
+/** @param {Dropped} dropped */
+export const droppedRow = ({ findings }) => [
+  h("span", "seq"),
+  h("span", "offset"),
+  h("span", "type other", "dropped"),
+  h("s", "gist mono", clip(findings[0].sent ?? findings[0].message, 200)),
+  findingTag(findings),
+];

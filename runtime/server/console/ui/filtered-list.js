@@ -1,24 +1,30 @@
-// What the lists of threads and of runs share: filters that live in the URL, and paging.
+// What the lists of threads and of runs share: filters that live in the URL, paging, and a place to come back to.
 /** @import { Context } from "../app/main.js" */
 import { read, readList } from "../app/api.js";
 import { currentRoute, link, saveInUrl } from "../app/routes.js";
 import { fill, h, showOnly } from "./dom.js";
 import { STATUSES, empty, select } from "./parts.js";
+import { released } from "./pointer.js";
 
 const PAGE = 50;
 const MAX_ROWS = 1000;
+/** Browsers refuse a page that rewrites its history too often. */
+const SAVE_PLACE_MS = 250;
 
 /**
  * @param {Context} context
  * @param {object} options
  * @param {"threads" | "runs"} options.list
  * @param {string[]} options.filters The parameters that it takes beyond project, agent and status.
- * @param {Record<string, string>} [options.always]
+ * @param {(chosen: Record<string, string>) => Record<string, string>} [options.defaults]
  * @param {{element: HTMLElement, show: (entries: any[], signal: AbortSignal) => unknown}} options.table
  * @param {HTMLElement} options.nothingYet
  */
-export function filteredList({ signal, live, fail, query }, { list, filters, always, table, nothingYet }) {
-  let size = PAGE;
+export function filteredList({ signal, live, once, query }, { list, filters, defaults, table, nothingYet }) {
+  /** Where the user was, if they have come back to this list. @type {{size: number, scrollTop: number} | undefined} */
+  let place = history.state ?? undefined;
+  let size = place?.size ?? PAGE;
+  let saveTimer = 0;
   const selects = h("div", "contents");
   const body = h("div", "page-body");
   const more = h("button", { class: "button", onclick: () => ((size += PAGE), refresh()) }, "Show older");
@@ -36,13 +42,23 @@ export function filteredList({ signal, live, fail, query }, { list, filters, alw
 
   const refresh = live(async () => {
     const names = ["project", "agent", "status", ...filters];
-    const chosen = [...currentRoute().query].filter(([name]) => names.includes(name));
-    const { entries, hasMore } = await readList(list, { ...always, ...Object.fromEntries(chosen) }, size, signal);
+    const chosen = Object.fromEntries([...currentRoute().query].filter(([name]) => names.includes(name)));
+    const { entries, hasMore } = await readList(list, { ...defaults?.(chosen), ...chosen }, size, signal);
+    await released();
     more.hidden = !hasMore || size >= MAX_ROWS;
     capped.hidden = !hasMore || size < MAX_ROWS;
     await table.show(entries, signal);
-    showOnly(result, entries.length ? filled : chosen.length ? noMatch : nothingYet);
+    showOnly(result, entries.length ? filled : Object.keys(chosen).length ? noMatch : nothingYet);
+    if (place) body.scrollTop = place.scrollTop;
+    place = undefined;
   }, 150);
+
+  const savePlace = () => signal.aborted || history.replaceState({ size, scrollTop: body.scrollTop }, "");
+  body.addEventListener("click", savePlace);
+  body.addEventListener("scroll", () => {
+    clearTimeout(saveTimer);
+    saveTimer = setTimeout(savePlace, SAVE_PLACE_MS);
+  });
 
   /** @param {string} name */
   const setFilter = (name) => (/** @type {string} */ value) => {
@@ -59,14 +75,18 @@ export function filteredList({ signal, live, fail, query }, { list, filters, alw
       setFilter(name),
     );
   const namesOf = (/** @type {{name: string}[]} */ entries) => entries.map(({ name }) => name);
-  Promise.all([read("v1/projects", { signal }), read("v1/agents", { signal })]).then(([{ projects }, { agents }]) => {
+  once(async () => {
+    const [{ projects }, { agents }] = await Promise.all([
+      read("v1/projects", { signal }),
+      read("v1/agents", { signal }),
+    ]);
     fill(
       selects,
       choice("project", "All projects", namesOf(projects)),
       choice("agent", "All agents", namesOf(agents)),
       choice("status", "Any status", STATUSES),
     );
-  }, fail);
+  });
 
   return { body, selects, refresh, setFilter };
 }

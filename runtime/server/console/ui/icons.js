@@ -4,6 +4,7 @@ import { h } from "./dom.js";
 const SVG = "http://www.w3.org/2000/svg";
 
 const PATHS = {
+  again: "M20 12a8 8 0 1 1-3-6.2M20 4v5h-5",
   alert: "M12 4 3 20h18ZM12 10v4M12 17v.01",
   archive: "M3 5h18v4H3ZM5 9v10h14V9M10 13h4",
   braces: "M9 4C4 4 9 12 4 12c5 0 0 8 5 8M15 4c5 0 0 8 5 8-5 0 0 8-5 8",
@@ -11,12 +12,14 @@ const PATHS = {
   chart: "M5 20v-7M12 20V4M19 20V9",
   chat: "M4 5h16v11h-9l-4 4v-4H4Z",
   check: "m5 13 4 4L19 7",
+  clip: "m20 11-8 8a5 5 0 0 1-7-7l8-8a3.5 3.5 0 0 1 5 5l-8 8a2 2 0 0 1-3-3l7-7",
   close: "m6 6 12 12M18 6 6 18",
   code: "m8 7-5 5 5 5M16 7l5 5-5 5",
   copy: "M9 9h11v11H9ZM5 15H4V4h11v1",
   download: "M12 4v11m-5-5 5 5 5-5M5 20h14",
   edit: "m4 20 1-5L16 4l4 4L9 19ZM13 7l4 4",
   exit: "M10 4H5v16h5M10 12h10m-4-4 4 4-4 4",
+  file: "M6 3h8l5 5v13H6ZM14 3v5h5",
   first: "M6 5v14M18 6l-6 6 6 6",
   fit: "M4 9V4h5M20 9V4h-5M4 15v5h5M20 15v5h-5",
   flask: "M9 4h6M10 4v6l-5 10h14l-5-10V4M8 15h8",

@@ -1,6 +1,6 @@
 // JSON as a tree. What is closed is not built, so a value of any size opens at once.
 /** @import { Child } from "./dom.js" */
-import { isObject, parseJson } from "../model/values.js";
+import { isObject, parseJson } from "../model/json.js";
 import { h } from "./dom.js";
 import { count, plural } from "./format.js";
 
@@ -27,10 +27,9 @@ export function jsonTree(root, choices = new Map()) {
 
   /** @param {string | undefined} key @param {unknown} value @param {string} path @returns {HTMLElement} */
   function node(key, value, path) {
-    const name = key !== undefined && h("span", "key", `${key}: `);
-    if (typeof value === "string")
-      return h("div", "", name, longText(JSON.stringify(value).replaceAll("\\n", "\n"), "string"));
-    if (!isObject(value)) return h("div", "", name, h("span", "literal", String(value)));
+    const name = key !== undefined && h("span", "key", h("bdi", "", key), ": ");
+    if (typeof value === "string") return h("div", "", name, longText(`"${value}"`, "string"));
+    if (!isObject(value)) return h("div", "", name, h("span", "literal", JSON.stringify(value)));
     const keys = Object.keys(value);
     const isList = Array.isArray(value);
     if (!keys.length) return h("div", "", name, h("span", "faint", isList ? "[]" : "{}"));

@@ -129,6 +129,7 @@ export class VirtualList {
     this.#rows.replaceChildren(...shown.map((item, index) => option(item, first + index)));
     this.#rows.style.height = `${Math.min(view, total)}px`;
     this.#rows.style.setProperty("--shift", `${first * rowHeight - offset}px`);
-    element.setAttribute("aria-activedescendant", `${this.#id}-${this.selected}`);
+    const isSelectedShown = this.selected >= first && this.selected < first + shown.length;
+    element.setAttribute("aria-activedescendant", isSelectedShown ? `${this.#id}-${this.selected}` : "");
   }
 }

@@ -1,4 +1,4 @@
-// Telling the user that something went wrong.
+// Telling the user that something went wrong, or can be undone.
 import { h } from "./dom.js";
 import { icon } from "./icons.js";
 
@@ -10,12 +10,28 @@ export function messageOf(error) {
   return message.charAt(0).toUpperCase() + message.slice(1);
 }
 
-/** Shows an error for a while, in place of the one before. @param {unknown} error */
-export function toast(error) {
-  const notice = h("div", { class: "toast", role: "alert" }, icon("alert"), messageOf(error));
+/** Shows a notice for a while, in place of the one before. @param {HTMLElement} notice */
+function showForAWhile(notice) {
   document.querySelector(".toast")?.remove();
   document.body.append(notice);
   setTimeout(() => notice.remove(), SHOWN_MS);
+}
+
+/** @param {unknown} error */
+export function toast(error) {
+  showForAWhile(h("div", { class: "toast bad", role: "alert" }, icon("alert"), messageOf(error)));
+}
+
+/** Says what has been done, and offers to undo it. @param {string} done @param {() => Promise<unknown>} undo */
+export function offerUndo(done, undo) {
+  const onclick = () => undo().then(() => notice.remove(), toast);
+  const notice = h(
+    "div",
+    { class: "toast", role: "status" },
+    done,
+    h("button", { class: "button small", onclick }, "Undo"),
+  );
+  showForAWhile(notice);
 }
 
 /** A place in a form for what is wrong with it. It takes no room while it is empty. @param {string} [text] */

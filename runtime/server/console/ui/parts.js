@@ -20,7 +20,7 @@ export const agentName = (agent) => (agent === URL_AGENT ? "a URL" : (agent ?? "
 /** Runs what a button does, and says so if that fails. @param {() => unknown} act */
 const reporting = (act) => () => new Promise((resolve) => resolve(act())).catch(toast);
 
-/** @param {IconName} picture @param {string} label @param {() => unknown} act @param {string} [kind] */
+/** @param {IconName} picture @param {Child} label @param {() => unknown} act @param {string} [kind] */
 export const button = (picture, label, act, kind = "") =>
   h("button", { class: `button ${kind}`, type: "button", onclick: reporting(act) }, icon(picture), label);
 
@@ -52,7 +52,7 @@ export const snippet = (text) =>
   h(
     "div",
     "snippet",
-    h("pre", "", text),
+    h("pre", { tabindex: "0" }, text),
     copyButton(() => text),
   );
 
@@ -91,6 +91,7 @@ export function segmented(label, options, value, change) {
 export function searchField(label, value, change) {
   const input = h("input", {
     type: "search",
+    dir: "auto",
     placeholder: label,
     "aria-label": label,
     "data-search": true,
@@ -126,11 +127,12 @@ export const panel = (title, tools, ...children) =>
 /** @param {Child} title @param {...Child} tools */
 export const pageHeader = (title, ...tools) => h("header", "page-header", h("h1", "", title), h("div", "row", tools));
 
-/** Columns whose name begins with `#` hold numbers. @param {string[]} columns @param {HTMLElement} body */
-export function table(columns, body) {
+/** Columns whose name begins with `#` hold numbers. On a phone, its `kind` decides which are shown.
+ * @param {string[]} columns @param {HTMLElement} body @param {string} kind */
+export function table(columns, body, kind) {
   const heading = (/** @type {string} */ name) =>
     h("th", { class: name.startsWith("#") ? "number" : undefined }, name.replace("#", ""));
-  return h("table", "", h("thead", "", h("tr", "", columns.map(heading))), body);
+  return h("table", kind, h("thead", "", h("tr", "", columns.map(heading))), body);
 }
 
 /** @param {string} time */

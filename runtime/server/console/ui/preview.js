@@ -1,8 +1,8 @@
 // A payload laid out as a plain interface might show it: fields, lists and cards.
 /** @import { Child } from "./dom.js" */
-import { isObject } from "../model/values.js";
+import { isObject } from "../model/json.js";
 import { h } from "./dom.js";
-import { clip, count } from "./format.js";
+import { asText, clip, count } from "./format.js";
 
 const MAX_VALUES = 300;
 const TITLES = ["title", "name", "label", "description", "text"];
@@ -40,7 +40,7 @@ export function preview(root) {
         "",
         some(value, (item) => h("li", "", layout(item))),
       );
-    if (!isObject(value)) return clip(String(value), 2000);
+    if (!isObject(value)) return clip(asText(value), 2000);
     const title = TITLES.find((key) => typeof value[key] === "string");
     const status = typeof value.status === "string" && clip(value.status, 40);
     const rest = Object.entries(value).filter(([key]) => key !== title && !(status && key === "status"));

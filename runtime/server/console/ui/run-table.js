@@ -35,7 +35,7 @@ function row(run, title) {
 export function runTable() {
   const body = h("tbody");
   return {
-    element: table(["Status", "Thread and run", "Agent", "#Events", "#Tokens", "#Duration", "#Started"], body),
+    element: table(["Status", "Thread and run", "Agent", "#Events", "#Tokens", "#Duration", "#Started"], body, "runs"),
     /** Runs of the newest threads show those threads' titles, and the others their ids.
      * @param {Run[]} runs @param {AbortSignal} signal */
     async show(runs, signal) {

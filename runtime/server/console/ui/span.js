@@ -1,19 +1,20 @@
 // A span's name, and everything about it.
-/** @import { Entry, Span } from "../model/outline.js" */
 /** @import { Recording } from "../model/recording.js" */
+/** @import { Span } from "../model/trace.js" */
 /** @import { Child } from "./dom.js" */
 import { runLink } from "../app/routes.js";
-import { streamed } from "../model/outline.js";
-import { textOf } from "../model/values.js";
 import { roundUp } from "./chart.js";
-import { h, fillIfChanged } from "./dom.js";
-import { offsetOf } from "./events.js";
+import { h, fill, fillIfChanged, fillKeyed } from "./dom.js";
 import { asText, clip, count, duration, shortId } from "./format.js";
+import { icon } from "./icons.js";
 import { longText, payload } from "./json.js";
+import { toolOutput } from "./message.js";
 import { badge, facts, linkButton, section } from "./parts.js";
 
 /** The least that a label on an axis needs. */
 const TICK_PIXELS = 72;
+/** A label is made of this many deltas at most. */
+const LABEL_DELTAS = 100;
 const KINDS = {
   run: "Run",
   step: "Step",
@@ -24,31 +25,38 @@ const KINDS = {
   mcp: "MCP request",
 };
 
-/** @param {Span} span */
-export function spanLabel(span) {
+/** How a span's text or arguments begin. @param {Recording} recording @param {Span} span */
+export const spanGist = ({ outline }, span) => clip(outline.streamed(span, LABEL_DELTAS), 100);
+
+/** @param {Recording} recording @param {Span} span */
+export function spanLabel(recording, span) {
   if (span.kind === "run") return `run ${shortId(span.name)}`;
-  return clip(span.kind === "message" || span.kind === "reasoning" ? streamed(span, 100) || span.name : span.name, 100);
+  return ((span.kind === "message" || span.kind === "reasoning") && spanGist(recording, span)) || clip(span.name, 100);
 }
 
 /** @param {Span} span */
-export const spanTone = (span) => (span.isFailed ? "error" : span.kind);
+export const spanTone = (span) => (span.status === "failed" ? "error" : span.kind);
 
-/** @param {Recording} recording @param {Span} span */
-export const spanDuration = (recording, span) => duration(recording.endOf(span) - span.start.time);
-
-/** @param {Recording} recording @param {Span} span */
-export function spanBadge(recording, span) {
-  if (span.isFailed) return badge("failed");
-  const outcome = span.end?.event.outcome?.type;
-  if (outcome === "cancelled") return badge("cancelled");
-  if (outcome === "interrupt" || outcome === "suspended") return badge("interrupted");
-  const isUnanswered = (span.kind === "tool" || span.kind === "mcp") && !span.result;
-  if (!span.end || (isUnanswered && recording.isLive)) return badge("running");
-  return isUnanswered ? badge("queued", "no result") : badge("finished", "done");
+/** A shape for a span that was cut off, since a colour alone would not say so. @param {Span} span */
+export function cutOffMark({ status }) {
+  const picture = status === "failed" ? "alert" : status === "cancelled" && "stop";
+  return picture && h("span", { class: `cut ${status}`, role: "img", "aria-label": status }, icon(picture));
 }
 
-/** Where else to look at an event. @param {Recording} recording @param {Entry} entry */
-export const eventLinks = ({ run }, { seq }) =>
+/** @param {Span} span */
+export const spanMark = (span) => cutOffMark(span) || h("i", `dot ${span.kind}`);
+
+/** @param {Recording} recording @param {Span} span */
+export const spanDuration = ({ trace }, span) => duration(trace.endOf(span) - span.start);
+
+/** @param {Span} span */
+export function spanBadge({ status }) {
+  if (status === "unanswered") return badge("queued", "no result");
+  return badge(status, status === "finished" ? "done" : status);
+}
+
+/** Where else to look at an event. @param {Recording} recording @param {number} seq */
+export const eventLinks = ({ run }, seq) =>
   h(
     "div",
     "row",
@@ -56,48 +64,52 @@ export const eventLinks = ({ run }, { seq }) =>
     linkButton("play", "Replay from here", runLink(run, "replay", { seq }), "small"),
   );
 
+/** @param {string} title @param {unknown} value */
+const given = (title, value) => value !== undefined && section(title, payload(value));
+
+/** @param {Recording} recording @param {Span} call */
+function argumentsAndResult(recording, call) {
+  const ending = recording.entryAt(call.lastSeq)?.event;
+  const isResumed = call.firstSeq === call.lastSeq;
+  const earlierCalls = recording.input.messages?.flatMap(({ toolCalls }) => toolCalls ?? []);
+  const isLeft = call.status === "unanswered" || call.status === "interrupted";
+  const absence = isLeft
+    ? "None in this run. A frontend's tool, or one that needs approval, is answered in the next."
+    : "None. The run ended first.";
+  return [
+    given(
+      "Arguments",
+      isResumed
+        ? earlierCalls?.findLast(({ id }) => id === call.id)?.function.arguments
+        : recording.outline.streamed(call),
+    ),
+    ending &&
+      section("Result", ending.type === "TOOL_CALL_RESULT" ? toolOutput(ending.content) : h("p", "faint", absence)),
+  ];
+}
+
 /** @param {Recording} recording @param {Span} span @returns {Child} */
 function contents(recording, span) {
-  const opening = span.start.event;
-  const closing = span.end?.event;
-  const given = (/** @type {string} */ title, /** @type {unknown} */ value) =>
-    value !== undefined && section(title, payload(value));
+  const opening = recording.entryAt(span.firstSeq)?.event;
+  const closing = recording.entryAt(span.lastSeq)?.event;
   switch (span.kind) {
     case "message":
     case "reasoning":
-      return h("div", "prose", longText(streamed(span), ""));
-    case "tool": {
-      const content = span.result?.event.content;
-      const isText = Array.isArray(content) && content.every(({ type }) => type === "text");
-      const note =
-        !span.result &&
-        !recording.isLive &&
-        section(
-          "Result",
-          h("p", "faint", "None in this run. A frontend's tool, or one that needs approval, is answered in the next."),
-        );
+      return h("div", "prose", longText(recording.outline.streamed(span), ""));
+    case "tool":
+      return argumentsAndResult(recording, span);
+    case "mcp":
       return [
-        opening.type === "TOOL_CALL_START" && given("Arguments", streamed(span)),
-        given("Result", isText ? textOf(content) : content),
-        note,
+        given("Request", opening?.value?.params),
+        given("Reply", closing?.value?.result),
+        given("Error", closing?.value?.error),
+        (opening?.value?.truncated || closing?.value?.truncated) &&
+          h("p", "faint", "The hub recorded only the start of this exchange."),
       ];
-    }
-    case "mcp": {
-      const reply = span.result?.event.value;
-      const note =
-        (opening.value.truncated || reply?.truncated) &&
-        h("p", "faint", "The hub recorded only the start of this exchange.");
-      return [
-        given("Request", opening.value.params),
-        given("Reply", reply?.result),
-        given("Error", reply?.error),
-        note,
-      ];
-    }
     default:
       return [
-        given("Task", opening.description),
-        given("Error", span.isFailed ? closing?.message : undefined),
+        given("Task", opening?.description),
+        given("Error", span.status === "failed" ? closing?.message : undefined),
         given("Result", closing?.result),
         span.kind === "run" && [
           given("Outcome", closing?.outcome),
@@ -108,39 +120,41 @@ function contents(recording, span) {
   }
 }
 
+/** @param {Recording} recording */
+function spanView(recording) {
+  const heading = h("div", "contents");
+  const figures = h("div", "contents");
+  const body = h("div", "contents");
+  function update(/** @type {Span} */ span) {
+    const chunks = recording.outline.deltasOf(span).length;
+    const title = ["message", "reasoning", "run"].includes(span.kind) ? KINDS[span.kind] : clip(span.name, 200);
+    fillIfChanged(heading, [title, span.status], () =>
+      h("header", "heading", h("h2", "", spanMark(span), title), spanBadge(span), eventLinks(recording, span.firstSeq)),
+    );
+    const values = {
+      Kind: span.kind === "message" ? `Message from ${span.name}` : KINDS[span.kind],
+      Server: span.kind === "mcp" && clip(asText(recording.entryAt(span.firstSeq)?.event.value?.server), 200),
+      Start: duration(span.start),
+      Duration: spanDuration(recording, span),
+      Chunks: chunks > 0 && count(chunks),
+      Inside: span.outer && span.outer.kind !== "run" && spanLabel(recording, span.outer),
+    };
+    fillIfChanged(figures, values, () => facts(values, "figures"));
+    fillIfChanged(body, [chunks, span.lastSeq, span.status], () => h("div", "beside", contents(recording, span)));
+  }
+  return { element: h("div", "contents", heading, figures, body), update };
+}
+
 /** @param {HTMLElement} pane @param {Recording} recording @param {Span | undefined} span */
 export function showSpan(pane, recording, span) {
-  fillIfChanged(
-    pane,
-    span && [span.start.seq, span.deltas.length, span.end?.seq, recording.isLive, recording.isLoaded],
-    () =>
-      span && [
-        h(
-          "header",
-          "heading",
-          h(
-            "h2",
-            "",
-            h("i", `dot ${spanTone(span)}`),
-            ["message", "reasoning", "run"].includes(span.kind) ? KINDS[span.kind] : clip(span.name, 200),
-          ),
-          spanBadge(recording, span),
-          eventLinks(recording, span.start),
-        ),
-        facts(
-          {
-            Kind: span.kind === "message" ? `Message from ${span.name}` : KINDS[span.kind],
-            Server: span.kind === "mcp" && clip(asText(span.start.event.value.server), 200),
-            Start: offsetOf(recording, span.start),
-            Duration: span.end && spanDuration(recording, span),
-            Chunks: span.deltas.length > 0 && count(span.deltas.length),
-            Inside: span.parent?.kind !== "run" && span.parent && spanLabel(span.parent),
-          },
-          "figures",
-        ),
-        h("div", "beside", contents(recording, span)),
-      ],
-  );
+  if (span)
+    fillKeyed(
+      pane,
+      [span],
+      ({ index }) => String(index),
+      () => spanView(recording),
+    );
+  else fill(pane);
 }
 
 /** The marks of a time axis, in milliseconds since the run began.

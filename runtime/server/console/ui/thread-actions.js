@@ -1,12 +1,15 @@
 // What can be done to a thread.
-/** @import { Thread } from "../app/types.js" */
+/** @import { Identity, Thread } from "../app/types.js" */
 import { ApiError, read, request, threadPath } from "../app/api.js";
+import { mayChangeThreads } from "../app/permissions.js";
 import { threadLink } from "../app/routes.js";
 import { titleOf } from "../model/thread.js";
 import { showDialog } from "./dialog.js";
 import { download, h } from "./dom.js";
 import { clip, fileName } from "./format.js";
+import { offerUndo } from "./notices.js";
 import { field, iconButton } from "./parts.js";
+import { guarded } from "./pointer.js";
 
 /** @param {string} threadId */
 export const exportName = (threadId) => `${fileName(threadId)}.ndjson`;
@@ -35,12 +38,16 @@ export async function importThread(file) {
   }
 }
 
-/** @param {Thread} thread @param {() => void} changed @param {() => void} deleted */
-export function threadActions(thread, changed, deleted) {
+/** @param {Identity} identity @param {Thread} thread @param {{changed?: () => void, deleted: () => void}} callbacks */
+export function threadActions(identity, thread, { changed, deleted }) {
   const path = threadPath(thread.threadId);
   const change = (/** @type {Partial<Thread>} */ json) => request(path, { method: "PATCH", json }).then(changed);
   function rename() {
-    const name = h("input", { value: thread.name ?? "", placeholder: clip(titleOf({ ...thread, name: null }), 60) });
+    const name = h("input", {
+      dir: "auto",
+      value: thread.name ?? "",
+      placeholder: clip(titleOf({ ...thread, name: null }), 60),
+    });
     showDialog("Rename the thread", field("Name", name), {
       label: "Rename",
       run: () => change({ name: name.value.trim() }),
@@ -60,10 +67,15 @@ export function threadActions(thread, changed, deleted) {
       run: () => request(path, { method: "DELETE" }).then(deleted),
     });
   }
-  return [
-    iconButton("edit", "Rename", rename),
-    iconButton("download", "Export", () => exportThread(thread.threadId)),
-    iconButton("archive", thread.archived ? "Bring back" : "Archive", () => change({ archived: !thread.archived })),
-    iconButton("trash", "Delete", remove),
-  ];
+  async function archive() {
+    await change({ archived: true });
+    offerUndo(`Archived “${clip(titleOf(thread), 40)}”.`, () => change({ archived: false }));
+  }
+  const exporter = iconButton("download", "Export", () => exportThread(thread.threadId));
+  if (!mayChangeThreads(identity)) return exporter;
+  const archiver = thread.archived
+    ? iconButton("archive", "Bring back", () => change({ archived: false }))
+    : iconButton("archive", "Archive", archive);
+  const named = [iconButton("edit", "Rename", rename), exporter, archiver, iconButton("trash", "Delete", remove)];
+  return named.map((button) => guarded(`${button.title} ${thread.threadId}`, button));
 }
