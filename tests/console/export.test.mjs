@@ -39,6 +39,50 @@ async function serveApp(t) {
   return app;
 }
 
+/** Downloads the test and the recording from the view that `openView` opens, and gives a way to run that test. */
+async function exported(t, page, openView, approveButton) {
+  const app = await serveApp(t);
+  const directory = await mkdtemp(join(tmpdir(), "runbus-export-"));
+  t.after(() => rm(directory, { recursive: true }));
+  await openView();
+  await page.getByLabel("Your app's URL").fill(app.url);
+  if (approveButton) await page.getByLabel("Name of its button to approve").fill(approveButton);
+  for (const name of ["Download the test", "Download the recording"]) {
+    const [download] = await Promise.all([page.waitForEvent("download"), button(page, name).click()]);
+    await download.saveAs(join(directory, download.suggestedFilename()));
+  }
+
+  await symlink(here("node_modules"), join(directory, "node_modules"));
+  async function playwright(timeout, env) {
+    const config = { timeout: 60_000, expect: { timeout }, use: { launchOptions: { executablePath: chromiumPath() } } };
+    await writeFile(join(directory, "playwright.config.mjs"), `export default ${JSON.stringify(config)}`);
+    const options = { cwd: directory, env: { ...process.env, ...env } };
+    return promisify(execFile)(here("node_modules/.bin/playwright"), ["test", "t.spec.js"], options);
+  }
+  return { app, directory, playwright };
+}
+
+visit(
+  "the exported test passes with pictures and links, and with runs that end in the app's own tool",
+  async ({ t, page, open, run }) => {
+    const answer = [
+      "![A very long description of the picture](https://maps.example/a_(b).png)",
+      'See [the map](https://maps.example/Lisbon_(city)/and/a/long/way/further "with a title") or [this][1].',
+      "",
+      "[1]: https://maps.example/a/definition/that/is/longer/than/any/phrase",
+    ];
+    const script = [
+      { hook: "text", delta: answer.join("\n") },
+      { hook: "tool_call", name: "paint", args: {} },
+      { hook: "done" },
+    ];
+    await run("puppet", "First", { threadId: "t", forwardedProps: { script } });
+    const place = await run("puppet", "Second", { threadId: "t", forwardedProps: { script } });
+    const { playwright } = await exported(t, page, () => open(`${place}/export`));
+    assert.match((await playwright(30_000)).stdout, /1 passed/);
+  },
+);
+
 visit(
   "the exported test passes on the app and fails on a broken one, and the recording serves it too",
   async ({ t, page, hub, token, open, run, publish }) => {
@@ -53,30 +97,7 @@ visit(
     const answer = `**Bold** and then: don't "quote" me on ${"'".repeat(3)} that, process.exit(7) */`;
     const place = await publish([{ hook: "text", delta: answer }, { hook: "done" }], { threadId: "t" });
 
-    const app = await serveApp(t);
-    const directory = await mkdtemp(join(tmpdir(), "runbus-export-"));
-    t.after(() => rm(directory, { recursive: true }));
-    await open(`${place}/export`);
-    await page.getByLabel("Your app's URL").fill(app.url);
-    await page.getByLabel("Name of its button to approve").fill("Go ahead");
-    for (const name of ["Download the test", "Download the recording"]) {
-      const [download] = await Promise.all([page.waitForEvent("download"), button(page, name).click()]);
-      await download.saveAs(join(directory, download.suggestedFilename()));
-    }
-
-    await symlink(here("node_modules"), join(directory, "node_modules"));
-    const playwright = async (timeout, env) => {
-      const config = {
-        timeout: 60_000,
-        expect: { timeout },
-        use: { launchOptions: { executablePath: chromiumPath() } },
-      };
-      await writeFile(join(directory, "playwright.config.mjs"), `export default ${JSON.stringify(config)}`);
-      return promisify(execFile)(here("node_modules/.bin/playwright"), ["test", "t.spec.js"], {
-        cwd: directory,
-        env: { ...process.env, ...env },
-      });
-    };
+    const { app, directory, playwright } = await exported(t, page, () => open(`${place}/export`), "Go ahead");
     assert.match((await playwright(30_000)).stdout, /1 passed/);
     await assert.rejects(
       playwright(2000, { APP_URL: `${app.url}/?broken` }),

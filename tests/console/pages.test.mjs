@@ -3,18 +3,10 @@ import assert from "node:assert/strict";
 import { json } from "node:stream/consumers";
 import { button } from "../interop/lib/chromium.mjs";
 import { startHub } from "../interop/lib/processes.mjs";
+import { conversation, rows, write } from "./lib/parts.mjs";
 import { expect, listen, signIn, stage, stream, withRuns } from "./lib/stage.mjs";
 
 const visit = stage();
-
-const rows = (page) => page.locator("tbody a");
-const conversation = (page) => page.getByRole("log");
-
-async function write(page, text) {
-  await expect(page.getByRole("button", { name: /^(Send|Steer)$/ })).toBeEnabled();
-  await page.getByRole("textbox", { name: "Message" }).fill(text);
-  await page.keyboard.press("Enter");
-}
 
 visit(
   "the overview says what to do first, then charts the tenant's own runs as they come",
@@ -247,7 +239,7 @@ visit("keys alone lead from the overview to an event, and switch the theme", asy
     await press("]");
   }
   await expect(page.getByRole("option", { name: /RUN_STARTED/ })).toBeVisible();
-  await press("j", "ArrowDown");
+  await press("j", "Home", "ArrowDown");
   await expect(page.getByRole("region", { name: "Details" })).toContainText('toolCallName: "get_weather"');
 
   await press("?");

@@ -1,20 +1,10 @@
 // Every view of a run, on real runs.
 import assert from "node:assert/strict";
 import { button } from "../interop/lib/chromium.mjs";
+import { details, figure, option, options, tab } from "./lib/parts.mjs";
 import { expect, stage } from "./lib/stage.mjs";
 
 const visit = stage();
-
-const tab = (page, name) =>
-  page.getByRole("navigation", { name: "Views of the run" }).getByRole("link", { name }).click();
-const details = (page) => page.getByRole("region", { name: "Details" });
-const options = (page) => page.getByRole("listbox").getByRole("option");
-const option = (page, text) => options(page).filter({ hasText: text });
-const figure = (page, name) =>
-  page
-    .locator(".run-summary dl > div")
-    .filter({ has: page.getByText(name, { exact: true }) })
-    .locator("dd");
 
 visit(
   "timeline, traces, tool calls, state and generative UI show one run, and share a cursor",
@@ -55,7 +45,7 @@ visit(
       /search_flights.*done[\d.]+ m?s/,
       /search_hotels/,
       /read_reviews/,
-      /book_trip.*no result/,
+      /book_trip.*interrupted/,
     ]);
     await expect(details(page)).toContainText('flight: "FR 1143"');
 
@@ -72,9 +62,11 @@ visit(
     await expect(details(page).locator(".json")).toContainText("budget: 688");
 
     await tab(page, "Generative UI");
-    await expect(details(page).locator(".badge")).toHaveText(["completed", "completed", "completed"]);
+    await expect(details(page).locator(".badge")).toHaveText(["in progress", "pending", "pending"]);
     await page.getByRole("slider", { name: "Version" }).fill("1");
     await expect(details(page).locator(".badge")).toHaveText(["completed", "in progress", "pending"]);
+    await options(page).click();
+    await expect(details(page).locator(".badge")).toHaveText(["completed", "completed", "completed"]);
   },
 );
 

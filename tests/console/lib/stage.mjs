@@ -1,20 +1,32 @@
-// A hub with agents and Chromium for a file's tests, and a signed-in page for each test.
+// A hub with agents and a browser for a file's tests, and a signed-in page for each test.
 import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
+import { existsSync } from "node:fs";
 import { createServer } from "node:http";
+import { delimiter, join } from "node:path";
 import { json } from "node:stream/consumers";
 import { after, before, test } from "node:test";
 import { fileURLToPath } from "node:url";
-import { expect as hasty } from "@playwright/test";
+import { expect as hasty, firefox } from "@playwright/test";
 import { launchChromium } from "../../interop/lib/chromium.mjs";
 import { DEADLINE, TOKEN, startHub } from "../../interop/lib/processes.mjs";
+import { puppet } from "../agents/puppet.mjs";
 
 export { TOKEN };
 export const expect = hasty.configure({ timeout: DEADLINE.timeout / 3 });
 
 const program = (name) =>
   JSON.stringify([process.execPath, fileURLToPath(new URL(`../agents/${name}`, import.meta.url))]);
+
+/** Starts the system's own Firefox, which Playwright drives over WebDriver BiDi. */
+export function launchFirefox() {
+  const names = ["firefox", "firefox-esr"];
+  const onPath = process.env.PATH.split(delimiter).flatMap((directory) => names.map((name) => join(directory, name)));
+  const executablePath = process.env.FIREFOX ?? onPath.find(existsSync);
+  assert.ok(executablePath, "put firefox on PATH, or set FIREFOX to the browser's path");
+  return firefox.launch({ channel: "moz-firefox", executablePath });
+}
 
 /** Serves `handle` on a free loopback port. */
 export async function listen(handle) {
@@ -45,9 +57,11 @@ async function model(request, response) {
   stream(response, [{ choices: [{ delta, finish_reason: hasAsked ? "stop" : "tool_calls" }] }, "[DONE]"]);
 }
 
-/** A hub with the demo agents, `planner`, and `weather`, which has a model and an MCP server. */
+/** A hub with the demo agents, `planner`, `puppet`, and `weather`, which has a model and an MCP server. */
 export async function startFullHub({ config = "", pace = 0.02 } = {}) {
   const provider = await listen(model);
+  const { handle, inputs } = puppet();
+  const upstream = await listen(handle);
   const hub = await startHub({
     args: ["--demo"],
     config: `${config}
@@ -56,13 +70,20 @@ export async function startFullHub({ config = "", pace = 0.02 } = {}) {
       description = "Plans a trip, and asks before it books"
       command = ${program("planner.mjs")}
       env = { PACE = "${pace}" }
+      [agents.puppet]
+      kind = "upstream"
+      url = "${upstream.url}"
       [agents.weather]
       kind = "llm"
       model = "scripted"
       base_url = "${provider.url}/v1"
       mcp.stations.command = ${program("mcp-server.mjs")}`,
   });
-  return { ...withRuns(hub), stop: () => Promise.all([hub.stop(), provider.stop()]) };
+  return {
+    ...withRuns(hub),
+    puppetInputs: inputs,
+    stop: () => Promise.all([hub.stop(), provider.stop(), upstream.stop()]),
+  };
 }
 
 /** `hub`, with ways to make runs. Each gives the run's place in the console. */
@@ -97,9 +118,9 @@ export async function signIn(page, hub, token = TOKEN) {
  * Call it once in a file. Gives a function that declares a test, whose page is signed in to a tenant
  * of its own. The test also fails if the page throws, breaks its policy, or asks for anything elsewhere.
  */
-export function stage(options) {
+export function stage({ launch = launchChromium, ...options } = {}) {
   let hub, browser;
-  before(async () => ([hub, browser] = await Promise.all([startFullHub(options), launchChromium()])), DEADLINE);
+  before(async () => ([hub, browser] = await Promise.all([startFullHub(options), launch()])), DEADLINE);
   after(() => Promise.all([hub?.stop(), browser?.close()]));
 
   return (name, act) =>
@@ -111,14 +132,25 @@ export function stage(options) {
       const context = await browser.newContext({ viewport: { width: 1280, height: 720 }, reducedMotion: "reduce" });
       t.after(() => context.close());
       context.setDefaultTimeout(DEADLINE.timeout / 3);
-      const page = await context.newPage();
       const faults = [];
-      page.on("pageerror", (error) => faults.push(error.stack));
-      page.on("response", (response) => response.url().startsWith(`${hub.url}/`) || faults.push(response.url()));
-      page.on(
-        "console",
-        (message) => /Content Security Policy|Trusted/.test(message.text()) && faults.push(message.text()),
-      );
+      async function newWindow() {
+        const page = await context.newPage();
+        page.on("pageerror", (error) => faults.push(error.stack));
+        page.on(
+          "response",
+          (response) =>
+            /^(data:|blob:)/.test(response.url()) ||
+            response.url().startsWith(`${hub.url}/`) ||
+            faults.push(response.url()),
+        );
+        page.on(
+          "console",
+          (message) => /Content.Security.Policy|Trusted/.test(message.text()) && faults.push(message.text()),
+        );
+        return page;
+      }
+      const page = await newWindow();
+      const open = (place, window = page) => window.goto(`${hub.url}/console#/${place}`).then(() => window);
       await signIn(page, hub, token);
       await act({
         t,
@@ -127,7 +159,14 @@ export function stage(options) {
         token,
         tokenId,
         faults,
-        open: (place) => page.goto(`${hub.url}/console#/${place}`),
+        tenant,
+        /** What the agent `puppet` has been given on a thread. It knows the thread by another id. */
+        async inputsOn(threadId) {
+          const { runs } = await hub.json(`/v1/runs?threadId=${threadId}`, { token });
+          return hub.puppetInputs.filter((input) => runs.some(({ runId }) => runId === input.runId));
+        },
+        open,
+        openWindow: async (place) => open(place, await newWindow()),
         run: (agent, content, more) => hub.run(agent, content, { token, ...more }),
         publish: (items, more) => hub.publish(items, { token, ...more }),
       });
