@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 
 use crate::console::hub_with_users;
 use crate::support::events::*;
-use crate::support::{HubProcess, Seen, TOKEN, Viewer, jwt};
+use crate::support::{HubProcess, Seen, TOKEN, Viewer, eventually, jwt};
+use crate::viewers::flood;
 
 const EVENTS: &str = "/v1/threads/t/runs/r/events";
 
@@ -92,4 +93,16 @@ async fn a_feed_keeps_from_a_user_what_other_routes_do() {
 
     let too_many = json!({"watches": vec![json!({"key": "k", "threadId": "t"}); 101]});
     assert_eq!(hub.post("/v1/feed", too_many).await.refusal(), (413, "too_large"));
+}
+
+#[tokio::test]
+#[cfg_attr(not(target_os = "linux"), ignore = "only Linux times out a stalled connection")]
+async fn a_feed_that_accepts_nothing_is_evicted() {
+    let hub = HubProcess::start("[limits]\nviewer_timeout = \"1s\"");
+    hub.post(EVENTS, started("t", "r")).await.ok();
+    let dead = watch(&hub, TOKEN, json!([{"key": "k", "threadId": "t", "runId": "r"}])).await;
+    eventually("the feed is a viewer", async || hub.metric("runbus_viewers").await == 1.0).await;
+    flood(&hub, 12).await;
+    eventually("the feed is evicted", async || hub.metric("runbus_viewers").await == 0.0).await;
+    assert!(dead.all().await.is_cut);
 }

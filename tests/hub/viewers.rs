@@ -9,7 +9,7 @@ use crate::support::{HubProcess, Seen, TOKEN, eventually};
 const EVENTS: &str = "/v1/threads/t/runs/r/events";
 
 /// Publishes about `megabytes` of events that no thread keeps, and gives their number.
-async fn flood(hub: &HubProcess, megabytes: usize) -> usize {
+pub async fn flood(hub: &HubProcess, megabytes: usize) -> usize {
     let batch = json!(vec![
         json!({"type": "CUSTOM", "name": "test.fill", "value": "x".repeat(50_000)});
         20
