@@ -96,13 +96,13 @@ async fn a_feed_keeps_from_a_user_what_other_routes_do() {
 }
 
 #[tokio::test]
-#[cfg_attr(not(target_os = "linux"), ignore = "only Linux times out a stalled connection")]
 async fn a_feed_that_accepts_nothing_is_evicted() {
     let hub = HubProcess::start("[limits]\nviewer_timeout = \"1s\"");
     hub.post(EVENTS, started("t", "r")).await.ok();
     let dead = watch(&hub, TOKEN, json!([{"key": "k", "threadId": "t", "runId": "r"}])).await;
-    eventually("the feed is a viewer", async || hub.metric("runbus_viewers").await == 1.0).await;
+    let viewers = async || hub.metric("runbus_viewers").await;
+    eventually("the feed and its watch are viewers", async || viewers().await == 2.0).await;
     flood(&hub, 12).await;
-    eventually("the feed is evicted", async || hub.metric("runbus_viewers").await == 0.0).await;
-    assert!(dead.all().await.is_cut);
+    eventually("the feed is evicted", async || viewers().await == 0.0).await;
+    assert_eq!(told(&dead.all().await, "k", "ended"), [] as [Value; 0]);
 }
