@@ -42,9 +42,13 @@ fn a_finding_names_its_item_its_event_and_what_was_done() {
     let served =
         assert_repaired(run_of("TEXT_MESSAGE_START m\nTEXT_MESSAGE_START m\nTEXT_MESSAGE_END m"));
     let message = "TEXT_MESSAGE_START came while text message 'm' was open already; dropped it";
+    let sent = r#"{"messageId":"m","type":"TEXT_MESSAGE_START"}"#;
     assert_eq!(
         json!(served.findings),
-        json!([{"seq": 2, "item": 3, "code": "already_open", "message": message, "action": "repaired", "violation": true}])
+        json!([{
+            "seq": 2, "item": 3, "code": "already_open", "message": message,
+            "action": "repaired", "violation": true, "sent": sent, "made": [],
+        }])
     );
 }
 
