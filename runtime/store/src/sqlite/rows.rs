@@ -10,8 +10,7 @@ use crate::compression::decompress;
 use crate::{Batch, Project, RunRecord, RunStatus, ThreadPosition, ThreadRecord, Totals};
 
 /// What [`thread`] reads, for a query of the table `threads`.
-pub(super) const THREAD_COLUMNS: &str =
-    "*, (SELECT json_group_object(key, value) FROM thread_metadata WHERE thread = no) AS metadata";
+pub(super) const THREAD_COLUMNS: &str = "*, (SELECT json_group_array(json_array(key, value)) FROM thread_metadata WHERE thread = no) AS metadata";
 
 /// Takes the columns one by one, because a batch's row may come from the table or from the journal.
 pub(super) fn batch(last_seq: i64, at: i64, frames: &[u8], bytes: i64) -> Result<Batch> {
@@ -48,7 +47,8 @@ pub(super) fn thread(row: &Row<'_>) -> Result<ThreadRecord> {
     Ok(ThreadRecord {
         thread_id: row.get("thread_id")?,
         name: row.get::<_, Option<String>>("name")?.or(row.get("title")?),
-        metadata: json(row, "metadata")?,
+        // It comes as pairs, since `json_group_object` cuts a key at a NUL.
+        metadata: json::<Vec<(String, String)>>(row, "metadata")?.into_iter().collect(),
         agent: row.get("agent")?,
         user: row.get("user")?,
         project: row.get("project")?,
