@@ -57,7 +57,10 @@ visit(
     ]);
     await page.keyboard.press("ArrowUp");
     await expect(details(page).locator(".json")).toContainText("budget: 688");
-    await expect(page).toHaveURL(/state\?seq=\d+$/);
+    // The tabs' links have the cursor at once, and the address a moment later.
+    const link = await page.locator("a[aria-current]", { hasText: "State" }).evaluate(({ href }) => href);
+    assert.match(link, /state\?seq=\d+$/);
+    await expect(page).toHaveURL(link);
     await page.reload();
     await expect(details(page).locator(".json")).toContainText("budget: 688");
 
