@@ -91,12 +91,17 @@ impl Hub {
     /// The questions that `run` answered, and then those that it asked.
     pub async fn approvals_of_run(&self, run: &RunRecord) -> Result<Vec<Approval>, HubError> {
         let mut approvals = self.answered_by(run).await?;
+        approvals.extend(self.asked_by(run).await?);
+        Ok(approvals)
+    }
+
+    /// The questions that `run` asked, whether they still wait or not.
+    async fn asked_by(&self, run: &RunRecord) -> Result<Option<Approval>, HubError> {
         let pending = self.pending_on(self.thread_record(&run.thread_id).await?).await?;
         match pending.into_iter().find(|approval| approval.asked_by == Some(run.id)) {
-            Some(approval) => approvals.push(approval),
-            None => approvals.extend(self.past_approval(run).await?),
+            Some(approval) => Ok(Some(approval)),
+            None => self.past_approval(run).await,
         }
-        Ok(approvals)
     }
 
     /// The newest runs on a thread that `filter` lets through.

@@ -19,20 +19,14 @@ impl Hub {
         let mut entries = Vec::new();
         let mut memory = Vec::new();
         for run in &runs.entries {
-            if let Some(approval) = unless_deleted(self.unless_pending(run).await)? {
+            if let Some(approval) = unless_deleted(self.asked_by(run).await)?
+                && approval.status != ApprovalStatus::Pending
+            {
                 memory.push(self.room_for(&approval)?);
                 entries.push(approval);
             }
         }
         Ok(Page { entries, next_cursor: runs.next_cursor })
-    }
-
-    async fn unless_pending(&self, run: &RunRecord) -> Result<Option<Approval>, HubError> {
-        let pending = self.pending_on(self.thread_record(&run.thread_id).await?).await?;
-        if pending.iter().any(|approval| approval.asked_by == Some(run.id)) {
-            return Ok(None);
-        }
-        self.past_approval(run).await
     }
 
     /// The approvals whose answers `run` brought.

@@ -59,9 +59,15 @@ impl Hub {
     }
 
     pub(super) async fn pending_on(&self, thread: ThreadRecord) -> Result<Vec<Approval>, HubError> {
+        let pending = self.questions_on(&thread).await?;
+        if pending.is_empty() {
+            return Ok(Vec::new());
+        }
+        let thread_id = Some(thread.thread_id.clone());
+        let newest = self.runs(Filter { thread_id, limit: Some(1), ..Filter::default() }).await?;
+        let failure = newest.entries.into_iter().next().and_then(|run| run.error);
         let mut approvals = Vec::new();
-        for questions in self.questions_on(&thread).await? {
-            let runs = self.nearby_runs(&thread.thread_id, Filter::default()).await?;
+        for questions in pending {
             let asking = self.run_that_asked(&thread.thread_id, &questions).await?;
             let expired =
                 questions.interrupts.iter().filter(|one| one.has_expired(Timestamp::now()));
@@ -71,7 +77,7 @@ impl Hub {
                 interrupts: questions.interrupts,
                 custom_interrupts: questions.custom_interrupts,
                 calls: questions.calls,
-                failure: runs.into_iter().next().and_then(|newest| newest.error),
+                failure: failure.clone(),
                 ..Approval::new(thread.clone(), asking.as_ref(), ApprovalStatus::Pending)
             });
         }
