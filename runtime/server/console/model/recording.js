@@ -6,6 +6,7 @@ import { read, readInput, readText, runPath } from "../app/api.js";
 import { Findings } from "./findings.js";
 import { parseExactly } from "./json.js";
 import { Outline } from "./outline.js";
+import { isActive } from "./thread.js";
 import { Trace } from "./trace.js";
 import { lastIndexWhere } from "./values.js";
 
@@ -107,7 +108,7 @@ export class Recording extends EventTarget {
       this.run = run;
       this.#append(events);
       this.#bytes += JSON.stringify(events).length;
-      this.trace.apply(trace, run.status === "running" || run.status === "queued");
+      this.trace.apply(trace, isActive(run));
       if (findings) this.findings = new Findings(findings);
       this.isCut = this.entries.length >= MAX_EVENTS || this.#bytes >= MAX_BYTES;
       if (this.isCut) following.abort();

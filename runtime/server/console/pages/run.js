@@ -20,7 +20,7 @@ import { timelineTab } from "../tabs/timeline.js";
 import { toolsTab } from "../tabs/tools.js";
 import { tracesTab } from "../tabs/traces.js";
 import { h, fillIfChanged } from "../ui/dom.js";
-import { clip, compact, count, duration, shortId, tokensOf } from "../ui/format.js";
+import { clip, compact, count, duration, shortId, tokensInAndOut } from "../ui/format.js";
 import { icon } from "../ui/icons.js";
 import { agentName, badge, button, facts, iconButton, pageHeader, when } from "../ui/parts.js";
 import { released } from "../ui/pointer.js";
@@ -68,7 +68,6 @@ const currentTab = () => TABS.find(({ id }) => id === currentRoute().segments[4]
 /** @param {Recording} recording */
 function summary(recording) {
   const { run, trace, isCut, isLoaded } = recording;
-  const { input, output } = tokensOf(run);
   return [
     facts(
       {
@@ -78,7 +77,7 @@ function summary(recording) {
         Duration: isLoaded && duration(trace.duration),
         "First token": trace.firstToken !== null && duration(trace.firstToken),
         Events: count(run.lastSeq),
-        Tokens: input + output > 0 && `${compact(input)} in · ${compact(output)} out`,
+        Tokens: tokensInAndOut(run),
         Findings:
           run.findingCount > 0 &&
           h("a", { class: "warn", href: runLink(run, "events", { show: "findings" }) }, count(run.findingCount)),

@@ -63,3 +63,9 @@ export function tokensOf(run) {
 
 /** @param {Run} run */
 export const runDuration = (run) => (run.endedAt ? duration(Date.parse(run.endedAt) - Date.parse(run.createdAt)) : "");
+
+/** A run's tokens in words, or `false` if it reported none. @param {Run} run */
+export function tokensInAndOut(run) {
+  const { input, output } = tokensOf(run);
+  return input + output > 0 && `${compact(input)} in · ${compact(output)} out`;
+}

@@ -6,7 +6,7 @@ import { carriedOver } from "../model/approvals.js";
 import { isObject, parseJson } from "../model/json.js";
 import { isActive } from "../model/thread.js";
 import { h, fillIfChanged, fillIfOther } from "./dom.js";
-import { compact, count, runDuration, tokensOf } from "./format.js";
+import { count, runDuration, tokensInAndOut } from "./format.js";
 import { jsonTree } from "./json.js";
 import { badge, facts, linkButton, section } from "./parts.js";
 
@@ -14,13 +14,12 @@ const NO_EXTRAS = { tools: [], context: [], forwardedProps: {} };
 
 /** @param {Run} run */
 function figuresOf(run) {
-  const { input, output } = tokensOf(run);
   return [
     facts({
       Status: badge(run.status),
       Events: !isActive(run) && count(run.lastSeq),
       Duration: runDuration(run),
-      Tokens: input + output > 0 && `${compact(input)} in · ${compact(output)} out`,
+      Tokens: tokensInAndOut(run),
       Findings: run.findingCount > 0 && count(run.findingCount),
     }),
     h(
