@@ -1,23 +1,28 @@
 """The buffer between one run and the hub. It does no I/O, and any OS thread may call it.
 
 An item is kept until the hub says that it is durable, so a new connection can send it again. At
-most one window of bytes is kept, or a single item if that is larger.
+most one window of bytes is on its way, or a single item if that is larger. No more than that is
+kept, except for callers that cannot wait, who may fill the reserve.
 
 A method that would have to wait returns a future, and the caller tries again once that is done.
 An OS thread blocks on the future and a coroutine awaits it, so one class serves both.
 """
 
 import json
+import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
 from threading import Lock
 from typing import Any, NamedTuple
 
-from ._errors import RunEnded
+from ._errors import RunEnded, log
 
 # An agent that lets this many steering messages pile up is not reading them.
 MAX_UNREAD = 100
+# How many windows a run may keep, with its reserve.
+MAX_WINDOWS = 16
 
 Message = dict[str, Any]
 
@@ -29,6 +34,11 @@ def encode(item: object) -> bytes:
     return _to_json(item).encode("utf-8", "backslashreplace")
 
 
+def failure(message: str, code: str) -> bytes:
+    """The item that fails a run."""
+    return encode({"hook": "error", "message": message, "code": code})
+
+
 class Limits(NamedTuple):
     """What the hub allows, in bytes."""
 
@@ -36,10 +46,13 @@ class Limits(NamedTuple):
     item: int
 
 
-class _Batch(NamedTuple):
+class Batch(NamedTuple):
+    """The items from `offset` up to `next_offset`, one on each line."""
+
     offset: int
-    items: int
+    next_offset: int
     lines: bytes
+    is_last: bool = False
 
 
 class Channel:
@@ -48,17 +61,23 @@ class Channel:
     def __init__(self, run: str, limits: Limits, wake: Callable[["Channel"], None]) -> None:
         self.run = run
         self.steered = 0
-        # This future completes if the run is stopped before its agent has ended it.
+        # Whether the run was stopped before its agent had ended it, and a future for that.
+        self.is_cancelled = False
         self.cancelled = _signal()
+        # This future completes once the run is cancelled, or the hub wants nothing more of it.
+        self.over = _signal()
         self._limits = limits
         self._wake = wake
         self._lock = Lock()
         self._unsent: list[bytes] = []
-        self._unacknowledged: deque[_Batch] = deque()
+        self._unacknowledged: deque[Batch] = deque()
         self._resend = False
         self._keep_alive_is_due = False
         self._next_offset = 0
         self._held_bytes = 0
+        self._sent_bytes = 0
+        self._longest_silence: float | None = None
+        self._last_item_at = 0.0
         self._woken = False
         self._ended = False
         self._stopped = False
@@ -69,15 +88,29 @@ class Channel:
     def has_ended(self) -> bool:
         return self._ended
 
-    def offer(self, line: bytes, *, last: bool = False) -> Future[None] | None:
-        """Adds an item's JSON. If the window is full, it returns a future to wait for instead."""
+    @property
+    def is_empty(self) -> bool:
+        with self._lock:
+            return not (self._next_offset or self._unsent)
+
+    @property
+    def is_kept_open(self) -> bool:
+        return self._longest_silence is not None
+
+    def offer(
+        self, line: bytes, *, last: bool = False, use_reserve: bool = False
+    ) -> Future[None] | None:
+        """Adds an item's JSON. If there is no room, it returns a future to wait for instead."""
         size = len(line) + 1
         if len(line) > self._limits.item:
             raise ValueError(f"an item of {len(line)} bytes is over the hub's {self._limits.item}")
+        limit = self._limits.window * MAX_WINDOWS if use_reserve else self._limits.window
         with self._lock:
             if self._ended:
                 raise RunEnded("the run has ended")
-            if self._held_bytes and self._held_bytes + size > self._limits.window:
+            if self._longest_silence:
+                self._last_item_at = time.monotonic()
+            if self._held_bytes and self._held_bytes + size > limit:
                 return self._next_change()
             self._held_bytes += size
             self._unsent.append(line)
@@ -87,6 +120,17 @@ class Channel:
         if last:
             self._changed()
         return None
+
+    def keep_open(self, longest_silence: float) -> None:
+        self._last_item_at = time.monotonic()
+        self._longest_silence = longest_silence
+
+    def fail_if_abandoned(self) -> None:
+        """Fails a run that is kept open, if it has had no item for too long."""
+        limit = self._longest_silence
+        if limit and not self._ended and time.monotonic() - self._last_item_at > limit:
+            log.error("run %s failed: it was left open, and sent nothing for %g s", self.run, limit)
+            self.fail("The agent never ended the run", "run_abandoned")
 
     def end(self) -> None:
         """Marks the run as having no more items."""
@@ -99,37 +143,39 @@ class Channel:
 
     def fail(self, message: str, code: str) -> None:
         """Ends the run with an error, and tells its agent to stop."""
-        line = encode({"hook": "error", "message": message, "code": code})
+        if self.add_failure(message, code):
+            self.announce_end()
+
+    def add_failure(self, message: str, code: str) -> bool:
+        """Whether this ended the run, in which case `announce_end` must follow."""
+        line = failure(message, code)
         with self._lock:
             if self._ended:
-                return
-            self._ended = True
+                return False
+            self._ended = self.is_cancelled = True
+            self._held_bytes += len(line) + 1
             self._unsent.append(line)
             self._wake_once()
-        self._cancel()
+        return True
 
-    def take(self) -> bytes | None:
-        """Returns the next message for the hub: all that this connection has not yet sent."""
+    def take(self) -> Batch | None:
+        """Returns what to send next: all that this connection has not sent, up to the window."""
         with self._lock:
             self._woken = False
             if self._stopped:
                 return None
             batches = list(self._unacknowledged) if self._resend else []
             self._resend = False
-            if self._unsent:
-                batches.append(
-                    _Batch(self._next_offset, len(self._unsent), b"\n".join(self._unsent))
-                )
-                self._unacknowledged.append(batches[-1])
-                self._next_offset += len(self._unsent)
-                self._unsent = []
-            offset = batches[0].offset if batches else self._next_offset
-            header = {"type": "items", "run": self.run, "offset": offset, "end": self._ended}
+            if count := self._count_that_fits():
+                batches.append(self._make_batch(count))
+            next_offset = self._next_offset
+            is_last = self._ended and not self._unsent
             is_due = self._keep_alive_is_due
             self._keep_alive_is_due = False
-        if not (batches or header["end"] or is_due):
+        if not (batches or is_last or is_due):
             return None
-        return b"\n".join([encode(header), *(batch.lines for batch in batches)])
+        offset = batches[0].offset if batches else next_offset
+        return Batch(offset, next_offset, b"\n".join(batch.lines for batch in batches), is_last)
 
     def rewind(self) -> None:
         """Has all unacknowledged items sent again, since the last connection may have lost them."""
@@ -148,8 +194,12 @@ class Channel:
         """Drops the first `offset` items, which the hub has made durable."""
         with self._lock:
             held = self._unacknowledged
-            while held and held[0].offset + held[0].items <= offset:
-                self._held_bytes -= len(held.popleft().lines) + 1
+            while held and held[0].next_offset <= offset:
+                size = len(held.popleft().lines) + 1
+                self._held_bytes -= size
+                self._sent_bytes -= size
+            if self._unsent:
+                self._wake_once()
         self._changed()
 
     def steer(self, message: Message) -> None:
@@ -168,19 +218,41 @@ class Channel:
                 raise RunEnded("the run has ended")
             return self._unread.popleft() if self._unread else self._next_change()
 
-    def stop(self) -> None:
+    def stop(self, *, is_cut_short: bool = False) -> None:
         """Drops everything, because the hub wants nothing more of this run."""
         with self._lock:
-            was_ended = self._ended
+            self.is_cancelled |= is_cut_short or not self._ended
             self._ended = self._stopped = True
             self._unsent = []
             self._unacknowledged.clear()
-        if not was_ended:
-            self._cancel()
+        self.announce_end()
 
-    def _cancel(self) -> None:
-        self.cancelled.set_result(None)
+    def announce_end(self) -> None:
+        """Wakes whoever waits, and calls the host's `on_cancel` callbacks if that is due."""
         self._changed()
+        for signal in [self.over, self.cancelled] if self.is_cancelled else [self.over]:
+            # A run that fails is announced then, and again when the hub stops it.
+            with suppress(InvalidStateError):
+                signal.set_result(None)
+
+    def _count_that_fits(self) -> int:
+        if self._held_bytes <= self._limits.window:
+            return len(self._unsent)
+        sent_bytes = self._sent_bytes
+        for count, line in enumerate(self._unsent):
+            if sent_bytes and sent_bytes + len(line) + 1 > self._limits.window:
+                return count
+            sent_bytes += len(line) + 1
+        return len(self._unsent)
+
+    def _make_batch(self, count: int) -> Batch:
+        lines = b"\n".join(self._unsent[:count])
+        del self._unsent[:count]
+        batch = Batch(self._next_offset, self._next_offset + count, lines)
+        self._unacknowledged.append(batch)
+        self._next_offset += count
+        self._sent_bytes += len(lines) + 1
+        return batch
 
     def _wake_once(self) -> None:
         if not self._woken:

@@ -15,13 +15,14 @@ from contextlib import suppress
 from queue import SimpleQueue
 from threading import Condition, Event, Thread
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 from websockets.sync.client import ClientConnection, connect
 
-from ._channel import Channel, Limits
-from ._errors import HubError
+from ._address import Address
+from ._channel import Batch, Channel, Limits, encode
+from ._errors import HubError, log
 
 # Times are in seconds.
 _FIRST_PAUSE = 0.05
@@ -32,10 +33,7 @@ _CLOSE_TIMEOUT = 0.25
 _KEEP_ALIVE_INTERVAL = 10.0
 # A run's input is at most a thread, which a hub limits to half of this by default.
 _MAX_MESSAGE_BYTES = 512 << 20
-_SCHEMES = {"http": "ws", "https": "wss", "ws": "ws", "wss": "wss"}
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
-log = logging.getLogger("runbus")
 # At DEBUG, the library would log the token.
 _wire_log = logging.getLogger("runbus.wire")
 _wire_log.setLevel(logging.INFO)
@@ -46,21 +44,15 @@ class Connection:
 
     def __init__(
         self,
-        url: str,
-        token: str,
+        address: Address,
         agent: str,
         capacity: int,
         on_start: Callable[[dict[str, Any], Channel], None],
     ) -> None:
-        parts = urlsplit(url.strip())
-        if parts.scheme not in _SCHEMES or not parts.hostname or parts.username:
-            raise ValueError("a hub's URL looks like http://127.0.0.1:8401")
-        if not (token.isascii() and token.isprintable()):
-            raise ValueError("a token holds only printable ASCII")
-        path = f"{parts.path.rstrip('/')}/v1/workers/{quote(agent, safe='')}"
-        self._url = f"{_SCHEMES[parts.scheme]}://{parts.netloc}{path}"
-        self._is_local = parts.hostname in _LOOPBACK
-        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
+        scheme = "wss" if address.is_secure else "ws"
+        path = f"{address.path}/v1/workers/{quote(agent, safe='')}"
+        self._url = f"{scheme}://{address.host_and_port}{path}"
+        self._address = address
         self._id = uuid.uuid4().hex
         self._capacity = capacity
         self._on_start = on_start
@@ -136,8 +128,8 @@ class Connection:
     def _serve_one_socket(self) -> None:
         with connect(
             self._url,
-            additional_headers=self._headers,
-            proxy=None if self._is_local else True,
+            additional_headers=self._address.headers,
+            proxy=None if self._address.is_local else True,
             compression=None,
             open_timeout=_TIMEOUT,
             ping_interval=_TIMEOUT / 2,
@@ -200,10 +192,15 @@ class Connection:
     def _write(self, socket: ClientConnection) -> None:
         """Sends what the channels have. Items emitted during one send form the next batch."""
         while channel := self._ready.get():
-            if message := channel.take():
+            if batch := channel.take():
                 # If this fails, the channel still has the items for the next socket.
                 with suppress(ConnectionClosed):
-                    socket.send(message, text=True)
+                    socket.send(_items_message(channel.run, batch), text=True)
+
+
+def _items_message(run: str, batch: Batch) -> bytes:
+    header = encode({"type": "items", "run": run, "offset": batch.offset, "end": batch.is_last})
+    return b"\n".join([header, batch.lines]) if batch.lines else header
 
 
 def _read(socket: ClientConnection, timeout: float | None = None) -> dict[str, Any]:

@@ -1,8 +1,12 @@
-"""What this package raises."""
+"""What this package raises, and where it logs."""
+
+import logging
+
+log = logging.getLogger("runbus")
 
 
 class HubError(Exception):
-    """A hub could not be started or reached, or it turned this worker away."""
+    """A hub could not be started or reached, or it refused a worker or a run."""
 
 
 class RunEnded(Exception):

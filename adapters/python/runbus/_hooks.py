@@ -16,7 +16,7 @@ class Hooks(ABC, Generic[Sent]):
 
     def text(self, delta: str) -> Sent:
         """Adds to the answer."""
-        return self.emit({"hook": "text", "delta": checked_delta(delta)})
+        return self._delta("text", delta)
 
     def text_end(self, text: str | None = None) -> Sent:
         """Closes the message. With its whole `text`, the hub completes or corrects it first."""
@@ -24,7 +24,7 @@ class Hooks(ABC, Generic[Sent]):
 
     def reasoning(self, delta: str) -> Sent:
         """Adds to the agent's visible thinking."""
-        return self.emit({"hook": "reasoning", "delta": checked_delta(delta)})
+        return self._delta("reasoning", delta)
 
     def tool_call(self, name: str, args: object = None, *, id: str | None = None) -> Sent:
         """A whole call. Left without a result, it is the frontend's to run."""
@@ -36,7 +36,7 @@ class Hooks(ABC, Generic[Sent]):
 
     def tool_args(self, delta: str, *, id: str | None = None) -> Sent:
         """A piece of the arguments' JSON."""
-        return self._hook("tool_args", delta=checked_delta(delta), id=id)
+        return self._delta("tool_args", delta, id)
 
     def tool_call_end(self, *, id: str | None = None) -> Sent:
         """Ends the arguments."""
@@ -107,9 +107,11 @@ class Hooks(ABC, Generic[Sent]):
         given = {name: value for name, value in members.items() if value is not None}
         return self.emit({"hook": hook, **given})
 
+    def _delta(self, hook: str, delta: object, id: str | None = None) -> Sent:
+        """Checks the type here, so that the traceback shows the agent's line that is wrong."""
+        if not isinstance(delta, str):
+            return self._refuse(TypeError(f"a delta must be a str, not {type(delta).__name__}"))
+        return self._hook(hook, delta=delta, id=id)
 
-def checked_delta(delta: object) -> str:
-    """Checks the type here, so that the traceback shows the agent's line that is wrong."""
-    if not isinstance(delta, str):
-        raise TypeError(f"a delta must be a str, not {type(delta).__name__}")
-    return delta
+    def _refuse(self, error: Exception) -> Sent:
+        raise error

@@ -1,49 +1,33 @@
-"""The `runbus` program as a child of this process.
-
-The hub shuts down when its stdin closes, and only this process holds the other end. So it dies
-with this process, whether that exits, is killed or replaces itself.
-"""
+"""A private hub, which is started again whenever it dies."""
 
 import json
 import os
-import re
 import secrets
-import subprocess
-import sys
-import tempfile
-from collections import deque
+import shutil
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
-from threading import Thread
-from typing import IO, Any, Self, cast
-from weakref import WeakSet
+from threading import Event, Lock, Thread
+from typing import Any, Self, cast
 
-from ._errors import HubError
+from ._errors import HubError, log
+from ._process import HubProcess, Launch
 
 # The hub's workers are in this process and end with it, so shutdown need not wait long.
 _LIMITS = {"shutdown_timeout": "1s"}
-_SECONDS_TO_EXIT = 40
-
-# This process's ends of the pipes that its hubs watch.
-_hub_stdins: WeakSet[IO[bytes]] = WeakSet()
-
-
-def _close_hub_stdins() -> None:
-    for stdin in _hub_stdins:
-        stdin.close()
-
-
-# A forked child would otherwise keep its parent's hubs alive.
-os.register_at_fork(after_in_child=_close_hub_stdins)
+# Seconds before a restart. The pause doubles until a hub has outlived the longest one.
+_FIRST_PAUSE = 0.1
+_LONGEST_PAUSE = 30.0
 
 
 class Hub:
     """A private hub, which is listening once this returns. Its log goes to stderr.
 
     `settings` are the keys of the config file, such as `cors_origins` and `limits`. Without
-    `agents`, it has one worker agent named `default`. Raises `HubError` if it cannot start.
+    `agents`, it has one worker agent named `default`. Raises `HubError` if it cannot start. If it
+    dies later, it is started again with the same address, data and token.
     """
 
     def __init__(
@@ -54,50 +38,53 @@ class Hub:
         token: str | None = None,
         **settings: object,
     ) -> None:
-        directory = Path(data_dir or os.environ.get("RUNBUS_DATA_DIR") or "runbus-data")
+        directory = Path(data_dir or os.environ.get("RUNBUS_DATA_DIR") or "runbus-data").absolute()
         token = (token or os.environ.get("RUNBUS_TOKEN", "")).strip()
         if not token and (os.environ.get("RUNBUS_STORE") or settings.get("store")) == "memory":
             token = secrets.token_urlsafe(32)
         settings.setdefault("agents", {"default": {"kind": "worker"}})
         settings["limits"] = _LIMITS | cast(dict[str, Any], settings.get("limits") or {})
-        flags = [f"--data-dir={directory}", *([f"--listen={listen}"] if listen else [])]
+        config = "\n".join(_toml_pairs(settings))
+        environment = os.environ | {"RUNBUS_TOKEN": token}
+        launch = Launch(find_binary(), config, directory, listen, environment, Path.cwd())
+        self._process = HubProcess(launch)
+        address = self._process.address()
 
-        self._last_lines: deque[str] = deque(maxlen=20)
-        with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".toml") as config:
-            config.write("\n".join(_toml_pairs(settings)))
-            config.flush()
-            self._spawn([f"--config={config.name}", *flags], token)
-            first_line = self._stdout.readline().decode()
-        listening = re.search(r"listening on (http://\S+)", first_line)
-        if not listening:
-            self.close()
-            # The cause is the hub's final error message, without the log that came before it.
-            cause = "".join(["\n", *self._last_lines]).split("\nrunbus: ", 1)[-1].strip()
-            raise HubError(f"the hub did not start: {cause}")
-
-        self.url = listening[1].replace("//0.0.0.0:", "//127.0.0.1:").replace("[::]", "[::1]")
+        self.url = f"http://{address}".replace("//0.0.0.0:", "//127.0.0.1:").replace(
+            "[::]", "[::1]"
+        )
         """The URL at which this machine reaches the hub."""
-        kept = (directory / "token").absolute()
+        kept = directory / "token"
         self.token_file = kept if not token and kept.exists() else None
         """The file that holds the token, if the hub made one for itself."""
         self.token = kept.read_text("utf-8-sig").strip() if self.token_file else token
         """The hub's admin token."""
 
+        environment = environment | {"RUNBUS_TOKEN": self.token}
+        self._relaunch = launch._replace(listen=address, environment=environment)
+        self._is_listening = True
+        self._closing = Event()
+        # This keeps a restart from making a process that `close` has missed.
+        self._spawning = Lock()
+        self._watcher = Thread(target=self._keep_running, name="runbus-hub", daemon=True)
+        self._watcher.start()
+
     @property
     def running(self) -> bool:
-        """False once the hub has been closed, or has died."""
-        return self._process.poll() is None
+        """False once the hub has been closed, and from its death until it listens again."""
+        return self._is_listening and not self._closing.is_set()
+
+    @property
+    def pid(self) -> int:
+        """The id of the hub's newest process."""
+        return self._process.child.pid
 
     def close(self) -> None:
-        """Shuts the hub down, and waits until it has exited."""
-        self._stdin.close()
-        try:
-            self._process.wait(_SECONDS_TO_EXIT)
-        except subprocess.TimeoutExpired:
-            self._process.kill()
-            self._process.wait()
-        self._log_reader.join(_SECONDS_TO_EXIT)
-        self._stdout.close()
+        """Shuts the hub down for good, and waits until it has exited."""
+        with self._spawning:
+            self._closing.set()
+        self._process.close()
+        self._watcher.join()
 
     def __enter__(self) -> Self:
         return self
@@ -105,38 +92,43 @@ class Hub:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _spawn(self, flags: list[str], token: str) -> None:
-        try:
-            self._process = subprocess.Popen(
-                [find_binary(), "serve", "--until-stdin-closes", *flags],
-                env=os.environ | {"RUNBUS_TOKEN": token},
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                # Ctrl-C is for this process, which lets its runs finish first.
-                start_new_session=True,
-            )
-        except OSError as error:
-            raise HubError(f"the hub did not start: {error}") from error
-        self._stdin = cast(IO[bytes], self._process.stdin)
-        self._stdout = cast(IO[bytes], self._process.stdout)
-        _hub_stdins.add(self._stdin)
-        self._log_reader = Thread(target=self._relay_log, name="runbus-log", daemon=True)
-        self._log_reader.start()
+    def _keep_running(self) -> None:
+        pause = _FIRST_PAUSE
+        trouble = self._wait_for_death()
+        while not self._closing.is_set():
+            log.error("%s; it will be started again at %s in %g s", trouble, self.url, pause)
+            self._closing.wait(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+            try:
+                self._restart()
+            except HubError as error:
+                trouble = str(error)
+                continue
+            started_at = time.monotonic()
+            trouble = self._wait_for_death()
+            if time.monotonic() - started_at > _LONGEST_PAUSE:
+                pause = _FIRST_PAUSE
 
-    def _relay_log(self) -> None:
-        with cast(IO[bytes], self._process.stderr) as lines:
-            for line in lines:
-                self._last_lines.append(line.decode(errors="replace"))
-                # A pipe that nobody read would stall the hub.
-                with suppress(OSError, ValueError):
-                    print(self._last_lines[-1], end="", file=sys.stderr, flush=True)
+    def _restart(self) -> None:
+        with self._spawning:
+            if self._closing.is_set():
+                raise HubError("the hub was closed")
+            self._process = HubProcess(self._relaunch)
+        self._process.address()
+        self._is_listening = True
+        log.warning("the hub is listening on %s again", self.url)
+
+    def _wait_for_death(self) -> str:
+        self._process.child.wait()
+        self._is_listening = False
+        self._process.close()
+        return f"the hub has died: {self._process.ending}"
 
 
 def find_binary() -> Path:
     """The program that came in this package's wheel, or the one that `RUNBUS_BINARY` names."""
     if named := os.environ.get("RUNBUS_BINARY"):
-        return Path(named)
+        return Path(shutil.which(named) or named).absolute()
     # This is where `pip install --target` and the Agent Zero plugin put the program.
     places = [Path(__file__).parents[1] / "bin" / "runbus"]
     with suppress(metadata.PackageNotFoundError):

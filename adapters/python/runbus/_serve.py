@@ -7,7 +7,6 @@ import threading
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from ._errors import HubError
 from ._hub import Hub
 from ._worker import Function, Worker
 
@@ -31,7 +30,6 @@ def serve(
         if threading.current_thread() is threading.main_thread():
             earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
             stack.callback(signal.signal, signal.SIGTERM, earlier)
-        hub = None
         banner = f"Serving the agent {agent} for {url}"
         if url is None:
             settings.setdefault("agents", {agent: {"kind": "worker"}})
@@ -42,10 +40,9 @@ def serve(
         worker = Worker(function, url, token=token, agent=agent, capacity=capacity)
         stack.enter_context(worker)
         print(banner, flush=True)
+        # A signal that reaches another OS thread is handled only when this one wakes.
         while not worker.wait(1):
-            if hub and not hub.running:
-                worker.close(0)
-                raise HubError("the hub has died; its log is on stderr")
+            pass
 
 
 def _banner(hub: Hub, agent: str, given_token: str | None) -> str:

@@ -2,19 +2,26 @@
 
 import asyncio
 import inspect
-import os
+import time
+import weakref
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from concurrent import futures
 from contextlib import suppress
-from threading import Semaphore, Thread
+from threading import Semaphore, Thread, current_thread
 from typing import Any, Self
 
+from ._address import Address
 from ._channel import Channel
-from ._connection import Connection, log
-from ._errors import RunEnded
+from ._connection import Connection
+from ._errors import RunEnded, log
 from ._run import Run
+from ._sender import Sender
 
 Function = Callable[[Run], object]
+
+# Times are in seconds.
+_CHECK_INTERVAL = 0.25
+_WAIT_FOR_LATE_HOOKS = 5.0
 
 
 class Worker:
@@ -39,10 +46,9 @@ class Worker:
     ) -> None:
         if capacity < 1:
             raise ValueError("capacity must be at least 1")
-        token = (token or os.environ.get("RUNBUS_TOKEN", "")).strip()
         self._function = function
         self._slots = Semaphore(capacity)
-        self._connection = Connection(url, token, agent, capacity, self._start)
+        self._connection = Connection(Address(url, token), agent, capacity, self._start)
         self._loop = loop or _loop_until(self._connection.ended)
         self._connection.open()
 
@@ -75,14 +81,13 @@ class Worker:
         Thread(target=self._serve, args=[input, channel], name="runbus-run", daemon=True).start()
 
     def _serve(self, input: dict[str, Any], channel: Channel) -> None:
-        run = Run(input, channel)
         # The hub has let go of a cancelled run, but a function that ignores that keeps its slot.
         while not self._slots.acquire(timeout=1):
-            if run.cancelled:
+            if channel.is_cancelled:
                 return
         try:
-            if not run.cancelled:
-                self._call(run)
+            if not channel.is_cancelled:
+                self._call_and_wait(input, channel)
         except BaseException as error:
             if not (channel.has_ended and isinstance(error, RunEnded | futures.CancelledError)):
                 log.exception("the agent failed in run %s", channel.run)
@@ -92,24 +97,51 @@ class Worker:
             self._slots.release()
             channel.end()
 
-    def _call(self, run: Run) -> None:
+    def _call_and_wait(self, input: dict[str, Any], channel: Channel) -> None:
+        """Returns once the run has ended, or may finish."""
+        sender = Sender(channel, current_thread())
+        self._call(Run(input, sender), sender)
+        # Once this reference is gone, the sender lives only if the host holds one of its methods.
+        held_sender = weakref.ref(sender)
+        del sender
+        if channel.is_empty and not channel.is_kept_open:
+            _fail_if_hooks_come_late(channel, lambda: held_sender() is not None)
+        while channel.is_kept_open and not channel.has_ended:
+            futures.wait([channel.over], _CHECK_INTERVAL)
+            channel.fail_if_abandoned()
+
+    def _call(self, run: Run, sender: Sender) -> None:
         result = self._function(run)
         if inspect.isasyncgen(result):
             result = _emit_all(result, run)
         if inspect.iscoroutine(result):
+            sender.note_coroutine(result)
             result = self._await(result, run)
         if inspect.isgenerator(result):
             for item in result:
                 run.emit(_as_item(item))
+        elif result is None or sender.channel.is_kept_open:
+            return
         elif isinstance(result, str):
             run.text_end(result)
-        elif result is not None:
+        else:
             run.done(result)
 
     def _await(self, coroutine: Coroutine[Any, Any, object], run: Run) -> object:
         task = asyncio.run_coroutine_threadsafe(coroutine, self._loop)
         run.on_cancel(task.cancel)
         return task.result()
+
+
+def _fail_if_hooks_come_late(channel: Channel, can_come: Callable[[], bool]) -> None:
+    """Keeps a function that handed its work over, without `keep_open`, from an empty success."""
+    deadline = time.monotonic() + _WAIT_FOR_LATE_HOOKS
+    while can_come() and channel.is_empty and time.monotonic() < deadline:
+        if futures.wait([channel.over], _CHECK_INTERVAL).done:
+            return
+    if not (channel.is_empty or channel.is_kept_open or channel.has_ended):
+        log.error("run %s failed: its function returned early, without keep_open()", channel.run)
+        channel.fail("The agent returned before its work was done", "not_kept_open")
 
 
 async def _emit_all(items: AsyncIterator[object], run: Run) -> None:

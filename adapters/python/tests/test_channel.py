@@ -1,17 +1,21 @@
 """A channel against a model of the hub, over a connection that loses what is in flight."""
 
-import json
 import random
 
 import pytest
 from runbus import RunEnded
-from runbus._channel import MAX_UNREAD, Channel, Limits
+from runbus._channel import MAX_UNREAD, MAX_WINDOWS, Channel, Limits
 
 WINDOW = 60
 
 
+def fits(items, limit):
+    return len(items) == 1 or sum(map(len, items)) + len(items) <= limit
+
+
+@pytest.mark.parametrize("use_reserve", [False, True])
 @pytest.mark.parametrize("seed", range(20))
-def test_every_item_arrives_once_and_the_window_holds(seed):
+def test_every_item_arrives_once_and_the_window_holds(seed, use_reserve):
     rng = random.Random(seed)
     woken = []
     channel = Channel("r", Limits(WINDOW, 100), woken.append)
@@ -26,23 +30,23 @@ def test_every_item_arrives_once_and_the_window_holds(seed):
             case "offer" if offered == len(wanted):
                 channel.end()
             case "offer":
-                offered += channel.offer(wanted[offered]) is None
+                offered += channel.offer(wanted[offered], use_reserve=use_reserve) is None
             case "send" if woken:
                 in_flight += filter(None, [woken.pop().take()])
             case "deliver" if in_flight:
-                first, *items = in_flight.pop(0).split(b"\n")
-                header = json.loads(first)
-                assert header["offset"] <= len(taken)
-                taken += items[len(taken) - header["offset"] :]
-                ended = header["end"]
+                batch = in_flight.pop(0)
+                assert batch.offset <= len(taken)
+                taken += batch.lines.splitlines()[len(taken) - batch.offset :]
+                ended = batch.is_last
             case "ack":
                 acknowledged = rng.randint(acknowledged, len(taken))
                 channel.acknowledge(acknowledged)
             case "drop":
                 in_flight.clear()
                 channel.rewind()
-        held = wanted[acknowledged:offered]
-        assert len(held) == 1 or sum(map(len, held)) + len(held) <= WINDOW
+        sent = max([len(taken), *(batch.next_offset for batch in in_flight)])
+        assert fits(wanted[acknowledged:sent], WINDOW)
+        assert fits(wanted[acknowledged:offered], WINDOW * MAX_WINDOWS if use_reserve else WINDOW)
         assert len(woken) <= 1
         if ended:
             break
@@ -72,4 +76,4 @@ def test_steering_that_piles_up_fails_the_run():
         channel.steer({})
     assert channel.take() is None
     channel.steer({})
-    assert b"steering_unread" in channel.take() and channel.cancelled.done()
+    assert b"steering_unread" in channel.take().lines and channel.cancelled.done()

@@ -2,49 +2,14 @@
 
 import json
 import os
-import re
+import signal
 import socket
-import subprocess
-import sys
 import time
-from contextlib import contextmanager
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
 import runbus
-from support import TIMEOUT, Client
-
-MANUAL = Path(__file__).parents[3] / "docs" / "python.md"
-
-
-@contextmanager
-def script(source, directory):
-    """Runs it until it says where it listens. Gives the process and that URL."""
-    with subprocess.Popen(
-        [sys.executable, "-c", source],
-        cwd=directory,
-        env=os.environ | {"RUNBUS_LISTEN": "127.0.0.1:0"},
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        text=True,
-    ) as process:
-        try:
-            yield process, process.stdout.readline().split()[-1]
-        finally:
-            process.kill()
-
-
-def test_the_manuals_agent_answers_the_request_that_it_prints(tmp_path):
-    source = re.search(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL)[1]
-    assert len(source.splitlines()) < 15
-    with script(source, tmp_path) as (process, _):
-        curl = next(line for line in process.stdout if "curl" in line)
-        assert (tmp_path / "runbus-data/token").read_text().strip() not in curl
-        stream = subprocess.check_output(f"{curl.strip()} -sS --noproxy '*'", shell=True, text=True)
-        events = [json.loads(data) for data in re.findall("^data: (.*)", stream, re.MULTILINE)]
-        assert "".join(event.get("delta", "") for event in events) == "You asked: Hello "
-        assert events[-1]["type"] == "RUN_FINISHED"
+from support import TIMEOUT, Client, eventually, is_alive, script
 
 
 def test_sigterm_lets_a_live_run_finish(tmp_path):
@@ -93,11 +58,52 @@ def test_a_worker_carries_on_when_its_hub_is_back(tmp_path):
         client = Client(hub.url, hub.token)
         client.serve(lambda _: "Still here")
     with client, runbus.Hub(listen=urlsplit(hub.url).netloc, data_dir=tmp_path):
-        deadline = time.monotonic() + TIMEOUT
-        while (watched := client.start()).status == 503:
-            assert time.monotonic() < deadline
-            time.sleep(0.05)
-        assert watched.finish().text == "Still here"
+        assert client.start_once_served().finish().text == "Still here"
+
+
+def test_a_killed_hub_is_back_with_its_address_data_and_token(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with runbus.Hub(listen="127.0.0.1:0") as hub, Client(hub.url, hub.token) as client:
+        client.serve(lambda _: "Still here")
+        first = client.start().finish()
+        monkeypatch.chdir("/")
+        monkeypatch.setenv("RUNBUS_STORE", "memory")
+        hub.token_file.unlink()
+        for _ in range(2):
+            killed = hub.pid
+            os.kill(killed, signal.SIGKILL)
+            eventually(lambda killed=killed: hub.pid != killed and hub.running)
+            assert client.start_once_served().finish().text == "Still here"
+        assert first.record()["status"] == "finished"
+    assert not hub.running and not is_alive(hub.pid)
+
+
+def test_a_restart_that_keeps_failing_says_why_and_waits_longer(tmp_path, monkeypatch, caplog):
+    program = tmp_path / "runbus"
+    program.symlink_to(runbus._hub.find_binary())
+    monkeypatch.setenv("RUNBUS_BINARY", str(program))
+    with runbus.Hub(listen="127.0.0.1:0", data_dir=tmp_path / "data") as hub:
+        real = program.readlink()
+        program.unlink()
+        os.kill(hub.pid, signal.SIGKILL)
+        eventually(lambda: len(caplog.messages) >= 3)
+        died, second, third = caplog.messages[:3]
+        assert "killed by signal 9" in died and died.endswith("in 0.1 s")
+        assert "No such file" in second and second.endswith("in 0.2 s")
+        assert third.endswith("in 0.4 s") and not hub.running
+        program.symlink_to(real)
+        eventually(lambda: hub.running)
+
+
+@pytest.mark.parametrize("is_starting", [False, True])
+def test_closing_during_a_restart_leaves_no_process(tmp_path, is_starting):
+    with runbus.Hub(listen="127.0.0.1:0", data_dir=tmp_path) as hub:
+        killed = hub.pid
+        os.kill(killed, signal.SIGKILL)
+        while is_starting and hub.pid == killed:
+            os.sched_yield()
+    assert not is_alive(hub.pid)
+    runbus.Hub(listen=urlsplit(hub.url).netloc, data_dir=tmp_path).close()
 
 
 def test_a_quiet_function_outlasts_the_producer_timeout(monkeypatch):

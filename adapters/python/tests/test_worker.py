@@ -95,6 +95,8 @@ def test_work_after_the_ending_is_not_cancelled(client):
             await asyncio.sleep(0.01)
         with pytest.raises(runbus.RunEnded):
             await run.aio.text("late")
+        with pytest.raises(runbus.RunEnded):
+            run.text("late")
         outcome.put(run.cancelled)
 
     worker = client.serve(agent)
