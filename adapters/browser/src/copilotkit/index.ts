@@ -1,15 +1,16 @@
 // The entry point `/copilotkit`. It imports nothing of CopilotKit, and names only what it uses of it.
 import type { BaseEvent, HttpAgent, RunAgentInput } from "@ag-ui/client";
 import type { Observable } from "rxjs";
-import { type HubConnection, mergeHeaders, type ReconnectOptions, withDefaults } from "./agent/connection.js";
-import { readRun } from "./agent/run-reader.js";
-import { positionKeeper, seenHeader } from "./agent/seen.js";
-import { type FollowOptions, ThreadFollower } from "./agent/thread-follower.js";
+import { type HubConnection, mergeHeaders, type ReconnectOptions, withDefaults } from "../agent/connection.js";
+import { readRun } from "../agent/run-reader.js";
+import { positionKeeper, seenHeader } from "../agent/seen.js";
+import { type FollowOptions, ThreadFollower } from "../agent/thread-follower.js";
+import { ExecutingCalls, type ToolExecutor } from "./executing-calls.js";
 
 export type KeepLiveOptions = ReconnectOptions & FollowOptions;
 
 /** What `useCopilotKit` gives as `copilotkit`. */
-export interface CopilotKit<Agent> {
+export interface CopilotKit<Agent> extends ToolExecutor<Agent> {
   readonly runtimeUrl: string | undefined;
   readonly credentials?: RequestCredentials | undefined;
   resolveHeaders(): Readonly<Record<string, string>> | Promise<Readonly<Record<string, string>>>;
@@ -19,7 +20,7 @@ export interface CopilotKit<Agent> {
 /** The agent that CopilotKit makes for each agent of its runtime. */
 interface RuntimeAgent extends Pick<
   HttpAgent,
-  "agentId" | "threadId" | "messages" | "isRunning" | "subscribe" | "run"
+  "agentId" | "threadId" | "messages" | "isRunning" | "subscribe" | "run" | "abortRun"
 > {
   runtimeAgentId?: string;
   messageFilter?: unknown;
@@ -41,8 +42,9 @@ export function keepLive<Agent extends { threadId: string }>(
   if (runtimeUrl === undefined) return () => {};
   if (!runtimeUrl.endsWith("/copilotkit")) throw new TypeError(`runtimeUrl must be HUB/copilotkit, not ${runtimeUrl}`);
   const connection = connectionOf(copilotkit, runtimeUrl, options);
-  const target = agent as unknown as RuntimeAgent;
+  const target = agent as Agent & RuntimeAgent;
   const { run, connect } = target;
+  const calls = new ExecutingCalls<Agent>(copilotkit, target);
 
   function start(input: RunAgentInput): Observable<BaseEvent> {
     // Only CopilotKit can apply its filter, and what is left of the messages is no whole path.
@@ -55,9 +57,18 @@ export function keepLive<Agent extends { threadId: string }>(
     return readRun(connection, input, { kind: "start", url, init }, neverAborted);
   }
 
+  async function show(): Promise<void> {
+    await copilotkit.connectAgent({ agent });
+    if (!calls.hasOutdated) return;
+    calls.abandon();
+    // CopilotKit reports an abandoned call as failed unless it connects at once. It then asks again
+    // about any call that is still open.
+    await copilotkit.connectAgent({ agent });
+  }
+
   target.threadId = threadId;
   const { unsubscribe } = target.subscribe({ ...positionKeeper });
-  const follower = new ThreadFollower(target, connection, () => copilotkit.connectAgent({ agent }), options);
+  const follower = new ThreadFollower(target, connection, show, options);
   const isFollowed = (input: RunAgentInput): boolean => input.threadId === threadId && !follower.isStopped;
   target.run = (input) => (isFollowed(input) ? follower.ownRun(start(input)) : start(input));
   target.connect = (input) => (isFollowed(input) ? follower.connect() : connect.call(target, input));
@@ -65,6 +76,7 @@ export function keepLive<Agent extends { threadId: string }>(
   return () => {
     follower.stop();
     unsubscribe();
+    calls.stopWatching();
     Object.assign(target, { run, connect });
   };
 }
