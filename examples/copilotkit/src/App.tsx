@@ -1,10 +1,14 @@
-import { CopilotKitProvider } from "@copilotkit/react-core/v2";
+import { CopilotKitProvider, type Message } from "@copilotkit/react-core/v2";
 import { type ReactElement, useState } from "react";
+import { InterruptApproval, ToolApproval } from "./Approval";
 import { Chat } from "./Chat";
 import { config, headers } from "./config";
 import { Live } from "./Live";
 import { Threads } from "./Threads";
 import { useThreadInUrl } from "./useThreadInUrl";
+
+const { sentMessages } = config;
+const messageFilter = sentMessages ? (messages: Message[]) => messages.slice(-sentMessages) : undefined;
 
 export function App(): ReactElement {
   const [threadId, open] = useThreadInUrl();
@@ -16,6 +20,7 @@ export function App(): ReactElement {
       headers={headers}
       agentId={config.agentId}
       useSingleEndpoint={config.singleRoute}
+      messageFilter={messageFilter}
       enableInspector={false}
       onError={({ error }) => setProblem(error.message)}
     >
@@ -31,6 +36,7 @@ export function App(): ReactElement {
           </p>
         )}
         {config.live && <Live threadId={threadId} onDeleted={open} onProblem={setProblem} />}
+        {config.approvalTool ? <ToolApproval name={config.approvalTool} /> : <InterruptApproval />}
         <Chat threadId={threadId} />
       </main>
     </CopilotKitProvider>

@@ -1,7 +1,6 @@
-import { CopilotChat, useConfigureSuggestions, useFrontendTool, useInterrupt } from "@copilotkit/react-core/v2";
+import { CopilotChat, useConfigureSuggestions, useFrontendTool } from "@copilotkit/react-core/v2";
 import type { ReactElement } from "react";
 import { z } from "zod";
-import { Approval } from "./Approval";
 import { config } from "./config";
 import { useBranching } from "./useBranching";
 
@@ -20,8 +19,6 @@ export function Chat({ threadId }: { threadId: string }): ReactElement {
     },
     render: ({ args }) => <code className="call">set_accent({args.color})</code>,
   });
-
-  useInterrupt({ render: (props) => <Approval {...props} /> });
 
   useConfigureSuggestions({
     instructions: "Suggest things to try.",

@@ -8,6 +8,10 @@ export interface Config {
   singleRoute: boolean;
   /** Whether the page follows its thread with `@runbus/browser`. */
   live: boolean;
+  /** The agent's tool that needs approval, if the page is to ask with `useHumanInTheLoop`. */
+  approvalTool: string | null;
+  /** How many of the newest messages each run sends. Null for all. */
+  sentMessages: number | null;
 }
 
 async function get(url: string): Promise<Response> {
