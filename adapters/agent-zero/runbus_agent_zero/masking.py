@@ -4,6 +4,7 @@ Agent Zero's own streaming filter lets a secret through when a piece ends within
 two characters. So this filter holds back the end of a piece whenever it could begin a secret.
 """
 
+import json
 import re
 from collections.abc import Mapping
 
@@ -16,9 +17,11 @@ class Masker:
 
     def __init__(self, secrets: Mapping[str, str]) -> None:
         self._placeholders = {
-            value: f"§§secret({name.upper()})"
+            spelling: f"§§secret({name.upper()})"
             for name, value in secrets.items()
             if len(value.strip()) >= _SHORTEST
+            # The tool `parallel` quotes its jobs' results as JSON.
+            for spelling in (value, json.dumps(value, ensure_ascii=False)[1:-1])
         }
         longest_first = sorted(self._placeholders, key=len, reverse=True)
         self._pattern = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")

@@ -14,14 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .translator import ANSWER_TOOL
-
 Message = Mapping[str, Any]
-
-_TOOLS_PROMPT = """\
-## Tools of the user's app
-Call these like any other tool. Each runs in the user's app, and its result is your next message.
-For one that has no parameters, tool_args is {}."""
 
 
 class BadRequest(Exception):
@@ -43,25 +36,14 @@ def context_id(input: Mapping[str, Any]) -> str:
     return f"runbus-{hashlib.sha256(key.encode()).hexdigest()[:32]}"
 
 
-def frontend_tools(input: Mapping[str, Any]) -> dict[str, Message]:
-    return {tool["name"]: tool for tool in input["tools"] if tool["name"] != ANSWER_TOOL}
-
-
-def instructions(input: Mapping[str, Any], *, with_tools: bool) -> list[str]:
-    """Sections for the system prompt."""
+def instructions(input: Mapping[str, Any]) -> list[str]:
+    """A section for the system prompt, if the frontend has anything to say there."""
     told = [each for each in input["messages"] if each["role"] in ("system", "developer")]
     facts = [_text(message) for message in told]
     facts += [f"{entry['description']}: {entry['value']}" for entry in input["context"]]
     if input.get("state"):
-        facts.append(f"The app's state: {_json(input['state'])}")
-    sections = ["\n".join(["## From the user's app", *facts])] if facts else []
-    tools = [
-        f"### {name}\n{tool.get('description', '')}\nargs: {_json(tool.get('parameters', {}))}"
-        for name, tool in frontend_tools(input).items()
-    ]
-    if tools and with_tools:
-        sections.append("\n\n".join([_TOOLS_PROMPT, *tools]))
-    return sections
+        facts.append(f"The app's state: {json.dumps(input['state'], ensure_ascii=False)}")
+    return ["\n".join(["## From the user's app", *facts])] if facts else []
 
 
 def new_input(
@@ -92,7 +74,7 @@ def new_input(
 
 def recap(messages: list[Message]) -> list[str]:
     """The conversation so far, for a context that is new although its thread is not."""
-    earlier = messages[: _answered(messages)]
+    earlier = [it for it in messages[: _answered(messages)] if not it.get("subagentRunId")]
     spoken = [it for it in earlier if it["role"] in ("user", "assistant") and _text(it)]
     lines = [f"{message['role']}: {_text(message)}" for message in spoken]
     return ["\n".join(["Earlier in this conversation:", *lines])] if lines else []
@@ -145,7 +127,3 @@ def _save_attachments(message: Message, uploads: Path) -> list[str]:
         path.write_bytes(data)
         paths.append(str(path))
     return paths
-
-
-def _json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)

@@ -1,12 +1,15 @@
 """One turn of a conversation: a run, on its thread's context.
 
-All of this runs on the event loop of Agent Zero's contexts, as its hooks do, so none of it needs
-a lock, and none of it may block.
+All of this runs on the event loop of Agent Zero's contexts, and none of it may block. Parallel jobs
+fire their hooks on another OS thread, so `Turn.report` brings every hook here.
 """
 
 import asyncio
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent import futures
+from contextlib import suppress
+from contextvars import ContextVar
 from pathlib import Path
 from threading import Thread
 
@@ -19,21 +22,35 @@ from initialize import initialize_agent
 from runbus import Run, RunEnded
 
 from . import request
+from .frontend_tools import FrontendTools
 from .masking import Masker
+from .output import Item, Output
+from .team import Team
 from .translator import Translator
 
 # Keys of a context's data, which Agent Zero saves with the chat.
 _DELIVERED = "runbus_heard"
 _FRONTEND_CALLS = "runbus_frontend_calls"
+# The key of an agent's data that links to the conversation as its provider stores it.
+_RESPONSES_STATE = "responses_state"
+_SECONDS_BETWEEN_JOB_CHECKS = 0.2
 
 # The live turns, by their context's id.
-turns: dict[str, "Turn"] = {}
+_turns: dict[str, "Turn"] = {}
+# Every task that a turn starts inherits this, on any OS thread. A task that someone starts in Agent
+# Zero's own window does not, even in the chat of one of the turn's subordinates.
+_context_id: ContextVar[str] = ContextVar("runbus_context_id", default="")
+
+
+def current_turn() -> "Turn | None":
+    """The live turn of the thread that the calling task was started for."""
+    return _turns.get(_context_id.get())
 
 
 async def serve(run: Run, own_token: str) -> None:
     id = request.context_id(run.input)
     # The hub has cancelled the thread's earlier run, which may still be winding down.
-    while earlier := turns.get(id):
+    while earlier := _turns.get(id):
         await earlier.over.wait()
     context = AgentContext.get(id)
     if context and context.is_running():
@@ -46,11 +63,11 @@ async def serve(run: Run, own_token: str) -> None:
         return
     recap = [] if context else request.recap(run.input["messages"])
     context = context or AgentContext(initialize_agent(), id=id, type=AgentContextType.USER)
-    turn = turns[id] = Turn(run, context, own_token)
+    turn = _turns[id] = Turn(run, context, own_token)
     try:
         await turn.execute(new_input, recap)
     finally:
-        del turns[id]
+        del _turns[id]
         turn.over.set()
 
 
@@ -58,24 +75,38 @@ class Turn:
     def __init__(self, run: Run, context: AgentContext, own_token: str) -> None:
         secrets = get_secrets_manager(context).load_secrets() | {"RUNBUS_TOKEN": own_token}
         self.input = run.input
-        self.frontend_tools = request.frontend_tools(run.input)
-        self.translator = Translator(Masker(secrets))
+        self.frontend_tools = FrontendTools(run.input["tools"])
         self.over = asyncio.Event()
         self._run = run
         self._context = context
+        self._loop = asyncio.get_running_loop()
+        # Each agent waits until this is empty, so it holds at most one hook's items for each.
+        self._unsent: deque[Item] = deque()
+        self._sending = asyncio.Lock()
+        self._is_ending = False
+        self._translator = Translator(Masker(secrets), Output(self._unsent))
+        self.team = Team(context, self._translator)
 
-    async def flush(self) -> None:
-        """Sends the translator's hooks. If the hub is behind, this chat alone waits."""
-        for item in self.translator.take():
-            await self._run.aio.emit(item)
+    def has_frontend_tools(self, agent: Agent) -> bool:
+        """A subordinate or a job cannot wait for a frontend, since only its own loop would end."""
+        return agent is self._context.agent0
+
+    def report(self, translate: Callable[[], None]) -> Awaitable[None]:
+        """Calls `translate` on the turn's loop and sends the outcome. Any loop may await this."""
+        reported = asyncio.run_coroutine_threadsafe(self._report(translate), self._loop)
+        # A job that is killed while it waits must not take an unsent item with it.
+        return asyncio.shield(asyncio.wrap_future(reported))
 
     async def execute(self, new_input: request.NewInput, recap: list[str]) -> None:
         AgentContext.use(self._context.id)
+        _context_id.set(self._context.id)
         # In a chat that was saved while a subordinate spoke, the message would go to that one.
         self._context.streaming_agent = None
         self._context.data[_DELIVERED] = []
+        self._resend_system_prompts()
         message: UserMessage | None = self._deliver(new_input, recap)
         listener = asyncio.create_task(self._listen_for_steering())
+        follower = asyncio.create_task(self._follow_jobs())
         try:
             while message:
                 await self._work_on(message)
@@ -85,14 +116,36 @@ class Turn:
             await self._stop()
             raise
         finally:
+            self._is_ending = True
             listener.cancel()
+            follower.cancel()
             self._take_unread()
             self._save_chat()
+        self.team.suspend()
+        await self._flush()
+
+    async def _report(self, translate: Callable[[], None]) -> None:
+        if not self._is_ending:
+            translate()
+            await self._flush()
+
+    async def _flush(self) -> None:
+        """Sends what is queued. If the hub is behind, this chat alone waits."""
+        async with self._sending:
+            while self._unsent:
+                # The turn learns of the run's end by itself, and stops the agents.
+                with suppress(RunEnded):
+                    await self._run.aio.emit(self._unsent.popleft())
+
+    async def _follow_jobs(self) -> None:
+        while True:
+            await self.report(self.team.follow_jobs)
+            await asyncio.sleep(_SECONDS_BETWEEN_JOB_CHECKS)
 
     async def _work_on(self, message: UserMessage) -> None:
         result, error = await _outcome(self._context.communicate(message))
-        self.translator.task_ended(str(result or ""))
-        await self.flush()
+        self.team.task_ended(str(result or ""))
+        await self._flush()
         if isinstance(error, futures.CancelledError):
             await self._run.aio.error("The chat was stopped in Agent Zero", code="agent_stopped")
         elif error:
@@ -133,6 +186,11 @@ class Turn:
             agent.intervention = None
         return _joined(unread)
 
+    def _resend_system_prompts(self) -> None:
+        """A provider that stores the conversation would keep an earlier run's state and context."""
+        for agent in self._agents():
+            (agent.get_data(_RESPONSES_STATE) or {}).pop("response_id", None)
+
     def _agents(self) -> Iterator[Agent]:
         agent = self._context.agent0
         while agent:
@@ -140,17 +198,19 @@ class Turn:
             agent = agent.get_data(Agent.DATA_NAME_SUBORDINATE)
 
     async def _stop(self) -> None:
-        self._context.kill_process()
+        self.team.stop()
         # Until the task has unwound, a new one would wake its end hooks.
         for _ in range(250):
+            await asyncio.sleep(0.02)
             if self._context.streaming_agent is None:
                 break
-            await asyncio.sleep(0.02)
+        # An agent may have started a job in the moment before it was killed.
+        self.team.stop()
         self._context.log.set_progress("Cancelled", active=False)
 
     def _save_chat(self) -> None:
-        if self.translator.frontend_calls:
-            self._context.data[_FRONTEND_CALLS] = self.translator.frontend_calls
+        if self._translator.frontend_calls:
+            self._context.data[_FRONTEND_CALLS] = self._translator.frontend_calls
         # A chat that was deleted meanwhile stays deleted.
         if AgentContext.get(self._context.id) is self._context:
             persist_chat.save_tmp_chat(self._context)

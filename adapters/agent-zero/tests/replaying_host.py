@@ -2,9 +2,12 @@
 
 Usage: python -S replaying_host.py ROOT
 
-`traces/` holds hook calls recorded in Agent Zero 1.7. A new context replays the one that
-`ROOT/trace` names, and fails if it is not sent what the real one was sent. With `-S`, the plugin
-has only what its installer gave it.
+`traces/` holds hook calls recorded in Agent Zero, in a folder for each version. A new chat replays
+the one that `ROOT/trace` names, and fails if it is not sent what the real one was sent. With `-S`,
+the plugin has only what its installer gave it.
+
+A line of a trace is a `hook`, a `call` that was made on the chat, or the new state of a parallel
+`job`. A `context` other than the chat's belongs to a job or a subordinate.
 
 Each line of stdin is answered by a line of stdout that starts with `>`. `{"chat": TEXT}` is an
 ordinary chat, and anything else is a request of the dashboard's.
@@ -27,6 +30,8 @@ ROOT = Path(sys.argv[1])
 PLUGIN = ROOT / "usr/plugins/runbus"
 SECRETS = {"DEMO_TOKEN": "made-up-secret-4242"}
 LOOP = asyncio.new_event_loop()
+JOBS_LOOP = asyncio.new_event_loop()
+FUNCTIONS = "a0_responses_function_tools"
 
 
 class Anything:
@@ -60,16 +65,30 @@ class UserMessage:
     system_message: list[str] = field(default_factory=list)
 
 
-@dataclass
+@dataclass(eq=False)
 class Agent:
+    DATA_NAME_SUPERIOR = "_superior"
     DATA_NAME_SUBORDINATE = "_subordinate"
     number: int
     context: "AgentContext"
     intervention: UserMessage | None = None
     loop_data: SimpleNamespace = field(default_factory=SimpleNamespace)
+    data: dict[str, object] = field(default_factory=dict)
+    # The functions that its model was last offered, in a version that has any.
+    functions: list[str] | None = None
 
-    def get_data(self, _: str) -> None:
-        return None
+    def get_data(self, key: str) -> object:
+        return self.data.get(key)
+
+
+class JobTask:
+    is_killed = False
+
+    def kill(self) -> None:
+        self.is_killed = True
+
+    def is_ready(self) -> bool:
+        return self.is_killed
 
 
 class AgentContext:
@@ -77,62 +96,133 @@ class AgentContext:
     get = contexts.get
     use = contexts.get
 
-    def __init__(self, _: object, id: str, type: object) -> None:
-        trace = Path(__file__).parent / "traces" / f"{(ROOT / 'trace').read_text()}.jsonl"
-        self.lines = map(json.loads, trace.read_text().splitlines())
+    def __init__(self, _: object, id: str, type: object, number: int = 0) -> None:
         self.id = id
         self.data = {}
         self.log = Mock()
-        self.agents = [Agent(0, self), Agent(1, self)]
-        self.agent0 = self.agents[0]
+        self.agent0 = Agent(number, self)
+        self.agents = {number: self.agent0}
         self.streaming_agent = None
         self.task: Future[str] | None = None
+        self.replay: Replay | None = None
         self.contexts[id] = self
 
     def is_running(self) -> bool:
         return self.task is not None and not self.task.done()
 
     def kill_process(self) -> None:
-        self.task.cancel()
+        if self.task:
+            self.task.cancel()
 
     def communicate(self, message: UserMessage) -> SimpleNamespace:
         if self.is_running():
             self.agent0.intervention = message
         else:
-            self.task = asyncio.run_coroutine_threadsafe(self.replay(message), LOOP)
+            self.replay = self.replay or Replay(self)
+            self.task = asyncio.run_coroutine_threadsafe(self.replay.task(message), LOOP)
         return SimpleNamespace(result_sync=self.task.result)
 
-    async def replay(self, message: UserMessage) -> str:
-        recorded = next(line for line in self.lines if line.get("call") == "communicate")
-        assert message.message == recorded["message"]
+
+class Replay:
+    """One chat's way through a trace."""
+
+    def __init__(self, chat: AgentContext) -> None:
+        trace = Path(__file__).parent / "traces" / f"{(ROOT / 'trace').read_text()}.jsonl"
+        lines = [json.loads(line) for line in trace.read_text().splitlines()]
+        self.lines = iter(lines)
+        self.chat = chat
+        self.contexts = {lines[0]["context"]: chat}
+        self.jobs: list[Anything] = []
+
+    async def task(self, message: UserMessage) -> str:
+        if self.chat.data.pop("was_stopped", False):
+            running = [job for job in self.jobs if job.state == "running"]
+            assert all(job.deferred_task.is_killed for job in running), "a job outlived a Stop"
+        self.skip_to(message)
+        try:
+            return await self.replay_to_result()
+        except asyncio.CancelledError:
+            self.chat.data["was_stopped"] = True
+            raise
+
+    def skip_to(self, message: UserMessage) -> None:
+        for line in self.lines:
+            if line.get("call") == "communicate":
+                assert message.message == line["message"]
+                return
+            if "job" in line:
+                self.update_job(line)
+        raise AssertionError("the trace has no further message")
+
+    async def replay_to_result(self) -> str:
         for line in self.lines:
             match line:
                 case {"call": "communicate", "message": steering}:
-                    while not self.agent0.intervention:  # noqa: ASYNC110
+                    while not self.chat.agent0.intervention:  # noqa: ASYNC110
                         await asyncio.sleep(0.01)
-                    assert self.agent0.intervention.message == steering
-                    self.agent0.intervention = None
+                    assert self.chat.agent0.intervention.message == steering
+                    self.chat.agent0.intervention = None
                 case {"call": "kill_process"}:
                     await asyncio.Future()
                 case {"call": "task.result", "result": result}:
                     return result
                 case {"call": "task.result"}:
                     raise RuntimeError(ConnectionError(f"refused the key {SECRETS['DEMO_TOKEN']}"))
-                case {"hook": hook, "agent": int(number), "kwargs": kwargs}:
-                    await self.replay_hook(hook, self.agents[number], kwargs)
+                case {"job": _}:
+                    self.update_job(line)
+                case {"hook": hook, "agent": int(), "kwargs": kwargs}:
+                    agent = self.agent(line["context"], line["agent"], line.get("superior"))
+                    fired = self.replay_hook(hook, agent, kwargs)
+                    loop = LOOP if agent.context is self.chat else JOBS_LOOP
+                    await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(fired, loop))
         raise AssertionError("the trace has no result")
 
+    def agent(self, context_name: str, number: int, superior: list[Any] | None) -> Agent:
+        if context_name not in self.contexts:
+            id = f"{self.chat.id}/{context_name}"
+            self.contexts[context_name] = AgentContext(None, id, None, number)
+        context = self.contexts[context_name]
+        agent = context.agents.setdefault(number, Agent(number, context))
+        agent.data["_superior"] = (
+            self.agent(*superior, None) if superior else context.agents.get(number - 1)
+        ) or agent.get_data("_superior")
+        return agent
+
+    def update_job(self, line: dict[str, Any]) -> None:
+        jobs = self.contexts[line["context"]].data.setdefault("_parallel_jobs", {})
+        id = line["job"]["id"]
+        if id not in jobs:
+            jobs[id] = Anything(deferred_task=JobTask())
+            self.jobs.append(jobs[id])
+        worker = f"{self.chat.id}/{line['job']['worker_context_id']}"
+        vars(jobs[id]).update(line["job"], worker_context_id=worker)
+
     async def replay_hook(self, hook: str, agent: Agent, kwargs: dict[str, Any]) -> None:
-        if hook == "system_prompt":
-            kwargs["system_prompt"] = []
-        if hook == "tool_execute_before":
-            asked = {"name": kwargs["tool_name"], "method": None, "args": kwargs["tool_args"]}
-            data = {"args": (agent,), "kwargs": asked, "result": Anything(**asked)}
-            fire_now("_functions/agent/Agent/get_tool/start", agent, data=data)
-            agent.loop_data.current_tool = data["result"]
-        if hook == "tool_execute_after":
-            kwargs["response"] = Anything(**kwargs["response"])
+        match hook:
+            case "system_prompt":
+                kwargs["system_prompt"] = []
+            case "_functions/agent/Agent/call_chat_model_turn/end":
+                kwargs["data"]["result"] = Anything(**kwargs["data"]["result"])
+            case "tool_execute_before":
+                self.find_tool(agent, kwargs["tool_name"], kwargs["tool_args"])
+            case "tool_execute_after":
+                kwargs["response"] = Anything(**kwargs["response"])
+        own_functions = list(kwargs.get("call_data", {}).get(FUNCTIONS, []))
         await fire(hook, agent, **kwargs)
+        if own_functions:
+            offered = kwargs["call_data"][FUNCTIONS]
+            assert agent is self.chat.agent0 or offered == own_functions, "only the chat may ask"
+            agent.functions = [function["name"] for function in offered]
+
+    def find_tool(self, agent: Agent, name: str, args: object) -> None:
+        asked = {"name": name, "method": None, "args": args}
+        own = Anything(**asked)
+        data = {"args": (agent,), "kwargs": asked, "result": own}
+        fire_now("_functions/agent/Agent/get_tool/start", agent, data=data)
+        if data["result"] is not own:
+            assert agent is self.chat.agent0, "only the chat may ask a frontend"
+            assert agent.functions is None or name in agent.functions, "it was not offered"
+        agent.loop_data.current_tool = data["result"]
 
 
 def say(line: str) -> None:
@@ -178,7 +268,8 @@ def answer(request: dict[str, str]) -> object:
 
 if __name__ == "__main__":
     provide_modules()
-    Thread(target=LOOP.run_forever, daemon=True).start()
+    for loop in (LOOP, JOBS_LOOP):
+        Thread(target=loop.run_forever, daemon=True).start()
     fire_now("_functions/__main__/init_a0/end", None, data={})
     for request in sys.stdin:
         say(f">{json.dumps(answer(json.loads(request)))}")

@@ -47,7 +47,7 @@ def host(tmp_path):
     (tmp_path / "helpers").mkdir()
     for name in ["agent.py", "helpers/plugins.py"]:
         (tmp_path / name).touch()
-    (tmp_path / "trace").write_text("cancel")
+    (tmp_path / "trace").write_text("1.7/cancel")
     installed = install(tmp_path)
     assert installed.returncode == 0, installed.stderr
     host = Host(tmp_path)
@@ -145,7 +145,7 @@ def test_it_warns_of_the_old_plugin_and_of_an_address_that_nobody_can_reach(host
 @pytest.mark.parametrize("broken", ["runbus_agent_zero/extensions.py", "bin/runbus"])
 def test_a_broken_plugin_leaves_ordinary_chats_alone(host, broken):
     (host.plugin / "lib" / broken).write_text("this is not a program")
-    (host.root / "trace").write_text("subordinate")
+    (host.root / "trace").write_text("1.7/subordinate")
     host.boot()
     assert host.ask(chat="Ask an assistant for a prime.") == "My assistant suggests seven."
 

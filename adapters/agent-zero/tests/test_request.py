@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from runbus_agent_zero import request
+from runbus_agent_zero.frontend_tools import FrontendTools
 
 
 def message(id, role, content="", **rest):
@@ -74,18 +75,42 @@ def test_an_input_with_nothing_to_say_is_refused(tmp_path):
 
 def test_a_new_context_gets_the_thread_so_far():
     assert request.recap(EARLIER[:1]) == []
-    [recap] = request.recap([*EARLIER, message("3", "user", "New")])
+    subagents = message("3", "assistant", "An aside", subagentRunId="s")
+    [recap] = request.recap([*EARLIER, subagents, message("4", "user", "New")])
     assert recap.splitlines()[1:] == ["user: Hi", "assistant: Hello"]
 
 
-def test_the_system_prompt_gets_the_apps_words_and_tools():
+def test_the_system_prompt_gets_the_apps_words():
     input = {
         "messages": [message("0", "system", "Be kind"), *EARLIER],
         "context": [{"description": "language", "value": "no"}],
         "state": {"lit": True},
-        "tools": [{"name": name, "description": "Does it"} for name in ["light", "response"]],
     }
-    facts, tools = request.instructions(input, with_tools=True)
+    [facts] = request.instructions(input)
     assert facts.splitlines()[1:] == ["Be kind", "language: no", 'The app\'s state: {"lit": true}']
-    assert "### light\nDoes it" in tools and "response" not in tools
-    assert request.instructions(input, with_tools=False) == [facts]
+
+
+def test_the_system_prompt_gets_the_apps_tools_but_no_other_answer_tool():
+    tools = [{"name": name, "description": "Does it"} for name in ["light", "response"]]
+    [prompt] = FrontendTools(tools).prompt()
+    assert "### light\nDoes it" in prompt and "response" not in prompt
+    assert FrontendTools([]).prompt() == []
+
+
+def test_any_tool_gets_a_name_that_a_provider_takes_and_its_own_name_back():
+    names = ["a_b", "a.b", "a:b", "a b", "å\ud83c", "x" * 70, "x" * 71]
+    tools = FrontendTools({"name": name} for name in names)
+    offered = [function["name"] for function in tools.functions()]
+    assert all(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name) for name in offered)
+    assert [tools.call(name, {})[0] for name in offered] == names
+    assert offered[0] == "a_b" and all(name in tools for name in names)
+
+
+@pytest.mark.parametrize(
+    ("properties", "expected"),
+    [(["method"], {"method": "GET"}), (["method", "action"], {"method": "GET", "action": "GET"})],
+)
+def test_a_frontend_gets_no_argument_that_agent_zero_added(properties, expected):
+    parameters = {"properties": {name: {} for name in properties}}
+    tools = FrontendTools([{"name": "fetch", "parameters": parameters}])
+    assert tools.call("fetch", {"method": "GET", "action": "GET"}) == ("fetch", expected)
