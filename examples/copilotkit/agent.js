@@ -7,7 +7,7 @@ import { setTimeout as pause } from "node:timers/promises";
 
 /**
  * @typedef {object} Input
- * @property {{ role: string, content?: unknown }[]} messages
+ * @property {{ role: string, content?: string | { text?: string }[] }[]} messages
  * @property {{ name: string }[]} tools
  * @property {{ payload?: { approved?: boolean } }[]} [resume]
  */
@@ -36,7 +36,8 @@ async function say(text, millisecondsPerWord = 20) {
 /** @param {Input} input */
 async function answer({ messages, tools, resume }) {
   const last = messages.at(-1);
-  const text = typeof last?.content === "string" ? last.content : "";
+  const content = last?.content ?? "";
+  const text = typeof content === "string" ? content : content.map((part) => part.text ?? "(a photo)").join(" ");
   const color = COLORS.exec(text)?.[0].toLowerCase();
 
   if (tools.some((tool) => tool.name === "copilotkitSuggest")) {

@@ -1,5 +1,13 @@
-import { type CopilotChatProps, type Message, useAgent, useCopilotKit } from "@copilotkit/react-core/v2";
+import {
+  type CopilotChatProps,
+  type Message,
+  useAgent,
+  useCopilotKit,
+  type UserMessage,
+} from "@copilotkit/react-core/v2";
 import { useMemo } from "react";
+
+const textPart = (text: string) => ({ type: "text" as const, text });
 
 /** Gives messages their buttons for editing and regenerating. The hub keeps what they replace on a branch. */
 export function useBranching(): CopilotChatProps["messageView"] {
@@ -18,10 +26,14 @@ export function useBranching(): CopilotChatProps["messageView"] {
       void copilotkit.runAgent({ agent });
     }
 
-    function onEditMessage({ message }: { message: Message }): void {
+    function onEditMessage({ message }: { message: UserMessage }): void {
       if (agent.isRunning) return;
-      const content = prompt("Edit your message", typeof message.content === "string" ? message.content : "");
-      if (content) runFrom([...before(message), { id: crypto.randomUUID(), role: "user", content }]);
+      const parts = typeof message.content === "string" ? [textPart(message.content)] : message.content;
+      const text = prompt("Edit your message", parts.find((part) => part.type === "text")?.text);
+      if (!text) return;
+      const photos = parts.filter((part) => part.type !== "text");
+      const content = photos.length > 0 ? [textPart(text), ...photos] : text;
+      runFrom([...before(message), { id: crypto.randomUUID(), role: "user", content }]);
     }
 
     function onRegenerate(answer: Message): void {

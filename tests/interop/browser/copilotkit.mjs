@@ -3,6 +3,7 @@ import assert from "node:assert/strict";
 import { button, sees } from "../lib/chromium.mjs";
 import { jwtFor } from "../lib/site.mjs";
 import { copilotKit } from "./chats.mjs";
+import { photo } from "./photos.mjs";
 import { agents, eventually, hub, screenshot, secondTab, threadOf, visit as visitExample } from "./stage.mjs";
 
 const { conversation, idle, send, shows, stop } = copilotKit;
@@ -117,6 +118,13 @@ visit("a live tab shows the other's tool call without running it, and its approv
     await shows(each, [...messages, "deploy", "That needs your approval.", "Deployed, or so I pretend."]);
     assert.equal(await button(each, "Approve").count(), 0);
   }
+});
+
+visit("an edit keeps the message's photo", { live: true, onlyInFull: true }, async (page) => {
+  await send(page, "look", photo("noise.png", 16));
+  await shows(page, ["look", "You said: look (a photo)"]);
+  await copilotKit.edit(page, "look", "see");
+  await shows(page, ["see", "You said: see (a photo)"]);
 });
 
 visit("Stop in a second tab ends the answer in both", { agentId: "pydantic-ai" }, async (page) => {
