@@ -188,6 +188,28 @@ for (const { chat, agentId } of pairsOf(1)) {
   });
 }
 
+for (const sentMessages of [1, 2, 3]) {
+  const settings = { agentId: "pydantic-ai", sentMessages, onlyInFull: sentMessages !== 2 };
+  visit(copilotKit, `a messageFilter that keeps the last ${sentMessages} loses nothing`, settings, async (page, { token }) => {
+    const stored = storedThread(page, token);
+    await copilotKit.send(page, "weather Oslo");
+    const lines = ["weather Oslo", "(call)", "sunny in Oslo", "The tool said: sunny in Oslo"];
+    await page.getByText(lines.at(-1)).waitFor();
+
+    const prompts = ["weather Oslo"];
+    // The same words twice are two messages.
+    for (const prompt of ["yes", "yes"]) {
+      const sending = page.waitForRequest(/\/run$/);
+      await copilotKit.send(page, prompt);
+      assert.ok((await sending).postDataJSON().messages.length <= lines.length, "the page sent every message");
+      prompts.push(prompt);
+      lines.push(prompt, heard(...prompts));
+      await stored.is(lines);
+    }
+    await stored.hasLeaves([lines.at(-1)]);
+  });
+}
+
 for (const chat of [copilotKit, assistantUi]) {
   visit(chat, "two tabs stay live through kill -9 of the hub", { agentId: "pydantic-ai" }, async (first, { token }) => {
     const gate = agents.gate();
