@@ -9,6 +9,7 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use runbus_protocol::Message;
 use runbus_protocol::printed::Stray;
+use runbus_protocol::types::TokenUsage;
 use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
@@ -60,6 +61,12 @@ impl Emitter {
     /// run.
     pub fn report(&self, stray: Stray) -> Emit<'_> {
         self.deliver(Delivery::Stray(Box::new(stray)))
+    }
+
+    /// Reports the tokens that the run has used so far, in place of any earlier report. If a cancel
+    /// or a timeout ends the run, its last event has them. Otherwise the agent's own last event counts.
+    pub fn usage_so_far(&self, usage: Vec<TokenUsage>) -> Emit<'_> {
+        self.deliver(Delivery::Usage(usage))
     }
 
     /// The tenant and user that the run is for.

@@ -91,6 +91,7 @@ impl ActiveRun {
                     self.recorder.begin(prepared, beginning, uncommitted);
                 }
                 (Delivery::End(ending), _) => self.recorder.end(*ending),
+                (Delivery::Usage(usage), _) => self.recorder.take_usage(&usage),
                 // A publisher can be told to try again later. Any other producer's run must end.
                 (Delivery::FromPublisher(published), full) => {
                     let (part, reply) = *published;

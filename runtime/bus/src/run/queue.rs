@@ -12,6 +12,7 @@ use futures::Stream;
 use parking_lot::Mutex;
 use runbus_protocol::Ending;
 use runbus_protocol::printed::Stray;
+use runbus_protocol::types::TokenUsage;
 use serde::{Deserialize, Serialize};
 use serde_with::As;
 use serde_with::base64::Base64;
@@ -32,6 +33,8 @@ pub(crate) enum Delivery {
     Items(Vec<Bytes>),
     /// A program's output that looked like an item and could not be read.
     Stray(Box<Stray>),
+    /// The tokens that the agent has used so far.
+    Usage(Vec<TokenUsage>),
     FromWorker(Box<WorkerItems>),
     FromPublisher(Box<(PublishedPart, DurableReply<PublishAnswer>)>),
     /// A queued run begins, from its thread as that now stands and with this input.
@@ -221,6 +224,7 @@ impl Delivery {
             Self::Lines(item) => item.len() + ITEM_OVERHEAD,
             Self::Items(items) => bytes_of(items),
             Self::Stray(_) => RECORD_BYTES,
+            Self::Usage(usage) => usage.len().max(1) * RECORD_BYTES,
             Self::FromWorker(worker) => bytes_of(&worker.items),
             Self::FromPublisher(published) => bytes_of(&published.0.items),
             Self::Begin(_) | Self::End(_) => 0,

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use runbus_protocol::pieces::Linker;
 use runbus_protocol::printed::Stray;
 use runbus_protocol::sse::Frames;
+use runbus_protocol::types::TokenUsage;
 use runbus_protocol::{
     Action, Audience, Continuation, Ending, Event, Keeper, Message, Pipeline, Refusal, SavedThread,
     StoredResumeState, TreeChange,
@@ -173,6 +174,10 @@ impl Recorder {
         self.pipeline.note_stray(stray);
     }
 
+    pub(super) fn take_usage(&mut self, usage: &[TokenUsage]) {
+        self.pipeline.set_usage_so_far(shortened_usage(usage));
+    }
+
     /// Takes those of a worker's items that are new. A gap ends the run.
     pub(super) fn take_from_worker(
         &mut self,
@@ -336,13 +341,17 @@ impl Recorder {
             }),
             _ => None,
         };
-        let mut usage: Vec<_> =
-            self.pipeline.usage().iter().take(MAX_USAGE_ENTRIES).cloned().collect();
-        for name in usage.iter_mut().flat_map(|entry| [&mut entry.provider, &mut entry.model]) {
-            *name = name.as_deref().map(shortened);
-        }
+        let usage = shortened_usage(self.pipeline.usage());
         RunState { status: RunStatus::after(&terminal.event), error, usage }
     }
+}
+
+fn shortened_usage(usage: &[TokenUsage]) -> Vec<TokenUsage> {
+    let mut usage: Vec<_> = usage.iter().take(MAX_USAGE_ENTRIES).cloned().collect();
+    for name in usage.iter_mut().flat_map(|entry| [&mut entry.provider, &mut entry.model]) {
+        *name = name.as_deref().map(shortened);
+    }
+    usage
 }
 
 fn shortened(text: &str) -> String {

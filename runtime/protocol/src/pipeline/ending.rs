@@ -3,7 +3,7 @@
 
 use super::Pipeline;
 use crate::event::{Action, Code, EventType, EventView, Violation};
-use crate::json::Object;
+use crate::json::{self, Object};
 use crate::types::{Event, TokenUsage};
 use crate::verify::Phase;
 
@@ -79,6 +79,19 @@ impl Pipeline {
         &self.usage
     }
 
+    /// Sets the tokens that the run has used so far. They are reported if the hub ends the run.
+    pub fn set_usage_so_far(&mut self, usage: Vec<TokenUsage>) {
+        self.unreported_usage = usage;
+    }
+
+    /// A `terminal` event of the hub's own, with the tokens that the agent could not report.
+    fn with_usage_so_far<'o>(&self, terminal: Object<'o>) -> Object<'o> {
+        if self.unreported_usage.is_empty() {
+            return terminal;
+        }
+        terminal.with("usage", json::encode(&self.unreported_usage))
+    }
+
     fn end_with(&mut self, ending: Ending) -> Result<(), Violation> {
         let is_unstarted = self.verifier.phase() == Phase::Unstarted;
         match ending {
@@ -105,9 +118,8 @@ impl Pipeline {
                     self.open_run()?;
                 }
                 self.close_all(Some(CANCELLED))?;
-                self.admit_generated(
-                    self.run_event(EventType::RunFinished).with("outcome", CANCELLED),
-                )?;
+                let finished = self.run_event(EventType::RunFinished).with("outcome", CANCELLED);
+                self.admit_generated(self.with_usage_so_far(finished))?;
             }
             Ending::Failed { code, message } => self.fail(&code, &message),
         }
@@ -127,6 +139,7 @@ impl Pipeline {
         let error = Object::event(EventType::RunError)
             .with_text("message", message)
             .with_text("code", code);
+        let error = self.with_usage_so_far(error);
         let events = match self.verifier.phase() {
             Phase::Failed => vec![],
             Phase::Unstarted => vec![self.requested_run_started(), error],
@@ -173,6 +186,7 @@ impl Pipeline {
                 if let Some(usage) = usage {
                     self.usage.clone_from(usage);
                 }
+                self.unreported_usage.clear();
                 self.resume_state.forget_run();
                 let json = event.json().to_owned();
                 self.terminal =

@@ -120,6 +120,8 @@ pub struct Pipeline {
     /// The newest event, if it is a terminal event.
     terminal: Option<Terminal>,
     usage: Vec<TokenUsage>,
+    /// The tokens that the agent has used and that no terminal event has reported yet.
+    unreported_usage: Vec<TokenUsage>,
     /// Whether the requested run has had its terminal event.
     has_terminal_event: bool,
     /// Whether the stream has been ended, so that later items are refused.
@@ -148,6 +150,7 @@ impl Pipeline {
             excess_bytes: 0,
             terminal: None,
             usage: Vec::new(),
+            unreported_usage: Vec::new(),
             has_terminal_event: false,
             is_ended: false,
             is_in_hook: false,
