@@ -88,6 +88,29 @@ impl StoredThread {
         Ok(copies.collect())
     }
 
+    /// The ids of the results in `sent` that the thread has since replaced. CopilotKit sends an
+    /// approval as its call's result too, and keeps that one when the agent gives the real one.
+    pub(super) fn replaced_results<'s, R: ThreadRows>(
+        &self,
+        store: &R,
+        sent: &'s [Message],
+    ) -> Result<HashSet<&'s str>, R::Error> {
+        let is_result = |message: &&Message| message.role == Role::Tool;
+        let held = self.saved.messages().iter().filter(is_result);
+        let held: HashMap<&str, &Message> = held.map(|one| (&*one.id, one)).collect();
+        let differs =
+            |copy: &&Message| held.get(&*copy.id).is_some_and(|it| it.text() != copy.text());
+        let copies: HashMap<&str, &Message> =
+            sent.iter().filter(is_result).filter(differs).map(|one| (&*one.id, one)).collect();
+        let rows = self.rows.iter().filter(|row| copies.contains_key(&*row.message_id));
+        let nodes: Vec<NodeId> = rows.map(|row| row.node).collect();
+        let replaced = self.read_messages(store, &nodes)?.into_iter().filter_map(|stored| {
+            let copy = copies.get(&*stored.id)?;
+            (copy.text() == stored.text()).then_some(&*copy.id)
+        });
+        Ok(replaced.collect())
+    }
+
     /// The id of the newest answer in `sent`, if another branch has that answer under another id. An
     /// agent's last snapshot may rename what it has streamed, and the client may have missed that.
     pub(super) fn renamed_elsewhere<'s, R: ThreadRows>(

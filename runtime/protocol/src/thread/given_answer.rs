@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::json::{self, Object};
 use crate::reduce::CUSTOM_INTERRUPT;
-use crate::types::{Interrupt, Json};
+use crate::types::{Interrupt, Json, ResumeEntry, ResumeStatus};
 
 /// The answer that an input gave to one interrupt.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -74,6 +74,14 @@ impl GivenAnswer {
 }
 
 impl AnswerKind {
+    /// What `answer` amounts to.
+    pub fn of(answer: &ResumeEntry) -> Self {
+        if answer.status != ResumeStatus::Resolved {
+            return Self::Declined;
+        }
+        Self::of_payload(&answer.payload.as_ref().map(Json::text).unwrap_or_default())
+    }
+
     fn of_payload(payload: &str) -> Self {
         // Some frontends send the payload as JSON text.
         let payload = json::unquote(payload).unwrap_or(payload.into());

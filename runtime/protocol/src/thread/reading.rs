@@ -18,6 +18,8 @@ pub(super) struct Client<'c> {
     pub has_answers: bool,
     /// The ids of messages that the thread has only on other branches.
     pub ids_elsewhere: HashSet<&'c str>,
+    /// The ids of results that the client holds in a form that the thread has since replaced.
+    pub replaced_results: HashSet<&'c str>,
 }
 
 /// How much of the thread a client has been shown.
@@ -151,6 +153,7 @@ impl Comparison<'_> {
         let is_behind = || self.client.view == View::Behind && self.first_missed_at_end().is_some();
         let has_old_answer = || Some(index) < self.last_left_behind;
         self.matches[index].is_some_and(|found| found.likeness == Likeness::Changed)
+            && !self.client.replaced_results.contains(&*self.sent[index].id)
             && (!is_behind() || (self.sent[index].role == Role::User && !has_old_answer()))
     }
 

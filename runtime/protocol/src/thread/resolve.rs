@@ -39,7 +39,8 @@ impl StoredThread {
         if view == View::Behind {
             ids_elsewhere.extend(self.renamed_elsewhere(store, &sent)?);
         }
-        let client = Client { view, has_answers, ids_elsewhere };
+        let replaced_results = self.replaced_results(store, &sent)?;
+        let client = Client { view, has_answers, ids_elsewhere, replaced_results };
         let reading = read_input(self.saved.messages(), &sent, &client);
         let verdict = reading.verdict;
         let messages = self.messages_of(&reading, &sent);
