@@ -147,8 +147,11 @@ async fn context_state_and_system_messages_reach_the_model() {
     LlmAgent::new(model.clone()).system_prompt("Be brief.").answer(input).await.unwrap();
     assert_eq!(
         model.requests()[0].instructions,
-        "Be brief.\n\nUse French.\n\nContext from the application:\nThe page: /cart\n\n\
-         The application's state:\n{\"items\":2}"
+        "Be brief.\n\nUse French.\n\nContext from the application:\nThe page: /cart"
+    );
+    assert_eq!(
+        model.last_heard(),
+        ["User: The application's state now:\n{\"items\":2}\n\nThe user's message:\n\nHi"]
     );
 }
 

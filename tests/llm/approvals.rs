@@ -240,6 +240,36 @@ async fn only_a_plain_yes_approves_and_an_unanswered_call_goes_on_waiting() {
 }
 
 #[tokio::test]
+async fn an_answer_may_be_json_text() {
+    let waiting = Waiting::for_calls(&["{}"; 4]).await;
+    let payloads =
+        [r#"{"approved":false,"reason":"too dear"}"#, "approved", "false", r#"{"approved": true}"#];
+    let resume: Vec<_> =
+        (0..).zip(payloads).map(|(at, text)| waiting.answer(at, json!(text))).collect();
+    waiting.model.then(wire::answer("Done"));
+    let seen = waiting.run(&input(json!({"messages": waiting.messages, "resume": resume}))).await;
+    let declined = "Error: the user declined this call";
+    assert_eq!(results(&seen), [&format!("{declined}: too dear"), declined, declined, "1 {}"]);
+}
+
+#[tokio::test]
+async fn a_page_that_keeps_its_approval_as_the_result_does_not_erase_the_real_one() {
+    let mut waiting = Waiting::for_calls(&["{}"]).await;
+    let stand_in =
+        json!({"id": "own", "role": "tool", "toolCallId": "c0", "content": r#"{"approved":true}"#});
+    waiting.messages.as_array_mut().unwrap().push(stand_in);
+    waiting.model.greets();
+    waiting.run(&waiting.approval()).await;
+
+    let thread = waiting.hub.get("/v1/threads/t").await.ok();
+    let answer = thread["messages"].as_array().unwrap().last().unwrap().clone();
+    waiting.messages.as_array_mut().unwrap().extend([answer, user("Thanks")]);
+    waiting.run(&input(json!({"messages": waiting.messages}))).await;
+    assert_eq!(waiting.model.last_body()["messages"][2]["content"], "1 {}");
+    assert_eq!(waiting.hub.get("/v1/threads/t").await.ok()["messages"][3]["content"], "1 {}");
+}
+
+#[tokio::test]
 async fn a_new_message_is_answered_while_a_call_waits() {
     let mut waiting = Waiting::for_calls(&["{}"]).await;
     waiting.messages.as_array_mut().unwrap().push(user("What is it for?"));

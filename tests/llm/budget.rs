@@ -39,20 +39,32 @@ fn is_for_summary(request: &Request) -> bool {
 #[tokio::test]
 async fn trimming_keeps_the_newest_and_never_parts_a_call_from_its_result() {
     let model = Own::replying([says("Hello")]);
-    let mut kept = 0;
     for tokens in (30..1700).step_by(23) {
         let agent =
             LlmAgent::new(model.clone()).system_prompt("Be brief.").max_input_tokens(tokens);
         assert_eq!(agent.answer(typed(thread(10))).await.unwrap().messages.len(), 42);
         let request = model.requests().pop().unwrap();
         assert_whole_and_within(&request, tokens as usize);
-        assert!(
-            request.messages[0].text().starts_with("question") && request.messages.len() >= kept
-        );
+        assert!(request.messages[0].text().starts_with("question"));
         assert_eq!(request.messages.last().unwrap().text(), "question 10");
-        kept = request.messages.len();
+        // No more goes than a quarter of the room, and the rest of the turn that the cut is in.
+        let turns_that_fit = (tokens as usize * 3 * 3 / 4 / 450).min(10);
+        assert!(request.messages.len() / 4 + 1 >= turns_that_fit, "{tokens}");
     }
-    assert_eq!(kept, 41);
+    assert_eq!(model.last_heard().len(), 41);
+}
+
+#[tokio::test]
+async fn a_trimmed_conversation_begins_alike_for_many_turns() {
+    let model = Own::replying([says("Hello")]);
+    let agent = LlmAgent::new(model.clone()).max_input_tokens(6000);
+    let mut beginnings = Vec::new();
+    for questions in 50..90 {
+        agent.answer(typed(thread(questions))).await.unwrap();
+        beginnings.push(model.last_heard().remove(0));
+    }
+    beginnings.dedup();
+    assert_eq!(beginnings.len(), 5, "{beginnings:?}");
 }
 
 #[tokio::test]
@@ -80,7 +92,13 @@ async fn a_long_run_keeps_its_question_and_the_start_of_a_huge_result() {
 async fn a_message_that_cannot_fit_is_refused_and_the_next_one_is_answered() {
     let agent = LlmAgent::new(Own::replying([says("Hello")])).max_input_tokens(100);
     assert_eq!(watch(agent.ask("x".repeat(400))).await.seen.ending(), "input_limit");
-    agent.answer(typed(json!({"messages": [user("x".repeat(400)), user("Hi")]}))).await.unwrap();
+
+    let model = Own::replying([says("Hello")]);
+    let answer = json!({"id": "a", "role": "assistant", "content": "Noted."});
+    let messages = [user("I am Ada."), answer, user("x".repeat(400)), user("Hi")];
+    let agent = LlmAgent::new(model.clone()).max_input_tokens(100);
+    agent.answer(typed(json!({"messages": messages}))).await.unwrap();
+    assert_eq!(model.last_heard(), ["User: I am Ada.", "Assistant: Noted.", "User: Hi"]);
 }
 
 #[tokio::test]

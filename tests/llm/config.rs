@@ -16,8 +16,9 @@ async fn the_settings_reach_the_provider() {
         max_output_tokens = 2000
         max_input_tokens = 100
         images = false
+        prompt_caching = false
         headers = { anthropic-beta = "some-feature" }
-        extra_body = { thinking = { type = "enabled", budget_tokens = 1024 } }
+        extra_body = { thinking = { type = "adaptive" } }
         description = "A helper"
     "#;
     let hub = HubProcess::start_with(&model.table(settings), |command| {
@@ -34,7 +35,7 @@ async fn the_settings_reach_the_provider() {
     let expected = json!({
         "model": "m", "system": "Be brief.", "temperature": 1.0, "max_tokens": 2000, "stream": true,
         "messages": [{"role": "user", "content": [{"type": "text", "text": "[An image that you cannot be given]"}]}],
-        "thinking": {"type": "enabled", "budget_tokens": 1024},
+        "thinking": {"type": "adaptive"},
     });
     assert_eq!(request.body, expected);
 }
@@ -88,7 +89,6 @@ fn a_mistake_is_named_with_its_line() {
             "line 5: this is not a regular expression",
         ),
         ("guardrails = [{ on = \"input\", reason = \"\" }]", "needs a pattern"),
-        ("summarise = true", "summarise needs max_input_tokens"),
         ("api_key_env = \"NO_SUCH_KEY\"", "the environment variable NO_SUCH_KEY is not set"),
         (
             "api_key_env = \"sk-pasted-key\"",

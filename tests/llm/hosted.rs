@@ -46,6 +46,27 @@ async fn a_cancel_drops_a_silent_models_connection_and_the_thread_goes_on() {
 }
 
 #[tokio::test]
+async fn a_cancelled_run_reports_the_tokens_that_were_known() {
+    let api = runbus::llm::Api::Anthropic;
+    let model = Model::start().await;
+    let hub = HubProcess::start(&model.table("provider = \"anthropic\""));
+    let mut unfinished = wire::reply(api, "Hello", &[]);
+    unfinished.truncate(unfinished.len() - 2);
+    let (reply, _open) = Reply::held(unfinished);
+    model.then(wire::reply(api, "", &[("no_such_tool", "{}")])).then(reply);
+    let mut viewer = hub.run("/", &input(json!({}))).await;
+    viewer.until_text("Hello").await;
+    let location = viewer.location();
+    hub.post(&format!("{location}/cancel"), json!({})).await.ok();
+
+    let seen = viewer.all().await;
+    let usage = &seen.last()["usage"];
+    assert_eq!(seen.ending(), "cancelled");
+    assert_eq!([&usage[0]["inputTokens"], &usage[0]["outputTokens"]], [20, 6]);
+    assert_eq!(hub.get(&location).await.ok()["usage"], *usage);
+}
+
+#[tokio::test]
 async fn steering_during_an_answer_gets_an_answer_in_the_same_run() {
     let model = Model::start().await;
     let hub = HubProcess::start(&model.table(""));

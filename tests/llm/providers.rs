@@ -34,7 +34,7 @@ async fn tool_loop(api: Api, path: &str, key: (&str, &str)) -> (Value, Value) {
     let counts = ["inputTokens", "outputTokens", "totalTokens", "cachedInputTokens"];
     assert_eq!(counts.map(|count| usage[0][count].clone()), [20, 10, 30, 6]);
     assert_eq!(usage[0]["cacheWriteInputTokens"], json!((api == Api::Anthropic).then_some(4)));
-    assert_eq!(usage[0]["reasoningTokens"], json!((api == Api::OpenAiResponses).then_some(2)));
+    assert_eq!(usage[0]["reasoningTokens"], 2);
     assert_eq!((&usage[0]["model"], &usage[1]), (&json!("m"), &Value::Null));
 
     let [first, second] = &model.requests()[..] else { panic!("there were not two requests") };
@@ -108,7 +108,10 @@ async fn the_loop_runs_on_responses() {
 #[tokio::test]
 async fn the_loop_runs_on_anthropic() {
     let (first, second) = tool_loop(Api::Anthropic, "/v1/messages", ("x-api-key", "")).await;
-    assert_eq!((&first["system"], &first["max_tokens"]), (&json!("Be brief."), &json!(99)));
+    assert_eq!(
+        (&first["system"][0]["text"], &first["max_tokens"]),
+        (&json!("Be brief."), &json!(99))
+    );
     assert_eq!(first["tools"][0]["input_schema"]["type"], "object");
     let expected = json!([
         {"role": "user", "content": [{"type": "text", "text": "Hi"}]},

@@ -98,6 +98,7 @@ async fn the_finish_reason_or_the_last_line_is_absent_or_wrong() {
     for ending in [
         vec![done()],
         vec![chat_end("stop", json!({}))],
+        vec![chat_end("EOS", json!({}))],
         vec![chat_end("tool_calls", json!({})), done()],
     ] {
         let watched = run(Api::OpenAi, [vec![chat_text("Hello")], ending].concat()).await;
@@ -354,8 +355,41 @@ async fn an_answer_that_is_cut_short_is_no_success() {
         (Api::Azure, chat_end("content_filter", json!({})), "model_refused"),
         (Api::OpenAiResponses, incomplete("content_filter"), "model_refused"),
         (Api::Anthropic, stopped("refusal"), "model_refused"),
+        (Api::OpenAi, chat_end("content_filter: RECITATION", json!({})), "model_refused"),
+        (Api::OpenAi, chat_end("SAFETY", json!({})), "model_refused"),
+        (
+            Api::OpenAi,
+            chat_end("function_call_filter: MALFORMED_FUNCTION_CALL", json!({})),
+            "model_failed",
+        ),
+        (Api::OpenAi, chat_end("insufficient_system_resource", json!({})), "model_failed"),
+        (Api::OpenAi, chat_end("abort", json!({})), "model_failed"),
+        (Api::OpenAi, chat_end("a reason of tomorrow", json!({})), "model_failed"),
+        (Api::OpenAiResponses, incomplete("reasoning_deadline_exceeded"), "model_failed"),
+        (Api::Anthropic, stopped("schema_enforcement_failed"), "model_failed"),
+        (Api::Anthropic, stopped("pause_turn"), "output_limit"),
+        (Api::Anthropic, stopped("model_context_window_exceeded"), "output_limit"),
     ] {
         let watched = run(api, [up_to_first_text(api), vec![end]].concat()).await;
         assert_eq!((&*watched.seen.text(), &*watched.seen.ending()), ("He", code));
+    }
+}
+
+#[tokio::test]
+async fn a_refusal_in_words_is_shown_and_its_tokens_are_counted() {
+    let usage = json!({"prompt_tokens": 10, "completion_tokens": 5, "prompt_cache_hit_tokens": 3});
+    let in_chat = vec![
+        chat(json!({"refusal": "I cannot."})),
+        chat_end("stop", json!({})),
+        json!({"choices": [], "usage": usage}),
+    ];
+    let message =
+        json!({"type": "message", "content": [{"type": "refusal", "refusal": "I cannot."}]});
+    let in_responses = vec![wire::completed(vec![message])];
+    for (api, reply) in [(Api::OpenAi, in_chat), (Api::OpenAiResponses, in_responses)] {
+        let seen = run(api, reply).await.seen;
+        assert_eq!((&*seen.text(), &*seen.ending()), ("I cannot.", "model_refused"));
+        let usage = &seen.last()["usage"][0];
+        assert_eq!([&usage["totalTokens"], &usage["cachedInputTokens"]], [15, 3]);
     }
 }

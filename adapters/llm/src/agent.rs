@@ -8,8 +8,8 @@ use runbus_protocol::types::*;
 use crate::budget::{MAX_SUMMARIES, Summaries};
 use crate::guardrail::{Guardrails, Verdict};
 use crate::mcp::{Connections, McpServer};
+use crate::notes::Notebook;
 use crate::provider::Provider;
-
 use crate::tool::{Call, Tool};
 
 /// A model with tools. Give it to a hub as an agent, or [`Self::ask`] it directly.
@@ -24,6 +24,7 @@ pub struct LlmAgent {
     pub(crate) max_output_tokens: Option<u32>,
     pub(crate) max_input_tokens: Option<u32>,
     pub(crate) summaries: Option<Arc<Summaries>>,
+    pub(crate) notebook: Arc<Notebook>,
     pub(crate) sees_images: bool,
     pub(crate) max_turns: u32,
     pub(crate) max_retries: u32,
@@ -45,6 +46,7 @@ impl LlmAgent {
             max_output_tokens: None,
             max_input_tokens: None,
             summaries: None,
+            notebook: Arc::new(Notebook::new()),
             sees_images: true,
             max_turns: 25,
             max_retries: 3,
@@ -73,11 +75,12 @@ impl LlmAgent {
     }
 
     /// Leaves the oldest messages out of a request that would be longer, at three bytes a token.
+    /// By default they are left out once the model has rejected a request as too long.
     pub fn max_input_tokens(self, tokens: u32) -> Self {
         Self { max_input_tokens: Some(tokens), ..self }
     }
 
-    /// Sets whether the model summarises what [`Self::max_input_tokens`] leaves out.
+    /// Sets whether the model summarises the oldest messages when they have to be left out.
     pub fn summarise(self, summarises: bool) -> Self {
         Self { summaries: summarises.then(|| Arc::new(Summaries::new(MAX_SUMMARIES))), ..self }
     }

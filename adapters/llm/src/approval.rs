@@ -7,7 +7,8 @@
 //! and what would run, with a key that the hub has for this agent and thread.
 
 use hmac::{Hmac, KeyInit, Mac};
-use runbus_protocol::types::{Interrupt, Map, ResumeEntry, ResumeStatus};
+use runbus_protocol::AnswerKind;
+use runbus_protocol::types::{Interrupt, Json, Map, ResumeEntry};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sha2::Sha256;
@@ -62,14 +63,23 @@ fn signer(interrupt: &Interrupt, pending: &PendingCall, key: &[u8; 32]) -> Hmac<
 
 /// The refusal that the model is given, or `None` if `answer` is a plain yes.
 pub(crate) fn refusal_in(answer: &ResumeEntry) -> Option<String> {
-    let payload = answer.payload.clone().unwrap_or_default();
-    let approved = payload.member("approved").unwrap_or_else(|| payload.clone());
-    if answer.status == ResumeStatus::Resolved && approved == json!(true) {
+    if AnswerKind::of(answer) == AnswerKind::Approved {
         return None;
     }
-    let reason = payload.member("reason");
-    Some(match reason.and_then(|reason| serde_json::from_str::<String>(&reason.text()).ok()) {
+    Some(match answer.payload.as_ref().and_then(reason_in) {
         Some(reason) => format!("the user declined this call: {reason}"),
         None => "the user declined this call".into(),
     })
+}
+
+fn reason_in(payload: &Json) -> Option<String> {
+    #[derive(Deserialize)]
+    struct Declined {
+        reason: String,
+    }
+    // Some frontends send the payload as JSON text.
+    let json = payload.text();
+    let unwrapped = serde_json::from_str::<String>(&json);
+    let declined: Declined = serde_json::from_str(unwrapped.as_deref().unwrap_or(&json)).ok()?;
+    Some(declined.reason)
 }

@@ -3,15 +3,17 @@
 //! An exchange is a user's message, or the model's message with its calls' results. The oldest
 //! exchanges go first, and go whole, so a call is never parted from its result. The user's newest
 //! message and the newest exchange always stay.
+//!
+//! They go a quarter of the room at a time. So the conversation begins alike for many turns, and the
+//! provider's cache of it stays good.
 
 use quick_cache::sync::Cache;
 use runbus_protocol::types::{Message, Role};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use crate::error::Error;
+use crate::error::{Error, Rejection};
 use crate::history::{self, Exchange};
-use crate::provider::Request;
 use crate::text::start_of;
 
 /// Prose has about four bytes for a token, and code and JSON about three.
@@ -20,6 +22,8 @@ const IMAGE_BYTES: usize = 1500 * BYTES_PER_TOKEN;
 /// The estimated size of the role and the delimiters around a message or a call.
 const FRAMING_BYTES: usize = 4 * BYTES_PER_TOKEN;
 const CUT_MARK: &str = "\n[The rest was cut.]";
+/// A result that is cut shorter than this is of no use.
+const MIN_RESULT_BYTES: usize = 300;
 
 const SUMMARY_HEADING: &str = "A summary of the conversation so far:\n";
 const MIN_SUMMARY_BYTES: usize = 100;
@@ -33,6 +37,14 @@ type Key = [u8; 32];
 
 /// The summaries that have been made, so that each turn does not make them again.
 pub(crate) type Summaries = Cache<Key, String>;
+
+/// The estimated size of a request.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Size {
+    pub bytes: usize,
+    /// The size of what always stays.
+    pub least: usize,
+}
 
 /// A conversation, and the room that it has.
 pub(crate) struct Budget {
@@ -53,21 +65,34 @@ pub(crate) struct Plan {
     key: Key,
 }
 
+impl Size {
+    /// The size of `exchanges`, in a request that has `other_bytes` besides.
+    pub fn of(exchanges: &[Exchange], other_bytes: usize) -> Self {
+        let newest = exchanges.last();
+        let question = exchanges.iter().rfind(|exchange| history::is_question(exchange));
+        let reply = newest.filter(|newest| !history::is_question(newest));
+        let least_weight = |message: &Message| match message.role {
+            Role::Tool => weight(message).min(FRAMING_BYTES + MIN_RESULT_BYTES),
+            _ => weight(message),
+        };
+        let least: usize = question.into_iter().chain(reply).flatten().map(least_weight).sum();
+        let bytes: usize = exchanges.iter().flatten().map(weight).sum();
+        Self { bytes: other_bytes + bytes, least: other_bytes + least }
+    }
+}
+
 impl Budget {
-    /// `request` has its instructions and tools, and no messages yet.
-    pub fn new(exchanges: Vec<Exchange>, request: &Request, max_tokens: usize) -> Self {
-        let fixed = request.instructions.len()
-            + serde_json::to_vec(&request.tools).map_or(0, |json| json.len());
+    /// `room` is in bytes.
+    pub fn new(mut exchanges: Vec<Exchange>, room: usize) -> Self {
+        if Size::of(&exchanges, 0).bytes > room {
+            drop_what_is_least_missed(&mut exchanges, room);
+        }
         let mut tail_bytes = vec![0; exchanges.len() + 1];
         for (at, exchange) in exchanges.iter().enumerate().rev() {
             tail_bytes[at] = tail_bytes[at + 1] + exchange.iter().map(weight).sum::<usize>();
         }
-        Self {
-            newest_question: exchanges.iter().rposition(|exchange| exchange[0].role == Role::User),
-            room: max_tokens.saturating_mul(BYTES_PER_TOKEN).saturating_sub(fixed),
-            exchanges,
-            tail_bytes,
-        }
+        let newest_question = exchanges.iter().rposition(history::is_question);
+        Self { exchanges, tail_bytes, newest_question, room }
     }
 
     /// Whether something has to go, and there is room to say what it was.
@@ -77,7 +102,9 @@ impl Budget {
 
     /// The newest exchanges that fit.
     pub fn trimmed(self) -> Result<Vec<Exchange>, Error> {
-        let cut = self.cut_for(self.room);
+        let all = self.bytes_from(0);
+        let dropped = all.saturating_sub(self.room).next_multiple_of((self.room / 4).max(1));
+        let cut = self.cut_for(all.saturating_sub(dropped));
         self.kept_from(cut, 0)
     }
 
@@ -130,8 +157,9 @@ impl Budget {
     /// The first exchange to keep, so that what is kept begins with a user's message.
     fn cut_for(&self, room: usize) -> usize {
         let newest = self.exchanges.len().saturating_sub(1);
-        let begins_well =
-            |at: usize| self.exchanges[at][0].role == Role::User || self.newest_question < Some(at);
+        let begins_well = |at: usize| {
+            history::is_question(&self.exchanges[at]) || self.newest_question < Some(at)
+        };
         (0..newest).find(|&at| self.bytes_from(at) <= room && begins_well(at)).unwrap_or(newest)
     }
 
@@ -139,7 +167,7 @@ impl Budget {
         let excess = (self.bytes_from(cut) + used).saturating_sub(self.room);
         let mut kept = self.exchanges.split_off(cut);
         if excess > 0 && !shorten_results(&mut kept, excess) {
-            return Err(Error::new("input_limit", "the message is too long for the model"));
+            return Err(Error::rejected(Rejection::TooLong));
         }
         if let Some(question) = self.newest_question.filter(|&at| at < cut) {
             kept.insert(0, self.exchanges.swap_remove(question));
@@ -168,6 +196,22 @@ pub(crate) fn summary_request(summary: &str, unread: &str, max_bytes: usize) -> 
     );
     let known = if summary.is_empty() { "" } else { SUMMARY_HEADING };
     (instructions, history::note(format!("{known}{summary}\n\n{unread}").trim_start()))
+}
+
+/// Drops the reasoning of earlier turns, and each earlier message that was too long to be answered,
+/// which would otherwise push out all that is ahead of it.
+fn drop_what_is_least_missed(exchanges: &mut Vec<Exchange>, room: usize) {
+    let newest_question = exchanges.iter().rposition(history::is_question).unwrap_or(0);
+    let is_kept = |at: usize| {
+        at >= newest_question
+            || history::is_answered(exchanges, at)
+            || weight(&exchanges[at][0]) <= room
+    };
+    let mut are_kept = (0..exchanges.len()).map(is_kept).collect::<Vec<_>>().into_iter();
+    for exchange in &mut exchanges[..newest_question] {
+        exchange[0].encrypted_value = None;
+    }
+    exchanges.retain(|_| are_kept.next() == Some(true));
 }
 
 fn weight(message: &Message) -> usize {

@@ -16,13 +16,45 @@ pub struct Error {
     cause: Option<Cause>,
     /// The least wait before another try, if that may help.
     pub(crate) retry_after: Option<Duration>,
+    pub(crate) rejection: Option<Rejection>,
     pub(crate) messages: Vec<Message>,
+}
+
+/// Why a model did not take a conversation. The agent then asks again, and leaves out what may have
+/// been the cause.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Rejection {
+    /// It has more tokens than the model's window holds.
+    TooLong,
+    /// It has more bytes than the server takes.
+    TooLarge,
+    /// A content filter stopped it, or the model refused it.
+    Filtered,
+    /// Signed reasoning in it is no longer valid.
+    StaleReasoning,
+    /// Something else in it is wrong, such as an image.
+    Invalid,
 }
 
 impl Error {
     /// A [`crate::Provider`]'s failure, with the code `model_failed`.
     pub fn model(message: impl Into<String>) -> Self {
         Self::new("model_failed", message)
+    }
+
+    /// A [`crate::Provider`]'s rejection of a conversation, with the code that fits its cause.
+    pub fn rejected(rejection: Rejection) -> Self {
+        let error = match rejection {
+            Rejection::TooLong | Rejection::TooLarge => {
+                Self::new("input_limit", "the message is too long for the model")
+            }
+            Rejection::Filtered => Self::new("model_refused", "the model refused to answer"),
+            Rejection::StaleReasoning | Rejection::Invalid => {
+                Self::model("the model's server rejected the request")
+            }
+        };
+        error.with_rejection(rejection)
     }
 
     /// Adds what the operator should know and viewers should not.
@@ -48,7 +80,12 @@ impl Error {
     }
 
     pub(crate) fn new(code: &'static str, message: impl Into<String>) -> Self {
-        Self { code, message: message.into(), cause: None, retry_after: None, messages: Vec::new() }
+        let message = message.into();
+        Self { code, message, cause: None, retry_after: None, rejection: None, messages: vec![] }
+    }
+
+    pub(crate) fn with_rejection(self, rejection: Rejection) -> Self {
+        Self { rejection: Some(rejection), ..self }
     }
 
     pub(crate) fn cause(&self) -> Option<String> {

@@ -3,60 +3,43 @@
 //! Providers refuse a call with no result, a result with no call, and arguments that are not JSON.
 //! A thread gets all three from a cancel, a crash or an edit, and would then never work again.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use runbus_protocol::types::{
-    Content, ContentPart, JsonMap, MediaPart, Message, Role, RunAgentInput, Source, TextPart,
-};
+use runbus_protocol::types::{Content, ContentPart, JsonMap, MediaPart, Message, Role, TextPart};
+
+use crate::image;
+use crate::text::derived_id;
 
 const NO_RESULT: &str = "There is no result: the call was interrupted, or still awaits an answer.";
+/// OpenAI takes no longer id back.
+pub(crate) const MAX_CALL_ID_BYTES: usize = 40;
+/// The `encrypted_value` of a reply that a content filter cut off. Threads hold it, so it is a
+/// stored format.
+pub(crate) const REFUSED_MARK: &str = r#"{"refused":true}"#;
 
 /// Messages that are kept or dropped together: a user's, or the model's with its calls' results.
 pub(crate) type Exchange = Vec<Message>;
 
-/// The input's context and state, as the model is told them.
-pub(crate) fn app_context(input: &RunAgentInput) -> String {
-    let mut sections = Vec::new();
-    let facts: Vec<_> = (input.context.iter().flatten())
-        .map(|fact| format!("{}: {}", fact.description, fact.value))
-        .collect();
-    if !facts.is_empty() {
-        sections.push(format!("Context from the application:\n{}", facts.join("\n")));
-    }
-    let state = input.state.as_ref().map(|state| state.text());
-    if let Some(state) = state.filter(|state| !matches!(&**state, "null" | "{}")) {
-        sections.push(format!("The application's state:\n{state}"));
-    }
-    sections.join("\n\n")
-}
-
-/// The agent's prompt, the thread's system and developer messages, and the application's context.
-pub(crate) fn instructions(prompt: &str, messages: &[Message], app_context: &str) -> String {
-    let sent = messages.iter().filter(|sent| matches!(sent.role, Role::System | Role::Developer));
-    let mut sections: Vec<_> = [prompt.into()]
-        .into_iter()
-        .chain(sent.map(Message::text))
-        .chain([app_context.into()])
-        .collect();
-    sections.retain(|section| !section.trim().is_empty());
-    sections.join("\n\n")
-}
-
 /// What the user, the model and the tools have said, with each call followed by one result.
-pub(crate) fn exchanges(messages: &[Message], sees_images: bool) -> Vec<Exchange> {
+///
+/// `plain_name` gives the name by which the model knows a tool.
+pub(crate) fn exchanges(
+    messages: &[Message],
+    sees_images: bool,
+    plain_name: impl Fn(&str) -> String,
+) -> Vec<Exchange> {
     let mut exchanges: Vec<Exchange> = Vec::new();
     let mut result_places = HashMap::new();
     for message in messages {
-        let has_text = !message.text().trim().is_empty();
         match message.role {
             Role::User => {
                 let parts = readable(message, sees_images);
                 if !parts.is_empty() {
-                    exchanges.push(vec![user(parts)]);
+                    exchanges.push(vec![Message::user(&message.id, parts)]);
                 }
             }
-            Role::Assistant if has_text || !message.calls().is_empty() => {
-                let mut exchange = vec![with_valid_calls(message)];
+            Role::Assistant if is_reply(message) => {
+                let mut exchange = vec![with_valid_calls(message, &plain_name)];
                 for call in message.calls() {
                     result_places.insert(&*call.id, (exchanges.len(), exchange.len()));
                     exchange.push(Message::tool("", &call.id, NO_RESULT));
@@ -72,10 +55,23 @@ pub(crate) fn exchanges(messages: &[Message], sees_images: bool) -> Vec<Exchange
             _ => {}
         }
     }
+    let mut call_ids = HashSet::new();
     for exchange in &mut exchanges {
+        make_call_ids_valid(exchange, &mut call_ids);
         flatten_results(exchange, sees_images);
     }
     exchanges
+}
+
+/// Whether `exchange` is a user's message.
+pub(crate) fn is_question(exchange: &Exchange) -> bool {
+    exchange[0].role == Role::User
+}
+
+/// Whether the model has replied to what the exchange at `at` told it.
+pub(crate) fn is_answered(exchanges: &[Exchange], at: usize) -> bool {
+    let is_final_reply = exchanges[at].last().is_some_and(|last| last.role == Role::Assistant);
+    is_final_reply || exchanges.get(at + 1).is_some_and(|next| !is_question(next))
 }
 
 /// The messages of `exchanges`, merged so that the user and the model alternate. Many chat
@@ -135,8 +131,22 @@ pub(crate) fn text_part(text: impl Into<String>) -> ContentPart {
     ContentPart::Text(TextPart::new(text))
 }
 
-fn user(parts: Vec<ContentPart>) -> Message {
-    Message::user("", parts)
+/// What the model is told in place of `what`.
+pub(crate) fn placeholder(what: &str) -> String {
+    format!("[{what} that you cannot be given]")
+}
+
+/// Puts `text` ahead of what a user's `message` says.
+pub(crate) fn prepend(message: &mut Message, text: String) {
+    message.content = Some(match message.content.take() {
+        Some(Content::Text(said)) => format!("{text}\n\n{said}").into(),
+        content => [vec![text_part(text)], into_parts(content)].concat().into(),
+    });
+}
+
+fn is_reply(message: &Message) -> bool {
+    let is_empty = message.text().trim().is_empty() && message.calls().is_empty();
+    !is_empty && message.encrypted_value.as_deref() != Some(REFUSED_MARK)
 }
 
 fn joined(parts: &[ContentPart]) -> String {
@@ -153,25 +163,20 @@ fn into_parts(content: Option<Content>) -> Vec<ContentPart> {
 
 /// The message's text and images, with a note in place of whatever the model cannot be given.
 fn readable(message: &Message, sees_images: bool) -> Vec<ContentPart> {
-    let is_sendable = |image: &MediaPart| match &image.source {
-        Source::Data(_) => true,
-        Source::Url(url) => {
-            ["https://", "http://", "data:"].iter().any(|scheme| url.value.starts_with(scheme))
-        }
-        _ => false,
-    };
-    let left_out = |what| Some(text_part(format!("[{what} that you cannot be given]")));
+    let left_out = |what| Some(text_part(placeholder(what)));
     let readable = |part| match part {
         ContentPart::Text(TextPart { text, .. }) if text.trim().is_empty() => None,
         ContentPart::Text(_) => Some(part),
-        ContentPart::Image(ref image) if sees_images && is_sendable(image) => Some(part),
-        ContentPart::Image(_) => left_out("An image"),
+        ContentPart::Image(given) => match image::sendable(given).filter(|_| sees_images) {
+            Some(image) => Some(ContentPart::Image(image)),
+            None => left_out("An image"),
+        },
         _ => left_out("An attachment"),
     };
     into_parts(message.content.clone()).into_iter().filter_map(readable).collect()
 }
 
-fn with_valid_calls(message: &Message) -> Message {
+fn with_valid_calls(message: &Message, plain_name: impl Fn(&str) -> String) -> Message {
     let mut message = message.clone();
     for call in message.tool_calls.iter_mut().flatten() {
         if serde_json::from_str::<JsonMap>(&call.function.arguments).is_err() {
@@ -180,6 +185,18 @@ fn with_valid_calls(message: &Message) -> Message {
         call.function.name = plain_name(&call.function.name);
     }
     message
+}
+
+/// Replaces each id that is empty, too long or `taken`, as another agent's may be.
+fn make_call_ids_valid(exchange: &mut Exchange, taken: &mut HashSet<String>) {
+    let [reply, results @ ..] = &mut exchange[..] else { return };
+    for (call, result) in reply.tool_calls.iter_mut().flatten().zip(results) {
+        if !(1..=MAX_CALL_ID_BYTES).contains(&call.id.len()) || taken.contains(&call.id) {
+            call.id = format!("call_{}", derived_id(&format!("{} {}", taken.len(), call.id), 24));
+            result.tool_call_id = Some(call.id.clone());
+        }
+        taken.insert(call.id.clone());
+    }
 }
 
 /// Makes each result plain text. Images follow as the user's, where every wire format takes them.
@@ -197,13 +214,6 @@ fn flatten_results(exchange: &mut Exchange, sees_images: bool) {
         result.content = Some(text.into());
     }
     if shown.len() > 1 {
-        exchange.push(user(shown));
+        exchange.push(Message::user("", shown));
     }
-}
-
-/// `name` as every provider takes it: 1 to 64 letters, digits, hyphens and underscores.
-pub(crate) fn plain_name(name: &str) -> String {
-    let plain =
-        |letter: char| if letter.is_ascii_alphanumeric() || letter == '-' { letter } else { '_' };
-    if name.is_empty() { "_".into() } else { name.chars().map(plain).take(64).collect() }
 }

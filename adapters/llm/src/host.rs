@@ -1,6 +1,7 @@
 //! Where a run's events go and its steering comes from: a hub, or the caller's closures.
 
-use runbus_bus::{Caller, Emitter};
+use runbus_bus::{Caller, EmitError, Emitter};
+use runbus_protocol::types::TokenUsage;
 use runbus_protocol::{Event, Message};
 
 use crate::error::Error;
@@ -26,7 +27,7 @@ impl Host<'_> {
             listener(&event);
         }
         let Some(emitter) = &self.emitter else { return Ok(()) };
-        emitter.emit(event).await.map_err(|error| Error::new(ENDED, error.to_string()))
+        emitter.emit(event).await.map_err(ended)
     }
 
     pub async fn emit_all(&self, events: Vec<Event>) -> Result<(), Error> {
@@ -34,6 +35,12 @@ impl Host<'_> {
             self.emit(event).await?;
         }
         Ok(())
+    }
+
+    /// Tells the hub the run's tokens, so that it can report them after a cancel.
+    pub async fn usage_so_far(&self, usage: Vec<TokenUsage>) -> Result<(), Error> {
+        let Some(emitter) = &self.emitter else { return Ok(()) };
+        emitter.usage_so_far(usage).await.map_err(ended)
     }
 
     /// The key that approvals are signed with. With no hub it is all zeros, since the caller then
@@ -49,4 +56,8 @@ impl Host<'_> {
             None => self.steering.as_ref()?(),
         }
     }
+}
+
+fn ended(error: EmitError) -> Error {
+    Error::new(ENDED, error.to_string())
 }

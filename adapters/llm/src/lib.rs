@@ -12,17 +12,22 @@
 //!
 //! | Module | Job |
 //! | --- | --- |
-//! | `text` | Making ids, and cutting text to a size |
+//! | `text` | Making ids, searching text, and cutting it to a size |
 //! | `error` | Why a run failed, and why an agent cannot be set up |
-//! | `headers` | A server's URL and headers, whose values are secrets |
+//! | `headers` | A server's URL and headers, and the HTTP client |
 //! | `arguments` | Finding a call's arguments in what the model wrote |
+//! | `image` | Images as providers take them |
+//! | `declaration` | A tool's name and schema as providers take them |
 //! | `history` | Turning a client's messages into a conversation that providers accept |
+//! | `briefing` | What the model is told besides the conversation: prompts, context and state |
 //! | `tool` | Tools that are closures |
 //! | `guardrail` | Rules that allow or deny an input, an output or a call |
 //! | `approval` | Calls that wait for a person |
 //! | `host` | Where a run's events go, and where its steering comes from |
 //! | `provider` | The [`Provider`] trait, retries, and three wire formats over HTTP |
 //! | `budget` | Trimming or summarising a conversation that is too long for the model |
+//! | `recovery` | Finding what to leave out of a conversation that the model rejects |
+//! | `notes` | What the agent remembers of a thread between its runs |
 //! | `mcp` | Tools of MCP servers |
 //! | `agent` | [`LlmAgent`]: a model, its tools and its settings |
 //! | `run` | One run, alone or in a hub: ask the model, handle its calls, and ask again |
@@ -31,16 +36,21 @@
 mod agent;
 mod approval;
 mod arguments;
+mod briefing;
 mod budget;
 #[cfg(unix)]
 mod config;
+mod declaration;
 mod error;
 mod guardrail;
 mod headers;
 mod history;
 mod host;
+mod image;
 mod mcp;
+mod notes;
 mod provider;
+mod recovery;
 mod run;
 mod text;
 mod tool;
@@ -48,7 +58,7 @@ mod tool;
 pub use agent::LlmAgent;
 #[cfg(unix)]
 pub use config::Table;
-pub use error::{Error, SetupError};
+pub use error::{Error, Rejection, SetupError};
 pub use guardrail::Verdict;
 pub use mcp::McpServer;
 pub use provider::{Api, Delta, Deltas, HttpProvider, Provider, Request};

@@ -7,6 +7,11 @@ use percent_encoding::percent_decode_str;
 /// A variable or a query parameter whose name has one of these holds a secret, however it is
 /// written.
 const SECRET_WORDS: [&str; 5] = ["KEY", "TOKEN", "SECRET", "PASS", "CREDENTIAL"];
+/// A header or a query parameter whose name has one of these holds a secret too.
+const SIGN_IN_WORDS: [&str; 6] = ["AUTH", "COOKIE", "SIG", "CODE", "JWT", "SESSION"];
+/// The longest word and the longest number in an option's value.
+const MAX_WORD_LETTERS: usize = 20;
+const MAX_NUMBER_DIGITS: usize = 4;
 /// A shorter value is no secret, and an unrelated variable may well hold the same.
 const MIN_SECRET_BYTES: usize = 6;
 
@@ -38,6 +43,21 @@ pub fn of_url(url: &str) -> impl Iterator<Item = String> {
     passwords.chain(parameters).flat_map(|(_, value)| {
         [value.to_owned(), percent_decode_str(value).decode_utf8_lossy().into_owned()]
     })
+}
+
+/// Whether a header or a query parameter is plainly an option, such as `features=database,docs` or
+/// `X-Region: eu-west-1`: its name suggests no secret, and its value is words and short numbers.
+pub fn is_option(name: &str, value: &str) -> bool {
+    let is_word = |piece: &str| {
+        let is_one_case = piece.bytes().skip(1).all(|letter| letter.is_ascii_lowercase())
+            || piece.bytes().all(|letter| letter.is_ascii_uppercase());
+        piece.len() <= MAX_WORD_LETTERS && piece.chars().all(char::is_alphabetic) && is_one_case
+    };
+    let is_number =
+        |piece: &str| piece.len() <= MAX_NUMBER_DIGITS && piece.chars().all(char::is_numeric);
+    let signs_in = SIGN_IN_WORDS.iter().any(|word| name.to_uppercase().contains(word));
+    let mut pieces = value.split(|letter: char| !letter.is_alphanumeric());
+    !names_secret(name) && !signs_in && pieces.all(|piece| is_word(piece) || is_number(piece))
 }
 
 fn names_secret(name: &str) -> bool {

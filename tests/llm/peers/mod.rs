@@ -1,11 +1,14 @@
 //! What the agent talks to in these tests, and a way to watch a run with no hub.
 
+mod api_rules;
+mod chat;
 pub mod mcp_server;
 mod model;
 mod own;
 pub mod wire;
 
-pub use model::{Model, Reply};
+pub use chat::Chat;
+pub use model::{Model, Reply, Request};
 pub use own::{Own, calls, says};
 use runbus::RunAgentInput;
 use runbus::llm::{Answer, Error, Run, Tool};

@@ -52,7 +52,9 @@ pub fn block(index: usize, start: Value, deltas: &[Value]) -> Vec<Value> {
 pub fn message(blocks: Vec<Vec<Value>>, stop_reason: &str) -> Vec<Value> {
     let usage = json!({"input_tokens": 5, "cache_read_input_tokens": 3, "cache_creation_input_tokens": 2, "output_tokens": 1});
     let start = json!({"type": "message_start", "message": {"usage": usage}});
-    let end = json!({"type": "message_delta", "delta": {"stop_reason": stop_reason}, "usage": {"output_tokens": 5}});
+    let output = json!({"output_tokens": 5, "output_tokens_details": {"thinking_tokens": 1}});
+    let end =
+        json!({"type": "message_delta", "delta": {"stop_reason": stop_reason}, "usage": output});
     [
         vec![start, json!({"type": "ping"})],
         blocks.concat(),
@@ -130,7 +132,10 @@ pub fn reply(api: Api, text: &str, calls: &[(&str, &str)]) -> Vec<Value> {
                 let [first, second] = halves(arguments);
                 chunks.extend([chat_call(at, id, name, &first), chat_call(at, (), (), &second)]);
             }
-            let usage = json!({"prompt_tokens": 10, "completion_tokens": 5, "prompt_tokens_details": {"cached_tokens": 3}});
+            let usage = json!({
+                "prompt_tokens": 10, "prompt_tokens_details": {"cached_tokens": 3},
+                "completion_tokens": 5, "completion_tokens_details": {"reasoning_tokens": 1},
+            });
             [
                 chunks,
                 vec![chat_end("stop", json!({})), json!({"choices": [], "usage": usage}), done()],

@@ -33,8 +33,10 @@ enum Approve {
 
 impl McpTable {
     pub fn secrets(&self) -> impl Iterator<Item = String> {
+        let mut secret_headers = self.headers.clone();
+        secret_headers.retain(|name, value| !secrets::is_option(name, value));
         (self.url.iter().flat_map(|url| secrets::of_url(url)))
-            .chain(secrets::of_headers(&self.headers))
+            .chain(secrets::of_headers(&secret_headers).collect::<Vec<_>>())
             .chain(secrets::of_variables(&self.env))
     }
 

@@ -39,6 +39,7 @@ pub struct Table {
     #[serde(default, alias = "summarize")]
     summarise: bool,
     images: Option<bool>,
+    prompt_caching: Option<bool>,
     max_turns: Option<NonZeroU32>,
     max_retries: Option<u32>,
     #[serde(default, with = "humantime_serde")]
@@ -76,10 +77,6 @@ impl AgentTable for Table {
             self.temperature
                 .is_none_or(|temperature| temperature.is_finite() && temperature >= 0.0),
             "temperature must be 0 or more"
-        );
-        ensure!(
-            !self.summarise || self.max_input_tokens.is_some(),
-            "summarise needs max_input_tokens"
         );
         let mut agent = LlmAgent::new(self.provider(context.secrets)?)
             .system_prompt(&self.system_prompt)
@@ -126,6 +123,9 @@ impl Table {
                 _ if is_name => bail!("the environment variable {name} is not set"),
                 _ => bail!("api_key_env must be the name of an environment variable that is set"),
             }
+        }
+        if let Some(asks) = self.prompt_caching {
+            provider = provider.prompt_caching(asks);
         }
         for (name, value) in &self.headers {
             provider = provider.header(name, value)?;

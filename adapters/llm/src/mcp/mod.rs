@@ -6,9 +6,11 @@
 //! | File | Job |
 //! | --- | --- |
 //! | `traffic` | Recording requests and replies as events of the run |
+//! | `sessions` | Telling when an HTTP server has lost our session |
 //! | `server` | [`McpServer`]: where a server is, and how to connect to it |
 
 mod server;
+mod sessions;
 mod traffic;
 
 use std::sync::Arc;
@@ -27,6 +29,7 @@ use traffic::{Failure, Traffic};
 use crate::error::Error;
 use crate::history::text_part;
 use crate::host::Host;
+use crate::text::start_of;
 use crate::tool::{Call, Output};
 
 /// The most connections to one server. Past this, the one that was used longest ago closes once its
@@ -39,6 +42,9 @@ const SETUP_TIMEOUT: Duration = Duration::from_secs(60);
 /// The limit on one result's images, in base64. Anthropic takes no larger image.
 const MAX_IMAGE_BYTES: usize = 5 << 20;
 
+/// The model gets at most this much of a server's instructions, which is some 10,000 tokens.
+const MAX_INSTRUCTIONS_BYTES: usize = 32 << 10;
+
 /// One tenant's connection. It is locked while it connects, so that runs which start together start
 /// one process.
 type SharedConnection = Arc<tokio::sync::Mutex<Option<Arc<Connection>>>>;
@@ -47,6 +53,13 @@ type SharedConnection = Arc<tokio::sync::Mutex<Option<Arc<Connection>>>>;
 pub(crate) struct Connections {
     server: McpServer,
     by_tenant: Mutex<IndexMap<Arc<str>, SharedConnection>>,
+}
+
+/// What a server offers one run.
+pub(crate) struct Offer<'a> {
+    pub tools: Vec<(types::Tool, McpTool<'a>)>,
+    /// What the server has to tell the model, under a heading, or nothing.
+    pub instructions: String,
 }
 
 /// One of a server's tools, for one run.
@@ -63,9 +76,8 @@ impl Connections {
         Self { server, by_tenant: Mutex::default() }
     }
 
-    /// The tools that the server has now. A failure leaves the run's approvals to be answered
-    /// again.
-    pub async fn tools(&self, host: &Host<'_>) -> Result<Vec<(types::Tool, McpTool<'_>)>, Error> {
+    /// What the server offers now. A failure leaves the run's approvals to be answered again.
+    pub async fn offer(&self, host: &Host<'_>) -> Result<Offer<'_>, Error> {
         let server = &self.server;
         let shared = self.shared(&host.caller.tenant);
         let unavailable = |cause: String| {
@@ -79,19 +91,18 @@ impl Connections {
         let listing = async {
             let connection = self.connected(&shared, &traffic).await?;
             let failure = match list(&connection, &traffic).await {
-                Err(failure @ (Failure::Lost(_) | Failure::TimedOut(_))) => failure,
-                answered => return answered,
+                Ok(listed) => return Ok((listed, connection)),
+                Err(failure) => failure,
             };
             shared.lock().await.take_if(|held| Arc::ptr_eq(held, &connection));
-            match failure {
-                // The server may have gone and come back since the last run.
-                Failure::Lost(_) => {
-                    list(&*self.connected(&shared, &traffic).await?, &traffic).await
-                }
-                _ => Err(failure),
+            if matches!(failure, Failure::TimedOut(_)) {
+                return Err(failure);
             }
+            // The server may have gone and come back since the last run.
+            let connection = self.connected(&shared, &traffic).await?;
+            Ok((list(&connection, &traffic).await?, connection))
         };
-        let listed = listing.await.map_err(|failure| unavailable(failure.cause()))?;
+        let (listed, connection) = listing.await.map_err(|failure| unavailable(failure.cause()))?;
         // A misspelt name must not leave a tool without its approval.
         if let Some(name) =
             server.named().find(|name| !listed.iter().any(|tool| tool.name == *name))
@@ -110,7 +121,19 @@ impl Connections {
                 McpTool { connections: self, shared: shared.clone(), name, needs_approval },
             )
         });
-        Ok(offered.collect())
+        Ok(Offer { tools: offered.collect(), instructions: self.instructions(&connection) })
+    }
+
+    fn instructions(&self, connection: &Connection) -> String {
+        let about = connection.service.peer_info();
+        let given = about.as_ref().and_then(|about| about.instructions.as_deref());
+        match self.server.secrets.mask(given.unwrap_or_default()).trim() {
+            "" => String::new(),
+            given => {
+                let given = start_of(given, MAX_INSTRUCTIONS_BYTES);
+                format!("The MCP server {} says this of its tools:\n{given}", self.server.name)
+            }
+        }
     }
 
     fn shared(&self, tenant: &Arc<str>) -> SharedConnection {

@@ -8,12 +8,14 @@ use rmcp::model::{ClientCapabilities, ClientConfig, Implementation, ProtocolVers
 use rmcp::service::{ClientLifecycleMode, ClientServiceExt, RoleClient, RunningService};
 use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
+use runbus_adapters::config::secrets::is_option;
 #[cfg(unix)]
 use runbus_adapters::program::Program;
 use runbus_adapters::secrets::Secrets;
 use serde_json::json;
 use tokio_util::sync::DropGuard;
 
+use super::sessions::SessionClient;
 use super::traffic::{Failure, Traffic};
 use crate::error::SetupError;
 use crate::headers;
@@ -58,7 +60,8 @@ impl McpServer {
         Self::new(name.into(), program.secrets().clone(), Transport::Process(program))
     }
 
-    /// A server at `url`, with headers whose values are treated as secrets.
+    /// A server at `url`. The values of its query and of `headers` are treated as secrets, unless
+    /// they are plainly options, which the server's tools and results may well mention.
     pub fn http<'h>(
         name: impl Into<String>,
         url: &str,
@@ -66,11 +69,18 @@ impl McpServer {
     ) -> Result<Self, SetupError> {
         let mut secrets = Secrets::default();
         let mut all = HeaderMap::new();
-        let url = headers::parse_url(url, &mut secrets)?;
+        let url = headers::parse_url(url)?;
         // Errors quote the URL, and some services have their key in its path.
         secrets.add(url.as_str());
+        secrets.add(url.password().unwrap_or_default());
+        for (_, value) in url.query_pairs().filter(|(name, value)| !is_option(name, value)) {
+            secrets.add(&value);
+        }
         for (name, value) in headers {
-            headers::insert(&mut all, &mut secrets, name, value)?;
+            headers::insert(&mut all, name, value)?;
+            if !is_option(name, value) {
+                secrets.add(headers::credentials(name, value));
+            }
         }
         let transport = Transport::Http { client: headers::client()?, url, headers: all };
         Ok(Self::new(name.into(), secrets, transport))
@@ -148,8 +158,10 @@ impl McpServer {
                 let settings = StreamableHttpClientTransportConfig::with_uri(url.as_str())
                     .custom_headers(headers.collect())
                     .max_concurrent_requests(MAX_OPEN_POSTS);
-                let transport =
-                    StreamableHttpClientTransport::with_client(client.clone(), settings);
+                let transport = StreamableHttpClientTransport::with_client(
+                    SessionClient(client.clone()),
+                    settings,
+                );
                 Ok(Connection {
                     service: config.serve_with_lifecycle(transport, mode).await?,
                     _process: None,

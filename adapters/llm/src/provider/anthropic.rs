@@ -3,37 +3,83 @@
 use runbus_protocol::types::{Json, Map, Message, Role, TokenUsage, Value};
 use serde_json::json;
 
+use super::finish::Finish;
 use super::wire::{self, Body, Decoder, Model, Progress, text};
 use super::{Delta, Request};
-use crate::error::Error;
-use crate::history::plain_name;
+use crate::declaration::plain_letters;
+use crate::image;
 
 pub(super) const VERSION: &str = "2023-06-01";
-/// The API demands a limit.
-const DEFAULT_MAX_TOKENS: u32 = 8192;
+/// The API demands a limit. Claude's thinking counts toward it, and every Claude takes this much.
+const CLAUDE_MAX_TOKENS: u32 = 32_000;
+/// Other models may have a window that is no larger than Claude's limit.
+const OTHER_MAX_TOKENS: u32 = 8192;
 const THINKING_TYPES: [&str; 2] = ["thinking", "redacted_thinking"];
 
-pub(super) fn body(request: &Request, model: Model<'_>) -> Body {
-    // Results are the user's, and all those of one reply must be in one message.
-    let is_model = |message: &Message| message.role == Role::Assistant;
-    let groups = request.messages.chunk_by(|one, next| is_model(one) == is_model(next));
-    let messages = groups.map(|group| {
-        let content = wire::array(group.iter().flat_map(|message| blocks(message, model)));
-        let role = if is_model(&group[0]) { "assistant" } else { "user" };
-        wire::with(json!({"role": role}), "content", content)
-    });
+/// `cache_control` marks where a beginning of the request ends that is to be cached.
+pub(super) fn body(request: &Request, model: Model<'_>, cache_control: Option<&Value>) -> Body {
     let tools = request.tools.iter().map(|tool| {
         let declared = json!({"name": tool.name, "description": tool.description});
         wire::with(declared, "input_schema", tool.parameters.clone().unwrap_or_default())
     });
+    let is_claude = model.name.to_lowercase().contains("claude");
+    let default_limit = if is_claude { CLAUDE_MAX_TOKENS } else { OTHER_MAX_TOKENS };
     let settings = json!({
         "model": model.name,
-        "system": Some(&request.instructions).filter(|text| !text.is_empty()),
+        "system": system(request, cache_control),
+        "tool_choice": request.forced_tool.as_ref().map(|name| json!({"type": "tool", "name": name})),
         "temperature": request.temperature,
-        "max_tokens": request.max_output_tokens.unwrap_or(DEFAULT_MAX_TOKENS),
+        "max_tokens": request.max_output_tokens.unwrap_or(default_limit),
+        "cache_control": cache_control,
         "stream": true,
     });
-    Body { settings, messages: ("messages", wire::array(messages)), tools: wire::array(tools) }
+    let messages = messages(request, model, cache_control);
+    Body { settings, messages: ("messages", messages), tools: wire::array(tools) }
+}
+
+/// The standing instructions are cached by themselves, with the tools, for all threads to share.
+fn system(request: &Request, cache_control: Option<&Value>) -> Option<Value> {
+    let instructions = Some(&*request.instructions).filter(|text| !text.is_empty())?;
+    let standing_bytes = request.reuse.as_ref().map_or(0, |reuse| reuse.instruction_bytes);
+    let Some(mark) = cache_control.filter(|_| standing_bytes > 0) else {
+        return Some(instructions.into());
+    };
+    let (standing, context) = instructions.split_at(standing_bytes);
+    let mut blocks = vec![json!({"type": "text", "text": standing, "cache_control": mark})];
+    if !context.is_empty() {
+        blocks.push(json!({"type": "text", "text": context}));
+    }
+    Some(blocks.into())
+}
+
+/// What is ahead of the state is cached by itself, for when the state has changed.
+fn messages(request: &Request, model: Model<'_>, cache_control: Option<&Value>) -> Json {
+    let before_state = request.reuse.as_ref().and_then(|reuse| reuse.messages_before_state);
+    let numbered: Vec<_> = (1..).zip(&request.messages).collect();
+    // Results are the user's, and all those of one reply must be in one message.
+    let is_model = |message: &Message| message.role == Role::Assistant;
+    let groups = numbered.chunk_by(|(_, one), (_, next)| is_model(one) == is_model(next));
+    wire::array(groups.map(|group| {
+        let content = group.iter().flat_map(|&(count, message)| {
+            let mut blocks = blocks(message, model);
+            if let Some(mark) = cache_control.filter(|_| before_state == Some(count))
+                && let Some(last) = blocks.iter_mut().rfind(|block| !is_thinking(block))
+            {
+                last.set_member("cache_control", mark.clone());
+            }
+            blocks
+        });
+        let role = if is_model(group[0].1) { "assistant" } else { "user" };
+        wire::with(json!({"role": role}), "content", wire::array(content))
+    }))
+}
+
+fn is_thinking(block: &Json) -> bool {
+    block.member("type").is_some_and(|kind| THINKING_TYPES.contains(&text(&kind)))
+}
+
+fn plain_id(id: &str) -> String {
+    plain_letters(id).collect()
 }
 
 fn blocks(message: &Message, model: Model<'_>) -> Vec<Json> {
@@ -43,7 +89,7 @@ fn blocks(message: &Message, model: Model<'_>) -> Vec<Json> {
         Role::Tool => vec![
             json!({
                 "type": "tool_result",
-                "tool_use_id": message.tool_call_id.as_deref().map(plain_name),
+                "tool_use_id": message.tool_call_id.as_deref().map(plain_id),
                 "content": said,
                 "is_error": message.error.is_some(),
             })
@@ -54,12 +100,13 @@ fn blocks(message: &Message, model: Model<'_>) -> Vec<Json> {
             let calls = message.calls().iter().map(|call| {
                 let input =
                     serde_json::from_str(&call.function.arguments).ok().filter(Json::is_object);
-                let id = plain_name(&call.id);
+                let id = plain_id(&call.id);
                 let name = &call.function.name;
                 let block = json!({"type": "tool_use", "id": id, "name": name});
                 wire::with(block, "input", input.unwrap_or_else(|| json!({}).into()))
             });
-            model.with_kept(message, said.into_iter().chain(calls).collect(), &THINKING_TYPES)
+            let blocks = said.into_iter().chain(calls).collect();
+            wire::with_kept(&model.kept_with(message), blocks, &THINKING_TYPES)
         }
         _ => match wire::user_content(message, text_block, image_block) {
             Value::Array(blocks) => blocks.into_iter().map(Json::from).collect(),
@@ -69,7 +116,7 @@ fn blocks(message: &Message, model: Model<'_>) -> Vec<Json> {
 }
 
 fn image_block(url: String) -> Value {
-    let source = match url.strip_prefix("data:").and_then(|rest| rest.split_once(";base64,")) {
+    let source = match image::in_data_url(&url) {
         Some((media_type, data)) => {
             json!({"type": "base64", "media_type": media_type, "data": data})
         }
@@ -87,6 +134,8 @@ pub(super) struct Reader {
     kept: Vec<Value>,
     /// The newest of each count, since a chunk may have only some.
     counts: Map,
+    thinking_tokens: Option<u64>,
+    finish: Finish,
 }
 
 impl Reader {
@@ -94,7 +143,8 @@ impl Reader {
         let kind = text(&block["type"]);
         if THINKING_TYPES.contains(&kind) {
             out.push(Delta::Reasoning(text(&block["thinking"]).into()));
-            self.kept.push(wire::kept_item(block.clone(), self.has_text, self.calls.len()));
+            let ahead = usize::from(self.has_text) + self.calls.len();
+            self.kept.push(wire::kept_item(block.clone(), ahead));
         } else if kind == "tool_use" {
             // The input is `{}` here and follows as deltas, except from some proxies.
             let input = block["input"].as_object().filter(|input| !input.is_empty());
@@ -135,6 +185,8 @@ impl Reader {
     }
 
     fn take_usage(&mut self, counts: &Value, out: &mut Vec<Delta>) {
+        let thinking_tokens = counts["output_tokens_details"]["thinking_tokens"].as_u64();
+        self.thinking_tokens = thinking_tokens.or(self.thinking_tokens);
         let Some(counts) = counts.as_object() else { return };
         self.counts.extend(counts.clone().into_iter().filter(|(_, count)| count.is_u64()));
         let count = |name: &str| self.counts.get(name)?.as_u64();
@@ -146,12 +198,13 @@ impl Reader {
         usage.input_tokens =
             count("input_tokens").map(|input| cached.fold(input, u64::saturating_add));
         usage.output_tokens = count("output_tokens");
+        usage.reasoning_tokens = self.thinking_tokens;
         out.push(Delta::Usage(usage));
     }
 }
 
 impl Decoder for Reader {
-    fn take(&mut self, chunk: &Value, out: &mut Vec<Delta>) -> Result<Progress, Error> {
+    fn take(&mut self, chunk: &Value, out: &mut Vec<Delta>) -> Progress {
         let index = chunk["index"].as_u64();
         match text(&chunk["type"]) {
             "message_start" => self.take_usage(&chunk["message"]["usage"], out),
@@ -159,22 +212,23 @@ impl Decoder for Reader {
             "content_block_delta" => self.continue_block(&chunk["delta"], index, out),
             "message_delta" => {
                 self.take_usage(&chunk["usage"], out);
-                match text(&chunk["delta"]["stop_reason"]) {
-                    "" => return Ok(Progress::Going),
-                    "max_tokens" | "model_context_window_exceeded" => out.push(Delta::CutOff),
-                    "refusal" => return Err(wire::refused()),
-                    _ => {}
+                let reason = text(&chunk["delta"]["stop_reason"]);
+                if !reason.is_empty() {
+                    self.finish.take(reason);
+                    return Progress::Finished;
                 }
-                return Ok(Progress::Finished);
             }
-            "message_stop" => return Ok(Progress::Closed),
+            "message_stop" => return Progress::Closed,
             _ => {}
         }
-        Ok(Progress::Going)
+        Progress::Going
+    }
+
+    fn finish(&self) -> &Finish {
+        &self.finish
     }
 
     fn kept(&mut self) -> Option<Value> {
-        let is_needed = !self.calls.is_empty() && !self.kept.is_empty();
-        if is_needed { Some(std::mem::take(&mut self.kept).into()) } else { None }
+        (!self.kept.is_empty()).then(|| std::mem::take(&mut self.kept).into())
     }
 }

@@ -3,29 +3,44 @@
 use runbus_protocol::types::{Map, Message, Role, Value};
 use serde_json::json;
 
+use super::adjustments::{Adjustment, Adjustments};
 use super::chat_calls::Calls;
+use super::finish::Finish;
 use super::wire::{self, Body, Decoder, Model, Progress, list, text};
 use super::{Delta, Request};
-use crate::error::Error;
 
 const REASONING_FIELDS: [&str; 2] = ["reasoning_content", "reasoning"];
 /// OpenRouter's signed reasoning.
 const DETAILS_FIELD: &str = "reasoning_details";
+/// Gemini takes this in place of the signature of a call that it did not make.
+const NO_SIGNATURE: &str = "skip_thought_signature_validator";
 /// A model may well say a piece this short twice and no more, as in "11" or "haha".
 const MAX_DOUBLED_BYTES: usize = 4;
 
-pub(super) fn body(request: &Request, model: Model<'_>, limit_field: &str) -> Body {
+pub(super) fn body(request: &Request, model: Model<'_>, adjustments: &Adjustments) -> Body {
     let system = (!request.instructions.is_empty())
         .then(|| json!({"role": "system", "content": request.instructions}));
-    let messages = request.messages.iter().map(|sent| message(sent, model));
+    let messages = request.messages.iter().enumerate().flat_map(|(at, sent)| {
+        let follows_result = at > 0 && request.messages[at - 1].role == Role::Tool;
+        let needs_reply = follows_result
+            && sent.role == Role::User
+            && adjustments.has(Adjustment::ReplyToResults);
+        let reply = needs_reply.then(|| json!({"role": "assistant", "content": "…"}));
+        reply.into_iter().chain([message(sent, model, adjustments)])
+    });
     let tools = request.tools.iter().map(|tool| {
         let function = json!({"name": tool.name, "description": tool.description});
         let function =
             wire::with(function, "parameters", tool.parameters.clone().unwrap_or_default());
         wire::with(json!({"type": "function"}), "function", function)
     });
+    // OpenAI's reasoning models refuse `max_tokens`, and Ollama knows nothing else.
+    let is_renamed = adjustments.has(Adjustment::UseMaxCompletionTokens);
+    let limit_field = if is_renamed { "max_completion_tokens" } else { "max_tokens" };
+    let forced = |name| json!({"type": "function", "function": {"name": name}});
     let settings = json!({
         "model": model.name,
+        "tool_choice": request.forced_tool.as_ref().map(forced),
         "temperature": request.temperature,
         limit_field: request.max_output_tokens,
         "stream": true,
@@ -35,12 +50,12 @@ pub(super) fn body(request: &Request, model: Model<'_>, limit_field: &str) -> Bo
     Body { settings, messages: ("messages", messages), tools: wire::array(tools) }
 }
 
-fn message(message: &Message, model: Model<'_>) -> Value {
+fn message(message: &Message, model: Model<'_>, adjustments: &Adjustments) -> Value {
     match message.role {
         Role::Tool => {
             json!({"role": "tool", "tool_call_id": message.tool_call_id, "content": message.text()})
         }
-        Role::Assistant => assistant(message, &model.kept_with(message)),
+        Role::Assistant => assistant(message, &model.kept_with(message), adjustments),
         _ => {
             let text = |text: &str| json!({"type": "text", "text": text});
             let image = |url| json!({"type": "image_url", "image_url": {"url": url}});
@@ -49,7 +64,7 @@ fn message(message: &Message, model: Model<'_>) -> Value {
     }
 }
 
-fn assistant(message: &Message, kept: &Value) -> Value {
+fn assistant(message: &Message, kept: &Value, adjustments: &Adjustments) -> Value {
     let said = message.content.as_ref().map(|content| content.text());
     let mut written = json!({"role": "assistant", "content": said});
     let calls = message.calls().iter().enumerate().map(|(at, call)| {
@@ -57,11 +72,17 @@ fn assistant(message: &Message, kept: &Value) -> Value {
         let mut call = json!({"id": call.id, "type": "function", "function": function});
         if let extra @ Value::Object(_) = &kept["calls"][at] {
             call["extra_content"] = extra.clone();
+        } else if at == 0 && adjustments.has(Adjustment::FillSignatures) {
+            call["extra_content"] = json!({"google": {"thought_signature": NO_SIGNATURE}});
         }
         call
     });
     if !message.calls().is_empty() {
         written["tool_calls"] = calls.collect();
+    }
+    if adjustments.has(Adjustment::FillReasoning) {
+        // Kimi takes an empty one for a missing one.
+        written["reasoning_content"] = " ".into();
     }
     for field in REASONING_FIELDS.into_iter().chain([DETAILS_FIELD]) {
         if let Some(value) = kept.get(field) {
@@ -79,6 +100,9 @@ pub(super) struct Reader {
     reasoning_field: Option<&'static str>,
     details: Vec<Value>,
     calls: Calls,
+    /// Whether the request had tools. DeepSeek then wants the reasoning of every reply back.
+    has_tools: bool,
+    finish: Finish,
     is_finished: bool,
     /// Whether content came ahead of any `finish_reason`. Some servers put one on every chunk.
     trusts_finish_reason: bool,
@@ -119,6 +143,10 @@ impl Streamed {
 }
 
 impl Reader {
+    pub fn new(request: &Request) -> Self {
+        Self { has_tools: !request.tools.is_empty(), ..Self::default() }
+    }
+
     fn take_content(&mut self, content: &Value, overlap: Overlap, out: &mut Vec<Delta>) {
         let reasoning =
             REASONING_FIELDS.into_iter().find(|field| !text(&content[field]).is_empty());
@@ -135,6 +163,9 @@ impl Reader {
         let parts = list(&content["content"]);
         for thought in parts.iter().flat_map(|part| list(&part["thinking"])) {
             out.extend(self.reasoning.add(text(&thought["text"]), overlap).map(Delta::Reasoning));
+        }
+        if !text(&content["refusal"]).is_empty() {
+            self.finish = Finish::Refused;
         }
         let said = [&content["content"], &content["refusal"]];
         let said: String =
@@ -164,28 +195,30 @@ impl Reader {
 }
 
 impl Decoder for Reader {
-    fn take(&mut self, chunk: &Value, out: &mut Vec<Delta>) -> Result<Progress, Error> {
+    fn take(&mut self, chunk: &Value, out: &mut Vec<Delta>) -> Progress {
         let choice = &chunk["choices"][0];
-        // Beyond these cases the reason is often wrong, so the calls alone say whether tools run.
-        let reason = text(&choice["finish_reason"]).to_ascii_lowercase();
-        self.is_finished |= !matches!(&*reason, "" | "null")
-            || chunk["object"] == "chat.completion" && choice["delta"].is_null();
+        let reason = text(&choice["finish_reason"]);
+        let has_reason = !matches!(&*reason.to_ascii_lowercase(), "" | "null" | "none");
+        if has_reason {
+            self.finish.take(reason);
+        }
+        self.is_finished |=
+            has_reason || chunk["object"] == "chat.completion" && choice["delta"].is_null();
         let overlap = if self.is_finished { Overlap::MayRepeat } else { Overlap::Continues };
         let earlier = out.len();
         self.take_content(&choice["delta"], overlap, out);
         self.take_content(&choice["message"], Overlap::Restates, out);
         self.trusts_finish_reason |= !self.is_finished && out.len() > earlier;
         out.extend(wire::openai_usage(&chunk["usage"], "prompt_tokens", "completion_tokens"));
-        match &*reason {
-            "length" | "max_tokens" | "model_length" => out.push(Delta::CutOff),
-            "content_filter" => return Err(wire::refused()),
-            _ => {}
-        }
-        Ok(match (self.is_finished, self.trusts_finish_reason) {
+        match (self.is_finished, self.trusts_finish_reason || self.finish != Finish::Whole) {
             (false, _) => Progress::Going,
             (true, false) => Progress::MayBeWhole,
             (true, true) => Progress::Finished,
-        })
+        }
+    }
+
+    fn finish(&self) -> &Finish {
+        &self.finish
     }
 
     fn kept(&mut self) -> Option<Value> {
@@ -200,6 +233,7 @@ impl Decoder for Reader {
         if extras.iter().any(Value::is_object) {
             kept.insert("calls".into(), extras.as_slice().into());
         }
-        (!extras.is_empty() && !kept.is_empty()).then(|| kept.into())
+        let is_wanted = self.has_tools || !extras.is_empty();
+        (is_wanted && !kept.is_empty()).then(|| kept.into())
     }
 }

@@ -73,11 +73,35 @@ impl Endpoint {
         }
     }
 
-    /// OpenAI's reasoning models refuse `max_tokens`, and Ollama knows nothing else.
-    pub fn chat_limit_field(&self) -> &'static str {
-        let is_openai = self.url.host_str().is_some_and(|host| host.ends_with(".openai.com"))
-            || (self.is_azure && self.url.path().contains("/openai/"));
-        if is_openai { "max_completion_tokens" } else { "max_tokens" }
+    /// Whether the server is OpenAI's own, or Azure's copy of it.
+    pub fn is_openai(&self) -> bool {
+        self.url.host_str().is_some_and(|host| host.ends_with(".openai.com"))
+            || (self.is_azure && self.url.path().contains("/openai/"))
+    }
+
+    /// The Azure deployment that the URL names, in place of the body's `model`.
+    pub fn deployment(&self) -> Option<&str> {
+        self.url.path().split_once("/openai/deployments/")?.1.split('/').next()
+    }
+
+    /// The same server's Responses.
+    pub fn responses(&self) -> Self {
+        let mut url = self.url.clone();
+        let base = self.url.path().trim_end_matches(self.format.path());
+        if self.is_azure {
+            // Azure's dated versions of chat completions have no Responses.
+            let others = self.url.query_pairs().filter(|(name, _)| name != "api-version");
+            url.query_pairs_mut().clear().extend_pairs(others);
+            if url.query() == Some("") {
+                url.set_query(None);
+            }
+            let base =
+                azure_base(base.trim_end_matches("/models"), Format::Responses, &mut url, "");
+            url.set_path(&(base + Format::Responses.path()));
+        } else {
+            url.set_path(&format!("{base}{}", Format::Responses.path()));
+        }
+        Self { url, format: Format::Responses, is_azure: self.is_azure }
     }
 
     pub fn provider_name(&self) -> &'static str {
@@ -138,6 +162,20 @@ mod tests {
         ] {
             let header = if api == Anthropic { "x-api-key" } else { "authorization" };
             assert_eq!(resolved(api, "models.test", given), (path.into(), header));
+        }
+    }
+
+    #[test]
+    fn chat_completions_lead_to_the_same_servers_responses() {
+        for (api, given, path) in [
+            (OpenAi, "/gateway/v1?team=a", "/gateway/v1/responses?team=a"),
+            (Azure, "", "/openai/v1/responses"),
+            (Azure, "/models", "/openai/v1/responses"),
+            (Azure, "/openai/deployments/d?api-version=1&team=a", "/openai/v1/responses?team=a"),
+        ] {
+            let url = Url::parse(&format!("https://models.test{given}")).unwrap();
+            let responses = Endpoint::new(api, url, "m").responses();
+            assert_eq!(responses.url.as_str(), format!("https://models.test{path}"));
         }
     }
 

@@ -2,16 +2,24 @@
 //!
 //! | File | Job |
 //! | --- | --- |
+//! | `finish` | Why a reply ended |
+//! | `complaint` | What a server's error means |
+//! | `adjustments` | What a server has turned out to want of its requests |
 //! | `wire` | What the wire formats share |
 //! | `chat_calls`, `chat`, `responses`, `anthropic` | The wire formats: writing a request's body, and reading its stream |
-//! | `endpoint`, `http` | The URL and key header that a server takes, and [`HttpProvider`] |
+//! | `endpoint` | The URL and key header that a server takes |
+//! | `reply_stream`, `http` | Reading a response, and [`HttpProvider`], which sends the request |
 //! | `retry` | Sending a request again, for any provider |
 
+mod adjustments;
 mod anthropic;
 mod chat;
 mod chat_calls;
+mod complaint;
 mod endpoint;
+mod finish;
 mod http;
+mod reply_stream;
 mod responses;
 mod retry;
 mod wire;
@@ -36,7 +44,7 @@ pub trait Provider: Send + Sync + 'static {
     /// Asks for one reply. Dropping the stream must stop the work.
     ///
     /// After an error with [`Error::retry_after`] that comes ahead of any content, it is asked
-    /// again.
+    /// again. After an [`Error::rejected`], it is asked again with less.
     fn stream<'a>(&'a self, request: &'a Request) -> Deltas<'a>;
 }
 
@@ -44,18 +52,34 @@ pub trait Provider: Send + Sync + 'static {
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Request {
-    /// The system prompt, with the application's context and state. It may be empty.
+    /// The system prompt, with the application's context. It may be empty.
     pub instructions: String,
     /// The user's, the assistant's and tools' messages. The first is the user's and the last is not
     /// the assistant's. Each call has a JSON object as its arguments and is followed by its result.
-    /// Only a user's message has parts, which are text and images.
+    /// Only a user's message has parts, which are text and images. One of the user's messages
+    /// begins with the application's state, if there is any.
     pub messages: Vec<Message>,
     /// What it may call, each with a schema.
     pub tools: Vec<Tool>,
+    /// The tool that the reply should call, if the application has named one.
+    pub forced_tool: Option<String>,
     /// The sampling temperature.
     pub temperature: Option<f64>,
     /// How long the reply may be.
     pub max_output_tokens: Option<u32>,
+    /// `None` for a request that no later one begins with.
+    pub(crate) reuse: Option<Reuse>,
+}
+
+/// What later requests will have in common with this one, for a provider's cache.
+#[derive(Debug, Clone)]
+pub(crate) struct Reuse {
+    /// The same for all requests of one thread.
+    pub key: String,
+    /// How much of the instructions stays the same when the context changes.
+    pub instruction_bytes: usize,
+    /// How many messages stay the same when the state changes, if there is a state.
+    pub messages_before_state: Option<usize>,
 }
 
 /// A piece of a reply.

@@ -1,16 +1,18 @@
 //! OpenAI's Responses, with nothing stored on the server: each request holds the whole
 //! conversation.
 
-use runbus_protocol::types::{Json, Message, Role, Value};
+use runbus_protocol::types::{Json, Map, Message, Role, Value};
 use serde_json::json;
 
+use super::finish::Finish;
 use super::wire::{self, Body, Decoder, Model, Progress, list, text};
 use super::{Delta, MAX_CALLS, Request};
 use crate::arguments;
-use crate::error::Error;
 
 /// These models do not reason, and refuse a request that asks for their reasoning.
 const PLAIN_MODELS: [&str; 3] = ["gpt-3", "gpt-4", "chatgpt"];
+/// A reply may have several messages, such as a remark and then the answer. They become one.
+const MESSAGE_BREAK: &str = "\n\n";
 
 pub(super) fn body(request: &Request, model: Model<'_>) -> Body {
     let tools = request.tools.iter().map(|tool| {
@@ -24,6 +26,7 @@ pub(super) fn body(request: &Request, model: Model<'_>) -> Body {
     let settings = json!({
         "model": model.name,
         "instructions": Some(&request.instructions).filter(|text| !text.is_empty()),
+        "tool_choice": request.forced_tool.as_ref().map(|name| json!({"type": "function", "name": name})),
         "temperature": request.temperature,
         "max_output_tokens": request.max_output_tokens,
         "include": reasons.then_some(["reasoning.encrypted_content"]),
@@ -34,6 +37,49 @@ pub(super) fn body(request: &Request, model: Model<'_>) -> Body {
     Body { settings, messages: ("input", input), tools: wire::array(tools) }
 }
 
+/// The operator's `extra` members for chat completions, under the names that Responses has for them.
+pub(super) fn from_chat_settings(extra: &Map) -> Map {
+    let mut renamed = json!({});
+    for (name, value) in extra {
+        let place = match &**name {
+            "reasoning_effort" => &mut renamed["reasoning"]["effort"],
+            "verbosity" => &mut renamed["text"]["verbosity"],
+            "max_tokens" | "max_completion_tokens" => &mut renamed["max_output_tokens"],
+            "stream_options" | "seed" => continue,
+            name => &mut renamed[name],
+        };
+        *place = value.clone();
+    }
+    serde_json::from_value(renamed).unwrap_or_default()
+}
+
+/// A reply's text as the messages that the model wrote, each with its phase.
+fn messages(said: &str, kept: &Value) -> Vec<Value> {
+    let message = |text: &str, phase: &Value| {
+        let mut message = json!({"type": "message", "role": "assistant", "content": text});
+        if phase.is_string() {
+            message["phase"] = phase.clone();
+        }
+        message
+    };
+    let written: Vec<_> = list(kept).iter().filter(|kept| kept["phase"].is_string()).collect();
+    let mut messages = Vec::new();
+    let mut rest = said;
+    for (at, kept) in written.iter().enumerate() {
+        let bytes = kept["bytes"].as_u64().unwrap_or(0) as usize;
+        let split = rest.split_at_checked(bytes).filter(|_| at + 1 < written.len());
+        let Some((text, after)) = split else { break };
+        // The text may have been edited since, and then its breaks are not known.
+        let Some(after) = after.strip_prefix(MESSAGE_BREAK) else { break };
+        messages.push(message(text, &kept["phase"]));
+        rest = after;
+    }
+    if !rest.is_empty() {
+        messages.push(message(rest, written.last().map_or(&Value::Null, |last| &last["phase"])));
+    }
+    messages
+}
+
 fn items(message: &Message, model: Model<'_>) -> Vec<Json> {
     let said = message.text();
     match message.role {
@@ -42,19 +88,15 @@ fn items(message: &Message, model: Model<'_>) -> Vec<Json> {
             vec![json!({"type": "function_call_output", "call_id": id, "output": said}).into()]
         }
         Role::Assistant => {
-            let said = (!said.is_empty())
-                .then(|| json!({"type": "message", "role": "assistant", "content": said}));
+            let kept = model.kept_with(message);
             let calls = message.calls().iter().map(|call| {
                 json!({
                     "type": "function_call", "call_id": call.id,
                     "name": call.function.name, "arguments": call.function.arguments,
                 })
             });
-            model.with_kept(
-                message,
-                said.into_iter().chain(calls).map(Json::from).collect(),
-                &["reasoning"],
-            )
+            let items = messages(&said, &kept).into_iter().chain(calls).map(Json::from);
+            wire::with_kept(&kept, items.collect(), &["reasoning"])
         }
         _ => {
             let text = |text: &str| json!({"type": "input_text", "text": text});
@@ -69,10 +111,14 @@ fn items(message: &Message, model: Model<'_>) -> Vec<Json> {
 #[derive(Default)]
 pub(super) struct Reader {
     has_text: bool,
+    /// Whether a message has begun after another.
+    needs_break: bool,
     has_reasoning: bool,
     calls: Vec<Call>,
     finished_items: Vec<Value>,
+    /// Reasoning items, and the phase and the length of each message. This is a stored format.
     kept: Vec<Value>,
+    finish: Finish,
 }
 
 #[derive(Default)]
@@ -112,18 +158,25 @@ impl Reader {
         let finished = std::mem::take(&mut self.finished_items);
         let items =
             Some(list(&response["output"])).filter(|items| !items.is_empty()).unwrap_or(&finished);
-        let mut has_text = false;
+        let mut messages = 0;
         let mut calls = 0;
         for item in items {
             let parts = list(&item["summary"]).iter().chain(list(&item["content"]));
             let said: String =
                 parts.flat_map(|part| [text(&part["text"]), text(&part["refusal"])]).collect();
             match text(&item["type"]) {
-                "message" => {
-                    has_text |= !said.is_empty();
-                    if !self.has_text {
-                        out.push(Delta::Text(said));
+                "message" if !said.is_empty() => {
+                    if list(&item["content"]).iter().any(|part| part["type"] == "refusal") {
+                        self.finish = Finish::Refused;
                     }
+                    if item["phase"].is_string() {
+                        self.kept.push(json!({"phase": item["phase"], "bytes": said.len()}));
+                    }
+                    if !self.has_text {
+                        let lead = if messages > 0 { MESSAGE_BREAK } else { "" };
+                        out.push(Delta::Text(format!("{lead}{said}")));
+                    }
+                    messages += 1;
                 }
                 "reasoning" => {
                     if !self.has_reasoning {
@@ -133,7 +186,7 @@ impl Reader {
                     if !text(&item["encrypted_content"]).is_empty()
                         || !list(&item["content"]).is_empty()
                     {
-                        self.kept.push(wire::kept_item(item.clone(), has_text, calls));
+                        self.kept.push(wire::kept_item(item.clone(), messages + calls));
                     }
                 }
                 "function_call" => {
@@ -159,12 +212,15 @@ impl Reader {
 }
 
 impl Decoder for Reader {
-    fn take(&mut self, chunk: &Value, out: &mut Vec<Delta>) -> Result<Progress, Error> {
+    fn take(&mut self, chunk: &Value, out: &mut Vec<Delta>) -> Progress {
         let delta = text(&chunk["delta"]);
         let response = &chunk["response"];
         match text(&chunk["type"]).trim_start_matches("response.") {
-            "output_text.delta" | "refusal.delta" => {
-                self.has_text |= !delta.is_empty();
+            "output_text.delta" | "refusal.delta" if !delta.is_empty() => {
+                if std::mem::take(&mut self.needs_break) {
+                    out.push(Delta::Text(MESSAGE_BREAK.into()));
+                }
+                self.has_text = true;
                 out.push(Delta::Text(delta.into()));
             }
             "reasoning_text.delta" | "reasoning_summary_text.delta" => {
@@ -177,25 +233,30 @@ impl Decoder for Reader {
             "output_item.added" if chunk["item"]["type"] == "function_call" => {
                 self.add_call(&chunk["item"], chunk["output_index"].as_u64(), out);
             }
+            "output_item.added" if chunk["item"]["type"] == "message" => {
+                self.needs_break = self.has_text;
+            }
             "function_call_arguments.delta" => self.add_arguments(chunk, out),
             "output_item.done" => self.finished_items.push(chunk["item"].clone()),
-            ending @ ("completed" | "incomplete") => {
+            ending @ ("completed" | "incomplete" | "cancelled") => {
                 self.complete(response, out);
-                if response["incomplete_details"]["reason"] == "content_filter" {
-                    return Err(wire::refused());
+                let reason = response["incomplete_details"]["reason"].as_str();
+                for reason in reason.into_iter().chain(response["status"].as_str()).chain([ending])
+                {
+                    self.finish.take(reason);
                 }
-                if ending == "incomplete" || response["status"] == "incomplete" {
-                    out.push(Delta::CutOff);
-                }
-                return Ok(Progress::Closed);
+                return Progress::Closed;
             }
             _ => {}
         }
-        Ok(Progress::Going)
+        Progress::Going
+    }
+
+    fn finish(&self) -> &Finish {
+        &self.finish
     }
 
     fn kept(&mut self) -> Option<Value> {
-        let is_needed = !self.calls.is_empty() && !self.kept.is_empty();
-        if is_needed { Some(std::mem::take(&mut self.kept).into()) } else { None }
+        (!self.kept.is_empty()).then(|| std::mem::take(&mut self.kept).into())
     }
 }

@@ -9,7 +9,7 @@ use runbus_protocol::types::{Content, ContentPart, Json, Map, Message, Source, T
 use serde_json::json;
 
 use super::Delta;
-use crate::error::Error;
+use super::finish::Finish;
 
 /// Opaque data comes back through clients, and is read as a tree. No provider's has as many commas
 /// and brackets as this, and more would let a short message take much memory.
@@ -24,10 +24,12 @@ pub(super) enum Format {
 
 /// Reads one reply's chunks.
 pub(super) trait Decoder: Send {
-    fn take(&mut self, chunk: &Value, out: &mut Vec<Delta>) -> Result<Progress, Error>;
+    fn take(&mut self, chunk: &Value, out: &mut Vec<Delta>) -> Progress;
 
-    /// The opaque data, such as signed reasoning, that the server wants sent back with the reply's
-    /// calls.
+    /// Why the reply ended, once it has.
+    fn finish(&self) -> &Finish;
+
+    /// The opaque data, such as signed reasoning, that the server wants sent back with the reply.
     fn kept(&mut self) -> Option<Value>;
 }
 
@@ -105,23 +107,22 @@ impl Model<'_> {
         let is_own = sealed["api"] == self.format.path() && sealed["model"] == self.name;
         sealed.get_mut("kept").filter(|_| is_own).map(Value::take).unwrap_or_default()
     }
-
-    /// A reply's text and calls, with each kept item of these `types` back where it was among them.
-    pub fn with_kept(self, message: &Message, mut items: Vec<Json>, types: &[&str]) -> Vec<Json> {
-        let kept = self.kept_with(message);
-        let count = items.len();
-        let kept = list(&kept).iter().filter(|kept| types.contains(&text(&kept["item"]["type"])));
-        for (inserted, kept) in kept.enumerate() {
-            let ahead = kept["ahead"].as_u64().unwrap_or(0) as usize;
-            items.insert(ahead.min(count) + inserted, kept["item"].clone().into());
-        }
-        items
-    }
 }
 
-/// An item for [`Model::with_kept`], which came after any text and this many calls.
-pub(super) fn kept_item(item: Value, has_text: bool, calls: usize) -> Value {
-    json!({"ahead": usize::from(has_text) + calls, "item": item})
+/// A reply's text and calls, with each `kept` item of these `types` back where it was among them.
+pub(super) fn with_kept(kept: &Value, mut items: Vec<Json>, types: &[&str]) -> Vec<Json> {
+    let count = items.len();
+    let kept = list(kept).iter().filter(|kept| types.contains(&text(&kept["item"]["type"])));
+    for (inserted, kept) in kept.enumerate() {
+        let ahead = kept["ahead"].as_u64().unwrap_or(0) as usize;
+        items.insert(ahead.min(count) + inserted, kept["item"].clone().into());
+    }
+    items
+}
+
+/// An item for [`with_kept`], which came after this many texts and calls.
+pub(super) fn kept_item(item: Value, ahead: usize) -> Value {
+    json!({"ahead": ahead, "item": item})
 }
 
 /// `object` with one more member.
@@ -179,7 +180,10 @@ pub(super) fn openai_usage(counts: &Value, input: &str, output: &str) -> Option<
     let mut usage = TokenUsage::new();
     usage.input_tokens = counts[input].as_u64();
     usage.output_tokens = counts[output].as_u64();
-    usage.cached_input_tokens = detail(input, "cached_tokens");
+    // DeepSeek and Kimi have names of their own.
+    usage.cached_input_tokens = detail(input, "cached_tokens")
+        .or(counts["prompt_cache_hit_tokens"].as_u64())
+        .or(counts["cached_tokens"].as_u64());
     usage.cache_write_input_tokens = detail(input, "cache_write_tokens");
     usage.reasoning_tokens = detail(output, "reasoning_tokens");
     // Some servers count reasoning in the total only, and AG-UI has it as a part of the output.
@@ -187,10 +191,6 @@ pub(super) fn openai_usage(counts: &Value, input: &str, output: &str) -> Option<
     usage.output_tokens =
         usage.output_tokens.max(beyond_input.and_then(|(all, input)| all.checked_sub(input)));
     usage.input_tokens.or(usage.output_tokens).map(|_| Delta::Usage(usage))
-}
-
-pub(super) fn refused() -> Error {
-    Error::new("model_refused", "the provider's content filter stopped the reply")
 }
 
 /// The error that a chunk reports in spite of HTTP 200, in any of the formats.
@@ -204,14 +204,4 @@ pub(super) fn error_in(chunk: &Value) -> Option<&Value> {
             !text(error).is_empty() || error.as_object().is_some_and(|error| !error.is_empty())
         })
         .or(is_error.then_some(chunk))
-}
-
-/// Whether `error` is what a 429 or a 5xx would have been.
-pub(super) fn is_retryable(error: &Value) -> bool {
-    let kind = format!("{} {}", error["type"], error["code"]);
-    let status = error["code"].as_u64().or(text(&error["code"]).parse().ok());
-    let is_transient = ["overloaded", "rate_limit", "server_error", "api_error", "unavailable"]
-        .iter()
-        .any(|word| kind.contains(word));
-    is_transient || matches!(status, Some(429 | 500..600))
 }

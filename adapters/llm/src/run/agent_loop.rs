@@ -1,15 +1,13 @@
 //! The loop: ask the model, handle its calls, and ask again until there is nothing new to tell it.
 
-use futures::StreamExt;
 use runbus_protocol::types::*;
 
-use super::reply::Reply;
 use super::toolbox::Toolbox;
 use crate::agent::LlmAgent;
 use crate::error::Error;
-use crate::history;
 use crate::host::Host;
-use crate::provider::{self, Request};
+use crate::notes::{self, Notes};
+use crate::{briefing, history, provider};
 
 pub(super) struct AgentLoop<'a> {
     pub agent: &'a LlmAgent,
@@ -22,18 +20,30 @@ pub(super) struct AgentLoop<'a> {
     /// The text of the newest reply.
     pub text: String,
     pub usage: Vec<TokenUsage>,
+    pub thread_key: String,
+    pub notes: Notes,
 }
 
 impl<'a> AgentLoop<'a> {
     pub fn new(agent: &'a LlmAgent, host: &'a Host<'a>, mut input: RunAgentInput) -> Self {
         let messages = std::mem::take(&mut input.messages);
-        Self { agent, host, input, messages, waiting: vec![], text: String::new(), usage: vec![] }
+        let thread_key = notes::thread_key(&host.caller.tenant, &input.thread_id);
+        Self {
+            agent,
+            host,
+            input,
+            messages,
+            waiting: Vec::new(),
+            text: String::new(),
+            usage: Vec::new(),
+            notes: agent.notebook.read(&thread_key),
+            thread_key,
+        }
     }
 
     /// Asks the model again and again, until the run has an outcome.
     pub async fn run(&mut self, interrupts: Vec<Interrupt>) -> Result<Outcome, Error> {
-        let frontend_tools = self.input.tools.take().unwrap_or_default();
-        let toolbox = Toolbox::open(self.agent, frontend_tools, self.host).await?;
+        let toolbox = Toolbox::open(self.agent, &mut self.input, self.host).await?;
         let newest = self.messages.iter().rfind(|message| history::is_conversation(message));
         let has_new_question = newest.is_some_and(|newest| newest.role == Role::User);
         self.resume(interrupts, &toolbox).await?;
@@ -43,9 +53,7 @@ impl<'a> AgentLoop<'a> {
         }
         self.take_steering().await?;
         for _ in 0..self.agent.max_turns {
-            let request = self.request(&toolbox).await?;
-            let reply = self.stream_reply(&request, &toolbox).await?;
-            drop(request);
+            let reply = self.ask(&toolbox).await?;
             let has_calls = reply.has_calls();
             let is_cut_off = reply.is_cut_off;
             let waiting_before = self.waiting.len();
@@ -73,47 +81,18 @@ impl<'a> AgentLoop<'a> {
         }
     }
 
+    /// Tells the hub the run's tokens, with those of a request that is still going.
+    pub async fn report_usage(&self, newest: &TokenUsage) -> Result<(), Error> {
+        let mut so_far = self.usage.clone();
+        provider::add_usage(&mut so_far, newest.clone());
+        self.host.usage_so_far(so_far).await
+    }
+
     fn outcome(&mut self, pending_tool_call_ids: Vec<String>) -> Outcome {
         match std::mem::take(&mut self.waiting) {
             interrupts if interrupts.is_empty() => Outcome::Success { pending_tool_call_ids },
             interrupts => Outcome::Interrupt { interrupts },
         }
-    }
-
-    /// Streams one reply, up to the ends of its calls.
-    async fn stream_reply(
-        &mut self,
-        request: &Request,
-        toolbox: &Toolbox<'_>,
-    ) -> Result<Reply, Error> {
-        let agent = self.agent;
-        let called = self.messages.iter().flat_map(Message::calls).map(|call| &call.id);
-        let taken = called.chain(self.messages.iter().flat_map(|held| &held.tool_call_id));
-        let guarded = toolbox.frontend_names().filter(|_| !agent.on_calls.is_empty());
-        let mut reply = Reply::new(taken.cloned().collect(), guarded.collect());
-        let streaming = async {
-            let mut deltas = provider::open(&*agent.provider, request, agent.max_retries).await;
-            while let Some(delta) = deltas.next().await {
-                reply.take(toolbox.with_own_name(delta?))?;
-                if agent.on_output.is_empty() {
-                    self.host.emit_all(reply.take_events()).await?;
-                }
-            }
-            Ok::<_, Error>(())
-        };
-        let streamed = streaming.await;
-        self.add_usage(reply.usage.take());
-        streamed?;
-        if !agent.on_output.is_empty() {
-            for said in reply.said() {
-                if let Some(reason) = agent.on_output.denial(&said).await {
-                    return Err(Error::new("output_denied", reason));
-                }
-            }
-        }
-        reply.end_messages();
-        self.host.emit_all(reply.take_events()).await?;
-        Ok(reply)
     }
 
     /// Drops what the input guardrails deny. If that is what the run is to answer, the run fails.
@@ -122,7 +101,8 @@ impl<'a> AgentLoop<'a> {
         if guardrails.is_empty() {
             return Ok(());
         }
-        let app_context = history::app_context(&self.input);
+        let app_context =
+            briefing::joined([briefing::context(&self.input), briefing::state(&self.input)]);
         let mut denial =
             if app_context.is_empty() { None } else { guardrails.denial(&app_context).await };
         let sent = std::mem::take(&mut self.messages);

@@ -6,9 +6,11 @@
 //! | `reply` | Turning one reply's deltas into events and messages |
 //! | `agent_loop` | The loop, and the state that it keeps |
 //! | `request` | The loop's step that builds a request |
+//! | `ask` | The loop's step that gets a reply, and recovers from a rejection |
 //! | `calls` | The loop's steps that decide on calls, run them, and resume approved ones |
 
 mod agent_loop;
+mod ask;
 mod calls;
 mod reply;
 mod request;

@@ -10,13 +10,12 @@ use runbus_protocol::types::*;
 
 use crate::arguments::Arguments;
 use crate::error::Error;
+use crate::history::{MAX_CALL_ID_BYTES, REFUSED_MARK};
 use crate::provider::{Delta, MAX_CALLS};
 use crate::text::fresh_id;
 
 /// The limit on a reply's text, reasoning and arguments together, which is some two million tokens.
 const MAX_REPLY_BYTES: usize = 8 << 20;
-/// OpenAI takes no longer id back.
-const MAX_CALL_ID_BYTES: usize = 40;
 
 #[derive(Default)]
 pub(super) struct Reply {
@@ -87,6 +86,19 @@ impl Reply {
 
     pub fn has_calls(&self) -> bool {
         !self.drafts.is_empty()
+    }
+
+    /// Whether the model has said anything yet.
+    pub fn has_begun(&self) -> bool {
+        self.has_calls() || !self.text.is_empty() || !self.reasoning.is_empty()
+    }
+
+    /// The event that marks what clients hold of the reply as refused, so that no later request
+    /// has it.
+    pub fn refusal_mark(&self) -> Option<Event> {
+        let is_held = self.is_shown || self.drafts.values().any(|draft| draft.shown.is_some());
+        let mark = ReasoningEncryptedValue::new(EncryptedSubtype::Message, &self.id, REFUSED_MARK);
+        is_held.then(|| mark.into())
     }
 
     /// The text of each message.
