@@ -83,6 +83,29 @@ visit(
   },
 );
 
+visit("the exported test presses the button that the hub takes each answer for", async ({ page, open, run }) => {
+  const interrupts = [{ id: "i", reason: "approval" }];
+  const script = [{ type: "RUN_FINISHED", outcome: { type: "interrupt", interrupts } }];
+  const answers = [
+    ["Decline", { status: "resolved", payload: '{"approved": false}' }],
+    ["Approve", { status: "resolved", payload: '{"approved": true}' }],
+    ["Decline", { status: "resolved", payload: "false" }],
+    ["Approve", { status: "resolved", payload: { city: "Lisbon" } }],
+    ["Decline", { status: "cancelled" }],
+  ];
+  let place;
+  for (const [, answer] of answers) {
+    await run("puppet", "Go", { threadId: "t", forwardedProps: { script } });
+    place = await run("puppet", "", { threadId: "t", messages: [], resume: [{ interruptId: "i", ...answer }] });
+  }
+  await open(`${place}/export`);
+  const source = await page.getByRole("region", { name: "The test", exact: true }).textContent();
+  assert.deepEqual(
+    [...source.matchAll(/"button", \{ name: "(\w+)"/g)].map(([, name]) => name),
+    answers.map(([name]) => name),
+  );
+});
+
 visit(
   "the exported test passes on the app and fails on a broken one, and the recording serves it too",
   async ({ t, page, hub, token, open, run, publish }) => {

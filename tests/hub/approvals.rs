@@ -79,6 +79,27 @@ async fn a_question_waits_through_a_failed_answer_a_branch_and_an_import() {
     let mut threads = column(&column(&pending().await, "thread"), "threadId");
     threads.as_array_mut().unwrap().sort_by_key(Value::to_string);
     assert_eq!(threads, json!(["copy", "t"]));
+
+    exchange(&hub, &mut upstream, TOKEN, &answer("r4", false), vec![]).await;
+    let of_run = listed(&hub, "/v1/threads/t/runs/r4/approvals").await;
+    assert_eq!(of_run, json!([["Sure?", "answered", "declined"]]));
+}
+
+#[tokio::test]
+async fn a_run_that_failed_keeps_its_own_answer_when_the_question_is_answered_again() {
+    let (hub, mut upstream) = relay("").await;
+    ask(&hub, &mut upstream, &input("t", "r1", "Go"), "Sure?").await;
+    // With a message beside the answer, the failed run stays a part of the thread.
+    let message = json!({"messages": [{"id": "m", "role": "user", "content": "Not yet"}]});
+    let answering = hub.run("/", &with(answer("r2", false), message)).await;
+    upstream.next().await.send([json!({"type": "RUN_ERROR", "message": "Down"})]);
+    answering.all().await;
+    exchange(&hub, &mut upstream, TOKEN, &answer("r3", true), vec![]).await;
+
+    for (run, kind) in [("r1", "approved"), ("r2", "declined"), ("r3", "approved")] {
+        let of_run = listed(&hub, &format!("/v1/threads/t/runs/{run}/approvals")).await;
+        assert_eq!(of_run, json!([["Sure?", "answered", kind]]), "{run}");
+    }
 }
 
 #[tokio::test]

@@ -1,8 +1,8 @@
 // A thread's recording as a Playwright test.
 //
 // Whatever was recorded or typed enters the test through `literal` alone, and never in a comment.
-/** @import { AgUiEvent, Answer, Input, Run } from "../app/types.js" */
-import { readInput, readLog, readSnapshot } from "../app/api.js";
+/** @import { AgUiEvent, Approval, Input, Run } from "../app/types.js" */
+import { read, readInput, readLog, readSnapshot, runPath } from "../app/api.js";
 import { isObject } from "./json.js";
 import { textOf } from "./values.js";
 
@@ -58,16 +58,20 @@ async function agentsEvents(run, signal) {
   return events;
 }
 
-/** Whether an answer lets the agent go ahead. @param {Omit<Answer, "interruptId">} answer */
-const isYes = ({ status, payload }) =>
-  status === "resolved" && (isObject(payload) ? payload.approved : payload) !== false;
+/** The button that gave a run's answer. One that only its agent understands, such as a filled-in form, goes ahead.
+ * @param {Run} run @param {AbortSignal} signal */
+async function decisionOf(run, signal) {
+  /** @type {{approvals: Approval[]}} */
+  const { approvals } = await read(`${runPath(run)}/approvals`, { signal });
+  const answer = approvals.find(({ answeredBy }) => answeredBy === run.id)?.answers[0];
+  return answer?.kind === "declined" ? "decline" : "approve";
+}
 
-/** @param {Input} input @returns {Pick<Turn, "said" | "decision">} */
-function promptOf({ messages, resume, forwardedProps }) {
+/** @param {Run} run @param {Input} input @param {AbortSignal} signal @returns {Promise<Pick<Turn, "said" | "decision">>} */
+async function promptOf(run, { messages, resume, forwardedProps }, signal) {
   const last = messages?.at(-1);
   const command = isObject(forwardedProps) ? forwardedProps.command?.resume : undefined;
-  const answer = resume?.[0] ?? (command !== undefined && { status: "resolved", payload: command });
-  if (answer) return { decision: isYes(answer) ? "approve" : "decline" };
+  if (resume?.length || command !== undefined) return { decision: await decisionOf(run, signal) };
   // After a tool's result the app goes on by itself. A published run does not say what it was asked.
   return last?.role === "tool" ? {} : { said: last?.role === "user" ? textOf(last.content) : "Hello" };
 }
@@ -80,7 +84,7 @@ export async function readTurn(run, signal) {
     readSnapshot(run, { seq: 0, last: RECENT_MESSAGES }, signal),
     readSnapshot(run, { last: RECENT_MESSAGES }, signal),
   ]);
-  const prompt = promptOf(input);
+  const prompt = await promptOf(run, input, signal);
   const old = new Set([...before.messages, ...(input.messages ?? [])].map(({ id }) => id));
   const answers = after.messages.filter(({ id, role }) => role === "assistant" && !old.has(id));
   return {

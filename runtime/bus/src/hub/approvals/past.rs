@@ -29,28 +29,45 @@ impl Hub {
         Ok(Page { entries, next_cursor: runs.next_cursor })
     }
 
-    /// The approvals whose answers `run` brought.
+    /// The approvals whose answers `run` brought. They have this run's answers, even if it failed
+    /// and the questions were answered again.
     pub(super) async fn answered_by(&self, run: &RunRecord) -> Result<Vec<Approval>, HubError> {
-        if self.answers_of(run).await?.is_empty() {
+        let answers = self.answers_of(run).await?;
+        if answers.is_empty() || run.skipped {
             return Ok(Vec::new());
         }
         let until = Some(run.created_at + SignedDuration::from_millis(1));
-        let filter = Filter { until, ..Filter::default() };
-        for earlier in self.nearby_runs(&run.thread_id, filter).await? {
-            let approval = self.past_approval(&earlier).await?;
-            if let Some(approval) = approval.filter(|one| one.answered_by == Some(run.id)) {
+        let nearby =
+            self.nearby_runs(&run.thread_id, Filter { until, ..Filter::default() }).await?;
+        for earlier in nearby.iter().skip_while(|other| other.id != run.id).skip(1) {
+            if let Some(mut approval) = self.questions_of(earlier).await?
+                && take_answers(&mut approval, run, answers.clone())
+            {
                 return Ok(vec![approval]);
             }
         }
         Ok(Vec::new())
     }
 
-    /// What became of the questions of `run`, given that they are not pending. They become so only
-    /// when the run's log is closed.
+    /// What became of the questions of `run`, given that they are not pending.
     pub(super) async fn past_approval(
         &self,
         run: &RunRecord,
     ) -> Result<Option<Approval>, HubError> {
+        let Some(mut approval) = self.questions_of(run).await? else { return Ok(None) };
+        for later in self.runs_after(run).await?.iter().filter(|later| !later.skipped) {
+            let is_answer = take_answers(&mut approval, later, self.answers_of(later).await?);
+            // After a failure, the same question may be answered again. After any other run of its
+            // agent, the same id is another question's.
+            if later.status != RunStatus::Failed && (is_answer || later.agent == run.agent) {
+                break;
+            }
+        }
+        Ok(Some(approval))
+    }
+
+    /// The questions of `run`, with no answers yet. They count only once the run's log is closed.
+    async fn questions_of(&self, run: &RunRecord) -> Result<Option<Approval>, HubError> {
         let may_have_asked = matches!(run.status, RunStatus::Interrupted | RunStatus::Finished);
         if !may_have_asked || run.ended_at.is_none() {
             return Ok(None);
@@ -61,7 +78,7 @@ impl Hub {
             return Ok(None);
         }
         let thread = self.thread_record(&run.thread_id).await?;
-        let mut approval = Approval {
+        Ok(Some(Approval {
             custom_interrupts: custom_interrupts
                 .iter()
                 .filter_map(|event| event.member("value"))
@@ -69,23 +86,7 @@ impl Hub {
             calls: calls_named_by(&interrupts, messages),
             interrupts,
             ..Approval::new(thread, Some(run), ApprovalStatus::Dropped)
-        };
-        for later in self.runs_after(run).await?.iter().filter(|later| !later.skipped) {
-            let mut answers = self.answers_of(later).await?;
-            answers.retain(|answer| answer.is_to(&approval.interrupts));
-            let is_answer = !answers.is_empty();
-            if is_answer {
-                approval.status = ApprovalStatus::Answered;
-                approval.answers = answers;
-                approval.answered_by = Some(later.id);
-            }
-            // After a failure, the same question may be answered again. After any other run of its
-            // agent, the same id is another question's.
-            if later.status != RunStatus::Failed && (is_answer || later.agent == run.agent) {
-                break;
-            }
-        }
-        Ok(Some(approval))
+        }))
     }
 
     /// The next runs on the thread of `run`, oldest first.
@@ -123,4 +124,17 @@ fn calls_named_by(interrupts: &[Interrupt], messages: Vec<Message>) -> Vec<ToolC
         calls.clone().rfind(|call| interrupt.tool_call_id.as_ref() == Some(&call.id)).cloned()
     };
     interrupts.iter().filter_map(named).collect()
+}
+
+/// Gives `approval` those of the `answers` of `run` that are to its questions. Returns whether
+/// there were any.
+fn take_answers(approval: &mut Approval, run: &RunRecord, mut answers: Vec<GivenAnswer>) -> bool {
+    answers.retain(|answer| answer.is_to(&approval.interrupts));
+    if answers.is_empty() {
+        return false;
+    }
+    approval.status = ApprovalStatus::Answered;
+    approval.answers = answers;
+    approval.answered_by = Some(run.id);
+    true
 }
