@@ -10,7 +10,9 @@ use serde_json::{Value, json};
 use crate::config::complaint;
 use crate::sessions::Session;
 use crate::support::events::*;
-use crate::support::{HubProcess, Reply, TOKEN, Viewer, eventually, in_seconds};
+use crate::support::{
+    HubProcess, JWT_SECRET, Reply, TOKEN, Viewer, eventually, in_seconds, jwt, users_of,
+};
 use crate::users::signing_key;
 
 const ACME: &str = "/v1/tenants/acme";
@@ -108,6 +110,53 @@ async fn a_jwt_for_some_audience_gets_in_only_where_that_audience_is_named() {
     hub.send(TOKEN, "PATCH", ACME, json!({"jwt": {"audience": "app"}})).await.ok();
     ask(&hub, &signed(1, json!({"aud": "app"}))).await.ok();
     assert_eq!(ask(&hub, &signed(1, json!({"aud": "another-app"}))).await.status, 401);
+}
+
+#[tokio::test]
+async fn an_issuers_own_claim_tenant_is_ignored_only_where_the_settings_say_so() {
+    let url = Provider::start(&[1]).await.url;
+    let hub = HubProcess::start(&users_of("other"));
+    hub.send(TOKEN, "PUT", ACME, json!({"jwt": {"jwksUrl": url, "issuer": "ours"}})).await.ok();
+    let jwts = [json!("contoso"), json!("other"), json!(7), json!({"id": 7})]
+        .map(|tenant| signed(1, json!({"tenant": tenant, "sub": 42})));
+    for jwt in &jwts {
+        let reply = ask(&hub, jwt).await;
+        assert!(reply.status == 401 && reply.text.contains("ignore_tenant_claim"), "{reply:?}");
+    }
+
+    hub.send(TOKEN, "PATCH", ACME, json!({"jwt": {"ignoreTenantClaim": true}})).await.ok();
+    for (number, jwt) in jwts.iter().enumerate() {
+        hub.send(jwt, "POST", "/", input(&number.to_string(), "r", "Hi")).await.ok();
+    }
+    let threads = ask(&hub, &hub.token(json!({"tenant": "acme"})).await).await.ok();
+    assert_eq!(column(&threads["threads"], "user"), json!(["42", "42", "42", "42"]));
+    ask(&hub, &jwt(json!({"tenant": "other"}))).await.ok();
+}
+
+#[tokio::test]
+async fn settings_that_no_jwt_could_meet_are_refused_and_lists_outlast_a_restart() {
+    let mut hub = HubProcess::start("");
+    for (settings, cause) in [
+        (json!({"audience": []}), "jwt.audience is empty"),
+        (json!({"client": ["web", " "]}), "jwt.client is empty"),
+        (json!({"scopes": {}}), "jwt.scopes needs a name"),
+        (json!({"scopes": {"admin": "Boss"}}), "unknown field `admin`"),
+        (json!({"ignoreTenantClaim": true}), "needs an issuer"),
+    ] {
+        let settings = json!({"jwt": with(json!({"secret": JWT_SECRET}), settings)});
+        let reply = hub.send(TOKEN, "PUT", ACME, settings).await;
+        assert!(reply.status == 400 && reply.text.contains(cause), "{reply:?}");
+    }
+
+    let given = json!({"audience": "api", "client": ["web", "app"]});
+    let settings = json!({"jwt": with(json!({"secret": JWT_SECRET}), given.clone())});
+    hub.send(TOKEN, "PUT", ACME, settings).await.ok();
+    hub.crash_and_restart();
+    let stored = hub.get(ACME).await.ok()["jwt"].take();
+    assert_eq!(with(stored.clone(), given), stored);
+    for (client, status) in [(json!("app"), 200), (json!("else"), 401), (json!(null), 401)] {
+        assert_eq!(ask(&hub, &jwt(json!({"aud": "api", "azp": client}))).await.status, status);
+    }
 }
 
 #[tokio::test]

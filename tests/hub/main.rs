@@ -22,6 +22,7 @@ mod follow;
 mod healing;
 mod history;
 mod home_assistant;
+mod identity_providers;
 mod keys;
 mod large_values;
 mod memory;

@@ -34,6 +34,6 @@ mod tenants;
 pub use api::Api;
 pub use listen::{Server, ServerOptions};
 pub use tenants::{
-    Directory, DirectoryError, JwtSettings, KeySource, Secret, TenantSettings, WebhookSettings,
-    new_token,
+    Directory, DirectoryError, JwtSettings, KeySource, ScopeNames, Secret, TenantSettings,
+    WebhookSettings, new_token,
 };

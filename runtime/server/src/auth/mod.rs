@@ -7,7 +7,7 @@
 //! | `address` | Which address a request comes from, and the limits for each address |
 //! | `local` | Who may use a hub that asks for no credential |
 //! | `callback` | A webhook agent's token for one run |
-//! | `jwt` | JWTs that a tenant's backend signs for its users |
+//! | `jwt` | JWTs that a tenant's backend or identity provider signs for its users |
 //! | `signed`, `parent` | Credentials that the hub signs itself, and what they were traded for |
 //! | `ticket`, `cookie`, `link` | Those credentials: for `EventSource`, for a browser, and in a sign-in link |
 //! | `authenticator` | The check that every request passes, which uses all of the above |

@@ -133,7 +133,13 @@ impl Principal {
         if scopes.iter().any(|scope| self.scopes.contains(scope)) {
             return Ok(());
         }
-        Err(ApiError::forbidden(format!("this needs the scope {}", Scope::join(scopes, " or "))))
+        let mut message = format!("this needs the scope {}", Scope::join(scopes, " or "));
+        let is_for_users = scopes.iter().any(|scope| Scope::UNPRIVILEGED.contains(scope));
+        if is_for_users && self.revocation.jwt_key.is_some() {
+            message += ", which the JWT's scope, scp, roles or permissions do not grant; \
+                the tenant's setting jwt.scopes can say which names do";
+        }
+        Err(ApiError::forbidden(message))
     }
 
     /// The tenants whose runs the caller may serve as a worker. `None` means all.

@@ -15,7 +15,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::settings::JwtSettings;
+use super::jwt_settings::JwtSettings;
 use crate::error::ApiError;
 
 /// Public keys are fetched again once they are this old.

@@ -1,16 +1,14 @@
 //! A tenant's settings, and the checks on them.
 
-use std::fmt;
 use std::num::NonZeroU32;
 
 use runbus_bus::{Caller, TenantLimits};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::jwt_settings::JwtSettings;
+use super::secret::Secret;
 use crate::error::quoted;
-
-/// RFC 7518 asks for a key that is as long as the hash.
-const MIN_JWT_SECRET_BYTES: usize = 32;
 
 /// A tenant's settings. The API spells their names in camel case, and the config file in snake
 /// case.
@@ -62,48 +60,6 @@ pub struct WebhookSettings {
     pub secret: Secret,
 }
 
-/// How a tenant's backend signs JWTs: with a shared secret, or with the keys at a URL.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-#[non_exhaustive]
-pub struct JwtSettings {
-    /// The shared secret for HS256, HS384 and HS512, of at least 32 bytes. The API never returns
-    /// it.
-    pub secret: Option<Secret>,
-    /// The URL of the backend's public keys.
-    #[serde(alias = "jwks_url")]
-    pub jwks_url: Option<String>,
-    /// What the claim `iss` must be. It is required with a JWKS URL.
-    pub issuer: Option<String>,
-    /// What the claim `aud` must include. With a JWKS URL and without this, a JWT that has an `aud`
-    /// is refused.
-    pub audience: Option<String>,
-}
-
-/// Text that must not be printed.
-#[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(transparent)]
-pub struct Secret(String);
-
-impl Secret {
-    /// Returns the text itself.
-    pub fn expose(&self) -> &str {
-        &self.0
-    }
-}
-
-impl From<String> for Secret {
-    fn from(text: String) -> Self {
-        Self(text)
-    }
-}
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("[secret]")
-    }
-}
-
 impl TenantSettings {
     /// Fails with a message if [`Self::agents`] has a name for which `is_known` is false.
     pub fn check_agents(&self, is_known: impl Fn(&str) -> bool) -> Result<(), String> {
@@ -125,23 +81,7 @@ impl TenantSettings {
     }
 
     pub(super) fn check_jwt(&self) -> Result<(), String> {
-        let Some(jwt) = &self.jwt else { return Ok(()) };
-        let has_issuer = jwt.issuer.as_ref().is_some_and(|issuer| !issuer.trim().is_empty());
-        match (&jwt.secret, &jwt.jwks_url) {
-            (Some(secret), None) if secret.0.len() < MIN_JWT_SECRET_BYTES => {
-                Err(format!("a JWT secret must have at least {MIN_JWT_SECRET_BYTES} bytes"))
-            }
-            (None, Some(url)) if !url.starts_with("https://") && !url.starts_with("http://") => {
-                Err("a JWKS URL must begin with https:// or http://".into())
-            }
-            (None, Some(_)) if !has_issuer => Err(
-                "a JWKS URL needs an issuer, since a provider may sign other people's JWTs with the same keys".into(),
-            ),
-            (Some(_), Some(_)) | (None, None) => {
-                Err("jwt needs either a secret or a JWKS URL".into())
-            }
-            _ => Ok(()),
-        }
+        self.jwt.as_ref().map_or(Ok(()), JwtSettings::check)
     }
 
     pub(super) fn limits(&self) -> TenantLimits {
