@@ -146,8 +146,9 @@ impl Config {
         let mut listeners: Vec<(String, Arc<dyn Listener>)> = Vec::new();
         for (name, tenant) in &self.tenants {
             let Some(settings) = &tenant.webhook else { continue };
+            let secrets = settings.secrets.iter().map(Secret::expose);
             let webhook =
-                Webhook::new(settings.url.expose(), settings.secret.expose()).map_err(|error| {
+                Webhook::with_secrets(settings.url.expose(), secrets).map_err(|error| {
                     let message = format!("the webhook of tenant {name}: {error}");
                     self.source.error(Problem { offset: None, message })
                 })?;
@@ -159,7 +160,8 @@ impl Config {
     /// Every secret that the file holds or names.
     pub fn secrets(&self) -> impl Iterator<Item = &str> {
         let of_tenants = self.tenants.values().flat_map(|tenant| {
-            let webhook = tenant.webhook.iter().flat_map(|webhook| [&webhook.url, &webhook.secret]);
+            let webhook = tenant.webhook.iter();
+            let webhook = webhook.flat_map(|webhook| webhook.secrets.iter().chain([&webhook.url]));
             tenant.token.iter().chain(tenant.jwt.iter().flat_map(|jwt| &jwt.secret)).chain(webhook)
         });
         self.source.secrets.iter().map(String::as_str).chain(of_tenants.map(Secret::expose))

@@ -108,6 +108,13 @@ fn a_mistake_is_named_with_its_line_and_no_secret() {
             "[tenants.a]\nwebhook = { url = \"http://localhost/\", secret = \"s3cr3t\" }",
             "the webhook of tenant a: the secret must be",
         ),
+        (
+            "[tenants.a.webhook]\nurl = 'http://localhost/'\n\
+             secret = ['whsec_s3cr3tAAAAAAAAAAAAAAAAAAAAAAAAAA', 's3cr3t']",
+            "the webhook of tenant a: the secret must be",
+        ),
+        ("[tenants.a.webhook]\nurl = 'http://localhost/'\nsecret = []", "the secret must be"),
+        ("[agents.a]\nkind = 'webhook'\nsecret = ['s3cr3t', 5]", "line 3"),
         ("[limits]\nretention = \"0s\"", "retention, in milliseconds, must be at least 1"),
         ("[limits]\nproducer_timeout = 600", "line 2"),
         ("cors_origins = [\"localhost:3000\"]", "must look like https://app.example.com"),

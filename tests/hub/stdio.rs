@@ -133,7 +133,11 @@ async fn a_process_inherits_no_secret_wherever_the_config_has_it_even_after_a_re
         store = "postgres://hub:store%2Fs3cr3t@127.0.0.1:1,127.0.0.1:2/hub"
         [tenants.acme]
         jwt = { secret = "jwt-s3cr3t-of-at-least-thirty-two-bytes" }
-        webhook = { url = "http://127.0.0.1:1/", secret = "${NOTICES}" }
+        webhook = { url = "http://127.0.0.1:1/", secret = ["${NOTICES}", "whsec_s3cr3tBBBBBBBBBBBBBBBBBBBBBBBBBB"] }
+        [agents.job]
+        kind = "webhook"
+        url = "http://127.0.0.1:1/"
+        secret = ["whsec_s3cr3tCCCCCCCCCCCCCCCCCCCCCCCCCC", "whsec_s3cr3tDDDDDDDDDDDDDDDDDDDDDDDDDD"]
         [agents.relay]
         kind = "upstream"
         url = "http://127.0.0.1:1/?api_key=query-s3cr3t"
@@ -148,6 +152,9 @@ async fn a_process_inherits_no_secret_wherever_the_config_has_it_even_after_a_re
     "#;
     let environment = [
         ("NOTICES", "whsec_s3cr3tAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA="),
+        ("OLD_NOTICES", "whsec_s3cr3tBBBBBBBBBBBBBBBBBBBBBBBBBB"),
+        ("JOB", "whsec_s3cr3tCCCCCCCCCCCCCCCCCCCCCCCCCC"),
+        ("OLD_JOB", "whsec_s3cr3tDDDDDDDDDDDDDDDDDDDDDDDDDD"),
         ("RELAY", "relay-s3cr3t"),
         ("OPENAI_API_KEY", "model-s3cr3t"),
         ("STORE_PASSWORD", "store/s3cr3t"),

@@ -2,8 +2,12 @@
 
 use axum::body::Bytes;
 use axum::http::{HeaderMap, StatusCode};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use hmac::{Hmac, KeyInit, Mac};
 use rustix::process::Signal;
 use serde_json::{Value, json};
+use sha2::Sha256;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::support::database::new_database;
@@ -11,6 +15,7 @@ use crate::support::events::*;
 use crate::support::{HubProcess, Reply, TIMEOUT, Viewer, eventually};
 
 const SECRET: &str = "whsec_c2l4dGVlbiBieXRlcyBhbmQgc2l4dGVlbiBtb3JlLi4=";
+const NEW_SECRET: &str = "whsec_YW5vdGhlciBzZWNyZXQsIG9mIDMyIGJ5dGVzIHRvby4=";
 
 /// An endpoint whose every answer the test gives by hand.
 struct Receiver {
@@ -22,6 +27,8 @@ struct Receiver {
 struct Post {
     id: String,
     body: Value,
+    /// The secret behind each of its signatures.
+    signers: Vec<&'static str>,
     status: oneshot::Sender<u16>,
 }
 
@@ -31,10 +38,9 @@ impl Receiver {
         let take = async move |headers: HeaderMap, body: Bytes| {
             let id = headers["webhook-id"].to_str().unwrap().into();
             let (status, answer) = oneshot::channel();
-            sender
-                .send(Post { id, body: serde_json::from_slice(&body).unwrap(), status })
-                .await
-                .ok();
+            let signers = signers(&headers, &body);
+            let body = serde_json::from_slice(&body).unwrap();
+            sender.send(Post { id, body, signers, status }).await.ok();
             StatusCode::from_u16(answer.await.unwrap_or(202)).unwrap()
         };
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -76,6 +82,21 @@ impl Receiver {
         post.status.send(status).unwrap();
         post.id
     }
+}
+
+fn signers(headers: &HeaderMap, body: &[u8]) -> Vec<&'static str> {
+    let header = |name: &str| headers[name].to_str().unwrap();
+    let head = format!("{}.{}.", header("webhook-id"), header("webhook-timestamp"));
+    let signature_of = |secret: &str| {
+        let key = STANDARD.decode(secret.trim_start_matches("whsec_")).unwrap();
+        let mac = Hmac::<Sha256>::new_from_slice(&key).unwrap().chain_update(&head);
+        format!("v1,{}", STANDARD.encode(mac.chain_update(body).finalize().into_bytes()))
+    };
+    let signer = |signature: &str| {
+        let known = [SECRET, NEW_SECRET].into_iter().find(|one| signature_of(one) == signature);
+        known.unwrap_or("an unknown secret")
+    };
+    header("webhook-signature").split(' ').map(signer).collect()
 }
 
 /// The callback's path, since a restarted hub has another port.
@@ -188,7 +209,7 @@ async fn a_viewer_still_counts_once_its_node_has_taken_the_run_over() {
 
 #[tokio::test]
 async fn a_refusal_fails_the_run_at_once_and_an_outage_in_time() {
-    for (status, settings) in [(400, ""), (307, ""), (500, "retry_for = \"0s\"")] {
+    for (status, settings) in [(400, ""), (410, ""), (307, ""), (500, "retry_for = \"0s\"")] {
         let mut agent = Receiver::start().await;
         let hub = HubProcess::start(&agent.as_agent(settings));
         let viewer = hub.run("/", &input("t", "r", "Hi")).await;
@@ -220,7 +241,7 @@ async fn a_run_and_its_token_outlast_a_restart_and_an_unanswered_offer_is_made_a
         Viewer::of(hub.request("acme", "POST", "/", &input("t", "r", "Hi"))).await.location();
     let unanswered = agent.next().await;
     hub.crash_and_restart();
-    let Post { id, body: start, status } = agent.next().await;
+    let Post { id, body: start, status, .. } = agent.next().await;
     assert_eq!((id, &start["input"]), (unanswered.id, &unanswered.body["input"]));
     drop(status);
     eventually("the hand-over is stored", async || hub.has_on_disk("handovertrue")).await;
@@ -331,4 +352,53 @@ async fn word_of_an_ending_outlasts_a_crash_until_it_has_arrived() {
     hub.crash_and_restart();
     hub.send("acme", "POST", "/v1/threads/w/runs/r/events", json!({"hook": "done"})).await.ok();
     assert_eq!(tenant.accept().await["data"]["threadId"], "w");
+}
+
+#[tokio::test]
+async fn posts_to_an_agent_and_to_a_tenant_are_signed_with_each_secret_of_a_rotation() {
+    let mut agent = Receiver::start().await;
+    let mut tenant = Receiver::start().await;
+    let config = agent.as_agent("") + &tenant.as_tenant();
+    let hub = HubProcess::start(&config);
+    let stages = [json!(SECRET), json!([NEW_SECRET, SECRET]), json!([NEW_SECRET])];
+    let expected = [&[SECRET][..], &[NEW_SECRET, SECRET], &[NEW_SECRET]];
+    for (stage, (secret, signers)) in stages.iter().zip(expected).enumerate() {
+        let rotated = config.replace(&json!(SECRET).to_string(), &secret.to_string());
+        std::fs::write(hub.directory.path().join("runbus.toml"), rotated).unwrap();
+        hub.signal(Signal::HUP);
+        let is_reloaded = async || hub.log().matches("reloaded agents").count() > stage;
+        eventually("the config is reloaded", is_reloaded).await;
+
+        let request = hub.request("acme", "POST", "/", &input(&stage.to_string(), "r", "Hi"));
+        let _viewer = Viewer::of(request).await;
+        let start = agent.next().await;
+        assert_eq!(start.signers, signers);
+        call_back(&hub, &start.body, json!({"hook": "done"})).await.ok();
+        assert_eq!(tenant.next().await.signers, signers);
+    }
+}
+
+#[tokio::test]
+async fn a_notice_that_gets_410_is_not_sent_again_even_after_a_crash() {
+    let mut agent = Receiver::start().await;
+    let mut tenant = Receiver::start().await;
+    let mut hub = HubProcess::start(&(agent.as_agent("") + &tenant.as_tenant()));
+    let viewer = Viewer::of(hub.request("acme", "POST", "/", &input("t", "r", "Hi"))).await;
+    agent.accept().await;
+    hub.send("acme", "POST", &format!("{}/cancel", viewer.location()), json!({})).await.ok();
+    agent.refuse(410).await;
+    tenant.refuse(410).await;
+    eventually("both are given up", async || {
+        hub.metric("runbus_notices_total{result=\"lost\"}").await == 2.0
+    })
+    .await;
+
+    // This is committed behind their removal.
+    hub.post("/v1/threads/u/runs/r/events", json!({"hook": "done"})).await.ok();
+    hub.crash_and_restart();
+    let _viewer = Viewer::of(hub.request("acme", "POST", "/", &input("v", "r", "Hi"))).await;
+    let start = agent.accept().await;
+    assert_eq!(start["type"], "run.start");
+    call_back(&hub, &start, json!({"hook": "done"})).await.ok();
+    assert_eq!(tenant.accept().await["data"]["threadId"], "v");
 }

@@ -13,6 +13,7 @@ use reqwest::{StatusCode, Url};
 use runbus_bus::{Agent, AgentError, AgentRun, AgentSpec, Callback, Listener};
 use serde::Deserialize;
 use serde_json::json;
+use serde_with::{As, OneOrMany, Same};
 
 use super::{PostError, Webhook, WebhookError};
 use crate::config::{AgentTable, BuildContext, secrets};
@@ -27,7 +28,8 @@ const ENCODED_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').
 #[derive(Deserialize)]
 pub struct Table {
     url: Option<String>,
-    secret: Option<String>,
+    #[serde(default, with = "As::<OneOrMany<Same>>")]
+    secret: Vec<String>,
     #[serde(default, with = "humantime_serde")]
     retry_for: Option<Duration>,
 }
@@ -35,7 +37,7 @@ pub struct Table {
 impl AgentTable for Table {
     fn build(&self, context: &BuildContext<'_>) -> anyhow::Result<AgentSpec> {
         let url = self.url.as_deref().context("a webhook agent needs a url")?;
-        let webhook = Webhook::new(url, self.secret.as_deref().unwrap_or_default())?;
+        let webhook = Webhook::with_secrets(url, &self.secret)?;
         let mut agent = WebhookAgent::new(webhook, context.hub_url).context("public_url")?;
         agent.retry_for = self.retry_for.unwrap_or(agent.retry_for);
         Ok(agent.into())

@@ -28,7 +28,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(15);
 pub struct Webhook {
     client: Client,
     url: Url,
-    key: Hmac<Sha256>,
+    keys: Vec<Hmac<Sha256>>,
 }
 
 /// Why a [`Webhook`] cannot be set up. It repeats no value, since that may be a secret.
@@ -58,28 +58,41 @@ enum PostError {
 impl Webhook {
     /// Posts to `url`, signed with `secret`. It follows only a 307 or 308 to its own origin.
     pub fn new(url: &str, secret: &str) -> Result<Self, WebhookError> {
-        let secret = secret.trim();
-        let key = STANDARD_PAD_INDIFFERENT.decode(secret.strip_prefix("whsec_").unwrap_or(secret));
-        let key = key.ok().filter(|key| key.len() >= MIN_KEY_BYTES).ok_or(WebhookError::Secret)?;
+        Self::with_secrets(url, [secret])
+    }
+
+    /// As [`Self::new`], with a signature for each of `secrets`. A receiver accepts a post if it
+    /// knows any one of them, so it can change its secret without missing a post.
+    pub fn with_secrets(
+        url: &str,
+        secrets: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Result<Self, WebhookError> {
+        let keys = secrets.into_iter().map(|secret| key_of(secret.as_ref()));
+        let keys = keys.collect::<Option<Vec<_>>>().filter(|keys| !keys.is_empty());
         let client = runbus_client::http_client().timeout(ANSWER_TIMEOUT).build();
         Ok(Self {
+            keys: keys.ok_or(WebhookError::Secret)?,
             url: runbus_client::http_url(url).ok_or(WebhookError::Url)?,
-            key: Hmac::new_from_slice(&key).map_err(|_| WebhookError::Secret)?,
             client: client.map_err(|error| WebhookError::Client(error.to_string()))?,
         })
     }
 
+    /// The value of the header `webhook-signature`.
+    fn signatures(&self, id: &str, timestamp: i64, body: &[u8]) -> String {
+        let sign = |key: &Hmac<Sha256>| {
+            let signed = key.clone().chain_update(format!("{id}.{timestamp}.")).chain_update(body);
+            format!("v1,{}", STANDARD.encode(signed.finalize().into_bytes()))
+        };
+        self.keys.iter().map(sign).collect::<Vec<_>>().join(" ")
+    }
+
     fn post(&self, id: &str, body: Bytes) -> impl Future<Output = Result<(), PostError>> + use<> {
         let now = jiff::Timestamp::now().as_second();
-        let signed = self.key.clone().chain_update(format!("{id}.{now}.")).chain_update(&body);
         let request = (self.client.post(self.url.clone()))
             .header(CONTENT_TYPE, "application/json")
             .header("webhook-id", id)
             .header("webhook-timestamp", now)
-            .header(
-                "webhook-signature",
-                format!("v1,{}", STANDARD.encode(signed.finalize().into_bytes())),
-            );
+            .header("webhook-signature", self.signatures(id, now, &body));
         async move {
             let sent = request.body(body).send().await;
             let response = sent.map_err(|error| PostError::NoAnswer(error.without_url()))?;
@@ -91,6 +104,12 @@ impl Webhook {
             }
         }
     }
+}
+
+fn key_of(secret: &str) -> Option<Hmac<Sha256>> {
+    let secret = secret.trim();
+    let key = STANDARD_PAD_INDIFFERENT.decode(secret.strip_prefix("whsec_").unwrap_or(secret));
+    Hmac::new_from_slice(&key.ok().filter(|key| key.len() >= MIN_KEY_BYTES)?).ok()
 }
 
 impl PostError {
@@ -107,6 +126,7 @@ impl Listener for Webhook {
         let undelivered = |failure: PostError| {
             let mut undelivered = Undelivered::new(&failure);
             undelivered.retry_after = failure.retry_after();
+            undelivered.is_final = matches!(failure, PostError::Answered(StatusCode::GONE, _));
             undelivered
         };
         self.post(&notice.id, notice.body.clone().into()).map_err(undelivered).boxed()

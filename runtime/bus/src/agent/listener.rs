@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 /// Delivers [`Notice`]s to one recipient, such as a webhook.
 pub trait Listener: Send + Sync + 'static {
-    /// Tries once, within a bounded time. After an error the hub calls again, later.
+    /// Tries once, within a bounded time. After an error that is not
+    /// [final](Undelivered::is_final), the hub calls again, later.
     fn deliver(&self, notice: &Notice) -> BoxFuture<'static, Result<(), Undelivered>>;
 }
 
@@ -41,11 +42,13 @@ pub struct Undelivered {
     cause: String,
     /// How long the receiver asked to be left alone.
     pub retry_after: Option<Duration>,
+    /// Whether the receiver does not want the notice, so that the hub gives it up.
+    pub is_final: bool,
 }
 
 impl Undelivered {
     /// A failure with this cause, which must hold no secret.
     pub fn new(cause: impl std::fmt::Display) -> Self {
-        Self { cause: cause.to_string(), retry_after: None }
+        Self { cause: cause.to_string(), retry_after: None, is_final: false }
     }
 }

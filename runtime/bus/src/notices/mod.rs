@@ -139,6 +139,9 @@ impl Notifier {
             let Err(failure) = listener.deliver(notice).await else { return Ok(()) };
             drop(attempt);
             self.0.telemetry.notice_failed(&notice.id, &notice.to, &failure);
+            if failure.is_final {
+                return Err("its recipient has asked not to be sent it again");
+            }
             if Timestamp::now().duration_since(notice.at) >= timeout(&notice.to) {
                 break;
             }

@@ -5,6 +5,7 @@ use std::num::NonZeroU32;
 use runbus_bus::{Caller, TenantLimits};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::{As, OneOrMany, Same};
 
 use super::jwt_settings::JwtSettings;
 use super::secret::Secret;
@@ -56,8 +57,9 @@ pub struct TenantSettings {
 pub struct WebhookSettings {
     /// The URL is kept secret because some services put their credential into it.
     pub url: Secret,
-    /// The key that posts are signed with.
-    pub secret: Secret,
+    /// The keys that each post is signed with. The file calls them `secret`, and may give just one.
+    #[serde(rename = "secret", with = "As::<OneOrMany<Same>>")]
+    pub secrets: Vec<Secret>,
 }
 
 impl TenantSettings {
