@@ -38,7 +38,7 @@ const deltas = (type, events) => only(type, events).map(({ delta }) => delta);
 /** A line for a message, and one for each of its calls. `parallel` has long JSON, which is left out. */
 function lines({ role, content, toolCalls = [] }) {
   const said = role === "tool" && content.includes('"jobs": [') ? `jobs: ${JSON.parse(content).status}` : content;
-  const calls = toolCalls.map(({ function: { name, arguments: args } }) => (name === "parallel" ? name : `${name} ${args}`));
+  const calls = toolCalls.map(({ function: it }) => (it.name === "parallel" ? it.name : `${it.name} ${it.arguments}`));
   return [...(said && role !== "reasoning" ? [`${role}: ${said}`] : []), ...calls.map((call) => `call: ${call}`)];
 }
 
@@ -49,7 +49,7 @@ function transcript(messages, events, owner) {
   const names = new Map(started.map(({ subagentRunId, name }) => [subagentRunId, name]));
   const subagents = [...names].flatMap(([id, name]) => {
     const ends = events.filter(({ type, subagentRunId }) => /^SUBAGENT_[FE]/.test(type) && subagentRunId === id);
-    const outcomes = ends.map(({ type, outcome }) => (type === "SUBAGENT_ERROR" ? "failed" : (outcome?.type ?? "finished")));
+    const outcomes = ends.map((end) => (end.type === "SUBAGENT_ERROR" ? "failed" : (end.outcome?.type ?? "finished")));
     return [`${name} (${outcomes.join(", ")})`, ...transcript(messages, events, id).map((line) => `  ${line}`)];
   });
   return [...own, ...subagents];
@@ -61,7 +61,9 @@ async function interfere(agent, prompt, verb, { body, agents = 1 } = {}) {
   const answerers = new Set();
   const answering = new Promise((resolve) => {
     agent.subscribe({
-      onEvent: ({ event }) => void (event.stepName === "Answering" && answerers.add(event.subagentRunId).size === agents && resolve()),
+      onStepStartedEvent({ event }) {
+        if (event.stepName === "Answering" && answerers.add(event.subagentRunId).size === agents) resolve();
+      },
     });
   });
   const running = run(agent, prompt, { runId });
@@ -177,9 +179,9 @@ const TRACES = {
   },
 
   async nested(agent) {
-    await run(agent, "Delegate twice.");
+    const events = await run(agent, "Delegate twice.");
     const thought = agent.messages.find(({ content }) => content?.startsWith("Two is too easy."));
-    assert.equal(thought.subagentRunId, agent.messages.findLast(({ role, content }) => role === "assistant" && content === "Seven is prime.").subagentRunId);
+    assert.equal(thought.subagentRunId, only("SUBAGENT_STARTED", events)[1].subagentRunId);
     return [
       "user: Delegate twice.",
       delegation("Pass it on."),
@@ -207,13 +209,15 @@ const TRACES = {
   },
 
   async parallel(agent) {
-    const events = await run(agent, "Ask two at once.", { tools: [{ name: "no_such_tool", description: "Not for jobs" }] });
+    const tools = [{ name: "no_such_tool", description: "A job must not reach this" }];
+    const events = await run(agent, "Ask two at once.", { tools });
     const [{ toolCallId }] = only("TOOL_CALL_START", events);
     const jobs = only("SUBAGENT_STARTED", events).filter(({ parentSubagentRunId }) => !parentSubagentRunId);
     assert.ok(jobs.every(({ parentToolCallId }) => parentToolCallId === toolCallId));
     const writers = only("TEXT_MESSAGE_CONTENT", events).map(({ subagentRunId }) => subagentRunId);
     const [sea, sky] = jobs.map(({ subagentRunId }) => subagentRunId);
-    assert.ok(writers.indexOf(sea) < writers.lastIndexOf(sky) && writers.indexOf(sky) < writers.lastIndexOf(sea), "they write at once");
+    const startsBeforeTheEndOf = (one, other) => writers.indexOf(one) < writers.lastIndexOf(other);
+    assert.ok(startsBeforeTheEndOf(sea, sky) && startsBeforeTheEndOf(sky, sea), "they write at the same time");
     return [
       "user: Ask two at once.",
       "call: parallel",
@@ -274,7 +278,13 @@ const TRACES = {
   async "failed-job"(agent) {
     const events = await run(agent, "Try what fails.");
     assert.doesNotMatch(JSON.stringify(events), /model\.internal/);
-    return ["user: Try what fails.", "call: parallel", "tool: jobs: error", "assistant: It failed.", "Agent 1 (failed)"];
+    return [
+      "user: Try what fails.",
+      "call: parallel",
+      "tool: jobs: error",
+      "assistant: It failed.",
+      "Agent 1 (failed)",
+    ];
   },
 
   async prose(agent) {

@@ -59,9 +59,10 @@ class Iteration:
 
     def answer(self, text: str) -> None:
         """Completes what was streamed of the answer. Other prose stays a message of its own."""
-        if not text.startswith(self._prose):
+        masked = self._masker.text(text)
+        if not masked.startswith(self._masker.text(self._prose)):
             self._hooks.text_end()
-        self._hooks.text_end(self._masker.text(text))
+        self._hooks.text_end(masked)
         self.is_answered = True
 
     def _read(self, reply: str, *, is_whole: bool) -> None:

@@ -8,7 +8,6 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent import futures
-from contextlib import suppress
 from contextvars import ContextVar
 from pathlib import Path
 from threading import Thread
@@ -133,9 +132,7 @@ class Turn:
         """Sends what is queued. If the hub is behind, this chat alone waits."""
         async with self._sending:
             while self._unsent:
-                # The turn learns of the run's end by itself, and stops the agents.
-                with suppress(RunEnded):
-                    await self._run.aio.emit(self._unsent.popleft())
+                await self._run.aio.emit(self._unsent.popleft())
 
     async def _follow_jobs(self) -> None:
         while True:
@@ -146,6 +143,7 @@ class Turn:
         result, error = await _outcome(self._context.communicate(message))
         self.team.task_ended(str(result or ""))
         await self._flush()
+        self._is_ending = error is not None
         if isinstance(error, futures.CancelledError):
             await self._run.aio.error("The chat was stopped in Agent Zero", code="agent_stopped")
         elif error:

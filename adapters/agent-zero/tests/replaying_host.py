@@ -2,9 +2,10 @@
 
 Usage: python -S replaying_host.py ROOT
 
-`traces/` holds hook calls recorded in Agent Zero, in a folder for each version. A new chat replays
-the one that `ROOT/trace` names, and fails if it is not sent what the real one was sent. With `-S`,
-the plugin has only what its installer gave it.
+`traces/` holds hook calls recorded in Agent Zero, in a folder for each version and mode.
+`own-contexts` is 2.6, changed to give each subordinate a context as later versions do. A new chat
+replays the trace that `ROOT/trace` names, and fails if it is not sent what the real one was sent.
+With `-S`, the plugin has only what its installer gave it.
 
 A line of a trace is a `hook`, a `call` that was made on the chat, or the new state of a parallel
 `job`. A `context` other than the chat's belongs to a job or a subordinate.
@@ -133,16 +134,19 @@ class Replay:
         self.chat = chat
         self.contexts = {lines[0]["context"]: chat}
         self.jobs: list[Anything] = []
+        self.was_stopped = False
 
     async def task(self, message: UserMessage) -> str:
-        if self.chat.data.pop("was_stopped", False):
+        stored = self.chat.agent0.get_data("responses_state")
+        assert not stored, "the model would keep an earlier run's system prompt"
+        if self.was_stopped:
             running = [job for job in self.jobs if job.state == "running"]
             assert all(job.deferred_task.is_killed for job in running), "a job outlived a Stop"
         self.skip_to(message)
         try:
             return await self.replay_to_result()
         except asyncio.CancelledError:
-            self.chat.data["was_stopped"] = True
+            self.was_stopped = True
             raise
 
     def skip_to(self, message: UserMessage) -> None:
@@ -183,9 +187,10 @@ class Replay:
             self.contexts[context_name] = AgentContext(None, id, None, number)
         context = self.contexts[context_name]
         agent = context.agents.setdefault(number, Agent(number, context))
-        agent.data["_superior"] = (
-            self.agent(*superior, None) if superior else context.agents.get(number - 1)
-        ) or agent.get_data("_superior")
+        if superior:
+            agent.data["_superior"] = self.agent(*superior, None)
+        elif number - 1 in context.agents:
+            agent.data["_superior"] = context.agents[number - 1]
         return agent
 
     def update_job(self, line: dict[str, Any]) -> None:
@@ -203,6 +208,7 @@ class Replay:
                 kwargs["system_prompt"] = []
             case "_functions/agent/Agent/call_chat_model_turn/end":
                 kwargs["data"]["result"] = Anything(**kwargs["data"]["result"])
+                agent.data["responses_state"] = {"response_id": "stored-by-the-provider"}
             case "tool_execute_before":
                 self.find_tool(agent, kwargs["tool_name"], kwargs["tool_args"])
             case "tool_execute_after":

@@ -102,6 +102,16 @@ def test_prose_before_an_answer_is_a_message_of_its_own():
     ]
 
 
+def test_prose_that_agent_zero_masks_and_hands_to_the_answer_tool_is_shown_once():
+    translator, items = translating(allows_prose=True)
+    translator.iteration.reply_ended("It is abab.")
+    answer(translator, "It is §§secret(SHORT).")
+    assert list(items) == [
+        {"hook": "text", "delta": "It is §§secret(SHORT)."},
+        {"hook": "text_end", "text": "It is §§secret(SHORT)."},
+    ]
+
+
 def test_a_request_that_comes_in_one_piece_still_gives_its_thoughts():
     translator, items = translating(allows_prose=True)
     translator.iteration.reply_ended('{"thoughts": ["Easy."], "headline": "Adding"}')
