@@ -134,6 +134,18 @@ async fn an_issuers_own_claim_tenant_is_ignored_only_where_the_settings_say_so()
 }
 
 #[tokio::test]
+async fn a_providers_own_tenant_claim_needs_no_setting_on_a_hub_with_one_tenant() {
+    let Provider { url, .. } = &Provider::start(&[1]).await;
+    let hub = HubProcess::start(&format!(
+        "[tenants.default.jwt]\njwks_url = \"{url}\"\nissuer = \"ours\""
+    ));
+    let jwt = signed(1, json!({"tenant": "contoso"}));
+    ask(&hub, &jwt).await.ok();
+    hub.send(TOKEN, "PUT", ACME, json!({})).await.ok();
+    assert_eq!(ask(&hub, &jwt).await.status, 401);
+}
+
+#[tokio::test]
 async fn settings_that_no_jwt_could_meet_are_refused_and_lists_outlast_a_restart() {
     let mut hub = HubProcess::start("");
     for (settings, cause) in [

@@ -220,6 +220,10 @@ impl Directory {
         self.0.entries.read().tenants.get(name).cloned()
     }
 
+    pub(crate) fn has_one_tenant(&self) -> bool {
+        self.0.entries.read().tenants.len() == 1
+    }
+
     /// Lists the tenants for which `is_wanted` is true, by name.
     pub(crate) fn tenants(&self, is_wanted: impl Fn(&Tenant) -> bool) -> Vec<Arc<Tenant>> {
         self.0.entries.read().tenants.values().filter(|tenant| is_wanted(tenant)).cloned().collect()

@@ -21,7 +21,7 @@ pub(super) fn find(directory: &Directory, claims: &Claims) -> Option<Arc<Tenant>
     }
     match (directory.tenants(has_issuer).as_slice(), &claims.tenant) {
         ([only], None) => Some(only.clone()),
-        ([only], Some(_)) if is_set(only, |jwt| jwt.ignore_tenant_claim) => Some(only.clone()),
+        ([only], Some(_)) if is_providers_own_claim(directory, only) => Some(only.clone()),
         // The claim may name a customer who has no tenant, or whose tenant was erased. Their users
         // must not end up in another tenant of the same issuer.
         (_, Some(_)) => named,
@@ -30,6 +30,14 @@ pub(super) fn find(directory: &Directory, claims: &Claims) -> Option<Arc<Tenant>
             .or_else(|| directory.tenant(Caller::DEFAULT_TENANT)),
         (_, None) => None,
     }
+}
+
+/// Whether the claim `tenant` says nothing about this hub. On a hub with one tenant, an identity
+/// provider has none to choose among.
+fn is_providers_own_claim(directory: &Directory, tenant: &Tenant) -> bool {
+    is_set(tenant, |jwt| {
+        jwt.ignore_tenant_claim || (jwt.jwks_url.is_some() && directory.has_one_tenant())
+    })
 }
 
 /// Says that no tenant's key fits. An unknown tenant gets the same words as a wrong key, so
