@@ -12,7 +12,7 @@ use toml::{Table, Value};
 use crate::page::{Page, assert_no_problems, root};
 
 /// The providers of the LLM agent read these variables without the file naming them.
-const PROVIDER_KEYS: [&str; 2] = ["OPENAI_API_KEY", "ANTHROPIC_API_KEY"];
+const PROVIDER_KEYS: [&str; 3] = ["OPENAI_API_KEY", "ANTHROPIC_API_KEY", "DEEPSEEK_API_KEY"];
 
 /// A thread's export, which stands in for the file of any replay agent.
 const EXPORT: &str = "tests/released/81c74d1/plain.ndjson";
