@@ -8,6 +8,7 @@ import { fileURLToPath } from "node:url";
 import { launchChromium } from "../lib/chromium.mjs";
 import { DEADLINE, startAgents, startHub } from "../lib/processes.mjs";
 import { JWT_SECRET, jwtFor, startSite } from "../lib/site.mjs";
+import { startModel } from "./llm-agent.mjs";
 
 const EXAMPLE_AGENT = fileURLToPath(new URL("../../../examples/copilotkit/agent.js", import.meta.url));
 
@@ -19,26 +20,28 @@ const TIMEOUT_MS = DEADLINE.timeout * (IS_FULL ? 8 : 1);
 const PATIENCE_MS = TIMEOUT_MS / 3;
 
 export let agents, hub;
-let browser;
+let browser, model;
 const sites = {};
 
 before(async () => {
   for (const example of ["copilotkit", "assistant-ui"]) sites[example] = await startSite(example);
-  [agents, browser] = await Promise.all([startAgents(), launchChromium()]);
+  [agents, browser, model] = await Promise.all([startAgents(), launchChromium(), startModel()]);
   hub = await startHub({
     args: ["--", process.execPath, EXAMPLE_AGENT],
     config: [
       `cors_origins = ${JSON.stringify(Object.values(sites).map(({ url }) => url))}`,
       LIMITS,
       `[tenants.acme.jwt]\nsecret = "${JWT_SECRET}"`,
+      model.table,
       agents.table("pydantic-ai"),
       `${agents.table("langgraph")}thread_per_branch = true`,
     ].join("\n"),
   });
 }, DEADLINE);
-after(() =>
-  Promise.all([browser?.close(), hub?.stop(), agents?.stop(), ...Object.values(sites).map(({ stop }) => stop())]),
-);
+after(() => {
+  const servers = [hub, agents, model, ...Object.values(sites)];
+  return Promise.all([browser?.close(), ...servers.map((server) => server?.stop())]);
+});
 
 /** Saves the view, if `SCREENSHOTS` names a directory. */
 export async function screenshot(page, name) {
