@@ -230,7 +230,10 @@ impl<'h> Matcher<'h> {
             Role::Assistant => self.likeness_of_answer(at, copy),
             Role::Tool if plain_json(&stored.text()) == plain_json(&copy.text()) => Likeness::Same,
             // A result under another id is one that the client has made up for want of the real one.
-            Role::Tool if stored.id != copy.id || stored.text().starts_with(&*copy.text()) => {
+            Role::Tool
+                if stored.id != copy.id
+                    || stored.text().starts_with(without_ellipsis(&copy.text())) =>
+            {
                 Likeness::CutShort
             }
             Role::Tool => Likeness::Changed,
@@ -246,7 +249,7 @@ impl<'h> Matcher<'h> {
         let text = without_spaces(&copy.text());
         let own_text = without_spaces(&stored.text());
         let mut is_cut_short = own_text.len() > text.len();
-        if !own_text.starts_with(&text) && !self.turn.text.contains(&text) {
+        if !own_text.starts_with(without_ellipsis(&text)) && !self.turn.text.contains(&text) {
             return Likeness::Changed;
         }
         for call in copy.calls() {
@@ -289,6 +292,11 @@ fn says_from(held: &[Message], at: usize, copy: &Message) -> bool {
         }
     }
     false
+}
+
+/// A page that shortens old messages to save tokens marks where it has cut them.
+fn without_ellipsis(text: &str) -> &str {
+    text.strip_suffix('…').or_else(|| text.strip_suffix("...")).unwrap_or(text)
 }
 
 /// Clients that merge messages put different things between them.

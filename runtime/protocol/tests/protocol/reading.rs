@@ -62,6 +62,7 @@ fn each_kind_of_input_gives_its_path_and_its_finding() {
         ("", "u1 a1:other u2 a2 u3", "u1 other u2 a2 u3", branched),
         ("", "u1 a1 u2 a2:a u3", "u1 a1 u2 a2 u3", behind),
         ("", "u1 a1:a u3", "u1 a1 u2 a2 u3", behind),
+        ("copilotkit", "u1 a1:a… u2 a2:a... u3", "u1 a1 u2 a2 u3", behind),
         ("", "", "u1 a1 u2 a2", None),
         ("", "u3", "u1 a1 u2 a2 u3", None),
         ("", "u3:u1", "u1 a1 u2 a2 u1", None),
