@@ -157,7 +157,9 @@ async fn a_server_that_gives_no_reason_is_connected_again_by_the_next_run() {
 #[tokio::test]
 async fn a_call_that_may_have_had_its_effect_is_not_sent_again() {
     for (status, message) in [
-        (StatusCode::OK, "The browser's session has ended"),
+        (StatusCode::OK, "Invalid session id"),
+        (StatusCode::OK, "Bad Request: paid, but the session has expired"),
+        (StatusCode::BAD_REQUEST, "Step 2 failed"),
         (StatusCode::INTERNAL_SERVER_ERROR, "Internal error"),
     ] {
         let server = Server::start(not_found).await;
@@ -188,12 +190,11 @@ async fn options_are_not_masked_and_secrets_are() {
     let model = Model::start().await;
     let hub = HubProcess::start(&model.table(&format!(
         "[agents.default.mcp.tools]\n\
-         url = \"{}?features=database&region=eu-west-1&api_key=plainword&sig=otherword&k=x7Gq92LmZ\"\n\
+         url = \"{}?features=database,searchDocs&pwd=Winter-2026&db=me:sunshine@db&region=eu-west-1&api_key=plainword&sig=otherword&k=x7Gq92LmZ\"\n\
          headers = {{ X-Toolsets = \"issues\", X-Gate = \"hunter22\", Cookie = \"crumbs\" }}",
         server.url
     )));
-    let said =
-        json!({"text": "database eu-west-1 issues plainword otherword x7Gq92LmZ hunter22 crumbs"});
+    let said = json!({"text": "database,searchDocs eu-west-1 issues Winter-2026 me:sunshine@db plainword otherword x7Gq92LmZ hunter22 crumbs"});
     model.then(wire::calling(&[("echo", &said.to_string())])).then(wire::answer("Done"));
     hub.run("/", &input(json!({}))).await.all().await;
     let body = model.last_body();
@@ -201,6 +202,7 @@ async fn options_are_not_masked_and_secrets_are() {
         body["tools"][0]["function"]["parameters"]["properties"],
         json!({"database": {}, "issues": {}})
     );
-    let masked = json!({"text": format!("database eu-west-1 issues{}", " [secret]".repeat(5))});
+    let masked =
+        json!({"text": format!("database,searchDocs eu-west-1 issues{}", " [secret]".repeat(7))});
     assert_eq!(body["messages"][3]["content"], masked.to_string());
 }

@@ -1,5 +1,8 @@
 //! No message that a model rejects fails every later turn, and no more is left out than must be.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use runbus::llm::{Api, LlmAgent};
@@ -57,9 +60,11 @@ async fn an_image_that_is_rejected_is_left_out_and_the_others_stay() {
     chat.say(picture("AAAA")).await;
     let seen = chat.say(json!([image("CCCC", "image/png"), image("DDDD", "image/svg+xml")])).await;
     assert_eq!(of_each(&seen, "CUSTOM", "value"), [json!({"parts": ["images of unusual types"]})]);
-    assert_eq!(chat.say(picture("BBBB")).await.text(), "Hello");
+    let two = json!([image("EEEE", "image/png"), image("BBBB", "image/png")]);
+    assert_eq!(chat.say(two).await.text(), "Hello");
     say_at_once(&mut chat, &model, "Thanks").await;
     let last = model.last_request();
+    assert!(last.has("EEEE"));
     assert!(last.has("AAAA") && last.has("CCCC") && last.has("An image that you cannot be given"));
 }
 
@@ -87,7 +92,7 @@ async fn a_model_that_sees_no_images_says_so_in_any_way() {
         model.rule(move |request| request.has("image_url").then(|| Reply::raw(status, &[], said)));
         let mut chat = Chat::with(model.greets().agent(Api::OpenAi));
         assert_eq!(chat.say(picture("AAAA")).await.text(), "Hello");
-        assert_eq!(model.requests().len(), 2);
+        assert_eq!(model.requests().len(), 3);
     }
 }
 
@@ -167,9 +172,83 @@ async fn a_message_that_was_taken_once_and_is_refused_now_is_found_at_last() {
     let mut chat = Chat::with(model.greets().agent(Api::Anthropic));
     chat.messages =
         vec![user("An old one"), json!({"id": "a", "role": "assistant", "content": "Yes."})];
-    for ending in ["model_refused", "model_refused", "model_refused", "success"] {
-        assert_eq!(chat.say("Hi").await.ending(), ending);
+    for is_answered in [false, false, false, true, false, true, true, true] {
+        assert_eq!(chat.say("Hi").await.ending() == "success", is_answered);
     }
+}
+
+#[tokio::test]
+async fn a_user_who_is_refused_again_and_again_keeps_the_history() {
+    for refusals in 1..6 {
+        let model = Model::start().await;
+        refuse_midway(&model, "lyrics");
+        let mut chat = Chat::with(model.greets().agent(Api::Anthropic));
+        chat.say("I am Ada.").await;
+        for _ in 0..refusals {
+            assert_eq!(chat.say("The lyrics, please").await.ending(), "model_refused");
+        }
+        say_at_once(&mut chat, &model, "Never mind").await;
+        say_at_once(&mut chat, &model, "Who am I?").await;
+        assert!(model.last_request().has("I am Ada."), "{refusals}");
+    }
+}
+
+#[tokio::test]
+async fn the_model_knows_of_a_call_that_ran_before_its_reply_was_filtered() {
+    let model = Model::start().await;
+    let filtered = vec![wire::chat_text("I have"), wire::chat_end("content_filter", json!({}))];
+    model.then(wire::calling(&[("send_mail", "{}")])).then(filtered).then(wire::answer("Hello"));
+    let mut chat = Chat::with(model.agent(Api::OpenAi));
+    chat.fields = frontend_tools(&["send_mail"]);
+    chat.say("Write to them").await;
+    assert_eq!(chat.give_result("Sent").await.ending(), "model_refused");
+    say_at_once(&mut chat, &model, "Did you?").await;
+    assert!(model.last_request().has("send_mail"));
+}
+
+#[tokio::test]
+async fn an_instruction_in_the_middle_of_a_thread_goes_with_its_turn() {
+    let model = Model::start().await;
+    model.rejects("content_filter", |request| request.has("rude"));
+    model.rejects("prompt is too long", |request| bytes(request) > 9000).greets();
+    let mut chat = Chat::with(model.agent(Api::OpenAi));
+    let instruction =
+        |id: usize, text| json!({"id": id.to_string(), "role": "developer", "content": text});
+    chat.messages.push(instruction(0, "Be brief.".to_owned()));
+    for turn in 1..20 {
+        let text =
+            if turn == 3 { "Be rude.".to_owned() } else { format!("<{turn}>{}", "x".repeat(1000)) };
+        chat.messages.push(instruction(turn, text));
+        assert_eq!(
+            chat.say("Hi").await.ending(),
+            if turn == 3 { "model_refused" } else { "success" }
+        );
+    }
+    let system = model.last_body()["messages"][0]["content"].to_string();
+    assert!(
+        system.starts_with("\"Be brief.") && system.contains("<18>") && system.contains("<19>")
+    );
+}
+
+#[tokio::test]
+async fn an_image_that_crashes_the_server_is_left_out_for_good_the_second_time() {
+    let model = Model::start().await;
+    model.rule(|request| request.has("BBBB").then(|| Reply::raw(500, &[], ""))).greets();
+    let mut chat = Chat::with(model.agent(Api::OpenAi).max_retries(0));
+    assert_eq!(chat.say(picture("BBBB")).await.text(), "Hello");
+    assert_eq!((&*chat.say("Hi").await.text(), model.requests().len()), ("Hello", 4));
+    say_at_once(&mut chat, &model, "Hi").await;
+}
+
+#[tokio::test]
+async fn a_reply_that_fills_the_window_costs_the_thread_nothing() {
+    let model = Model::start().await;
+    let essay = wire::block(0, json!({"type": "text", "text": "An essay"}), &[]);
+    model.then(wire::message(vec![essay], "model_context_window_exceeded"));
+    let mut chat = Chat::with(model.agent(Api::Anthropic));
+    assert_eq!(chat.say("I am Ada. Write!").await.ending(), "output_limit");
+    say_at_once(&mut chat, model.greets(), "Who am I?").await;
+    assert!(model.last_request().has("I am Ada."));
 }
 
 #[tokio::test]
@@ -214,6 +293,8 @@ async fn a_thread_of_many_windows_a_huge_message_and_a_huge_result_each_leave_it
     model.greets();
     assert_eq!(chat.give_result(&"y".repeat(200_000)).await.text(), "Hello");
     assert!(model.last_request().has(&"y".repeat(4000)));
+    say_at_once(&mut chat, &model, "Who am I?").await;
+    assert!(model.last_request().has("I am Ada."));
 
     let turn = |n| {
         [
@@ -243,16 +324,26 @@ async fn an_error_that_is_no_fault_of_the_thread_costs_it_nothing() {
     let model = Model::start().await;
     let mut chat = Chat::with(model.then(wire::answer("Hello")).agent(Api::OpenAi));
     chat.say(picture("AAAA")).await;
-    let until = model.requests().len() + 9;
-    for _ in 1..until {
-        model.then(Reply::rejection("Your credit balance is too low."));
-    }
-    while model.requests().len() < until {
+    let is_paid = Arc::new(AtomicBool::new(false));
+    let account = is_paid.clone();
+    model.rejects("Your credit balance is too low.", move |_| !account.load(SeqCst)).greets();
+    for _ in 0..3 {
         assert_eq!(chat.say("A question").await.ending(), "model_failed");
     }
-    model.greets();
+    is_paid.store(true, SeqCst);
     say_at_once(&mut chat, &model, "Paid").await;
     assert!(model.last_request().has("AAAA") && model.last_request().has("A question"));
+}
+
+#[tokio::test]
+async fn a_passing_error_is_blamed_on_no_message() {
+    let in_stream = vec![json!({"error": {"type": "too_many_requests"}})];
+    for error in [Reply::rejection("Provider returned error"), in_stream.into()] {
+        let model = Model::start().await;
+        model.then(error).then(wire::answer("Hello"));
+        assert_eq!(Chat::with(model.agent(Api::OpenAi)).say(picture("AAAA")).await.text(), "Hello");
+        assert!(model.last_request().has("AAAA"));
+    }
 }
 
 /// The server names no cause, the bad part may be anywhere, and the agent may restart at any time.

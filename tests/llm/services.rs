@@ -176,6 +176,12 @@ async fn each_message_of_a_response_goes_back_with_its_phase() {
             json!({"type": "message", "role": "assistant", "content": text, "phase": phase})
         });
         assert_eq!(model.last_request().messages()[1..3], expected);
+
+        // Trimming drops reasoning first, and phases are none.
+        chat.messages.last_mut().unwrap()["encryptedValue"] = "x".repeat(3000).into();
+        chat.agent = model.agent(Api::OpenAiResponses).max_input_tokens(500);
+        chat.say("Again").await;
+        assert_eq!(model.last_request().messages()[1..3], expected);
     }
 }
 

@@ -27,11 +27,10 @@ pub(crate) fn state(input: &RunAgentInput) -> String {
     }
 }
 
-/// The agent's prompt, what its servers say of their tools, and the thread's system and developer
-/// messages.
-pub(crate) fn standing_instructions(prompt: &str, on_tools: &str, messages: &[Message]) -> String {
-    let sent = messages.iter().filter(|sent| matches!(sent.role, Role::System | Role::Developer));
-    joined([prompt.into(), on_tools.into()].into_iter().chain(sent.map(Message::text)))
+/// What the system and developer messages among `messages` say.
+pub(crate) fn instructions<'m>(messages: impl IntoIterator<Item = &'m Message>) -> String {
+    let is_instruction = |sent: &&Message| matches!(sent.role, Role::System | Role::Developer);
+    joined(messages.into_iter().filter(is_instruction).map(Message::text))
 }
 
 /// The `sections` that are not blank, as paragraphs.

@@ -14,6 +14,7 @@ use sha2::{Digest, Sha256};
 
 use crate::error::{Error, Rejection};
 use crate::history::{self, Exchange};
+use crate::provider::without_reasoning;
 use crate::text::start_of;
 
 /// Prose has about four bytes for a token, and code and JSON about three.
@@ -198,8 +199,8 @@ pub(crate) fn summary_request(summary: &str, unread: &str, max_bytes: usize) -> 
     (instructions, history::note(format!("{known}{summary}\n\n{unread}").trim_start()))
 }
 
-/// Drops the reasoning of earlier turns, and each earlier message that was too long to be answered,
-/// which would otherwise push out all that is ahead of it.
+/// Drops the reasoning of earlier turns, and what in them would push out all that is ahead of it:
+/// a message that was too long to be answered, and most of a long result.
 fn drop_what_is_least_missed(exchanges: &mut Vec<Exchange>, room: usize) {
     let newest_question = exchanges.iter().rposition(history::is_question).unwrap_or(0);
     let is_kept = |at: usize| {
@@ -208,8 +209,11 @@ fn drop_what_is_least_missed(exchanges: &mut Vec<Exchange>, room: usize) {
             || weight(&exchanges[at][0]) <= room
     };
     let mut are_kept = (0..exchanges.len()).map(is_kept).collect::<Vec<_>>().into_iter();
-    for exchange in &mut exchanges[..newest_question] {
-        exchange[0].encrypted_value = None;
+    for message in exchanges[..newest_question].iter_mut().flatten() {
+        message.encrypted_value = message.encrypted_value.as_deref().and_then(without_reasoning);
+        if message.role == Role::Tool {
+            shorten(message, (room / 4).max(2 * MIN_RESULT_BYTES));
+        }
     }
     exchanges.retain(|_| are_kept.next() == Some(true));
 }
@@ -238,13 +242,17 @@ fn shorten_results(exchanges: &mut [Exchange], excess: usize) -> bool {
     let total: usize = results.iter().map(|result| result.text().len()).sum();
     let Some(mut room) = total.checked_sub(excess) else { return false };
     for (left, result) in (1..=results.len()).rev().zip(results) {
-        let text = result.text().into_owned();
         let share = room / left;
-        if text.len() > share {
-            let start = start_of(&text, share.saturating_sub(CUT_MARK.len()));
-            result.content = Some(format!("{start}{CUT_MARK}").into());
-        }
-        room -= share.min(text.len());
+        room -= share.min(result.text().len());
+        shorten(result, share);
     }
     true
+}
+
+fn shorten(result: &mut Message, max_bytes: usize) {
+    let text = result.text();
+    if text.len() > max_bytes {
+        let start = start_of(&text, max_bytes.saturating_sub(CUT_MARK.len()));
+        result.content = Some(format!("{start}{CUT_MARK}").into());
+    }
 }

@@ -35,6 +35,8 @@ pub enum Rejection {
     StaleReasoning,
     /// Something else in it is wrong, such as an image.
     Invalid,
+    /// The server failed on it, as some do on an image that they cannot read. It may be down, too.
+    Crashed,
 }
 
 impl Error {
@@ -50,7 +52,7 @@ impl Error {
                 Self::new("input_limit", "the message is too long for the model")
             }
             Rejection::Filtered => Self::new("model_refused", "the model refused to answer"),
-            Rejection::StaleReasoning | Rejection::Invalid => {
+            Rejection::StaleReasoning | Rejection::Invalid | Rejection::Crashed => {
                 Self::model("the model's server rejected the request")
             }
         };

@@ -17,7 +17,8 @@ pub(crate) const MAX_CALL_ID_BYTES: usize = 40;
 /// stored format.
 pub(crate) const REFUSED_MARK: &str = r#"{"refused":true}"#;
 
-/// Messages that are kept or dropped together: a user's, or the model's with its calls' results.
+/// Messages that are kept or dropped together: a user's with the instructions that came just before
+/// it, or the model's with its calls' results.
 pub(crate) type Exchange = Vec<Message>;
 
 /// What the user, the model and the tools have said, with each call followed by one result.
@@ -30,12 +31,15 @@ pub(crate) fn exchanges(
 ) -> Vec<Exchange> {
     let mut exchanges: Vec<Exchange> = Vec::new();
     let mut result_places = HashMap::new();
-    for message in messages {
+    let mut instructions = Vec::new();
+    for message in &messages[opening(messages).len()..] {
         match message.role {
+            Role::System | Role::Developer => instructions.push(message.clone()),
             Role::User => {
                 let parts = readable(message, sees_images);
                 if !parts.is_empty() {
-                    exchanges.push(vec![Message::user(&message.id, parts)]);
+                    let question = Message::user(&message.id, parts);
+                    exchanges.push([question].into_iter().chain(instructions.drain(..)).collect());
                 }
             }
             Role::Assistant if is_reply(message) => {
@@ -55,12 +59,22 @@ pub(crate) fn exchanges(
             _ => {}
         }
     }
+    match exchanges.iter_mut().rfind(|exchange| is_question(exchange)) {
+        Some(newest) => newest.append(&mut instructions),
+        None if instructions.is_empty() => {}
+        None => exchanges.insert(0, [vec![note("Begin.")], instructions].concat()),
+    }
     let mut call_ids = HashSet::new();
     for exchange in &mut exchanges {
         make_call_ids_valid(exchange, &mut call_ids);
         flatten_results(exchange, sees_images);
     }
     exchanges
+}
+
+/// The messages ahead of the conversation, such as the application's own system prompt.
+pub(crate) fn opening(messages: &[Message]) -> &[Message] {
+    &messages[..messages.iter().position(is_conversation).unwrap_or(messages.len())]
 }
 
 /// Whether `exchange` is a user's message.
@@ -78,7 +92,7 @@ pub(crate) fn is_answered(exchanges: &[Exchange], at: usize) -> bool {
 /// templates accept nothing else.
 pub(crate) fn conversation(exchanges: impl IntoIterator<Item = Exchange>) -> Vec<Message> {
     let mut messages: Vec<Message> = Vec::new();
-    for mut message in exchanges.into_iter().flatten() {
+    for mut message in exchanges.into_iter().flatten().filter(is_conversation) {
         let role = message.role;
         match messages.pop_if(|last| last.role == role && role != Role::Tool) {
             Some(last) if role == Role::User => {

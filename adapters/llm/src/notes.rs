@@ -7,7 +7,7 @@ use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 use serde_json::json;
 
-use crate::recovery::Omissions;
+use crate::recovery::Lessons;
 use crate::text::derived_id;
 
 /// The memory for one agent's notes. It holds those of some 50,000 threads.
@@ -17,11 +17,9 @@ const ENTRY_BYTES: usize = 256;
 
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct Notes {
-    pub omissions: Omissions,
+    pub lessons: Lessons,
     /// Where the model was last told the state.
     pub state_place: Option<StatePlace>,
-    /// How many replies in a row were refused after they had begun.
-    pub refusals_in_a_row: u32,
 }
 
 #[derive(Clone, PartialEq)]
@@ -39,7 +37,7 @@ struct ByBytes;
 impl Weighter<String, Notes> for ByBytes {
     fn weight(&self, _: &String, notes: &Notes) -> u64 {
         let id_bytes = notes.state_place.as_ref().map_or(0, |place| place.message_id.len());
-        (ENTRY_BYTES + id_bytes + notes.omissions.heap_bytes()) as u64
+        (ENTRY_BYTES + id_bytes + notes.lessons.heap_bytes()) as u64
     }
 }
 

@@ -8,10 +8,13 @@ use percent_encoding::percent_decode_str;
 /// written.
 const SECRET_WORDS: [&str; 5] = ["KEY", "TOKEN", "SECRET", "PASS", "CREDENTIAL"];
 /// A header or a query parameter whose name has one of these holds a secret too.
-const SIGN_IN_WORDS: [&str; 6] = ["AUTH", "COOKIE", "SIG", "CODE", "JWT", "SESSION"];
+const SIGN_IN_WORDS: [&str; 8] =
+    ["AUTH", "BEARER", "COOKIE", "SIG", "CODE", "JWT", "PWD", "SESSION"];
 /// The longest word and the longest number in an option's value.
 const MAX_WORD_LETTERS: usize = 20;
 const MAX_NUMBER_DIGITS: usize = 4;
+/// The fewest small letters after a capital in such a word.
+const MIN_PART_LETTERS: usize = 2;
 /// A shorter value is no secret, and an unrelated variable may well hold the same.
 const MIN_SECRET_BYTES: usize = 6;
 
@@ -49,14 +52,15 @@ pub fn of_url(url: &str) -> impl Iterator<Item = String> {
 /// `X-Region: eu-west-1`: its name suggests no secret, and its value is words and short numbers.
 pub fn is_option(name: &str, value: &str) -> bool {
     let is_word = |piece: &str| {
-        let is_one_case = piece.bytes().skip(1).all(|letter| letter.is_ascii_lowercase())
-            || piece.bytes().all(|letter| letter.is_ascii_uppercase());
-        piece.len() <= MAX_WORD_LETTERS && piece.chars().all(char::is_alphabetic) && is_one_case
+        // The parts of a name such as `searchDocs` are longer than those of a random key.
+        let is_word_in_case = piece.bytes().all(|letter| letter.is_ascii_uppercase())
+            || piece.split(char::is_uppercase).skip(1).all(|part| part.len() >= MIN_PART_LETTERS);
+        piece.len() <= MAX_WORD_LETTERS && piece.chars().all(char::is_alphabetic) && is_word_in_case
     };
     let is_number =
         |piece: &str| piece.len() <= MAX_NUMBER_DIGITS && piece.chars().all(char::is_numeric);
     let signs_in = SIGN_IN_WORDS.iter().any(|word| name.to_uppercase().contains(word));
-    let mut pieces = value.split(|letter: char| !letter.is_alphanumeric());
+    let mut pieces = value.split([',', '-', '_', '.']);
     !names_secret(name) && !signs_in && pieces.all(|piece| is_word(piece) || is_number(piece))
 }
 

@@ -17,6 +17,16 @@ use sse_stream::Sse;
 
 use crate::text::mentions;
 
+/// What the official servers and their examples say. After other words the request fails, and the
+/// next run connects again.
+const NO_SESSION: [&str; 5] = [
+    "no valid session id",
+    "missing session id",
+    "invalid session id",
+    "session not found",
+    "server not initialized",
+];
+
 type Headers = HashMap<HeaderName, HeaderValue>;
 type HttpResult<T> = Result<T, StreamableHttpError<reqwest::Error>>;
 
@@ -50,7 +60,9 @@ impl StreamableHttpClient for SessionClient {
                 Ok(StreamableHttpPostResponse::Json(JsonRpcMessage::Error(reply), session))
             }
             Err(StreamableHttpError::UnexpectedServerResponse(said))
-                if has_session && said.starts_with("HTTP 400") =>
+                if has_session
+                    && said.starts_with("HTTP 400")
+                    && mentions(&said.to_lowercase(), &NO_SESSION) =>
             {
                 Err(StreamableHttpError::SessionExpired)
             }
@@ -85,5 +97,5 @@ impl StreamableHttpClient for SessionClient {
 fn says_session_is_lost(reply: &JsonRpcError, id: Option<&RequestId>) -> bool {
     let message = reply.error.message.to_lowercase();
     let is_from_transport = reply.id.as_ref() != id || message.starts_with("bad request");
-    is_from_transport && mentions(&message, &["session", "not initialized"])
+    is_from_transport && mentions(&message, &NO_SESSION)
 }

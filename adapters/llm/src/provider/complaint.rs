@@ -12,7 +12,7 @@ use runbus_protocol::types::Value;
 use crate::error::{Error, Rejection};
 use crate::text::mentions;
 
-const TOO_LONG: [&str; 15] = [
+const TOO_LONG: [&str; 18] = [
     "context_length",
     "context length",
     "context_window",
@@ -28,6 +28,9 @@ const TOO_LONG: [&str; 15] = [
     "input token count",
     "token limit",
     "reduce the length",
+    "prompt exceeds max length",
+    "prompt token count",
+    "too many tokens",
 ];
 const FILTERED: [&str; 14] = [
     "content_filter",
@@ -51,8 +54,10 @@ const STALE_REASONING: [&str; 4] =
 const BAD_IMAGE: [&str; 5] =
     ["image input", "invalid image", "load image", "process image", "image: unknown format"];
 /// What an error's `type` or `code` has if the error would have been a 429 or a 5xx.
-const TRANSIENT: [&str; 5] =
-    ["overloaded", "rate_limit", "server_error", "api_error", "unavailable"];
+const TRANSIENT: [&str; 7] =
+    ["overloaded", "rate_limit", "too_many", "timeout", "server_error", "api_error", "unavailable"];
+/// What it has if the error would have been a 400.
+const INVALID: [&str; 3] = ["invalid", "bad_request", "image"];
 
 /// An error that a server has sent.
 pub(super) struct Complaint {
@@ -72,12 +77,16 @@ impl Complaint {
     pub fn in_stream(error: &Value) -> Self {
         let code = &error["code"];
         let status = code.as_u64().or_else(|| code.as_str()?.parse().ok());
-        let status = match status.and_then(|status| u16::try_from(status).ok()) {
+        let kind = format!("{} {code}", error["type"]);
+        let mut complaint = Self::new(200, error.to_string());
+        complaint.status = match status.and_then(|status| u16::try_from(status).ok()) {
             Some(status @ 400..600) => status,
-            _ if mentions(&format!("{} {code}", error["type"]), &TRANSIENT) => 503,
-            _ => 400,
+            _ if mentions(&kind, &TRANSIENT) => 503,
+            _ if mentions(&kind, &INVALID) => 400,
+            _ if complaint.mentions(&TOO_LONG) || complaint.mentions(&FILTERED) => 400,
+            _ => 200,
         };
-        Self::new(status, error.to_string())
+        complaint
     }
 
     /// Whether it has any of `phrases`, which are in lower case.
@@ -97,6 +106,9 @@ impl Complaint {
             Some(rejection @ (Rejection::StaleReasoning | Rejection::Invalid)) => {
                 Error::model(message).with_rejection(rejection)
             }
+            Some(Rejection::Crashed) => Error::model(message)
+                .with_rejection(Rejection::Crashed)
+                .retry_after(self.wait.unwrap_or_default()),
             Some(rejection) => Error::rejected(rejection),
             None if matches!(self.status, 408 | 429 | 500..) => {
                 Error::model(message).retry_after(self.wait.unwrap_or_default())
@@ -116,6 +128,7 @@ impl Complaint {
             400 | 422 if self.mentions(&STALE_REASONING) => Some(Rejection::StaleReasoning),
             400 | 415 | 422 => Some(Rejection::Invalid),
             404 | 500 if self.mentions(&BAD_IMAGE) => Some(Rejection::Invalid),
+            500 => Some(Rejection::Crashed),
             _ => None,
         }
     }

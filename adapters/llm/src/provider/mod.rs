@@ -30,6 +30,7 @@ use runbus_protocol::types::{Message, TokenUsage, Tool};
 pub use endpoint::Api;
 pub use http::HttpProvider;
 pub(crate) use retry::open;
+pub(crate) use wire::without_reasoning;
 
 use crate::error::Error;
 

@@ -99,14 +99,25 @@ impl Model<'_> {
 
     /// What this model wanted back with `message`, or null.
     pub fn kept_with(self, message: &Message) -> Value {
-        let sealed = message.encrypted_value.as_deref().unwrap_or_default();
-        if sealed.matches([',', '[', '{']).count() > MAX_KEPT_VALUES {
-            return Value::Null;
-        }
-        let mut sealed: Value = serde_json::from_str(sealed).unwrap_or_default();
+        let mut sealed = opened(message.encrypted_value.as_deref().unwrap_or_default());
         let is_own = sealed["api"] == self.format.path() && sealed["model"] == self.name;
         sealed.get_mut("kept").filter(|_| is_own).map(Value::take).unwrap_or_default()
     }
+}
+
+/// What is left of sealed opaque data without its reasoning: the phases of a reply on Responses.
+pub(crate) fn without_reasoning(sealed: &str) -> Option<String> {
+    let mut sealed = opened(sealed);
+    let kept = sealed.get_mut("kept")?.as_array_mut()?;
+    kept.retain(|kept| kept["phase"].is_string());
+    (!kept.is_empty()).then(|| sealed.to_string())
+}
+
+fn opened(sealed: &str) -> Value {
+    if sealed.matches([',', '[', '{']).count() > MAX_KEPT_VALUES {
+        return Value::Null;
+    }
+    serde_json::from_str(sealed).unwrap_or_default()
 }
 
 /// A reply's text and calls, with each `kept` item of these `types` back where it was among them.

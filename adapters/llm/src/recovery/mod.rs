@@ -8,11 +8,13 @@
 //! | --- | --- |
 //! | `omissions` | What a thread's requests leave out |
 //! | `suspects` | Which parts of a conversation may be the cause of a rejection |
+//! | `lessons` | What earlier requests have shown of a thread |
 //! | `search` | Choosing what the next attempt leaves out |
 
+mod lessons;
 mod omissions;
 mod search;
 mod suspects;
 
-pub(crate) use omissions::Omissions;
+pub(crate) use lessons::Lessons;
 pub(crate) use search::Search;

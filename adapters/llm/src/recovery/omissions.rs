@@ -12,8 +12,8 @@ use crate::image;
 static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 
 #[derive(Clone, Default, PartialEq)]
-pub(crate) struct Omissions {
-    pub(super) parts: HashSet<Part>,
+pub(super) struct Omissions {
+    pub parts: HashSet<Part>,
     /// The size to trim a request to, since the model has rejected a larger one.
     pub max_bytes: Option<usize>,
 }
@@ -46,13 +46,8 @@ impl Part {
 }
 
 impl Omissions {
-    /// The memory that this holds.
-    pub fn heap_bytes(&self) -> usize {
-        self.parts.capacity() * size_of::<Part>()
-    }
-
     /// `exchanges` without what is left out. The messages of the newest turn always stay.
-    pub(super) fn applied_to(&self, exchanges: Vec<Exchange>) -> Vec<Exchange> {
+    pub fn applied_to(&self, exchanges: Vec<Exchange>) -> Vec<Exchange> {
         if self.parts.is_empty() {
             return exchanges;
         }

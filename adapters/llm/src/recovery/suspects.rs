@@ -7,6 +7,9 @@ use crate::error::Rejection;
 use crate::history::{self, Exchange};
 use crate::image;
 
+/// Several images or messages are tried in this many pieces before they are tried together.
+const PIECES: usize = 4;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Suspect {
     /// What the provider wanted back with its replies.
@@ -21,7 +24,8 @@ pub(super) enum Suspect {
     Results,
     OlderHalf,
     EarlierTurns,
-    /// The user's newest message and all that follows it. This is only ever left out of later turns.
+    /// The user's newest message and the results that follow it. Its calls stay, so that the model
+    /// knows that it has made them. This is only ever left out of later requests.
     NewestTurn,
 }
 
@@ -29,22 +33,39 @@ impl Suspect {
     /// The suspects after a `rejection`, with the one that costs the model least to lose first.
     ///
     /// The newest message is the likeliest cause, and then nothing helps. So text that the model has
-    /// taken before is suspected only if the turn before this one failed too.
-    pub fn all_for(rejection: Rejection, exchanges: &[Exchange]) -> Vec<Self> {
+    /// taken before is suspected only if the thread `has_failed_before`.
+    pub fn all_for(rejection: Rejection, has_failed_before: bool) -> Vec<Self> {
         use Suspect::*;
         let (likely, unlikely): (&[_], &[_]) = match rejection {
             Rejection::TooLong => (&[], &[]),
-            Rejection::TooLarge => (&[AnsweredImages, UnansweredImages], &[]),
+            Rejection::TooLarge | Rejection::Crashed => (&[AnsweredImages, UnansweredImages], &[]),
             Rejection::Filtered => (&[Unanswered], &[Results, EarlierTurns]),
             Rejection::StaleReasoning | Rejection::Invalid => (
                 &[UnusualImages, Reasoning, AnsweredImages, UnansweredImages, Unanswered],
                 &[Results, OlderHalf, EarlierTurns],
             ),
         };
-        let before_question = newest_question(exchanges).checked_sub(1);
-        let has_failed_before =
-            before_question.is_some_and(|at| !history::is_answered(exchanges, at));
         if has_failed_before { [likely, unlikely].concat() } else { likely.to_vec() }
+    }
+
+    /// The sets of parts to try without, smallest first. A reply ends the search, so what is to be
+    /// narrowed down must be narrowed before the whole is tried.
+    pub fn trials_in(self, exchanges: &[Exchange]) -> Vec<Vec<Part>> {
+        let parts = self.parts_in(exchanges);
+        let is_narrowed =
+            matches!(self, Self::AnsweredImages | Self::UnansweredImages | Self::Unanswered);
+        let pieces = if is_narrowed { PIECES } else { 1 };
+        let mut trials: Vec<_> =
+            parts.chunks(parts.len().div_ceil(pieces).max(1)).map(<[Part]>::to_vec).collect();
+        if trials.len() > 1 {
+            trials.push(parts);
+        }
+        trials
+    }
+
+    /// Whether the model has taken it before, and would miss much without it.
+    pub fn is_history(self) -> bool {
+        matches!(self, Self::Results | Self::OlderHalf | Self::EarlierTurns)
     }
 
     pub fn parts_in(self, exchanges: &[Exchange]) -> Vec<Part> {
@@ -68,7 +89,8 @@ impl Suspect {
                 Self::Results if !is_question => parts.extend(results(exchange)),
                 Self::OlderHalf if at < middle => parts.push(whole()),
                 Self::EarlierTurns if at < question => parts.push(whole()),
-                Self::NewestTurn if at >= question => parts.push(whole()),
+                Self::NewestTurn if at == question && is_question => parts.push(whole()),
+                Self::NewestTurn if at > question => parts.extend(results(exchange)),
                 _ => {}
             }
         }

@@ -31,7 +31,7 @@ impl AgentLoop<'_> {
     }
 
     async fn ask_until_taken(&mut self, toolbox: &Toolbox<'_>) -> Result<Reply, Error> {
-        let mut search = Search::new(self.notes.omissions.clone());
+        let mut search = Search::new(&self.notes.lessons, || self.exchanges(toolbox));
         loop {
             let mut reply = self.new_reply(toolbox);
             let mut size = Size::default();
@@ -49,11 +49,13 @@ impl AgentLoop<'_> {
             };
             let Some(rejection) = error.rejection else { return Err(error) };
             if reply.has_begun() {
-                self.note_cut_off(search, rejection, size, &reply, toolbox).await?;
+                if rejection == Rejection::Filtered {
+                    self.note_late_refusal(&reply, toolbox).await?;
+                }
                 return Err(error);
             }
-            if !search.advance(rejection, size, self.exchanges(toolbox)) {
-                self.notes.omissions = search.after_failure(rejection, &self.exchanges(toolbox));
+            if !search.advance(rejection, size, self.exchanges(toolbox), &self.notes.lessons) {
+                self.notes.lessons.note_failure(rejection, &self.exchanges(toolbox));
                 return Err(error);
             }
             tracing::info!(cause = error.cause(), "asking the model again with less: {error}");
@@ -90,29 +92,23 @@ impl AgentLoop<'_> {
 
     async fn note_success(&mut self, search: Search, toolbox: &Toolbox<'_>) -> Result<(), Error> {
         let left_out = search.findings();
-        self.notes.omissions = search.after_success(|| self.exchanges(toolbox));
-        self.notes.refusals_in_a_row = 0;
+        let mut lessons = std::mem::take(&mut self.notes.lessons);
+        search.conclude(&mut lessons, || self.exchanges(toolbox));
+        self.notes.lessons = lessons;
         if left_out.is_empty() {
             return Ok(());
         }
         self.host.emit(Custom::new("runbus.left_out", json!({"parts": left_out}))).await
     }
 
-    async fn note_cut_off(
+    async fn note_late_refusal(
         &mut self,
-        search: Search,
-        rejection: Rejection,
-        size: Size,
         reply: &Reply,
         toolbox: &Toolbox<'_>,
     ) -> Result<(), Error> {
-        let is_refused = rejection == Rejection::Filtered;
-        self.notes.refusals_in_a_row += u32::from(is_refused);
-        let exchanges = self.exchanges(toolbox);
-        self.notes.omissions =
-            search.after_cut_off(rejection, size, &exchanges, self.notes.refusals_in_a_row);
+        self.notes.lessons.note_late_refusal(&self.exchanges(toolbox));
         // Under an output guardrail, clients hold nothing of the reply.
-        let mark = reply.refusal_mark().filter(|_| is_refused && self.agent.on_output.is_empty());
+        let mark = reply.refusal_mark().filter(|_| self.agent.on_output.is_empty());
         self.host.emit_all(mark.into_iter().collect()).await
     }
 }

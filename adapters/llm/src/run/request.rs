@@ -26,15 +26,15 @@ impl AgentLoop<'_> {
         toolbox: &Toolbox<'_>,
         search: &Search,
     ) -> Result<(Request, Size), Error> {
-        let prompt = &self.agent.system_prompt;
+        let opening = briefing::instructions(history::opening(&self.messages));
         let standing =
-            briefing::standing_instructions(prompt, &toolbox.instructions, &self.messages);
+            briefing::joined([&*self.agent.system_prompt, &toolbox.instructions, &opening]);
         let instruction_bytes = standing.len();
-        let instructions = briefing::joined([standing, briefing::context(&self.input)]);
+        let context = briefing::context(&self.input);
         let state = briefing::state(&self.input);
         let tools = toolbox.declarations();
         let tool_bytes = serde_json::to_vec(&tools).map_or(0, |json| json.len());
-        let other_bytes = instructions.len() + state.len() + tool_bytes;
+        let other_bytes = standing.len() + context.len() + state.len() + tool_bytes;
 
         let mut exchanges = search.applied_to(self.exchanges(toolbox));
         let set_limit = self.agent.max_input_tokens.map(|tokens| tokens as usize * BYTES_PER_TOKEN);
@@ -46,6 +46,8 @@ impl AgentLoop<'_> {
         }
         let size = Size::of(&exchanges, other_bytes);
 
+        let later = briefing::instructions(exchanges.iter().flatten());
+        let instructions = briefing::joined([standing, later, context]);
         let mut messages = history::conversation(exchanges);
         let messages_before_state =
             (!state.is_empty()).then(|| self.add_state(&mut messages, &state));

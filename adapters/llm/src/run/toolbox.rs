@@ -86,8 +86,10 @@ impl<'a> Toolbox<'a> {
     /// Adds a tool, in place of any earlier one of its name.
     fn add(&mut self, declared: &types::Tool, runner: Runner<'a>) {
         let mut plain = declaration::plain_name(&declared.name);
+        let mut suffixed = declared.name.clone();
         while self.own_names.get(&plain).is_some_and(|own| *own != declared.name) {
-            plain = declaration::distinct_name(&plain);
+            plain = declaration::distinct_name(&suffixed);
+            suffixed.push('_');
         }
         self.tools
             .insert(declared.name.clone(), (declaration::for_model(declared, &plain), runner));
