@@ -248,8 +248,9 @@ impl<'h> Matcher<'h> {
         }
         let text = without_spaces(&copy.text());
         let own_text = without_spaces(&stored.text());
-        let mut is_cut_short = own_text.len() > text.len();
-        if !own_text.starts_with(without_ellipsis(&text)) && !self.turn.text.contains(&text) {
+        let start = without_ellipsis(&text);
+        let mut is_cut_short = own_text != text && own_text.len() > start.len();
+        if !own_text.starts_with(start) && !self.turn.text.contains(&text) {
             return Likeness::Changed;
         }
         for call in copy.calls() {
