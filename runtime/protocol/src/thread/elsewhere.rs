@@ -79,13 +79,9 @@ impl StoredThread {
         if let Some(newest) = newest.filter(|newest| newest.role == Role::User) {
             off_path.remove(&*newest.id);
         }
-        let rows = self.rows.iter().filter(|row| off_path.contains_key(&*row.message_id));
-        let nodes: Vec<NodeId> = rows.map(|row| row.node).collect();
-        let copies = self.read_messages(store, &nodes)?.into_iter().filter_map(|stored| {
-            let copy = off_path.get(&*stored.id)?;
-            (copy.role != Role::User || copy.text() == stored.text()).then_some(&*copy.id)
-        });
-        Ok(copies.collect())
+        self.ids_of_stored_copies(store, &off_path, |copy, stored| {
+            copy.role != Role::User || copy.text() == stored.text()
+        })
     }
 
     /// The ids of the results in `sent` that the thread has since replaced. CopilotKit sends an
@@ -102,13 +98,24 @@ impl StoredThread {
             |copy: &&Message| held.get(&*copy.id).is_some_and(|it| it.text() != copy.text());
         let copies: HashMap<&str, &Message> =
             sent.iter().filter(is_result).filter(differs).map(|one| (&*one.id, one)).collect();
-        let rows = self.rows.iter().filter(|row| copies.contains_key(&*row.message_id));
+        self.ids_of_stored_copies(store, &copies, |copy, stored| copy.text() == stored.text())
+    }
+
+    /// The ids of those of `sent` for which `is_copy` holds with a stored message of the same id, on
+    /// any branch.
+    fn ids_of_stored_copies<'s, R: ThreadRows>(
+        &self,
+        store: &R,
+        sent: &HashMap<&str, &'s Message>,
+        is_copy: impl Fn(&Message, &Message) -> bool,
+    ) -> Result<HashSet<&'s str>, R::Error> {
+        let rows = self.rows.iter().filter(|row| sent.contains_key(&*row.message_id));
         let nodes: Vec<NodeId> = rows.map(|row| row.node).collect();
-        let replaced = self.read_messages(store, &nodes)?.into_iter().filter_map(|stored| {
-            let copy = copies.get(&*stored.id)?;
-            (copy.text() == stored.text()).then_some(&*copy.id)
+        let ids = self.read_messages(store, &nodes)?.into_iter().filter_map(|stored| {
+            let copy = *sent.get(&*stored.id)?;
+            is_copy(copy, &stored).then_some(&*copy.id)
         });
-        Ok(replaced.collect())
+        Ok(ids.collect())
     }
 
     /// The id of the newest answer in `sent`, if another branch has that answer under another id. An
