@@ -70,7 +70,7 @@ impl Size {
     /// The size of `exchanges`, in a request that has `other_bytes` besides.
     pub fn of(exchanges: &[Exchange], other_bytes: usize) -> Self {
         let newest = exchanges.last();
-        let question = exchanges.iter().rfind(|exchange| history::is_question(exchange));
+        let question = history::newest_question(exchanges).map(|at| &exchanges[at]);
         let reply = newest.filter(|newest| !history::is_question(newest));
         let least_weight = |message: &Message| match message.role {
             Role::Tool => weight(message).min(FRAMING_BYTES + MIN_RESULT_BYTES),
@@ -92,7 +92,7 @@ impl Budget {
         for (at, exchange) in exchanges.iter().enumerate().rev() {
             tail_bytes[at] = tail_bytes[at + 1] + exchange.iter().map(weight).sum::<usize>();
         }
-        let newest_question = exchanges.iter().rposition(history::is_question);
+        let newest_question = history::newest_question(&exchanges);
         Self { exchanges, tail_bytes, newest_question, room }
     }
 
@@ -202,7 +202,7 @@ pub(crate) fn summary_request(summary: &str, unread: &str, max_bytes: usize) -> 
 /// Drops the reasoning of earlier turns, and what in them would push out all that is ahead of it:
 /// a message that was too long to be answered, and most of a long result.
 fn drop_what_is_least_missed(exchanges: &mut Vec<Exchange>, room: usize) {
-    let newest_question = exchanges.iter().rposition(history::is_question).unwrap_or(0);
+    let newest_question = history::newest_question(exchanges).unwrap_or(0);
     let is_kept = |at: usize| {
         at >= newest_question
             || history::is_answered(exchanges, at)

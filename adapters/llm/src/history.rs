@@ -59,8 +59,8 @@ pub(crate) fn exchanges(
             _ => {}
         }
     }
-    match exchanges.iter_mut().rfind(|exchange| is_question(exchange)) {
-        Some(newest) => newest.append(&mut instructions),
+    match newest_question(&exchanges) {
+        Some(at) => exchanges[at].append(&mut instructions),
         None if instructions.is_empty() => {}
         None => exchanges.insert(0, [vec![note("Begin.")], instructions].concat()),
     }
@@ -80,6 +80,11 @@ pub(crate) fn opening(messages: &[Message]) -> &[Message] {
 /// Whether `exchange` is a user's message.
 pub(crate) fn is_question(exchange: &Exchange) -> bool {
     exchange[0].role == Role::User
+}
+
+/// The index of the user's newest message.
+pub(crate) fn newest_question(exchanges: &[Exchange]) -> Option<usize> {
+    exchanges.iter().rposition(is_question)
 }
 
 /// Whether the model has replied to what the exchange at `at` told it.
@@ -181,10 +186,10 @@ fn readable(message: &Message, sees_images: bool) -> Vec<ContentPart> {
     let readable = |part| match part {
         ContentPart::Text(TextPart { text, .. }) if text.trim().is_empty() => None,
         ContentPart::Text(_) => Some(part),
-        ContentPart::Image(given) => match image::sendable(given).filter(|_| sees_images) {
-            Some(image) => Some(ContentPart::Image(image)),
-            None => left_out("An image"),
-        },
+        ContentPart::Image(given) if sees_images => {
+            image::sendable(given).map(ContentPart::Image).or_else(|| left_out("An image"))
+        }
+        ContentPart::Image(_) => left_out("An image"),
         _ => left_out("An attachment"),
     };
     into_parts(message.content.clone()).into_iter().filter_map(readable).collect()

@@ -54,7 +54,7 @@ impl Lessons {
 
     /// Whether the thread was in trouble before its newest request.
     pub(super) fn has_failed_before(&self, exchanges: &[Exchange]) -> bool {
-        let newest_question = exchanges.iter().rposition(history::is_question);
+        let newest_question = history::newest_question(exchanges);
         let turn_before = newest_question.and_then(|at| at.checked_sub(1));
         self.has_failed
             || !self.guessed.is_empty()

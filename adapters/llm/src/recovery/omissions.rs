@@ -51,7 +51,7 @@ impl Omissions {
         if self.parts.is_empty() {
             return exchanges;
         }
-        let newest_question = exchanges.iter().rposition(history::is_question);
+        let newest_question = history::newest_question(&exchanges);
         let mut kept = Vec::new();
         for (at, mut exchange) in exchanges.into_iter().enumerate() {
             if Some(at) < newest_question && self.parts.contains(&Part::exchange(&exchange)) {

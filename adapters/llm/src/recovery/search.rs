@@ -86,15 +86,15 @@ impl Search {
     }
 
     /// What the last attempt left out that was not left out before.
-    pub fn findings(&self) -> Vec<&'static str> {
+    pub fn left_out(&self) -> Vec<&'static str> {
         let certain = [
             self.has_dropped_reasoning.then_some(Suspect::Reasoning.name()),
             self.has_shrunk.then_some("the oldest messages"),
         ];
         let tried = self.current().iter().map(|trial| trial.suspect.name());
-        let mut findings: Vec<_> = certain.into_iter().flatten().chain(tried).collect();
-        findings.dedup();
-        findings
+        let mut names: Vec<_> = certain.into_iter().flatten().chain(tried).collect();
+        names.dedup();
+        names
     }
 
     /// Tells `lessons` that the last attempt got a reply.

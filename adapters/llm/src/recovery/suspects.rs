@@ -69,7 +69,7 @@ impl Suspect {
     }
 
     pub fn parts_in(self, exchanges: &[Exchange]) -> Vec<Part> {
-        let question = newest_question(exchanges);
+        let question = history::newest_question(exchanges).unwrap_or(0);
         let begins_turn = |at: &usize| history::is_question(&exchanges[*at]);
         let middle = (question.div_ceil(2)..question).find(begins_turn).unwrap_or(question);
         let mut parts = Vec::new();
@@ -97,7 +97,7 @@ impl Suspect {
         parts
     }
 
-    /// Its name in the log.
+    /// Its name in the event `runbus.left_out`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Reasoning => "reasoning",
@@ -111,10 +111,6 @@ impl Suspect {
             Self::NewestTurn => "the newest turn",
         }
     }
-}
-
-fn newest_question(exchanges: &[Exchange]) -> usize {
-    exchanges.iter().rposition(history::is_question).unwrap_or(0)
 }
 
 fn images(exchange: &Exchange, is_suspect: impl Fn(&MediaPart) -> bool) -> Vec<Part> {

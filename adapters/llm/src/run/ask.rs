@@ -91,7 +91,7 @@ impl AgentLoop<'_> {
     }
 
     async fn note_success(&mut self, search: Search, toolbox: &Toolbox<'_>) -> Result<(), Error> {
-        let left_out = search.findings();
+        let left_out = search.left_out();
         let mut lessons = std::mem::take(&mut self.notes.lessons);
         search.conclude(&mut lessons, || self.exchanges(toolbox));
         self.notes.lessons = lessons;

@@ -39,8 +39,8 @@ impl AgentLoop<'_> {
         let mut exchanges = search.applied_to(self.exchanges(toolbox));
         let set_limit = self.agent.max_input_tokens.map(|tokens| tokens as usize * BYTES_PER_TOKEN);
         // A limit that was found by trial is below the true one, so it refuses no message.
-        let least = Size::of(&exchanges, other_bytes).least;
-        let found_limit = search.max_bytes().map(|found| found.max(least));
+        let found_limit =
+            search.max_bytes().map(|found| found.max(Size::of(&exchanges, other_bytes).least));
         if let Some(limit) = set_limit.into_iter().chain(found_limit).min() {
             exchanges = self.fit(Budget::new(exchanges, limit.saturating_sub(other_bytes))).await?;
         }
