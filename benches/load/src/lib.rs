@@ -21,15 +21,20 @@
 //! | `pace` | When each request of a paced load is due |
 //! | `load_agent` | An in-process agent that emits a script, and a hub that serves it |
 //! | `upstream` | An AG-UI endpoint that emits a script, for a hub to relay |
+//! | `dialogue` | One user's chat: the history that is posted, and the reply that is due |
+//! | `chat_agent`, `chat_page` | The agent's end of such chats, and the user's |
 //! | `server` | Starting and stopping the server under test |
 //! | `workloads` | The loads for a hub, with a file for each kind |
 //! | `endpoint` | The load for any AG-UI endpoint |
 //! | `rounds` | Repeating a measurement on each server, within a timeout |
 
+mod chat_agent;
+mod chat_page;
 mod checker;
 mod client;
 mod connection;
 mod dialect;
+mod dialogue;
 mod endpoint;
 mod load_agent;
 mod meter;

@@ -39,8 +39,12 @@ impl Process {
         Some(std::fs::read_dir(format!("/proc/{}/fd", self.0)).ok()?.count())
     }
 
-    /// Counts its children, and the other processes in its working directory, which finds orphans.
-    pub fn descendants(self) -> Option<usize> {
+    pub fn with_descendants(self) -> Option<Vec<Self>> {
+        Some([vec![self], self.descendants()?].concat())
+    }
+
+    /// Its children, and the other processes in its working directory, which finds orphans.
+    pub fn descendants(self) -> Option<Vec<Self>> {
         let directory = |process: Self| std::fs::read_link(format!("/proc/{}/cwd", process.0)).ok();
         let own = directory(self)?;
         let entries = std::fs::read_dir("/proc").ok()?;
@@ -49,7 +53,7 @@ impl Process {
             other.read("stat").is_some_and(|stat: Stat| stat.ppid.cast_unsigned() == self.0)
                 || directory(*other).as_ref() == Some(&own)
         };
-        Some(ids.filter(|id| *id != self.0).map(Self).filter(is_descendant).count())
+        Some(ids.filter(|id| *id != self.0).map(Self).filter(is_descendant).collect())
     }
 
     fn read<T: FromRead>(self, file: &str) -> Option<T> {

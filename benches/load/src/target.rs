@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use runbus_client::reqwest::Url;
@@ -12,6 +13,8 @@ use crate::connection::{Connection, Destination, Refused};
 use crate::dialect::Dialect;
 use crate::process::Process;
 use crate::script::Script;
+
+const UPKEEP_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// A server to put load on.
 #[derive(Clone)]
@@ -62,6 +65,27 @@ impl Target {
         let host = self.destination.addresses[0];
         let headers = format!("host: {host}\r\nauthorization: Bearer {token}\r\n").into();
         Self { destination: Destination { headers, ..self.destination.clone() }, ..self.clone() }
+    }
+
+    /// The same server, for requests that act for an end user.
+    pub(crate) fn for_user(&self, user: &str) -> Self {
+        let headers = format!("{}x-runbus-user: {user}\r\n", self.destination.headers).into();
+        Self { destination: Destination { headers, ..self.destination.clone() }, ..self.clone() }
+    }
+
+    /// Returns once a hub has indexed every message, and has compacted this many `runs`.
+    pub(crate) async fn finish_upkeep(&self, runs: usize) -> anyhow::Result<()> {
+        let mut connection = self.connect().await?;
+        // A search waits for the index.
+        connection.request("GET", "/v1/threads?search=0", b"").await?;
+        let compacted = format!("\nrunbus_runs_compacted_total {runs}\n");
+        loop {
+            let metrics = connection.request("GET", "/metrics", b"").await?;
+            if memchr::memmem::find(&metrics, compacted.as_bytes()).is_some() {
+                return Ok(());
+            }
+            tokio::time::sleep(UPKEEP_POLL_INTERVAL).await;
+        }
     }
 
     /// Puts the load's threads into a new project, which keeps them apart from the hub's own.

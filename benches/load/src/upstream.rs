@@ -22,13 +22,21 @@ impl Upstream {
 
     /// The line of a config file that makes it the agent `name`.
     pub fn config(&self, name: &str) -> std::io::Result<String> {
-        let address = self.0.local_addr()?;
-        Ok(format!("agents.{name} = {{ kind = 'upstream', url = 'http://{address}/' }}\n"))
+        Ok(format!("agents.{name} = {{ kind = 'upstream', url = '{}' }}\n", self.url()?))
+    }
+
+    pub fn url(&self) -> std::io::Result<String> {
+        Ok(format!("http://{}/", self.0.local_addr()?))
+    }
+
+    pub async fn accept_connection(&self) -> std::io::Result<TcpStream> {
+        let (socket, _) = self.0.accept().await?;
+        socket.set_nodelay(true)?;
+        Ok(socket)
     }
 
     pub async fn accept(&self) -> std::io::Result<Answer> {
-        let (mut socket, _) = self.0.accept().await?;
-        socket.set_nodelay(true)?;
+        let mut socket = self.accept_connection().await?;
         // An answer may not come before its request has begun.
         socket.read_u8().await?;
         socket.write_all(HEAD).await?;
@@ -37,21 +45,28 @@ impl Upstream {
 
     /// Reads the next request to its end, as a real agent does, and only then begins to answer.
     pub async fn accept_whole_request(&self) -> std::io::Result<Answer> {
-        let mut socket = BufReader::new(self.0.accept().await?.0);
-        let mut length = 0;
-        let mut line = String::new();
-        while socket.read_line(&mut line).await? > "\r\n".len() {
-            if let Some(value) = line.strip_prefix("content-length:") {
-                length = value.trim().parse().map_err(std::io::Error::other)?;
-            }
-            line.clear();
-        }
-        socket.read_exact(&mut vec![0; length]).await?;
+        let mut socket = BufReader::new(self.accept_connection().await?);
+        read_request(&mut socket).await?;
         let mut socket = socket.into_inner();
-        socket.set_nodelay(true)?;
         socket.write_all(HEAD).await?;
         Ok(Answer(socket))
     }
+}
+
+/// Gives the body of the next request, or `None` if the connection has been closed.
+pub async fn read_request(socket: &mut BufReader<TcpStream>) -> std::io::Result<Option<Vec<u8>>> {
+    let mut length = None;
+    let mut line = String::new();
+    while socket.read_line(&mut line).await? > "\r\n".len() {
+        if let Some(value) = line.to_ascii_lowercase().strip_prefix("content-length:") {
+            length = Some(value.trim().parse().map_err(std::io::Error::other)?);
+        }
+        line.clear();
+    }
+    let Some(length) = length else { return Ok(None) };
+    let mut body = vec![0; length];
+    socket.read_exact(&mut body).await?;
+    Ok(Some(body))
 }
 
 impl Answer {

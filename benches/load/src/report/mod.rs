@@ -15,6 +15,8 @@ pub(crate) const MIB: f64 = (1 << 20) as f64;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum Figure {
+    /// How many users were chatting.
+    Users,
     DeliveriesPerSecond,
     RunsPerSecond,
     P50Ms,
@@ -22,6 +24,8 @@ pub(crate) enum Figure {
     P999Ms,
     /// The server's CPU time for each delivery, in microseconds.
     ServerCpuUs,
+    /// The server's CPU time for each turn of a conversation, in milliseconds.
+    TurnCpuMs,
     /// The load tester's own CPU time for each delivery, in microseconds.
     LoadCpuUs,
     MemoryMib,
@@ -39,6 +43,8 @@ pub(crate) enum Figure {
     Ratio,
     /// How many times better the hub did than this row's peer.
     Lead,
+    /// How many times the hub's CPU time for a delivery this row's peer took.
+    CpuLead,
     /// When a sample of a timeline was taken.
     Seconds,
 }
@@ -102,13 +108,14 @@ impl Row {
         self.with(Figure::Ratio, ratio)
     }
 
-    /// Sets how far `hub` is ahead of this row's peer in `figure`.
+    /// Sets how far `hub` is ahead of this row's peer in `figure`, and in CPU time.
     pub(crate) fn with_lead_of(self, hub: &Self, figure: Figure) -> Self {
         let lead = match figure {
-            Figure::DeliveriesPerSecond => hub.divided_by(&self, figure),
+            Figure::DeliveriesPerSecond | Figure::Users => hub.divided_by(&self, figure),
             _ => self.divided_by(hub, figure),
         };
-        self.with(Figure::Lead, lead)
+        let cpu_lead = self.divided_by(hub, Figure::ServerCpuUs);
+        self.with(Figure::Lead, lead).with(Figure::CpuLead, cpu_lead)
     }
 
     fn divided_by(&self, other: &Self, figure: Figure) -> Option<f64> {

@@ -56,12 +56,14 @@ pub(super) fn label(row: &Row, rows: &[Row]) -> String {
 /// A figure's heading, and its decimals.
 fn column(figure: Figure) -> (&'static str, usize) {
     match figure {
+        Figure::Users => ("users", 0),
         Figure::DeliveriesPerSecond => ("deliveries/s", 0),
         Figure::RunsPerSecond => ("runs/s", 1),
         Figure::P50Ms => ("p50 ms", 2),
         Figure::P99Ms => ("p99 ms", 2),
         Figure::P999Ms => ("p99.9 ms", 2),
         Figure::ServerCpuUs => ("server µs", 3),
+        Figure::TurnCpuMs => ("CPU ms a turn", 2),
         Figure::LoadCpuUs => ("load µs", 3),
         Figure::MemoryMib => ("MiB", 1),
         Figure::KibEach => ("KiB each", 1),
@@ -72,6 +74,7 @@ fn column(figure: Figure) -> (&'static str, usize) {
         Figure::Children => ("children", 0),
         Figure::Ratio => ("ratio", 2),
         Figure::Lead => ("lead", 2),
+        Figure::CpuLead => ("CPU lead", 2),
         Figure::Seconds => ("seconds", 0),
     }
 }

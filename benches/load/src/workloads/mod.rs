@@ -7,6 +7,7 @@
 mod agents;
 mod churn;
 mod cluster;
+mod conversation;
 mod growth;
 mod heavy_loads;
 mod idle;
@@ -19,6 +20,7 @@ mod readers;
 mod replay;
 mod runs;
 mod search;
+mod service;
 mod setup;
 mod soak;
 mod streams;
@@ -45,6 +47,10 @@ const MANY_STARTS: &str = "limits.max_run_starts_per_minute = 100_000_000";
 #[derive(Debug, Clone, Copy, PartialEq, ValueEnum, serde::Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Workload {
+    /// The cost of a chat's turn, at 20 turns of history and at 200
+    Turns,
+    /// How many chatting users the hub holds while it adds under 20 ms at p99
+    Service,
     /// 1 run, 64 events a request
     Batches,
     /// 16 runs, 64 events a request
@@ -80,7 +86,7 @@ pub enum Workload {
     /// Searching among 100k threads, against among 10k
     Search,
     /// The disk and the time that a conversation of 2,000 turns takes, against one of 200
-    Turns,
+    Conversation,
     /// The hub's memory for idle followers, and for 40 stalled joiners of a 50 MB thread
     Readers,
     /// A quiet tenant's delay beside a flooding one, against alone
@@ -114,8 +120,9 @@ impl Workload {
             check(workload)?;
         }
         let all = Self::value_variants().iter().copied();
-        let is_long =
-            |workload: &Self| matches!(workload, Self::Turns | Self::Overload | Self::Soak);
+        let is_long = |workload: &Self| {
+            matches!(workload, Self::Service | Self::Conversation | Self::Overload | Self::Soak)
+        };
         let usual = all.filter(|workload| !is_long(workload) && check(workload).is_ok());
         Ok(if asked.is_empty() { usual.collect() } else { asked.to_vec() })
     }
@@ -128,6 +135,8 @@ impl Workload {
         let chat = Streams { is_paced: true, ..unpaced(200, 1, 1, 250) };
         let name = self.to_string();
         Ok(match self {
+            Self::Turns => turns::measure(setup).await?,
+            Self::Service => service::measure(setup).await?,
             Self::Batches => vec![unpaced(1, 1, 64, 5000).on_a_hub(setup, &name).await?],
             Self::Bulk => vec![bulk.on_a_hub(setup, &name).await?],
             Self::Posts => vec![unpaced(64, 1, 1, 1000).on_a_hub(setup, &name).await?],
@@ -155,7 +164,7 @@ impl Workload {
             Self::Join => join::measure(setup).await?,
             Self::List => list::measure(setup).await?,
             Self::Search => search::measure(setup).await?,
-            Self::Turns => turns::measure(setup).await?,
+            Self::Conversation => conversation::measure(setup).await?,
             Self::Readers => readers::measure(setup).await?,
             Self::Tenants => tenants::measure(setup).await?,
             Self::Overload => overload::measure(setup).await?,
@@ -168,6 +177,8 @@ impl Workload {
     /// The figure that servers are compared by.
     pub(crate) fn ranking_figure(self) -> Figure {
         match self {
+            Self::Turns => Figure::TurnCpuMs,
+            Self::Service => Figure::Users,
             Self::Chat => Figure::P99Ms,
             Self::Viewers | Self::Idle => Figure::KibEach,
             _ => Figure::DeliveriesPerSecond,

@@ -14,7 +14,7 @@ pub struct Peer {
     pub(crate) guarantee: String,
     pub(crate) dialect: Dialect,
     /// The command runs in a new directory, as one process, and listens on loopback at the port
-    /// `$PORT`.
+    /// `$PORT`. For `turns`, it relays the agent at the URL `$UPSTREAM`, and its children count too.
     pub(crate) command: Vec<String>,
     pub(crate) workloads: Vec<Workload>,
 }

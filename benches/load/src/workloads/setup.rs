@@ -10,6 +10,7 @@ use tempfile::TempDir;
 use super::peer::Peer;
 use crate::server::{Launch, Server};
 use crate::target::Target;
+use crate::upstream::Upstream;
 
 /// The settings that all workloads share.
 pub struct Settings {
@@ -52,6 +53,11 @@ impl Setup<'_> {
         ((count as f64 * self.settings.scale).round() as usize).max(1)
     }
 
+    /// A `time` that a small scale makes shorter, and a large one no longer.
+    pub fn shortened(&self, time: Duration) -> Duration {
+        time.mul_f64(self.settings.scale.clamp(0.02, 1.0))
+    }
+
     pub fn data_directory(&self) -> anyhow::Result<TempDir> {
         TempDir::with_prefix_in("runbus-bench-", &self.settings.directory)
             .context("cannot make a data directory; --directory picks another place")
@@ -73,6 +79,16 @@ impl Setup<'_> {
                 self.launch(config, &token)?.peer(&peer.name, &peer.command, peer.dialect).await
             }
         }
+    }
+
+    /// Gives a server whose agent `default` is `upstream`.
+    pub async fn start_relay(&self, upstream: &Upstream, config: &str) -> anyhow::Result<Server> {
+        let config = upstream.config("default")? + config;
+        let Subject::Peer(peer) = self.subject else { return self.start_hub(&config).await };
+        let url = upstream.url()?;
+        let command =
+            Vec::from_iter(peer.command.iter().map(|word| word.replace("$UPSTREAM", &url)));
+        self.launch(&config, &new_token())?.peer(&peer.name, &command, peer.dialect).await
     }
 
     /// Gives a server whose agent `default` runs inside the server's own process.

@@ -87,7 +87,7 @@ fn sample(process: Process) -> Option<Figures> {
     Some(Figures::from([
         (Figure::MemoryMib, process.resident_bytes()? / MIB),
         (Figure::Descriptors, process.descriptors()? as f64),
-        (Figure::Children, process.descendants()? as f64),
+        (Figure::Children, process.descendants()?.len() as f64),
     ]))
 }
 

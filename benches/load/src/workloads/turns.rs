@@ -1,228 +1,150 @@
-//! `turns`: what one conversation costs as it grows, at 200 turns and at ten times that.
+//! `turns`: what a server spends on one turn of a chat, at 20 turns of history and at 200.
 //!
-//! The client sends its whole history with every turn, as chat pages do. A turn is a question of
-//! 1 KB and an answer of 3 KB, which the agent gives in one of three ways. Each length has a hub of
-//! its own, whose directory is weighed after it has stopped.
+//! Sixteen users post their whole histories to CopilotKit's route, each as soon as the last reply has
+//! ended. A case is the 40 turns around its length of history. The long one goes first, so that a
+//! server which compiles as it runs is warm for both.
 
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use serde_json::{Value, json};
+use serde_json::Value;
+use tokio::task::JoinSet;
 
-use super::{MANY_STARTS, Setup};
-use crate::connection::Connection;
-use crate::prose::{self, Prose};
+use super::{MANY_STARTS, Setup, gather};
+use crate::chat_agent::ChatAgent;
+use crate::chat_page::{ChatPage, Shown};
+use crate::dialect::Dialect;
+use crate::dialogue::{DELTAS, Dialogue};
+use crate::meter::peak_mib;
+use crate::process::Process;
 use crate::report::{Figure, Row};
-use crate::server::Server;
+use crate::target::Target;
 use crate::upstream::Upstream;
 
-const FEW_TURNS: usize = 200;
-/// The cost of a turn is that of the newest ones.
-const MEASURED_TURNS: usize = 100;
-const QUESTION_BYTES: usize = 1000;
-const ANSWER_BYTES: usize = 3000;
-const DELTA: &str = "TEXT_MESSAGE_CONTENT";
-const PAGE: usize = 50;
-const PAGE_REQUESTS: usize = 200;
-const POLL_INTERVAL: Duration = Duration::from_millis(50);
+const USERS: usize = 16;
+const SHORT_HISTORY: usize = 20;
+/// In this time a server does what it has put off, such as a flush or a collection of garbage.
+const REST: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Copy, PartialEq)]
-enum Agent {
-    /// It gives the answer in one event.
-    Whole,
-    /// It gives each word an event, and waits until the client has that. So each is committed by
-    /// itself, as a model's tokens are.
-    Words,
-    /// It gives the answer in one event, and then repeats the whole thread, as LangGraph does.
-    Snapshots,
+struct Chats<'c> {
+    server: &'c Target,
+    rest: Duration,
+    dialogues: Vec<Dialogue>,
+    /// How many turns all users have had on the server.
+    turns: usize,
 }
 
-struct Chat {
-    hub: Server,
-    upstream: Upstream,
-    connection: Connection,
-    agent: Agent,
-    prose: Prose,
-    /// The JSON of each message.
-    messages: Vec<String>,
-    bytes_said: usize,
+/// What a server and its helpers have used since they started.
+struct Use {
+    cpu: Option<Duration>,
+    written_bytes: Option<f64>,
 }
 
 pub async fn measure(setup: &Setup<'_>) -> anyhow::Result<Vec<Row>> {
-    let few = setup.scaled(FEW_TURNS);
-    let measured = setup.scaled(MEASURED_TURNS);
-    let agents =
-        [("whole", Agent::Whole), ("words", Agent::Words), ("snapshots", Agent::Snapshots)];
-    let empty = Chat::start(setup, Agent::Whole).await?.weigh().await?;
-    let mut rows = Vec::new();
-    for (name, agent) in agents {
-        let mut short = Chat::start(setup, agent).await?;
-        let mut long = Chat::start(setup, agent).await?;
-        let of_short = short.talk(few, measured).await?.named(format!("turns/{name}/short"));
-        let of_long = long.talk(10 * few, measured).await?.named(format!("turns/{name}/long"));
-        if agent == Agent::Whole {
-            rows.extend(compare_pages([&mut short, &mut long], setup.scaled(PAGE_REQUESTS)).await?);
-        }
-        let of_long = of_long.with_ratio_to(&of_short, Figure::KibWritten);
-        for (row, mut chat) in [(of_short, short), (of_long, long)] {
-            let disk = chat.weigh().await?;
-            let said = chat.bytes_said as f64;
-            let row = row.with(Figure::DiskPerSaid, disk / said);
-            rows.push(row.with(Figure::GrowthPerSaid, (disk - empty) / said));
-        }
+    let upstream = Upstream::bind().await?;
+    let server = setup.start_relay(&upstream, MANY_STARTS).await?;
+    let history = setup.scaled(SHORT_HISTORY);
+    let rest = setup.shortened(REST);
+    let mut chats = Chats { server: &server.target, rest, dialogues: Vec::new(), turns: 0 };
+    let measuring = async {
+        chats.begin(0);
+        chats.talk(9 * history).await?;
+        let long = chats.measure("turns/long", 2 * history).await?;
+        chats.begin(USERS);
+        let short = chats.measure("turns/short", 2 * history).await?;
+        let long = long.with_ratio_to(&short, Figure::KibWritten);
+        Ok(vec![short, long])
+    };
+    let agent = ChatAgent::default();
+    tokio::select! {
+        rows = measuring => rows,
+        Err(error) = agent.serve(&upstream) => Err(error),
     }
-    Ok(rows)
 }
 
-/// Times the newest page of each chat, alternately.
-async fn compare_pages(mut chats: [&mut Chat; 2], requests: usize) -> anyhow::Result<[Row; 2]> {
-    for chat in &mut chats {
-        chat.reconnect().await?;
+impl Chats<'_> {
+    fn begin(&mut self, first_user: usize) {
+        let users = first_user..first_user + USERS;
+        self.dialogues = users.map(|user| Dialogue::new(user, None)).collect();
     }
-    let mut delays = [Vec::new(), Vec::new()];
-    for _ in 0..requests {
-        for (chat, delays) in chats.iter_mut().zip(&mut delays) {
-            delays.push(chat.read_newest_page().await?);
+
+    async fn measure(&mut self, name: &str, turns_each: usize) -> anyhow::Result<Row> {
+        let before = self.use_at_rest().await?;
+        let started = Instant::now();
+        let first_tokens = self.talk(turns_each).await?;
+        let elapsed = started.elapsed();
+        let after = self.use_at_rest().await?;
+        self.check_stored().await?;
+
+        let turns = first_tokens.len();
+        let cpu = after.cpu.zip(before.cpu).map(|(after, before)| after - before);
+        let written = after.written_bytes.zip(before.written_bytes);
+        let written = written.map(|(after, before)| after - before);
+        Ok(Row::new(name, turns * DELTAS)
+            .with_rate(Figure::RunsPerSecond, turns, elapsed)
+            .with_delays(&first_tokens)
+            .with(Figure::TurnCpuMs, cpu.map(|cpu| cpu.as_secs_f64() * 1e3 / turns as f64))
+            .with(Figure::KibWritten, written.map(|bytes| bytes / 1024.0 / turns as f64))
+            .with(Figure::MemoryMib, peak_mib(&[self.server]).await))
+    }
+
+    /// Has each user take this many turns, and gives each turn's time to its first token.
+    async fn talk(&mut self, turns_each: usize) -> anyhow::Result<Vec<Duration>> {
+        let mut talking = JoinSet::new();
+        for dialogue in self.dialogues.drain(..) {
+            talking.spawn(talk(ChatPage::open(self.server).await?, dialogue, turns_each));
         }
-    }
-    let short = Row::new("turns/page/short", requests).with_delays(&delays[0]);
-    let long = Row::new("turns/page/long", requests).with_delays(&delays[1]);
-    let long = long.with_ratio_to(&short, Figure::P50Ms);
-    Ok([short, long])
-}
-
-impl Chat {
-    async fn start(setup: &Setup<'_>, agent: Agent) -> anyhow::Result<Self> {
-        let upstream = Upstream::bind().await?;
-        let hub = setup.start_hub(&(upstream.config("default")? + MANY_STARTS)).await?;
-        let connection = hub.target.connect().await?;
-        let prose = Prose::with_seed(1);
-        Ok(Self { hub, upstream, connection, agent, prose, messages: Vec::new(), bytes_said: 0 })
+        let (dialogues, first_tokens): (_, Vec<_>) = gather(talking).await?.into_iter().unzip();
+        self.dialogues = dialogues;
+        self.turns += USERS * turns_each;
+        Ok(first_tokens.concat())
     }
 
-    /// A hub closes the connection that is idle while the other chat goes on.
-    async fn reconnect(&mut self) -> anyhow::Result<()> {
-        self.connection = self.hub.target.connect().await?;
+    /// A hub's indexing and compacting belong to its turns, so this waits for them.
+    async fn use_at_rest(&self) -> anyhow::Result<Use> {
+        if self.server.dialect == Dialect::Runbus {
+            self.server.finish_upkeep(self.turns).await?;
+        }
+        tokio::time::sleep(self.rest).await;
+        let family = self.server.process.and_then(Process::with_descendants);
+        let family = family.as_deref();
+        Ok(Use {
+            cpu: family.and_then(|all| all.iter().map(|process| process.cpu()).sum()),
+            written_bytes: family
+                .and_then(|all| all.iter().map(|process| process.written_bytes()).sum()),
+        })
+    }
+
+    async fn check_stored(&self) -> anyhow::Result<()> {
+        if self.server.dialect != Dialect::Runbus {
+            return Ok(());
+        }
+        let mut connection = self.server.connect().await?;
+        for dialogue in &self.dialogues {
+            let path = format!("/v1/threads/{}", dialogue.thread_id());
+            let thread: Value = connection.get_json(&path).await?;
+            let said: Value = serde_json::from_str(&dialogue.messages())?;
+            ensure!(thread["messages"] == said, "the stored thread is not what was said");
+        }
         Ok(())
     }
-
-    /// Takes `turns` turns, and gives the figures of the last `measured`.
-    async fn talk(&mut self, turns: usize, measured: usize) -> anyhow::Result<Row> {
-        self.reconnect().await?;
-        for _ in measured..turns {
-            self.turn().await?;
-        }
-        let before = self.bytes_written().await?;
-        let mut delays = Vec::new();
-        for _ in 0..measured {
-            delays.push(self.turn().await?);
-        }
-        let written = self.bytes_written().await?.zip(before).map(|(after, before)| after - before);
-        let kib_written = written.map(|bytes| bytes / 1024.0 / measured as f64);
-
-        let thread: Value = self.connection.get_json("/v1/threads/chat").await?;
-        let said: Value = serde_json::from_str(&self.history())?;
-        ensure!(thread["messages"] == said, "the stored thread is not what was said");
-        Ok(Row::new("", turns).with_delays(&delays).with(Figure::KibWritten, kib_written))
-    }
-
-    /// What the hub has written so far, once it has indexed and compacted every turn.
-    async fn bytes_written(&mut self) -> anyhow::Result<Option<f64>> {
-        let search = format!("/v1/threads?search={}", prose::word(1));
-        self.connection.request("GET", search, b"").await?;
-        let compacted = format!("\nrunbus_runs_compacted_total {}\n", self.messages.len() / 2);
-        while !contains(&self.connection.request("GET", "/metrics", b"").await?, &compacted) {
-            tokio::time::sleep(POLL_INTERVAL).await;
-        }
-        Ok(self.hub.target.process.and_then(|process| process.written_bytes()))
-    }
-
-    async fn turn(&mut self) -> anyhow::Result<Duration> {
-        let run_id = self.next_id();
-        self.say("user", QUESTION_BYTES);
-        let history = self.history();
-        let input = format!(r#"{{"threadId":"chat","runId":"{run_id}","messages":{history}}}"#);
-        let frames = self.answer(&run_id);
-
-        let started = Instant::now();
-        let asking = self.connection.stream("POST", "/", input.as_bytes());
-        let accepting = async { anyhow::Ok(self.upstream.accept_whole_request().await?) };
-        let ((), mut answer) = tokio::try_join!(asking, accepting)?;
-        if self.agent == Agent::Words {
-            for frame in &frames {
-                answer.send_frames(frame).await?;
-                if frame.contains(DELTA) {
-                    self.connection.read_past(DELTA).await?;
-                }
-            }
-        } else {
-            answer.send_frames(&frames.concat()).await?;
-        }
-        drop(answer);
-        self.connection.read_past("RUN_FINISHED").await?;
-        while self.connection.read().await?.is_some() {}
-        Ok(started.elapsed())
-    }
-
-    /// Adds the agent's answer, and returns the frames that give it.
-    fn answer(&mut self, run_id: &str) -> Vec<String> {
-        let id = self.next_id();
-        let text = self.say("assistant", ANSWER_BYTES);
-        let of_run = |kind| json!({"type": kind, "threadId": "chat", "runId": run_id}).to_string();
-        let of_message = |kind| json!({"type": kind, "messageId": id}).to_string();
-        let delta = |delta| json!({"type": DELTA, "messageId": id, "delta": delta}).to_string();
-        let mut events = vec![of_run("RUN_STARTED"), of_message("TEXT_MESSAGE_START")];
-        match self.agent {
-            Agent::Words => events.extend(text.split_inclusive(' ').map(delta)),
-            Agent::Whole | Agent::Snapshots => events.push(delta(&text)),
-        }
-        events.push(of_message("TEXT_MESSAGE_END"));
-        if self.agent == Agent::Snapshots {
-            events.push(format!(r#"{{"type":"MESSAGES_SNAPSHOT","messages":{}}}"#, self.history()));
-        }
-        events.push(of_run("RUN_FINISHED"));
-        events.iter().map(|event| format!("data: {event}\n\n")).collect()
-    }
-
-    /// Adds a message, and returns its text.
-    fn say(&mut self, role: &str, bytes: usize) -> String {
-        let text = self.prose.text(bytes);
-        self.bytes_said += text.len();
-        self.messages
-            .push(json!({"id": self.next_id(), "role": role, "content": text}).to_string());
-        text
-    }
-
-    /// The id of the next message, which is as long and as random as those of real clients.
-    fn next_id(&self) -> String {
-        let random = fastrand::Rng::with_seed(self.messages.len() as u64).u128(..);
-        uuid::Uuid::from_u128(random).to_string()
-    }
-
-    fn history(&self) -> String {
-        format!("[{}]", self.messages.join(","))
-    }
-
-    async fn read_newest_page(&mut self) -> anyhow::Result<Duration> {
-        let path = format!("/v1/threads/chat/messages?limit={PAGE}");
-        let started = Instant::now();
-        let body = self.connection.request("GET", path, b"").await?;
-        let delay = started.elapsed();
-        let page: Value = serde_json::from_slice(&body)?;
-        let given = page["messages"].as_array().into_iter().flatten().map(|one| &one["message"]);
-        let newest = &self.messages[self.messages.len().saturating_sub(PAGE)..];
-        let newest: Vec<Value> = serde_json::from_str(&format!("[{}]", newest.join(",")))?;
-        ensure!(given.eq(&newest), "the newest page has the wrong messages");
-        Ok(delay)
-    }
-
-    /// Stops the hub, and gives the size of its files.
-    async fn weigh(&mut self) -> anyhow::Result<f64> {
-        self.hub.shut_down().await?;
-        Ok(self.hub.disk_bytes()? as f64)
-    }
 }
 
-fn contains(bytes: &[u8], text: &str) -> bool {
-    memchr::memmem::find(bytes, text.as_bytes()).is_some()
+async fn talk(
+    mut page: ChatPage,
+    mut dialogue: Dialogue,
+    turns: usize,
+) -> anyhow::Result<(Dialogue, Vec<Duration>)> {
+    let mut first_tokens = Vec::with_capacity(turns);
+    for _ in 0..turns {
+        let (input, reply) = dialogue.ask();
+        let mut shown = Shown::none_of(&reply);
+        let asked = Instant::now();
+        page.post(&input).await?;
+        page.read_until(&mut shown, 1).await?;
+        first_tokens.push(asked.elapsed());
+        page.read_until(&mut shown, DELTAS).await?;
+        page.finish(&mut shown).await?;
+    }
+    Ok((dialogue, first_tokens))
 }
