@@ -1,12 +1,16 @@
 //! Following a thread from run to run.
 
+use std::time::Duration;
+
+use futures::StreamExt;
 use runbus::store::Sqlite;
-use runbus::{Follow, Hub, HubError};
+use runbus::{Follow, Hub, HubError, RunRequest, ThreadAgent};
 use serde_json::{Value, json};
 
 use crate::support::events::*;
 use crate::support::{
-    HubProcess, Reply, Seen, TOKEN, Tab, Viewer, gated, in_seconds, jwt, relay, texts, users_of,
+    HubProcess, Reply, Seen, TOKEN, Tab, Viewer, eventually, gated, in_seconds, jwt, relay, texts,
+    users_of,
 };
 
 pub const FOLLOW: &str = "/v1/threads/t/events?follow=true&wait=true";
@@ -90,6 +94,34 @@ async fn a_follower_that_resumes_as_its_thread_is_deleted_is_told_that_the_threa
 
     let resumed = hub.follow_thread("t", Follow { after, ..Follow::default() }).await;
     assert!(matches!(resumed, Err(HubError::UnknownThread)), "{resumed:?}");
+}
+
+#[tokio::test]
+async fn a_follower_that_waits_for_a_run_is_not_shown_it_if_it_never_begins() {
+    let (store, gate) = gated(Sqlite::temporary().unwrap());
+    let agent = ThreadAgent::untyped(|_, out| async move { Ok(out.text("Read").await?) });
+    let hub = Hub::builder(store).agent("reader", agent).start().unwrap();
+    hub.publisher("t", "first", None).send(vec![r#"{"hook":"done"}"#.into()]).await.unwrap();
+    let mut follower = hub.follow_thread("t", Follow::default()).await.unwrap();
+    follower.take_snapshot();
+
+    // So large an input is stored after its run, which is all that this start leaves.
+    let request = RunRequest::from_json(input("t", "r", &noise(1, 3 << 20)).to_string());
+    gate.set_failing(true);
+    assert!(hub.start_run("reader", request).await.is_err());
+    // The store works again, but the commit that ends the run waits until the follower has found it.
+    let held = gate.hold();
+    held.until_a_commit_waits();
+    let recovering = async {
+        tokio::time::sleep(Duration::from_millis(200)).await;
+        drop(held);
+        eventually("the run has ended", async || hub.run("t", "r").await.unwrap().skipped).await;
+        hub.publisher("t", "next", None).send(vec![r#"{"hook":"done"}"#.into()]).await.unwrap();
+    };
+    let (frames, ()) = tokio::join!(follower.next(), recovering);
+    let frames = frames.unwrap().unwrap();
+    let started: Value = serde_json::from_str(frames.iter().next().unwrap().json).unwrap();
+    assert_eq!(started["runId"], "next");
 }
 
 #[tokio::test]

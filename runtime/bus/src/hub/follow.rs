@@ -150,7 +150,10 @@ impl Follower {
         if run.skipped {
             return Ok(Step::LookAgain);
         }
-        Ok(Step::Show(Box::new(self.show_from(&run, 0).await?.with_ids_from(number << SEQ_BITS))))
+        Ok(match self.show_whole(number, &run).await? {
+            Some(events) => Step::Show(Box::new(events.with_ids_from(number << SEQ_BITS))),
+            None => Step::LookAgain,
+        })
     }
 
     async fn join(
@@ -196,18 +199,21 @@ impl Follower {
             END_OF_RUN => Ok(Subscription::empty(self.viewer.clone())),
             // Its opening may have to wait for the agent, and the reply's headers must not.
             0 => self.join(record, Rejoin::No).await,
-            _ => Ok(self.show_from(&run, seq).await?.with_ids_from(number << SEQ_BITS)),
+            _ => Ok(self.show_after(&run, seq).await?.with_ids_from(number << SEQ_BITS)),
         }
     }
 
-    /// Shows a run after its event `after`. From its beginning, that includes what its input changed.
-    async fn show_from(&self, run: &RunRecord, after: u64) -> Result<Subscription, HubError> {
-        let viewer = self.viewer().await?;
-        let mut events =
-            self.hub.show_run(viewer, &self.thread, &run.id.to_string(), after).await?;
-        if after > 0 {
-            return Ok(events);
-        }
+    async fn show_after(&self, run: &RunRecord, after: u64) -> Result<Subscription, HubError> {
+        self.hub.show_run(self.viewer().await?, &self.thread, &run.id.to_string(), after).await
+    }
+
+    /// Shows a run with what its input changed, unless it ends without ever having begun.
+    async fn show_whole(
+        &self,
+        number: u64,
+        run: &RunRecord,
+    ) -> Result<Option<Subscription>, HubError> {
+        let mut events = self.show_after(run, 0).await?;
         // A queued run has its opening only once it has begun, and so by its first event.
         let first = events.next().await.transpose()?.unwrap_or_default();
         let started = first.iter().next().map(|frame| frame.json.to_owned()).unwrap_or_default();
@@ -229,9 +235,14 @@ impl Follower {
                 parts.push(first.after(1));
                 parts
             }
+            None if self.is_skipped(number).await? => return Ok(None),
             None => vec![first],
         };
-        Ok(events.with_snapshot(frames))
+        Ok(Some(events.with_snapshot(frames)))
+    }
+
+    async fn is_skipped(&self, number: u64) -> Result<bool, HubError> {
+        Ok(self.run_after(number - 1).await?.is_some_and(|(_, run)| run.skipped))
     }
 
     async fn run_after(&self, number: u64) -> Result<Option<(u64, RunRecord)>, HubError> {
