@@ -17,6 +17,7 @@ use runbus_bus::{Agent, AgentError, AgentRun, AgentSpec, Emitter};
 use runbus_client::ItemsError;
 use runbus_protocol::sse;
 use serde::Deserialize;
+use thread_local::ThreadLocal;
 use tokio::time::Instant;
 
 use crate::config::{AgentTable, BuildContext, secrets};
@@ -68,7 +69,8 @@ impl AgentTable for Table {
 /// It follows only a 307 or 308 to its own origin.
 /// The headers `X-Runbus-Tenant` and `X-Runbus-User` say who the run is for.
 pub struct UpstreamAgent {
-    client: Client,
+    /// A connection is served by the OS thread that made it, so each has a pool of its own.
+    clients: ThreadLocal<Client>,
     url: Url,
     headers: HeaderMap,
     secrets: Secrets,
@@ -92,9 +94,7 @@ impl UpstreamAgent {
     /// An agent for the endpoint at `url`.
     pub fn new(url: &str) -> Result<Self, UpstreamError> {
         let url = runbus_client::http_url(url).ok_or(UpstreamError::Url)?;
-        // uvicorn and Node close an idle connection after 5 s, and a run cannot be posted twice.
-        let client = runbus_client::http_client().pool_idle_timeout(Duration::from_secs(2)).build();
-        let client = client.map_err(|error| UpstreamError::Client(error.to_string()))?;
+        client().map_err(|error| UpstreamError::Client(error.to_string()))?;
         let mut secrets = Secrets::default();
         for (_, value) in url.query_pairs() {
             secrets.add(&value);
@@ -104,7 +104,8 @@ impl UpstreamAgent {
             .into_iter()
             .map(|(name, value)| (name, HeaderValue::from_static(value)))
             .collect();
-        Ok(Self { client, url, headers, secrets, retry_for: Duration::from_secs(5) })
+        let clients = ThreadLocal::new();
+        Ok(Self { clients, url, headers, secrets, retry_for: Duration::from_secs(5) })
     }
 
     /// Sets how long a run waits for an endpoint that is down, as while it restarts. By default,
@@ -131,9 +132,13 @@ impl Agent for UpstreamAgent {
                 let _ = insert_header(&mut headers, &mut secrets, name, value);
             }
         }
+        let client = match self.clients.get_or_try(client) {
+            Ok(client) => client,
+            Err(error) => return futures::future::err(lost(error)).boxed_local(),
+        };
         // The operator's headers replace a client's.
         let mut request =
-            self.client.post(self.url.clone()).headers(headers).headers(self.headers.clone());
+            client.post(self.url.clone()).headers(headers).headers(self.headers.clone());
         let caller = run.emitter.caller();
         for (name, value) in
             [("x-runbus-tenant", Some(&caller.tenant)), ("x-runbus-user", caller.user.as_ref())]
@@ -151,6 +156,15 @@ impl Agent for UpstreamAgent {
     fn speaks_ag_ui(&self) -> bool {
         true
     }
+
+    fn never_blocks(&self) -> bool {
+        true
+    }
+}
+
+fn client() -> reqwest::Result<Client> {
+    // uvicorn and Node close an idle connection after 5 s, and a run cannot be posted twice.
+    runbus_client::http_client().pool_idle_timeout(Duration::from_secs(2)).build()
 }
 
 /// Adds a header, and records its value as a secret.

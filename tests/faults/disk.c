@@ -151,15 +151,21 @@ ssize_t pwrite(int file, const void *bytes, size_t length, off_t start) {
 
 static void copy_to_platter(int file, const char *name) {
     int dirty = open_in("dirty", name, O_RDONLY), platter = open_in("platter", name, O_WRONLY);
+    /* Closing a second descriptor of a file would drop SQLite's locks, so only one that cannot be
+     * read gets a second. */
+    bool is_write_only = (must(fcntl(file, F_GETFL)) & O_ACCMODE) == O_WRONLY;
+    int source = is_write_only ? open_in("cache", name, O_RDONLY) : file;
     for (struct range range; must(read(dirty, &range, sizeof range)) > 0;) {
         char *bytes = malloc(range.length);
-        long length = must(pread(file, bytes, range.length, range.start));
+        long length = must(pread(source, bytes, range.length, range.start));
         must(syscall(SYS_pwrite64, platter, bytes, length, range.start));
         free(bytes);
     }
     struct stat status;
     must(fstat(file, &status));
     must(ftruncate(platter, status.st_size));
+    if (is_write_only)
+        give_back(source);
     give_back(platter);
     give_back(dirty);
 }

@@ -32,7 +32,7 @@ fn rows_of(output: &Output) -> Value {
 fn every_workload_checks_all_its_events_and_leaves_no_data() {
     let directory = TempDir::new().unwrap();
     // A setting that would stop a hub must not reach the bench's own.
-    let rows = ["--scale 0.002 --json", "turns --scale 0.002 --json"].map(|arguments| {
+    let rows = ["--scale 0.002 --json", "conversation --scale 0.002 --json"].map(|arguments| {
         let output = bench(&directory, arguments).env("RUNBUS_STORE", "none").output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         serde_json::from_slice::<Vec<Value>>(&output.stdout).unwrap()
@@ -71,18 +71,30 @@ fn every_workload_checks_all_its_events_and_leaves_no_data() {
         "growth/history/1x": 4 * (200 + 4), "growth/history/10x": 4 * (200 + 4),
     });
     let of_history = json!({
+        "turns/short": 16 * 2 * 100, "turns/long": 16 * 2 * 100,
         "search/common/few": 1, "search/common/many": 1,
         "search/pair/few": 1, "search/pair/many": 1,
         "search/oldest/few": 1, "search/oldest/many": 1,
         "search/absent/few": 1, "search/absent/many": 1,
-        "turns/page/short": 1, "turns/page/long": 1,
-        "turns/whole/short": 1, "turns/whole/long": 10,
-        "turns/words/short": 1, "turns/words/long": 10,
-        "turns/snapshots/short": 1, "turns/snapshots/long": 10,
+        "conversation/page/short": 1, "conversation/page/long": 1,
+        "conversation/whole/short": 1, "conversation/whole/long": 10,
+        "conversation/words/short": 1, "conversation/words/long": 10,
+        "conversation/snapshots/short": 1, "conversation/snapshots/long": 10,
         "readers/viewers": (10 + 18) * (2 + 4), "readers/followers": 10 + 18, "readers/stalled": 40,
     });
     assert_eq!(Value::Object(checked), events::with(expected, of_history));
     assert!(entries(&directory).is_empty());
+}
+
+#[test]
+fn the_users_of_a_service_get_every_delta_through_tool_calls_reloads_and_second_tabs() {
+    let directory = TempDir::new().unwrap();
+    let rows = rows_of(&bench(&directory, "service --scale 0.005 --json").output().unwrap());
+    assert_eq!(events::column(&rows, "name"), json!(["service/deltas", "service/starts"]));
+    assert!(
+        rows[0]["checked"].as_u64() > Some(0) && rows[0]["users"].as_f64() >= Some(5.0),
+        "{rows}"
+    );
 }
 
 #[test]

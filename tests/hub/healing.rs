@@ -42,11 +42,13 @@ async fn a_disk_that_is_full_for_a_moment_fails_no_run() {
     viewer.until_text("one ").await;
 
     set_limit(&hub, Resource::Fsize, Some(4096));
-    call.finish("two");
+    let rest = noise(1, 50_000);
+    call.finish(&rest);
     until_commits_wait(&hub).await;
     set_limit(&hub, Resource::Fsize, None);
     let seen = viewer.all().await;
-    assert_eq!((&*seen.text(), &seen.last()["type"]), ("one two", &json!("RUN_FINISHED")));
+    assert_eq!(seen.text(), format!("one {rest}"));
+    assert_eq!(seen.last()["type"], "RUN_FINISHED");
     assert_eq!(hub.metric("runbus_store_reopenings_total").await, 0.0);
 }
 

@@ -42,6 +42,7 @@ mod support;
 mod tenants;
 mod thread_actor;
 mod threads;
+mod turns;
 mod upstream_replies;
 mod users;
 mod viewers;

@@ -3,7 +3,9 @@
 
 use futures::future::select_all;
 use futures::{StreamExt, TryStreamExt};
-use runbus::{Hub, HubError, Message, RunAgentInput, Sqlite, TenantLimits, ThreadAgent};
+use runbus::{
+    History, Hub, HubError, Message, RunAgentInput, RunRequest, Sqlite, TenantLimits, ThreadAgent,
+};
 
 use crate::support::gated;
 
@@ -11,11 +13,13 @@ fn question(thread: &str, run: &str) -> RunAgentInput {
     RunAgentInput::new(thread, run, [Message::user(run, "Hi")])
 }
 
-/// A hub whose thread `t` has had one run.
+/// A hub whose thread `t` has had one run, of a kind that leaves nothing in memory.
 async fn hub_with_thread(store: impl runbus::store::Store) -> Hub {
     let agent = ThreadAgent::new(|_, out| async move { Ok(out.text("Hello").await?) });
     let hub = Hub::builder(store).agent("agent", agent).start().unwrap();
-    hub.start_run("agent", question("t", "first")).await.unwrap().subscription.count().await;
+    let mut first = RunRequest::from(question("t", "first"));
+    first.history = Some(History::Replace);
+    hub.start_run("agent", first).await.unwrap().subscription.count().await;
     hub
 }
 

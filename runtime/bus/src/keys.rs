@@ -34,8 +34,12 @@ impl Keys {
             base_url: base_url.to_owned(),
             tenant: thread.tenant.to_string(),
             thread_id: thread.thread_id.to_string(),
-            key: PieceKey::new(&self.secret, &thread.tenant, &thread.thread_id),
+            key: self.of_pieces(thread),
         }
+    }
+
+    pub fn of_pieces(&self, thread: &ThreadKey) -> PieceKey {
+        PieceKey::new(&self.secret, &thread.tenant, &thread.thread_id)
     }
 
     /// The id under which an agent knows one branch of a thread, if each is to have its own.

@@ -152,6 +152,7 @@ impl Drop for OwnRuntime {
 /// This leaves the calling OS thread about a tenth of the time that it would get on a busy core.
 /// Only Linux keeps a priority for each OS thread.
 fn lower_priority() {
+    runbus_store::note_low_priority();
     #[cfg(target_os = "linux")]
     let _ = rustix::process::nice(10);
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::Stream;
 use reqwest::Response;
+use reqwest::header::HeaderMap;
 use runbus_protocol::{Violation, protobuf, sse};
 
 use crate::other_content::{BodyStart, OtherContent};
@@ -107,7 +108,10 @@ impl Body {
                 None => Some(self.decoder.finish(&mut frames)),
             };
         }
-        self.start = None;
+        if self.start.take().is_some() {
+            // The headers' values keep the connection's first buffer alive, which has 8 KiB.
+            *self.response.headers_mut() = HeaderMap::new();
+        }
         Ok(Some(frames))
     }
 }

@@ -111,7 +111,7 @@ impl RunInput {
             self.set("protocolVersion", &PROTOCOL_VERSION);
         }
         let messages = self.get("messages").unwrap_or("[]");
-        if messages.contains("\"activity\"") {
+        if json::contains(messages, "\"activity\"") {
             let kept =
                 self.message_texts().into_iter().filter(|message| !has_role(message, "activity"));
             let kept = json::array(kept);
@@ -163,11 +163,20 @@ impl RunInput {
 
     /// The input as one line of JSON.
     pub fn to_json(&self) -> String {
-        let mut json = self.object().to_json().into_bytes();
-        for byte in json.iter_mut().filter(|byte| matches!(byte, b'\n' | b'\r')) {
-            *byte = b' ';
-        }
-        String::from_utf8(json).expect("only ASCII was replaced, and with ASCII")
+        let members = self.members.iter().map(|(name, json)| (&**name, json::on_one_line(json)));
+        members.fold(Object::default(), |all, (name, json)| all.and(name, json)).to_json()
+    }
+
+    /// The same, with what `write` makes of each member's name and JSON.
+    pub(crate) fn to_json_with(
+        &self,
+        mut write: impl FnMut(&str, &Arc<String>) -> String,
+    ) -> String {
+        let written = self.members.iter().map(|(name, json)| match json::on_one_line(json) {
+            Cow::Borrowed(_) => (&**name, write(name, json)),
+            Cow::Owned(line) => (&**name, write(name, &line.into())),
+        });
+        written.fold(Object::default(), |all, (name, json)| all.and(name, json)).to_json()
     }
 
     /// The input as Rust values, without the fields that AG-UI 1.0 does not describe.
@@ -183,7 +192,11 @@ impl RunInput {
 
     /// The messages, without the fields that AG-UI 1.0 does not describe.
     pub fn messages(&self) -> Result<Vec<Message>, Violation> {
-        let list = self.get("messages").unwrap_or("[]");
+        Self::read_messages(self.get("messages").unwrap_or("[]"))
+    }
+
+    /// The same for a `list` of messages that an input has.
+    pub(crate) fn read_messages(list: &str) -> Result<Vec<Message>, Violation> {
         let input =
             Object::from_iter([("threadId", "\"\""), ("runId", "\"\""), ("messages", list)]);
         let stripped = shape::strip_input(&input)?;
@@ -215,7 +228,12 @@ impl RunInput {
 
     /// The JSON of a top-level member.
     pub(crate) fn get(&self, name: &str) -> Option<&str> {
-        self.members.iter().find(|(held, _)| **held == *name).map(|(_, json)| json.as_str())
+        self.shared(name).map(|json| json.as_str())
+    }
+
+    /// The same as the text that clones share.
+    pub(crate) fn shared(&self, name: &str) -> Option<&Arc<String>> {
+        self.members.iter().find(|(held, _)| **held == *name).map(|(_, json)| json)
     }
 
     fn free_form(&self, name: &str) -> Option<Json> {

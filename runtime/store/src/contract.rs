@@ -1,8 +1,10 @@
 //! What a hub needs of its storage.
 //!
 //! Every method blocks. Only the log writer's OS thread calls [`Store::commit`],
-//! [`Store::clean_up`] and [`Store::reopen`], while several OS threads may read at once. A read sees
-//! every commit that has returned.
+//! [`Store::clean_up`] and [`Store::reopen`], while several others may read or call
+//! [`Store::commit_upkeep`]. A read sees every commit that has returned.
+
+use std::cell::Cell;
 
 use jiff::Timestamp;
 use runbus_protocol::pieces::{Piece, PieceId};
@@ -23,12 +25,32 @@ pub const MAX_DOCUMENT_BYTES: usize = 512 << 20;
 /// The most reads that a hub has under way at once.
 pub const READERS: usize = 8;
 
+thread_local! {
+    static HAS_LOW_PRIORITY: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Tells every store that the calling OS thread may have to wait long for a core. Its reads then
+/// take no lock that a commit needs.
+#[doc(hidden)]
+pub fn note_low_priority() {
+    HAS_LOW_PRIORITY.set(true);
+}
+
+#[cfg(feature = "sqlite")]
+pub(crate) fn has_low_priority() -> bool {
+    HAS_LOW_PRIORITY.get()
+}
+
 /// Durable storage for a hub.
 pub trait Store: Send + Sync + 'static {
     /// Applies all of `writes`, in order, or none. Returns once they would survive power loss.
     /// `writes` may be empty. After an error that is not a [refusal](StoreError::refused), the hub
     /// gives up its live runs, and writes nothing more until [`Self::reopen`] has succeeded.
     fn commit(&self, writes: &[Write]) -> Result<(), StoreError>;
+
+    /// Commits a [`Write::Index`] or a [`Write::Compact`] while other commits go on. These writes
+    /// need no order and no lease, and after a failure the same one may be made again.
+    fn commit_upkeep(&self, write: &Write) -> Result<(), StoreError>;
 
     /// Makes the store as it would be for a new process, after a commit has failed. A node of a
     /// cluster gives up its lease, and takes a new one. This is called until it succeeds.

@@ -134,6 +134,10 @@ impl<S: Store> Store for Gated<S> {
         self.1.check()
     }
 
+    fn commit_upkeep(&self, write: &Write) -> Result<(), StoreError> {
+        self.0.commit_upkeep(write)
+    }
+
     fn reopen(&self) -> Result<(), StoreError> {
         self.1.check()?;
         self.0.reopen()

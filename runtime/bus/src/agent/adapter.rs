@@ -2,12 +2,14 @@
 //!
 //! It passes the run's `Steer` and `Stop` on to the agent, and tells the run how the agent ended,
 //! behind everything that the agent emitted. Adapters have OS threads of their own, so an agent
-//! that blocks holds up no run actor.
+//! that blocks holds up no run actor. Only one that never blocks shares that of its run.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler, WrapFuture};
+use actix::{
+    Actor, ActorContext, ActorFutureExt, ArbiterHandle, AsyncContext, Context, Handler, WrapFuture,
+};
 use futures::FutureExt;
 use runbus_protocol::types::Interrupt;
 use runbus_protocol::{Ending, RunInput};
@@ -84,11 +86,20 @@ impl AdapterSpawner {
         Self { arbiters, for_large_inputs, keys, shutdown, max_event_bytes }
     }
 
-    /// Sets `agent` to work on `run`.
-    pub fn spawn(&self, run: &RunHandle, agent: Arc<dyn Agent>, input: AgentInput) {
+    /// Sets `agent` to work on `run`. If it may, it does so on the `lent` arbiter.
+    pub fn spawn(
+        &self,
+        run: &RunHandle,
+        agent: Arc<dyn Agent>,
+        input: AgentInput,
+        lent: Option<&ArbiterHandle>,
+    ) {
         let AgentInput { input, caller, headers, interrupts } = input;
-        let arbiters =
-            if input.size() < LARGE_BYTES { &self.arbiters } else { &self.for_large_inputs };
+        let arbiter = match lent.filter(|_| agent.never_blocks()) {
+            _ if input.size() >= LARGE_BYTES => self.for_large_inputs.next(),
+            Some(lent) => lent,
+            None => self.arbiters.next(),
+        };
         let info = run.info();
         let is_steerable = agent.is_steerable();
         let stop = CancellationToken::new();
@@ -108,7 +119,7 @@ impl AdapterSpawner {
         let work = Work { agent, agent_run, emitters_dropped };
         let tracked = self.shutdown.track_adapter();
         let actor = AdapterActor { run: run.clone(), stop, steering, _tracked: tracked };
-        let address = AdapterActor::start_in_arbiter(arbiters.next(), |context| {
+        let address = AdapterActor::start_in_arbiter(arbiter, |context| {
             let working = work.perform(actor.run.clone(), actor.stop.clone()).into_actor(&actor);
             context.spawn(working.map(|(), actor, context| actor.report_end(context)));
             actor

@@ -24,6 +24,13 @@ pub trait Agent: Send + Sync + 'static {
         false
     }
 
+    /// Whether the agent only waits for its network, and hardly ever works for long. It may then
+    /// share an OS thread with its run and its client's connection, which is faster.
+    #[doc(hidden)]
+    fn never_blocks(&self) -> bool {
+        false
+    }
+
     /// Whether the agent reads [`Emitter::steering`].
     fn is_steerable(&self) -> bool {
         false

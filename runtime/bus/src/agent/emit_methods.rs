@@ -2,8 +2,8 @@
 //!
 //! The event methods take the required fields. For optional ones, build the event and `emit` it.
 
-use runbus_protocol::Hook;
 use runbus_protocol::types::*;
+use runbus_protocol::{EventType, Hook};
 use serde::Serialize;
 
 use super::{Emit, Emitter, Item};
@@ -14,6 +14,20 @@ impl Item {
             serde_json::to_vec(value)
                 .expect("events and hooks have string keys and no failing parts"),
         )
+    }
+
+    /// Nearly all events are deltas, and this writes one in half the time of [`Self::of`].
+    fn of_delta(kind: EventType, id_key: &str, id: String, delta: String) -> Self {
+        let mut json = Vec::with_capacity(id.len() + delta.len() + 80);
+        for part in ["{\"type\":\"", kind.as_str(), "\",\"", id_key] {
+            json.extend_from_slice(part.as_bytes());
+        }
+        for (before, text) in [("\":", id), (",\"delta\":", delta)] {
+            json.extend_from_slice(before.as_bytes());
+            serde_json::to_writer(&mut json, &text).expect("a string is always JSON");
+        }
+        json.push(b'}');
+        Self(json)
     }
 }
 
@@ -110,12 +124,14 @@ event_helpers! {
     StepFinished step_finished(step_name: String);
     TextMessageStart text_message_start(message_id: String)
         => TextMessageStart::new(message_id).with_role(Role::Assistant);
-    TextMessageContent text_message_content(message_id: String, delta: String);
+    TextMessageContent text_message_content(message_id: String, delta: String)
+        => Item::of_delta(EventType::TextMessageContent, "messageId", message_id.into(), delta.into());
     TextMessageEnd text_message_end(message_id: String);
     TextMessageChunk text_message_chunk(message_id: String, delta: String)
         => TextMessageChunk::new().with_message_id(message_id).with_delta(delta);
     ToolCallStart tool_call_start(tool_call_id: String, tool_call_name: String);
-    ToolCallArgs tool_call_args(tool_call_id: String, delta: String);
+    ToolCallArgs tool_call_args(tool_call_id: String, delta: String)
+        => Item::of_delta(EventType::ToolCallArgs, "toolCallId", tool_call_id.into(), delta.into());
     ToolCallEnd tool_call_end(tool_call_id: String);
     ToolCallChunk tool_call_chunk(tool_call_id: String, name: String, delta: String)
         => ToolCallChunk::new().with_tool_call_id(tool_call_id).with_tool_call_name(name).with_delta(delta);
@@ -124,7 +140,8 @@ event_helpers! {
     ReasoningEnd reasoning_end(message_id: String);
     ReasoningMessageStart reasoning_message_start(message_id: String)
         => ReasoningMessageStart::new(message_id, Role::Reasoning);
-    ReasoningMessageContent reasoning_message_content(message_id: String, delta: String);
+    ReasoningMessageContent reasoning_message_content(message_id: String, delta: String)
+        => Item::of_delta(EventType::ReasoningMessageContent, "messageId", message_id.into(), delta.into());
     ReasoningMessageEnd reasoning_message_end(message_id: String);
     ReasoningMessageChunk reasoning_message_chunk(message_id: String, delta: String)
         => ReasoningMessageChunk::new().with_message_id(message_id).with_delta(delta);
@@ -139,4 +156,17 @@ event_helpers! {
     SubagentError subagent_error(subagent_run_id: String, message: String);
     Raw raw(event: Value);
     Custom custom(name: String, value: Value);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_delta_is_written_as_its_event_would_be() {
+        let [id, delta] = ["a \"b\"", "line\n\\ é"];
+        let written =
+            Item::of_delta(EventType::ToolCallArgs, "toolCallId", id.into(), delta.into());
+        assert_eq!(written.0, Item::from(ToolCallArgs::new(id, delta)).0);
+    }
 }

@@ -243,6 +243,7 @@ impl Builder {
             ownership.clone(),
             Preparer::new(
                 reader.clone(),
+                writer.recent_threads().clone(),
                 limits.clone(),
                 keys.clone(),
                 agents.clone(),

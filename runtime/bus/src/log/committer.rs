@@ -19,7 +19,7 @@ use tokio::sync::oneshot;
 use super::backlog::{Backlog, Weighed, size_of_write};
 use super::commit_size::CommitSize;
 use super::status::Status;
-use super::{Abandoned, RunLog, ThreadWatchers, Uncommitted};
+use super::{Abandoned, RecentThreads, RunLog, ThreadWatchers, Uncommitted};
 use crate::error::HubError;
 use crate::telemetry::Telemetry;
 
@@ -51,6 +51,7 @@ pub(super) struct Committer {
     pub telemetry: Arc<Telemetry>,
     pub watchers: ThreadWatchers,
     pub status: Arc<Status>,
+    pub recent: RecentThreads,
 }
 
 /// One commit, and who waits for it.
@@ -275,6 +276,7 @@ impl Committer {
     fn announce(&self, group: Group) {
         let mut replies = Vec::new();
         for (write, sender) in group.writes.iter().zip(group.senders) {
+            self.recent.note_committed(write);
             match sender {
                 Sender::Run(mut run) => {
                     if let Write::Append(append) = write {
@@ -319,6 +321,9 @@ impl Committer {
         if log.tenant.memory().is_short() {
             log.feed.forget_older();
         }
+        if let Some(thread) = uncommitted.thread.take().filter(|_| log.is_newest()) {
+            self.recent.add(log.key().thread.clone(), thread);
+        }
         log.feed.show(Frames::from_written(frames), batch.last_seq, closes);
     }
 
@@ -345,6 +350,7 @@ impl Committer {
         } else {
             tracing::error!(%error, "the store failed; nothing is acknowledged until it works again");
         }
+        self.recent.forget_all();
         self.status.begin_outage(error.clone());
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use runbus_store::{Compaction, Store, StoreError, Write};
 
-use super::{LogReader, LogWriter, in_spare_time};
+use super::{LogReader, LogWriter, commit_upkeep, in_spare_time};
 use crate::telemetry::Telemetry;
 
 /// A commit has about this many runs and events at most, and holds up others for milliseconds.
@@ -27,10 +27,10 @@ pub(crate) async fn keep_compacting(
             let runs = compactions.iter().filter(|compaction| compaction.is_last()).count();
             let giving_up = compactions.iter().map(|step| Compaction::giving_up(&step.found));
             let giving_up = Write::Compact(giving_up.collect());
-            match writer.write_for_hub(Write::Compact(compactions)).await {
+            match commit_upkeep(&reader, &writer, Write::Compact(compactions)).await {
                 // These runs must not keep all later ones from being compacted.
                 Err(error) if error.is_refused_by_store() => {
-                    writer.write_for_hub(giving_up).await?
+                    commit_upkeep(&reader, &writer, giving_up).await?
                 }
                 written => written?,
             }

@@ -7,11 +7,12 @@
 //! | `commit_size` | How much goes into one commit |
 //! | `backlog` | Which of the waiting writes go into the next commit |
 //! | `status` | Whether the store takes writes, and the epochs between its failures |
+//! | `recent` | Threads as their newest runs have left them |
 //! | `committer`, `writer` | The OS thread that commits for all runs, and the handle on it |
 //! | `feed` | The newest committed frames of a run, which its viewers share |
 //! | `watchers` | Wakes those who follow a thread |
 //! | `reader` | Reads of the store, in each tenant's turn |
-//! | `spare_time` | Paces work that nobody waits for |
+//! | `spare_time` | Paces and commits work that nobody waits for |
 //! | `compactor` | Compacts the logs of closed runs |
 
 mod backlog;
@@ -22,12 +23,14 @@ mod compactor;
 mod feed;
 mod outbox;
 mod reader;
+mod recent;
 mod spare_time;
 mod status;
 mod watchers;
 mod writer;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 pub(crate) use backlog::{RECORD_BYTES, TERM_BYTES};
 pub(crate) use budget::Budget;
@@ -37,8 +40,9 @@ pub(crate) use feed::{Abandoned, Feed, FeedCursor, Next};
 use outbox::Outbox;
 pub(crate) use outbox::{DurableReply, Uncommitted};
 pub(crate) use reader::{LogReader, LongRead};
+pub(crate) use recent::{RecentThread, RecentThreads, ThreadSummary};
 use runbus_store::RunKey;
-pub(crate) use spare_time::in_spare_time;
+pub(crate) use spare_time::{commit_upkeep, in_spare_time};
 pub(crate) use watchers::{ThreadWatch, ThreadWatchers};
 pub(crate) use writer::LogWriter;
 
@@ -51,11 +55,19 @@ pub(crate) struct RunLog {
     budget: Arc<Budget>,
     outbox: Outbox,
     feed: Arc<Feed>,
+    is_newest: AtomicBool,
 }
 
 impl RunLog {
     pub fn new(feed: Feed, tenant: Arc<Tenant>, epoch: u64, budget: Arc<Budget>) -> Self {
-        Self { tenant, epoch, budget, outbox: Outbox::default(), feed: Arc::new(feed) }
+        Self {
+            tenant,
+            epoch,
+            budget,
+            outbox: Outbox::default(),
+            feed: Arc::new(feed),
+            is_newest: true.into(),
+        }
     }
 
     pub fn key(&self) -> &RunKey {
@@ -73,6 +85,15 @@ impl RunLog {
     /// The [`LogWriter::epoch`] in which this node had the right to write the run.
     pub fn epoch(&self) -> u64 {
         self.epoch
+    }
+
+    /// Notes that a later run is about to be stored on the thread, and so will change its record.
+    pub fn note_later_run(&self) {
+        self.is_newest.store(false, SeqCst);
+    }
+
+    fn is_newest(&self) -> bool {
+        self.is_newest.load(SeqCst)
     }
 
     /// Whether the store has refused the run's events. This gives `true` only once, so that one

@@ -11,6 +11,7 @@ use runbus_protocol::sse::Frames;
 use runbus_store::{Append, Batch, Changes, RunKey};
 use tokio::sync::oneshot;
 
+use super::RecentThread;
 use super::backlog::{RECORD_BYTES, size_of_changes};
 use crate::memory::Reservation;
 
@@ -35,6 +36,8 @@ pub(crate) struct Uncommitted {
     pub next_offset: u64,
     pub at: Timestamp,
     pub changes: Option<Box<Changes>>,
+    /// The thread as it stands after these changes, if they close the run's log.
+    pub thread: Option<Box<RecentThread>>,
     /// Whether there is anything to store. If not, the waiters only wait for earlier commits.
     pub has_append: bool,
     /// Whether this is the last that this process writes of a run whose log stays open, as at
@@ -176,6 +179,7 @@ impl Uncommitted {
             (Some(_), None) => {}
         }
         self.detaches |= next.detaches;
+        self.thread = next.thread.or(self.thread.take());
         if next.has_append {
             if !self.has_append {
                 self.at = next.at;

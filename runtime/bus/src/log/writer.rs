@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 use super::commit_size::MAX_COMMIT_BYTES;
 use super::committer::{Command, Committer, Entry};
 use super::status::Status;
-use super::{Abandoned, RunLog, ThreadWatchers, Uncommitted};
+use super::{Abandoned, RecentThreads, RunLog, ThreadWatchers, Uncommitted};
 use crate::error::HubError;
 use crate::shutdown::Shutdown;
 use crate::telemetry::Telemetry;
@@ -24,6 +24,7 @@ pub(crate) struct LogWriter {
     commands: Sender<Command>,
     status: Arc<Status>,
     turns: TurnsByTenant,
+    recent: RecentThreads,
 }
 
 impl LogWriter {
@@ -36,11 +37,22 @@ impl LogWriter {
     ) -> Result<(Self, JoinHandle<()>), StoreError> {
         let status = Arc::new(Status::new(shutdown, store.cluster().is_some()));
         let (commands, queue) = crossbeam_channel::unbounded();
-        let committer = Committer { store, telemetry, watchers, status: status.clone() };
+        let recent = RecentThreads::new(store.cluster().is_some());
+        let committer = Committer {
+            store,
+            telemetry,
+            watchers,
+            status: status.clone(),
+            recent: recent.clone(),
+        };
         let os_thread = std::thread::Builder::new().name("runbus-writer".into());
         let os_thread =
             os_thread.spawn(move || committer.serve(&queue)).map_err(StoreError::new)?;
-        Ok((Self { commands, status, turns }, os_thread))
+        Ok((Self { commands, status, turns, recent }, os_thread))
+    }
+
+    pub fn recent_threads(&self) -> &RecentThreads {
+        &self.recent
     }
 
     pub fn append(&self, log: &Arc<RunLog>, mut uncommitted: Box<Uncommitted>) {

@@ -69,7 +69,7 @@ impl ActiveRun {
     }
 
     fn count_memory(&mut self) {
-        let bytes = RUN_BYTES + self.input_bytes + self.recorder.pipeline().held_bytes();
+        let bytes = RUN_BYTES + self.input_bytes + self.recorder.held_bytes();
         let bytes = bytes.next_multiple_of(MEMORY_STEP);
         self.memory.resize(bytes);
         self.run.set_held_bytes(bytes);

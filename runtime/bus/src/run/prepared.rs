@@ -3,7 +3,7 @@
 use runbus_protocol::{Begun, Continuation, Keeper, Pipeline, RunInput, Settings, TreeChange};
 use runbus_store::{Attachment, NewRun, RunRecord};
 
-use crate::log::{MIN_COMMIT_BYTES, Uncommitted};
+use crate::log::{MIN_COMMIT_BYTES, ThreadSummary, Uncommitted};
 
 /// What a run begins from: a pipeline that holds its thread, the notes that it passes to the next
 /// run, and its hold on the thread's tree.
@@ -13,6 +13,8 @@ pub(crate) struct Prepared {
     pub keeper: Keeper,
     /// Whether the run's messages are to join the tree when it closes.
     pub adds_messages: bool,
+    /// This is present if the run is to leave its thread in memory.
+    pub summary: Option<Box<ThreadSummary>>,
 }
 
 /// What is stored when a run begins, packed.
@@ -32,7 +34,7 @@ impl Prepared {
         if let Some((code, message)) = decision {
             pipeline.note_decision(code, message);
         }
-        Self { pipeline, continuation, keeper, adds_messages: true }
+        Self { pipeline, continuation, keeper, adds_messages: true, summary: None }
     }
 
     /// For a run that knows nothing of its thread. `answers` are the interrupts that it has
@@ -48,10 +50,11 @@ impl Beginning {
     /// Takes what is to be stored out of `begun`, whose `input` is complete by now. Followers need
     /// no opening for the run that makes their thread, since they join it afterwards.
     pub fn of(begun: &mut Begun, input: &RunInput, is_thread_new: bool) -> Self {
+        let input = begun.keeper.pack_input(input);
         let packer = &mut begun.keeper.packer;
         let opening = std::mem::take(&mut begun.opening);
         Self {
-            input: Some(packer.pack(&input.to_json())),
+            input: Some(input),
             opening: (!is_thread_new).then(|| packer.pack(&opening.to_json())),
             tree: Some(TreeChange {
                 pieces: packer.take_new(),

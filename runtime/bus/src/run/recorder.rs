@@ -12,13 +12,13 @@ use runbus_protocol::{
     StoredResumeState, TreeChange,
 };
 use runbus_store::{
-    Attachment, Changes, Close, MAX_DOCUMENT_BYTES, RunFailure, RunRecord, RunState, RunStatus,
+    Attachment, Close, MAX_DOCUMENT_BYTES, RunFailure, RunRecord, RunState, RunStatus,
 };
 
 use super::deadlines::Stage;
 use super::{Beginning, Prepared, PublishedPart};
 use crate::error::HubError;
-use crate::log::Uncommitted;
+use crate::log::{RecentThread, ThreadSummary, Uncommitted};
 
 /// The error code by which an agent says that it did not take a run up.
 pub(crate) const AGENT_UNAVAILABLE: &str = "agent_unavailable";
@@ -38,6 +38,7 @@ pub(crate) struct Recorder {
     continuation: Continuation,
     keeper: Keeper,
     adds_messages: bool,
+    summary: Option<Box<ThreadSummary>>,
     /// What the store was last told.
     state: RunState,
     stored_offset: u64,
@@ -66,6 +67,7 @@ impl Recorder {
             continuation: prepared.continuation,
             keeper: prepared.keeper,
             adds_messages: prepared.adds_messages,
+            summary: prepared.summary,
             state: RunState {
                 status: record.status,
                 error: record.error.clone(),
@@ -83,6 +85,11 @@ impl Recorder {
 
     pub fn pipeline(&self) -> &Pipeline {
         &self.pipeline
+    }
+
+    /// About the memory that it holds of the thread.
+    pub(super) fn held_bytes(&self) -> usize {
+        self.pipeline.held_bytes() + self.keeper.kept_bytes()
     }
 
     /// The run's status, error and usage as of the last flush.
@@ -274,7 +281,7 @@ impl Recorder {
             uncommitted.changes().state = Some(state);
         }
         if self.pipeline.is_ended() {
-            self.close(uncommitted.changes(), now);
+            self.close(uncommitted, now);
         } else {
             self.attach_resume_point(uncommitted);
         }
@@ -306,7 +313,7 @@ impl Recorder {
         }
     }
 
-    fn close(&mut self, changes: &mut Changes, now: Timestamp) {
+    fn close(&mut self, uncommitted: &mut Uncommitted, now: Timestamp) {
         let mut close = Close {
             at: now,
             last_request: self.last_request,
@@ -316,7 +323,15 @@ impl Recorder {
         if self.has_begun {
             let closing = self.continuation.close(&self.pipeline, self.was_refused());
             if self.adds_messages {
-                changes.tree.push(self.keeper.close(&self.pipeline, &closing));
+                let change = self.keeper.close(&self.pipeline, &closing);
+                let bytes = self.held_bytes();
+                uncommitted.thread = self.summary.take().and_then(|summary| {
+                    let stored = self.keeper.leave(&closing, &change)?;
+                    // The thread also keeps its last input, which is about as large.
+                    let summary = ThreadSummary { bytes, ..*summary };
+                    Some(Box::new(RecentThread { summary, stored, held_bytes: 2 * bytes }))
+                });
+                uncommitted.changes().tree.push(change);
             }
             close.unanswered = closing.unanswered;
             close.is_skipped = closing.is_skipped;
@@ -324,7 +339,7 @@ impl Recorder {
             close.unanswered = self.continuation.answers().to_vec();
             close.is_skipped = true;
         }
-        changes.close = Some(close);
+        uncommitted.changes().close = Some(close);
     }
 
     /// What the run's record should say now.

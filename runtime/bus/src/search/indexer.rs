@@ -4,10 +4,10 @@
 //! and leaves most of the time to other work. A search does not wait for that: it first has its own
 //! tenant's nodes indexed, so it finds whatever was stored before it began.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use foldhash::HashSet;
 use runbus_protocol::ROOT;
 use runbus_store::{NewTerms, Store, StoreError, ThreadKey, Unindexed, Write};
 use tokio::sync::Mutex;
@@ -15,7 +15,7 @@ use tokio::sync::Mutex;
 use super::terms::{owner_term, searchable_text, terms_of};
 use crate::error::HubError;
 use crate::history::{MessageNode, nodes_page};
-use crate::log::{LogReader, LogWriter, TERM_BYTES, in_spare_time};
+use crate::log::{LogReader, LogWriter, TERM_BYTES, commit_upkeep, in_spare_time};
 
 /// A step reads about this many nodes and terms at most.
 const NODES_PER_STEP: u32 = 128;
@@ -60,7 +60,7 @@ impl Indexer {
             self.reader.read_for_hub(move |store| read_step(store, tenant.as_deref())).await?;
         let terms_per_commit = TERMS_PER_STEP.min(self.writer.upkeep_bytes() / TERM_BYTES);
         for entries in in_commits(step.entries, terms_per_commit) {
-            match self.writer.write_for_hub(Write::Index(entries.clone())).await {
+            match commit_upkeep(&self.reader, &self.writer, Write::Index(entries.clone())).await {
                 Err(error) if error.is_refused_by_store() => self.add_one_by_one(entries).await?,
                 written => written?,
             }
@@ -70,7 +70,7 @@ impl Indexer {
 
     /// Leaves out the terms that the store refuses, so that they hold up no other message's.
     async fn add_one_by_one(&self, entries: Vec<NewTerms>) -> Result<(), HubError> {
-        let add = |entry| self.writer.write_for_hub(Write::Index(vec![entry]));
+        let add = |entry| commit_upkeep(&self.reader, &self.writer, Write::Index(vec![entry]));
         for entry in entries {
             let no_terms = NewTerms { terms: Vec::new(), ..entry.clone() };
             match add(entry).await {

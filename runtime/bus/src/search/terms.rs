@@ -15,6 +15,11 @@ const MAX_TERM_CHARS: usize = 24;
 
 /// The terms of `text`, in lower case. A term may come more than once.
 pub(super) fn terms_of(text: &str) -> Vec<String> {
+    if text.is_ascii() {
+        let words = text.split(|letter: char| !letter.is_ascii_alphanumeric());
+        let term = |word: &str| word[..word.len().min(MAX_TERM_CHARS)].to_ascii_lowercase();
+        return words.filter(|word| !word.is_empty()).map(term).collect();
+    }
     let mut terms = Vec::new();
     let letters: Vec<char> = text.chars().flat_map(char::to_lowercase).collect();
     let words = letters.split(|letter| !letter.is_alphanumeric());
@@ -87,6 +92,12 @@ mod tests {
     #[test]
     fn words_are_cut_at_anything_but_letters_and_digits_and_lose_their_case() {
         assert_eq!(terms_of("Größe: 42-ZEBRAS, \"or\" *"), ["größe", "42", "zebras", "or"]);
+    }
+
+    #[test]
+    fn ascii_text_has_the_same_terms_beside_other_text() {
+        let text = String::from_iter((0..128_u8).map(char::from)) + " It's A_b";
+        assert_eq!(terms_of(&text), terms_of(&format!("{text} …")));
     }
 
     #[test]

@@ -6,8 +6,8 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use actix::{
-    Actor, ActorContext, ActorFutureExt, Addr, AsyncContext, Context, Handler, SpawnHandle,
-    WrapFuture,
+    Actor, ActorContext, ActorFutureExt, Addr, ArbiterHandle, AsyncContext, Context, Handler,
+    SpawnHandle, WrapFuture,
 };
 use futures::FutureExt;
 use runbus_protocol::NodeId;
@@ -50,9 +50,24 @@ impl actix::Message for Command {
     type Result = ();
 }
 
+impl Command {
+    pub fn lent_arbiter(&self) -> Option<&ArbiterHandle> {
+        match self {
+            Self::Start(start, _) => start.arbiter.as_ref(),
+            Self::CreatePublished(run, _) => run.arbiter.as_ref(),
+            _ => None,
+        }
+    }
+}
+
 impl ThreadActor {
-    pub fn spawn(threads: &Arc<Threads>, key: &ThreadKey) -> Addr<Self> {
-        let arbiter = threads.arbiters.next();
+    /// Starts the actor on the `lent` arbiter, or else on one of the hub's own.
+    pub fn spawn(
+        threads: &Arc<Threads>,
+        key: &ThreadKey,
+        lent: Option<ArbiterHandle>,
+    ) -> Addr<Self> {
+        let arbiter = lent.as_ref().unwrap_or_else(|| threads.arbiters.next());
         let threads = threads.clone();
         let key = key.clone();
         Self::start_in_arbiter(arbiter, |context| {

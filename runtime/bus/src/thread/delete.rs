@@ -92,6 +92,10 @@ impl BusyThread {
     /// Deletes what an import has left of a thread that has just been claimed. Says whether there
     /// was any such.
     pub async fn discard_unfinished_import(&self, epoch: u64) -> Result<bool, ThreadError> {
+        // No import leaves its thread in memory.
+        if self.threads.writer.recent_threads().summary(&self.key).is_some() {
+            return Ok(false);
+        }
         let unfinished = self.threads.reader.read(UnfinishedImports::read).await?;
         let is_unfinished = unfinished.has(&self.key.tenant, &self.key.thread_id);
         if is_unfinished {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use actix::ArbiterHandle;
 use runbus_store::cluster::SlotRequest;
 use runbus_store::{RunKey, RunRecord};
 
@@ -127,9 +128,10 @@ impl Launcher {
         run: &RunHandle,
         agent: Arc<dyn Agent>,
         input: Option<AgentInput>,
+        arbiter: Option<&ArbiterHandle>,
     ) {
         if let Some(input) = input.filter(|_| !run.queue().is_closed()) {
-            self.adapters.spawn(run, agent, input);
+            self.adapters.spawn(run, agent, input, arbiter);
         }
     }
 

@@ -6,6 +6,7 @@
 //! | `request` | What a start asks for |
 //! | `plan` | The rules of a start, as pure functions |
 //! | `prepare`, `private_state` | Reads what those rules need from the store |
+//! | `from_memory` | Applies them with no read, to a thread that its last run has left in memory |
 //! | `ownership`, `single_node` | Whether this node may write a thread, and which runs were left open on it |
 //! | `registry` | Each busy thread's actor and live runs |
 //! | `actor` | The thread actor, which queues commands and watches the active run |
@@ -22,6 +23,7 @@ mod busy_thread;
 mod change;
 mod delete;
 mod exported_run;
+mod from_memory;
 mod import;
 mod import_writes;
 mod imported_run;
@@ -188,7 +190,9 @@ impl Threads {
         command: impl FnOnce(Reply<T>) -> Command,
     ) -> Result<T, ThreadError> {
         let (reply, answer) = oneshot::channel();
-        self.registry.send(thread, command(reply), || ThreadActor::spawn(self, thread))?;
+        let command = command(reply);
+        let arbiter = command.lent_arbiter().cloned();
+        self.registry.send(thread, command, || ThreadActor::spawn(self, thread, arbiter))?;
         answer.await.unwrap_or(Err(HubError::ShuttingDown.into()))
     }
 

@@ -20,6 +20,7 @@ use crate::caller::Caller;
 use crate::error::HubError;
 use crate::keys::Keys;
 use crate::limits::Limits;
+use crate::log::ThreadSummary;
 use crate::run::{Beginning, Prepared};
 
 /// What the store holds of the thread that a run is about to join.
@@ -37,6 +38,26 @@ pub(super) struct ThreadOfRun {
     pub bytes: usize,
     pub stored: StoredThread,
     pub state_keys: Option<StateKeys>,
+    /// Whether the run is to leave the thread in memory.
+    pub is_to_be_kept: bool,
+}
+
+impl ThreadOfRun {
+    /// The thread that has this `summary`, without its messages, if `caller` may use it.
+    pub fn of(
+        summary: ThreadSummary,
+        caller: &Caller,
+        mut run: RunRecord,
+    ) -> Result<Self, HubError> {
+        let ThreadSummary { user, project, agent_thread_id, bytes } = summary;
+        if !caller.may_reach(user.as_deref()) {
+            return Err(HubError::UnknownThread);
+        }
+        run.user = user;
+        run.project = run.project.or(project);
+        let agent_thread_id = agent_thread_id.filter(|_| run.agent.is_some());
+        Ok(Self { run, agent_thread_id, bytes, ..Self::default() })
+    }
 }
 
 /// What becomes of a start.
@@ -106,6 +127,7 @@ pub(super) fn prepare_run(
     }
     starter.max_linked_bytes = limits.max_thread_bytes;
     starter.is_thread_new = thread.is_new;
+    starter.keeps_thread = thread.is_to_be_kept;
     starter.has_waited = thread.run.status == RunStatus::Queued;
     match starter.history {
         // A client that has waited cannot have meant to leave out what was said meanwhile.
@@ -117,9 +139,16 @@ pub(super) fn prepare_run(
     let beginning = Beginning::of(&mut begun, &input, thread.is_new);
     let mut settings = start.spec.pipeline_settings(&thread.run, limits);
     settings.linker = Some(Box::new(keys.linker(&start.thread(), &start.hints.base_url)));
+    let summary = thread.is_to_be_kept.then(|| ThreadSummary {
+        user: thread.run.user.clone(),
+        project: thread.run.project.clone(),
+        agent_thread_id: thread.agent_thread_id.clone(),
+        bytes: thread.bytes,
+    });
     settings.agent_thread_id =
         agent_branch_id(keys, &start.spec, &thread.run, &begun).or(thread.agent_thread_id);
-    let prepared = Prepared::new(begun, settings, &thread.run);
+    let summary = summary.map(Box::new);
+    let prepared = Prepared { summary, ..Prepared::new(begun, settings, &thread.run) };
     let size = prepared.pipeline.conversation().check_size();
     size.map_err(|violation| HubError::TooLarge(violation.message))?;
     if input.size() > MAX_DOCUMENT_BYTES {

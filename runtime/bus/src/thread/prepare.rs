@@ -1,6 +1,7 @@
 //! Reads a thread from the store, and makes from it what a run begins with.
 //!
 //! Threads can be large, so all of this happens on the reader's OS threads and never on an actor's.
+//! `from_memory` has the way of a small thread that needs no read.
 
 use std::sync::Arc;
 
@@ -25,11 +26,12 @@ use crate::caller::Caller;
 use crate::error::HubError;
 use crate::keys::Keys;
 use crate::limits::Limits;
-use crate::log::{LogReader, LongRead};
+use crate::log::{LogReader, LongRead, RecentThreads, ThreadSummary};
 use crate::run::{Prepared, Recorder, replay};
 
 pub(crate) struct Preparer {
     reader: LogReader,
+    recent: RecentThreads,
     limits: Arc<Limits>,
     keys: Keys,
     agents: Agents,
@@ -50,17 +52,26 @@ pub(super) struct Rebuilt {
 impl Preparer {
     pub fn new(
         reader: LogReader,
+        recent: RecentThreads,
         limits: Arc<Limits>,
         keys: Keys,
         agents: Agents,
         private_state: PrivateState,
         public_url: Arc<str>,
     ) -> Self {
-        Self { reader, limits, keys, agents, private_state, public_url }
+        Self { reader, recent, limits, keys, agents, private_state, public_url }
     }
 
     pub(super) fn reader(&self) -> &LogReader {
         &self.reader
+    }
+
+    pub(super) fn recent(&self) -> &RecentThreads {
+        &self.recent
+    }
+
+    pub(super) fn private_state(&self) -> &PrivateState {
+        &self.private_state
     }
 
     pub(super) fn limits(&self) -> &Limits {
@@ -81,6 +92,9 @@ impl Preparer {
         start: Arc<Start>,
         is_busy: bool,
     ) -> Result<Box<Plan>, HubError> {
+        if !is_busy && let Some(plan) = self.plan_from_memory(&start) {
+            return plan.map(Box::new);
+        }
         let tenant = start.caller.tenant.clone();
         self.read(&tenant, start.input.size(), move |preparer, store| {
             let mut thread = preparer.load_record(store, &start.caller, start.record.clone())?;
@@ -120,17 +134,16 @@ impl Preparer {
             let record = RunRecord { status, ..start.record.clone() };
             let mut thread = preparer.load(store, &start.caller, record, &start.spec)?;
             let key = start.thread();
+            let may_be_kept = status == RunStatus::Running && if_cancelled.is_none();
             if let Some(path) = if_cancelled {
                 thread.stored.assume_path(path);
             }
             if start.history == History::Auto {
-                check_not_deleted(
-                    store,
-                    &key,
-                    thread.run.user.as_deref(),
-                    &start.input,
-                    &thread.stored,
-                )?;
+                let user = thread.run.user.as_deref();
+                let has_tombstone =
+                    check_not_deleted(store, &key, user, &start.input, &thread.stored)?;
+                thread.is_to_be_kept =
+                    may_be_kept && !has_tombstone && preparer.recent.would_keep(bytes);
             }
             let Preparer { keys, limits, .. } = preparer;
             prepare_run(&start, thread, &InStore::new(store, &key), keys, limits, Timestamp::now())
@@ -187,9 +200,15 @@ impl Preparer {
         spec: &AgentSpec,
     ) -> Result<ThreadOfRun, HubError> {
         let key = RunKey::from(&run).thread;
-        let mut thread = self.load_record(store, caller, run)?;
-        if !thread.is_new {
-            thread.stored = StoredThread::load(&InStore::new(store, &key), thread.head)?;
+        let mut thread;
+        if let Some(recent) = self.recent.take(&key) {
+            thread = ThreadOfRun::of(recent.summary, caller, run)?;
+            thread.stored = recent.stored;
+        } else {
+            thread = self.load_record(store, caller, run)?;
+            if !thread.is_new {
+                thread.stored = StoredThread::load(&InStore::new(store, &key), thread.head)?;
+            }
         }
         thread.state_keys = self.private_state.visible_keys(store, &key, spec)?;
         Ok(thread)
@@ -200,7 +219,7 @@ impl Preparer {
         &self,
         store: &dyn Store,
         caller: &Caller,
-        mut run: RunRecord,
+        run: RunRecord,
     ) -> Result<ThreadOfRun, HubError> {
         let key = RunKey::from(&run).thread;
         let stored = store.thread(&key)?;
@@ -209,20 +228,17 @@ impl Preparer {
             Some(record) => record,
             None => new_thread(store, &run)?,
         };
-        if !caller.may_reach(record.user.as_deref()) {
-            return Err(HubError::UnknownThread);
-        }
-        let agent_thread_id = self.keys.agent_thread_id(&run.tenant, &record);
-        run.user = record.user;
-        run.project = run.project.or(record.project);
+        let summary = ThreadSummary {
+            agent_thread_id: self.keys.agent_thread_id(&run.tenant, &record),
+            user: record.user,
+            project: record.project,
+            bytes: self.limits.path_bytes(&record.position),
+        };
         Ok(ThreadOfRun {
             is_new,
             head: record.position.head,
-            bytes: self.limits.path_bytes(&record.position),
             new_agent_thread_id: record.agent_thread_id.filter(|_| is_new),
-            agent_thread_id: agent_thread_id.filter(|_| run.agent.is_some()),
-            run,
-            ..ThreadOfRun::default()
+            ..ThreadOfRun::of(summary, caller, run)?
         })
     }
 

@@ -55,7 +55,7 @@ impl BusyThread {
         run.feed().note_remote_viewer();
         self.threads.registry.add(LiveRun { handle: run.clone(), spec: spec.clone() });
         if let Some(agent) = spec.source.agent() {
-            launcher.start_agent(&run, agent.clone(), rebuilt.undelivered);
+            launcher.start_agent(&run, agent.clone(), rebuilt.undelivered, None);
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use actix::{Arbiter, ArbiterHandle};
 use bytes::Bytes;
 use jiff::Timestamp;
 use runbus_protocol::{History, Message, RunAgentInput, RunInput};
@@ -36,6 +37,7 @@ pub struct RunRequest {
     pub hides_branches: bool,
     /// The hub's URL as the client reaches it.
     pub(crate) base_url: Arc<str>,
+    pub(crate) arbiter: Option<ArbiterHandle>,
 }
 
 /// What a request says about its client, beside the input.
@@ -52,6 +54,14 @@ impl RunRequest {
     /// A `RunAgentInput` as a client sent it. What may be left out is filled in.
     pub fn from_json(body: impl Into<Bytes>) -> Self {
         Self { body: body.into(), ..Self::default() }
+    }
+
+    /// Puts the run's actors on the caller's actix arbiter, which saves the start and each event
+    /// several hand-offs between OS threads. That arbiter must last until the hub has been drained.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn lending_os_thread(self, lends_os_thread: bool) -> Self {
+        Self { arbiter: Arbiter::try_current().filter(|_| lends_os_thread), ..self }
     }
 
     pub(crate) fn hints(&self) -> ClientHints {
@@ -95,6 +105,8 @@ pub(crate) struct Start {
     pub hints: ClientHints,
     pub headers: Vec<(String, String)>,
     pub resume_after: Option<u64>,
+    /// The arbiter that the caller has lent to the run's actors.
+    pub arbiter: Option<ArbiterHandle>,
 }
 
 impl Start {
@@ -126,6 +138,7 @@ impl Start {
             input,
             headers: request.headers.clone(),
             resume_after: request.resume_after,
+            arbiter: request.arbiter.clone(),
         })
     }
 

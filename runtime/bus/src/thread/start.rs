@@ -63,8 +63,13 @@ impl BusyThread {
                 let permit =
                     launcher.admit(&queued.run.record, &start.spec, &[], busy.len()).await?;
                 let admitted = Admitted { permit, epoch, input_bytes };
-                let run =
-                    self.create(queued.run, queued.prepared, &start.spec, admitted, None).await?;
+                for earlier in &busy {
+                    earlier.log().note_later_run();
+                }
+                let arbiter = start.arbiter.as_ref();
+                let run = self
+                    .create(queued.run, queued.prepared, &start.spec, admitted, arbiter)
+                    .await?;
                 self.queue.push_back((run.clone(), start));
                 return Ok(Started::Here(run.feed().cursor(0)));
             }
@@ -80,9 +85,10 @@ impl BusyThread {
         }
         let ReadyRun { run, prepared, agent_input } = *ready;
         let admitted = Admitted { permit, epoch, input_bytes };
-        let run = self.create(run, prepared, &start.spec, admitted, None).await?;
+        let arbiter = start.arbiter.as_ref();
+        let run = self.create(run, prepared, &start.spec, admitted, arbiter).await?;
         let cursor = run.feed().cursor(0);
-        launcher.start_agent(&run, agent, agent_input);
+        launcher.start_agent(&run, agent, agent_input, arbiter);
         Ok(Started::Here(cursor))
     }
 
@@ -135,7 +141,7 @@ impl BusyThread {
         let (run, prepared) =
             *preparer.prepare_published(new.caller, thread.run, thread.bytes).await?;
         let admitted = Admitted { permit, epoch, input_bytes: 0 };
-        Ok(self.create(run, prepared, spec, admitted, new.arbiter).await?.key().id)
+        Ok(self.create(run, prepared, spec, admitted, new.arbiter.as_ref()).await?.key().id)
     }
 
     /// Takes `run` out of the queue, or ends it if it can no longer begin.
@@ -150,7 +156,7 @@ impl BusyThread {
             Ok((ready, agent)) => {
                 let NewRun { input, opening, tree, .. } = ready.run;
                 run.begin(ready.prepared, Beginning { input, opening, tree });
-                launcher.start_agent(run, agent, ready.agent_input);
+                launcher.start_agent(run, agent, ready.agent_input, None);
             }
             Err(error) => run.end(failure(error.code(), &error.to_string())),
         }
@@ -219,6 +225,13 @@ impl BusyThread {
         bytes: usize,
         busy: &[RunHandle],
     ) -> Result<Box<ReadyRun>, ThreadError> {
+        let tenant = self.threads.launcher.tenants().get(&self.key.tenant);
+        if busy.is_empty()
+            && !tenant.is_heavy(bytes)
+            && let Some(ready) = self.threads.preparer.prepare_from_memory(start, bytes)
+        {
+            return Ok(ready?);
+        }
         let if_cancelled = match busy.first() {
             Some(active) => active.thread_if_cancelled().await?,
             None => None,
@@ -237,7 +250,7 @@ impl BusyThread {
         prepared: Prepared,
         spec: &Arc<AgentSpec>,
         admitted: Admitted,
-        arbiter: Option<ArbiterHandle>,
+        arbiter: Option<&ArbiterHandle>,
     ) -> Result<RunHandle, HubError> {
         let Admitted { permit, epoch, input_bytes } = admitted;
         let limits = self.threads.preparer.limits();
@@ -250,7 +263,7 @@ impl BusyThread {
             on_crash: self.actor.clone().recipient(),
         };
         let beginning = Beginning::take_if_large(&mut new);
-        let run = self.threads.launcher.runs().spawn_new(&new, actor, arbiter.as_ref());
+        let run = self.threads.launcher.runs().spawn_new(&new, actor, arbiter);
         // These are queued before anyone can find the run, so that no append can come ahead of them.
         let writer = &self.threads.writer;
         let at = new.record.created_at;

@@ -25,18 +25,19 @@ pub(super) fn tombstone_of(
 }
 
 /// Fails if `input` has a message that was deleted with an earlier thread of this key and user,
-/// unless an import has put it into the `stored` thread again.
+/// unless an import has put it into the `stored` thread again. Otherwise it says whether there is
+/// any such earlier thread.
 pub(super) fn check_not_deleted(
     store: &dyn Store,
     thread: &ThreadKey,
     user: Option<&str>,
     input: &RunInput,
     stored: &StoredThread,
-) -> Result<(), HubError> {
+) -> Result<bool, HubError> {
     let digest = thread_digest(thread, user);
     let deleted = store.deleted_messages(digest, Timestamp::now() - TOMBSTONE_LIFE)?;
     if deleted.is_empty() {
-        return Ok(());
+        return Ok(false);
     }
     let deleted: HashSet<u64> = deleted.into_iter().collect();
     let held: HashSet<&str> = stored.message_ids().collect();
@@ -44,7 +45,7 @@ pub(super) fn check_not_deleted(
     if input.messages()?.iter().any(|message| is_deleted(&message.id)) {
         return Err(HubError::ThreadDeleted);
     }
-    Ok(())
+    Ok(true)
 }
 
 fn thread_digest(thread: &ThreadKey, user: Option<&str>) -> i64 {

@@ -69,6 +69,25 @@ pub(crate) fn array(elements: impl IntoIterator<Item = impl AsRef<str>>) -> Stri
     json + "]"
 }
 
+/// If the array `later` begins with all that the array `earlier` has, which must be something, this
+/// returns the text of its further elements and its closing bracket.
+pub(crate) fn added_to<'l>(earlier: &str, later: &'l str) -> Option<&'l str> {
+    later.strip_prefix(earlier.strip_suffix(']')?)?.strip_prefix(',')
+}
+
+/// Replaces line ends with spaces. In valid JSON they can only be white space.
+pub(crate) fn on_one_line(json: &str) -> Cow<'_, str> {
+    match memchr::memchr2(b'\n', b'\r', json.as_bytes()) {
+        Some(_) => json.replace(['\n', '\r'], " ").into(),
+        None => json.into(),
+    }
+}
+
+/// The same as [`str::contains`], and many times faster on a long text.
+pub(crate) fn contains(text: &str, part: &str) -> bool {
+    memchr::memmem::find(text.as_bytes(), part.as_bytes()).is_some()
+}
+
 pub(crate) fn quote(text: &str) -> String {
     encode(text)
 }
@@ -133,7 +152,7 @@ fn readable(json: &str) -> Cow<'_, str> {
     // `$`.
     const RESERVED_KEY: &str = "\"$serde_json::private::RawValue\":";
     let json = surrogates::replace_lone(json);
-    if json.contains(RESERVED_KEY) {
+    if memchr::memchr(b'$', json.as_bytes()).is_some() && contains(&json, RESERVED_KEY) {
         return json.replace(RESERVED_KEY, &RESERVED_KEY.replace('$', "$$")).into();
     }
     json

@@ -117,6 +117,12 @@ impl<'a> Object<'a> {
         self
     }
 
+    /// Adds a member whose name the object does not have yet.
+    pub fn and(mut self, name: &'a str, json: impl Into<Cow<'a, str>>) -> Self {
+        self.members.push((name.into(), json.into()));
+        self
+    }
+
     /// Sets a member to `text` as a JSON string. [`Self::with`] takes a value that is JSON already.
     pub fn with_text(self, name: &'a str, text: &str) -> Self {
         self.with(name, quote(text))

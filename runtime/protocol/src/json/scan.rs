@@ -50,15 +50,17 @@ pub(super) fn quoted_len(json: &str) -> usize {
     closing_quote(json.as_bytes()).map_or(json.len(), |quote| quote + 1)
 }
 
-/// Finds the end of the JSON string with which `text` begins, unless that is cut off.
+/// Finds the end of the string with which `text` begins, unless that is cut off. The string need not
+/// be valid.
 pub(super) fn closing_quote(text: &[u8]) -> Option<usize> {
     let mut at = 1;
     loop {
         at += plain_len(text.get(at..)?);
-        if *text.get(at)? == b'"' {
-            return Some(at);
+        match *text.get(at)? {
+            b'"' => return Some(at),
+            b'\\' => at += 2,
+            _ => at += 1,
         }
-        at += 2;
     }
 }
 
@@ -100,15 +102,13 @@ pub(crate) fn nests_deeper(json: &str, limit: usize) -> bool {
 
 /// The bytes of `json` that are not part of a string, with their positions.
 fn outside_strings(json: &[u8]) -> impl Iterator<Item = (usize, u8)> {
-    let mut in_string = false;
-    let mut escaped = false;
-    json.iter().copied().enumerate().filter(move |&(_, byte)| {
-        let was_in_string = in_string;
-        if byte == b'"' && !escaped {
-            in_string = !in_string;
+    let mut at = 0;
+    std::iter::from_fn(move || {
+        while *json.get(at)? == b'"' {
+            at += closing_quote(&json[at..])? + 1;
         }
-        escaped = in_string && byte == b'\\' && !escaped;
-        !was_in_string && !in_string
+        at += 1;
+        Some((at - 1, json[at - 1]))
     })
 }
 

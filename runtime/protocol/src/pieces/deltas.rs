@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::pack::MIN_STRING_BYTES;
 use super::{Piece, PieceId, PieceKey, Pieces, has_references};
 use crate::event::{Code, EventType, EventView, OpenKind, Verb, Violation};
+use crate::json::flat::plain_len;
 
 /// Stands where a delta was cut out. JSON text cannot hold a control character like it.
 const CUT: char = '\u{1f}';
@@ -16,7 +17,7 @@ const CUT: char = '\u{1f}';
 /// A series of events, with the deltas of each message and tool call joined into one text.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct JoinedDeltas {
-    /// The events, one on each line.
+    /// The events, one on each line. An empty line repeats the one before it.
     outline: String,
     /// The joined deltas, still escaped as in JSON. One may be a reference to a piece.
     texts: Vec<String>,
@@ -30,19 +31,29 @@ impl JoinedDeltas {
     pub fn of<'e>(events: impl IntoIterator<Item = &'e str>) -> Self {
         let mut joined = Self::default();
         let mut numbers = HashMap::default();
+        let mut last: Option<(Delta<'_>, usize)> = None;
         for json in events {
-            match Delta::of(json) {
-                Some(Delta { item, before, text, after }) => {
-                    let number = *numbers.entry(item).or_insert_with(|| {
-                        joined.texts.push(String::new());
-                        joined.texts.len() - 1
-                    });
+            let like_last =
+                last.and_then(|(last, number)| Some((last.with_text_of(json)?, number)));
+            let is_like_last = like_last.is_some();
+            last = like_last.or_else(|| {
+                let (item, delta) = Delta::of(json)?;
+                let number = *numbers.entry(item).or_insert_with(|| {
+                    joined.texts.push(String::new());
+                    joined.texts.len() - 1
+                });
+                Some((delta, number))
+            });
+            match last {
+                Some((Delta { before, text, after }, number)) => {
                     joined.texts[number].push_str(text);
                     joined.text_numbers.push(number);
                     joined.lengths.push(text.len());
-                    joined.outline.push_str(before);
-                    joined.outline.push(CUT);
-                    joined.outline.push_str(after);
+                    if !is_like_last {
+                        joined.outline.push_str(before);
+                        joined.outline.push(CUT);
+                        joined.outline.push_str(after);
+                    }
                 }
                 None => joined.outline.push_str(json),
             }
@@ -80,10 +91,14 @@ impl JoinedDeltas {
         self.with_deltas_from(texts.iter().map(String::as_str).collect()).ok_or_else(damaged)
     }
 
-    fn with_deltas_from(&self, mut unread: Vec<&str>) -> Option<Vec<String>> {
+    fn with_deltas_from<'j>(&'j self, mut unread: Vec<&str>) -> Option<Vec<String>> {
         let mut cuts = self.text_numbers.iter().zip(&self.lengths);
-        let event = |line: &str| {
-            let Some((before, after)) = line.split_once(CUT) else { return Some(line.to_owned()) };
+        let mut around_cut = None;
+        let event = |line: &'j str| {
+            if !line.is_empty() {
+                around_cut = line.split_once(CUT);
+            }
+            let Some((before, after)) = around_cut else { return Some(line.to_owned()) };
             let (&number, &length) = cuts.next()?;
             let (delta, rest) = unread.get(number)?.split_at_checked(length)?;
             unread[number] = rest;
@@ -94,15 +109,16 @@ impl JoinedDeltas {
 }
 
 /// An event, split around the part of a message that it carries.
+#[derive(Clone, Copy)]
 struct Delta<'e> {
-    item: (OpenKind, String),
     before: &'e str,
     text: &'e str,
     after: &'e str,
 }
 
 impl<'e> Delta<'e> {
-    fn of(json: &'e str) -> Option<Self> {
+    /// The message or call that `json` adds to, and the event taken apart.
+    fn of(json: &'e str) -> Option<((OpenKind, String), Self)> {
         if has_references(json.as_bytes()) {
             return None;
         }
@@ -117,7 +133,13 @@ impl<'e> Delta<'e> {
         let string = event.field(field).filter(|value| value.starts_with('"'))?;
         let start = json.rfind(string)? + 1;
         let end = start + string.len() - 2;
-        Some(Self { item, before: &json[..start], text: &json[start..end], after: &json[end..] })
+        Some((item, Self { before: &json[..start], text: &json[start..end], after: &json[end..] }))
+    }
+
+    /// Takes `json` apart without parsing it, if only its text differs from this event's.
+    fn with_text_of(self, json: &'e str) -> Option<Self> {
+        let text = json.strip_prefix(self.before)?.strip_suffix(self.after)?;
+        (plain_len(text.as_bytes()) == text.len()).then_some(Self { text, ..self })
     }
 }
 

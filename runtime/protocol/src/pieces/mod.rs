@@ -23,5 +23,6 @@ pub use base64_runs::without_large_values;
 pub use deltas::JoinedDeltas;
 pub use id::{Piece, PieceId, PieceKey};
 pub use links::{Link, Linker};
+pub(crate) use pack::PackedList;
 pub use pack::Packer;
 pub use unpack::{Pieces, has_references};

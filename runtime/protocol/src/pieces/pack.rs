@@ -5,11 +5,14 @@
 //! into larger ones. A list that is repeated with one more message then adds only a few hundred
 //! bytes, however long it is.
 
+use std::sync::Arc;
+
 use foldhash::HashSet;
 
 use super::base64_runs::{MIN_VALUE_BYTES, Spelling, large_values};
 use super::id::split_between_references;
 use super::{Piece, PieceId, PieceKey};
+use crate::json;
 
 /// A piece costs about 100 bytes for its row, its index entry and its reference.
 pub(super) const MIN_STRING_BYTES: usize = 256;
@@ -30,7 +33,16 @@ pub struct Packer {
     new: Vec<Piece>,
 }
 
+/// A list that has been packed up to its closing bracket, from where a longer one can go on.
+#[derive(Debug)]
+pub(crate) struct PackedList {
+    json: Arc<String>,
+    out: String,
+    open: Vec<Container>,
+}
+
 /// An array or an object whose end has not been reached. The positions are in the output.
+#[derive(Debug, Clone)]
 struct Container {
     start: usize,
     /// Where an array's unfinished group begins on each level. Level 0 holds the elements.
@@ -101,7 +113,38 @@ impl Packer {
         out
     }
 
-    /// The same for a text that is soon thrown away, and so must leave no piece behind.
+    /// The same for the value of a member, which may be repeated whole.
+    pub(crate) fn pack_member(&mut self, json: &str) -> String {
+        let mut out = String::new();
+        let mut parent = vec![Container { start: 0, groups: None }];
+        Pass { packer: self, adds_pieces: true, out: &mut out }.go_on(json, &mut parent);
+        out
+    }
+
+    /// The same for a list of objects. What it shares with the `last` one is not packed again.
+    pub(crate) fn pack_growing_list(
+        &mut self,
+        list: &Arc<String>,
+        last: &mut Option<PackedList>,
+    ) -> String {
+        let Some(unclosed) = list.strip_suffix(']') else { return self.pack_member(list) };
+        let (mut out, mut open, rest) =
+            match last.take().filter(|last| json::added_to(&last.json, list).is_some()) {
+                Some(last) => (last.out, last.open, &unclosed[last.json.len() - 1..]),
+                None => (String::new(), vec![Container { start: 0, groups: None }], unclosed),
+            };
+        Pass { packer: self, adds_pieces: true, out: &mut out }.go_on(rest, &mut open);
+        *last = Some(PackedList { json: list.clone(), out: out.clone(), open: open.clone() });
+        Pass { packer: self, adds_pieces: true, out: &mut out }.go_on("]", &mut open);
+        out
+    }
+
+    /// The packer that the thread would get once the new pieces are stored.
+    pub(crate) fn once_stored(&self) -> Self {
+        Self { key: self.key, known: self.known.clone(), new: Vec::new() }
+    }
+
+    /// The same as [`Self::pack`] for a text that is soon thrown away, and so must leave no piece behind.
     pub fn pack_with_known_pieces(&mut self, json: &str) -> String {
         let mut out = String::new();
         Pass { packer: self, adds_pieces: false, out: &mut out }.pack(json);
@@ -147,7 +190,11 @@ fn has_long_line(mut text: &[u8]) -> bool {
 
 impl Pass<'_> {
     fn pack(&mut self, json: &str) {
-        let mut open: Vec<Container> = Vec::new();
+        self.go_on(json, &mut Vec::new());
+    }
+
+    /// Packs `json`, which begins within the `open` containers and outside of any string.
+    fn go_on(&mut self, json: &str, open: &mut Vec<Container>) {
         let mut rest = json;
         let is_structure = |byte| matches!(byte, b'"' | b'[' | b'{' | b',' | b']' | b'}');
         while let Some(at) = rest.bytes().position(is_structure) {

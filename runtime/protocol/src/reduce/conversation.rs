@@ -30,7 +30,7 @@ impl Conversation {
     pub fn new(transcript: Transcript, limits: Limits) -> Self {
         let Transcript { messages, state, interrupts, custom_interrupts } = transcript;
         Self {
-            messages: messages.into(),
+            messages: MessageList::from(messages).counting_changes(),
             // A state that has been edited as a tree becomes text again.
             state: state.node().into(),
             interrupts,
@@ -96,6 +96,11 @@ impl Conversation {
         state_object(&self.state, &self.interrupts, self.custom_interrupts())
             .with("messages", json::encode(&self.messages))
             .to_json()
+    }
+
+    /// How many messages are still those that it began with, from the first on. There may be more.
+    pub(crate) fn unchanged(&self) -> usize {
+        self.messages.unchanged()
     }
 
     /// The messages that snapshots have dropped, oldest first.

@@ -30,6 +30,8 @@ pub(super) struct MessageList {
     results: HashMap<(String, String), Slot>,
     /// The size of the messages, and of the ids in those tables.
     size: Size,
+    /// The slots before this one have been neither edited nor moved apart.
+    unchanged: Slot,
 }
 
 #[derive(Debug, Clone)]
@@ -52,6 +54,15 @@ struct CallEntry {
 impl MessageList {
     pub fn iter(&self) -> impl Iterator<Item = &Message> {
         self.slots().map(|slot| self.get(slot))
+    }
+
+    /// The same list, in which no message counts as changed yet.
+    pub fn counting_changes(self) -> Self {
+        Self { unchanged: self.messages.len(), ..self }
+    }
+
+    pub fn unchanged(&self) -> usize {
+        self.unchanged
     }
 
     fn slots(&self) -> impl Iterator<Item = Slot> {
@@ -101,11 +112,13 @@ impl MessageList {
     /// Returns a message to edit. The caller must not change its id, its role or its list of calls,
     /// since those are indexed.
     pub fn get_mut(&mut self, slot: Slot) -> &mut Message {
+        self.unchanged = self.unchanged.min(slot);
         &mut self.messages[slot]
     }
 
     /// Returns a message's text to edit. Content of any other kind is first replaced with no text.
     pub fn text_mut(&mut self, slot: Slot) -> &mut String {
+        self.unchanged = self.unchanged.min(slot);
         let content = &mut self.messages[slot].content;
         if !matches!(content, Some(Content::Text(_))) {
             self.size.resize(Size::of_content(content.as_ref()), Size::default());
@@ -210,6 +223,7 @@ impl MessageList {
             self.messages.reserve_exact(self.messages.len() / 4 + 1);
         }
         self.messages.push(message);
+        self.unchanged = self.unchanged.min(before.map_or(0, |before| before + 1));
         self.link_next_after(before)
     }
 

@@ -14,10 +14,11 @@ impl SavedThread {
     /// the thread as the run's first event finds it.
     ///
     /// `path` is the messages that the input stands for, if it has been read already. Otherwise the
-    /// starter's `history` says what they are.
+    /// starter's `history` says what they are. `sent` is the input's own, if those have been read.
     pub(super) fn begin_from(
         mut self,
         path: Option<Vec<Message>>,
+        sent: Option<Vec<Message>>,
         input: &mut RunInput,
         starter: &Starter,
     ) -> Result<(Transcript, Continuation), Violation> {
@@ -43,8 +44,8 @@ impl SavedThread {
         {
             self.transcript.interrupts.clear();
         }
-        let Self { transcript, mut notes } = self;
-        let mut sent = input.messages()?;
+        let Self { mut transcript, mut notes } = self;
+        let mut sent = sent.map_or_else(|| input.messages(), Ok)?;
         if starter.history.has_whole_path() {
             let missed = missed_calls::complete(&mut sent, &transcript.messages);
             if missed.has_added {
@@ -52,10 +53,14 @@ impl SavedThread {
             }
             notes.cut_off_calls.extend(missed.cut_off_calls);
         }
-        let mut baseline = transcript.continue_with_messages(input, sent, starter.history);
-        if let Some(path) = path {
-            baseline.messages = path;
-        }
+        let mut baseline = match path {
+            Some(messages) => {
+                transcript.messages = Vec::new();
+                let rest = transcript.continue_with_messages(input, Vec::new(), History::Auto);
+                Transcript { messages, ..rest }
+            }
+            None => transcript.continue_with_messages(input, sent, starter.history),
+        };
 
         let answers = Answers::of(input);
         let resumed = notes.questions.as_deref().filter(|questions| {

@@ -16,6 +16,8 @@ use crate::types::{Event, Message, Outcome, RunFinished};
 pub struct Closing<'p> {
     /// The thread's new path.
     pub(super) messages: Vec<&'p Message>,
+    /// How many of those are as the run found them, from the first on.
+    pub(super) unchanged: usize,
     /// That path's state, as [`SavedThread::state_json`] writes it.
     pub(super) state_json: String,
     /// Whether that state has questions that can be answered.
@@ -107,6 +109,7 @@ impl Continuation {
         );
         Closing {
             messages,
+            unchanged: if asked_calls.is_empty() { conversation.unchanged() } else { 0 },
             state_json: state.with("notes", json::encode(&notes)).to_json(),
             is_asking: notes.is_asking(),
             unanswered,

@@ -14,7 +14,7 @@ const CUT_OFF: &str = "This call was cut off and has no result. It may not have 
 
 pub(super) fn restore_history(input: &mut RunInput, cut_off_calls: &[String]) {
     let sent = input.get("messages").unwrap_or("[]");
-    if cut_off_calls.is_empty() && !sent.contains(ids::SEPARATOR) {
+    if cut_off_calls.is_empty() && !json::contains(sent, ids::SEPARATOR) {
         return;
     }
     let cut_off: HashSet<&str> = cut_off_calls.iter().map(String::as_str).collect();

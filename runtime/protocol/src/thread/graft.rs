@@ -46,8 +46,15 @@ impl Grafter {
         self.path().next_back().unwrap_or(ROOT)
     }
 
-    /// Makes `messages` the current path.
-    pub fn graft(&mut self, messages: &[&Message], author: Author, writes: &mut Writes<'_>) {
+    /// Makes `messages` the current path. The first `unchanged` of them are known to be those that
+    /// the path begins with. Returns how many are so in fact.
+    pub fn graft(
+        &mut self,
+        messages: &[&Message],
+        mut unchanged: usize,
+        author: Author,
+        writes: &mut Writes<'_>,
+    ) -> usize {
         let old_path = std::mem::replace(&mut self.path, Vec::with_capacity(messages.len()));
         writes.change.nodes.reserve(messages.len().saturating_sub(old_path.len()));
         let positions: HashMap<u64, usize> =
@@ -55,8 +62,12 @@ impl Grafter {
         let old_identities: HashSet<u64> = old_path.iter().map(|(_, old)| old.identity).collect();
         let mut branches = Branches::default();
         // What is left of the old path, for as long as the new one has not forked from it.
-        let mut ahead = &old_path[..];
-        for (at, &message) in messages.iter().enumerate() {
+        let (known, mut ahead) = old_path.split_at(unchanged);
+        self.path.extend_from_slice(known);
+        debug_assert!(known.iter().zip(messages).all(|((node, _), message)| {
+            self.tree.get(*node).digest == xxh3_64(message.to_json().as_bytes())
+        }));
+        for (at, &message) in messages.iter().enumerate().skip(known.len()) {
             let json = message.to_json();
             let wanted = Node { parent: self.head(), digest: xxh3_64(json.as_bytes()) };
             let is_new = !old_identities.contains(&identity_of(message));
@@ -80,6 +91,7 @@ impl Grafter {
                     writes.node(node, wanted, message, &json);
                 }
                 let is_same = stored.digest == wanted.digest;
+                unchanged += usize::from(is_same && unchanged == at);
                 self.path.push((node, if is_same { old } else { Outline::of(message) }));
                 ahead = &ahead[1..];
                 continue;
@@ -91,6 +103,7 @@ impl Grafter {
             let node = on_branch.unwrap_or_else(|| self.add(wanted, message, &json, writes));
             self.path.push((node, Outline::of(message)));
         }
+        unchanged
     }
 
     /// Adds the messages that snapshots have dropped as branches. `earlier` is the tree as the run

@@ -6,6 +6,7 @@
 use super::graft::{Grafter, Writes};
 use super::outline::Author;
 use super::reading::Verdict;
+use super::recent::{Kept, LastInput, SentMessages, Shortcuts};
 use super::title::title_of;
 use super::{
     Closing, Continuation, Head, SavedThread, Starter, StoredThread, ThreadRows, TreeChange,
@@ -21,9 +22,10 @@ use crate::types::Message;
 /// What a live run needs in order to add to its thread.
 #[derive(Debug, Default)]
 pub struct Keeper {
-    grafter: Grafter,
+    pub(super) grafter: Grafter,
     /// Packs everything that the run stores.
     pub packer: Packer,
+    pub(super) kept: Option<Box<Kept>>,
 }
 
 /// A run that has begun.
@@ -70,13 +72,24 @@ impl StoredThread {
         let verdict = resolved.as_ref().map(|resolved| resolved.verdict);
         let known_prefix = resolved.as_ref().map(|resolved| resolved.known_prefix);
         let continued_path = self.path.clone();
-        let stored_ids = if is_first { Vec::new() } else { store.piece_ids()? };
-        let mut keeper = self.keeper(Packer::new(store.key(), stored_ids));
-        let messages = resolved.map(|resolved| resolved.messages);
-        let (baseline, mut continuation) = self.saved.begin_from(messages, input, starter)?;
+        let (mut keeper, mut last_input) = self.keeper(store, is_first)?;
+        // Answers may have the calls that they are about put back as they were asked.
+        let as_resolved = resolved.as_ref().filter(|_| input.answer_ids().is_empty());
+        let unchanged = as_resolved.map_or(0, |resolved| resolved.unchanged);
+        last_input.on_path = as_resolved.and_then(|resolved| {
+            let sent = resolved.sent.as_ref().filter(|sent| resolved.messages.starts_with(sent))?;
+            Some(SentMessages { json: input.shared("messages")?.clone(), count: sent.len() })
+        });
+        let (messages, sent) = resolved.map(|resolved| (resolved.messages, resolved.sent)).unzip();
+        let (baseline, mut continuation) =
+            self.saved.begin_from(messages, sent.flatten(), input, starter)?;
 
-        let mut change =
-            keeper.graft(&baseline.messages.iter().collect::<Vec<_>>(), Author::Client);
+        let messages = Vec::from_iter(&baseline.messages);
+        let mut change = keeper.graft(&messages, unchanged, Author::Client);
+        if starter.keeps_thread {
+            change.apply_to(&mut self.rows);
+            keeper.kept = Some(Box::new(Kept::new(self.rows, last_input)));
+        }
         let new_path: Vec<_> = keeper.grafter.path().collect();
         let leaves = |path: &[_]| path.last().is_some_and(|last| !new_path.contains(last));
         let mut head = Head { node: keeper.grafter.head(), ..self.head };
@@ -120,8 +133,7 @@ impl StoredThread {
         starter: &Starter,
     ) -> Result<Begun, R::Error> {
         let is_empty = self.rows.is_empty() && input.is_none();
-        let stored_ids = if is_empty { Vec::new() } else { store.piece_ids()? };
-        let keeper = self.keeper(Packer::new(store.key(), stored_ids));
+        let (keeper, _) = self.keeper(store, is_empty)?;
         let Some(input) = input else {
             let (baseline, continuation) = self.saved.begin_published();
             return Ok(Begun { baseline, continuation, keeper, ..Begun::default() });
@@ -130,12 +142,25 @@ impl StoredThread {
         let messages = self.saved.transcript.messages.clone();
         let earlier = self.path.iter().position(|&node| node == self.head.state_node);
         self.saved.transcript.messages.truncate(earlier.map_or(0, |at| at + 1));
-        let (baseline, continuation) = self.saved.begin_from(Some(messages), input, starter)?;
+        let (baseline, continuation) =
+            self.saved.begin_from(Some(messages), None, input, starter)?;
         Ok(Begun { baseline, continuation, keeper, ..Begun::default() })
     }
 
-    fn keeper(&self, packer: Packer) -> Keeper {
-        Keeper { grafter: self.grafter(), packer }
+    /// The keeper for the current path, and what is known of the last run's input.
+    fn keeper<R: ThreadRows>(
+        &mut self,
+        store: &R,
+        has_no_pieces: bool,
+    ) -> Result<(Keeper, LastInput), R::Error> {
+        let is_on_path = |last: &Shortcuts| last.grafter.path().eq(self.path.iter().copied());
+        if let Some(last) = self.shortcuts.take().filter(|last| is_on_path(last)) {
+            let Shortcuts { grafter, packer, input } = *last;
+            return Ok((Keeper { grafter, packer, kept: None }, input));
+        }
+        let stored_ids = if has_no_pieces { Vec::new() } else { store.piece_ids()? };
+        let packer = Packer::new(store.key(), stored_ids);
+        Ok((Keeper { grafter: self.grafter(), packer, kept: None }, LastInput::default()))
     }
 }
 
@@ -147,7 +172,14 @@ impl Keeper {
         let as_begun = (!left_out.is_empty()).then(|| self.grafter.clone());
         let restored = pipeline.with_values(&closing.messages);
         let restored = restored.as_ref().map(|all| Vec::from_iter(all.iter().map(|one| &**one)));
-        let mut change = self.graft(restored.as_ref().unwrap_or(&closing.messages), Author::Agent);
+        let mut change = match &restored {
+            Some(messages) => {
+                // `closing` has links where the store will have values.
+                self.kept = None;
+                self.graft(messages, 0, Author::Agent)
+            }
+            None => self.graft(&closing.messages, closing.unchanged, Author::Agent),
+        };
         if let Some(as_begun) = as_begun {
             let mut writes = Writes { packer: &mut self.packer, change: &mut change };
             self.grafter.keep_left_out(left_out, &as_begun, &mut writes);
@@ -158,10 +190,13 @@ impl Keeper {
         change
     }
 
-    fn graft(&mut self, messages: &[&Message], author: Author) -> TreeChange {
+    fn graft(&mut self, messages: &[&Message], unchanged: usize, author: Author) -> TreeChange {
         let mut change = TreeChange { title: title_of(messages), ..TreeChange::default() };
         let mut writes = Writes { packer: &mut self.packer, change: &mut change };
-        self.grafter.graft(messages, author, &mut writes);
+        let unchanged = self.grafter.graft(messages, unchanged, author, &mut writes);
+        if let Some(kept) = &mut self.kept {
+            kept.input.on_path.take_if(|sent| sent.count > unchanged);
+        }
         change
     }
 }

@@ -14,6 +14,7 @@
 //! | `resolve` | Choosing the path and the state that a run begins from |
 //! | `outline`, `graft` | Making a list of messages a path of the tree |
 //! | `keeper` | A run's hold on the tree, from its beginning to its close |
+//! | `recent` | What a run hands to the next one, so that it need not read the thread again |
 //! | `title`, `import` | A thread's title; storing a tree that comes whole |
 //! | `notes` | The hub's notes on a path |
 //! | `questions` | What an agent is waiting to have answered |
@@ -47,6 +48,7 @@ mod pending;
 mod private_state;
 mod questions;
 mod reading;
+mod recent;
 mod resolve;
 mod rows;
 mod staleness;
@@ -105,6 +107,8 @@ pub struct Starter {
     pub new_branch: Option<String>,
     /// The most that the links in the input may stand for.
     pub max_linked_bytes: usize,
+    /// Whether the run is to [leave](Keeper::leave) its thread in memory for the next.
+    pub keeps_thread: bool,
 }
 
 #[derive(Deserialize)]

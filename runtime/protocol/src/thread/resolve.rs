@@ -19,6 +19,10 @@ pub(super) struct Resolved {
     pub messages: Vec<Message>,
     /// How many of those the client has, from the first on.
     pub known_prefix: usize,
+    /// How many of them are the stored path's own, from the first on.
+    pub unchanged: usize,
+    /// The input's messages, unless it has been given others.
+    pub sent: Option<Vec<Message>>,
 }
 
 impl StoredThread {
@@ -29,7 +33,7 @@ impl StoredThread {
         input: &mut RunInput,
         starter: &Starter,
     ) -> Result<Resolved, R::Error> {
-        let mut sent = input.messages()?;
+        let mut sent = self.messages_in(input)?;
         let view = self.view_of(starter);
         let has_answers = !input.answer_ids().is_empty();
         if view != View::Behind && !has_answers {
@@ -61,7 +65,10 @@ impl StoredThread {
         // A client that has only half of a call can never answer it.
         let missed = missed_calls::complete(&mut sent, &messages);
         self.saved.notes.cut_off_calls.extend(missed.cut_off_calls);
-        Ok(Resolved { verdict, messages, known_prefix })
+        let pairs = self.saved.messages().iter().zip(&messages);
+        let unchanged = pairs.take_while(|(held, one)| held == one).count();
+        let sent = (reading.is_complete && !missed.has_added).then_some(sent);
+        Ok(Resolved { verdict, messages, known_prefix, unchanged, sent })
     }
 
     fn view_of(&self, starter: &Starter) -> View {

@@ -54,6 +54,16 @@ impl TreeChange {
         pieces.chain(nodes).chain(self.states.iter().map(|(_, json)| json.len())).sum()
     }
 
+    /// Changes `rows`, in which the node `n` is at the index `n - 1`, as a store would.
+    pub(super) fn apply_to(&self, rows: &mut Vec<NodeRow>) {
+        for row in &self.nodes {
+            match rows.get_mut(row.node as usize - 1) {
+                Some(old) => old.clone_from(row),
+                None => rows.push(row.clone()),
+            }
+        }
+    }
+
     /// Divides the change into some of about `max_bytes` each, which must be stored in order. Each
     /// refers only to pieces that it or an earlier one has, and the last moves the head.
     pub fn divided(self, max_bytes: usize) -> Vec<Self> {

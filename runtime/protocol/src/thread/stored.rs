@@ -4,6 +4,7 @@ use foldhash::HashSet;
 
 use super::graft::{Grafter, Writes};
 use super::outline::Author;
+use super::recent::Shortcuts;
 use super::tree::{Node, NodeId, Tree};
 use super::{Head, NodeRow, SavedThread, ThreadRows, TreeChange};
 use crate::event::{Code, Violation};
@@ -23,6 +24,8 @@ pub struct StoredThread {
     pub(super) saved: SavedThread,
     /// Whether the path is not the stored one.
     pub(super) is_trial: bool,
+    /// This is present if the thread comes from its last run, and not from a store.
+    pub(super) shortcuts: Option<Box<Shortcuts>>,
 }
 
 impl StoredThread {
@@ -86,7 +89,7 @@ impl StoredThread {
         let mut change = TreeChange::default();
         let mut grafter = self.grafter();
         let messages: Vec<&Message> = saved.messages().iter().collect();
-        grafter.graft(&messages, Author::Agent, &mut Writes { packer, change: &mut change });
+        grafter.graft(&messages, 0, Author::Agent, &mut Writes { packer, change: &mut change });
         let node = grafter.head();
         self.head = Head { node, state_node: node, is_asking: saved.notes.is_asking() };
         change.states.push((self.head.node, packer.pack(&saved.state_json())));
@@ -97,12 +100,8 @@ impl StoredThread {
         self.path = grafter.path().collect();
         self.tree = grafter.tree;
         self.saved = saved;
-        for row in &change.nodes {
-            match self.rows.get_mut(row.node as usize - 1) {
-                Some(old) => old.clone_from(row),
-                None => self.rows.push(row.clone()),
-            }
-        }
+        self.shortcuts = None;
+        change.apply_to(&mut self.rows);
         change
     }
 

@@ -1,4 +1,7 @@
 //! A thread's rows in memory, and runs on them as a hub would make them.
+//!
+//! Where a run has left its thread for the next, that one is begun both from it and from the rows,
+//! which must give the same.
 
 use std::collections::BTreeMap;
 
@@ -15,6 +18,17 @@ pub struct Memory {
     states: BTreeMap<NodeId, String>,
     pieces: BTreeMap<PieceId, Piece>,
     answered: Vec<String>,
+    left: Left,
+}
+
+/// The thread as the last run has left it. A copy of the rows has none.
+#[derive(Default)]
+struct Left(Option<StoredThread>);
+
+impl Clone for Left {
+    fn clone(&self) -> Self {
+        Self(None)
+    }
 }
 
 /// A run that has closed.
@@ -109,14 +123,17 @@ impl Memory {
         agent: impl FnOnce(&RunInput) -> Vec<String>,
     ) -> Ran {
         let mut begun = match &mut input {
-            Some(input) => self.load().begin::<_, Violation>(self, input, starter).unwrap(),
+            Some(input) => self.begin(input, starter),
             None => self.load().go_on(self, None, starter).unwrap(),
         };
         let mut keeper = std::mem::take(&mut begun.keeper);
         let input = input.unwrap_or_else(|| {
             RunInput::parse(br#"{"messages":[]}"#, "none", &Limits::default()).unwrap()
         });
-        self.bytes += keeper.packer.pack(&input.to_json()).len();
+        let plain = input.to_json();
+        let packed = keeper.pack_input(&input);
+        assert_eq!(packed, keeper.packer.pack(&plain));
+        self.bytes += packed.len();
         self.apply(TreeChange { pieces: keeper.packer.take_new(), ..begun.change });
         self.answered.extend_from_slice(begun.continuation.answers());
 
@@ -141,7 +158,9 @@ impl Memory {
         self.bytes += packed.as_ref().unwrap_or(&output.frames).len();
         let closing = begun.continuation.close(&pipeline, false);
         let change = keeper.close(&pipeline, &closing);
+        let left = keeper.leave(&closing, &change);
         self.apply(TreeChange { pieces: keeper.packer.take_new(), ..change });
+        self.left = Left(left);
         self.answered.retain(|id| !closing.unanswered.contains(id));
         if let Some(packed) = packed {
             assert_eq!(
@@ -154,7 +173,26 @@ impl Memory {
         Ran { input, opening: begun.opening, frames, findings: output.findings, state_json }
     }
 
+    fn begin(&mut self, input: &mut RunInput, starter: &Starter) -> Begun {
+        let mut starter = starter.clone();
+        starter.keeps_thread = true;
+        let mut same_input = input.clone();
+        let from_rows = self.load().begin::<_, Violation>(self, input, &starter).unwrap();
+        let Some(left) = self.left.0.take() else { return from_rows };
+        let begun = left.begin::<_, Violation>(self, &mut same_input, &starter).unwrap();
+        assert_eq!(same_input.to_json(), input.to_json());
+        let outcome = |begun: &Begun| {
+            let Begun { baseline, continuation, change, opening, decision, known_prefix, .. } =
+                begun;
+            let written = [baseline.to_json(), opening.to_json(), format!("{continuation:?}")];
+            (written, change.clone(), *decision, *known_prefix)
+        };
+        assert_eq!(outcome(&begun), outcome(&from_rows));
+        begun
+    }
+
     fn apply(&mut self, change: TreeChange) {
+        self.left = Left(None);
         self.bytes += change.bytes();
         self.pieces.extend(change.pieces.into_iter().map(|piece| (piece.id, piece)));
         self.nodes.extend(change.nodes.into_iter().map(|row| (row.node, row)));

@@ -137,7 +137,8 @@ pub(super) fn project(request: &Request, in_query: Option<String>) -> Option<Str
 }
 
 fn read_run_request(request: &Request, input: Bytes) -> Result<RunRequest, ApiError> {
-    let mut run_request = RunRequest::from_json(input);
+    let mut run_request =
+        RunRequest::from_json(input).lending_os_thread(request.settings.owns_os_threads);
     run_request.project = project(request, request.query::<Query>()?.project);
     run_request.seen = request.decoded_header("x-runbus-seen").filter(|id| !id.is_empty());
     run_request.resume_after = request.last_event_id()?;

@@ -234,6 +234,15 @@ impl Store for Postgres {
         Ok(())
     }
 
+    fn commit_upkeep(&self, write: &Write) -> Result<(), StoreError> {
+        let mut statements = Vec::new();
+        write::add_statements(std::slice::from_ref(write), &mut statements);
+        match self.block_on(self.readers.transact_once(QUERY_TIMEOUT, &statements)) {
+            Err(error) if error.is_refusal() => Err(StoreError::refused(error)),
+            result => Ok(result.map(drop)?),
+        }
+    }
+
     fn reopen(&self) -> Result<(), StoreError> {
         self.block_on(self.join())
     }

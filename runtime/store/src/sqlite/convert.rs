@@ -4,6 +4,7 @@ use rusqlite::OptionalExtension;
 
 use super::Sqlite;
 use super::read::THREAD;
+use super::unflushed::Scope;
 use crate::convert::{OldThreads, THREADS_PER_COMMIT};
 use crate::{Store, StoreError, ThreadKey, Write};
 
@@ -11,7 +12,7 @@ pub(super) struct Unconverted<'s>(pub &'s Sqlite);
 
 impl OldThreads for Unconverted<'_> {
     fn count(&mut self) -> Result<u64, StoreError> {
-        self.0.reading(|connection| {
+        self.0.reading(Scope::All, |connection| {
             connection.query_one("SELECT count(*) FROM unconverted", [], |row| {
                 row.get(0).map(i64::cast_unsigned)
             })
@@ -19,7 +20,7 @@ impl OldThreads for Unconverted<'_> {
     }
 
     fn next(&mut self) -> Result<Vec<ThreadKey>, StoreError> {
-        self.0.reading(|connection| {
+        self.0.reading(Scope::All, |connection| {
             let mut select = connection
                 .prepare("SELECT tenant, thread_id FROM unconverted CROSS JOIN threads ON no = thread LIMIT ?")?;
             let keys = select.query_map([THREADS_PER_COMMIT], |row| {
@@ -30,7 +31,7 @@ impl OldThreads for Unconverted<'_> {
     }
 
     fn transcript(&mut self, thread: &ThreadKey) -> Result<Option<String>, StoreError> {
-        self.0.reading(|connection| {
+        self.0.reading(Scope::All, |connection| {
             let mut select = connection
                 .prepare_cached(&format!("SELECT json FROM transcripts WHERE thread = {THREAD}"))?;
             select.query_row([&thread.tenant, &thread.thread_id], |row| row.get(0)).optional()

@@ -1,48 +1,68 @@
-//! A database while it is open: the connection that writes, and those that read.
+//! A database while it is open: its writer, its flusher, and the connections that read.
 
-use std::borrow::Cow;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use rusqlite::Connection;
 use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 
-use super::error::WriteError;
-use super::index::OpenRuns;
-use super::journal::Unflushed;
-use super::open;
+use super::error::{self, Breakage, WriteError};
+use super::flusher::Flusher;
+use super::journal::Journal;
+use super::staging::Staging;
+use super::statements::Statements;
+use super::transaction::Transaction;
+use super::unflushed::Scope;
+use super::write::Commit;
 use super::writer::Writer;
-use crate::{READERS, Write};
+use super::{index, open, read};
+use crate::contract::has_low_priority;
+use crate::{OpenError, READERS, StoreError, Write};
 
 /// How long a commit outwaits what blocks it. Producers wait meanwhile, and no run fails.
 const BLOCKED_TIMEOUT: Duration = Duration::from_secs(10);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
+/// All of a thread of this size is read in about half a millisecond.
+const MAX_SHORT_READ_BYTES: i64 = 256 << 10;
 
 pub(super) struct Database {
     /// A temporary store has no file, so its reads share the writer's connection.
     file: Option<PathBuf>,
     /// These are dropped first. The last connection to close copies the WAL into the database, and
-    /// only the writer can.
+    /// only the writer's can.
     idle_readers: Mutex<Vec<Connection>>,
     writer: Mutex<Writer>,
-    /// What broke the writer, which then writes nothing more.
-    breakage: Mutex<Option<Cow<'static, str>>>,
-    pub open_runs: OpenRuns,
-    pub unflushed: Unflushed,
+    flusher: Arc<Flusher>,
+    pub staging: Arc<Staging>,
 }
 
 impl Database {
-    pub fn new(writer: Writer, file: Option<&Path>) -> rusqlite::Result<Self> {
+    pub fn new(
+        connection: Connection,
+        journal: Option<Journal>,
+        file: Option<&Path>,
+    ) -> Result<Self, OpenError> {
         // Readers are opened now, because clients may have taken every file descriptor later.
         let readers = file.iter().flat_map(|file| (0..READERS).map(|_| open::reader(file)));
+        let readers = readers.collect::<Result<_, _>>()?;
+        let staging = Arc::new(Staging {
+            checkpointer: Mutex::new(file.map(open::checkpointer).transpose()?),
+            open_runs: Mutex::new(index::load(&connection)?),
+            transaction: Mutex::new(Transaction::new(connection)),
+            journal: Mutex::new(journal),
+            unflushed: Mutex::default(),
+            breakage: Breakage::default(),
+        });
+        let flusher = Flusher::start(staging.clone());
+        let flusher = Arc::new(flusher.map_err(|error| OpenError::Database(error.to_string()))?);
         Ok(Self {
             file: file.map(Path::to_owned),
-            idle_readers: Mutex::new(readers.collect::<Result<_, _>>()?),
-            open_runs: writer.open_runs.clone(),
-            unflushed: writer.unflushed.clone(),
-            writer: Mutex::new(writer),
-            breakage: Mutex::new(None),
+            idle_readers: Mutex::new(readers),
+            writer: Mutex::new(Writer::new(staging.clone(), flusher.clone())?),
+            flusher,
+            staging,
         })
     }
 
@@ -65,8 +85,27 @@ impl Database {
         }
     }
 
+    /// This goes round the writer, which can commit events meanwhile.
+    pub fn commit_upkeep(&self, write: &Write) -> Result<(), WriteError> {
+        let Staging { transaction, open_runs, breakage, .. } = &*self.staging;
+        if !matches!(write, Write::Index(_) | Write::Compact(_)) {
+            return Err(WriteError::Refused("this write is no upkeep".into()));
+        }
+        breakage.guard(|| {
+            let mut transaction = transaction.lock();
+            transaction.attempt(|transaction| {
+                self.staging.insert_batches(transaction)?;
+                let statements = Statements::new(&transaction.connection, 0);
+                Ok(Commit::new(statements, open_runs, 0).apply(write)?)
+            })?;
+            self.staging.flush_aside(&mut transaction)?;
+            self.flusher.ask_for_checkpoint_if_due(&transaction);
+            Ok(())
+        })
+    }
+
     pub fn is_broken(&self) -> bool {
-        self.breakage.lock().is_some()
+        self.staging.breakage.has_happened()
     }
 
     pub fn writing<T>(
@@ -74,39 +113,67 @@ impl Database {
         write: impl FnOnce(&mut Writer) -> Result<T, WriteError>,
     ) -> Result<T, WriteError> {
         let mut writer = self.writer.lock();
-        let mut breakage = self.breakage.lock();
-        if let Some(cause) = &*breakage {
-            return Err(WriteError::Broken(cause.clone().into()));
-        }
-        // A panic leaves this in place.
-        *breakage = Some(Cow::Borrowed("a write panicked"));
-        let result = write(&mut writer);
-        *breakage = match &result {
-            Err(WriteError::Broken(cause)) => Some(cause.to_string().into()),
-            _ => None,
-        };
-        result
+        self.staging.breakage.guard(|| write(&mut writer))
     }
 
-    /// Lends `read` a connection. The hub bounds how many reads run at once, so this pool need not.
+    /// Lends `read` a connection that has every commit within `scope`. The hub bounds how many reads
+    /// run at once, so this pool need not.
     pub fn reading<T>(
         &self,
+        scope: Scope<'_>,
         read: impl FnOnce(&Connection) -> rusqlite::Result<T>,
-    ) -> rusqlite::Result<T> {
-        let Some(file) = &self.file else { return read(&self.writer.lock().connection.lock()) };
+    ) -> Result<T, StoreError> {
+        let Some(file) = &self.file else {
+            return read(&self.staging.transaction.lock().connection).map_err(error::of_read);
+        };
+        if self.staging.unflushed.lock().has_changes_in(scope) {
+            if let Some(transaction) = self.transaction_for_short_read(scope) {
+                return read(&transaction.connection).map_err(error::of_read);
+            }
+            if !self.flusher.wait_for_flush() {
+                return self.read_unflushed(read);
+            }
+        }
         let idle = self.idle_readers.lock().pop();
-        let connection = idle.map_or_else(|| open::reader(file), Ok)?;
+        let connection = idle.map_or_else(|| open::reader(file), Ok).map_err(error::of_read)?;
         let result = read(&connection);
         self.idle_readers.lock().push(connection);
-        result
+        result.map_err(error::of_read)
+    }
+
+    /// The open transaction, if the read is sure to be over soon. That spares a flush, but a start or
+    /// an end waits meanwhile.
+    fn transaction_for_short_read(&self, scope: Scope<'_>) -> Option<MutexGuard<'_, Transaction>> {
+        let Scope::Thread(thread) = scope else { return None };
+        if has_low_priority() {
+            return None;
+        }
+        let mut transaction = self.staging.transaction.lock();
+        let measure = |transaction: &mut Transaction| {
+            Ok(read::thread_bytes(&transaction.connection, thread).ok())
+        };
+        // After a flush the usual connections have everything.
+        let has_changes = self.staging.unflushed.lock().has_changes_in(scope);
+        let bytes = has_changes.then(|| transaction.attempt(measure).ok())???;
+        (bytes <= MAX_SHORT_READ_BYTES).then_some(transaction)
+    }
+
+    /// While no flush can be made, as on a full disk, only the open transaction has every commit.
+    fn read_unflushed<T>(
+        &self,
+        read: impl FnOnce(&Connection) -> rusqlite::Result<T>,
+    ) -> Result<T, StoreError> {
+        let mut transaction = self.staging.transaction.lock();
+        let reading = transaction.attempt(|transaction| Ok(read(&transaction.connection)));
+        reading.map_err(StoreError::unavailable)?.map_err(error::of_read)
     }
 }
 
 impl Drop for Database {
     /// After a failed sync, closing must not copy the WAL into the database and then delete it.
     fn drop(&mut self) {
-        let is_broken = self.writing(Writer::wait_for_flusher).is_err();
-        let connection = self.writer.get_mut().connection.lock();
-        let _ = connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, is_broken);
+        self.flusher.stop();
+        let connection = &self.staging.transaction.lock().connection;
+        let _ = connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, self.is_broken());
     }
 }

@@ -1,6 +1,8 @@
 //! Why a write failed, by what may be done next.
 
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::OnceLock;
 
 use rusqlite::{ErrorCode, ffi};
 
@@ -21,6 +23,29 @@ pub(super) enum WriteError {
     /// never writes them, so a later sync can succeed and save nothing.
     #[error("{0}")]
     Broken(Cause),
+}
+
+/// What has broken a database, which then writes nothing more.
+#[derive(Default)]
+pub(super) struct Breakage(OnceLock<String>);
+
+impl Breakage {
+    pub fn has_happened(&self) -> bool {
+        self.0.get().is_some()
+    }
+
+    /// Calls `write` unless the database is broken, and notes if the call breaks it.
+    pub fn guard<T>(&self, write: impl FnOnce() -> Result<T, WriteError>) -> Result<T, WriteError> {
+        if let Some(cause) = self.0.get() {
+            return Err(WriteError::Broken(cause.clone().into()));
+        }
+        let result = catch_unwind(AssertUnwindSafe(write))
+            .unwrap_or_else(|_| Err(WriteError::Broken("a write panicked".into())));
+        if let Err(WriteError::Broken(cause)) = &result {
+            let _ = self.0.set(cause.to_string());
+        }
+        result
+    }
 }
 
 impl WriteError {

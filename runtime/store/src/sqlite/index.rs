@@ -10,17 +10,20 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 use rusqlite::{Connection, params};
 use uuid::Uuid;
+
+use super::journal::BatchRow;
+use super::statements::Statements;
 
 /// A run's extent is written once it lists about this many batches, or they hold this many bytes.
 const EXTENT_BATCHES: usize = 240;
 const EXTENT_BYTES: u64 = 4 << 20;
 
 /// The runs whose logs are open, by id. The writer changes this, and readers look at it.
-pub(super) type OpenRuns = Arc<Mutex<HashMap<Uuid, OpenRun>>>;
+pub(super) type OpenRuns = Mutex<HashMap<Uuid, OpenRun>>;
 
 /// Where one batch is.
 #[derive(Debug, Clone, Copy)]
@@ -30,17 +33,18 @@ pub(super) struct Entry {
     pub batch: i64,
 }
 
-/// What one more batch changes about its run.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct AddedBatch {
-    pub entry: Entry,
-    pub next_offset: i64,
-    pub bytes: u64,
+/// What one commit changes in [`OpenRuns`]. Readers must not see that before it is durable.
+#[derive(Default)]
+pub(super) struct IndexChanges {
+    pub created: HashMap<Uuid, OpenRun>,
+    pub batches: Vec<BatchRow>,
+    pub closed: HashSet<Uuid>,
 }
 
 /// What has been appended to a run since its last extent.
 #[derive(Debug, Clone)]
 pub(super) struct OpenRun {
+    pub id: Uuid,
     /// The run's `no` in the table `runs`.
     pub no: i64,
     pub tenant: Arc<str>,
@@ -51,11 +55,49 @@ pub(super) struct OpenRun {
     pub next_offset: i64,
     /// The `last_seq` in the run's row, which is that of its last extent.
     pub indexed_seq: i64,
+    /// Whether the run has had its last extent, and is only here until that has been flushed.
+    pub is_closed: bool,
+}
+
+impl IndexChanges {
+    /// The `no` of a run, if the commit has left its log open so far.
+    pub fn number_of_open(&self, id: Uuid, open_runs: &OpenRuns) -> Option<i64> {
+        let open_runs = open_runs.lock();
+        let run = self.created.get(&id).or_else(|| open_runs.get(&id))?;
+        (!run.is_closed && !self.closed.contains(&id)).then_some(run.no)
+    }
+
+    /// Closes a run if it is open, and gives it with all of its batches that are in no extent.
+    pub fn close(&mut self, id: Uuid, open_runs: &OpenRuns) -> Option<OpenRun> {
+        self.number_of_open(id, open_runs)?;
+        self.closed.insert(id);
+        let created = self.created.get(&id).cloned();
+        let mut run = created.or_else(|| open_runs.lock().get(&id).cloned())?;
+        for row in self.batches.iter().filter(|row| row.run_id == id) {
+            run.add(row);
+        }
+        Some(run)
+    }
+
+    /// A closed run stays as it was before the commit. That is what a reader must see who finds it
+    /// still open in the database.
+    pub fn apply_to(&self, open_runs: &mut HashMap<Uuid, OpenRun>) {
+        open_runs.extend(self.created.iter().map(|(id, run)| (*id, run.clone())));
+        for id in &self.closed {
+            open_runs.entry(*id).and_modify(|run| run.is_closed = true);
+        }
+        for row in &self.batches {
+            if let Some(run) = open_runs.get_mut(&row.run_id).filter(|run| !run.is_closed) {
+                run.add(row);
+            }
+        }
+    }
 }
 
 impl OpenRun {
-    pub fn new(no: i64, tenant: Arc<str>, last_seq: i64, next_offset: i64) -> Self {
+    pub fn new(id: Uuid, no: i64, tenant: Arc<str>, last_seq: i64, next_offset: i64) -> Self {
         Self {
+            id,
             no,
             tenant,
             entries: Vec::new(),
@@ -63,14 +105,20 @@ impl OpenRun {
             last_seq,
             next_offset,
             indexed_seq: last_seq,
+            is_closed: false,
         }
     }
 
-    pub fn add(&mut self, AddedBatch { entry, next_offset, bytes }: AddedBatch) {
-        self.entries.push(entry);
-        self.last_seq = entry.last_seq;
-        self.next_offset = next_offset;
-        self.bytes += bytes;
+    fn add(&mut self, row: &BatchRow) {
+        self.entries.push(Entry { last_seq: row.last_seq, batch: row.no });
+        self.last_seq = row.last_seq;
+        self.next_offset = row.next_offset;
+        self.bytes += row.bytes.cast_unsigned();
+    }
+
+    /// Whether a batch with this `no` or a lower one is in no extent.
+    pub fn has_batch_by(&self, no: i64) -> bool {
+        self.entries.first().is_some_and(|entry| entry.batch <= no)
     }
 
     /// Whether the run is due for an extent.
@@ -82,22 +130,18 @@ impl OpenRun {
     }
 
     /// Writes the extent and brings the run's row up to date.
-    pub fn write_extent(&self, connection: &Connection) -> rusqlite::Result<()> {
+    pub fn write_extent(&self, statements: &mut Statements<'_>) -> rusqlite::Result<()> {
         let Some(last) = self.entries.last() else { return Ok(()) };
         let numbers = self.entries.iter().flat_map(|entry| [entry.last_seq, entry.batch]);
         let entries: Vec<u8> = numbers.flat_map(i64::to_le_bytes).collect();
-        let mut insert = connection.prepare_cached("INSERT INTO extents VALUES (?, ?, ?, ?)")?;
-        insert.execute(params![self.no, last.last_seq, last.batch, entries])?;
-        let mut update = connection.prepare_cached(
-            "UPDATE runs SET last_seq = ?, next_offset = ?, bytes = bytes + ? WHERE no = ?",
+        statements.execute(
+            "INSERT INTO extents VALUES (?, ?, ?, ?)",
+            params![self.no, last.last_seq, last.batch, entries],
         )?;
-        update.execute([self.last_seq, self.next_offset, self.bytes.cast_signed(), self.no])?;
-        Ok(())
-    }
-
-    /// The run as it is once its extent has been committed.
-    pub fn indexed(&self) -> Self {
-        Self::new(self.no, self.tenant.clone(), self.last_seq, self.next_offset)
+        statements.execute(
+            "UPDATE runs SET last_seq = ?, next_offset = ?, bytes = bytes + ? WHERE no = ?",
+            params![self.last_seq, self.next_offset, self.bytes.cast_signed(), self.no],
+        )
     }
 
     /// Forgets the entries of `written`, an earlier copy of this run whose extent has been
@@ -118,14 +162,9 @@ pub(super) fn decode(entries: &[u8]) -> impl Iterator<Item = Entry> {
     })
 }
 
-/// Rebuilds what the last process had in memory. Every batch up to `indexed_through` is in an
-/// extent.
-pub(super) fn load(
-    connection: &Connection,
-    indexed_through: i64,
-) -> rusqlite::Result<HashMap<Uuid, OpenRun>> {
+/// Rebuilds what the last process had in memory.
+pub(super) fn load(connection: &Connection) -> rusqlite::Result<HashMap<Uuid, OpenRun>> {
     struct Loading {
-        id: Uuid,
         run: OpenRun,
         last_indexed_batch: i64,
     }
@@ -138,22 +177,27 @@ pub(super) fn load(
     let mut rows = open.query([])?;
     while let Some(row) = rows.next()? {
         let id = Uuid::from_bytes(row.get(0)?);
-        let run = OpenRun::new(row.get(1)?, row.get(2)?, row.get(3)?, row.get(4)?);
-        by_number.insert(run.no, Loading { id, run, last_indexed_batch: row.get(5)? });
+        let run = OpenRun::new(id, row.get(1)?, row.get(2)?, row.get(3)?, row.get(4)?);
+        by_number.insert(run.no, Loading { run, last_indexed_batch: row.get(5)? });
     }
 
     let mut log_end = connection.prepare(
-        "SELECT run, last_seq, no, next_offset, bytes FROM batches WHERE no > ? ORDER BY no",
+        "SELECT no, run, last_seq, next_offset, bytes FROM batches WHERE no > (SELECT indexed_through FROM meta) ORDER BY no",
     )?;
-    let mut rows = log_end.query([indexed_through])?;
+    let mut rows = log_end.query([])?;
     while let Some(row) = rows.next()? {
-        let entry = Entry { last_seq: row.get(1)?, batch: row.get(2)? };
-        if let Some(loading) = by_number.get_mut(&row.get(0)?)
-            && entry.batch > loading.last_indexed_batch
+        let no = row.get(0)?;
+        if let Some(loading) = by_number.get_mut(&row.get(1)?)
+            && no > loading.last_indexed_batch
         {
-            let bytes = row.get::<_, i64>(4)?.cast_unsigned();
-            loading.run.add(AddedBatch { entry, next_offset: row.get(3)?, bytes });
+            loading.run.add(&BatchRow {
+                no,
+                last_seq: row.get(2)?,
+                next_offset: row.get(3)?,
+                bytes: row.get(4)?,
+                ..BatchRow::default()
+            });
         }
     }
-    Ok(by_number.into_values().map(|loading| (loading.id, loading.run)).collect())
+    Ok(by_number.into_values().map(|loading| (loading.run.id, loading.run)).collect())
 }

@@ -1,7 +1,7 @@
-//! The journal: where a commit of nothing but events is made durable, with one write and one sync.
+//! The journal: where a commit is made durable, with one write and one sync.
 //!
-//! SQLite would write about five pages for such a commit, in twice as many system calls. So its
-//! rows wait here, on disk and in memory, until a *flush* moves them into the table `batches`.
+//! SQLite would write five pages for a commit of events, and forty for one that starts or ends a
+//! run. So commits wait here until a *flush* gives SQLite many at once, which then share their pages.
 //!
 //! The time between two flushes is an *epoch*. The file has one half for even epochs and one for
 //! odd epochs, so that one half can fill while the other is flushed. A half is a series of records,
@@ -12,24 +12,25 @@
 //! body   = for each row: no  run  last_seq  next_offset  at  bytes  length of frames  frames
 //! ```
 //!
+//! A row is one of the table `batches`. But if its `run` is 0, it has the commit's
+//! [statements](super::statements) in the place of frames.
+//!
 //! A half ends at the first record whose hash is wrong. The column `meta.epoch` holds the oldest
 //! epoch that has not been flushed. Since the epoch seeds the hash, a record is valid for exactly
-//! as long as the table lacks its rows.
+//! as long as the database lacks its rows.
 
 use std::error::Error;
 use std::fs::File;
-use std::io::Read;
+use std::io::ErrorKind;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::sync::Arc;
 
-use parking_lot::Mutex;
 use rusqlite::{Connection, params};
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::error::WriteError;
-use super::index::{AddedBatch, Entry};
+use super::statements;
 use crate::compression::compress;
 use crate::write::{Append, Batch};
 
@@ -37,20 +38,20 @@ pub(super) const FILE: &str = "runbus.journal";
 /// The file never grows, so that a sync has only the new bytes to write.
 const HALF_BYTES: usize = 512 << 10;
 const PAGE_BYTES: usize = 4096;
-/// A flush is due at this many bytes or rows. Every transaction waits for a flush, so these keep
-/// one to a few milliseconds.
-const FLUSH_BYTES: usize = 128 << 10;
-const FLUSH_ROWS: usize = 512;
+/// A flush is due at this many bytes or rows. A start or an end waits for a flush that is under
+/// way, so these keep one to a few milliseconds.
+const FLUSH_BYTES: usize = 256 << 10;
+const FLUSH_ROWS: usize = 2048;
 const RECORD_HEAD_BYTES: usize = 2 * 8;
 const ROW_HEAD_BYTES: usize = 7 * 8;
+/// The `run` of a row that has statements.
+const NO_RUN: i64 = 0;
 
-/// The rows that only the journal has, each with its run's id, for readers. A row is removed only
-/// after its flush has been committed.
-pub(super) type Unflushed = Arc<Mutex<Vec<(Uuid, Arc<BatchRow>)>>>;
-
-/// A row of the table `batches`.
-#[derive(Debug, Clone, PartialEq)]
+/// A row of the journal, and of the table `batches`.
+#[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct BatchRow {
+    /// The hub's id for the run. Only memory has this.
+    pub run_id: Uuid,
     pub no: i64,
     pub run: i64,
     pub last_seq: i64,
@@ -71,15 +72,18 @@ pub(super) struct Journal {
     /// Whether the last record was not written whole. It may be valid all the same, so it must be
     /// overwritten before the other half gets the same rows.
     is_torn: bool,
+    /// Whether the other half's flush is under way, or has failed.
+    is_other_half_needed: bool,
 }
 
 impl BatchRow {
     /// The row `no` for an append to the run whose row is `run`.
     pub fn of(append: &Append, no: i64, run: i64) -> Self {
-        let Append { run: _, batch: Batch { frames, last_seq, at }, next_offset, changes: _ } =
+        let Append { run: key, batch: Batch { frames, last_seq, at }, next_offset, changes: _ } =
             append;
         let frames = frames.bytes();
         Self {
+            run_id: key.id,
             no,
             run,
             last_seq: last_seq.cast_signed(),
@@ -90,13 +94,12 @@ impl BatchRow {
         }
     }
 
-    pub fn added(&self) -> AddedBatch {
-        let entry = Entry { last_seq: self.last_seq, batch: self.no };
-        AddedBatch { entry, next_offset: self.next_offset, bytes: self.bytes.cast_unsigned() }
+    pub fn of_statements(no: i64, statements: Vec<u8>) -> Self {
+        Self { no, run: NO_RUN, frames: statements, ..Self::default() }
     }
 
     pub fn insert(&self, connection: &Connection) -> rusqlite::Result<()> {
-        let Self { no, run, last_seq, next_offset, at, bytes, frames } = self;
+        let Self { run_id: _, no, run, last_seq, next_offset, at, bytes, frames } = self;
         let mut insert =
             connection.prepare_cached("INSERT INTO batches VALUES (?, ?, ?, ?, ?, ?, ?)")?;
         insert.execute(params![no, run, last_seq, next_offset, at, bytes, frames]).map(drop)
@@ -104,65 +107,80 @@ impl BatchRow {
 }
 
 impl Journal {
-    /// Opens the journal in `directory`, and flushes what the last process left there.
-    pub fn open(directory: &Path, connection: &mut Connection) -> Result<Self, Box<dyn Error>> {
+    /// Opens an empty journal in `directory`. What was there must have been [recovered](recover).
+    pub fn open(directory: &Path, connection: &Connection) -> Result<Self, Box<dyn Error>> {
         let path = directory.join(FILE);
-        let mut file =
-            File::options().read(true).write(true).create(true).truncate(false).open(path)?;
-        let mut epoch = connection.query_one("SELECT epoch FROM meta", [], |row| row.get(0))?;
-        let mut records = Vec::new();
-        file.read_to_end(&mut records)?;
-        let rows = unflushed_rows(&records, epoch);
-        if !rows.is_empty() {
-            epoch = epoch.wrapping_add(2);
-            let transaction = connection.transaction()?;
-            write_flush(&transaction, &rows, epoch)?;
-            transaction.commit()?;
-        }
-        let mut journal =
-            Self { file, epoch, bytes: 0, rows: 0, written: [HALF_BYTES; 2], is_torn: false };
+        let mut journal = Self {
+            file: File::options().write(true).create(true).truncate(false).open(path)?,
+            epoch: oldest_unflushed_epoch(connection)?,
+            bytes: 0,
+            rows: 0,
+            written: [HALF_BYTES; 2],
+            is_torn: false,
+            is_other_half_needed: false,
+        };
         journal.wipe()?;
         File::open(directory)?.sync_all()?;
         Ok(journal)
     }
 
-    /// Whether this epoch can take `appends`, even if they do not compress at all.
-    pub fn has_room(&self, appends: &[&Append]) -> bool {
-        let size = |append: &&Append| ROW_HEAD_BYTES + append.batch.frames.bytes().len();
-        self.bytes + RECORD_HEAD_BYTES + appends.iter().map(size).sum::<usize>() <= HALF_BYTES
+    /// About how many bytes this epoch can still take.
+    pub fn room(&self) -> usize {
+        HALF_BYTES - self.bytes
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.bytes == 0 && !self.is_torn && !self.is_other_half_needed
     }
 
     pub fn is_flush_due(&self) -> bool {
-        !self.is_torn && (self.bytes >= FLUSH_BYTES || self.rows >= FLUSH_ROWS)
+        self.bytes >= FLUSH_BYTES || self.rows >= FLUSH_ROWS
     }
 
-    /// Returns once all of `rows` are durable.
+    /// Returns once all of `rows` are durable. If they do not fit, it gives `false` at once.
     pub fn add<'r>(
         &mut self,
-        rows: impl ExactSizeIterator<Item = &'r BatchRow>,
-    ) -> Result<(), WriteError> {
-        let count = rows.len();
+        rows: impl Iterator<Item = &'r BatchRow> + Clone,
+    ) -> Result<bool, WriteError> {
+        let sizes = rows.clone().map(|row| ROW_HEAD_BYTES + row.frames.len());
+        let bytes = RECORD_HEAD_BYTES + sizes.sum::<usize>();
+        if bytes > self.room() {
+            return Ok(false);
+        }
         let half = half(self.epoch);
-        let record = encode(rows, self.epoch);
-        self.written[half] = self.written[half].max(self.bytes + record.len());
+        self.written[half] = self.written[half].max(self.bytes + bytes);
         self.is_torn = true;
-        self.write(&record, half, self.bytes)?;
+        self.write(&encode(rows.clone(), bytes, self.epoch), half, self.bytes)?;
         self.is_torn = false;
         self.sync()?;
-        self.bytes += record.len();
-        self.rows += count;
-        Ok(())
+        self.bytes += bytes;
+        self.rows += rows.count();
+        Ok(true)
     }
 
     pub fn next_epoch(&self) -> i64 {
         self.epoch.wrapping_add(1)
     }
 
-    /// Continues in the other half, whose flush must have been committed.
-    pub fn begin_next_epoch(&mut self) {
+    /// Whether the other half may take records before this one has been flushed. A restart would
+    /// read it only after a record of this one.
+    pub fn may_switch_halves(&self) -> bool {
+        self.bytes > 0 && !self.is_torn && !self.is_other_half_needed
+    }
+
+    /// Continues in the other half, and gives the new epoch.
+    pub fn switch_halves(&mut self) -> i64 {
         self.epoch = self.next_epoch();
         self.bytes = 0;
         self.rows = 0;
+        self.is_torn = false;
+        self.is_other_half_needed = true;
+        self.epoch
+    }
+
+    /// Notes that all epochs before this one have been flushed.
+    pub fn free_other_half(&mut self) {
+        self.is_other_half_needed = false;
     }
 
     /// Overwrites every record, since records may hold deleted events. All must have been flushed.
@@ -191,17 +209,35 @@ impl Journal {
     }
 }
 
-/// Inserts `rows`, which must be all that came before `next_epoch`, and marks their epochs as
-/// flushed.
-pub(super) fn write_flush<'r>(
-    transaction: &Connection,
-    rows: impl IntoIterator<Item = &'r BatchRow>,
-    next_epoch: i64,
-) -> rusqlite::Result<()> {
-    for row in rows {
-        row.insert(transaction)?;
+/// Flushes what the last process left in the journal in `directory`. Its statements are for the
+/// tables as they were then, so this comes before any migration.
+pub(super) fn recover(directory: &Path, connection: &mut Connection) -> Result<(), Box<dyn Error>> {
+    let records = match std::fs::read(directory.join(FILE)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+        records => records?,
+    };
+    let epoch = oldest_unflushed_epoch(connection)?;
+    let rows = unflushed_rows(&records, epoch);
+    if rows.is_empty() {
+        return Ok(());
     }
-    transaction.prepare_cached("UPDATE meta SET epoch = ?")?.execute([next_epoch]).map(drop)
+    let transaction = connection.transaction()?;
+    for row in rows {
+        match row.run {
+            NO_RUN => statements::replay(&transaction, &row.frames)?,
+            _ => row.insert(&transaction)?,
+        }
+    }
+    note_flushed_before(&transaction, epoch.wrapping_add(2))?;
+    Ok(transaction.commit()?)
+}
+
+pub(super) fn note_flushed_before(transaction: &Connection, epoch: i64) -> rusqlite::Result<()> {
+    transaction.prepare_cached("UPDATE meta SET epoch = ?")?.execute([epoch]).map(drop)
+}
+
+fn oldest_unflushed_epoch(connection: &Connection) -> rusqlite::Result<i64> {
+    connection.query_one("SELECT epoch FROM meta", [], |row| row.get(0))
 }
 
 fn half(epoch: i64) -> usize {
@@ -220,9 +256,11 @@ fn unflushed_rows(file: &[u8], epoch: i64) -> Vec<BatchRow> {
     rows
 }
 
-fn encode<'r>(rows: impl IntoIterator<Item = &'r BatchRow>, epoch: i64) -> Vec<u8> {
-    let mut record = vec![0; RECORD_HEAD_BYTES];
-    for &BatchRow { no, run, last_seq, next_offset, at, bytes, ref frames } in rows {
+/// The record of `rows`, which takes about this many `bytes`.
+fn encode<'r>(rows: impl IntoIterator<Item = &'r BatchRow>, bytes: usize, epoch: i64) -> Vec<u8> {
+    let mut record = Vec::with_capacity(bytes);
+    record.resize(RECORD_HEAD_BYTES, 0);
+    for &BatchRow { run_id: _, no, run, last_seq, next_offset, at, bytes, ref frames } in rows {
         let numbers = [no, run, last_seq, next_offset, at, bytes, frames.len() as i64];
         record.extend_from_slice(numbers.map(i64::to_le_bytes).as_flattened());
         record.extend_from_slice(frames);
@@ -242,6 +280,7 @@ fn decode(mut records: &[u8], epoch: i64) -> Vec<BatchRow> {
     {
         while let Some(([no, run, last_seq, next_offset, at, bytes, _], frames)) = take(&mut body) {
             rows.push(BatchRow {
+                run_id: Uuid::nil(),
                 no,
                 run,
                 last_seq,
@@ -270,9 +309,23 @@ fn hash(body: &[u8], epoch: i64) -> i64 {
 mod tests {
     use super::*;
 
+    fn encode(rows: &[BatchRow], epoch: i64) -> Vec<u8> {
+        super::encode(rows, 0, epoch)
+    }
+
     fn row(no: i64) -> BatchRow {
         let frames = vec![b'x'; no as usize];
-        BatchRow { no, run: 7, last_seq: 2 * no, next_offset: 3 * no, at: -1, bytes: no, frames }
+        let run_id = Uuid::nil();
+        BatchRow {
+            run_id,
+            no,
+            run: 7,
+            last_seq: 2 * no,
+            next_offset: 3 * no,
+            at: -1,
+            bytes: no,
+            frames,
+        }
     }
 
     #[test]

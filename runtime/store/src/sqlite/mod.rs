@@ -1,30 +1,32 @@
 //! The embedded store: one SQLite file in WAL mode and a small journal, synced at every commit.
 //!
-//! The events of all runs are appended to the one table `batches`. Most commits add nothing but
-//! events, and those go to the journal first, which is faster. A flush later moves them into the
-//! table.
+//! The events of all runs are appended to the one table `batches`. Nearly every commit goes to the
+//! journal first, which is faster. A flush later moves many at once into the database.
 //!
 //! | File | Job |
 //! | --- | --- |
 //! | `migrations` | The tables. `PRAGMA user_version` is their version, and the journal's too |
 //! | `error` | Whether a failed write was refused, was blocked, or may have broken something |
 //! | `index` | Finding a run's batches, in memory and in *extents*: stored lists of where they are |
-//! | `journal`, `flush` | The journal's file; moving its rows into `batches` |
+//! | `statements`, `journal` | A commit's statements, as they are run and written down; the journal's file |
+//! | `transaction`, `unflushed` | The transaction that stays open between flushes; what readers must know of it |
+//! | `staging`, `checkpoint`, `flusher` | A flush; copying the WAL into the database; the OS thread that does both |
 //! | `rows`, `read`, `list` | Rows as records; reading one run or thread; listing them |
 //! | `tree`, `words` | A thread's nodes, path states and pieces; the search index |
 //! | `segments` | The compacted logs of closed runs |
 //! | `write`, `clean_up` | Each [`Write`] as statements; removing the events of deleted runs |
-//! | `writer` | The one connection that writes, which chooses between the journal and a transaction |
+//! | `writer` | Sends each commit to the journal, or makes it with a flush |
 //! | `database` | The open connections, and outwaiting what blocks a commit |
 //! | `incomplete` | Refusing a directory that has lost its database, or a backup that was cut short |
 //! | `open`, `convert`, `backup` | Opening a directory, also again after a failure; bringing its threads up to date; copying one that is in use |
 
 mod backup;
+mod checkpoint;
 mod clean_up;
 mod convert;
 mod database;
 mod error;
-mod flush;
+mod flusher;
 mod incomplete;
 mod index;
 mod journal;
@@ -33,7 +35,11 @@ mod open;
 mod read;
 mod rows;
 mod segments;
+mod staging;
+mod statements;
+mod transaction;
 mod tree;
+mod unflushed;
 mod words;
 mod write;
 mod writer;
@@ -48,6 +54,8 @@ use parking_lot::{Mutex, RwLock};
 use runbus_protocol::pieces::{Piece, PieceId};
 use runbus_protocol::{Finding, NodeId, NodeRow};
 use rusqlite::Connection;
+use staging::Staging;
+use unflushed::Scope;
 use writer::Writer;
 
 use crate::{
@@ -82,7 +90,7 @@ impl Sqlite {
             }
             Ok(texts)
         };
-        self.reading(|connection| {
+        self.reading(Scope::All, |connection| {
             connection.prepare_cached(sql)?.query_map(values, texts)?.collect()
         })
     }
@@ -104,18 +112,20 @@ impl Sqlite {
 
     fn reading<T>(
         &self,
+        scope: Scope<'_>,
         read: impl FnOnce(&Connection) -> rusqlite::Result<T>,
     ) -> Result<T, StoreError> {
-        self.reading_log(|connection, _| read(connection))
+        self.reading_log(scope, |connection, _| read(connection))
     }
 
     /// The same for a read that also needs what only memory has of the log.
     fn reading_log<T>(
         &self,
-        read: impl FnOnce(&Connection, &Database) -> rusqlite::Result<T>,
+        scope: Scope<'_>,
+        read: impl FnOnce(&Connection, &Staging) -> rusqlite::Result<T>,
     ) -> Result<T, StoreError> {
         self.with_database(|database| {
-            database.reading(|connection| read(connection, database)).map_err(error::of_read)
+            database.reading(scope, |connection| read(connection, &database.staging))
         })
     }
 }
@@ -126,6 +136,13 @@ impl Store for Sqlite {
             return Ok(());
         }
         self.with_database(|database| Ok(database.commit(writes)?))
+    }
+
+    fn commit_upkeep(&self, write: &Write) -> Result<(), StoreError> {
+        self.with_database(|database| match database.commit_upkeep(write) {
+            Err(WriteError::Blocked(cause)) => Err(StoreError::unavailable(cause)),
+            result => Ok(result?),
+        })
     }
 
     fn reopen(&self) -> Result<(), StoreError> {
@@ -163,17 +180,17 @@ impl Store for Sqlite {
         after: u64,
         max_bytes: usize,
     ) -> Result<Vec<Batch>, StoreError> {
-        self.reading_log(|connection, Database { open_runs, unflushed, .. }| {
-            read::batches(connection, open_runs, unflushed, run, after, max_bytes)
+        self.reading_log(Scope::Thread(&run.thread), |connection, log| {
+            read::batches(connection, log, run, after, max_bytes)
         })
     }
 
     fn segment(&self, run: &RunKey, after: u64) -> Result<Option<Segment>, StoreError> {
-        self.reading(|connection| segments::first_after(connection, run, after))
+        self.reading(Scope::Nothing, |connection| segments::first_after(connection, run, after))
     }
 
     fn uncompacted(&self, limit: u32) -> Result<Vec<Uncompacted>, StoreError> {
-        self.reading(|connection| segments::uncompacted(connection, limit))
+        self.reading(Scope::All, |connection| segments::uncompacted(connection, limit))
     }
 
     fn run(
@@ -181,31 +198,39 @@ impl Store for Sqlite {
         thread: &ThreadKey,
         selector: RunSelector<'_>,
     ) -> Result<Option<RunRecord>, StoreError> {
-        self.reading_log(|connection, log| read::run(connection, &log.open_runs, thread, selector))
+        self.reading_log(Scope::Thread(thread), |connection, log| {
+            read::run(connection, &log.open_runs, thread, selector)
+        })
     }
 
     fn attachment(&self, run: &RunKey, which: Attachment) -> Result<Option<String>, StoreError> {
-        self.reading(|connection| read::attachment(connection, run, which))
+        self.reading(Scope::Thread(&run.thread), |connection| {
+            read::attachment(connection, run, which)
+        })
     }
 
     fn findings(&self, run: &RunKey) -> Result<Vec<Finding>, StoreError> {
-        self.reading(|connection| read::findings(connection, run))
+        self.reading(Scope::Thread(&run.thread), |connection| read::findings(connection, run))
     }
 
     fn open_runs(&self) -> Result<Vec<RunRecord>, StoreError> {
-        self.reading_log(|connection, log| read::open_runs(connection, &log.open_runs))
+        self.reading_log(Scope::All, |connection, log| read::open_runs(connection, &log.open_runs))
     }
 
     fn runs(&self, tenant: &str, filter: &Filter) -> Result<Page<RunRecord>, StoreError> {
-        self.reading_log(|connection, log| list::runs(connection, &log.open_runs, tenant, filter))
+        let thread = filter.thread_id.as_deref().map(|id| ThreadKey::new(tenant, id));
+        let scope = thread.as_ref().map_or(Scope::Tenant(tenant), Scope::Thread);
+        self.reading_log(scope, |connection, log| {
+            list::runs(connection, &log.open_runs, tenant, filter)
+        })
     }
 
     fn thread(&self, thread: &ThreadKey) -> Result<Option<ThreadRecord>, StoreError> {
-        self.reading(|connection| read::thread(connection, thread))
+        self.reading(Scope::Thread(thread), |connection| read::thread(connection, thread))
     }
 
     fn run_number(&self, run: &RunKey) -> Result<Option<u64>, StoreError> {
-        self.reading(|connection| read::run_number(connection, run))
+        self.reading(Scope::Thread(&run.thread), |connection| read::run_number(connection, run))
     }
 
     fn next_run(
@@ -213,7 +238,7 @@ impl Store for Sqlite {
         thread: &ThreadKey,
         after: u64,
     ) -> Result<Option<(u64, RunRecord)>, StoreError> {
-        self.reading_log(|connection, log| {
+        self.reading_log(Scope::Thread(thread), |connection, log| {
             read::next_run(connection, &log.open_runs, thread, after)
         })
     }
@@ -223,7 +248,7 @@ impl Store for Sqlite {
         thread: &ThreadKey,
         selector: NodeSelector,
     ) -> Result<Vec<NodeRow>, StoreError> {
-        self.reading(|connection| tree::nodes(connection, thread, selector))
+        self.reading(Scope::Thread(thread), |connection| tree::nodes(connection, thread, selector))
     }
 
     fn children(
@@ -231,35 +256,39 @@ impl Store for Sqlite {
         thread: &ThreadKey,
         parents: &[NodeId],
     ) -> Result<Vec<(NodeId, NodeId)>, StoreError> {
-        self.reading(|connection| tree::children(connection, thread, parents))
+        self.reading(Scope::Thread(thread), |connection| {
+            tree::children(connection, thread, parents)
+        })
     }
 
     fn path_state(&self, thread: &ThreadKey, node: NodeId) -> Result<Option<String>, StoreError> {
-        self.reading(|connection| tree::path_state(connection, thread, node))
+        self.reading(Scope::Thread(thread), |connection| tree::path_state(connection, thread, node))
     }
 
     fn state_nodes(&self, thread: &ThreadKey) -> Result<Vec<NodeId>, StoreError> {
-        self.reading(|connection| tree::state_nodes(connection, thread))
+        self.reading(Scope::Thread(thread), |connection| tree::state_nodes(connection, thread))
     }
 
     fn piece_ids(&self, thread: &ThreadKey) -> Result<Vec<PieceId>, StoreError> {
-        self.reading(|connection| tree::piece_ids(connection, thread))
+        self.reading(Scope::Thread(thread), |connection| tree::piece_ids(connection, thread))
     }
 
     fn pieces(&self, thread: &ThreadKey, ids: &[PieceId]) -> Result<Vec<Piece>, StoreError> {
-        self.reading(|connection| tree::pieces(connection, thread, ids))
+        self.reading(Scope::Thread(thread), |connection| tree::pieces(connection, thread, ids))
     }
 
     fn deleted_messages(&self, digest: i64, since: Timestamp) -> Result<Vec<u64>, StoreError> {
-        self.reading(|connection| read::deleted_messages(connection, digest, since))
+        self.reading(Scope::Nothing, |connection| read::deleted_messages(connection, digest, since))
     }
 
     fn unindexed(&self, tenant: Option<&str>, limit: u32) -> Result<Vec<Unindexed>, StoreError> {
-        self.reading(|connection| words::unindexed(connection, tenant, limit))
+        self.reading(tenant.map_or(Scope::All, Scope::Tenant), |connection| {
+            words::unindexed(connection, tenant, limit)
+        })
     }
 
     fn terms(&self, thread: &ThreadKey) -> Result<Vec<String>, StoreError> {
-        self.reading(|connection| words::terms(connection, thread))
+        self.reading(Scope::Nothing, |connection| words::terms(connection, thread))
     }
 
     fn postings(
@@ -268,7 +297,7 @@ impl Store for Sqlite {
         below: ThreadNumber,
         limit: u32,
     ) -> Result<Vec<Posting>, StoreError> {
-        self.reading(|connection| words::postings(connection, term, below, limit))
+        self.reading(Scope::Nothing, |connection| words::postings(connection, term, below, limit))
     }
 
     fn numbered_thread(
@@ -276,31 +305,37 @@ impl Store for Sqlite {
         tenant: &str,
         number: ThreadNumber,
     ) -> Result<Option<ThreadRecord>, StoreError> {
-        self.reading(|connection| read::numbered_thread(connection, tenant, number))
+        self.reading(Scope::Tenant(tenant), |connection| {
+            read::numbered_thread(connection, tenant, number)
+        })
     }
 
     fn is_retired(&self, thread: &ThreadKey) -> Result<bool, StoreError> {
-        self.reading(|connection| read::is_retired(connection, thread))
+        self.reading(Scope::Nothing, |connection| read::is_retired(connection, thread))
     }
 
     fn is_answered(&self, thread: &ThreadKey, interrupt_id: &str) -> Result<bool, StoreError> {
-        self.reading(|connection| read::is_answered(connection, thread, interrupt_id))
+        self.reading(Scope::Thread(thread), |connection| {
+            read::is_answered(connection, thread, interrupt_id)
+        })
     }
 
     fn threads(&self, tenant: &str, filter: &Filter) -> Result<Page<ThreadRecord>, StoreError> {
-        self.reading(|connection| list::threads(connection, tenant, filter))
+        self.reading(Scope::Tenant(tenant), |connection| list::threads(connection, tenant, filter))
     }
 
     fn projects(&self, tenant: &str, user: Option<&str>) -> Result<Vec<Project>, StoreError> {
-        self.reading(|connection| list::projects(connection, tenant, user))
+        self.reading(Scope::Tenant(tenant), |connection| list::projects(connection, tenant, user))
     }
 
     fn totals(&self, tenant: &str) -> Result<Totals, StoreError> {
-        self.reading_log(|connection, log| read::totals(connection, &log.open_runs, tenant))
+        self.reading_log(Scope::Tenant(tenant), |connection, log| {
+            read::totals(connection, &log.open_runs, tenant)
+        })
     }
 
     fn tenants(&self) -> Result<Vec<String>, StoreError> {
-        self.reading(|connection| {
+        self.reading(Scope::All, |connection| {
             connection
                 .prepare_cached("SELECT tenant FROM totals")?
                 .query_map([], |row| row.get(0))?
@@ -309,7 +344,7 @@ impl Store for Sqlite {
     }
 
     fn notices(&self) -> Result<Vec<String>, StoreError> {
-        self.reading(|connection| {
+        self.reading(Scope::All, |connection| {
             connection
                 .prepare("SELECT json FROM notices ORDER BY rowid")?
                 .query_map([], |row| row.get(0))?
@@ -318,7 +353,7 @@ impl Store for Sqlite {
     }
 
     fn settings(&self, kind: &str) -> Result<Vec<(String, String)>, StoreError> {
-        self.reading(|connection| {
+        self.reading(Scope::Nothing, |connection| {
             let mut query =
                 connection.prepare_cached("SELECT key, value FROM settings WHERE kind = ?")?;
             query.query_map([kind], |row| Ok((row.get(0)?, row.get(1)?)))?.collect()

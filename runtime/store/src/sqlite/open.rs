@@ -6,17 +6,16 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
-use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
-use rusqlite::hooks::Wal;
+use rusqlite::config::DbConfig::{SQLITE_DBCONFIG_ENABLE_QPSG, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE};
 use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 use rusqlite_migration::{M, MigrationDefinitionError, Migrations};
 
 use super::Sqlite;
+use super::checkpoint::Checkpointer;
 use super::convert::Unconverted;
 use super::database::Database;
-use super::error::is_blocked;
-use super::journal::Journal;
-use super::writer::Writer;
+use super::journal::{self, Journal};
+use super::unflushed::Scope;
 use crate::OpenError;
 use crate::convert::convert_all;
 
@@ -27,9 +26,11 @@ const MIGRATIONS: &[M<'static>] = &[
     M::up(include_str!("migrations/3.sql")),
     M::up(include_str!("migrations/4.sql")),
     M::up(include_str!("migrations/5.sql")),
+    M::up(include_str!("migrations/6.sql")),
 ];
 
-/// A commit waits for every page that it touches to reach the disk, so pages are small.
+/// A flush waits for every page that it touches to reach the disk, so pages are small. The cache
+/// has room for all pages that the commits between two flushes change.
 const WRITER_SETTINGS: &str = "
     PRAGMA page_size = 4096;
     PRAGMA auto_vacuum = INCREMENTAL;
@@ -38,6 +39,8 @@ const WRITER_SETTINGS: &str = "
     PRAGMA foreign_keys = ON;
     PRAGMA secure_delete = FAST;
     PRAGMA journal_size_limit = 16777216;
+    PRAGMA wal_autocheckpoint = 0;
+    PRAGMA cache_size = -8192;
 ";
 
 /// SQLite would otherwise keep what it needs to undo a statement, or to sort, in the system's
@@ -45,9 +48,6 @@ const WRITER_SETTINGS: &str = "
 const NO_TEMPORARY_FILES: &str = "PRAGMA temp_store = MEMORY";
 /// How long one attempt at a write waits for another process's lock.
 pub(super) const BUSY_TIMEOUT: Duration = Duration::from_secs(1);
-
-/// The transaction that brings the WAL to this many pages, or 1 MB, copies it into the database.
-const CHECKPOINT_PAGES: i32 = 250;
 
 impl From<rusqlite::Error> for OpenError {
     fn from(error: rusqlite::Error) -> Self {
@@ -97,9 +97,10 @@ impl Sqlite {
         file: Option<PathBuf>,
         lock: Option<File>,
     ) -> Result<Self, OpenError> {
-        let secret = database.reading(|connection| {
+        let secret = database.reading(Scope::Nothing, |connection| {
             connection.query_one("SELECT secret FROM meta", [], |row| row.get(0))
-        })?;
+        });
+        let secret = secret.map_err(|error| OpenError::Database(error.to_string()))?;
         let store =
             Self { database: RwLock::new(Some(database)), file, secret, lock: Mutex::new(lock) };
         convert_all(&store, &mut Unconverted(&store))
@@ -133,7 +134,7 @@ fn open_file(file: &Path) -> Result<Database, OpenError> {
     set_up(connection, Some(file))
 }
 
-/// Migrates the database of `connection`, and recovers what its journal holds.
+/// Recovers what the journal holds, and migrates the database of `connection`.
 fn set_up(mut connection: Connection, file: Option<&Path>) -> Result<Database, OpenError> {
     // If opening fails, closing must leave the WAL alone. A `Database` decides that for itself.
     connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
@@ -143,17 +144,29 @@ fn set_up(mut connection: Connection, file: Option<&Path>) -> Result<Database, O
     if file.is_some() && mode != "wal" {
         return Err(OpenError::Database(format!("its journal is in {mode} mode, not WAL")));
     }
-    connection.wal_hook(Some(checkpoint))?;
-    connection.set_prepared_statement_cache_capacity(128);
+    keep_statements(&connection)?;
     // Only a transaction that begins as a writer waits for another process's lock.
     connection.set_transaction_behavior(TransactionBehavior::Immediate);
+    let directory = file.and_then(Path::parent);
+    let of_journal = |error| OpenError::Database(format!("its journal: {error}"));
+    let version: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    if let Some(directory) = directory
+        && (1..=MIGRATIONS.len()).contains(&(version as usize))
+    {
+        journal::recover(directory, &mut connection).map_err(of_journal)?;
+    }
     migrate(&mut connection)?;
-    let journal = (file.and_then(Path::parent))
-        .map(|directory| Journal::open(directory, &mut connection))
-        .transpose()
-        .map_err(|error| OpenError::Database(format!("its journal: {error}")))?;
+    let journal = directory.map(|directory| Journal::open(directory, &connection));
+    let journal = journal.transpose().map_err(of_journal)?;
     connection.busy_timeout(BUSY_TIMEOUT)?;
-    Ok(Database::new(Writer::new(connection, journal)?, file)?)
+    Database::new(connection, journal, file)
+}
+
+/// Has each statement compiled once. SQLite would otherwise do that again for each value of a
+/// `LIMIT`.
+fn keep_statements(connection: &Connection) -> rusqlite::Result<()> {
+    connection.set_prepared_statement_cache_capacity(128);
+    connection.set_db_config(SQLITE_DBCONFIG_ENABLE_QPSG, true).map(drop)
 }
 
 fn migrate(connection: &mut Connection) -> Result<(), OpenError> {
@@ -164,20 +177,6 @@ fn migrate(connection: &mut Connection) -> Result<(), OpenError> {
         )) => Err(OpenError::TooNew),
         Err(error) => Err(OpenError::Database(error.to_string())),
     }
-}
-
-/// Replaces SQLite's own checkpoints, which ignore a failed sync. One that is only blocked has
-/// harmed nothing, and the next commit tries again.
-fn checkpoint(wal: &mut Wal, pages: i32) -> rusqlite::Result<()> {
-    if pages >= CHECKPOINT_PAGES
-        && let Err(error) = wal.checkpoint()
-        && !is_blocked(&error)
-    {
-        // SQLite tells the commit only that this hook failed.
-        tracing::error!(%error, "a checkpoint failed");
-        return Err(error);
-    }
-    Ok(())
 }
 
 /// Writes the whole WAL of the database `file` again, and syncs it. After a failed sync, Linux
@@ -203,6 +202,14 @@ pub(super) fn private_directory() -> fs::DirBuilder {
     builder
 }
 
+pub(super) fn checkpointer(file: &Path) -> rusqlite::Result<Checkpointer> {
+    let connection = Connection::open(file)?;
+    connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+    connection.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")?;
+    open_wal(&connection)?;
+    Ok(Checkpointer(connection))
+}
+
 /// Opens a connection that only reads.
 pub(super) fn reader(file: &Path) -> rusqlite::Result<Connection> {
     let connection = Connection::open_with_flags(
@@ -210,8 +217,12 @@ pub(super) fn reader(file: &Path) -> rusqlite::Result<Connection> {
         OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX,
     )?;
     connection.execute_batch(NO_TEMPORARY_FILES)?;
-    connection.set_prepared_statement_cache_capacity(128);
-    // SQLite opens the WAL only at the first read, and no later read should need a file descriptor.
-    connection.query_one("PRAGMA user_version", [], |_| Ok(()))?;
+    keep_statements(&connection)?;
+    open_wal(&connection)?;
     Ok(connection)
+}
+
+/// SQLite opens the WAL only at the first read, and no later use should need a file descriptor.
+fn open_wal(connection: &Connection) -> rusqlite::Result<()> {
+    connection.query_one("PRAGMA user_version", [], |_| Ok(()))
 }

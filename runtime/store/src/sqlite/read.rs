@@ -2,12 +2,12 @@
 
 use jiff::Timestamp;
 use runbus_protocol::Finding;
-use rusqlite::{Connection, OptionalExtension, ToSql, params};
+use rusqlite::{Connection, OptionalExtension, ToSql, Transaction, params};
 use uuid::Uuid;
 
 use super::index::{self, Entry, OpenRuns};
-use super::journal::Unflushed;
 use super::rows;
+use super::staging::Staging;
 use crate::columns::{attachment_kind, digests_from_bytes};
 use crate::{Attachment, Batch, RunKey, RunRecord, RunSelector, ThreadKey, ThreadRecord, Totals};
 
@@ -15,10 +15,14 @@ use crate::{Attachment, Batch, RunKey, RunRecord, RunSelector, ThreadKey, Thread
 pub(super) const THREAD: &str = "(SELECT no FROM threads WHERE tenant = ?1 AND thread_id = ?2)";
 pub(super) const RUN: &str = "(SELECT no FROM runs WHERE tenant = ?1 AND id = ?2)";
 
+/// Has all queries see the same commits, for as long as the result is held.
+pub(super) fn snapshot(connection: &Connection) -> rusqlite::Result<Option<Transaction<'_>>> {
+    connection.is_autocommit().then(|| connection.unchecked_transaction()).transpose()
+}
+
 pub(super) fn batches(
     connection: &Connection,
-    open_runs: &OpenRuns,
-    unflushed: &Unflushed,
+    Staging { open_runs, unflushed, .. }: &Staging,
     run: &RunKey,
     after: u64,
     max_bytes: usize,
@@ -31,19 +35,19 @@ pub(super) fn batches(
         .map(|open| open.entries.clone());
     // Memory is read before the database, so that a row that is flushed meanwhile is in one of
     // them.
-    let unflushed: Vec<_> = (unflushed.lock().iter())
-        .filter(|(id, row)| *id == run.id && row.last_seq > reached)
-        .map(|(_, row)| row.clone())
+    let unflushed: Vec<_> = (unflushed.lock().batches.iter())
+        .filter(|row| row.run_id == run.id && row.last_seq > reached)
+        .cloned()
         .collect();
 
-    let snapshot = connection.unchecked_transaction()?;
-    let mut extents = snapshot.prepare_cached(&format!("SELECT entries FROM extents WHERE run = {RUN} AND last_seq > ?3 ORDER BY last_seq, last_batch"))?;
+    let _snapshot = snapshot(connection)?;
+    let mut extents = connection.prepare_cached(&format!("SELECT entries FROM extents WHERE run = {RUN} AND last_seq > ?3 ORDER BY last_seq, last_batch"))?;
     let extents = extents
         .query_map(params![run.thread.tenant, run.id.as_bytes(), reached], |row| {
             Ok(index::decode(row.get_ref(0)?.as_blob()?).collect::<Vec<Entry>>())
         })?;
     let mut select =
-        snapshot.prepare_cached("SELECT at, frames, bytes FROM batches WHERE no = ?")?;
+        connection.prepare_cached("SELECT at, frames, bytes FROM batches WHERE no = ?")?;
     let mut batches = Vec::new();
     let mut bytes = 0;
     for entries in extents.chain(in_memory.map(Ok)) {
@@ -183,6 +187,13 @@ pub(super) fn thread(
     select.query_row([&thread.tenant, &thread.thread_id], rows::thread).optional()
 }
 
+/// About what the thread's messages, states and large values weigh.
+pub(super) fn thread_bytes(connection: &Connection, thread: &ThreadKey) -> rusqlite::Result<i64> {
+    let mut select = connection
+        .prepare_cached("SELECT bytes FROM threads WHERE tenant = ? AND thread_id = ?")?;
+    select.query_one([&thread.tenant, &thread.thread_id], |row| row.get(0))
+}
+
 pub(super) fn numbered_thread(
     connection: &Connection,
     tenant: &str,
@@ -235,7 +246,8 @@ pub(super) fn totals(
 ) -> rusqlite::Result<Totals> {
     let mut select = connection.prepare_cached("SELECT * FROM totals WHERE tenant = ?")?;
     let mut totals = select.query_row([tenant], rows::totals).optional()?.unwrap_or_default();
-    for open in open_runs.lock().values().filter(|open| *open.tenant == *tenant) {
+    for open in open_runs.lock().values().filter(|open| !open.is_closed && *open.tenant == *tenant)
+    {
         totals.events += (open.last_seq - open.indexed_seq).cast_unsigned();
         totals.stored_bytes += open.bytes;
     }

@@ -5,43 +5,49 @@ use runbus_protocol::{Head, NodeId, NodeRow, TreeChange};
 use rusqlite::types::FromSqlError;
 use rusqlite::{Connection, OptionalExtension, Result, Row, params};
 
-use super::read::THREAD;
+use super::read::{THREAD, snapshot};
+use super::statements::Statements;
 use crate::compression::{compress, decompress_text};
 use crate::{NodeSelector, ThreadKey};
 
 /// The store's number for a thread, if it exists.
-pub(super) fn number(connection: &Connection, thread: &ThreadKey) -> Result<Option<i64>> {
-    let mut select = connection.prepare_cached(&format!("SELECT {THREAD}"))?;
-    select.query_one([&thread.tenant, &thread.thread_id], |row| row.get(0))
+fn number(connection: &Connection, thread: &ThreadKey) -> Result<Option<i64>> {
+    number_in(&Statements::new(connection, 0), thread)
 }
 
-pub(super) fn change(connection: &Connection, thread: i64, change: &TreeChange) -> Result<()> {
+/// The same within a commit.
+pub(super) fn number_in(statements: &Statements<'_>, thread: &ThreadKey) -> Result<Option<i64>> {
+    statements.select(&format!("SELECT {THREAD}"), params![thread.tenant, thread.thread_id])
+}
+
+pub(super) fn change(
+    statements: &mut Statements<'_>,
+    thread: i64,
+    change: &TreeChange,
+) -> Result<()> {
     let TreeChange { pieces, nodes, states, head, title } = change;
-    let statement = |sql| connection.prepare_cached(sql);
     for Piece { id, text } in pieces {
         let values = params![thread, id.0, text.len() as i64, compress(text.as_bytes())];
-        statement("INSERT OR IGNORE INTO pieces VALUES (?, ?, ?, ?)")?.execute(values)?;
+        statements.execute("INSERT OR IGNORE INTO pieces VALUES (?, ?, ?, ?)", values)?;
     }
     for NodeRow { node, parent, message_id, digest, message } in nodes {
         let values = params![thread, node, parent, digest.cast_signed(), message_id, message];
-        statement("REPLACE INTO nodes VALUES (?, ?, ?, ?, ?, ?)")?.execute(values)?;
-        statement("REPLACE INTO unindexed VALUES (?, ?, random())")?
-            .execute(params![thread, node])?;
+        statements.execute("REPLACE INTO nodes VALUES (?, ?, ?, ?, ?, ?)", values)?;
+        statements
+            .execute("REPLACE INTO unindexed VALUES (?, ?, random())", params![thread, node])?;
     }
     for (node, json) in states {
-        statement("REPLACE INTO path_states VALUES (?, ?, ?)")?
-            .execute(params![thread, node, json])?;
+        let values = params![thread, node, json];
+        statements.execute("REPLACE INTO path_states VALUES (?, ?, ?)", values)?;
     }
     let (node, state_node) = head.map(|Head { node, state_node, .. }| (node, state_node)).unzip();
     let is_asking = head.map(|head| head.is_asking);
-    let mut update = statement(
+    statements.execute(
         "UPDATE threads SET head = coalesce(?, head), state_node = coalesce(?, state_node),
              is_asking = coalesce(?, is_asking), title = coalesce(title, ?), bytes = bytes + ?
          WHERE no = ?",
-    )?;
-    update
-        .execute(params![node, state_node, is_asking, title, change.bytes() as i64, thread])
-        .map(drop)
+        params![node, state_node, is_asking, title, change.bytes() as i64, thread],
+    )
 }
 
 pub(super) fn nodes(
@@ -90,8 +96,8 @@ pub(super) fn children(
     let mut select = connection.prepare_cached(
         "SELECT parent, node FROM nodes INDEXED BY nodes_by_parent WHERE thread = ? AND parent = ? ORDER BY node",
     )?;
-    let snapshot = connection.unchecked_transaction()?;
-    let thread = number(&snapshot, thread)?;
+    let _snapshot = snapshot(connection)?;
+    let thread = number(connection, thread)?;
     let mut children = Vec::new();
     for parent in parents {
         for child in
@@ -134,8 +140,8 @@ pub(super) fn pieces(
 ) -> Result<Vec<Piece>> {
     let mut select =
         connection.prepare_cached("SELECT text, bytes FROM pieces WHERE thread = ? AND id = ?")?;
-    let snapshot = connection.unchecked_transaction()?;
-    let thread = number(&snapshot, thread)?;
+    let _snapshot = snapshot(connection)?;
+    let thread = number(connection, thread)?;
     let mut pieces = Vec::new();
     for &id in ids {
         let piece = select.query_row(params![thread, id.0], |row| {

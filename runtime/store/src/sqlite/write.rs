@@ -1,13 +1,12 @@
-//! One transaction: the statements for each kind of [`Write`].
+//! One commit: the statements for each kind of [`Write`].
 
-use foldhash::HashMap;
 use runbus_protocol::TreeChange;
-use rusqlite::{Connection, params};
+use rusqlite::{ToSql, params};
 use uuid::Uuid;
 
-use super::flush::JournalFlush;
-use super::index::{AddedBatch, OpenRun, OpenRuns};
+use super::index::{IndexChanges, OpenRun, OpenRuns};
 use super::journal::BatchRow;
+use super::statements::Statements;
 use super::{segments, tree, words};
 use crate::columns::{attachment_kind, digests_to_bytes, token_totals};
 use crate::{
@@ -15,64 +14,50 @@ use crate::{
     RunStatus, TOMBSTONE_LIFE, ThreadChange, ThreadKey, Tombstone, Write,
 };
 
-/// A transaction that is being written.
+/// A commit that is being written. It only collects its batches, which a flush inserts.
 pub(super) struct Commit<'c> {
-    pub connection: &'c Connection,
+    statements: Statements<'c>,
     open_runs: &'c OpenRuns,
-    last_batch: &'c mut i64,
+    last_row: i64,
     index_changes: IndexChanges,
 }
 
-/// What a transaction changes in [`OpenRuns`]. Readers must not see that before it is committed.
-#[derive(Default)]
-pub(super) struct IndexChanges {
-    /// Runs that were created, were given an extent or several batches, or (as `None`) were closed.
-    replaced: HashMap<Uuid, Option<OpenRun>>,
-    /// Runs that only gained one batch. That is the common case, and needs no copy of the run.
-    added: HashMap<Uuid, AddedBatch>,
-}
-
-impl IndexChanges {
-    pub fn apply_to(self, open_runs: &OpenRuns) {
-        let mut open_runs = open_runs.lock();
-        for (id, added) in self.added {
-            open_runs.entry(id).and_modify(|run| run.add(added));
-        }
-        for (id, run) in self.replaced {
-            match run {
-                Some(run) => open_runs.insert(id, run),
-                None => open_runs.remove(&id),
-            };
+/// The threads that `writes` change in more than their events. Returns `None` if one of the writes
+/// must not go to the journal: it is rare or large, and its tables are read without a flush.
+pub(super) fn threads_if_journalled(writes: &[Write]) -> Option<Vec<ThreadKey>> {
+    let mut threads = Vec::new();
+    for write in writes {
+        match write {
+            Write::CreateRun(new) => threads.push(RunKey::from(&new.record).thread),
+            Write::Append(Append { run, changes: Some(_), .. }) => threads.push(run.thread.clone()),
+            Write::ChangeThread(thread, _) | Write::ChangeTree(thread, _) => {
+                threads.push(thread.clone());
+            }
+            Write::Append(_) | Write::ForgetNotice(_) => {}
+            Write::ConvertThread(_)
+            | Write::Index(_)
+            | Write::Compact(_)
+            | Write::DeleteThread(..)
+            | Write::ReleaseThread(_)
+            | Write::Setting { .. } => return None,
         }
     }
-
-    fn has(&self, id: &Uuid) -> bool {
-        self.replaced.contains_key(id) || self.added.contains_key(id)
-    }
+    Some(threads)
 }
 
 impl<'c> Commit<'c> {
-    pub fn new(
-        connection: &'c Connection,
-        open_runs: &'c OpenRuns,
-        last_batch: &'c mut i64,
-    ) -> Self {
-        Self { connection, open_runs, last_batch, index_changes: IndexChanges::default() }
+    /// A commit whose batches are numbered from after `last_row`.
+    pub fn new(statements: Statements<'c>, open_runs: &'c OpenRuns, last_row: i64) -> Self {
+        Self { statements, open_runs, last_row, index_changes: IndexChanges::default() }
     }
 
-    pub fn into_index_changes(self) -> IndexChanges {
-        self.index_changes
+    /// Gives the statements if the journal can have them, and the rest of the commit.
+    pub fn finish(self) -> (Option<Vec<u8>>, IndexChanges) {
+        (self.statements.into_written(), self.index_changes)
     }
 
-    /// Flushes the journal. This must come before anything else in the transaction.
-    pub fn flush(&mut self, flush: &JournalFlush) -> rusqlite::Result<()> {
-        let indexed = flush.full_runs.iter().map(|(id, run)| (*id, Some(run.indexed())));
-        self.index_changes.replaced.extend(indexed);
-        flush.write(self.connection)
-    }
-
-    pub fn execute(&self, sql: &str, values: impl rusqlite::Params) -> rusqlite::Result<()> {
-        self.connection.prepare_cached(sql)?.execute(values).map(drop)
+    fn execute(&mut self, sql: &str, values: &[&dyn ToSql]) -> rusqlite::Result<()> {
+        self.statements.execute(sql, values)
     }
 
     pub fn apply(&mut self, write: &Write) -> rusqlite::Result<()> {
@@ -82,15 +67,19 @@ impl<'c> Commit<'c> {
             Write::ChangeThread(thread, change) => self.change_thread(thread, change),
             Write::ChangeTree(thread, change) => self.change_tree(thread, change),
             Write::ConvertThread(converted) => self.convert_thread(converted),
-            Write::Index(entries) => words::add(self.connection, entries),
-            Write::Compact(compactions) => segments::compact(self.connection, compactions),
+            Write::Index(entries) => words::add(self.statements.unwritten(), entries),
+            Write::Compact(compactions) => {
+                segments::compact(self.statements.unwritten(), compactions)
+            }
             Write::DeleteThread(thread, tombstone) => {
                 self.delete_thread(thread)?;
                 tombstone.as_ref().map_or(Ok(()), |tombstone| self.add_tombstone(tombstone))
             }
             // Only the nodes of a cluster own threads, and they cannot share this store.
             Write::ReleaseThread(_) => Err(rusqlite::Error::InvalidQuery),
-            Write::ForgetNotice(id) => self.execute("DELETE FROM notices WHERE id = ?", [id]),
+            Write::ForgetNotice(id) => {
+                self.execute("DELETE FROM notices WHERE id = ?", params![id])
+            }
             Write::Setting { kind, key, value: Some(value) } => {
                 self.execute("REPLACE INTO settings VALUES (?, ?, ?)", params![kind, key, value])
             }
@@ -126,16 +115,18 @@ impl<'c> Commit<'c> {
         } = record;
         let status = status.as_str();
         let at = created_at.as_millisecond();
-        let mut upsert = self.connection.prepare_cached(
+        self.execute(
             "INSERT INTO threads (tenant, thread_id, agent, user, project, status, created_at, updated_at, agent_thread_id)
              VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?7, ?8)
              ON CONFLICT DO UPDATE SET
-                 agent = coalesce(?3, agent), project = ?5, status = iif(?6 = 'queued', status, ?6), updated_at = ?7
-             RETURNING no",
+                 agent = coalesce(?3, agent), project = ?5, status = iif(?6 = 'queued', status, ?6), updated_at = ?7",
+            params![tenant, thread_id, agent, user, project, status, at, agent_thread_id],
         )?;
-        let values = params![tenant, thread_id, agent, user, project, status, at, agent_thread_id];
-        let thread: i64 = upsert.query_one(values, |row| row.get(0))?;
-        self.execute(
+        let thread: i64 = self.statements.select(
+            "SELECT no FROM threads WHERE tenant = ? AND thread_id = ?",
+            params![tenant, thread_id],
+        )?;
+        let run = self.statements.insert(
             "INSERT INTO runs (id, thread, tenant, thread_id, run_id, agent, user, project, status, bytes, calls_back, fingerprint, created_at)
              VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             params![
@@ -143,9 +134,8 @@ impl<'c> Commit<'c> {
                 input.as_ref().map_or(0, String::len) as i64, calls_back, fingerprint.map(u64::cast_signed), at,
             ],
         )?;
-        let run = self.connection.last_insert_rowid();
-        let open = OpenRun::new(run, tenant.as_str().into(), 0, 0);
-        self.index_changes.replaced.insert(*id, Some(open));
+        let open = OpenRun::new(*id, run, tenant.as_str().into(), 0, 0);
+        self.index_changes.created.insert(*id, open);
         if let Some(input) = input {
             self.attach(run, Attachment::Input, input)?;
         }
@@ -153,7 +143,7 @@ impl<'c> Commit<'c> {
             self.attach(run, Attachment::Opening, opening)?;
         }
         if let Some(change) = tree {
-            tree::change(self.connection, thread, change)?;
+            tree::change(&mut self.statements, thread, change)?;
         }
         for interrupt in answers {
             self.execute(
@@ -164,71 +154,34 @@ impl<'c> Commit<'c> {
         Ok(())
     }
 
-    fn attach(&self, run: i64, which: Attachment, json: &str) -> rusqlite::Result<()> {
+    fn attach(&mut self, run: i64, which: Attachment, json: &str) -> rusqlite::Result<()> {
         let values = params![run, attachment_kind(which), json];
         self.execute("REPLACE INTO attachments VALUES (?, ?, ?)", values)
-    }
-
-    /// This transaction's own copy of an open run, which is made on first use.
-    fn open_run(&mut self, id: Uuid) -> Option<&mut OpenRun> {
-        let IndexChanges { replaced, added } = &mut self.index_changes;
-        let copy = || {
-            let mut run = self.open_runs.lock().get(&id)?.clone();
-            if let Some(added) = added.remove(&id) {
-                run.add(added);
-            }
-            Some(run)
-        };
-        replaced.entry(id).or_insert_with(copy).as_mut()
     }
 
     fn append(&mut self, append: &Append) -> rusqlite::Result<()> {
         // `BatchRow::of` takes the batch and the offset.
         let Append { run: RunKey { thread: _, id }, batch: _, next_offset: _, changes } = append;
-        let summary = |run: &OpenRun| (run.no, run.is_full());
-        let found = if self.index_changes.has(id) {
-            self.open_run(*id).map(|run| summary(run))
-        } else {
-            self.open_runs.lock().get(id).map(summary)
-        };
-        let (run, is_full) = found.ok_or(rusqlite::Error::QueryReturnedNoRows)?;
-
-        *self.last_batch += 1;
-        let row = BatchRow::of(append, *self.last_batch, run);
-        row.insert(self.connection)?;
-        if let Some(Some(copy)) = self.index_changes.replaced.get_mut(id) {
-            copy.add(row.added());
-        } else {
-            self.index_changes.added.insert(*id, row.added());
-        }
-
-        if let Some(changes) = changes {
-            self.change_run(run, changes)?;
-            if changes.close.is_some() {
-                return self.write_last_extent(*id);
-            }
-        }
-        if is_full { self.write_extent(*id) } else { Ok(()) }
+        let run = self.index_changes.number_of_open(*id, self.open_runs);
+        let run = run.ok_or(rusqlite::Error::QueryReturnedNoRows)?;
+        self.last_row += 1;
+        self.index_changes.batches.push(BatchRow::of(append, self.last_row, run));
+        let Some(changes) = changes else { return Ok(()) };
+        self.change_run(run, changes)?;
+        if changes.close.is_some() { self.write_last_extent(*id) } else { Ok(()) }
     }
 
-    /// Writes an extent for the run's batches that are in none.
-    pub fn write_extent(&mut self, id: Uuid) -> rusqlite::Result<()> {
-        let connection = self.connection;
-        if let Some(run) = self.open_run(id) {
-            run.write_extent(connection)?;
-            *run = run.indexed();
-        }
-        Ok(())
-    }
-
-    /// Writes the extent of a run that gets no more batches, and takes the run out of memory.
+    /// Writes the extent of a run that gets no more batches.
     fn write_last_extent(&mut self, id: Uuid) -> rusqlite::Result<()> {
-        self.write_extent(id)?;
-        self.index_changes.replaced.insert(id, None);
-        Ok(())
+        let run = self.index_changes.close(id, self.open_runs);
+        run.map_or(Ok(()), |run| run.write_extent(&mut self.statements))
     }
 
-    fn change_run(&self, run: i64, changes: &Changes) -> rusqlite::Result<()> {
+    fn thread_of(&self, run: i64) -> rusqlite::Result<i64> {
+        self.statements.select("SELECT thread FROM runs WHERE no = ?", params![run])
+    }
+
+    fn change_run(&mut self, run: i64, changes: &Changes) -> rusqlite::Result<()> {
         let Changes { findings, finding_count, attachments, tree, state, close } = changes;
         for finding in findings {
             self.execute("INSERT INTO findings VALUES (?, ?)", params![run, json(finding)?])?;
@@ -236,16 +189,15 @@ impl<'c> Commit<'c> {
         if *finding_count > 0 {
             self.execute(
                 "UPDATE runs SET finding_count = finding_count + ? WHERE no = ?",
-                [finding_count.cast_signed(), run],
+                params![finding_count.cast_signed(), run],
             )?;
         }
         for (which, json) in attachments {
             self.attach(run, *which, json)?;
         }
         for change in tree {
-            let mut select =
-                self.connection.prepare_cached("SELECT thread FROM runs WHERE no = ?")?;
-            tree::change(self.connection, select.query_one([run], |row| row.get(0))?, change)?;
+            let thread = self.thread_of(run)?;
+            tree::change(&mut self.statements, thread, change)?;
         }
         if let Some(state) = state {
             self.set_state(run, state)?;
@@ -256,7 +208,7 @@ impl<'c> Commit<'c> {
         Ok(())
     }
 
-    fn set_state(&self, run: i64, state: &RunState) -> rusqlite::Result<()> {
+    fn set_state(&mut self, run: i64, state: &RunState) -> rusqlite::Result<()> {
         let RunState { status, error, usage } = state;
         self.execute(
             "UPDATE threads SET status = ?2 WHERE no = (SELECT thread FROM runs WHERE no = ?1 AND (status != 'queued' OR ?3))",
@@ -269,28 +221,27 @@ impl<'c> Commit<'c> {
         )
     }
 
-    fn close_run(&self, run: i64, close: &Close) -> rusqlite::Result<()> {
+    fn close_run(&mut self, run: i64, close: &Close) -> rusqlite::Result<()> {
         let Close { at, has_begun, is_skipped, last_request, unanswered, notices } = close;
         let at = at.as_millisecond();
-        let mut update = self.connection.prepare_cached(
-            "UPDATE runs SET ended_at = ?, last_request = ?, skipped = ?
-             WHERE no = ? RETURNING thread",
+        self.execute(
+            "UPDATE runs SET ended_at = ?, last_request = ?, skipped = ? WHERE no = ?",
+            params![at, last_request.map(u64::cast_signed), is_skipped, run],
         )?;
-        let values = params![at, last_request.map(u64::cast_signed), is_skipped, run];
-        let thread: i64 = update.query_one(values, |row| row.get(0))?;
+        let thread = self.thread_of(run)?;
         self.execute(
             "DELETE FROM attachments WHERE run = ? AND kind NOT IN ('input', 'opening')",
-            [run],
+            params![run],
         )?;
         if *has_begun {
             self.execute(
                 "UPDATE threads SET updated_at = ?1, last_closed_run = ?2, status = (SELECT status FROM runs WHERE no = ?2)
                  WHERE no = ?3",
-                [at, run, thread],
+                params![at, run, thread],
             )?;
         }
         for (id, json) in notices {
-            self.execute("REPLACE INTO notices VALUES (?, ?)", [id, json])?;
+            self.execute("REPLACE INTO notices VALUES (?, ?)", params![id, json])?;
         }
         for interrupt in unanswered {
             self.execute(
@@ -301,14 +252,14 @@ impl<'c> Commit<'c> {
         Ok(())
     }
 
-    fn change_thread(&self, thread: &ThreadKey, change: &ThreadChange) -> rusqlite::Result<()> {
+    fn change_thread(&mut self, thread: &ThreadKey, change: &ThreadChange) -> rusqlite::Result<()> {
         let ThreadKey { tenant, thread_id } = thread;
         let ThreadChange { name, archived, metadata, head: _ } = change;
         self.execute(
             "UPDATE threads SET name = nullif(coalesce(?, name), ''), archived = coalesce(?, archived) WHERE tenant = ? AND thread_id = ?",
             params![name, archived, tenant, thread_id],
         )?;
-        let Some(thread) = tree::number(self.connection, thread)? else { return Ok(()) };
+        let Some(thread) = tree::number_in(&self.statements, thread)? else { return Ok(()) };
         for (key, value) in metadata.iter().flatten() {
             match value {
                 Some(value) => self.execute(
@@ -324,23 +275,23 @@ impl<'c> Commit<'c> {
         Ok(())
     }
 
-    fn change_tree(&self, thread: &ThreadKey, change: &TreeChange) -> rusqlite::Result<()> {
-        let Some(thread) = tree::number(self.connection, thread)? else { return Ok(()) };
-        tree::change(self.connection, thread, change)?;
+    fn change_tree(&mut self, thread: &ThreadKey, change: &TreeChange) -> rusqlite::Result<()> {
+        let Some(thread) = tree::number_in(&self.statements, thread)? else { return Ok(()) };
+        tree::change(&mut self.statements, thread, change)?;
         if change.head.is_none() {
             return Ok(());
         }
-        self.execute("UPDATE threads SET switches = switches + 1, switched_after = last_closed_run WHERE no = ?", [thread])
+        self.execute("UPDATE threads SET switches = switches + 1, switched_after = last_closed_run WHERE no = ?", params![thread])
     }
 
-    fn convert_thread(&self, converted: &ConvertedThread) -> rusqlite::Result<()> {
+    fn convert_thread(&mut self, converted: &ConvertedThread) -> rusqlite::Result<()> {
         let ConvertedThread { thread, changes, inputs } = converted;
-        let Some(thread) = tree::number(self.connection, thread)? else { return Ok(()) };
+        let Some(thread) = tree::number_in(&self.statements, thread)? else { return Ok(()) };
         for change in changes {
-            tree::change(self.connection, thread, change)?;
+            tree::change(&mut self.statements, thread, change)?;
         }
         for (id, input) in inputs {
-            let mut update = self.connection.prepare_cached(
+            let mut update = self.statements.unwritten().prepare_cached(
                 "UPDATE runs SET bytes = bytes + ? - (SELECT octet_length(json) FROM attachments WHERE run = no AND kind = 'input')
                  WHERE id = ? RETURNING no",
             )?;
@@ -348,18 +299,18 @@ impl<'c> Commit<'c> {
                 update.query_one(params![input.len() as i64, id.as_bytes()], |row| row.get(0))?;
             self.attach(run, Attachment::Input, input)?;
         }
-        self.execute("DELETE FROM transcripts WHERE thread = ?", [thread])?;
-        self.execute("DELETE FROM unconverted WHERE thread = ?", [thread])
+        self.execute("DELETE FROM transcripts WHERE thread = ?", params![thread])?;
+        self.execute("DELETE FROM unconverted WHERE thread = ?", params![thread])
     }
 
     fn add_tombstone(
-        &self,
+        &mut self,
         Tombstone { digest, at, message_digests }: &Tombstone,
     ) -> rusqlite::Result<()> {
         let at = at.as_millisecond();
         self.execute(
             "DELETE FROM tombstones WHERE at <= ?",
-            [at - TOMBSTONE_LIFE.as_millis() as i64],
+            params![at - TOMBSTONE_LIFE.as_millis() as i64],
         )?;
         let values = params![digest, at, digests_to_bytes(message_digests)];
         self.execute("INSERT INTO tombstones VALUES (?, ?, ?)", values)
@@ -367,7 +318,7 @@ impl<'c> Commit<'c> {
 
     fn delete_thread(&mut self, thread: &ThreadKey) -> rusqlite::Result<()> {
         let ThreadKey { tenant, thread_id } = thread;
-        let mut select_open = self.connection.prepare_cached(
+        let mut select_open = self.statements.unwritten().prepare_cached(
             "SELECT id FROM runs WHERE thread = (SELECT no FROM threads WHERE tenant = ? AND thread_id = ?) AND ended_at IS NULL",
         )?;
         let open = select_open.query_map([tenant, thread_id], |row| row.get(0))?;
@@ -381,7 +332,10 @@ impl<'c> Commit<'c> {
              WHERE tenant = ?1 AND thread_id = ?2 AND ?3 IS NOT NULL AND agent IS NOT NULL AND agent_thread_id IS NULL",
             params![tenant, thread_id, thread.retired_id()],
         )?;
-        self.execute("DELETE FROM threads WHERE tenant = ? AND thread_id = ?", [tenant, thread_id])
+        self.execute(
+            "DELETE FROM threads WHERE tenant = ? AND thread_id = ?",
+            params![tenant, thread_id],
+        )
     }
 }
 

@@ -1,117 +1,94 @@
-//! The one connection that writes. It sends each commit to the journal or through a transaction.
+//! Makes each commit durable: in the journal if it can, and otherwise with a flush.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use rusqlite::Connection;
-use uuid::Uuid;
 
 use super::clean_up;
 use super::error::WriteError;
-use super::flush::{Flusher, JournalFlush};
-use super::index::{self, OpenRun, OpenRuns};
-use super::journal::{BatchRow, Journal, Unflushed};
+use super::flusher::Flusher;
+use super::index::{IndexChanges, OpenRun};
+use super::journal::{BatchRow, Journal};
 use super::open::BUSY_TIMEOUT;
-use super::write::Commit;
-use crate::OpenError;
-use crate::write::{Append, Write};
+use super::staging::{Extras, Staging};
+use super::statements::Statements;
+use super::transaction::Transaction;
+use super::write::{Commit, threads_if_journalled};
+use crate::ThreadKey;
+use crate::write::Write;
 
 /// A restart reads every batch after `indexed_through`. When there are twice this many, clean-up
 /// writes extents for all but the newest this many.
 const MAX_UNINDEXED_SPAN: i64 = 1 << 16;
-/// One step of clean-up writes the extents of this many runs.
-const RUNS_PER_STEP: usize = 256;
 /// How long clean-up waits for readers to leave the WAL.
 const READER_WAIT: Duration = Duration::from_millis(20);
 
 pub(super) struct Writer {
-    /// The flusher holds this lock while it is busy.
-    pub connection: Arc<Mutex<Connection>>,
-    pub open_runs: OpenRuns,
-    pub unflushed: Unflushed,
-    /// A temporary store has no journal.
-    journal: Option<Journal>,
-    flusher: Flusher,
-    /// The `no` of the newest batch, whether that is in the table or in the journal.
-    last_batch: i64,
+    staging: Arc<Staging>,
+    flusher: Arc<Flusher>,
+    /// The `no` of the newest row, whether that is in the table `batches` or in the journal.
+    last_row: i64,
     /// Every batch up to this `no` is listed in an extent.
     indexed_through: i64,
     /// Whether deleted runs may have left batches or free pages behind.
     needs_clean_up: bool,
 }
 
+/// The part of a commit that is not events, as the journal takes it.
+struct Journalled {
+    statements: Vec<u8>,
+    threads: Vec<ThreadKey>,
+}
+
 impl Writer {
-    pub fn new(connection: Connection, journal: Option<Journal>) -> Result<Self, OpenError> {
-        let number = |sql| connection.query_one(sql, [], |row| row.get::<_, i64>(0));
-        let indexed_through = number("SELECT indexed_through FROM meta")?;
-        let newest = number("SELECT coalesce(max(no), 0) FROM batches")?;
-        let open_runs = OpenRuns::new(index::load(&connection, indexed_through)?.into());
-        let unflushed = Unflushed::default();
-        Ok(Self {
-            connection: Arc::new(connection.into()),
-            flusher: Flusher::start(unflushed.clone(), open_runs.clone())
-                .map_err(|error| OpenError::Database(error.to_string()))?,
-            open_runs,
-            unflushed,
-            journal,
-            last_batch: newest.max(indexed_through),
-            indexed_through,
-            needs_clean_up: true,
-        })
+    pub fn new(staging: Arc<Staging>, flusher: Arc<Flusher>) -> rusqlite::Result<Self> {
+        let number =
+            |sql| staging.transaction.lock().connection.query_one(sql, [], |row| row.get(0));
+        let indexed_through: i64 = number("SELECT indexed_through FROM meta")?;
+        let last_row = number("SELECT coalesce(max(no), 0) FROM batches")?.max(indexed_through);
+        Ok(Self { staging, flusher, last_row, indexed_through, needs_clean_up: true })
     }
 
     pub fn commit(&mut self, writes: &[Write]) -> Result<(), WriteError> {
-        self.begin_flush_if_due()?;
-        if let Some(rows) = self.rows_for_journal(writes)
-            && let Some(journal) = &mut self.journal
+        if let Some(changes) = self.events_alone(writes)
+            && self.add_to_journal(changes, None)?.is_none()
         {
-            journal.add(rows.iter().map(|(_, row)| row))?;
-            self.show_to_readers(rows);
             return Ok(());
         }
         self.needs_clean_up |= writes.iter().any(Write::needs_clean_up);
-        self.transaction(|commit| {
-            for write in writes {
-                commit.apply(write)?;
-            }
-            Ok(())
-        })
+        self.in_transaction(|writer, transaction| writer.commit_in(transaction, writes))
     }
 
-    /// Flushes the whole journal, and waits for that.
+    /// Flushes the whole journal.
     pub fn flush(&mut self) -> Result<(), WriteError> {
-        self.transaction(|_| Ok(()))
+        self.flush_with(Extras::default(), |_| Ok(()))
     }
 
     /// Makes a write, which shows that writes work again. It also begins a new epoch, so that no
     /// record of a commit that was given up can count after a crash.
     pub fn probe(&mut self) -> Result<(), WriteError> {
-        self.flush_and(true, |_| Ok(()))
-    }
-
-    pub fn wait_for_flusher(&mut self) -> Result<(), WriteError> {
-        self.flusher.wait()
+        self.flush_with(Extras { ends_epoch: true, ..Extras::default() }, |_| Ok(()))
     }
 
     pub fn clean_up(&mut self) -> Result<bool, WriteError> {
-        self.begin_flush_if_due()?;
-        if self.last_batch - self.indexed_through > 2 * MAX_UNINDEXED_SPAN {
+        if self.last_row - self.indexed_through > 2 * MAX_UNINDEXED_SPAN {
             self.index_old_batches()?;
             return Ok(true);
         }
         if !self.needs_clean_up {
             return Ok(false);
         }
-        if self.transaction(|commit| clean_up::step(commit.connection))? {
+        if self.flush_with(Extras::default(), clean_up::step)? {
             return Ok(true);
         }
-        if let Some(journal) = &mut self.journal {
+        let _no_other_checkpoint = self.staging.checkpointer.lock();
+        let connection = &self.staging.transaction.lock().connection;
+        if let Some(journal) = &mut *self.staging.journal.lock() {
             journal.wipe()?;
         }
         self.needs_clean_up = false;
         // The file shrinks only at a checkpoint. If a reader is in the way, a later one does it.
-        let connection = self.connection.lock();
         connection.busy_timeout(READER_WAIT)?;
         let shrunk = connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
         connection.busy_timeout(BUSY_TIMEOUT)?;
@@ -119,111 +96,122 @@ impl Writer {
         Ok(false)
     }
 
-    /// Hands the unflushed rows to the flusher if there are enough. Fails if an earlier flush has
-    /// broken something.
-    fn begin_flush_if_due(&mut self) -> Result<(), WriteError> {
-        if self.flusher.is_idle()?
-            && let Some(journal) = &mut self.journal
-            && journal.is_flush_due()
-        {
-            let flush = JournalFlush::of(&self.unflushed, &self.open_runs, journal.next_epoch());
-            self.flusher.begin(flush, &self.connection);
-            journal.begin_next_epoch();
+    /// Returns `None` unless all of `writes` only add events to open runs.
+    fn events_alone(&self, writes: &[Write]) -> Option<IndexChanges> {
+        let appends = writes.iter().map(|write| write.as_append());
+        if !appends.clone().all(|append| append.is_some_and(|append| append.changes.is_none())) {
+            return None;
         }
+        let mut changes = IndexChanges::default();
+        for (no, append) in (self.last_row + 1..).zip(appends.flatten()) {
+            let run = changes.number_of_open(append.run.id, &self.staging.open_runs)?;
+            changes.batches.push(BatchRow::of(append, no, run));
+        }
+        Some(changes)
+    }
+
+    fn commit_in(
+        &mut self,
+        transaction: &mut Transaction,
+        writes: &[Write],
+    ) -> Result<(), WriteError> {
+        let threads = threads_if_journalled(writes);
+        let mut room = self.staging.journal.lock().as_ref().map_or(0, Journal::room);
+        if threads.is_none() {
+            room = 0;
+            self.staging.insert_batches(transaction)?;
+        }
+        let statements = Statements::new(&transaction.connection, room);
+        let mut commit = Commit::new(statements, &self.staging.open_runs, self.last_row);
+        for write in writes {
+            commit.apply(write)?;
+        }
+        let (statements, mut changes) = commit.finish();
+
+        if let Some((statements, threads)) = statements.zip(threads) {
+            let journalled = Journalled { statements, threads };
+            match self.add_to_journal(changes, Some((journalled, transaction)))? {
+                None => return Ok(()),
+                Some(given_back) => changes = given_back,
+            }
+        }
+        let rows = changes.batches.len() as i64;
+        self.staging.flush(transaction, Extras { changes, ..Extras::default() })?;
+        self.last_row += rows;
         Ok(())
     }
 
-    /// Returns `None` unless all of `writes` only add events to open runs, and the journal has
-    /// room.
-    fn rows_for_journal(&self, writes: &[Write]) -> Option<Vec<(Uuid, BatchRow)>> {
-        let appends: Vec<&Append> = writes
-            .iter()
-            .map(|write| write.as_append().filter(|append| append.changes.is_none()))
-            .collect::<Option<_>>()?;
-        if !self.journal.as_ref()?.has_room(&appends) {
-            return None;
-        }
-        let row = |(no, append): (i64, &Append)| {
-            let run = self.open_runs.lock().get(&append.run.id)?.no;
-            Some((append.run.id, BatchRow::of(append, no, run)))
-        };
-        (self.last_batch + 1..).zip(appends).map(row).collect()
-    }
-
-    /// Lets readers find rows that the journal has made durable.
-    fn show_to_readers(&mut self, rows: Vec<(Uuid, BatchRow)>) {
-        let mut unflushed = self.unflushed.lock();
-        let mut open_runs = self.open_runs.lock();
-        for (id, row) in rows {
-            open_runs.entry(id).and_modify(|run| run.add(row.added()));
-            self.last_batch = row.no;
-            unflushed.push((id, row.into()));
-        }
-    }
-
-    /// Every transaction begins by flushing the journal, so that `work` finds the whole log.
-    fn transaction<T>(
+    /// Makes a commit durable and lets readers find it. If the journal has no room, this gives
+    /// `changes` back.
+    fn add_to_journal(
         &mut self,
-        work: impl FnOnce(&mut Commit<'_>) -> rusqlite::Result<T>,
-    ) -> Result<T, WriteError> {
-        self.flush_and(false, work)
+        changes: IndexChanges,
+        journalled: Option<(Journalled, &mut Transaction)>,
+    ) -> Result<Option<IndexChanges>, WriteError> {
+        let mut journal = self.staging.journal.lock();
+        let Some(journal) = &mut *journal else { return Ok(Some(changes)) };
+        let mut last_row = self.last_row + changes.batches.len() as i64;
+        let mut others = None;
+        if let Some((Journalled { statements, threads }, transaction)) = journalled {
+            last_row += 1;
+            others = Some((BatchRow::of_statements(last_row, statements), threads, transaction));
+        }
+        if !journal.add(changes.batches.iter().chain(others.iter().map(|(row, ..)| row)))? {
+            return Ok(Some(changes));
+        }
+        self.last_row = last_row;
+
+        let mut unflushed = self.staging.unflushed.lock();
+        changes.apply_to(&mut self.staging.open_runs.lock());
+        unflushed.batches.extend(changes.batches.into_iter().map(Arc::new));
+        unflushed.closed.extend(changes.closed);
+        if let Some((row, threads, transaction)) = others {
+            transaction.note_journalled(&row.frames);
+            unflushed.note_statements(threads);
+        }
+        if journal.is_flush_due() {
+            self.flusher.wake();
+        }
+        Ok(None)
     }
 
-    /// Changes nothing in memory unless the transaction is committed, so it can be tried again.
-    fn flush_and<T>(
+    fn in_transaction<T>(
         &mut self,
-        ends_empty_epoch: bool,
-        work: impl FnOnce(&mut Commit<'_>) -> rusqlite::Result<T>,
+        work: impl FnOnce(&mut Self, &mut Transaction) -> Result<T, WriteError>,
     ) -> Result<T, WriteError> {
-        self.flusher.wait()?;
-        let is_due = ends_empty_epoch || !self.unflushed.lock().is_empty();
-        let journal = self.journal.as_mut().filter(|_| is_due);
-        let mut last_batch = self.last_batch;
-        let mut connection = self.connection.lock();
-        let transaction = connection.transaction()?;
-        let mut commit = Commit::new(&transaction, &self.open_runs, &mut last_batch);
-        if let Some(journal) = &journal {
-            let flush = JournalFlush::of(&self.unflushed, &self.open_runs, journal.next_epoch());
-            commit.flush(&flush).map_err(WriteError::of_own_rows)?;
-        }
-        let result = work(&mut commit)?;
-        let index_changes = commit.into_index_changes();
-        transaction.commit()?;
-
-        self.last_batch = last_batch;
-        index_changes.apply_to(&self.open_runs);
-        if let Some(journal) = journal {
-            journal.begin_next_epoch();
-            self.unflushed.lock().clear();
-            self.flusher.caught_up();
-        }
+        let staging = self.staging.clone();
+        let mut transaction = staging.transaction.lock();
+        let result = transaction.attempt(|transaction| work(self, transaction))?;
+        self.flusher.ask_for_checkpoint_if_due(&transaction);
         Ok(result)
+    }
+
+    /// Makes a flush, in which `work` finds the whole log.
+    fn flush_with<T>(
+        &mut self,
+        extras: Extras,
+        work: impl FnOnce(&Connection) -> rusqlite::Result<T>,
+    ) -> Result<T, WriteError> {
+        self.in_transaction(|writer, transaction| {
+            writer.staging.insert_batches(transaction)?;
+            let result = work(&transaction.connection)?;
+            writer.staging.flush(transaction, extras).map(|()| result)
+        })
     }
 
     /// Writes extents for some of the runs that have old batches in none. Once no such run is left,
     /// it advances `indexed_through`.
     fn index_old_batches(&mut self) -> Result<(), WriteError> {
-        let horizon = self.last_batch - MAX_UNINDEXED_SPAN;
-        let is_old =
-            |run: &OpenRun| run.entries.first().is_some_and(|entry| entry.batch <= horizon);
-        let old: Vec<Uuid> = (self.open_runs.lock().iter())
-            .filter(|(_, run)| is_old(run))
-            .map(|(id, _)| *id)
-            .take(RUNS_PER_STEP)
-            .collect();
-        let is_last_step = old.len() < RUNS_PER_STEP;
-        self.transaction(|commit| {
-            for id in old {
-                commit.write_extent(id)?;
-            }
-            if is_last_step {
-                commit.execute("UPDATE meta SET indexed_through = ?", [horizon])?;
-            }
-            Ok(())
-        })?;
-        if is_last_step {
-            self.indexed_through = horizon;
+        let horizon = self.last_row - MAX_UNINDEXED_SPAN;
+        let is_old = |run: &OpenRun| !run.is_closed && run.has_batch_by(horizon);
+        if self.staging.open_runs.lock().values().any(is_old) {
+            let extras = Extras { index_through: Some(horizon), ..Extras::default() };
+            return self.flush_with(extras, |_| Ok(()));
         }
+        self.flush_with(Extras::default(), |connection| {
+            connection.execute("UPDATE meta SET indexed_through = ?", [horizon])
+        })?;
+        self.indexed_through = horizon;
         Ok(())
     }
 }

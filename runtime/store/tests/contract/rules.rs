@@ -32,7 +32,7 @@ pub fn matches_the_model<S: Store>(seed: u64, mut store: S, restart: impl Fn(S) 
         match rng.u8(..20) {
             0 => store = restart(store),
             1..5 => while store.clean_up().unwrap() && rng.bool() {},
-            5..8 => store.commit(&[next_compactions(&store)]).unwrap(),
+            5..8 => store.commit_upkeep(&next_compactions(&store)).unwrap(),
             _ => {}
         }
 

@@ -83,7 +83,7 @@ fn the_schema_has_a_version_and_a_newer_one_is_refused() {
     assert_ne!(Sqlite::temporary().unwrap().secret(), secret);
 
     let raw = rusqlite::Connection::open(directory.path().join("runbus.db")).unwrap();
-    assert_eq!(raw.pragma_query_value(None, "user_version", |row| row.get(0)), Ok(5));
+    assert_eq!(raw.pragma_query_value(None, "user_version", |row| row.get(0)), Ok(6));
     raw.pragma_update(None, "user_version", 99).unwrap();
     assert!(matches!(Sqlite::open(&directory), Err(OpenError::TooNew)));
 }
@@ -196,17 +196,27 @@ fn reads_backups_and_totals_are_whole_while_flushes_go_on_beside_the_commits() {
     assert_eq!((totals.events, totals.stored_bytes), (sum(|run| run.events), sum(|run| run.bytes)));
 }
 
+/// Commits enough events that a flush is due.
+fn fill_half(store: &Sqlite, run: &mut Model) {
+    store.commit(&(0..1900).map(|_| run.append(1, false)).collect::<Vec<_>>()).unwrap();
+}
+
+/// Another program's connection, once the store has flushed and so holds no lock.
+fn other_program(store: &Sqlite, directory: impl AsRef<std::path::Path>) -> rusqlite::Connection {
+    store.tenants().unwrap();
+    rusqlite::Connection::open(directory.as_ref().join("runbus.db")).unwrap()
+}
+
 #[test]
-fn commits_go_on_while_a_flush_is_held_up_and_a_crash_then_loses_neither_half() {
+fn events_are_committed_while_a_flush_is_held_up_and_a_crash_then_loses_none() {
     let directory = tempfile::tempdir().unwrap();
     let [source, crashed] = ["source", "crashed"].map(|name| directory.path().join(name));
     let store = Sqlite::open(&source).unwrap();
     let mut run = Model::created_in(&store);
-    let other_writer = rusqlite::Connection::open(source.join("runbus.db")).unwrap();
+    let other_writer = other_program(&store, &source);
     other_writer.execute_batch("BEGIN IMMEDIATE").unwrap();
-    for _ in 0..4 {
-        store.commit(&(0..600).map(|_| run.append(1, false)).collect::<Vec<_>>()).unwrap();
-    }
+    fill_half(&store, &mut run);
+    store.commit(&[run.append(1, false)]).unwrap();
     Sqlite::backup(&source, &crashed).unwrap();
     drop(other_writer);
     run.check(&Sqlite::open(&crashed).unwrap(), 0, usize::MAX);
@@ -214,26 +224,37 @@ fn commits_go_on_while_a_flush_is_held_up_and_a_crash_then_loses_neither_half() 
 }
 
 #[test]
-fn a_flush_that_fails_beside_the_commits_fails_all_later_ones_until_the_store_is_reopened() {
+fn after_a_flush_has_failed_the_store_is_read_whole_and_takes_no_commit_until_it_is_reopened() {
     let directory = tempfile::tempdir().unwrap();
-    let store = Sqlite::open(&directory).unwrap();
-    let mut run = Model::created_in(&store);
-    let raw = rusqlite::Connection::open(directory.path().join("runbus.db")).unwrap();
+    let [source, crashed] = ["source", "crashed"].map(|name| directory.path().join(name));
+    let store = Sqlite::open(&source).unwrap();
+    let raw = other_program(&store, &source);
     let refuse =
         "CREATE TRIGGER refuse BEFORE INSERT ON batches BEGIN SELECT raise(ABORT, 'full'); END";
     raw.execute_batch(refuse).unwrap();
-    for _ in 0..2 {
-        store.commit(&(0..600).map(|_| run.append(1, false)).collect::<Vec<_>>()).unwrap();
+    let (mut open, create_open) = Model::create("a", "open");
+    let (mut closed, create_closed) = Model::create("a", "closed");
+    let writes = [create_open, create_closed, open.append(2, false), closed.append(3, true)];
+    store.commit(&writes).unwrap();
+    for run in [&open, &closed] {
+        run.check(&store, 0, usize::MAX);
     }
+    assert_eq!(store.totals("a").unwrap().events, 5);
+
     let error = store.commit(&[Model::create("a", "later").1]).unwrap_err();
     assert!(error.to_string().contains("full"), "{error}");
     assert!(!error.is_refusal(), "the commit itself was not at fault");
+    Sqlite::backup(&source, &crashed).unwrap();
     assert!(store.reopen().is_err());
     raw.execute_batch("DROP TRIGGER refuse").unwrap();
     assert!(store.commit(&[Model::create("a", "later").1]).is_err());
     store.reopen().unwrap();
-    store.commit(&[run.append(1, false)]).unwrap();
-    run.check(&store, 0, usize::MAX);
+    let copy = rusqlite::Connection::open(crashed.join("runbus.db")).unwrap();
+    copy.execute_batch("DROP TRIGGER refuse").unwrap();
+    closed.check(&Sqlite::open(&crashed).unwrap(), 0, usize::MAX);
+    store.commit(&[open.append(1, false)]).unwrap();
+    open.check(&store, 0, usize::MAX);
+    closed.check(&store, 0, usize::MAX);
 }
 
 #[test]
@@ -241,23 +262,50 @@ fn a_flush_that_was_blocked_is_made_up_for() {
     let directory = tempfile::tempdir().unwrap();
     let store = Sqlite::open(&directory).unwrap();
     let mut run = Model::created_in(&store);
-    let other_writer = rusqlite::Connection::open(directory.path().join("runbus.db")).unwrap();
+    let other_writer = other_program(&store, &directory);
     other_writer.execute_batch("BEGIN IMMEDIATE").unwrap();
-    let mut fill_half = || {
-        store.commit(&(0..600).map(|_| run.append(1, false)).collect::<Vec<_>>()).unwrap();
-    };
-    fill_half();
-    fill_half();
+    fill_half(&store, &mut run);
     // This outlasts the flusher's wait for the lock, and its own.
     assert!(store.reopen().is_err());
-    fill_half();
     drop(other_writer);
-    fill_half();
+    fill_half(&store, &mut run);
+    fill_half(&store, &mut run);
     let crashed = directory.path().join("crashed");
     Sqlite::backup(&directory, &crashed).unwrap();
     run.check(&Sqlite::open(&crashed).unwrap(), 0, usize::MAX);
     store.commit(&[run.append(1, true)]).unwrap();
     run.check(&reopened(store, &directory), 0, usize::MAX);
+}
+
+#[test]
+fn a_refused_commit_takes_none_of_the_unflushed_ones_with_it_and_never_reaches_the_journal() {
+    let directory = tempfile::tempdir().unwrap();
+    let [source, crashed] = ["source", "crashed"].map(|name| directory.path().join(name));
+    let store = Sqlite::open(&source).unwrap();
+    let (mut first, create_first) = Model::create("a", "first");
+    let (mut later, create_later) = Model::create("a", "later");
+    let (refused, create_refused) = Model::create("a", "refused");
+    store.commit(&[create_first.clone(), first.append(2, true)]).unwrap();
+    assert!(store.commit(&[create_refused, create_first]).unwrap_err().is_refusal());
+    store.commit(&[create_later, later.append(1, false)]).unwrap();
+    Sqlite::backup(&source, &crashed).unwrap();
+    for store in [store, Sqlite::open(&crashed).unwrap()] {
+        first.check(&store, 0, usize::MAX);
+        later.check(&store, 0, usize::MAX);
+        assert!(refused.record(&store).is_none());
+        assert_eq!(store.totals("a").unwrap().threads, 2);
+    }
+}
+
+#[test]
+fn another_program_gets_to_see_a_run_and_to_write_though_nobody_reads_the_store() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = Sqlite::open(&directory).unwrap();
+    Model::created_in(&store);
+    let raw = rusqlite::Connection::open(directory.path().join("runbus.db")).unwrap();
+    raw.busy_timeout(std::time::Duration::from_secs(30)).unwrap();
+    raw.execute_batch("BEGIN IMMEDIATE").unwrap();
+    assert_eq!(raw.query_one("SELECT count(*) FROM runs", [], |row| row.get(0)), Ok(1));
 }
 
 #[test]

@@ -1,0 +1,1 @@
+-- The journal may now hold statements, which an earlier version would take for events.
