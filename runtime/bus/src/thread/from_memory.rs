@@ -24,10 +24,10 @@ struct NoRows {
 impl Preparer {
     /// The plan for a thread that has no live run, unless that needs the store.
     pub(super) fn plan_from_memory(&self, start: &Start) -> Option<Result<Plan, HubError>> {
+        let summary = self.recent().summary(&start.thread())?;
         if !start.input.answer_ids().is_empty() {
             return None;
         }
-        let summary = self.recent().summary(&start.thread())?;
         let thread = ThreadOfRun::of(summary, &start.caller, start.record.clone());
         let now = Timestamp::now();
         Some(thread.and_then(|thread| plan_start(start, thread, false, &[], self.limits(), now)))

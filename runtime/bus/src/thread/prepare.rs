@@ -92,9 +92,6 @@ impl Preparer {
         start: Arc<Start>,
         is_busy: bool,
     ) -> Result<Box<Plan>, HubError> {
-        if !is_busy && let Some(plan) = self.plan_from_memory(&start) {
-            return plan.map(Box::new);
-        }
         let tenant = start.caller.tenant.clone();
         self.read(&tenant, start.input.size(), move |preparer, store| {
             let mut thread = preparer.load_record(store, &start.caller, start.record.clone())?;

@@ -55,7 +55,7 @@ impl BusyThread {
         let Threads { launcher, preparer, .. } = &*self.threads;
         let input_bytes = start.input.size();
 
-        let planned = match *preparer.plan(start.clone(), !busy.is_empty()).await? {
+        let planned = match *self.plan(&start, &busy).await? {
             Plan::Begin(planned) => planned,
             Plan::Enqueue(queued) => {
                 let _memory = self.room_to_start(input_bytes).await?;
@@ -144,6 +144,21 @@ impl BusyThread {
         Ok(self.create(run, prepared, spec, admitted, new.arbiter.as_ref()).await?.key().id)
     }
 
+    async fn plan(&self, start: &Arc<Start>, busy: &[RunHandle]) -> Result<Box<Plan>, HubError> {
+        let preparer = &self.threads.preparer;
+        if self.may_use_memory(busy, start.input.size())
+            && let Some(plan) = preparer.plan_from_memory(start)
+        {
+            return plan.map(Box::new);
+        }
+        preparer.plan(start.clone(), !busy.is_empty()).await
+    }
+
+    /// A recent thread is worked on by this actor's own OS thread, so the work must be light.
+    fn may_use_memory(&self, busy: &[RunHandle], bytes: usize) -> bool {
+        busy.is_empty() && !self.threads.launcher.tenants().get(&self.key.tenant).is_heavy(bytes)
+    }
+
     /// Takes `run` out of the queue, or ends it if it can no longer begin.
     pub async fn begin_queued(&self, run: &RunHandle, start: Arc<Start>) {
         let launcher = &self.threads.launcher;
@@ -225,9 +240,7 @@ impl BusyThread {
         bytes: usize,
         busy: &[RunHandle],
     ) -> Result<Box<ReadyRun>, ThreadError> {
-        let tenant = self.threads.launcher.tenants().get(&self.key.tenant);
-        if busy.is_empty()
-            && !tenant.is_heavy(bytes)
+        if self.may_use_memory(busy, bytes)
             && let Some(ready) = self.threads.preparer.prepare_from_memory(start, bytes)
         {
             return Ok(ready?);
