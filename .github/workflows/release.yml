@@ -1,4 +1,5 @@
-# Builds the wheel for each platform, and tests it there. A tag also gets a draft release with them.
+# Builds the files of a release on each platform, and tests them there. A tag also gets a draft release
+# with them.
 name: release
 
 on:
@@ -10,53 +11,63 @@ permissions:
   contents: read
 
 jobs:
-  wheel:
+  build:
     strategy:
       fail-fast: false
       matrix:
         include:
-          - { runner: ubuntu-24.04, target: x86_64-unknown-linux-gnu }
-          - { runner: ubuntu-24.04-arm, target: aarch64-unknown-linux-gnu }
-          - { runner: macos-15, target: aarch64-apple-darwin }
-          - { runner: macos-15-intel, target: x86_64-apple-darwin }
+          # The container's glibc is older than the runner's, so the program runs on more systems.
+          - { runner: ubuntu-24.04, container: "rust:1.95-bookworm" }
+          - { runner: ubuntu-24.04-arm, container: "rust:1.95-bookworm" }
+          - { runner: macos-15 }
+          - { runner: macos-15-intel }
     runs-on: ${{ matrix.runner }}
+    container: ${{ matrix.container }}
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      - uses: actions/setup-python@v6
+      - uses: actions/setup-node@v5
+        with:
+          node-version: "22"
+      - if: runner.os == 'Linux'
+        run: apt-get update && apt-get install --yes --no-install-recommends python3-pip python3-venv
+      - if: runner.os == 'macOS'
+        uses: actions/setup-python@v6
         with:
           python-version: "3.11"
-      - uses: PyO3/maturin-action@v1
-        with:
-          target: ${{ matrix.target }}
-          rust-toolchain: "1.95.0"
-          manylinux: "2_28"
-          working-directory: adapters/python
-          args: --release --locked --strip --out dist
-      - name: Test the installed wheel
-        run: |
-          pip install -r adapters/python/requirements.txt adapters/python/dist/*.whl
-          pytest -c adapters/python/pyproject.toml adapters/python/tests adapters/agent-zero/tests
+      - if: runner.os == 'macOS'
+        run: rustup toolchain install 1.95.0 --profile minimal && rustup default 1.95.0
+      - run: .ci/release target/dist
+      - run: tests/release/run target/dist
+      - run: adapters/python/check target/dist/*.whl
       - uses: actions/upload-artifact@v4
         with:
-          name: ${{ matrix.target }}
-          path: adapters/python/dist/*.whl
+          name: ${{ matrix.runner }}
+          path: target/dist
           if-no-files-found: error
 
   release:
     if: github.ref_type == 'tag'
-    needs: wheel
+    needs: build
     runs-on: ubuntu-24.04
     permissions:
       contents: write
     steps:
       - uses: actions/download-artifact@v4
         with:
-          merge-multiple: true
-      # The pattern matches nothing, and so fails, if the tag is not the version in Cargo.toml.
-      - run: gh release create "$GITHUB_REF_NAME" --draft --generate-notes runbus-"${GITHUB_REF_NAME#v}"-*.whl
+          path: built
+      # Every platform has built the npm package, and the last copy stays.
+      - run: |
+          mkdir dist
+          for platform in built/*; do cp "$platform"/* dist; done
+      - name: The tag is the version in Cargo.toml, and the files are whole
+        working-directory: dist
+        run: |
+          ls "runbus-browser-${GITHUB_REF_NAME#v}.tgz"
+          sha256sum --check ./*.sha256
+      - run: gh release create "$GITHUB_REF_NAME" --draft --generate-notes dist/*
         env:
           GH_TOKEN: ${{ github.token }}
           GH_REPO: ${{ github.repository }}
