@@ -23,6 +23,8 @@ services:
     environment:
       RUNBUS_STORE: postgres://runbus:${POSTGRES_PASSWORD}@postgres/runbus
       RUNBUS_TOKEN: ${RUNBUS_TOKEN:?set it to the admin token}
+    read_only: true
+    cap_drop: [ALL]
     deploy:
       replicas: 3
     depends_on:
