@@ -27,6 +27,7 @@
 //! | `server` | The HTTP routes, alone or in your actix-web app |
 //! | `client` | A client for any AG-UI server, the agent that relays one, and webhooks |
 //! | `llm` | An agent made of a language model, tools and MCP servers |
+//! | `otlp` | The exporter that sends spans to an OpenTelemetry collector |
 //! | `cli` (default) | All of these, and the `runbus` command |
 
 pub use runbus_adapters::demo;
@@ -41,18 +42,22 @@ pub use runbus_adapters::upstream::{UpstreamAgent, UpstreamError};
 #[cfg(feature = "client")]
 pub use runbus_adapters::webhook::{Webhook, WebhookAgent, WebhookError};
 pub use runbus_bus::{
-    Agent, AgentError, AgentRun, AgentSpec, Approval, ApprovalCounter, ApprovalStatus, Builder,
-    Callback, Caller, Emit, EmitError, Emitter, EndUserAccess, Events, Filter, Follow, FoundThread,
-    Health, Hub, HubError, Importer, Item, Limits, Listener, MessageNode, MessageQuery, Notice,
-    OnBusyThread, OnDisconnect, Page, Project, Publisher, Quota, Receipt, RunFailure, RunRecord,
-    RunRequest, RunStatus, RunTracer, StartedRun, StoredEvent, Subscription, TenantLimits,
-    ThreadChange, ThreadRecord, ThreadView, Totals, Undelivered, Usage, UsageMeter, WorkerLink,
-    block_on,
+    Agent, AgentError, AgentRun, AgentSpec, AgentThread, AgentTrace, Approval, ApprovalCounter,
+    ApprovalStatus, Builder, Callback, Caller, Day, Emit, EmitError, Emitter, EndUserAccess,
+    Erased, Events, Filter, Follow, FoundThread, Health, Hub, HubError, Importer, Item, Limits,
+    Listener, MessageNode, MessageQuery, ModelRequest, ModelSpan, Notice, OnBusyThread,
+    OnDisconnect, Page, Project, Publisher, Quota, Receipt, RunFailure, RunRecord, RunRequest,
+    RunStatus, RunTracer, Sampler, ServerAddress, Span, SpanExporter, StartedRun, StoredEvent,
+    Subscription, TenantLimits, ThreadChange, ThreadRecord, ThreadView, Totals, TraceParent,
+    Tracing, Undelivered, Usage, UsageCounts, UsageKey, UsageMeter, UsageQuery, UsageRow, UserId,
+    UserLimits, UserRules, UserTotals, UserWatch, WorkerLink, block_on,
 };
 #[cfg(feature = "client")]
 pub use runbus_client as client;
 #[cfg(feature = "llm")]
 pub use runbus_llm as llm;
+#[cfg(feature = "otlp")]
+pub use runbus_otlp as otlp;
 pub use runbus_protocol as protocol;
 pub use runbus_protocol::{Event, History, Hook, Message, RunAgentInput, StateKeys, Validation};
 #[cfg(feature = "server")]

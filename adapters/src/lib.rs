@@ -7,6 +7,7 @@
 //! | --- | --- |
 //! | [`secrets`] | Masking secrets in what an agent says |
 //! | [`program`] | Starting a process, logging its output and ending it |
+//! | `trace` | Handing a run's trace on over HTTP (feature `upstream`) |
 //! | [`config`] | The trait of a kind's table in the config file |
 //! | [`function`] | An agent that is a function in this process |
 //! | [`echo`] | An agent that says the user's message back |
@@ -27,6 +28,8 @@ pub mod replay;
 pub mod secrets;
 #[cfg(unix)]
 pub mod stdio;
+#[cfg(feature = "upstream")]
+pub mod trace;
 #[cfg(feature = "upstream")]
 pub mod upstream;
 #[cfg(feature = "upstream")]

@@ -16,7 +16,7 @@ use bytes::Buf;
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
-use runbus_bus::{Agent, AgentError, AgentRun, AgentSpec, Emitter};
+use runbus_bus::{Agent, AgentError, AgentRun, AgentSpec, AgentTrace, Emitter};
 use runbus_protocol::printed::{Piece, Printed};
 use rustix::process::Signal;
 use serde::Deserialize;
@@ -119,10 +119,13 @@ impl StdioAgent {
         if emitter.is_cancelled() {
             return Ok(());
         }
-        let Process { mut group, stdin, stdout, stderr } =
-            self.program.spawn().map_err(|cause| {
-                AgentError::unavailable("the agent could not be started").caused_by(cause)
-            })?;
+        let mut program = self.program.clone();
+        for (name, value) in emitter.trace().map(AgentTrace::headers).unwrap_or_default() {
+            program = program.env(name.to_ascii_uppercase(), value);
+        }
+        let Process { mut group, stdin, stdout, stderr } = program.spawn().map_err(|cause| {
+            AgentError::unavailable("the agent could not be started").caused_by(cause)
+        })?;
 
         let has_exited = CancellationToken::new();
         let printed = RefCell::new(Printed::new(emitter.max_event_bytes()));

@@ -13,7 +13,7 @@ use futures::{FutureExt, StreamExt};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, RequestBuilder, Response, Url};
-use runbus_bus::{Agent, AgentError, AgentRun, AgentSpec, Emitter};
+use runbus_bus::{Agent, AgentError, AgentRun, AgentSpec, AgentTrace, Emitter, ServerAddress};
 use runbus_client::ItemsError;
 use runbus_protocol::sse;
 use serde::Deserialize;
@@ -22,6 +22,7 @@ use tokio::time::Instant;
 
 use crate::config::{AgentTable, BuildContext, secrets};
 use crate::secrets::Secrets;
+use crate::trace::{server_of, trace_headers};
 
 /// With other bytes outside ASCII, these are percent-encoded in the headers that name the caller.
 const ENCODED_IN_HEADERS: &AsciiSet = &CONTROLS.add(b'%').add(b' ');
@@ -94,7 +95,8 @@ impl UpstreamAgent {
     /// An agent for the endpoint at `url`.
     pub fn new(url: &str) -> Result<Self, UpstreamError> {
         let url = runbus_client::http_url(url).ok_or(UpstreamError::Url)?;
-        client().map_err(|error| UpstreamError::Client(error.to_string()))?;
+        let clients = ThreadLocal::new();
+        clients.get_or_try(client).map_err(|error| UpstreamError::Client(error.to_string()))?;
         let mut secrets = Secrets::default();
         for (_, value) in url.query_pairs() {
             secrets.add(&value);
@@ -104,7 +106,6 @@ impl UpstreamAgent {
             .into_iter()
             .map(|(name, value)| (name, HeaderValue::from_static(value)))
             .collect();
-        let clients = ThreadLocal::new();
         Ok(Self { clients, url, headers, secrets, retry_for: Duration::from_secs(5) })
     }
 
@@ -136,6 +137,9 @@ impl Agent for UpstreamAgent {
             Ok(client) => client,
             Err(error) => return futures::future::err(lost(error)).boxed_local(),
         };
+        headers.extend(trace_headers(
+            run.emitter.trace().map(AgentTrace::headers).unwrap_or_default(),
+        ));
         // The operator's headers replace a client's.
         let mut request =
             client.post(self.url.clone()).headers(headers).headers(self.headers.clone());
@@ -151,6 +155,10 @@ impl Agent for UpstreamAgent {
         let sending = send(request.body(run.input.to_json()), self.retry_for);
         let emitter = run.emitter;
         async move { relay(sending.await?, emitter, secrets).await }.boxed_local()
+    }
+
+    fn server(&self) -> Option<ServerAddress> {
+        server_of(&self.url)
     }
 
     fn speaks_ag_ui(&self) -> bool {

@@ -50,6 +50,8 @@ struct SharedKeys {
     hide_raw_events: bool,
     #[serde(default)]
     end_users: EndUserAccess,
+    #[serde(default)]
+    traces_itself: bool,
 }
 
 impl AgentConfig {
@@ -98,6 +100,7 @@ impl AgentConfig {
         spec.max_concurrent_runs = max_concurrent_runs.or(spec.max_concurrent_runs);
         spec.hide_raw_events = shared.hide_raw_events;
         spec.end_users = shared.end_users.clone();
+        spec.traces_itself = shared.traces_itself;
         Ok(spec)
     }
 

@@ -22,6 +22,7 @@ use ipnet::IpNet;
 use runbus::server::{Secret, TenantSettings};
 use runbus::{AgentSpec, Limits, Listener, Validation, Webhook};
 use runbus_adapters::config::{any_case, secrets};
+use runbus_adapters::webhook::AllowedAddresses;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use toml::Spanned;
@@ -39,6 +40,7 @@ pub struct Config {
     pub public_url: Option<String>,
     cors_origins: Origins,
     trusted_proxies: Vec<String>,
+    allowed_webhooks: Vec<String>,
     pub limits: Limits,
     pub publish: Publish,
     pub tenants: BTreeMap<String, TenantSettings>,
@@ -157,12 +159,24 @@ impl Config {
         Ok(listeners)
     }
 
+    /// Where the tenants that are made through the API may have their webhooks.
+    pub fn allowed_webhooks(&self) -> anyhow::Result<AllowedAddresses> {
+        AllowedAddresses::parse(&self.allowed_webhooks).map_err(|problem| {
+            self.source
+                .error(Problem { offset: None, message: format!("allowed_webhooks: {problem}") })
+        })
+    }
+
     /// Every secret that the file holds or names.
     pub fn secrets(&self) -> impl Iterator<Item = &str> {
         let of_tenants = self.tenants.values().flat_map(|tenant| {
             let webhook = tenant.webhook.iter();
             let webhook = webhook.flat_map(|webhook| webhook.secrets.iter().chain([&webhook.url]));
-            tenant.token.iter().chain(tenant.jwt.iter().flat_map(|jwt| &jwt.secret)).chain(webhook)
+            tenant
+                .token
+                .iter()
+                .chain(tenant.jwt.iter().flat_map(|jwt| &jwt.secret).flatten())
+                .chain(webhook)
         });
         self.source.secrets.iter().map(String::as_str).chain(of_tenants.map(Secret::expose))
     }

@@ -4,7 +4,7 @@ use crate::assert_none;
 use crate::workspace::{self, Package};
 
 /// Each crate, lowest first, with the crates that it may depend on. Tests may use any crate.
-const ALLOWED: [(&str, &[&str]); 9] = [
+const ALLOWED: [(&str, &[&str]); 10] = [
     ("protocol", &[]),
     ("store", &["protocol"]),
     ("client", &["protocol"]),
@@ -12,8 +12,12 @@ const ALLOWED: [(&str, &[&str]); 9] = [
     ("server", &["protocol", "store", "client", "bus"]),
     ("adapters", &["protocol", "client", "bus"]),
     ("llm", &["protocol", "client", "bus", "adapters"]),
+    ("otlp", &["client", "bus"]),
     ("load", &["protocol", "store", "client", "bus", "server", "adapters"]),
-    ("runbus", &["protocol", "store", "client", "bus", "server", "adapters", "llm", "load"]),
+    (
+        "runbus",
+        &["protocol", "store", "client", "bus", "server", "adapters", "llm", "otlp", "load"],
+    ),
 ];
 
 fn problems(packages: &[Package]) -> Vec<String> {

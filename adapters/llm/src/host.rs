@@ -1,6 +1,6 @@
 //! Where a run's events go and its steering comes from: a hub, or the caller's closures.
 
-use runbus_bus::{Caller, EmitError, Emitter};
+use runbus_bus::{AgentTrace, Caller, EmitError, Emitter};
 use runbus_protocol::types::TokenUsage;
 use runbus_protocol::{Event, Message};
 
@@ -41,6 +41,10 @@ impl Host<'_> {
     pub async fn usage_so_far(&self, usage: Vec<TokenUsage>) -> Result<(), Error> {
         let Some(emitter) = &self.emitter else { return Ok(()) };
         emitter.usage_so_far(usage).await.map_err(ended)
+    }
+
+    pub fn trace(&self) -> Option<&AgentTrace> {
+        self.emitter.as_ref()?.trace()
     }
 
     /// The key that approvals are signed with. With no hub it is all zeros, since the caller then

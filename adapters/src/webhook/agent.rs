@@ -10,13 +10,16 @@ use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{StatusCode, Url};
-use runbus_bus::{Agent, AgentError, AgentRun, AgentSpec, Callback, Listener};
+use runbus_bus::{
+    Agent, AgentError, AgentRun, AgentSpec, AgentTrace, Callback, Listener, ServerAddress,
+};
 use serde::Deserialize;
 use serde_json::json;
 use serde_with::{As, OneOrMany, Same};
 
 use super::{PostError, Webhook, WebhookError};
 use crate::config::{AgentTable, BuildContext, secrets};
+use crate::trace::{server_of, trace_headers};
 
 const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(250))
@@ -75,10 +78,12 @@ impl WebhookAgent {
         let callback = run.callback.ok_or("the hub gave no callback")?;
         let id = format!("{}-start", callback.run.id);
         let body = self.body(&callback, &run.input.to_json());
+        let headers =
+            trace_headers(run.emitter.trace().map(AgentTrace::headers).unwrap_or_default());
         let began = Instant::now();
         let mut pauses = BACKOFF.build();
         loop {
-            let failure = match self.webhook.post(&id, body.clone()).await {
+            let failure = match self.webhook.post(&id, body.clone(), headers.clone()).await {
                 Err(failure) if !callback.is_used() => failure,
                 _ => return Ok(()),
             };
@@ -118,6 +123,10 @@ impl Agent for WebhookAgent {
     /// a little.
     fn grace(&self) -> Duration {
         Duration::from_secs(2)
+    }
+
+    fn server(&self) -> Option<ServerAddress> {
+        server_of(&self.webhook.url)
     }
 
     fn timeout(&self) -> Option<Duration> {

@@ -1,20 +1,22 @@
 //! Signed posts to an address that the operator chose, as Standard Webhooks has them.
 //!
 //! This file makes one attempt at a post. `agent` retries the posts that start a run, and the hub
-//! retries those that carry a notice.
+//! retries those that carry a notice. `allowed` says which addresses the API may choose.
 
 mod agent;
+mod allowed;
 
 use std::time::Duration;
 
 pub use agent::{Table, WebhookAgent};
+pub use allowed::AllowedAddresses;
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_PAD_INDIFFERENT};
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryFutureExt};
 use hmac::{Hmac, KeyInit, Mac};
-use reqwest::header::CONTENT_TYPE;
+use reqwest::header::{CONTENT_TYPE, HeaderMap};
 use reqwest::{Client, StatusCode, Url};
 use runbus_bus::{Listener, Notice, Undelivered};
 use sha2::Sha256;
@@ -86,9 +88,15 @@ impl Webhook {
         self.keys.iter().map(sign).collect::<Vec<_>>().join(" ")
     }
 
-    fn post(&self, id: &str, body: Bytes) -> impl Future<Output = Result<(), PostError>> + use<> {
+    fn post(
+        &self,
+        id: &str,
+        body: Bytes,
+        headers: HeaderMap,
+    ) -> impl Future<Output = Result<(), PostError>> + use<> {
         let now = jiff::Timestamp::now().as_second();
         let request = (self.client.post(self.url.clone()))
+            .headers(headers)
             .header(CONTENT_TYPE, "application/json")
             .header("webhook-id", id)
             .header("webhook-timestamp", now)
@@ -129,6 +137,8 @@ impl Listener for Webhook {
             undelivered.is_final = matches!(failure, PostError::Answered(StatusCode::GONE, _));
             undelivered
         };
-        self.post(&notice.id, notice.body.clone().into()).map_err(undelivered).boxed()
+        self.post(&notice.id, notice.body.clone().into(), HeaderMap::new())
+            .map_err(undelivered)
+            .boxed()
     }
 }

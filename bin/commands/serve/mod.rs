@@ -7,6 +7,7 @@ mod jwks;
 mod parent_watch;
 mod signals;
 pub mod store;
+mod webhooks;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::IsTerminal;
@@ -17,8 +18,9 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use clap::builder::BoolishValueParser;
-use runbus::server::{Api, Directory, Server, ServerOptions};
-use runbus::{AgentSpec, Hub, StdioAgent, UpstreamAgent};
+use runbus::otlp::{self, Exporter};
+use runbus::server::{Api, Directory, Server, ServerOptions, WebhookMaker};
+use runbus::{AgentSpec, Hub, StdioAgent, Tracing, UpstreamAgent};
 use runbus_adapters::config::secrets;
 use rustix::process::{Resource, getrlimit, setrlimit};
 
@@ -87,7 +89,16 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     start_logging(args.log_json)?;
     raise_file_limit();
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(serve(args))
+    // The variables may be meant for other programs too, so they never keep the hub from starting.
+    let exporter =
+        Exporter::from_env().inspect_err(|error| tracing::error!("no spans are sent: {error}"));
+    let exporter = exporter.ok().flatten();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let served = runtime.block_on(serve(args, exporter.as_ref().map(Exporter::tracing)));
+    if let Some(exporter) = exporter {
+        exporter.shutdown();
+    }
+    served
 }
 
 /// Raises the limit on open files as far as is allowed. Each viewer takes a file descriptor, and
@@ -98,7 +109,7 @@ pub fn raise_file_limit() {
     let _ = setrlimit(Resource::Nofile, files);
 }
 
-async fn serve(args: Args) -> anyhow::Result<ExitCode> {
+async fn serve(args: Args, tracing: Option<Tracing>) -> anyhow::Result<ExitCode> {
     let mut signals = Signals::listen()?;
     let config = args.load_config()?;
     let cors_origins = config.cors_origins(&args.cors_origins)?;
@@ -119,6 +130,7 @@ async fn serve(args: Args) -> anyhow::Result<ExitCode> {
     let mut secrets = args.secrets(&config, &data_dir)?;
     let agents = args.agents(&config, &secrets, hub_url)?;
     let listeners = config.listeners()?;
+    let webhooks = webhooks::OverHttp(config.allowed_webhooks()?);
 
     let (mut builder, data) =
         store::open(args.store.as_deref().or(config.store.as_deref()), data_dir, !args.no_auth)?;
@@ -127,8 +139,18 @@ async fn serve(args: Args) -> anyhow::Result<ExitCode> {
     for (name, spec) in agents {
         builder = builder.agent(&name, spec);
     }
+    for (tenant, settings) in Directory::stored_webhooks(&builder)? {
+        if !config.tenants.contains_key(&tenant)
+            && let Ok(listener) = webhooks.make(&settings, false)
+        {
+            builder = builder.listener(&tenant, listener);
+        }
+    }
     for (tenant, listener) in listeners {
         builder = builder.listener(&tenant, listener);
+    }
+    if let Some(tracing) = tracing {
+        builder = builder.tracing(tracing);
     }
     if let Some(url) = &public_url {
         builder = builder.public_url(url.as_str());
@@ -141,6 +163,7 @@ async fn serve(args: Args) -> anyhow::Result<ExitCode> {
     let directory =
         Directory::open(hub.clone(), &token.value, Some(Box::new(jwks::OverHttp))).await?;
     directory.configure(config.tenants).await?;
+    directory.make_webhooks_with(webhooks);
 
     let api = if args.no_auth {
         Api::without_auth(directory.clone(), cors_origins.clone())
@@ -191,6 +214,7 @@ impl Args {
     fn secrets(&self, config: &Config, data_dir: &Path) -> anyhow::Result<BTreeSet<String>> {
         let mut all: BTreeSet<String> = config.secrets().map(str::to_owned).collect();
         let admin_token = admin_token::find((!self.no_auth).then_some(data_dir))?;
+        all.extend(otlp::secrets());
         all.extend(admin_token.map(|token| token.value));
         all.extend(self.store.iter().chain(&self.upstream).flat_map(|url| secrets::of_url(url)));
         if self.store.as_deref().or(config.store.as_deref()).is_some_and(store::is_postgres) {
@@ -211,10 +235,12 @@ impl Args {
         let config = self.load_config()?;
         secrets.extend(config.secrets().map(str::to_owned));
         let agents = self.agents(&config, secrets, hub_url)?;
-        let listeners = config.listeners()?;
+        // A wrong webhook must be found before anything is changed.
+        config.listeners()?;
+        let webhooks = webhooks::OverHttp(config.allowed_webhooks()?);
         directory.configure(config.tenants).await?;
+        directory.make_webhooks_with(webhooks);
         hub.set_agents(agents);
-        hub.set_listeners(listeners);
         Ok(())
     }
 
@@ -287,9 +313,8 @@ fn reachable(mut address: SocketAddr) -> SocketAddr {
 fn start_logging(as_json: bool) -> anyhow::Result<()> {
     let level = std::env::var("RUNBUS_LOG").unwrap_or_else(|_| "info".into());
     // actix logs every viewer who leaves early as an error, rmcp logs URLs and messages unmasked,
-    // and tokio-postgres logs the values of each statement.
-    let libraries =
-        "actix_server=warn,rusqlite_migration=warn,actix_http=off,rmcp=off,tokio_postgres=off";
+    // tokio-postgres logs the values of each statement, and OpenTelemetry's details are of no use.
+    let libraries = "actix_server=warn,rusqlite_migration=warn,actix_http=off,rmcp=off,tokio_postgres=off,opentelemetry=warn";
     let filter = EnvFilter::try_new(format!("{libraries},{level}")).context("RUNBUS_LOG")?;
     let logger = tracing_subscriber::fmt()
         .with_env_filter(filter)

@@ -31,6 +31,10 @@ pub enum HubError {
     IndexBehind,
     #[error("there is no such project")]
     UnknownProject,
+    #[error("there is no such user")]
+    UnknownUser,
+    #[error("the user is blocked")]
+    UserBlocked,
     #[error("{0}")]
     InvalidInput(String),
     #[error("{0}")]
@@ -93,6 +97,16 @@ pub enum Quota {
     TenantShare,
     #[error("active runs that one user can have just now")]
     UserShare,
+    #[error("active runs for this user")]
+    UserRuns,
+    #[error("run starts a minute for this user")]
+    UserStarts,
+    #[error("stored bytes for this user")]
+    UserStoredBytes,
+    #[error("tokens a day for this user")]
+    UserTokens,
+    #[error("tokens a day for this tenant")]
+    TenantTokens,
     #[error("queued runs on this thread")]
     QueuedRuns,
     #[error("requests that wait for this thread")]
@@ -131,6 +145,8 @@ impl HubError {
             Self::ThreadDeleted => "thread_deleted",
             Self::IndexBehind => "index_behind",
             Self::UnknownProject => "unknown_project",
+            Self::UnknownUser => "unknown_user",
+            Self::UserBlocked => "user_blocked",
             Self::InvalidInput(_) => "invalid_input",
             Self::TooLarge(_) => "too_large",
             Self::ProtocolViolation(_) => "protocol_violation",
@@ -141,11 +157,15 @@ impl HubError {
                 | Quota::TenantRuns
                 | Quota::TenantShare
                 | Quota::UserShare
+                | Quota::UserRuns
                 | Quota::QueuedRuns => "too_many_runs",
-                Quota::RunStarts | Quota::ThreadRequests | Quota::Steering => "rate_limited",
+                Quota::RunStarts | Quota::UserStarts | Quota::ThreadRequests | Quota::Steering => {
+                    "rate_limited"
+                }
                 Quota::Workers => "too_many_workers",
                 Quota::Viewers => "too_many_viewers",
-                Quota::StoredBytes => "storage_full",
+                Quota::StoredBytes | Quota::UserStoredBytes => "storage_full",
+                Quota::UserTokens | Quota::TenantTokens => "out_of_tokens",
             },
             Self::ThreadBusy => "thread_busy",
             Self::ThreadExists => "thread_exists",
@@ -179,7 +199,8 @@ impl HubError {
 
     pub(crate) fn over(quota: Quota, limit: impl TryInto<u64>) -> Self {
         // Space comes back only when someone deletes something.
-        let retry_after = Duration::from_secs(if quota == Quota::StoredBytes { 60 } else { 1 });
+        let is_space = matches!(quota, Quota::StoredBytes | Quota::UserStoredBytes);
+        let retry_after = Duration::from_secs(if is_space { 60 } else { 1 });
         Self::OverQuota { quota, limit: limit.try_into().unwrap_or(u64::MAX), retry_after }
     }
 }
@@ -196,14 +217,23 @@ impl From<StoreError> for HubError {
     }
 }
 
-impl From<SlotLimit> for Quota {
-    fn from(limit: SlotLimit) -> Self {
-        match limit {
-            SlotLimit::HubRuns => Self::HubRuns,
-            SlotLimit::AgentRuns => Self::AgentRuns,
-            SlotLimit::TenantRuns => Self::TenantRuns,
-            SlotLimit::TenantShare => Self::TenantShare,
-            SlotLimit::UserShare => Self::UserShare,
-        }
+impl From<(SlotLimit, usize)> for HubError {
+    fn from((limit, size): (SlotLimit, usize)) -> Self {
+        let quota = match limit {
+            SlotLimit::HubRuns => Quota::HubRuns,
+            SlotLimit::AgentRuns => Quota::AgentRuns,
+            SlotLimit::TenantRuns => Quota::TenantRuns,
+            SlotLimit::TenantShare => Quota::TenantShare,
+            SlotLimit::UserShare => Quota::UserShare,
+            SlotLimit::UserRuns => Quota::UserRuns,
+            SlotLimit::UserStarts(retry_after) => {
+                return Self::OverQuota {
+                    quota: Quota::UserStarts,
+                    limit: size as u64,
+                    retry_after,
+                };
+            }
+        };
+        Self::over(quota, size)
     }
 }

@@ -18,8 +18,10 @@
 //! | `shutdown` | How far shutdown has come, and what it still waits for |
 //! | `memory` | The hub's memory budget, and each tenant's share of it |
 //! | `turns` | Each tenant's turns at the cores |
+//! | `users` | The rules for single users, and which users are present |
 //! | `tenants` | Each tenant's limits, and how much of them it uses |
 //! | `telemetry` | Metrics, and the log lines that go with them |
+//! | `spans` | Runs, tool calls and model requests as OpenTelemetry spans |
 //! | `log` | Group commit, reads of the store, and each run's outbox and feed |
 //! | `viewer` | [`Subscription`], which is a position in a run's log |
 //! | `history` | Reads of what is stored: events, pages of messages, a thread at any event, export |
@@ -27,7 +29,7 @@
 //! | `run` | The run actor, with its queue, its recorder and its deadlines |
 //! | `agent` | The [`Agent`] trait, its settings, the [`Emitter`] and the adapter actor |
 //! | `worker` | Agents that connect to the hub |
-//! | `notices` | Delivery of the notice that a run has ended |
+//! | `notices` | Delivery of the notice that a run has ended, or a user has been erased |
 //! | `supervisor` | The actor that enforces the limits on runs and ends late ones |
 //! | `thread` | The thread actor, which starts, queues, supersedes, imports and deletes |
 //! | `cluster` | Several nodes on one store: who owns a thread, and requests between nodes |
@@ -51,11 +53,13 @@ mod os_threads;
 mod run;
 mod search;
 mod shutdown;
+mod spans;
 mod supervisor;
 mod telemetry;
 mod tenants;
 mod thread;
 mod turns;
+mod users;
 mod viewer;
 mod worker;
 
@@ -68,15 +72,21 @@ pub use error::{EmitError, HubError, Quota};
 pub use futures::executor::block_on;
 pub use history::{MessageNode, MessageQuery, StoredEvent};
 pub use hub::{
-    Approval, ApprovalCounter, ApprovalStatus, Builder, Follow, Health, Hub, Publisher, Receipt,
-    RunTracer, StartedRun, ThreadView, Usage, UsageMeter, WorkerLink,
+    Approval, ApprovalCounter, ApprovalStatus, Builder, Erased, Follow, Health, Hub, Publisher,
+    Receipt, RunTracer, StartedRun, ThreadView, Usage, UsageMeter, UserWatch, WorkerLink,
 };
-pub use limits::{Limits, TenantLimits};
+pub use limits::{Limits, TenantLimits, UserLimits};
 #[doc(hidden)]
 pub use memory::Reservation;
 pub use runbus_store::{
-    Filter, Page, Project, RunFailure, RunRecord, RunStatus, ThreadChange, ThreadRecord, Totals,
+    AgentThread, Day, Filter, Page, Project, RunFailure, RunRecord, RunStatus, ThreadChange,
+    ThreadRecord, Totals, UsageCounts, UsageKey, UsageQuery, UsageRow, UserTotals,
 };
 pub use search::FoundThread;
+pub use spans::{
+    AgentTrace, ModelRequest, ModelSpan, Sampler, ServerAddress, Span, SpanExporter, TraceParent,
+    Tracing,
+};
 pub use thread::{Importer, RunRequest};
+pub use users::{UserId, UserRules};
 pub use viewer::{Events, Subscription};

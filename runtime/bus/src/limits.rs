@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use runbus_store::ThreadPosition;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessesToUpdate, System};
 
 use crate::error::HubError;
@@ -212,4 +212,43 @@ pub struct TenantLimits {
     pub max_viewers: Option<usize>,
     /// The events and inputs that it has stored.
     pub max_stored_bytes: Option<u64>,
+    /// The tokens of its runs that end within one day, in UTC.
+    pub max_tokens_per_day: Option<u64>,
+    /// The limits of each of its users who has none of their own.
+    pub each_user: UserLimits,
+}
+
+/// One user's limits. They count the runs on that user's threads, whoever has started them.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct UserLimits {
+    /// The most runs that the user may have going at once.
+    #[serde(alias = "max_concurrent_runs")]
+    pub max_concurrent_runs: Option<usize>,
+    /// The most runs that the user may start in a minute.
+    #[serde(alias = "max_run_starts_per_minute")]
+    pub max_run_starts_per_minute: Option<NonZeroU32>,
+    /// The most bytes of events and inputs that the user may store.
+    #[serde(alias = "max_stored_bytes")]
+    pub max_stored_bytes: Option<u64>,
+    /// The tokens after which the user can start no more runs on that day, in UTC.
+    #[serde(alias = "max_tokens_per_day")]
+    pub max_tokens_per_day: Option<u64>,
+}
+
+impl UserLimits {
+    /// These limits, with those of `defaults` where they have none.
+    #[must_use]
+    pub fn or(self, defaults: Self) -> Self {
+        Self {
+            max_concurrent_runs: self.max_concurrent_runs.or(defaults.max_concurrent_runs),
+            max_run_starts_per_minute: self
+                .max_run_starts_per_minute
+                .or(defaults.max_run_starts_per_minute),
+            max_stored_bytes: self.max_stored_bytes.or(defaults.max_stored_bytes),
+            max_tokens_per_day: self.max_tokens_per_day.or(defaults.max_tokens_per_day),
+        }
+    }
 }

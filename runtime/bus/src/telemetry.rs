@@ -1,22 +1,34 @@
 //! What a hub counts, and the log lines that go with it.
 
+use std::collections::HashSet;
 use std::fmt::{Debug, Display};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
-use runbus_protocol::Finding;
-use runbus_store::{RunKey, RunStatus};
+use runbus_protocol::{Finding, Redaction};
+use runbus_store::{Charge, RunKey, RunState, RunStatus};
 
 type ByLabel = Family<[(&'static str, &'static str); 1], Counter>;
+/// The labels are a tenant, an agent, and one more.
+type ByTenant = Family<[(&'static str, String); 3], Counter>;
+
+/// So many pairs of a tenant and an agent have figures of their own. Later ones share [`OTHER`].
+const MAX_LABELLED_PAIRS: usize = 500;
+/// No tenant or configured agent can have this name.
+const OTHER: &str = "(other)";
 
 pub(crate) struct Telemetry {
     registry: Registry,
     runs_started: Counter,
     runs_ended: ByLabel,
+    tenant_runs: ByTenant,
+    tokens: ByTenant,
+    labelled_pairs: Mutex<HashSet<[String; 2]>>,
     runs_compacted: Counter,
     events: Counter,
     commit_seconds: Histogram,
@@ -31,6 +43,17 @@ pub(crate) struct Telemetry {
     max_viewer_lag: Gauge,
     memory_budget: Gauge,
     memory_reserved: Gauge,
+}
+
+/// A run whose log is being closed.
+pub(crate) struct EndedRun<'r> {
+    pub key: &'r RunKey,
+    pub user: Option<&'r str>,
+    pub agent: Option<&'r str>,
+    pub trace_id: Option<&'r str>,
+    pub state: &'r RunState,
+    pub charges: &'r [Charge],
+    pub events: u64,
 }
 
 /// The values that are measured only when someone asks for the metrics.
@@ -62,6 +85,9 @@ impl Telemetry {
             commit_seconds,
             runs_started: add(all, "runs_started", "Runs admitted"),
             runs_ended: add(all, "runs_ended", "Runs closed, by status"),
+            tenant_runs: add(all, "tenant_runs", "Runs closed, by tenant, agent and status"),
+            tokens: add(all, "tokens", "Tokens that runs reported, by tenant, agent and kind"),
+            labelled_pairs: Mutex::default(),
             runs_compacted: add(
                 all,
                 "runs_compacted",
@@ -88,10 +114,50 @@ impl Telemetry {
         tracing::debug!(run = %run.id, tenant = &*run.thread.tenant, thread = &*run.thread.thread_id, agent, "run started");
     }
 
-    pub fn run_ended(&self, run: &RunKey, status: RunStatus, events: u64) {
-        let status = status.as_str();
+    pub fn run_ended(&self, ended: &EndedRun<'_>) {
+        let EndedRun { key, user, agent, trace_id: trace, state, charges, events } = *ended;
+        let tenant = &*key.thread.tenant;
+        let thread = &*key.thread.thread_id;
+        let status = state.status.as_str();
+        if state.status == RunStatus::Failed {
+            // The error's message is left out, since an agent may have put a secret into it.
+            let code = state.error.as_ref().and_then(|error| error.code.as_deref());
+            let code = code.filter(|code| Redaction::is_plain_code(code));
+            tracing::warn!(run = %key.id, tenant, user, agent, thread, status, code, trace, events, "run failed");
+        } else {
+            tracing::info!(run = %key.id, tenant, thread, status, events, "run ended");
+        }
+
         self.runs_ended.get_or_create(&[("status", status)]).inc();
-        tracing::info!(run = %run.id, tenant = &*run.thread.tenant, thread = &*run.thread.thread_id, status, events, "run ended");
+        let [tenant, agent] = self.labels_for(tenant, agent.unwrap_or_default());
+        let labels = |name, value: &str| {
+            [("tenant", tenant.clone()), ("agent", agent.clone()), (name, value.to_owned())]
+        };
+        self.tenant_runs.get_or_create(&labels("status", status)).inc();
+        for Charge { counts, .. } in charges {
+            for (kind, count) in [
+                ("input", counts.input_tokens),
+                ("output", counts.output_tokens),
+                ("cached_input", counts.cached_input_tokens),
+                ("reasoning", counts.reasoning_tokens),
+            ] {
+                if count > 0 {
+                    self.tokens.get_or_create(&labels("kind", kind)).inc_by(count);
+                }
+            }
+        }
+    }
+
+    fn labels_for(&self, tenant: &str, agent: &str) -> [String; 2] {
+        let pair = [tenant, agent].map(str::to_owned);
+        let mut labelled = self.labelled_pairs.lock();
+        if !labelled.contains(&pair) {
+            if labelled.len() >= MAX_LABELLED_PAIRS {
+                return [OTHER.into(), OTHER.into()];
+            }
+            labelled.insert(pair.clone());
+        }
+        pair
     }
 
     pub fn runs_compacted(&self, count: usize) {

@@ -8,6 +8,7 @@ use dashmap::DashMap;
 use governor::clock::Clock;
 use governor::{DefaultDirectRateLimiter, RateLimiter};
 use parking_lot::RwLock;
+use runbus_store::{RunRecord, UserKey};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::error::{HubError, Quota};
@@ -15,6 +16,7 @@ use crate::limits::TenantLimits;
 use crate::memory::{Account, Accounts, COPIES_AT_WORK, LARGE_BYTES, Memory, Reservation};
 use crate::os_threads::Background;
 use crate::turns::{HeavyWork, Turns, TurnsByTenant};
+use crate::users::{User, Users};
 
 /// How many large threads a tenant may be reading at once, however much memory there is.
 const LARGE_READS: usize = 2;
@@ -28,6 +30,7 @@ pub(crate) struct Tenants {
     memory: Memory,
     low_priority: Background,
     turns: TurnsByTenant,
+    users: Users,
 }
 
 pub(crate) struct Tenant {
@@ -62,8 +65,18 @@ impl Tenants {
         memory: Memory,
         low_priority: Background,
         turns: TurnsByTenant,
+        users: Users,
     ) -> Self {
-        Self { by_name: Arc::default(), default_starts, memory, low_priority, turns }
+        Self { by_name: Arc::default(), default_starts, memory, low_priority, turns, users }
+    }
+
+    pub fn users(&self) -> &Users {
+        &self.users
+    }
+
+    /// The user whose thread `run` is on.
+    pub fn user_of(&self, run: &RunRecord) -> Option<Arc<User>> {
+        Some(self.users.get(UserKey::new(&*run.tenant, run.user.as_deref()?)))
     }
 
     pub fn memory(&self) -> &Memory {

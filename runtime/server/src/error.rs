@@ -100,9 +100,9 @@ impl From<HubError> for ApiError {
         use HubError::*;
         let (status, retry_after) = match &error {
             UnknownAgent(_) | NotForWorkers(_) | UnknownThread | UnknownRun | UnknownNode(_)
-            | UnknownProject => (StatusCode::NOT_FOUND, None),
+            | UnknownProject | UnknownUser => (StatusCode::NOT_FOUND, None),
             InvalidInput(_) | ProtocolViolation(_) => (StatusCode::BAD_REQUEST, None),
-            PrivateState => (StatusCode::FORBIDDEN, None),
+            PrivateState | UserBlocked => (StatusCode::FORBIDDEN, None),
             TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, None),
             OverQuota { retry_after, .. } => (StatusCode::TOO_MANY_REQUESTS, Some(*retry_after)),
             NoWorker(_) | IndexBehind | Overloaded | Unavailable(_) | ShuttingDown | Store(_) => {

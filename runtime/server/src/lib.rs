@@ -8,7 +8,7 @@
 //! | Module | Job |
 //! | --- | --- |
 //! | `error` | Error replies |
-//! | `tenants` | The directory of tenants and tokens |
+//! | `tenants` | The directory of tenants, their tokens and their users' settings |
 //! | `auth` | Who is calling, and whether they may use a route |
 //! | `request` | Reading a request: its path, query, headers and body |
 //! | `session` | One actor for each viewer: it reads a subscription, applies a dialect, and writes to a transport |
@@ -35,5 +35,5 @@ pub use api::Api;
 pub use listen::{Server, ServerOptions};
 pub use tenants::{
     Directory, DirectoryError, JwtSettings, KeySource, ScopeNames, Secret, TenantSettings,
-    WebhookSettings, new_token,
+    WebhookMaker, WebhookSettings, new_token,
 };

@@ -6,7 +6,9 @@
 //! concurrent runs hold across all nodes. Nodes send each other *messages* through the store.
 #![allow(missing_docs, reason = "each type's comment covers its fields")]
 
+use std::num::NonZeroU32;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::future::BoxFuture;
 use uuid::Uuid;
@@ -108,7 +110,8 @@ pub struct Member {
     pub is_draining: bool,
 }
 
-/// A run that asks for a slot, and the most runs that its tenant, its agent and the hub may have.
+/// A run that asks for a slot, and the most runs that its user, its tenant, its agent and the hub may
+/// have.
 #[derive(Debug)]
 pub struct SlotRequest<'r> {
     pub run: &'r RunKey,
@@ -116,6 +119,9 @@ pub struct SlotRequest<'r> {
     pub user: Option<&'r str>,
     /// The runs that are about to be cancelled for this one. Their slots count as free.
     pub superseded: Vec<Uuid>,
+    pub of_user: Option<usize>,
+    /// How many runs its user may start in a minute.
+    pub user_starts: Option<NonZeroU32>,
     pub of_tenant: Option<usize>,
     pub of_agent: Option<usize>,
     pub of_hub: usize,
@@ -131,6 +137,9 @@ pub enum SlotLimit {
     TenantRuns,
     TenantShare,
     UserShare,
+    UserRuns,
+    /// The user may start another run after this long.
+    UserStarts(Duration),
 }
 
 /// A run's next batches.

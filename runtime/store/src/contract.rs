@@ -12,7 +12,8 @@ use runbus_protocol::{Finding, NodeId, NodeRow};
 
 use crate::cluster;
 use crate::error::StoreError;
-use crate::keys::{NodeSelector, RunKey, RunSelector, ThreadKey};
+use crate::keys::{NodeSelector, RunKey, RunSelector, ThreadKey, UserKey};
+use crate::ledger::{AgentThread, Day, UsageQuery, UsageRow, UserSelector, UserTotals};
 use crate::paging::{Filter, Page};
 use crate::records::{Project, RunRecord, ThreadRecord, Totals};
 use crate::words::{Posting, Term, ThreadNumber, Unindexed};
@@ -181,6 +182,23 @@ pub trait Store: Send + Sync + 'static {
 
     /// What a tenant has stored.
     fn totals(&self, tenant: &str) -> Result<Totals, StoreError>;
+
+    /// The sums that `query` asks for, of one tenant or of all.
+    fn usage(&self, tenant: Option<&str>, query: &UsageQuery) -> Result<Vec<UsageRow>, StoreError>;
+
+    /// The total tokens of a tenant's runs that ended on `day`.
+    fn tokens_on(&self, tenant: &str, day: Day) -> Result<u64, StoreError>;
+
+    /// What some of a tenant's users have stored, and have used on `day`.
+    fn users(
+        &self,
+        tenant: &str,
+        selector: UserSelector<'_>,
+        day: Day,
+    ) -> Result<Vec<UserTotals>, StoreError>;
+
+    /// The first `limit` of what [`Write::KeepAgentThreads`] has kept for a user, in order.
+    fn agent_threads(&self, user: &UserKey, limit: u32) -> Result<Vec<AgentThread>, StoreError>;
 
     /// The tenants that have threads.
     fn tenants(&self) -> Result<Vec<String>, StoreError>;

@@ -1,4 +1,4 @@
-//! The keys of threads and runs. The tenant is part of each.
+//! The keys of threads, runs and users. The tenant is part of each.
 
 use std::sync::Arc;
 
@@ -50,6 +50,21 @@ pub struct RunKey {
 impl From<&RunRecord> for RunKey {
     fn from(run: &RunRecord) -> Self {
         Self { thread: ThreadKey::new(&*run.tenant, &*run.thread_id), id: run.id }
+    }
+}
+
+/// A user, who exists within one tenant.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[allow(missing_docs, reason = "the two parts of the key")]
+pub struct UserKey {
+    pub tenant: Arc<str>,
+    pub user: Arc<str>,
+}
+
+impl UserKey {
+    /// The user `user` of `tenant`.
+    pub fn new(tenant: impl Into<Arc<str>>, user: impl Into<Arc<str>>) -> Self {
+        Self { tenant: tenant.into(), user: user.into() }
     }
 }
 

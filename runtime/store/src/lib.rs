@@ -6,7 +6,9 @@
 //! | Module | Job |
 //! | --- | --- |
 //! | `error` | Why a store could not be opened, or has failed |
+//! | `trace` | Where a run stands in a distributed trace |
 //! | `records`, `keys` | What is known about a thread or a run; how one is named |
+//! | `ledger` | What each run has used, and what each user has used and stored |
 //! | `paging` | Which threads or runs to list, and one page of the list |
 //! | `words` | The search index |
 //! | `write` | [`Write`]: every change that a hub can commit |
@@ -15,7 +17,7 @@
 //! | `unpacked` | Reading what a thread has stored, with its pieces put back |
 //! | `compaction` | Replacing batches with segments, and reading either |
 //! | `convert` | Giving trees to the threads of an earlier version |
-//! | `columns`, `compression` | Values and events that both stores keep in the same form |
+//! | `columns`, `compression`, `ledger_sql` | Values, events and a query that both stores have in the same form |
 //! | `sqlite`, `postgres` | The two stores |
 //!
 //! # Changing what is stored
@@ -38,6 +40,9 @@ mod contract;
 mod convert;
 mod error;
 mod keys;
+mod ledger;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod ledger_sql;
 mod paging;
 #[cfg(feature = "postgres")]
 mod postgres;
@@ -45,13 +50,17 @@ mod records;
 mod segment;
 #[cfg(feature = "sqlite")]
 mod sqlite;
+mod trace;
 mod unpacked;
 mod words;
 mod write;
 
 pub use contract::{MAX_DOCUMENT_BYTES, READERS, Store, note_low_priority};
 pub use error::{OpenError, StoreError};
-pub use keys::{DEFAULT_TENANT, NodeSelector, RunKey, RunSelector, ThreadKey};
+pub use keys::{DEFAULT_TENANT, NodeSelector, RunKey, RunSelector, ThreadKey, UserKey};
+pub use ledger::{
+    AgentThread, Charge, Day, UsageCounts, UsageKey, UsageQuery, UsageRow, UserSelector, UserTotals,
+};
 pub use paging::{Filter, Page};
 #[cfg(feature = "postgres")]
 pub use postgres::Postgres;
@@ -60,9 +69,10 @@ pub use records::{
 };
 #[cfg(feature = "sqlite")]
 pub use sqlite::Sqlite;
+pub use trace::TraceContext;
 pub use unpacked::InStore;
 pub use words::{NewTerms, Posting, Term, ThreadNumber, Unindexed};
 pub use write::{
-    Append, Attachment, Batch, Changes, Close, Compaction, ConvertedThread, NewRun, RunState,
-    Segment, TOMBSTONE_LIFE, Tombstone, Uncompacted, Write,
+    Append, Attachment, Batch, Changes, Close, Compaction, ConvertedThread, Erasure, NewRun,
+    RunState, Segment, TOMBSTONE_LIFE, Tombstone, Uncompacted, Write,
 };

@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 use uuid::Uuid;
 
+use crate::trace::{self, TraceContext};
+
 /// How far a run has come, or how it ended.
 #[derive(
     Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize, VariantArray,
@@ -98,6 +100,12 @@ pub struct RunRecord {
     pub user: Option<String>,
     /// The project that the thread was in when the run started.
     pub project: Option<String>,
+    /// The thread id that the run's agent was given. An end user is not told.
+    pub agent_thread_id: Option<String>,
+    /// The trace that the run is in, if its caller or the hub was tracing.
+    #[serde(rename = "traceId", with = "trace::as_id")]
+    #[cfg_attr(feature = "schema", schemars(with = "Option<String>"))]
+    pub trace: Option<Box<TraceContext>>,
     /// How far the run has come, or how it ended.
     pub status: RunStatus,
     /// Why the run failed, if it did.

@@ -7,7 +7,8 @@ use runbus_protocol::{Finding, TreeChange};
 use strum::VariantArray;
 use uuid::Uuid;
 
-use crate::keys::{RunKey, ThreadKey};
+use crate::keys::{RunKey, ThreadKey, UserKey};
+use crate::ledger::{AgentThread, Charge};
 use crate::records::{RunFailure, RunRecord, RunStatus, ThreadChange};
 use crate::words::NewTerms;
 
@@ -117,6 +118,10 @@ pub enum Write {
     /// Removes a thread with its runs, to which nothing is appended afterwards. If an agent has
     /// known the thread by the client's id, the store keeps its [`ThreadKey::retired_id`].
     DeleteThread(ThreadKey, Option<Tombstone>),
+    /// Remembers the ids under which agents knew a user's thread that is about to be deleted.
+    KeepAgentThreads(UserKey, Vec<AgentThread>),
+    /// One step in erasing a user whose threads have been deleted.
+    EraseUser(Box<Erasure>),
     /// Ends this node's ownership of a thread that has no live run. Only a cluster's store gets
     /// this.
     ReleaseThread(ThreadKey),
@@ -140,9 +145,9 @@ impl Write {
         if let Self::Append(append) = self { Some(append) } else { None }
     }
 
-    /// Whether this leaves events behind for [`crate::Store::clean_up`] to remove.
+    /// Whether this leaves something behind for [`crate::Store::clean_up`] to remove.
     pub(crate) fn needs_clean_up(&self) -> bool {
-        matches!(self, Self::DeleteThread(..) | Self::ConvertThread(_))
+        matches!(self, Self::DeleteThread(..) | Self::EraseUser(_) | Self::ConvertThread(_))
     }
 }
 
@@ -158,6 +163,8 @@ impl Write {
             | Self::ConvertThread(_)
             | Self::Index(_)
             | Self::Compact(_)
+            | Self::KeepAgentThreads(..)
+            | Self::EraseUser(_)
             | Self::ReleaseThread(_)
             | Self::ForgetNotice(_)
             | Self::Setting { .. } => None,
@@ -175,6 +182,18 @@ pub struct Tombstone {
     pub at: Timestamp,
     /// A digest of each message's id.
     pub message_digests: Vec<u64>,
+}
+
+/// Forgets some of a user's [`AgentThread`]s. If the user then has neither those nor threads, this
+/// also removes their account, which takes their name out of the ledger.
+#[derive(Debug, Clone)]
+pub struct Erasure {
+    /// The user.
+    pub user: UserKey,
+    /// The ids to forget.
+    pub agent_threads: Vec<AgentThread>,
+    /// The id and JSON of the notice that tells of them. See [`Close::notices`].
+    pub notice: Option<(String, String)>,
 }
 
 /// The tree that has been rebuilt for a thread of an earlier version.
@@ -245,6 +264,8 @@ pub struct Changes {
     pub tree: Vec<TreeChange>,
     /// The run's new state. Its thread takes the status, unless the run never left the queue.
     pub state: Option<RunState>,
+    /// The [`RunRecord::agent_thread_id`] of a run that leaves its thread's queue.
+    pub agent_thread_id: Option<String>,
     /// Closes the run's log.
     pub close: Option<Close>,
 }
@@ -274,4 +295,6 @@ pub struct Close {
     /// The id and JSON of each notice that the run has ended. A notice is kept until it is
     /// forgotten, even if the thread is deleted.
     pub notices: Vec<(String, String)>,
+    /// What the run adds to the usage ledger. An imported run adds nothing.
+    pub charges: Vec<Charge>,
 }

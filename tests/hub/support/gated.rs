@@ -192,6 +192,10 @@ impl<S: Store> Store for Gated<S> {
         threads(tenant: &str, filter: &Filter) -> Page<ThreadRecord>;
         projects(tenant: &str, user: Option<&str>) -> Vec<Project>;
         totals(tenant: &str) -> Totals;
+        usage(tenant: Option<&str>, query: &UsageQuery) -> Vec<UsageRow>;
+        tokens_on(tenant: &str, day: Day) -> u64;
+        users(tenant: &str, selector: UserSelector<'_>, day: Day) -> Vec<UserTotals>;
+        agent_threads(user: &UserKey, limit: u32) -> Vec<AgentThread>;
         run_number(run: &RunKey) -> Option<u64>;
         children(thread: &ThreadKey, parents: &[NodeId]) -> Vec<(NodeId, NodeId)>;
         path_state(thread: &ThreadKey, node: NodeId) -> Option<String>;

@@ -187,7 +187,13 @@ impl McpTool<'_> {
 
     pub async fn run(&self, call: Call, timeout: Duration, host: &Host<'_>) -> Output {
         let server = &self.connections.server;
-        let params = CallToolRequestParams::new(self.name.clone()).with_arguments(call.arguments);
+        let mut params =
+            CallToolRequestParams::new(self.name.clone()).with_arguments(call.arguments);
+        for (name, value) in
+            host.trace().map(|trace| trace.headers_for_call(&call.id)).unwrap_or_default()
+        {
+            params.meta.get_or_insert_default().insert(name.into(), value.into());
+        }
         let calling = async {
             let setup = Traffic::new(server, host, SETUP_TIMEOUT);
             let connection = self.connections.connected(&self.shared, &setup).await?;

@@ -8,6 +8,8 @@ use parking_lot::Mutex;
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::{Client, Response};
 use runbus_adapters::secrets::Secrets;
+use runbus_adapters::trace::{server_of, trace_headers};
+use runbus_bus::ModelRequest;
 use runbus_protocol::sse;
 use runbus_protocol::types::{Map, Value};
 use serde_json::json;
@@ -126,6 +128,7 @@ impl HttpProvider {
             };
 
             let post = self.client.post(endpoint.url.clone()).headers(self.headers.clone());
+            let post = post.headers(trace_headers(request.trace_headers.clone()));
             let response = source.within(MAX_SILENCE, post.body(text).send()).await?;
             let status = response.status();
             if status.is_success() {
@@ -179,6 +182,14 @@ impl HttpProvider {
 impl Provider for HttpProvider {
     fn stream<'a>(&'a self, request: &'a Request) -> Deltas<'a> {
         stream::once(self.post(request)).map_ok(ReplyStream::into_deltas).try_flatten().boxed()
+    }
+
+    fn describe(&self) -> ModelRequest {
+        ModelRequest {
+            provider: Some(self.endpoint.provider_name().into()),
+            model: Some(self.model.clone()),
+            server: server_of(&self.endpoint.url),
+        }
     }
 }
 

@@ -10,6 +10,7 @@
 //! | `endpoint` | The URL and key header that a server takes |
 //! | `reply_stream`, `http` | Reading a response, and [`HttpProvider`], which sends the request |
 //! | `retry` | Sending a request again, for any provider |
+//! | `traced` | The span of a request |
 
 mod adjustments;
 mod anthropic;
@@ -22,14 +23,16 @@ mod http;
 mod reply_stream;
 mod responses;
 mod retry;
+mod traced;
 mod wire;
 
 use futures::stream::BoxStream;
+use runbus_bus::ModelRequest;
 use runbus_protocol::types::{Message, TokenUsage, Tool};
 
 pub use endpoint::Api;
 pub use http::HttpProvider;
-pub(crate) use retry::open;
+pub(crate) use traced::open;
 pub(crate) use wire::without_reasoning;
 
 use crate::error::Error;
@@ -47,6 +50,11 @@ pub trait Provider: Send + Sync + 'static {
     /// After an error with [`Error::retry_after`] that comes ahead of any content, it is asked
     /// again. After an [`Error::rejected`], it is asked again with less.
     fn stream<'a>(&'a self, request: &'a Request) -> Deltas<'a>;
+
+    /// What the spans of its requests say about it.
+    fn describe(&self) -> ModelRequest {
+        ModelRequest::default()
+    }
 }
 
 /// What a model is asked.
@@ -68,6 +76,8 @@ pub struct Request {
     pub temperature: Option<f64>,
     /// How long the reply may be.
     pub max_output_tokens: Option<u32>,
+    /// The headers that hand the run's trace on, if it is in one.
+    pub trace_headers: Vec<(&'static str, String)>,
     /// `None` for a request that no later one begins with.
     pub(crate) reuse: Option<Reuse>,
 }
@@ -127,15 +137,8 @@ pub(crate) fn add_usage(totals: &mut Vec<TokenUsage>, mut usage: TokenUsage) {
     let sum = usage.input_tokens.zip(usage.output_tokens);
     usage.total_tokens =
         sum.map(|(input, output)| input.saturating_add(output)).or(usage.total_tokens);
-    let Some(total) = totals.iter_mut().find(is_same) else { return totals.push(usage) };
-    for (total, count) in [
-        (&mut total.input_tokens, usage.input_tokens),
-        (&mut total.output_tokens, usage.output_tokens),
-        (&mut total.total_tokens, usage.total_tokens),
-        (&mut total.reasoning_tokens, usage.reasoning_tokens),
-        (&mut total.cached_input_tokens, usage.cached_input_tokens),
-        (&mut total.cache_write_input_tokens, usage.cache_write_input_tokens),
-    ] {
-        *total = total.iter().copied().chain(count).reduce(u64::saturating_add);
+    match totals.iter_mut().find(is_same) {
+        Some(total) => total.add(&usage),
+        None => totals.push(usage),
     }
 }

@@ -26,7 +26,7 @@ struct Failure {
 }
 
 /// The reply of the first attempt that yields a token, ends, or fails for good.
-pub(crate) async fn open<'a>(
+pub(super) async fn open<'a>(
     provider: &'a dyn Provider,
     request: &'a Request,
     max_retries: u32,

@@ -36,9 +36,9 @@ impl AgentLoop<'_> {
             let mut reply = self.new_reply(toolbox);
             let mut size = Size::default();
             let streamed = match self.request(toolbox, &search).await {
-                Ok((request, of_request)) => {
+                Ok((mut request, of_request)) => {
                     size = of_request;
-                    self.stream(&request, &mut reply, toolbox).await
+                    self.stream(&mut request, &mut reply, toolbox).await
                 }
                 Err(too_long) => Err(too_long),
             };
@@ -71,12 +71,13 @@ impl AgentLoop<'_> {
 
     async fn stream(
         &self,
-        request: &Request,
+        request: &mut Request,
         reply: &mut Reply,
         toolbox: &Toolbox<'_>,
     ) -> Result<(), Error> {
         let agent = self.agent;
-        let mut deltas = provider::open(&*agent.provider, request, agent.max_retries).await;
+        let mut deltas =
+            provider::open(&*agent.provider, request, agent.max_retries, self.host.trace()).await;
         while let Some(delta) = deltas.next().await {
             let delta = delta?;
             if let Delta::Usage(usage) = &delta {

@@ -108,9 +108,14 @@ impl AgentLoop<'_> {
         max_bytes: usize,
     ) -> Result<String, Error> {
         let (instructions, message) = budget::summary_request(known, unread, max_bytes);
-        let request = Request { instructions, messages: vec![message], ..self.bare_request() };
-        let mut deltas =
-            provider::open(&*self.agent.provider, &request, self.agent.max_retries).await;
+        let mut request = Request { instructions, messages: vec![message], ..self.bare_request() };
+        let mut deltas = provider::open(
+            &*self.agent.provider,
+            &mut request,
+            self.agent.max_retries,
+            self.host.trace(),
+        )
+        .await;
         let mut summary = String::new();
         let mut usage = None;
         while let Some(delta) = deltas.next().await {

@@ -4,6 +4,7 @@
 //! behind everything that the agent emitted. Adapters have OS threads of their own, so an agent
 //! that blocks holds up no run actor. Only one that never blocks shares that of its run.
 
+use std::collections::BTreeMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
@@ -13,17 +14,19 @@ use actix::{
 use futures::FutureExt;
 use runbus_protocol::types::Interrupt;
 use runbus_protocol::{Ending, RunInput};
+use serde::Serialize;
 use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::{Agent, AgentError, AgentRun, Callback, Emitter, emitter};
+use super::{Agent, AgentError, AgentRun, AgentSpec, Callback, Emitter, emitter};
 use crate::caller::Caller;
 use crate::keys::Keys;
 use crate::memory::LARGE_BYTES;
 use crate::os_threads::ArbiterPool;
-use crate::run::{AdapterHandle, Prepared, RunHandle, Steering, ToAdapter};
+use crate::run::{AdapterHandle, Prepared, RunHandle, RunInfo, Steering, ToAdapter};
 use crate::shutdown::Shutdown;
+use crate::spans::{AgentTrace, SpanExporter};
 
 /// Starts adapter actors.
 pub(crate) struct AdapterSpawner {
@@ -33,6 +36,7 @@ pub(crate) struct AdapterSpawner {
     keys: Keys,
     shutdown: Shutdown,
     max_event_bytes: usize,
+    exporter: Option<Arc<dyn SpanExporter>>,
 }
 
 /// What an agent is told about a run.
@@ -41,6 +45,15 @@ pub(crate) struct AgentInput {
     caller: Caller,
     headers: Vec<(String, String)>,
     interrupts: Vec<Interrupt>,
+}
+
+/// The member `runbus` of an agent's input.
+#[derive(Serialize)]
+struct RunbusMember<'m> {
+    #[serde(flatten)]
+    caller: &'m Caller,
+    #[serde(flatten)]
+    trace_headers: BTreeMap<&'static str, String>,
 }
 
 struct AdapterActor {
@@ -70,7 +83,6 @@ impl AgentInput {
         if let Some(agent_thread_id) = prepared.pipeline.agent_thread_id() {
             input.set("threadId", &agent_thread_id);
         }
-        input.set("runbus", &caller);
         Self { input, caller, headers, interrupts: prepared.continuation.interrupts().to_vec() }
     }
 }
@@ -82,8 +94,9 @@ impl AdapterSpawner {
         keys: Keys,
         shutdown: Shutdown,
         max_event_bytes: usize,
+        exporter: Option<Arc<dyn SpanExporter>>,
     ) -> Self {
-        Self { arbiters, for_large_inputs, keys, shutdown, max_event_bytes }
+        Self { arbiters, for_large_inputs, keys, shutdown, max_event_bytes, exporter }
     }
 
     /// Sets `agent` to work on `run`. If it may, it does so on the `lent` arbiter.
@@ -92,9 +105,13 @@ impl AdapterSpawner {
         run: &RunHandle,
         agent: Arc<dyn Agent>,
         input: AgentInput,
+        spec: &AgentSpec,
         lent: Option<&ArbiterHandle>,
     ) {
-        let AgentInput { input, caller, headers, interrupts } = input;
+        let AgentInput { mut input, caller, headers, interrupts } = input;
+        let trace = self.trace_of(run.info(), spec);
+        let trace_headers = trace.iter().flat_map(|trace| trace.headers()).collect();
+        input.set("runbus", &RunbusMember { caller: &caller, trace_headers });
         let arbiter = match lent.filter(|_| agent.never_blocks()) {
             _ if input.size() >= LARGE_BYTES => self.for_large_inputs.next(),
             Some(lent) => lent,
@@ -108,6 +125,7 @@ impl AdapterSpawner {
         let emitter = Emitter::new(emitter::Shared {
             run: run.clone(),
             caller,
+            trace,
             signing_key: self.keys.signing_key(info.agent.as_deref(), &info.key.thread),
             max_event_bytes: self.max_event_bytes,
             stopped: stop.clone(),
@@ -125,6 +143,12 @@ impl AdapterSpawner {
             actor
         });
         run.set_adapter(AdapterHandle::new(address.recipient(), is_steerable));
+    }
+
+    fn trace_of(&self, run: &RunInfo, spec: &AgentSpec) -> Option<Box<AgentTrace>> {
+        let facts = run.trace_facts()?;
+        let exporter = self.exporter.clone().filter(|_| run.is_sampled() && !spec.traces_itself);
+        Some(Box::new(AgentTrace::new(facts, exporter)))
     }
 }
 

@@ -8,6 +8,7 @@ use runbus_protocol::RunInput;
 use runbus_protocol::types::Interrupt;
 
 use super::{AgentError, Callback, Emitter, Listener};
+use crate::spans::ServerAddress;
 
 /// Something that answers a run's input with events or hooks.
 pub trait Agent: Send + Sync + 'static {
@@ -29,6 +30,11 @@ pub trait Agent: Send + Sync + 'static {
     #[doc(hidden)]
     fn never_blocks(&self) -> bool {
         false
+    }
+
+    /// Where the agent is served, if that is another process. Its runs' spans say so.
+    fn server(&self) -> Option<ServerAddress> {
+        None
     }
 
     /// Whether the agent reads [`Emitter::steering`].

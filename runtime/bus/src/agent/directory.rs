@@ -8,6 +8,8 @@ use runbus_protocol::Validation;
 
 use super::AgentSpec;
 use crate::error::HubError;
+use crate::run::DescribesAgents;
+use crate::spans::AgentFacts;
 
 type ByName = BTreeMap<Arc<str>, Arc<AgentSpec>>;
 
@@ -50,5 +52,14 @@ impl Agents {
 
     pub fn replace(&self, by_name: ByName) {
         *self.by_name.write() = by_name;
+    }
+}
+
+impl DescribesAgents for Agents {
+    fn facts_of(&self, agent: Option<&str>) -> AgentFacts {
+        let spec = self.of_run(agent);
+        let server = spec.source.agent().and_then(|agent| agent.server());
+        let is_remote = server.is_some() || spec.source.is_worker();
+        AgentFacts { is_remote, server, traces_itself: spec.traces_itself }
     }
 }

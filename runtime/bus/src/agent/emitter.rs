@@ -17,6 +17,7 @@ use super::AgentError;
 use crate::caller::Caller;
 use crate::error::EmitError;
 use crate::run::{Delivery, RunHandle, Steering};
+use crate::spans::AgentTrace;
 
 /// Sends events and hooks to one run. Clone it freely: to tasks, and to OS threads with no runtime.
 ///
@@ -33,6 +34,7 @@ pub struct Item(pub(super) Vec<u8>);
 pub(super) struct Shared {
     pub run: RunHandle,
     pub caller: Caller,
+    pub trace: Option<Box<AgentTrace>>,
     pub signing_key: [u8; 32],
     pub max_event_bytes: usize,
     /// The adapter actor cancels this when it is told to stop.
@@ -64,7 +66,7 @@ impl Emitter {
     }
 
     /// Reports the tokens that the run has used so far, in place of any earlier report. If a cancel
-    /// or a timeout ends the run, its last event has them. Otherwise the agent's own last event counts.
+    /// or a timeout ends the run, its last event has them. Any that the agent's last event has come first.
     pub fn usage_so_far(&self, usage: Vec<TokenUsage>) -> Emit<'_> {
         self.deliver(Delivery::Usage(usage))
     }
@@ -72,6 +74,11 @@ impl Emitter {
     /// The tenant and user that the run is for.
     pub fn caller(&self) -> &Caller {
         &self.0.caller
+    }
+
+    /// The run's place in a trace, if its caller or the hub is tracing.
+    pub fn trace(&self) -> Option<&AgentTrace> {
+        self.0.trace.as_deref()
     }
 
     /// A secret that only this agent's runs on this thread share, also across restarts.

@@ -14,7 +14,8 @@ pub trait Listener: Send + Sync + 'static {
     fn deliver(&self, notice: &Notice) -> BoxFuture<'static, Result<(), Undelivered>>;
 }
 
-/// The notice that a run has ended. The hub stores it as JSON until it has been delivered.
+/// The notice that a run has ended, or that a user has been erased. The hub stores it as JSON until
+/// it has been delivered.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Notice {

@@ -69,6 +69,9 @@ pub struct AgentSpec {
     pub hide_raw_events: bool,
     /// What end users may see beyond the default, and which keys of the state.
     pub end_users: EndUserAccess,
+    /// Whether it makes spans of its own for its tools and its model requests. The hub then makes
+    /// only the run's span, and leaves the tokens out of it.
+    pub traces_itself: bool,
     /// The request headers that it is given.
     pub forward_headers: Vec<String>,
     /// For a [worker](Self::worker): how long it may be gone before its runs are ended.
@@ -110,6 +113,7 @@ impl AgentSpec {
             max_concurrent_runs: None,
             hide_raw_events: false,
             end_users: EndUserAccess::default(),
+            traces_itself: false,
             forward_headers: Vec::new(),
             reconnect_grace: Duration::from_secs(15),
         }
@@ -128,6 +132,7 @@ impl AgentSpec {
     pub(crate) fn pipeline_settings(&self, run: &RunRecord, limits: &Limits) -> Settings {
         let mut settings = Settings::new(&run.thread_id, &run.run_id);
         settings.limits = limits.of_stream();
+        settings.trace_id = run.trace.as_ref().map(|trace| trace.trace_id.clone());
         settings.validation = self.validation;
         settings.opens_run = self.source.needs_run_opened();
         settings.returns_bad_items = self.source.is_published();

@@ -1,5 +1,5 @@
 //! What a node does every few seconds: it reloads settings that another node has changed, takes
-//! over what dead nodes have left, and counts what tenants have stored through other nodes.
+//! over what dead nodes have left, and counts what tenants and users have stored through other nodes.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -42,6 +42,7 @@ impl Maintenance {
                 let _ = self.notifier.resume().await;
             }
             let _ = self.recount_storage(&store).await;
+            let _ = threads.budgets().recount_storage(None).await;
         }
     }
 

@@ -54,7 +54,7 @@ impl Ownership for SharedOwnership {
     ) -> BoxFuture<'a, Result<(), HubError>> {
         Box::pin(async {
             match self.store.take_slot(request).await? {
-                Some((kind, limit)) => Err(HubError::over(kind.into(), limit)),
+                Some(reached) => Err(reached.into()),
                 None => Ok(()),
             }
         })

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use runbus_protocol::Message;
 use runbus_store::cluster::NodeId;
-use runbus_store::{RunKey, ThreadKey};
+use runbus_store::{RunKey, ThreadKey, TraceContext};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -58,6 +58,8 @@ pub(crate) enum NodeRequest {
         thread_id: String,
         run_id: String,
         project: Option<String>,
+        #[serde(default)]
+        trace: Option<Box<TraceContext>>,
     },
     Publish {
         run: RunKey,

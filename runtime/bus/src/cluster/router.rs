@@ -87,8 +87,9 @@ impl Router {
             Ok(id) => return Ok(id),
             Err(error) => self.next_to_ask(error)?,
         };
-        let RunRecord { thread_id, run_id, project, .. } = run;
-        self.route(owner, caller, NodeRequest::CreateRun { thread_id, run_id, project }).await
+        let RunRecord { thread_id, run_id, project, trace, .. } = run;
+        self.route(owner, caller, NodeRequest::CreateRun { thread_id, run_id, project, trace })
+            .await
     }
 
     /// Publishes to a run that is known not to be live on this node.

@@ -26,8 +26,9 @@ impl Router {
             NodeRequest::StartRun(request) => answer(self.start_for_node(caller, request).await?),
             NodeRequest::FindWorker { agent } => answer(self.find_worker(caller, &agent)?),
             NodeRequest::FreeThread(request) => answer(self.free_thread(caller, request).await?),
-            NodeRequest::CreateRun { thread_id, run_id, project } => {
-                let record = new_record(caller, &thread_id, &run_id, project, &self.limits)?;
+            NodeRequest::CreateRun { thread_id, run_id, project, trace } => {
+                let mut record = new_record(caller, &thread_id, &run_id, project, &self.limits)?;
+                record.trace = trace;
                 answer(threads.create_published(caller, record, None).await?)
             }
             NodeRequest::Publish { run, part } => {

@@ -23,14 +23,18 @@ use crate::log::{LogReader, LogWriter, ThreadWatchers, keep_compacting};
 use crate::memory::Memory;
 use crate::notices::{ListenersByTenant, Notifier};
 use crate::os_threads::{ArbiterPool, Background, HeavyThreads, cores};
-use crate::run::RunSpawner;
+use crate::run::{RunSpawner, RunTracing};
 use crate::search::Indexer;
 use crate::shutdown::Shutdown;
+use crate::spans::Tracing;
 use crate::supervisor::Supervisor;
 use crate::telemetry::Telemetry;
 use crate::tenants::Tenants;
-use crate::thread::{Launcher, Ownership, Preparer, PrivateState, Registry, SingleNode, Threads};
+use crate::thread::{
+    Budgets, Launcher, Ownership, Preparer, PrivateState, Registry, SingleNode, Threads,
+};
 use crate::turns::TurnsByTenant;
+use crate::users::Users;
 use crate::viewer::{RemoteFeeds, SharedBytes, ViewerContext};
 use crate::worker::WorkerPool;
 
@@ -46,6 +50,7 @@ pub struct Builder {
     agents: BTreeMap<Arc<str>, Arc<AgentSpec>>,
     listeners: ListenersByTenant,
     public_url: Arc<str>,
+    tracing: Option<Tracing>,
 }
 
 /// The OS threads that a hub starts, beside the one for its background runtime.
@@ -65,6 +70,7 @@ impl Hub {
             agents: BTreeMap::new(),
             listeners: ListenersByTenant::new(),
             public_url: "".into(),
+            tracing: None,
         }
     }
 }
@@ -90,6 +96,17 @@ impl Builder {
     /// Says where clients reach the hub's routes. Links to large values begin with this URL.
     pub fn public_url(self, url: &str) -> Self {
         Self { public_url: url.trim_end_matches('/').into(), ..self }
+    }
+
+    /// Has the hub make spans for its runs.
+    pub fn tracing(self, tracing: Tracing) -> Self {
+        Self { tracing: Some(tracing), ..self }
+    }
+
+    /// What [`Hub::settings`] will give. It is for what must be in place before runs are recovered.
+    #[doc(hidden)]
+    pub fn settings(&self, kind: &str) -> Result<Vec<(String, String)>, HubError> {
+        Ok(self.store.settings(kind)?)
     }
 
     /// Sets how runs that have no agent are validated.
@@ -144,6 +161,7 @@ impl Builder {
                 parts: Arc::new(parts),
                 caller: Caller::default(),
                 base_url,
+                trace_parent: None,
             }));
             stop.run_until_cancelled(deleter.apply_retention(retention)).await;
         }
@@ -159,7 +177,8 @@ impl Builder {
     }
 
     fn assemble(self, stopped: CancellationToken) -> Result<(Parts, OsThreads), HubError> {
-        let Self { store, limits, publish_validation, agents, listeners, public_url } = self;
+        let Self { store, limits, publish_validation, agents, listeners, public_url, tracing } =
+            self;
         let limits = Arc::new(limits.fitted_to_memory());
         let keys = Keys::new(store.secret());
         let background = Background::current();
@@ -172,6 +191,7 @@ impl Builder {
             memory,
             heavy.low_priority(),
             turns.clone(),
+            Users::new(keys.clone()),
         );
         let telemetry = Arc::new(Telemetry::new());
 
@@ -203,6 +223,7 @@ impl Builder {
             keys.clone(),
             shutdown.clone(),
             limits.item_bytes(),
+            tracing.as_ref().map(|tracing| tracing.exporter.clone()),
         );
         let workers =
             WorkerPool::new(agents.clone(), limits.clone(), background.clone(), shutdown.clone());
@@ -220,6 +241,9 @@ impl Builder {
             tenants.clone(),
             telemetry.clone(),
             Arc::new(notifier.clone()),
+            tracing
+                .clone()
+                .map(|settings| RunTracing { settings, agents: Box::new(agents.clone()) }),
             limits.max_queue_bytes,
         );
         let registry = Arc::new(Registry::default());
@@ -250,7 +274,14 @@ impl Builder {
                 private_state.clone(),
                 public_url.clone(),
             ),
-            Launcher::new(supervisor.clone(), ownership, runs, adapters, workers.clone()),
+            Launcher::new(
+                Budgets::new(tenants.clone(), reader.clone()),
+                supervisor.clone(),
+                ownership,
+                runs,
+                adapters,
+                workers.clone(),
+            ),
             writer.clone(),
             shutdown.clone(),
         );
@@ -268,6 +299,7 @@ impl Builder {
             keys,
             tenants,
             telemetry,
+            tracing,
             indexer: Indexer::new(reader.clone(), writer.clone()),
             reader,
             writer,

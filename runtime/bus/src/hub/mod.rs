@@ -14,7 +14,9 @@
 //! | `messages` | Reads a thread's tree, and its large values |
 //! | `export` | Moves a thread between hubs |
 //! | `workers` | Connects a worker |
-//! | `usage` | Reads how much of the hub it is using |
+//! | `meter` | Reads how much of the hub it is using |
+//! | `ledger` | Adds up the runs and tokens that it has used |
+//! | `users` | Reads, limits and erases its users |
 //! | `operate` | Changes agents and tenants, and reads health and metrics |
 //! | `shares` | Takes its share of the hub's memory, readers and cores |
 //! | `redaction` | What the methods above keep from an end user |
@@ -25,7 +27,9 @@ mod delete;
 mod drain;
 mod export;
 mod follow;
+mod ledger;
 mod messages;
+mod meter;
 mod operate;
 mod publish;
 mod recovery;
@@ -35,7 +39,7 @@ mod shares;
 mod start;
 mod threads;
 mod trace;
-mod usage;
+mod users;
 mod watch;
 mod workers;
 
@@ -44,13 +48,15 @@ use std::sync::Arc;
 pub use approvals::{Approval, ApprovalCounter, ApprovalStatus};
 pub use builder::Builder;
 pub use follow::Follow;
+pub use meter::{Usage, UsageMeter};
 pub use operate::Health;
 pub use publish::{Publisher, Receipt};
+use runbus_store::TraceContext;
 pub use start::StartedRun;
 pub use threads::ThreadView;
 use tokio_util::sync::CancellationToken;
 pub use trace::RunTracer;
-pub use usage::{Usage, UsageMeter};
+pub use users::{Erased, UserWatch};
 pub use workers::WorkerLink;
 
 use crate::agent::Agents;
@@ -64,6 +70,7 @@ use crate::notices::Notifier;
 use crate::os_threads::Background;
 use crate::search::Indexer;
 use crate::shutdown::Shutdown;
+use crate::spans::{TraceParent, Tracing, place_run};
 use crate::supervisor::Supervisor;
 use crate::telemetry::Telemetry;
 use crate::tenants::Tenants;
@@ -81,6 +88,7 @@ pub struct Hub {
     caller: Caller,
     /// What the links in this caller's streams begin with.
     base_url: Arc<str>,
+    trace_parent: Option<Arc<TraceParent>>,
 }
 
 /// The handles that the hub's methods call. No part of the hub is ever given this struct.
@@ -89,6 +97,7 @@ struct Parts {
     keys: Keys,
     tenants: Tenants,
     telemetry: Arc<Telemetry>,
+    tracing: Option<Tracing>,
     reader: LogReader,
     writer: LogWriter,
     viewer_context: Arc<ViewerContext>,
@@ -118,7 +127,12 @@ impl Hub {
     /// The same hub, for another tenant or user.
     #[must_use]
     pub fn for_caller(&self, caller: Caller) -> Self {
-        Self { parts: self.parts.clone(), caller, base_url: self.base_url.clone() }
+        Self {
+            parts: self.parts.clone(),
+            caller,
+            base_url: self.base_url.clone(),
+            trace_parent: self.trace_parent.clone(),
+        }
     }
 
     /// The same handle, for a caller who reaches the hub's routes at `url`. Links to large values
@@ -130,7 +144,18 @@ impl Hub {
         } else {
             self.parts.public_url.clone()
         };
-        Self { parts: self.parts.clone(), caller: self.caller.clone(), base_url }
+        Self { base_url, ..self.clone() }
+    }
+
+    /// The same handle, for a caller who is in a trace. The runs that it creates join that trace.
+    #[must_use]
+    pub fn in_trace(self, parent: TraceParent) -> Self {
+        Self { trace_parent: Some(Arc::new(parent)), ..self }
+    }
+
+    /// The place in a trace of a run that this handle creates.
+    fn new_trace(&self) -> Option<Box<TraceContext>> {
+        place_run(self.parts.tracing.as_ref(), self.trace_parent.as_deref())
     }
 
     /// Who this handle acts for.

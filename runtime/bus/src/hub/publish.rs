@@ -195,13 +195,14 @@ impl Publisher {
             return Err(HubError::OffsetGap { offset, taken: 0 });
         }
         let Hub { parts, caller, .. } = &self.hub;
-        let record = new_record(
+        let mut record = new_record(
             caller,
             &self.thread.thread_id,
             &self.run_id,
             self.project.clone(),
             &parts.limits,
         )?;
+        record.trace = self.hub.new_trace();
         if let Some(first) = first {
             let settings = parts.agents.published().pipeline_settings(&record, &parts.limits);
             let mut trial = Prepared::blank(Vec::new(), settings, &record).pipeline;

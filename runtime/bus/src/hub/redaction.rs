@@ -29,8 +29,9 @@ impl Hub {
         self.parts.agents.of_run(run.agent.as_deref()).redaction(&self.caller, run.id, None)
     }
 
-    /// `run`, with its error as the caller may see it.
+    /// `run` as the caller may see it.
     pub(super) fn redacted_record(&self, mut run: RunRecord) -> RunRecord {
+        run.agent_thread_id.take_if(|_| self.caller.is_end_user());
         let redaction = self.redaction_of_errors(&run);
         if let Some(error) = &mut run.error
             && let Some(sentence) = redaction.error_sentence(error.code.as_deref())

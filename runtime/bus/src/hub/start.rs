@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use runbus_protocol::RunInput;
+use runbus_store::{Filter, RunStatus, ThreadKey};
 use uuid::Uuid;
 
 use super::Hub;
@@ -45,7 +46,14 @@ impl Hub {
     ) -> Result<StartedRun, HubError> {
         let mut request = request.into();
         request.base_url = self.base_url.clone();
-        let start = self.read_start(agent, spec, &request).await?;
+        request.trace = self.new_trace();
+        let mut start = self.read_start(agent, spec, &request).await?;
+        if let Some(trace) = request.trace.as_mut().filter(|trace| trace.span_id.is_some())
+            && !start.input.answer_ids().is_empty()
+        {
+            trace.resumes = Box::pin(self.span_of_newest_question(start.thread())).await?;
+            start.record.trace = Some(trace.clone());
+        }
         let start = Arc::new(start);
         let thread = start.thread();
         // The viewer is admitted first, so that no run starts whose caller is then refused.
@@ -58,6 +66,24 @@ impl Hub {
         };
         let Start { record, input, .. } = Arc::unwrap_or_clone(start);
         Ok(StartedRun { id, thread_id: record.thread_id, input, subscription })
+    }
+
+    /// The trace and the span of the thread's newest run that ended with a question.
+    async fn span_of_newest_question(
+        &self,
+        thread: ThreadKey,
+    ) -> Result<Option<(String, String)>, HubError> {
+        let filter = Filter {
+            thread_id: Some(thread.thread_id.to_string()),
+            user: self.caller.user.as_deref().map(str::to_owned),
+            status: Some(RunStatus::Interrupted),
+            limit: Some(1),
+            ..Filter::default()
+        };
+        let mut page =
+            self.parts.reader.read(move |store| store.runs(&thread.tenant, &filter)).await?;
+        let trace = page.entries.pop().and_then(|run| run.trace);
+        Ok(trace.and_then(|trace| Some((trace.trace_id, trace.span_id?))))
     }
 
     async fn read_start(

@@ -97,6 +97,8 @@ impl<T: Weighed> Backlog<T> {
 /// About how many bytes `write` adds to a commit.
 pub(super) fn size_of_write(write: &Write) -> usize {
     let content = match write {
+        Write::KeepAgentThreads(_, threads) => threads.len() * RECORD_BYTES,
+        Write::EraseUser(erasure) => erasure.agent_threads.len() * RECORD_BYTES,
         Write::CreateRun(run) => run.bytes(),
         Write::ChangeTree(_, change) => change.bytes(),
         Write::ConvertThread(converted) => converted.changes.iter().map(TreeChange::bytes).sum(),

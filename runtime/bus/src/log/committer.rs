@@ -286,7 +286,7 @@ impl Committer {
                 }
                 Sender::Pieces(log) => {
                     if let Write::ChangeTree(_, pieces) = write {
-                        log.tenant.add_stored_bytes(pieces.bytes());
+                        log.add_stored_bytes(pieces.bytes());
                     }
                 }
                 Sender::Caller(reply) => replies.push(reply),
@@ -308,7 +308,7 @@ impl Committer {
         let closes = append.changes.as_ref().is_some_and(|changes| changes.close.is_some());
         let tree = append.changes.iter().flat_map(|changes| &changes.tree);
         let tree_bytes: usize = tree.map(TreeChange::bytes).sum();
-        log.tenant.add_stored_bytes(batch.frames.bytes().len() + tree_bytes);
+        log.add_stored_bytes(batch.frames.bytes().len() + tree_bytes);
         self.telemetry.events_committed(batch.last_seq.saturating_sub(log.feed.last_seq()));
         let mut frames = match std::mem::take(&mut uncommitted.frames) {
             unpacked if unpacked.is_empty() => batch.frames.bytes().clone(),

@@ -46,11 +46,14 @@ pub(crate) use spare_time::{commit_upkeep, in_spare_time};
 pub(crate) use watchers::{ThreadWatch, ThreadWatchers};
 pub(crate) use writer::LogWriter;
 
+use crate::error::HubError;
 use crate::tenants::Tenant;
+use crate::users::User;
 
 /// The open log of one run, which the run's actor and the writer share.
 pub(crate) struct RunLog {
     tenant: Arc<Tenant>,
+    user: Option<Arc<User>>,
     epoch: u64,
     budget: Arc<Budget>,
     outbox: Outbox,
@@ -59,9 +62,16 @@ pub(crate) struct RunLog {
 }
 
 impl RunLog {
-    pub fn new(feed: Feed, tenant: Arc<Tenant>, epoch: u64, budget: Arc<Budget>) -> Self {
+    pub fn new(
+        feed: Feed,
+        tenant: Arc<Tenant>,
+        user: Option<Arc<User>>,
+        epoch: u64,
+        budget: Arc<Budget>,
+    ) -> Self {
         Self {
             tenant,
+            user,
             epoch,
             budget,
             outbox: Outbox::default(),
@@ -80,6 +90,25 @@ impl RunLog {
 
     pub fn tenant(&self) -> &Arc<Tenant> {
         &self.tenant
+    }
+
+    pub fn is_user_blocked(&self) -> bool {
+        self.user.as_ref().is_some_and(|user| user.is_blocked())
+    }
+
+    /// Counts what has been stored toward the limits of the run's tenant and its user.
+    pub fn add_stored_bytes(&self, bytes: usize) {
+        self.tenant.add_stored_bytes(bytes);
+        if let Some(user) = &self.user {
+            user.add_stored_bytes(bytes);
+        }
+    }
+
+    /// Fails if one of them has stored as much as they may.
+    pub fn check_storage(&self) -> Result<(), HubError> {
+        self.tenant.check_storage()?;
+        let check = |user: &Arc<User>| user.check_storage(self.tenant.limits().each_user);
+        self.user.as_ref().map_or(Ok(()), check)
     }
 
     /// The [`LogWriter::epoch`] in which this node had the right to write the run.

@@ -189,7 +189,8 @@ impl Uncommitted {
             self.next_offset = next.next_offset;
         }
         let Some(next) = next.changes else { return };
-        let Changes { findings, finding_count, attachments, tree, state, close } = *next;
+        let Changes { findings, finding_count, attachments, tree, state, agent_thread_id, close } =
+            *next;
         let changes = self.changes();
         changes.findings.extend(findings);
         changes.finding_count += finding_count;
@@ -197,6 +198,7 @@ impl Uncommitted {
         changes.attachments.extend(attachments);
         changes.tree.extend(tree);
         changes.state = state.or(changes.state.take());
+        changes.agent_thread_id = agent_thread_id.or(changes.agent_thread_id.take());
         changes.close = close.or(changes.close.take());
     }
 }

@@ -96,6 +96,8 @@ impl RecentThreads {
             | Write::ChangeThread(..)
             | Write::Index(_)
             | Write::Compact(_)
+            | Write::KeepAgentThreads(..)
+            | Write::EraseUser(_)
             | Write::ReleaseThread(_)
             | Write::ForgetNotice(_)
             | Write::Setting { .. } => {}

@@ -2,8 +2,9 @@
 
 use jiff::Timestamp;
 use runbus_protocol::types::Interrupt;
-use runbus_store::{RunState, RunStatus};
+use runbus_store::{AgentThread, RunState, RunStatus, UserKey};
 use serde_json::{Value, json};
+use uuid::Uuid;
 
 use crate::agent::{Notice, Recipient};
 use crate::run::{Recorder, RunInfo};
@@ -19,7 +20,7 @@ pub(super) fn notice(run: &RunInfo, recorder: &Recorder, to: Recipient, at: Time
     let thread = &run.key.thread;
     let (suffix, thread_id) = match &to {
         Recipient::Tenant(_) => ("ended", &*thread.thread_id),
-        Recipient::Agent(_) => ("stop", pipeline.agent_thread_id().unwrap_or(&thread.thread_id)),
+        Recipient::Agent(_) => ("stop", pipeline.given_thread_id()),
     };
     let is_asking = *status == RunStatus::Interrupted;
     let interrupts = if is_asking { pipeline.conversation().interrupts() } else { &[] };
@@ -30,6 +31,19 @@ pub(super) fn notice(run: &RunInfo, recorder: &Recorder, to: Recipient, at: Time
     });
     let body = json!({"type": format!("run.{}", status.as_str()), "timestamp": at, "data": data});
     Notice { id: format!("{}-{suffix}", run.key.id), body: body.to_string(), to, at }
+}
+
+/// The notice that `user` is being erased, with some of the ids under which agents knew their threads.
+pub(super) fn of_erasure(
+    user: &UserKey,
+    agent_threads: &[AgentThread],
+    is_last: bool,
+    at: Timestamp,
+) -> Notice {
+    let data = json!({"tenant": user.tenant, "user": user.user, "agentThreads": agent_threads, "last": is_last});
+    let body = json!({"type": "user.erased", "timestamp": at, "data": data});
+    let to = Recipient::Tenant(user.tenant.clone());
+    Notice { id: format!("{}-erased", Uuid::now_v7()), body: body.to_string(), to, at }
 }
 
 fn within_limit(interrupts: &[Interrupt]) -> Value {

@@ -1,6 +1,6 @@
-//! Delivery of the notice that a run has ended.
+//! Delivery of the notice that a run has ended, or that a user has been erased.
 //!
-//! A notice is stored in the commit that closes its run, and removed once it has been delivered. So
+//! A notice is stored in the commit that it tells of, and removed once it has been delivered. So
 //! it is delivered at least once, whatever happens to the hub meanwhile. Each recipient has a queue
 //! of its own, so one that is down delays no other.
 
@@ -14,7 +14,7 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use dashmap::{DashMap, DashSet};
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::RwLock;
-use runbus_store::{StoreError, Write};
+use runbus_store::{AgentThread, Erasure, StoreError, UserKey, Write};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::agent::{Agents, Listener, Notice, Recipient};
@@ -89,6 +89,29 @@ impl Notifier {
         Ok(())
     }
 
+    /// Commits one step of a user's erasure, with the notice for their tenant if that has a listener.
+    pub async fn commit_erasure(
+        &self,
+        user: UserKey,
+        agent_threads: Vec<AgentThread>,
+        is_last: bool,
+    ) -> Result<(), HubError> {
+        let notice = body::of_erasure(&user, &agent_threads, is_last, Timestamp::now());
+        let mut pending = None;
+        if self.listener(&notice.to).is_some() {
+            // The ids are forgotten with this commit, so it waits for a queue that has room.
+            pending = Some(self.enqueue(notice).ok_or(HubError::Overloaded)?);
+        }
+        let tenant = user.tenant.clone();
+        let notice = pending.as_ref().map(PendingNotice::as_stored);
+        let write = Write::EraseUser(Box::new(Erasure { user, agent_threads, notice }));
+        self.0.writer.write(&tenant, write, None).await?;
+        if let Some(pending) = pending {
+            self.0.reader.background().spawn(self.clone().deliver(pending));
+        }
+        Ok(())
+    }
+
     fn listener(&self, recipient: &Recipient) -> Option<Arc<dyn Listener>> {
         match recipient {
             Recipient::Tenant(tenant) => self.0.listeners.read().get(tenant).cloned(),
@@ -152,6 +175,12 @@ impl Notifier {
     }
 }
 
+impl PendingNotice {
+    fn as_stored(&self) -> (String, String) {
+        (self.notice.id.clone(), serde_json::json!(self.notice).to_string())
+    }
+}
+
 impl CloseObserver for Notifier {
     /// Adds the run's notices to the commit that closes it, and delivers them after that commit.
     fn closing(&self, run: &RunInfo, recorder: &Recorder, uncommitted: &mut Uncommitted) {
@@ -169,8 +198,7 @@ impl CloseObserver for Notifier {
                 continue;
             };
             if let Some(close) = &mut uncommitted.changes().close {
-                let json = serde_json::json!(pending.notice).to_string();
-                close.notices.push((pending.notice.id.clone(), json));
+                close.notices.push(pending.as_stored());
             }
             let committed = uncommitted.committed();
             let notifier = self.clone();

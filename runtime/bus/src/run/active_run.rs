@@ -78,7 +78,7 @@ impl ActiveRun {
     /// Takes deliveries until the queue is empty, the stream has ended, or `max_bytes` have been
     /// taken.
     fn take_deliveries(&mut self, uncommitted: &mut Uncommitted, max_bytes: u32) {
-        let storage_full = self.run.log().tenant().check_storage().err();
+        let storage_full = self.run.log().check_storage().err();
         while uncommitted.cost < max_bytes
             && !self.recorder.pipeline().is_ended()
             && let Some(Queued { delivery, cost }) = self.queue.take()

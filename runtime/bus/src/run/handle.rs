@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 
 use actix::{Addr, Recipient};
 use bytes::Bytes;
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use runbus_protocol::{Ending, Message, SavedThread};
-use runbus_store::{RunKey, RunRecord};
+use runbus_store::{RunKey, RunRecord, TraceContext};
 use tokio::sync::oneshot;
 
 use super::actor::RunActor;
@@ -20,6 +21,7 @@ use super::{AdapterHandle, Beginning, Prepared, PublishAnswer, PublishedPart, Re
 use crate::error::HubError;
 use crate::log::{Abandoned, DurableReply, Feed, RunLog};
 use crate::memory::{COPIES_AT_WORK, UNCOUNTED_BYTES};
+use crate::spans::RunFacts;
 
 /// The parts of a run's record that never change.
 #[derive(Debug)]
@@ -33,6 +35,8 @@ pub(crate) struct RunInfo {
     pub fingerprint: Option<u64>,
     /// Whether the run's agent answers by publishing.
     pub calls_back: bool,
+    pub created_at: Timestamp,
+    pub trace: Option<Box<TraceContext>>,
 }
 
 #[derive(Clone)]
@@ -61,7 +65,25 @@ impl RunInfo {
             agent: record.agent.as_deref().map(Into::into),
             fingerprint: record.fingerprint,
             calls_back: record.calls_back,
+            created_at: record.created_at,
+            trace: record.trace.clone(),
         }
+    }
+
+    /// What the run's spans say about it, if it is in a trace.
+    pub fn trace_facts(&self) -> Option<RunFacts> {
+        Some(RunFacts {
+            trace: self.trace.as_deref()?.clone(),
+            key: self.key.clone(),
+            user: self.user.clone(),
+            agent: self.agent.clone(),
+            created_at: self.created_at,
+        })
+    }
+
+    /// Whether the run has a span of its own, which is to be recorded.
+    pub fn is_sampled(&self) -> bool {
+        self.trace.as_ref().is_some_and(|trace| trace.is_sampled && trace.span_id.is_some())
     }
 
     /// Whether the run's items come by publishing, so that it goes on after a restart.

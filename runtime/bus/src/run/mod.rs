@@ -31,4 +31,4 @@ pub(crate) use prepared::{Beginning, Prepared};
 pub(crate) use queue::{Delivery, PublishAnswer, PublishedPart, WorkerItems};
 pub(crate) use recorder::{AGENT_UNAVAILABLE, Recorder, failure};
 pub(crate) use recovery::replay;
-pub(crate) use spawner::{CloseObserver, NewActor, RunSpawner};
+pub(crate) use spawner::{CloseObserver, DescribesAgents, NewActor, RunSpawner, RunTracing};

@@ -19,6 +19,7 @@ use super::deadlines::Stage;
 use super::{Beginning, Prepared, PublishedPart};
 use crate::error::HubError;
 use crate::log::{RecentThread, ThreadSummary, Uncommitted};
+use crate::spans::{RunSpans, Span};
 
 /// The error code by which an agent says that it did not take a run up.
 pub(crate) const AGENT_UNAVAILABLE: &str = "agent_unavailable";
@@ -51,6 +52,8 @@ pub(crate) struct Recorder {
     has_begun: bool,
     /// The digest of the publisher's request that ended the run.
     last_request: Option<u64>,
+    /// This is present once a run that is being traced has been flushed.
+    spans: Option<Box<RunSpans>>,
 }
 
 /// An ending for which the hub is responsible.
@@ -80,6 +83,7 @@ impl Recorder {
             unshown_steering: Vec::new(),
             has_begun: record.status != RunStatus::Queued,
             last_request: None,
+            spans: None,
         }
     }
 
@@ -89,7 +93,8 @@ impl Recorder {
 
     /// About the memory that it holds of the thread.
     pub(super) fn held_bytes(&self) -> usize {
-        self.pipeline.held_bytes() + self.keeper.kept_bytes()
+        let of_spans = self.spans.as_ref().map_or(0, |spans| spans.held_bytes());
+        self.pipeline.held_bytes() + self.keeper.kept_bytes() + of_spans
     }
 
     /// The run's status, error and usage as of the last flush.
@@ -147,6 +152,7 @@ impl Recorder {
         self.keeper = prepared.keeper;
         self.adds_messages = prepared.adds_messages;
         self.has_begun = true;
+        uncommitted.changes().agent_thread_id = Some(self.pipeline.given_thread_id().to_owned());
         beginning.add_to(uncommitted);
     }
 
@@ -293,6 +299,24 @@ impl Recorder {
                 None => tree.push(TreeChange { pieces, ..TreeChange::default() }),
             }
         }
+    }
+
+    /// The spans that end with what has just been `flushed`. The first call makes `new` spans.
+    pub(super) fn take_spans(
+        &mut self,
+        flushed: &Uncommitted,
+        new: impl FnOnce() -> Option<RunSpans>,
+    ) -> Vec<Span> {
+        let Some(mut spans) = self.spans.take().or_else(|| new().map(Box::new)) else {
+            return Vec::new();
+        };
+        let mut ended = spans.add(&flushed.frames, &self.pipeline, flushed.at);
+        if self.pipeline.is_ended() {
+            ended.push(spans.finish(&self.state, &self.pipeline, flushed.at));
+        } else {
+            self.spans = Some(spans);
+        }
+        ended
     }
 
     fn attach_resume_point(&mut self, uncommitted: &mut Uncommitted) {

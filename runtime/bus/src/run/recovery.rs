@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use runbus_protocol::sse::{self, Frames};
 use runbus_protocol::{Ending, Pipeline, ThreadRows};
-use runbus_store::{Attachment, InStore, RunKey, RunRecord, Store, StoreError};
+use runbus_store::{Attachment, InStore, RunKey, RunRecord, RunState, Store, StoreError};
 
 use super::{Recorder, RunInfo, RunSpawner, failure};
 use crate::log::{Budget, RunLog, Uncommitted};
@@ -72,6 +72,12 @@ impl RunSpawner {
         if record.status.has_ended() {
             blank.flush(&mut final_append, Timestamp::now());
             final_append.changes().state = None;
+            let RunRecord { status, error, usage, .. } = record.clone();
+            self.charge(
+                &RunInfo::of(record),
+                &RunState { status, error, usage },
+                &mut final_append,
+            );
         } else {
             self.flush(&RunInfo::of(record), &mut blank, &mut final_append);
         }

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use actix::{ArbiterHandle, Recipient};
 use jiff::Timestamp;
-use runbus_store::{NewRun, RunRecord};
+use runbus_store::{Charge, NewRun, RunRecord, RunState};
 
 use super::active_run::ActiveRun;
 use super::actor::RunActor;
@@ -15,7 +15,8 @@ use super::queue::queue;
 use super::{Recorder, RunCrashed, RunHandle, RunInfo, Timeouts};
 use crate::log::{Budget, Feed, LogWriter, RunLog, Uncommitted};
 use crate::os_threads::{ArbiterPool, Mailbox};
-use crate::telemetry::Telemetry;
+use crate::spans::{AgentFacts, RunSpans, Tracing};
+use crate::telemetry::{EndedRun, Telemetry};
 use crate::tenants::Tenants;
 
 pub(crate) struct RunSpawner {
@@ -24,7 +25,18 @@ pub(crate) struct RunSpawner {
     tenants: Tenants,
     telemetry: Arc<Telemetry>,
     observer: Arc<dyn CloseObserver>,
+    tracing: Option<RunTracing>,
     max_queue_bytes: u32,
+}
+
+/// What it takes to make runs' spans.
+pub(crate) struct RunTracing {
+    pub settings: Tracing,
+    pub agents: Box<dyn DescribesAgents>,
+}
+
+pub(crate) trait DescribesAgents: Send + Sync {
+    fn facts_of(&self, agent: Option<&str>) -> AgentFacts;
 }
 
 /// Something that adds to the commit which closes a run's log.
@@ -51,9 +63,10 @@ impl RunSpawner {
         tenants: Tenants,
         telemetry: Arc<Telemetry>,
         observer: Arc<dyn CloseObserver>,
+        tracing: Option<RunTracing>,
         max_queue_bytes: u32,
     ) -> Arc<Self> {
-        Arc::new(Self { arbiters, writer, tenants, telemetry, observer, max_queue_bytes })
+        Arc::new(Self { arbiters, writer, tenants, telemetry, observer, tracing, max_queue_bytes })
     }
 
     /// Starts the actor of a run that is about to be stored, and counts the run.
@@ -64,7 +77,7 @@ impl RunSpawner {
         arbiter: Option<&ArbiterHandle>,
     ) -> RunHandle {
         let handle = self.spawn(&run.record, new, arbiter);
-        handle.log().tenant().add_stored_bytes(run.bytes());
+        handle.log().add_stored_bytes(run.bytes());
         self.telemetry.run_started(handle.key(), run.record.agent.as_deref());
         handle
     }
@@ -100,7 +113,8 @@ impl RunSpawner {
         budget: Arc<Budget>,
     ) -> Arc<RunLog> {
         let feed = Feed::new(record.into(), record.last_seq);
-        Arc::new(RunLog::new(feed, self.tenants.get(&record.tenant), epoch, budget))
+        let tenant = self.tenants.get(&record.tenant);
+        Arc::new(RunLog::new(feed, tenant, self.tenants.user_of(record), epoch, budget))
     }
 
     pub fn tenants(&self) -> &Tenants {
@@ -120,14 +134,45 @@ impl RunSpawner {
         uncommitted: &mut Uncommitted,
     ) {
         recorder.flush(uncommitted, Timestamp::now());
+        self.export_spans(run, recorder, uncommitted);
         let Some(changes) = &uncommitted.changes else { return };
         for finding in &changes.findings {
             self.telemetry.finding_stored(&run.key, finding);
         }
         if changes.close.is_some() {
-            let events = recorder.pipeline().last_seq();
-            self.telemetry.run_ended(&run.key, recorder.state().status, events);
+            self.charge(run, recorder.state(), uncommitted);
             self.observer.closing(run, recorder, uncommitted);
+        }
+    }
+
+    /// Adds a run that has ended in this `state` to the metrics, and to the usage ledger in the
+    /// commit that closes its log. A log is closed once, so a run counts once.
+    pub(super) fn charge(&self, run: &RunInfo, state: &RunState, closing: &mut Uncommitted) {
+        let events = closing.last_seq;
+        let Some(close) = &mut closing.changes().close else { return };
+        close.charges = Charge::for_run(&state.usage, close.has_begun);
+        self.telemetry.run_ended(&EndedRun {
+            key: &run.key,
+            user: run.user.as_deref(),
+            agent: run.agent.as_deref(),
+            trace_id: run.trace.as_ref().map(|trace| &*trace.trace_id),
+            state,
+            charges: &close.charges,
+            events,
+        });
+    }
+
+    fn export_spans(&self, run: &RunInfo, recorder: &mut Recorder, flushed: &Uncommitted) {
+        let Some(RunTracing { settings, agents }) = &self.tracing else { return };
+        if !run.is_sampled() {
+            return;
+        }
+        let new = || {
+            let agent = agents.facts_of(run.agent.as_deref());
+            Some(RunSpans::new(run.trace_facts()?, agent, settings.captures_content))
+        };
+        for span in recorder.take_spans(flushed, new) {
+            settings.exporter.export(span);
         }
     }
 }

@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 use std::hash::Hash;
+use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use crate::error::{HubError, Quota};
@@ -36,6 +37,9 @@ pub(crate) struct RunLimits {
     pub hub: usize,
     pub tenant: Option<usize>,
     pub agent: Option<usize>,
+    pub user: Option<usize>,
+    /// How many runs its user may start in a minute.
+    pub user_starts: Option<NonZeroU32>,
     /// Whether the hub has other tenants to keep slots for.
     pub has_tenants: bool,
 }
@@ -87,6 +91,9 @@ impl Admission {
         let of_agent = of_agent.unwrap_or(&unused);
         let in_hub = self.of_hub.tenants.holding(&key.tenant, superseded.all);
         let in_agent = of_agent.tenants.holding(&key.tenant, superseded.of_agent);
+        let users = self.of_hub.users_by_tenant.get(&key.tenant);
+        let of_user = users.map_or(0, |users| users.holding(&key.user, superseded.all).own);
+        check_room(Quota::UserRuns, of_user, limits.user)?;
         check_room(Quota::TenantRuns, in_hub.own, limits.tenant)?;
         check_room(Quota::AgentRuns, in_agent.own + in_agent.others, limits.agent)?;
         check_room(Quota::HubRuns, in_hub.own + in_hub.others, Some(limits.hub))?;
@@ -200,8 +207,14 @@ fn check_room(quota: Quota, held: usize, limit: Option<usize>) -> Result<(), Hub
 mod tests {
     use super::*;
 
-    const ONE_TENANT: RunLimits =
-        RunLimits { hub: 100, tenant: None, agent: None, has_tenants: false };
+    const ONE_TENANT: RunLimits = RunLimits {
+        hub: 100,
+        tenant: None,
+        agent: None,
+        user: None,
+        user_starts: None,
+        has_tenants: false,
+    };
     const TENANTS: RunLimits = RunLimits { has_tenants: true, ..ONE_TENANT };
 
     fn key(tenant: &str, user: Option<&str>) -> SlotKey {

@@ -1,10 +1,11 @@
 //! The supervisor: the one actor that enforces the limits on runs.
 //!
-//! It alone counts runs, so a burst cannot overshoot a limit. It also ends the runs that are late
-//! or too large, and gives up those that this node can no longer commit. It has an OS thread of its
+//! It alone counts runs, so a burst cannot overshoot a limit. It also ends the runs that are late,
+//! too large or a blocked user's, and gives up those that this node can no longer commit. It has an OS thread of its
 //! own, on which nothing is parsed and no agent's code runs, so that nothing can delay it.
 
 mod admission;
+mod user_starts;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -12,15 +13,20 @@ use std::time::{Duration, Instant};
 use actix::{Actor, Addr, ArbiterHandle, AsyncContext, Context, Handler, Message, StreamHandler};
 use admission::{Admission, SlotKey};
 pub(crate) use admission::{RunLimits, Superseded};
+use runbus_protocol::Ending;
 use runbus_store::RunRecord;
+use user_starts::UserStarts;
 
 use crate::error::{HubError, Quota};
 use crate::log::LogWriter;
 use crate::run::{RunHandle, failure};
 use crate::tenants::Tenants;
+use crate::users::User;
 
 /// How often deadlines are checked. One sweep serves all runs, so an idle run needs no timer.
 const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
+/// How often the users who have started no run lately are forgotten.
+const FORGET_INTERVAL: Duration = Duration::from_secs(10);
 /// How many runs may wait on one thread. Each holds its input meanwhile.
 const MAX_QUEUED_RUNS: usize = 100;
 /// After this long with no word from the cluster, which is two heartbeats, other nodes may have
@@ -38,6 +44,7 @@ pub(crate) struct Supervisor(Addr<SupervisorActor>);
 
 struct SupervisorActor {
     admission: Admission,
+    user_starts: UserStarts,
     max_concurrent_runs: usize,
     tenants: Tenants,
     writer: LogWriter,
@@ -49,6 +56,7 @@ struct SupervisorActor {
 /// Asks whether one more run may start.
 pub(crate) struct Admit {
     key: SlotKey,
+    user: Option<Arc<User>>,
     /// The agent's own limit on concurrent runs.
     agent_limit: Option<usize>,
     superseded: Superseded,
@@ -59,6 +67,8 @@ pub(crate) struct Admit {
 /// Counts one run toward the limits, until it is dropped. That also happens in a panic.
 pub(crate) struct RunPermit {
     key: SlotKey,
+    /// This keeps the count of the user's stored bytes until the run's log has it.
+    _user: Option<Arc<User>>,
     supervisor: Supervisor,
 }
 
@@ -82,11 +92,12 @@ impl Message for Notification {
 impl Admit {
     pub fn new(
         run: &RunRecord,
+        user: Option<Arc<User>>,
         agent_limit: Option<usize>,
         superseded: Superseded,
         runs_ahead: usize,
     ) -> Self {
-        Self { key: run.into(), agent_limit, superseded, runs_ahead }
+        Self { key: run.into(), user, agent_limit, superseded, runs_ahead }
     }
 }
 
@@ -100,6 +111,7 @@ impl Supervisor {
     ) -> Self {
         Self(SupervisorActor::start_in_arbiter(arbiter, move |_| SupervisorActor {
             admission: Admission::default(),
+            user_starts: UserStarts::default(),
             max_concurrent_runs,
             tenants,
             writer,
@@ -117,7 +129,7 @@ impl Supervisor {
     /// Gives a permit to a run that another process had admitted, whatever the limits.
     pub fn readmit(&self, run: &RunRecord) -> RunPermit {
         self.0.do_send(Notification::Readmitted(run.into()));
-        RunPermit { key: run.into(), supervisor: self.clone() }
+        RunPermit { key: run.into(), _user: None, supervisor: self.clone() }
     }
 
     pub fn heard_from_cluster(&self, now: Instant) {
@@ -160,6 +172,8 @@ impl SupervisorActor {
                 run.abandon(self.writer.why_abandoned());
             } else if run.log().take_refusal() {
                 run.crash();
+            } else if run.log().is_user_blocked() {
+                run.end(Ending::Cancelled);
             } else if let Some(ending) = run.overdue(now, is_out_of_touch) {
                 run.end(ending);
             }
@@ -185,6 +199,9 @@ impl Actor for SupervisorActor {
 
     fn started(&mut self, context: &mut Context<Self>) {
         context.run_interval(SWEEP_INTERVAL, |supervisor, _| supervisor.sweep());
+        context.run_interval(FORGET_INTERVAL, |supervisor, _| {
+            supervisor.user_starts.forget_rested(Instant::now());
+        });
         context.add_stream(futures::stream::unfold(self.writer.clone(), async |writer| {
             writer.status_changed().await;
             Some(((), writer))
@@ -203,23 +220,35 @@ impl Handler<Admit> for SupervisorActor {
     type Result = Result<(RunPermit, RunLimits), HubError>;
 
     fn handle(&mut self, admit: Admit, context: &mut Context<Self>) -> Self::Result {
-        let Admit { key, agent_limit, superseded, runs_ahead } = admit;
+        let Admit { key, user, agent_limit, superseded, runs_ahead } = admit;
         self.writer.check_accepts_runs()?;
         if runs_ahead > MAX_QUEUED_RUNS {
             return Err(HubError::over(Quota::QueuedRuns, MAX_QUEUED_RUNS));
         }
         let tenant = self.tenants.get(&key.tenant);
+        let of_user = user.as_ref().map(|user| user.limits(tenant.limits().each_user));
+        let of_user = of_user.unwrap_or_default();
         let limits = RunLimits {
             hub: self.max_concurrent_runs,
             tenant: tenant.limits().max_concurrent_runs,
             agent: agent_limit,
+            user: of_user.max_concurrent_runs,
+            user_starts: of_user.max_run_starts_per_minute,
             has_tenants: self.tenants.are_several(),
         };
         self.admission.check(&key, limits, superseded)?;
         tenant.check_storage()?;
+        // A start that one limit refuses must not count toward another.
+        let check_start = |(user, limit): (&Arc<User>, _)| {
+            self.user_starts.check(&user.key, limit, Instant::now())
+        };
+        let users_start = user.as_ref().zip(limits.user_starts).map(check_start).transpose()?;
         tenant.count_start()?;
+        if let Some(start) = users_start {
+            self.user_starts.count(start);
+        }
         self.admission.add(&key);
-        Ok((RunPermit { key, supervisor: Supervisor(context.address()) }, limits))
+        Ok((RunPermit { key, _user: user, supervisor: Supervisor(context.address()) }, limits))
     }
 }
 

@@ -6,16 +6,18 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use runbus_protocol::Ending;
-use runbus_store::{ThreadChange, ThreadKey, ThreadRecord, Tombstone, Write};
+use runbus_store::{Store, ThreadChange, ThreadKey, ThreadRecord, Tombstone, UserKey, Write};
 use tokio::sync::oneshot;
 
 use super::actor::Reply;
+use super::agent_threads::agent_threads_of;
 use super::busy_thread::BusyThread;
 use super::tombstone::tombstone_of;
 use super::{ThreadError, Threads};
 use crate::caller::Caller;
 use crate::error::HubError;
 use crate::history::UnfinishedImports;
+use crate::log::LongRead;
 use crate::run::end_all;
 
 /// A condition for deleting a thread. The actor checks it, since the thread may have changed
@@ -62,6 +64,7 @@ impl BusyThread {
             return Ok(false);
         };
         self.cancel_runs().await?;
+        self.keep_agent_threads(&record, epoch).await?;
         let mut tombstone = None;
         if condition.is_by_request() {
             let thread = self.key.clone();
@@ -119,6 +122,21 @@ impl BusyThread {
         self.remove(None, epoch).await?;
         self.threads.mark_import(&self.key, false, epoch).await?;
         Ok(self.threads.recount_storage(&self.key.tenant).await?)
+    }
+
+    /// Agents may remember a deleted thread, so its user's erasure must still be able to name it.
+    async fn keep_agent_threads(&self, thread: &ThreadRecord, epoch: u64) -> Result<(), HubError> {
+        let Some(user) = thread.user.as_deref().filter(|_| thread.agent.is_some()) else {
+            return Ok(());
+        };
+        let tenant = &self.key.tenant;
+        let keys = self.threads.preparer.keys().clone();
+        let key = self.key.clone();
+        let thread = thread.clone();
+        let read = move |store: &dyn Store| agent_threads_of(store, &keys, &key, &thread);
+        let ids = self.threads.reader.read_long(tenant, LongRead::Page, read).await?;
+        let write = Write::KeepAgentThreads(UserKey::new(tenant.clone(), user), ids);
+        self.threads.writer.write(tenant, write, Some(epoch)).await
     }
 
     async fn cancel_runs(&self) -> Result<(), ThreadError> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::future::try_join_all;
 use runbus_protocol::RunInput;
-use runbus_store::{RunRecord, ThreadChange, ThreadKey, ThreadRecord, Write};
+use runbus_store::{RunRecord, ThreadChange, ThreadKey, ThreadRecord, UserKey, Write};
 
 use super::actor::Command;
 use super::delete::ImportLock;
@@ -222,6 +222,11 @@ impl Importer {
         let writer = &self.threads.writer;
         writer.check_accepts_runs()?;
         self.threads.launcher.tenants().get(&key.tenant).check_storage()?;
+        if let Some(user) = self.caller.user.clone() {
+            let user =
+                self.threads.launcher.tenants().users().get(UserKey::new(key.tenant.clone(), user));
+            self.threads.budgets().check_storage(&user).await?;
+        }
         let write = |write| writer.write(&key.tenant, write, Some(lock.epoch()));
         try_join_all(self.writes.take().into_iter().map(write)).await?;
         self.threads.recount_storage(&key.tenant).await

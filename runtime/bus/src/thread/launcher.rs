@@ -6,7 +6,7 @@ use actix::ArbiterHandle;
 use runbus_store::cluster::SlotRequest;
 use runbus_store::{RunKey, RunRecord};
 
-use super::{Ownership, Start};
+use super::{Budgets, Ownership, Start};
 use crate::agent::{AdapterSpawner, Agent, AgentInput, AgentSpec};
 use crate::error::HubError;
 use crate::log::LogWriter;
@@ -16,6 +16,7 @@ use crate::tenants::Tenants;
 use crate::worker::WorkerPool;
 
 pub(crate) struct Launcher {
+    budgets: Budgets,
     supervisor: Supervisor,
     ownership: Arc<dyn Ownership>,
     runs: Arc<RunSpawner>,
@@ -25,13 +26,18 @@ pub(crate) struct Launcher {
 
 impl Launcher {
     pub fn new(
+        budgets: Budgets,
         supervisor: Supervisor,
         ownership: Arc<dyn Ownership>,
         runs: Arc<RunSpawner>,
         adapters: AdapterSpawner,
         workers: Arc<WorkerPool>,
     ) -> Self {
-        Self { supervisor, ownership, runs, adapters, workers }
+        Self { budgets, supervisor, ownership, runs, adapters, workers }
+    }
+
+    pub(super) fn budgets(&self) -> &Budgets {
+        &self.budgets
     }
 
     pub(super) fn runs(&self) -> &Arc<RunSpawner> {
@@ -71,7 +77,14 @@ impl Launcher {
         let agent = run.agent.as_deref();
         let of_agent = superseded.iter().filter(|other| other.info().agent.as_deref() == agent);
         let counts = Superseded { all: superseded.len(), of_agent: of_agent.count() };
-        self.supervisor.admit(Admit::new(run, spec.max_concurrent_runs, counts, runs_ahead)).await
+        let user = self.tenants().user_of(run);
+        if user.as_ref().is_some_and(|user| user.is_blocked()) {
+            return Err(HubError::UserBlocked);
+        }
+        self.budgets.check(&run.tenant, user.as_deref()).await?;
+        self.supervisor
+            .admit(Admit::new(run, user, spec.max_concurrent_runs, counts, runs_ahead))
+            .await
     }
 
     /// The second half. A cluster's slot is given back only when the run ends or its thread falls
@@ -87,6 +100,8 @@ impl Launcher {
             agent: run.agent.as_deref(),
             user: run.user.as_deref(),
             superseded: superseded.iter().map(|other| other.key().id).collect(),
+            of_user: limits.user,
+            user_starts: limits.user_starts,
             of_tenant: limits.tenant,
             of_agent: limits.agent,
             of_hub: limits.hub,
@@ -128,10 +143,11 @@ impl Launcher {
         run: &RunHandle,
         agent: Arc<dyn Agent>,
         input: Option<AgentInput>,
+        spec: &AgentSpec,
         arbiter: Option<&ArbiterHandle>,
     ) {
         if let Some(input) = input.filter(|_| !run.queue().is_closed()) {
-            self.adapters.spawn(run, agent, input, arbiter);
+            self.adapters.spawn(run, agent, input, spec, arbiter);
         }
     }
 

@@ -12,6 +12,8 @@
 //! | `actor` | The thread actor, which queues commands and watches the active run |
 //! | `busy_thread`, `start`, `recovery`, `change`, `delete` | What the actor does for each command |
 //! | `tombstone` | Keeps a stale tab from bringing a deleted thread back |
+//! | `agent_threads` | The ids under which agents may remember a thread |
+//! | `budgets` | The limits that are checked against the store |
 //! | `launcher` | Gets a run its permit, its actor and its agent |
 //! | `live_runs` | Finds, cancels, steers and feeds runs, which never waits for the thread's actor |
 //! | `exported_run` | Ends a live run for an export, and leaves the run itself alone |
@@ -19,6 +21,8 @@
 //! | `import_writes` | Keeps the writes of an import small |
 
 mod actor;
+mod agent_threads;
+mod budgets;
 mod busy_thread;
 mod change;
 mod delete;
@@ -45,6 +49,7 @@ use std::sync::Arc;
 
 use actix::ArbiterHandle;
 use actor::{Command, Reply, ThreadActor};
+pub(crate) use budgets::Budgets;
 pub(crate) use change::check_labels;
 pub(crate) use delete::DeleteIf;
 pub(crate) use exported_run::ExportedRun;
@@ -179,7 +184,11 @@ impl Threads {
         let name = tenant.clone();
         let totals = self.reader.read(move |store| store.totals(&name)).await?;
         self.launcher.tenants().get(tenant).set_stored_bytes(totals.stored_bytes);
-        Ok(())
+        self.budgets().recount_storage(Some(tenant)).await
+    }
+
+    pub fn budgets(&self) -> &Budgets {
+        self.launcher.budgets()
     }
 
     /// Sends a command to the thread's actor, which is started if need be. The command is carried

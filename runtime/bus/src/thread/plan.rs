@@ -154,8 +154,9 @@ pub(super) fn prepare_run(
     if input.size() > MAX_DOCUMENT_BYTES {
         return Err(HubError::TooLarge("the thread is too large to be stored".into()));
     }
+    let agent_thread_id = Some(prepared.pipeline.given_thread_id().to_owned());
     let run = NewRun {
-        record: thread.run,
+        record: RunRecord { agent_thread_id, ..thread.run },
         input: beginning.input,
         opening: beginning.opening,
         tree: beginning.tree,

@@ -26,6 +26,12 @@ impl BusyThread {
         let spec = if still_calls_back { spec } else { agents.published().clone() };
         match self.threads.preparer.rebuild(&record, &spec).await? {
             Some(rebuilt) if record.agent.is_none() || (still_calls_back && rebuilt.has_input) => {
+                let launcher = &self.threads.launcher;
+                let user = launcher.tenants().user_of(&record);
+                if let Some(user) = &user {
+                    // This reads the user's count. The run is refused only when it adds to that.
+                    let _ = launcher.budgets().check_storage(user).await;
+                }
                 self.resume(&record, spec, rebuilt, epoch);
             }
             rebuilt => {
@@ -55,7 +61,7 @@ impl BusyThread {
         run.feed().note_remote_viewer();
         self.threads.registry.add(LiveRun { handle: run.clone(), spec: spec.clone() });
         if let Some(agent) = spec.source.agent() {
-            launcher.start_agent(&run, agent.clone(), rebuilt.undelivered, None);
+            launcher.start_agent(&run, agent.clone(), rebuilt.undelivered, &spec, None);
         }
     }
 }

@@ -6,7 +6,7 @@ use actix::{Arbiter, ArbiterHandle};
 use bytes::Bytes;
 use jiff::Timestamp;
 use runbus_protocol::{History, Message, RunAgentInput, RunInput};
-use runbus_store::{RunRecord, ThreadKey};
+use runbus_store::{RunRecord, ThreadKey, TraceContext};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
@@ -37,6 +37,7 @@ pub struct RunRequest {
     pub hides_branches: bool,
     /// The hub's URL as the client reaches it.
     pub(crate) base_url: Arc<str>,
+    pub(crate) trace: Option<Box<TraceContext>>,
     pub(crate) arbiter: Option<ArbiterHandle>,
 }
 
@@ -48,6 +49,7 @@ pub(crate) struct ClientHints {
     pub seen: Option<String>,
     pub hides_branches: bool,
     pub base_url: Arc<str>,
+    pub trace: Option<Box<TraceContext>>,
 }
 
 impl RunRequest {
@@ -65,18 +67,19 @@ impl RunRequest {
     }
 
     pub(crate) fn hints(&self) -> ClientHints {
-        let Self { history, seen, hides_branches, base_url, .. } = self;
+        let Self { history, seen, hides_branches, base_url, trace, .. } = self;
         ClientHints {
             history: *history,
             seen: seen.clone(),
             hides_branches: *hides_branches,
             base_url: base_url.clone(),
+            trace: trace.clone(),
         }
     }
 
     pub(crate) fn with_hints(self, hints: ClientHints) -> Self {
-        let ClientHints { history, seen, hides_branches, base_url } = hints;
-        Self { history, seen, hides_branches, base_url, ..self }
+        let ClientHints { history, seen, hides_branches, base_url, trace } = hints;
+        Self { history, seen, hides_branches, base_url, trace, ..self }
     }
 }
 
@@ -125,6 +128,7 @@ impl Start {
         let record = RunRecord {
             id,
             agent: Some(agent.to_owned()),
+            trace: request.trace.clone(),
             calls_back: spec.source.calls_back(),
             fingerprint: Some(xxh3_64_with_seed(&request.body, xxh3_64(asker.as_bytes()))),
             ..new_record(caller, &input.thread_id(), &input.run_id(), project, limits)?

@@ -88,7 +88,7 @@ impl BusyThread {
         let arbiter = start.arbiter.as_ref();
         let run = self.create(run, prepared, &start.spec, admitted, arbiter).await?;
         let cursor = run.feed().cursor(0);
-        launcher.start_agent(&run, agent, agent_input, arbiter);
+        launcher.start_agent(&run, agent, agent_input, &start.spec, arbiter);
         Ok(Started::Here(cursor))
     }
 
@@ -171,7 +171,7 @@ impl BusyThread {
             Ok((ready, agent)) => {
                 let NewRun { input, opening, tree, .. } = ready.run;
                 run.begin(ready.prepared, Beginning { input, opening, tree });
-                launcher.start_agent(run, agent, ready.agent_input, None);
+                launcher.start_agent(run, agent, ready.agent_input, &start.spec, None);
             }
             Err(error) => run.end(failure(error.code(), &error.to_string())),
         }

@@ -3,8 +3,8 @@
 
 use super::Pipeline;
 use crate::event::{Action, Code, EventType, EventView, Violation};
-use crate::json::{self, Object};
-use crate::types::{Event, TokenUsage};
+use crate::json::Object;
+use crate::types::Event;
 use crate::verify::Phase;
 
 const CANCELLED: &str = r#"{"type":"cancelled"}"#;
@@ -72,24 +72,6 @@ impl Pipeline {
     /// Whether the stream could end now with a terminal event of the producer's own.
     pub fn is_at_terminal_event(&self) -> bool {
         self.terminal.is_some() || self.resume_state.deferred_finish.is_some()
-    }
-
-    /// The tokens that the newest run has reported.
-    pub fn usage(&self) -> &[TokenUsage] {
-        &self.usage
-    }
-
-    /// Sets the tokens that the run has used so far. They are reported if the hub ends the run.
-    pub fn set_usage_so_far(&mut self, usage: Vec<TokenUsage>) {
-        self.unreported_usage = usage;
-    }
-
-    /// A `terminal` event of the hub's own, with the tokens that the agent could not report.
-    fn with_usage_so_far<'o>(&self, terminal: Object<'o>) -> Object<'o> {
-        if self.unreported_usage.is_empty() {
-            return terminal;
-        }
-        terminal.with("usage", json::encode(&self.unreported_usage))
     }
 
     fn end_with(&mut self, ending: Ending) -> Result<(), Violation> {
@@ -183,15 +165,13 @@ impl Pipeline {
                     self.has_terminal_event = true;
                     self.resume_state.has_started_again = false;
                 }
-                if let Some(usage) = usage {
-                    self.usage.clone_from(usage);
-                }
-                self.unreported_usage.clear();
+                self.note_reported_usage(usage.as_deref());
                 self.resume_state.forget_run();
                 let json = event.json().to_owned();
                 self.terminal =
                     Some(Terminal { event: Box::new(typed), json, is_hubs_error: false });
             }
+            Some(EventType::Raw) => self.note_raw_usage(event),
             _ => {}
         }
     }

@@ -17,6 +17,7 @@
 //! | `settings` | What a pipeline is told about its run |
 //! | `fast_path` | Letting a delta skip the stages that the delta before it has passed |
 //! | `ending` | Ending a stream that did not end itself |
+//! | `usage` | Counting tokens that no terminal event reports |
 //! | `evidence` | Completing findings with what was sent, and what became of it |
 //! | `large_values` | Sending photos as links, where an event would be too large |
 //! | `opening` | What a run's beginning changes for a follower, or for a client that is behind |
@@ -49,6 +50,7 @@ mod settings;
 mod snapshot_writer;
 mod stray;
 mod syntax;
+mod usage;
 
 pub use ending::{Ending, Terminal};
 use fast_path::DeltaFastPath;
@@ -245,6 +247,11 @@ impl Pipeline {
         self.settings.agent_thread_id.as_deref()
     }
 
+    /// The thread id that the agent is given.
+    pub fn given_thread_id(&self) -> &str {
+        self.agent_thread_id().unwrap_or(&self.settings.thread_id)
+    }
+
     /// Fails if the thread or the stream has grown past its limit.
     fn check_growth(&self) -> Result<(), Violation> {
         let Limits { max_thread_bytes, max_event_bytes, .. } = self.settings.limits;
@@ -277,8 +284,10 @@ impl Pipeline {
     fn record(&mut self, event: &EventView<'_>) {
         self.fast_path = None;
         self.last_seq += 1;
-        self.excess_bytes += event.json().len();
-        sse::write_frame(&mut self.output.frames, Some(self.last_seq), event.json());
+        let traced = self.with_trace_id(event);
+        let json = traced.as_deref().unwrap_or(event.json());
+        self.excess_bytes += json.len();
+        sse::write_frame(&mut self.output.frames, Some(self.last_seq), json);
         self.track_ending(event);
         self.verifier.record(event);
     }

@@ -19,6 +19,7 @@ use crate::expand::ChunkExpander;
 use crate::expand::hooks::HookExpander;
 use crate::json;
 use crate::reduce::Conversation;
+use crate::types::TokenUsage;
 use crate::verify::Verifier;
 use crate::wire::sse::Frames;
 
@@ -97,6 +98,8 @@ struct Checkpoint<V, C> {
     last_seq: u64,
     verifier: V,
     conversation: C,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    usage_so_far: Vec<TokenUsage>,
 }
 
 impl Pipeline {
@@ -113,8 +116,13 @@ impl Pipeline {
     /// them. There is none while the stream is at a terminal event.
     pub fn checkpoint(&self) -> Option<String> {
         let Self { last_seq, verifier, conversation, .. } = self;
-        let checkpoint =
-            Checkpoint { version: CHECKPOINT_VERSION, last_seq: *last_seq, verifier, conversation };
+        let checkpoint = Checkpoint {
+            version: CHECKPOINT_VERSION,
+            last_seq: *last_seq,
+            verifier,
+            conversation,
+            usage_so_far: self.unreported_usage.clone(),
+        };
         (!self.is_at_terminal_event()).then(|| json::encode(&checkpoint))
     }
 
@@ -125,6 +133,7 @@ impl Pipeline {
             && checkpoint.version == CHECKPOINT_VERSION
         {
             self.last_seq = checkpoint.last_seq;
+            self.unreported_usage = checkpoint.usage_so_far;
             self.verifier = checkpoint.verifier;
             self.conversation = checkpoint.conversation;
             self.conversation.restore(self.settings.limits);

@@ -97,6 +97,20 @@ impl Pipeline {
             .with_text("protocolVersion", PROTOCOL_VERSION)
     }
 
+    /// If `event` is a `RUN_STARTED` in a trace, its JSON with `metadata.traceId`. An agent that
+    /// sets that itself keeps its own.
+    pub(super) fn with_trace_id(&self, event: &EventView<'_>) -> Option<String> {
+        let is_start = event.kind() == Some(EventType::RunStarted);
+        let trace_id = self.settings.trace_id.as_deref().filter(|_| is_start)?;
+        let metadata = Object::parse(event.field("metadata").unwrap_or("{}")).ok()?;
+        if metadata.present("traceId").is_some() {
+            return None;
+        }
+        let metadata = metadata.with_text("traceId", trace_id).to_json();
+        let json = event.edit().with("metadata", metadata).to_json();
+        (json.len() <= self.settings.limits.max_event_bytes).then_some(json)
+    }
+
     /// A `RUN_STARTED` or `RUN_FINISHED` with the ids of the newest run.
     pub(super) fn run_event(&self, kind: EventType) -> Object<'static> {
         let (thread_id, run_id) = self.run_ids();

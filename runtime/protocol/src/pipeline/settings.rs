@@ -28,6 +28,8 @@ pub struct Settings {
     pub run_id: String,
     /// The id under which the agent knows the thread, if that differs from `thread_id`.
     pub agent_thread_id: Option<String>,
+    /// The trace that the run is in. Each `RUN_STARTED` gets it as `metadata.traceId`.
+    pub trace_id: Option<String>,
     /// Whether violations are repaired or end the run.
     pub validation: Validation,
     /// The sizes past which the run is ended.
@@ -61,6 +63,7 @@ impl Settings {
             thread_id: thread_id.into(),
             run_id: run_id.into(),
             agent_thread_id: None,
+            trace_id: None,
             validation: Validation::default(),
             limits: Limits::default(),
             opens_run: false,

@@ -40,6 +40,9 @@ pub struct Span {
     pub start: i64,
     /// When it ended, unless it is still going.
     pub end: Option<i64>,
+    /// For a call: when its arguments ended, so that it could be carried out.
+    #[serde(skip)]
+    pub arguments_end: Option<i64>,
     /// The sequence number of its first event.
     pub first_seq: u64,
     /// The sequence number of the event that ended it. For a call, that is its result if it has one.

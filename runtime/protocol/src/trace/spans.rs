@@ -97,6 +97,7 @@ impl Spans {
             status: SpanStatus::Running,
             start: at.time,
             end: None,
+            arguments_end: None,
             first_seq: at.seq,
             last_seq: None,
         });

@@ -81,8 +81,8 @@ impl Tracer {
     }
 
     /// Names such calls, from the messages that the run began with.
-    pub fn name_calls(&mut self, earlier: &[Message]) {
-        let calls = earlier.iter().flat_map(Message::calls);
+    pub fn name_calls<'m>(&mut self, earlier: impl IntoIterator<Item = &'m Message>) {
+        let calls = earlier.into_iter().flat_map(Message::calls);
         let names: HashMap<&str, &str> =
             calls.map(|call| (&*call.id, &*call.function.name)).collect();
         for index in std::mem::take(&mut self.unnamed_calls) {
@@ -183,6 +183,7 @@ impl Tracer {
         };
         if item == OpenKind::ToolCall {
             self.arguments_ended.insert(index, self.now);
+            self.spans.edit(index).arguments_end = Some(self.now.time);
             return;
         }
         if let Some(steps) = self.open_steps.get_mut(&*event.subagent_run_id().unwrap_or_default())

@@ -74,3 +74,23 @@ record! {
         cache_write_input_tokens with_cache_write_input_tokens: u64,
     }
 }
+
+impl TokenUsage {
+    /// The largest count that JSON holds exactly, and so the largest that AG-UI allows.
+    const MAX_COUNT: u64 = (1 << 53) - 1;
+
+    /// Adds the counts of `more`. A count that neither has stays unknown.
+    pub fn add(&mut self, more: &Self) {
+        for (total, count) in [
+            (&mut self.input_tokens, more.input_tokens),
+            (&mut self.output_tokens, more.output_tokens),
+            (&mut self.total_tokens, more.total_tokens),
+            (&mut self.reasoning_tokens, more.reasoning_tokens),
+            (&mut self.cached_input_tokens, more.cached_input_tokens),
+            (&mut self.cache_write_input_tokens, more.cache_write_input_tokens),
+        ] {
+            let sum = total.iter().copied().chain(count).reduce(u64::saturating_add);
+            *total = sum.map(|sum| sum.min(Self::MAX_COUNT));
+        }
+    }
+}

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use actix_web::body::{BodySize, MessageBody};
 use actix_web::http::{ConnectionType, Method, StatusCode, Version, header};
 use actix_web::{HttpRequest, HttpResponse, web};
-use runbus_bus::Hub;
+use runbus_bus::{Hub, TraceParent};
 use serde::Deserialize;
 
 use super::openapi;
@@ -70,8 +70,16 @@ impl Resource {
             return Err(ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "wrong_method", message));
         };
         let principal = self.settings.authenticator.admit(&http, route.access).await?;
+        let mut hub = self.hub.for_caller(principal.caller.clone());
+        if let Some(parent) = trace_parent(&http) {
+            hub = hub.in_trace(if principal.is_end_users_own() {
+                parent.untrusted()
+            } else {
+                parent
+            });
+        }
         let mut request = Request {
-            hub: self.hub.for_caller(principal.caller.clone()),
+            hub,
             settings: self.settings.clone(),
             principal,
             body: Body::new(&http, payload),
@@ -121,6 +129,11 @@ impl Resource {
 fn accepts(route: &Route, method: &Method) -> bool {
     route.method == method.as_str()
         || (method == Method::HEAD && route.method == "GET" && route.access == Access::Anyone)
+}
+
+fn trace_parent(request: &HttpRequest) -> Option<TraceParent> {
+    let header = |name| request.headers().get(name)?.to_str().ok();
+    TraceParent::parse(header("traceparent")?, header("tracestate"))
 }
 
 /// What follows a GET of no stated length is a WebSocket, and must not be read as a body.

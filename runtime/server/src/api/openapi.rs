@@ -109,6 +109,12 @@ fn content(payload: Payload, generator: &mut SchemaGenerator) -> Map<String, Val
         Payload::Json(describe) => {
             vec![("application/json", json!({"schema": describe(generator)}))]
         }
+        Payload::JsonOr(describe, media_type) => {
+            vec![
+                ("application/json", json!({"schema": describe(generator)})),
+                (media_type, json!({})),
+            ]
+        }
         Payload::Events => vec![(sse::MEDIA_TYPE, json!({})), (protobuf::MEDIA_TYPE, json!({}))],
         Payload::JsonEvents(describe) => {
             vec![(sse::MEDIA_TYPE, json!({"schema": describe(generator)}))]

@@ -86,7 +86,7 @@ impl Authenticator {
         if let Some(run) = bearer(request).and_then(|token| self.hub.run_of_token(token)) {
             return callback::admit(run, self.directory().ok(), request, access);
         }
-        let principal = match &self.mode {
+        let mut principal = match &self.mode {
             AuthMode::Credentials(directory) => {
                 self.authenticate(directory, request, access).await?
             }
@@ -99,7 +99,12 @@ impl Authenticator {
                 Principal::new(caller?, Scope::UNPRIVILEGED)
             }
         };
+        if let Some(tenant) = request.headers().get("x-runbus-as-tenant") {
+            principal = principal.visiting(tenant, self.directory()?)?;
+        }
         let principal = principal.acting_for(request.headers().get("x-runbus-user"))?;
+        // A blocked user's requests must not use up their tenant's allowance.
+        let principal = principal.watching_user(&self.hub)?;
         principal.count_request()?;
         principal.require(access)?;
         Ok(principal)

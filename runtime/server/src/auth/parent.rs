@@ -77,8 +77,9 @@ impl Parent {
             }
             Some(Credential::Jwt { key_id, key_digest }) => {
                 let Some(keys) = tenant.jwt_keys() else { return Ok(None) };
-                let found = keys.get(directory.key_source(), key_id.as_deref()).await?;
-                let Some(key) = found.filter(|key| digest(directory, key) == key_digest) else {
+                let found = keys.candidates(directory.key_source(), key_id.as_deref()).await?;
+                let Some(key) = found.into_iter().find(|key| digest(directory, key) == key_digest)
+                else {
                     return Ok(None);
                 };
                 principal.revocation.jwt_key = Some(Arc::downgrade(&key));

@@ -5,11 +5,13 @@ use std::sync::{Arc, Weak};
 use actix_web::http::header::HeaderValue;
 use jiff::{SignedDuration, Timestamp};
 use percent_encoding::percent_decode;
-use runbus_bus::Caller;
+use runbus_bus::{Caller, Hub, HubError, UserWatch};
 use runbus_store::RunKey;
 
 use crate::error::ApiError;
-use crate::tenants::{BrowserSession, Digest, Directory, JwtKey, Scope, Tenant, Token};
+use crate::tenants::{
+    BrowserSession, Digest, Directory, JwtKey, Scope, Tenant, Token, unknown_tenant,
+};
 
 /// Who may use a route.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -34,6 +36,8 @@ pub(crate) struct Principal {
     /// The one run that a callback token may publish to.
     pub callback_run: Option<Arc<RunKey>>,
     pub expires_at: Option<Timestamp>,
+    /// Whether this is the operator, looking into another tenant.
+    pub is_visiting: bool,
     pub revocation: Revocation,
 }
 
@@ -46,6 +50,7 @@ pub(crate) struct Revocation {
     /// The key that the caller's JWT was signed with.
     pub(super) jwt_key: Option<Weak<JwtKey>>,
     pub(super) browser_session: Option<Arc<BrowserSession>>,
+    pub user: Option<UserWatch>,
 }
 
 impl Principal {
@@ -56,6 +61,7 @@ impl Principal {
             agents: None,
             callback_run: None,
             expires_at: None,
+            is_visiting: false,
             revocation: Revocation::default(),
         }
     }
@@ -80,6 +86,47 @@ impl Principal {
         principal.revocation.tenant = Some(tenant);
         principal.revocation.token = Some(token);
         Ok(principal)
+    }
+
+    /// Lets the operator read and manage the tenant that a header names, even if it is suspended.
+    /// They cannot run or publish there.
+    pub(super) fn visiting(
+        mut self,
+        tenant: &HeaderValue,
+        directory: &Directory,
+    ) -> Result<Self, ApiError> {
+        let name = tenant.to_str().unwrap_or_default().trim();
+        if *name != *self.caller.tenant {
+            self.require(Access::Operator)?;
+            self.caller =
+                Caller::tenant(directory.tenant(name).ok_or_else(unknown_tenant)?.name.clone());
+            self.scopes = Scope::intersection(&self.scopes, &[Scope::Read, Scope::Admin]).into();
+            self.is_visiting = true;
+        }
+        Ok(self)
+    }
+
+    /// Fails if the caller is a user who is blocked. Their streams notice a later block.
+    pub(super) fn watching_user(mut self, hub: &Hub) -> Result<Self, ApiError> {
+        if self.caller.user.is_some() && !self.is_visiting {
+            self.revocation.user = hub.for_caller(self.caller.clone()).user_watch();
+        }
+        if self.revocation.is_user_blocked() { Err(HubError::UserBlocked.into()) } else { Ok(self) }
+    }
+
+    /// Fails unless this credential can be traded for a ticket or a browser session.
+    pub fn check_tradable(&self) -> Result<(), ApiError> {
+        if self.is_visiting {
+            return Err(ApiError::invalid(
+                "this route does not take the header X-Runbus-As-Tenant",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Whether the caller holds a JWT, or something that was traded for one.
+    pub fn is_end_users_own(&self) -> bool {
+        self.caller.user.is_some() && self.revocation.token.is_none()
     }
 
     /// Lets a tenant's backend act as one of its users. The header is ignored on a user's own
@@ -164,13 +211,18 @@ impl Principal {
 }
 
 impl Revocation {
-    /// Whether the token has been revoked, the JWT's key withdrawn, the browser signed out, or the
-    /// tenant suspended or erased. Expiry does not count: a stream that was opened in time goes on
-    /// to the end of its run.
+    /// Whether the token has been revoked, the JWT's key withdrawn, the browser signed out, the user
+    /// blocked, or the tenant suspended or erased. Expiry does not count: a stream that was opened
+    /// in time goes on to the end of its run.
     pub fn is_revoked(&self) -> bool {
         self.token.as_ref().is_some_and(|token| token.is_revoked())
             || self.jwt_key.as_ref().is_some_and(|key| key.strong_count() == 0)
             || self.browser_session.as_ref().is_some_and(|session| session.is_revoked())
             || self.tenant.as_ref().is_some_and(|tenant| !tenant.is_active())
+            || self.is_user_blocked()
+    }
+
+    fn is_user_blocked(&self) -> bool {
+        self.user.as_ref().is_some_and(UserWatch::is_blocked)
     }
 }

@@ -49,7 +49,7 @@ fn parse_status(word: String) -> Result<RunStatus, ApiError> {
 }
 
 /// Reads a time, or a date as its start in UTC. In a query, an offset's `+` arrives as a space.
-fn parse_time(text: String) -> Result<Timestamp, ApiError> {
+pub(super) fn parse_time(text: String) -> Result<Timestamp, ApiError> {
     let spellings = [text.clone(), text.replace(' ', "+"), format!("{text}T00:00Z")];
     let time = spellings.iter().find_map(|spelling| spelling.parse().ok());
     time.ok_or_else(|| {

@@ -20,23 +20,25 @@ pub(crate) mod table;
 mod tenants;
 mod threads;
 mod tokens;
+mod usage;
+mod users;
 mod values;
 mod workers;
 
 use runbus_bus::{MessageQuery, RunRecord, ThreadChange, ThreadRecord, Totals};
 use runbus_protocol::sse;
 use schemars::JsonSchema;
-use table::Payload::{Events, JsonEvents, Nothing, Other};
+use table::Payload::{Events, JsonEvents, JsonOr, Nothing, Other};
 use table::{
-    ADMIN, EXTERNAL_JSON, NDJSON, PUBLISH, READ, RUN, RUN_OR_ADMIN, RUN_OR_PUBLISH, RUN_OR_READ,
-    WORKER, json, routes,
+    ADMIN, EXTERNAL_JSON, NDJSON, PUBLISH, READ, READ_OR_ADMIN, RUN, RUN_OR_ADMIN, RUN_OR_PUBLISH,
+    RUN_OR_READ, WORKER, json, routes,
 };
 pub(crate) use table::{Reply, Route, RouteTable};
 
 use crate::auth::Access::{Anyone, Operator, PublishOrCallback, ReadOrTicket};
 use crate::auth::ticket::Ticket;
 use crate::error::ApiError;
-use crate::tenants::TenantSettings;
+use crate::tenants::{TenantSettings, UserSettings};
 
 pub(crate) const OWN: RouteTable = RouteTable { routes: ROUTES, error_body: ApiError::body };
 
@@ -150,6 +152,25 @@ const ROUTES: &[Route] = routes! {
     POST "/v1/relay" Operator agents::run_url,
         "Starts a run of the AG-UI endpoint in the header X-Runbus-Upstream, with the key in X-Runbus-Upstream-Key",
         ?agents::Query, EXTERNAL_JSON => Events;
+
+    GET "/v1/usage" READ_OR_ADMIN usage::get,
+        "Adds up runs and tokens by user, agent, model, day or tenant",
+        ?usage::Query, Nothing => JsonOr(usage::UsageReport::json_schema, usage::CSV);
+    GET "/v1/users" READ_OR_ADMIN users::list,
+        "Lists the tenant's users, by name",
+        ?users::ListQuery, Nothing => json::<users::UserList>();
+    GET "/v1/users/{user}" READ_OR_ADMIN users::get,
+        "Gives a user's limits, and what they have stored and used today",
+        Nothing => json::<users::User>();
+    PUT "/v1/users/{user}" ADMIN users::put,
+        "Replaces a user's settings",
+        json::<UserSettings>() => json::<users::User>();
+    PATCH "/v1/users/{user}" ADMIN users::patch,
+        "Blocks a user, or changes some of their limits; null removes one",
+        json::<UserSettings>() => json::<users::User>();
+    DELETE "/v1/users/{user}" ADMIN users::erase,
+        "Erases a user's threads, and their name in the usage ledger",
+        Nothing => json::<users::Erasure>();
 
     GET "/v1/tokens" ADMIN tokens::list,
         "Lists the tenant's tokens, or for the operator everyone's",

@@ -49,6 +49,7 @@ pub(super) async fn identity(request: Request) -> Reply {
 }
 
 pub(super) async fn with_credential(request: Request) -> Reply {
+    request.principal.check_tradable()?;
     begin(&request, request.principal.clone()).await
 }
 

@@ -78,6 +78,7 @@ pub(crate) const WORKER: Access = Access::Scoped(&[Scope::Worker]);
 pub(crate) const ADMIN: Access = Access::Scoped(&[Scope::Admin]);
 pub(crate) const RUN_OR_READ: Access = Access::Scoped(&[Scope::Run, Scope::Read]);
 pub(crate) const RUN_OR_PUBLISH: Access = Access::Scoped(&[Scope::Run, Scope::Publish]);
+pub(crate) const READ_OR_ADMIN: Access = Access::Scoped(&[Scope::Read, Scope::Admin]);
 pub(crate) const RUN_OR_ADMIN: Access = Access::Scoped(&[Scope::Run, Scope::Admin]);
 
 /// Gives the JSON Schema of a type.
@@ -88,6 +89,8 @@ pub(crate) type Describe = fn(&mut SchemaGenerator) -> Schema;
 pub(crate) enum Payload {
     Nothing,
     Json(Describe),
+    /// JSON, or the same in this media type if the request asks for that.
+    JsonOr(Describe, &'static str),
     /// A run's events as AG-UI, in the encoding that the request asks for.
     Events,
     /// A run's events in a dialect that has this media type.

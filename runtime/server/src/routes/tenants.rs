@@ -66,10 +66,13 @@ pub(super) async fn erase(request: Request) -> Reply {
 
 fn details(tenant: &Tenant, totals: Option<Totals>) -> Details {
     let mut settings = TenantSettings::clone(&tenant.settings());
-    if let Some(jwt) = &mut settings.jwt
-        && let Some(secret) = &mut jwt.secret
-    {
-        // The placeholder is too short for a secret, so it is refused if someone sends it back.
+    let of_jwt = settings.jwt.iter_mut().flat_map(|jwt| &mut jwt.secret).flatten();
+    let of_webhook = settings
+        .webhook
+        .iter_mut()
+        .flat_map(|webhook| webhook.secrets.iter_mut().chain([&mut webhook.url]));
+    for secret in of_jwt.chain(of_webhook) {
+        // The placeholder is no URL and too short for a secret, so it is refused if it is sent back.
         *secret = String::from("(hidden)").into();
     }
     Details { name: tenant.name.to_string(), configured: tenant.is_configured(), settings, totals }

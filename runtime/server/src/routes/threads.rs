@@ -169,6 +169,7 @@ pub(super) async fn import(mut request: Request) -> Reply {
 
 /// The thread need not exist yet. Who owns it is checked when the ticket is used.
 pub(super) async fn ticket(request: Request) -> Reply {
+    request.principal.check_tradable()?;
     let ticket =
         ticket::issue(request.directory()?, &request.principal, &request.path::<String>()?);
     Ok(HttpResponse::Ok().json(ticket))

@@ -8,7 +8,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Instant;
 
-use actix::{Actor, ActorContext, ActorFuture, AsyncContext};
+use actix::{Actor, ActorContext, ActorFuture, ActorFutureExt, AsyncContext, WrapFuture};
 use futures::StreamExt;
 use runbus_bus::{HubError, Subscription};
 use runbus_protocol::dialect::Dialect;
@@ -161,6 +161,9 @@ impl Actor for SessionActor {
 
     fn started(&mut self, context: &mut Self::Context) {
         context.spawn(SendEvents);
+        if let Some(user) = self.revocation.user.clone() {
+            context.spawn(user.blocked().into_actor(self).map(|(), _, context| context.stop()));
+        }
         context.run_interval(self.idle_timer.period(), Self::check);
     }
 }

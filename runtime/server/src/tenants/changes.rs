@@ -45,8 +45,8 @@ impl Directory {
         self.store_tenant(name, Some(&existing), settings).await
     }
 
-    /// Removes a tenant with its tokens, browser sessions and threads. If this is cut short, the
-    /// tenant is left suspended, and erasing it again finishes the job.
+    /// Removes a tenant with its tokens, browser sessions, threads and users. If this is cut short,
+    /// the tenant is left suspended, and erasing it again finishes the job.
     pub(crate) async fn erase_tenant(&self, name: &str) -> Result<(), ApiError> {
         if name == Caller::DEFAULT_TENANT {
             return Err(ApiError::invalid("the operator's tenant cannot be erased"));
@@ -65,6 +65,8 @@ impl Directory {
         self.browser_sessions().end_all_of(name).await?;
         // A request that was admitted just before the suspension may still add a thread.
         while as_tenant.delete_threads(None).await? > 0 {}
+        as_tenant.erase_users().await?;
+        self.users().remove_all_of(name).await?;
         for token in self.tokens(Some(name)) {
             self.revoke_token(&token.id, None).await?;
         }
@@ -138,8 +140,8 @@ impl Directory {
         if after.token.is_some() {
             return Err("tokens are made by POST /v1/tokens".into());
         }
-        if after.webhook.is_some() {
-            return Err("only the config file can give a tenant a webhook".into());
+        if let Some(webhook) = after.webhook.as_ref().filter(|_| after.webhook != before.webhook) {
+            self.0.webhooks.lock().check(webhook)?;
         }
         if after.jwt != before.jwt {
             after.check_jwt()?;
@@ -157,13 +159,19 @@ impl Directory {
         settings: TenantSettings,
     ) -> Result<(), ApiError> {
         let mut generation = existing.and_then(Tenant::jwt_generation);
-        if existing.and_then(|tenant| tenant.settings().jwt.clone()) != settings.jwt {
+        let before = existing.and_then(|tenant| tenant.settings().jwt.clone());
+        let is_rotation = before
+            .as_ref()
+            .zip(settings.jwt.as_ref())
+            .is_some_and(|(before, after)| before.is_rotated_by(after));
+        if before != settings.jwt && !is_rotation {
             generation = settings.jwt.as_ref().map(|_| json!(Uuid::new_v4()).to_string());
             self.hub().put_setting(JWT_GENERATIONS, name, generation.clone()).await?;
         }
         self.hub().put_setting(TENANTS, name, Some(json!(settings).to_string())).await?;
         let is_suspended = settings.suspended;
         self.set_tenant(name, settings, generation, false);
+        self.apply_webhooks();
         if is_suspended {
             self.hub().cancel_tenant(name).await?;
         }

@@ -7,15 +7,17 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use parking_lot::RwLock;
-use runbus_bus::{Caller, Hub, HubError};
+use parking_lot::{Mutex, RwLock};
+use runbus_bus::{Builder, Caller, Hub, HubError};
 use runbus_store::StoreError;
 
 use super::browser_sessions::BrowserSessions;
 use super::jwt_keys::KeySource;
-use super::settings::TenantSettings;
+use super::settings::{TenantSettings, WebhookSettings};
 use super::tenant::Tenant;
 use super::token::{Digest, Token, TokenInfo};
+use super::users::UserDirectory;
+use super::webhooks::{WebhookMaker, Webhooks};
 use crate::error::ApiError;
 
 // These are the kinds of setting under which the hub stores the directory.
@@ -35,6 +37,8 @@ pub(super) struct Shared {
     admin_token: Digest,
     key_source: Option<Box<dyn KeySource>>,
     browser_sessions: BrowserSessions,
+    users: UserDirectory,
+    pub webhooks: Mutex<Webhooks>,
     pub entries: RwLock<Entries>,
     /// The config file's tenants. Every change holds this lock, so changes happen one at a time.
     pub configured: tokio::sync::Mutex<BTreeMap<String, TenantSettings>>,
@@ -69,6 +73,8 @@ impl Directory {
     ) -> Result<Self, DirectoryError> {
         let directory = Self(Arc::new(Shared {
             browser_sessions: BrowserSessions::new(hub.clone()),
+            users: UserDirectory::new(hub.clone()),
+            webhooks: Mutex::default(),
             hub,
             admin_token: Digest::of(admin_token),
             key_source,
@@ -97,8 +103,33 @@ impl Directory {
         Ok(())
     }
 
-    /// Reads the stored browser sessions, tokens and tenants again.
+    /// Lets the API give tenants webhooks. From now on the directory sets all of the hub's
+    /// listeners, also for the configured tenants.
+    pub fn make_webhooks_with(&self, maker: impl WebhookMaker) {
+        *self.0.webhooks.lock() = Webhooks::made_by(Box::new(maker));
+        self.apply_webhooks();
+    }
+
+    /// The webhooks that the API has given tenants. A hub needs their listeners before it starts,
+    /// for the notices that it has yet to deliver and for the runs that it ends then.
+    pub fn stored_webhooks(
+        hub: &Builder,
+    ) -> Result<Vec<(String, WebhookSettings)>, DirectoryError> {
+        let mut webhooks = Vec::new();
+        for (name, settings) in hub.settings(TENANTS)? {
+            let settings: TenantSettings = serde_json::from_str(&settings).map_err(unreadable)?;
+            webhooks.extend(settings.webhook.map(|webhook| (name, webhook)));
+        }
+        Ok(webhooks)
+    }
+
+    pub(super) fn apply_webhooks(&self) {
+        self.0.webhooks.lock().apply(self.hub(), &self.tenants(|_| true));
+    }
+
+    /// Reads the stored users, browser sessions, tokens and tenants again.
     async fn reload(&self) -> Result<(), DirectoryError> {
+        self.users().reload().await?;
         self.browser_sessions().reload().await?;
         let configured = self.0.configured.lock().await;
         let mut stored = HashMap::new();
@@ -144,6 +175,7 @@ impl Directory {
             let is_configured = configured.contains_key(&name);
             self.set_tenant(&name, settings, generations.remove(&name), is_configured);
         }
+        self.apply_webhooks();
         for tenant in stopped {
             self.hub().cancel_tenant(&tenant).await?;
         }
@@ -193,6 +225,10 @@ impl Directory {
 
     pub(crate) fn browser_sessions(&self) -> &BrowserSessions {
         &self.0.browser_sessions
+    }
+
+    pub(crate) fn users(&self) -> &UserDirectory {
+        &self.0.users
     }
 
     pub(crate) fn key_source(&self) -> Option<&dyn KeySource> {

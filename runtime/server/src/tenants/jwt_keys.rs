@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::jwt_settings::JwtSettings;
+use super::secret::Secret;
 use crate::error::ApiError;
 
 /// Public keys are fetched again once they are this old.
@@ -29,12 +30,12 @@ pub trait KeySource: Send + Sync + 'static {
     fn fetch(&self, url: &str) -> LocalBoxFuture<'static, Result<Vec<u8>, String>>;
 }
 
-/// A shared secret, or the public keys at a URL.
+/// Shared secrets, or the public keys at a URL.
 pub(crate) struct JwtKeys {
     pub settings: JwtSettings,
     /// Tells these keys from equal ones that were set before, perhaps for a tenant since erased.
     generation: Option<String>,
-    shared_secret: Option<Arc<JwtKey>>,
+    shared_secrets: Vec<Arc<JwtKey>>,
     fetched: Mutex<Option<Fetched>>,
     /// When a fetch was last tried. Only the request that holds this lock may fetch.
     last_attempt: tokio::sync::Mutex<Option<Instant>>,
@@ -54,29 +55,49 @@ pub(crate) struct JwtKey {
 }
 
 impl JwtKeys {
-    pub(super) fn new(settings: JwtSettings, generation: Option<String>) -> Self {
-        let mut keys = Self {
+    /// A secret that the keys `before` had too keeps its [`JwtKey`], so the streams that it opened
+    /// go on.
+    pub(super) fn new(
+        settings: JwtSettings,
+        generation: Option<String>,
+        before: Option<&Self>,
+    ) -> Self {
+        let before = before.map_or(&[][..], |before| &before.shared_secrets);
+        let key_of = |secret: &Secret| {
+            let alone = JwtSettings { secret: Some(vec![secret.clone()]), ..settings.clone() };
+            let fingerprint = fingerprint(&alone, generation.as_deref(), None);
+            let decoding = DecodingKey::from_secret(secret.expose().as_bytes()).ok()?;
+            Some(kept_or_new(before, JwtKey { id: None, decoding, fingerprint }))
+        };
+        Self {
+            shared_secrets: settings.secret.iter().flatten().filter_map(key_of).collect(),
             settings,
             generation,
-            shared_secret: None,
             fetched: Mutex::default(),
             last_attempt: tokio::sync::Mutex::default(),
-        };
-        keys.shared_secret = keys.settings.secret.as_ref().and_then(|secret| {
-            let decoding = DecodingKey::from_secret(secret.expose().as_bytes()).ok()?;
-            Some(Arc::new(JwtKey { id: None, decoding, fingerprint: keys.fingerprint(None) }))
-        });
-        keys
+        }
+    }
+
+    /// The keys that a JWT with this key id may have been signed with.
+    pub async fn candidates(
+        &self,
+        source: Option<&dyn KeySource>,
+        id: Option<&str>,
+    ) -> Result<Vec<Arc<JwtKey>>, ApiError> {
+        match &self.settings.jwks_url {
+            Some(url) => self.public_key(source, url, id).await.map(Vec::from_iter),
+            None => Ok(self.shared_secrets.clone()),
+        }
     }
 
     /// Finds the key with this id, or with no id the only key. While the URL cannot be fetched,
     /// the keys from the last successful fetch are used.
-    pub async fn get(
+    async fn public_key(
         &self,
         source: Option<&dyn KeySource>,
+        url: &str,
         id: Option<&str>,
     ) -> Result<Option<Arc<JwtKey>>, ApiError> {
-        let Some(url) = &self.settings.jwks_url else { return Ok(self.shared_secret.clone()) };
         if let Some(fetched) = &*self.fetched.lock()
             && fetched.at.elapsed() < MAX_AGE
             && let Some(key) = fetched.find(id)
@@ -101,11 +122,8 @@ impl JwtKeys {
     fn replace(&self, published: Vec<Value>) {
         let mut fetched = self.fetched.lock();
         let before = fetched.take().map(|fetched| fetched.keys).unwrap_or_default();
-        let kept_or_new = |new: JwtKey| {
-            let kept = before.iter().find(|old| old.fingerprint == new.fingerprint);
-            kept.cloned().unwrap_or_else(|| Arc::new(new))
-        };
-        let keys = published.into_iter().filter_map(|key| self.parse(key)).map(kept_or_new);
+        let keys = published.into_iter().filter_map(|key| self.parse(key));
+        let keys = keys.map(|new| kept_or_new(&before, new));
         *fetched = Some(Fetched { at: Instant::now(), keys: keys.collect() });
     }
 
@@ -117,15 +135,20 @@ impl JwtKeys {
             .filter(|jwk| !matches!(jwk.algorithm, AlgorithmParameters::OctetKey(_)))?;
         Some(JwtKey {
             decoding: DecodingKey::from_jwk(&jwk).ok()?,
-            fingerprint: self.fingerprint(Some(&jwk)),
+            fingerprint: fingerprint(&self.settings, self.generation.as_deref(), Some(&jwk)),
             id: jwk.common.key_id,
         })
     }
+}
 
-    fn fingerprint(&self, public: Option<&Jwk>) -> String {
-        let public = public.map(|jwk| (&jwk.common.key_id, &jwk.algorithm));
-        hex::encode(Sha256::digest(json!([self.settings, self.generation, public]).to_string()))
-    }
+fn kept_or_new(before: &[Arc<JwtKey>], new: JwtKey) -> Arc<JwtKey> {
+    let kept = before.iter().find(|old| old.fingerprint == new.fingerprint);
+    kept.cloned().unwrap_or_else(|| Arc::new(new))
+}
+
+fn fingerprint(settings: &JwtSettings, generation: Option<&str>, public: Option<&Jwk>) -> String {
+    let public = public.map(|jwk| (&jwk.common.key_id, &jwk.algorithm));
+    hex::encode(Sha256::digest(json!([settings, generation, public]).to_string()))
 }
 
 impl Fetched {

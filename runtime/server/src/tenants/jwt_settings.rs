@@ -8,10 +8,12 @@ use super::secret::Secret;
 
 /// RFC 7518 asks for a key that is as long as the hash.
 const MIN_SECRET_BYTES: usize = 32;
+/// A JWT is tried against each secret in turn.
+const MAX_SECRETS: usize = 8;
 
 type TextOrList = As<Option<OneOrMany<Same>>>;
 
-fn text_or_list(_: &mut SchemaGenerator) -> Schema {
+pub(super) fn text_or_list(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": ["string", "array", "null"], "items": {"type": "string"}})
 }
 
@@ -20,9 +22,11 @@ fn text_or_list(_: &mut SchemaGenerator) -> Schema {
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct JwtSettings {
-    /// The shared secret for HS256, HS384 and HS512, of at least 32 bytes. The API never returns
-    /// it.
-    pub secret: Option<Secret>,
+    /// The shared secret for HS256, HS384 and HS512, of at least 32 bytes. With a list, a JWT may be
+    /// signed with any of them. The API never returns a secret.
+    #[serde(with = "TextOrList")]
+    #[schemars(schema_with = "text_or_list")]
+    pub secret: Option<Vec<Secret>>,
     /// The URL of the signer's public keys.
     #[serde(alias = "jwks_url")]
     pub jwks_url: Option<String>,
@@ -71,6 +75,13 @@ impl JwtSettings {
         self.issuer.iter().flatten().any(|issuer| issuer == iss)
     }
 
+    /// Whether `next` only adds or removes secrets, and keeps at least one.
+    pub(super) fn is_rotated_by(&self, next: &Self) -> bool {
+        let is_kept = |secret| next.secret.iter().flatten().any(|kept| kept == secret);
+        self.secret.iter().flatten().any(is_kept)
+            && *next == Self { secret: next.secret.clone(), ..self.clone() }
+    }
+
     pub(super) fn check(&self) -> Result<(), String> {
         self.check_keys()?;
         let lists =
@@ -91,7 +102,10 @@ impl JwtSettings {
 
     fn check_keys(&self) -> Result<(), String> {
         match (&self.secret, &self.jwks_url) {
-            (Some(secret), None) if secret.expose().len() < MIN_SECRET_BYTES => {
+            (Some(secrets), None) if !(1..=MAX_SECRETS).contains(&secrets.len()) => {
+                Err(format!("jwt.secret must have from 1 to {MAX_SECRETS} secrets"))
+            }
+            (Some(secrets), None) if secrets.iter().any(|secret| secret.expose().len() < MIN_SECRET_BYTES) => {
                 Err(format!("a JWT secret must have at least {MIN_SECRET_BYTES} bytes"))
             }
             (None, Some(url)) if !url.starts_with("https://") && !url.starts_with("http://") => {

@@ -10,6 +10,8 @@
 //! | `jwt_keys` | The keys that a tenant's JWTs are checked with |
 //! | `tenant` | One tenant in memory: its settings, its keys and its request limit |
 //! | `browser_sessions` | The browsers that are signed in |
+//! | `users` | Single users' blocks and limits |
+//! | `webhooks` | Tenants' webhooks as the hub's listeners |
 //! | `directory` | All of the above, loaded from the config file and the store |
 //! | `changes` | How the API creates, changes and erases tenants and tokens |
 
@@ -23,6 +25,8 @@ mod secret;
 mod settings;
 mod tenant;
 mod token;
+mod users;
+mod webhooks;
 
 pub(crate) use browser_sessions::BrowserSession;
 pub(crate) use directory::unknown_tenant;
@@ -37,3 +41,5 @@ pub use settings::{TenantSettings, WebhookSettings};
 pub(crate) use tenant::Tenant;
 pub use token::new_token;
 pub(crate) use token::{Digest, Token, TokenInfo};
+pub(crate) use users::UserSettings;
+pub use webhooks::WebhookMaker;

@@ -2,12 +2,12 @@
 
 use std::num::NonZeroU32;
 
-use runbus_bus::{Caller, TenantLimits};
+use runbus_bus::{Caller, TenantLimits, UserLimits};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::{As, OneOrMany, Same};
 
-use super::jwt_settings::JwtSettings;
+use super::jwt_settings::{JwtSettings, text_or_list};
 use super::secret::Secret;
 use crate::error::quoted;
 
@@ -21,9 +21,8 @@ pub struct TenantSettings {
     #[serde(skip_serializing)]
     #[schemars(skip)]
     pub token: Option<Secret>,
-    /// Where the hub posts a notice when a run ends. Only the config file can set one.
-    #[serde(skip_serializing)]
-    #[schemars(skip)]
+    /// Where the hub posts a notice when a run ends or a user is erased. The API takes only the
+    /// addresses that the config file allows, and never returns the URL or the secret.
     pub webhook: Option<WebhookSettings>,
     /// The agents that the tenant may run. By default, it may run all.
     pub agents: Option<Vec<String>>,
@@ -45,20 +44,27 @@ pub struct TenantSettings {
     /// The most runs that the tenant may start in a minute. By default, the hub's limit applies.
     #[serde(alias = "max_run_starts_per_minute")]
     pub max_run_starts_per_minute: Option<NonZeroU32>,
+    /// The tokens after which the tenant can start no more runs on that day, in UTC.
+    #[serde(alias = "max_tokens_per_day")]
+    pub max_tokens_per_day: Option<u64>,
+    /// The limits of each of the tenant's users who has none of their own.
+    #[serde(alias = "each_user")]
+    pub each_user: UserLimits,
     /// How the JWTs of the tenant's users are checked. Without this, the tenant accepts no JWT.
     pub jwt: Option<JwtSettings>,
 }
 
-/// Where to post signed notices. The program that hosts the hub turns these settings into a
-/// [`runbus_bus::Listener`].
-#[derive(Debug, Clone, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
+/// Where to post signed notices. A [`WebhookMaker`](crate::WebhookMaker) turns these settings into a
+/// listener.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct WebhookSettings {
     /// The URL is kept secret because some services put their credential into it.
     pub url: Secret,
     /// The keys that each post is signed with. The file calls them `secret`, and may give just one.
     #[serde(rename = "secret", with = "As::<OneOrMany<Same>>")]
+    #[schemars(schema_with = "text_or_list")]
     pub secrets: Vec<Secret>,
 }
 
@@ -92,6 +98,8 @@ impl TenantSettings {
         limits.max_viewers = self.max_viewers;
         limits.max_stored_bytes = self.max_stored_bytes;
         limits.max_run_starts_per_minute = self.max_run_starts_per_minute;
+        limits.max_tokens_per_day = self.max_tokens_per_day;
+        limits.each_user = self.each_user;
         limits
     }
 }

@@ -34,7 +34,7 @@ impl Tenant {
     }
 
     /// Replaces the settings. A change to the JWT settings or to their generation withdraws the
-    /// keys that the tenant had.
+    /// keys that the tenant had, except for the secrets that a rotation keeps.
     pub(super) fn set(
         &self,
         settings: TenantSettings,
@@ -47,7 +47,8 @@ impl Tenant {
             state.request_limiter = quota.map(RateLimiter::direct);
         }
         if state.settings.jwt != settings.jwt || state.jwt_generation != jwt_generation {
-            state.jwt_keys = self.keys_for(&settings, jwt_generation.clone());
+            state.jwt_keys =
+                self.keys_for(&settings, jwt_generation.clone(), state.jwt_keys.as_deref());
             state.jwt_generation = jwt_generation;
         }
         state.settings = Arc::new(settings);
@@ -58,6 +59,7 @@ impl Tenant {
         &self,
         settings: &TenantSettings,
         generation: Option<String>,
+        before: Option<&JwtKeys>,
     ) -> Option<Arc<JwtKeys>> {
         // The store may hold settings that an older version accepted and this one refuses.
         if let Err(problem) = settings.check_jwt() {
@@ -68,7 +70,7 @@ impl Tenant {
             );
             return None;
         }
-        Some(Arc::new(JwtKeys::new(settings.jwt.clone()?, generation)))
+        Some(Arc::new(JwtKeys::new(settings.jwt.clone()?, generation, before)))
     }
 
     pub(super) fn mark_removed(&self) {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use futures::{FutureExt, TryFutureExt};
 use tokio_postgres::Row;
@@ -158,6 +159,8 @@ impl Cluster for Postgres {
             agent,
             user,
             ref superseded,
+            of_user,
+            user_starts,
             of_tenant,
             of_agent,
             of_hub,
@@ -165,7 +168,10 @@ impl Cluster for Postgres {
         } = request;
         let signed = |limit: usize| i64::try_from(limit).unwrap_or(i64::MAX);
         let query = sql!(
-            "SELECT take_slot(($1::uuid, $2::text, $3::text, $4::text, $5::bigint)::slots, $6, $7, $8, $9, $10, $11)",
+            "SELECT coalesce(
+                 take_slot(($1::uuid, $2::text, $3::text, $4::text, $5::bigint)::slots, $6, $7, $8, $9, $10, $11),
+                 CASE WHEN coalesce($12::bigint, $13::bigint) IS NOT NULL THEN users_limit_in_the_way($1, $2, $10, $6, $12, $13) END
+             )",
             run.id,
             text(&run.thread.tenant),
             text(&run.thread.thread_id),
@@ -177,15 +183,23 @@ impl Cluster for Postgres {
             signed(of_hub),
             user.map(text),
             has_tenants,
+            of_user.map(signed),
+            user_starts.map(|starts| i64::from(starts.get())),
         );
-        // The function answers with the name of the limit and, for a share, a space and its size.
+        // The functions answer with the name of the limit. After a space comes the size of a share,
+        // or the milliseconds until the next start.
         let limit_reached = move |refusal: &str| {
-            let (kind, share) = refusal.split_once(' ').unwrap_or((refusal, ""));
+            let (kind, figure) = refusal.split_once(' ').unwrap_or((refusal, ""));
             let (limit, size) = match kind {
                 "tenant" => (SlotLimit::TenantRuns, of_tenant),
                 "agent" => (SlotLimit::AgentRuns, of_agent),
-                "tenant_share" => (SlotLimit::TenantShare, share.parse().ok()),
-                "user_share" => (SlotLimit::UserShare, share.parse().ok()),
+                "tenant_share" => (SlotLimit::TenantShare, figure.parse().ok()),
+                "user_share" => (SlotLimit::UserShare, figure.parse().ok()),
+                "user_runs" => (SlotLimit::UserRuns, of_user),
+                "user_starts" => {
+                    let wait = Duration::from_millis(figure.parse().unwrap_or(0));
+                    (SlotLimit::UserStarts(wait), user_starts.map(|starts| starts.get() as usize))
+                }
                 _ => (SlotLimit::HubRuns, None),
             };
             (limit, size.unwrap_or(of_hub))

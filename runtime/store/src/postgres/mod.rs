@@ -10,6 +10,7 @@
 //! | `rows`, `read`, `list` | Values in columns; reading one run or thread; listing them |
 //! | `tree` | A thread's nodes, path states and pieces, and the search index |
 //! | `segments` | The compacted logs of closed runs |
+//! | `ledger` | Charges, their sums, and users' accounts |
 //! | `write`, `lease`, `commit` | Each [`Write`] as statements; committing them exactly once, under a lease |
 //! | `announcer`, `listener` | Sending and hearing wakeups |
 //! | `sealing`, `cluster` | What else nodes need to work together |
@@ -36,6 +37,7 @@ mod connector;
 mod convert;
 mod error;
 mod lease;
+mod ledger;
 mod link;
 mod list;
 mod listener;
@@ -83,9 +85,10 @@ use crate::cluster::Cluster;
 use crate::columns::{attachment_kind, digests_from_bytes};
 use crate::convert::convert_all;
 use crate::{
-    Attachment, Batch, Filter, NodeSelector, OpenError, Page, Posting, Project, READERS, RunKey,
-    RunRecord, RunSelector, Segment, Store, StoreError, Term, ThreadKey, ThreadNumber,
-    ThreadRecord, Totals, Uncompacted, Unindexed, Write,
+    AgentThread, Attachment, Batch, Day, Filter, NodeSelector, OpenError, Page, Posting, Project,
+    READERS, RunKey, RunRecord, RunSelector, Segment, Store, StoreError, Term, ThreadKey,
+    ThreadNumber, ThreadRecord, Totals, Uncompacted, Unindexed, UsageQuery, UsageRow, UserKey,
+    UserSelector, UserTotals, Write,
 };
 
 /// How long a query may take, including its wait for a connection.
@@ -458,6 +461,27 @@ impl Store for Postgres {
 
     fn totals(&self, tenant: &str) -> Result<Totals, StoreError> {
         Ok(self.one(read::totals(tenant), rows::totals)?.unwrap_or_default())
+    }
+
+    fn usage(&self, tenant: Option<&str>, query: &UsageQuery) -> Result<Vec<UsageRow>, StoreError> {
+        self.all(ledger::usage(tenant, query), |row| ledger::usage_row(query, row))
+    }
+
+    fn tokens_on(&self, tenant: &str, day: Day) -> Result<u64, StoreError> {
+        Ok(self.one(ledger::tokens_on(tenant, day), |row| Ok(row.count("tokens")))?.unwrap_or(0))
+    }
+
+    fn users(
+        &self,
+        tenant: &str,
+        selector: UserSelector<'_>,
+        day: Day,
+    ) -> Result<Vec<UserTotals>, StoreError> {
+        self.all(ledger::users(tenant, selector, day), ledger::user_totals)
+    }
+
+    fn agent_threads(&self, user: &UserKey, limit: u32) -> Result<Vec<AgentThread>, StoreError> {
+        self.all(ledger::agent_threads(user, limit), ledger::agent_thread)
     }
 
     fn tenants(&self) -> Result<Vec<String>, StoreError> {

@@ -22,7 +22,7 @@ pub(super) fn text(text: &str) -> Cow<'_, str> {
 }
 
 /// Reverses [`text`].
-fn unescaped(stored: &str) -> String {
+pub(super) fn unescaped(stored: &str) -> String {
     stored.replace("\u{1}0", "\0").replace("\u{1}1", "\u{1}")
 }
 
@@ -94,6 +94,8 @@ pub(super) fn run(row: &Row) -> Result<RunRecord, StoreError> {
         agent: row.optional_text("agent"),
         user: row.optional_text("owner"),
         project: row.optional_text("project"),
+        agent_thread_id: row.optional_text("agent_thread_id"),
+        trace: row.optional_text("trace").map(|_| row.json("trace")).transpose()?,
         status: status(row)?,
         error: row.json("error")?,
         skipped: row.get("skipped"),

@@ -10,6 +10,8 @@ use super::statement::{Statement, sql};
 use super::{Postgres, tree, write};
 use crate::columns::token_totals;
 use crate::compression::compress;
+use crate::ledger::DAY_MILLISECONDS;
+use crate::ledger_sql::COUNTS;
 use crate::{
     Attachment, Batch, Filter, InStore, NodeSelector, OpenError, Page, RunKey, RunRecord, Sqlite,
     Store, StoreError, ThreadKey, ThreadRecord, Totals,
@@ -27,7 +29,8 @@ const BEGIN: [&str; 3] = [
     "LOCK TABLE nodes",
     // The timeout is lifted because the source may be slow to read.
     "SELECT set_config('runbus.node', '0', true), set_config('idle_in_transaction_session_timeout', '0', true), require(
-         NOT EXISTS (SELECT FROM threads) AND NOT EXISTS (SELECT FROM settings) AND NOT EXISTS (SELECT FROM nodes),
+         NOT EXISTS (SELECT FROM threads) AND NOT EXISTS (SELECT FROM settings) AND NOT EXISTS (SELECT FROM nodes)
+             AND NOT EXISTS (SELECT FROM charges) AND NOT EXISTS (SELECT FROM accounts),
          'the database is in use by a hub already; give an empty one')",
 ];
 
@@ -74,6 +77,7 @@ impl Transfer<'_> {
             let insert = "INSERT INTO tombstones VALUES ($1::text::bigint, $2::text::bigint, decode($3, 'hex'))";
             self.send([sql!(insert, digest, at, messages)]).await?;
         }
+        self.ledger().await?;
         // Searches list threads in the order of their numbers.
         let threads = "SELECT tenant, thread_id, coalesce(name, ''), coalesce(title, '') FROM threads ORDER BY no";
         for [tenant, thread_id, name, title] in source.text_rows(threads, [])? {
@@ -85,6 +89,47 @@ impl Transfer<'_> {
         }
         self.connection.send(&[sql!("ANALYZE threads, runs, batches")], Part::End).await?;
         Ok(self.copied)
+    }
+
+    /// Accounts keep their numbers, and get their totals as their threads are copied.
+    async fn ledger(&mut self) -> Result<(), StoreError> {
+        let source = self.source;
+        // The numbers of erased accounts are still in the ledger, so they must not come back.
+        let used = "SELECT CAST(seq + 1 AS TEXT) FROM sqlite_sequence WHERE name = 'accounts'";
+        for [next] in source.text_rows(used, [])? {
+            let restart =
+                "SELECT setval(pg_get_serial_sequence('accounts', 'no'), $1::text::bigint)";
+            self.send([sql!(restart, next)]).await?;
+        }
+        for [no, tenant, name] in
+            source.text_rows("SELECT CAST(no AS TEXT), tenant, name FROM accounts", [])?
+        {
+            let insert = "INSERT INTO accounts VALUES ($1::text::bigint, $2, $3, 0)";
+            self.send([sql!(insert, no, text(&tenant), text(&name))]).await?;
+        }
+        for [tenant, user, agent, id] in source.text_rows("SELECT * FROM agent_threads", [])? {
+            let insert = "INSERT INTO agent_threads (tenant, owner, agent, thread_id) VALUES ($1, $2, $3, $4)";
+            self.send([sql!(insert, text(&tenant), text(&user), text(&agent), text(&id))]).await?;
+        }
+        let of_day = format!(
+            "SELECT model, agent, concat_ws(',', at, run, account, {}) FROM charges
+             WHERE tenant = ?1 AND at >= ?2 * {DAY_MILLISECONDS} AND at < (?2 + 1) * {DAY_MILLISECONDS}",
+            COUNTS.join(", "),
+        );
+        let insert = "INSERT INTO charges
+             SELECT $1, n[1], n[2], $2, n[3], $3, n[4], n[5], n[6], n[7], n[8], n[9], n[10], n[11]
+             FROM (SELECT string_to_array($4, ',')::bigint[] AS n) AS numbers";
+        for [tenant, day] in
+            source.text_rows("SELECT tenant, CAST(day AS TEXT) FROM daily_tokens", [])?
+        {
+            for charges in source.text_rows(&of_day, [&tenant, &day])?.chunks(ROWS_PER_READ) {
+                let copies = charges.iter().map(|[model, agent, numbers]| {
+                    sql!(insert, text(&tenant), text(model), text(agent), numbers)
+                });
+                self.send(copies).await?;
+            }
+        }
+        self.send([sql!("SELECT add_up_all_charges()")]).await
     }
 
     async fn thread(
@@ -198,6 +243,8 @@ impl Transfer<'_> {
             agent,
             user,
             project,
+            agent_thread_id,
+            trace,
             status,
             error,
             skipped,
@@ -223,14 +270,16 @@ impl Transfer<'_> {
         let mut statements = vec![sql!(
             "WITH slot AS (INSERT INTO slots SELECT $1, $2, $3, $5, 0 WHERE $8 IN ('queued', 'running'))
              INSERT INTO runs (id, thread, tenant, thread_id, run_id, agent, owner, project, status, last_seq, next_offset, bytes,
-                 finding_count, input_tokens, output_tokens, calls_back, fingerprint, last_request, created_at, ended_at, skipped, usage, error)
-             SELECT $1, no, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22
+                 finding_count, input_tokens, output_tokens, calls_back, fingerprint, last_request, created_at, ended_at, skipped, usage, error,
+                 agent_thread_id, trace)
+             SELECT $1, no, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24
              FROM threads WHERE tenant = $2 AND thread_id = $3",
             id, text(tenant), text(thread_id), text(run_id), optional_text(agent), optional_text(user),
             optional_text(project), status.as_str(), last_seq.cast_signed(), next_offset.cast_signed(),
             bytes.cast_signed(), finding_count.cast_signed(), input_tokens, output_tokens, calls_back,
             fingerprint.map(u64::cast_signed), last_request.map(u64::cast_signed), created_at.as_millisecond(),
             ended_at.map(|at| at.as_millisecond()), skipped, json_text(usage), json_text(error),
+            optional_text(agent_thread_id), trace.as_ref().map(json_text),
         )];
         statements.extend(attachments.iter().map(|(which, json)| write::attach(*id, *which, json)));
         let findings: Vec<String> = self.source.findings(&key)?.iter().map(json_text).collect();

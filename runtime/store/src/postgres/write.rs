@@ -9,7 +9,7 @@ use uuid::Uuid;
 use super::read::THREAD;
 use super::rows::{json_text, optional_text, text, texts};
 use super::statement::{Statement, sql};
-use super::{segments, tree};
+use super::{ledger, segments, tree};
 use crate::columns::{attachment_kind, digests_to_bytes, token_totals};
 use crate::compression::compress;
 use crate::{
@@ -54,6 +54,10 @@ pub(super) fn add_statements<'w>(writes: &'w [Write], statements: &mut Vec<State
                 statements.push(delete_thread(thread));
                 statements.extend(tombstone.iter().map(add_tombstone));
             }
+            Write::KeepAgentThreads(user, threads) => {
+                statements.push(ledger::keep_agent_threads(user, threads))
+            }
+            Write::EraseUser(erasure) => ledger::erase(erasure, statements),
             Write::ReleaseThread(thread) => statements.push(release_thread(thread)),
             Write::ForgetNotice(id) => {
                 statements.push(sql!("DELETE FROM notices WHERE id = $1", id))
@@ -75,6 +79,8 @@ fn create_run<'w>(new: &'w NewRun, statements: &mut Vec<Statement<'w>>) {
         agent,
         user,
         project,
+        agent_thread_id: given_thread_id,
+        trace,
         status,
         created_at,
         calls_back,
@@ -98,12 +104,13 @@ fn create_run<'w>(new: &'w NewRun, statements: &mut Vec<Statement<'w>>) {
                  status = CASE $8 WHEN 'queued' THEN held.status ELSE $8 END
              RETURNING no
          ), slot AS (INSERT INTO slots VALUES ($1, $2, $3, $5, this_node()) ON CONFLICT DO NOTHING)
-         INSERT INTO runs (id, thread, tenant, thread_id, run_id, agent, owner, project, status, created_at, bytes, calls_back, fingerprint)
-         SELECT $1, no, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12 FROM thread",
+         INSERT INTO runs (id, thread, tenant, thread_id, run_id, agent, owner, project, status, created_at, bytes, calls_back, fingerprint,
+             agent_thread_id, trace)
+         SELECT $1, no, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14 FROM thread",
         id, text(tenant), text(thread_id), text(run_id),
         optional_text(agent), optional_text(user), optional_text(project),
         status.as_str(), created_at.as_millisecond(), input.as_ref().map_or(0, String::len) as i64,
-        calls_back, fingerprint.map(u64::cast_signed),
+        calls_back, fingerprint.map(u64::cast_signed), optional_text(given_thread_id), trace.as_ref().map(json_text),
     ));
     if let Some(input) = input {
         statements.push(attach(*id, Attachment::Input, input));
@@ -189,7 +196,8 @@ fn change_run<'w>(
     changes: &'w Changes,
     statements: &mut Vec<Statement<'w>>,
 ) {
-    let Changes { findings, finding_count, attachments, tree, state, close } = changes;
+    let Changes { findings, finding_count, attachments, tree, state, agent_thread_id, close } =
+        changes;
     if *finding_count > 0 || !findings.is_empty() {
         statements.push(sql!(
             "WITH counted AS (UPDATE runs SET finding_count = finding_count + $2 WHERE id = $1)
@@ -215,13 +223,20 @@ fn change_run<'w>(
             *status == RunStatus::Running, status.has_ended(),
         ));
     }
+    if let Some(given) = agent_thread_id {
+        statements.push(sql!(
+            "UPDATE runs SET agent_thread_id = $2 WHERE id = $1",
+            id,
+            text(given)
+        ));
+    }
     if let Some(close) = close {
         close_run(id, close, statements);
     }
 }
 
 fn close_run<'w>(id: Uuid, close: &'w Close, statements: &mut Vec<Statement<'w>>) {
-    let Close { at, has_begun, is_skipped, last_request, unanswered, notices } = close;
+    let Close { at, has_begun, is_skipped, last_request, unanswered, notices, charges } = close;
     let at = at.as_millisecond();
     statements.push(sql!(
         "WITH freed AS (DELETE FROM slots WHERE run = $1), dropped AS (DELETE FROM attachments WHERE run = $1 AND kind NOT IN ('input', 'opening'))
@@ -244,6 +259,7 @@ fn close_run<'w>(id: Uuid, close: &'w Close, statements: &mut Vec<Statement<'w>>
         );
         statements.push(sql!(delete, id, texts(unanswered)));
     }
+    statements.extend(charges.iter().map(|charge| ledger::charge(id, at, charge)));
     for (notice, json) in notices {
         let insert = "INSERT INTO notices VALUES ($1, this_node(), $2) ON CONFLICT DO NOTHING";
         statements.push(sql!(insert, notice, text(json)));

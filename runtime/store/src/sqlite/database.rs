@@ -144,13 +144,16 @@ impl Database {
     /// The open transaction, if the read is sure to be over soon. That spares a flush, but a start or
     /// an end waits meanwhile.
     fn transaction_for_short_read(&self, scope: Scope<'_>) -> Option<MutexGuard<'_, Transaction>> {
-        let Scope::Thread(thread) = scope else { return None };
-        if has_low_priority() {
-            return None;
-        }
+        let thread = match scope {
+            _ if has_low_priority() => return None,
+            Scope::Thread(thread) => Some(thread),
+            Scope::Sums(_) => None,
+            Scope::Nothing | Scope::Tenant(_) | Scope::All => return None,
+        };
         let mut transaction = self.staging.transaction.lock();
         let measure = |transaction: &mut Transaction| {
-            Ok(read::thread_bytes(&transaction.connection, thread).ok())
+            let connection = &transaction.connection;
+            Ok(thread.map_or(Some(0), |thread| read::thread_bytes(connection, thread).ok()))
         };
         // After a flush the usual connections have everything.
         let has_changes = self.staging.unflushed.lock().has_changes_in(scope);

@@ -14,6 +14,7 @@
 //! | `rows`, `read`, `list` | Rows as records; reading one run or thread; listing them |
 //! | `tree`, `words` | A thread's nodes, path states and pieces; the search index |
 //! | `segments` | The compacted logs of closed runs |
+//! | `ledger` | Charges, their sums, and users' accounts |
 //! | `write`, `clean_up` | Each [`Write`] as statements; removing the events of deleted runs |
 //! | `writer` | Sends each commit to the journal, or makes it with a flush |
 //! | `database` | The open connections, and outwaiting what blocks a commit |
@@ -30,6 +31,7 @@ mod flusher;
 mod incomplete;
 mod index;
 mod journal;
+mod ledger;
 mod list;
 mod open;
 mod read;
@@ -59,9 +61,10 @@ use unflushed::Scope;
 use writer::Writer;
 
 use crate::{
-    Attachment, Batch, Filter, NodeSelector, Page, Posting, Project, RunKey, RunRecord,
-    RunSelector, Segment, Store, StoreError, Term, ThreadKey, ThreadNumber, ThreadRecord, Totals,
-    Uncompacted, Unindexed, Write,
+    AgentThread, Attachment, Batch, Day, Filter, NodeSelector, Page, Posting, Project, RunKey,
+    RunRecord, RunSelector, Segment, Store, StoreError, Term, ThreadKey, ThreadNumber,
+    ThreadRecord, Totals, Uncompacted, Unindexed, UsageQuery, UsageRow, UserKey, UserSelector,
+    UserTotals, Write,
 };
 
 /// A store in one directory, which no other hub may use meanwhile.
@@ -332,6 +335,30 @@ impl Store for Sqlite {
         self.reading_log(Scope::Tenant(tenant), |connection, log| {
             read::totals(connection, &log.open_runs, tenant)
         })
+    }
+
+    fn usage(&self, tenant: Option<&str>, query: &UsageQuery) -> Result<Vec<UsageRow>, StoreError> {
+        let scope = tenant.map_or(Scope::All, Scope::Tenant);
+        self.reading(scope, |connection| ledger::usage(connection, tenant, query))
+    }
+
+    fn tokens_on(&self, tenant: &str, day: Day) -> Result<u64, StoreError> {
+        self.reading(Scope::Sums(tenant), |connection| ledger::tokens_on(connection, tenant, day))
+    }
+
+    fn users(
+        &self,
+        tenant: &str,
+        selector: UserSelector<'_>,
+        day: Day,
+    ) -> Result<Vec<UserTotals>, StoreError> {
+        let is_one = matches!(selector, UserSelector::Named([_]));
+        let scope = if is_one { Scope::Sums(tenant) } else { Scope::Tenant(tenant) };
+        self.reading(scope, |connection| ledger::users(connection, tenant, selector, day))
+    }
+
+    fn agent_threads(&self, user: &UserKey, limit: u32) -> Result<Vec<AgentThread>, StoreError> {
+        self.reading(Scope::Nothing, |connection| ledger::agent_threads(connection, user, limit))
     }
 
     fn tenants(&self) -> Result<Vec<String>, StoreError> {

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use runbus_protocol::Head;
-use rusqlite::types::{FromSqlError, Type};
+use rusqlite::types::{FromSqlError, Type, ValueRef};
 use rusqlite::{Result, Row};
 use uuid::Uuid;
 
@@ -28,6 +28,8 @@ pub(super) fn run(row: &Row<'_>) -> Result<RunRecord> {
         agent: row.get("agent")?,
         user: row.get("user")?,
         project: row.get("project")?,
+        agent_thread_id: row.get("agent_thread_id")?,
+        trace: if row.get_ref("trace")? == ValueRef::Null { None } else { json(row, "trace")? },
         status: status(row)?,
         error: json(row, "error")?,
         skipped: row.get("skipped")?,

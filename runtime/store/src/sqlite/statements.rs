@@ -1,6 +1,7 @@
 //! The statements of one commit, which are run and also written down for the journal.
 //!
-//! Running them again on the same database has the same effect. The journal holds their text, so it
+//! Running them again on the same database has the same effect, except that the random stamps in
+//! `unindexed` differ, which does no harm. The journal holds their text, so it
 //! needs to know nothing about any kind of write, and a later version can read it as it is. All
 //! numbers are little-endian:
 //!

@@ -28,6 +28,8 @@ pub(super) enum Scope<'s> {
     /// It reads only tables whose writes never go to the journal.
     Nothing,
     Thread(&'s ThreadKey),
+    /// A few rows of sums, which any of a tenant's threads may change.
+    Sums(&'s str),
     Tenant(&'s str),
     All,
 }
@@ -41,7 +43,9 @@ impl Unflushed {
         self.changed.as_ref().is_some_and(|threads| match scope {
             Scope::Nothing => false,
             Scope::Thread(thread) => threads.contains(thread),
-            Scope::Tenant(tenant) => threads.iter().any(|thread| *thread.tenant == *tenant),
+            Scope::Sums(tenant) | Scope::Tenant(tenant) => {
+                threads.iter().any(|thread| *thread.tenant == *tenant)
+            }
             Scope::All => true,
         })
     }

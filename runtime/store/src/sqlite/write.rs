@@ -7,7 +7,7 @@ use uuid::Uuid;
 use super::index::{IndexChanges, OpenRun, OpenRuns};
 use super::journal::BatchRow;
 use super::statements::Statements;
-use super::{segments, tree, words};
+use super::{ledger, segments, tree, words};
 use crate::columns::{attachment_kind, digests_to_bytes, token_totals};
 use crate::{
     Append, Attachment, Changes, Close, ConvertedThread, NewRun, RunKey, RunRecord, RunState,
@@ -38,6 +38,8 @@ pub(super) fn threads_if_journalled(writes: &[Write]) -> Option<Vec<ThreadKey>> 
             | Write::Index(_)
             | Write::Compact(_)
             | Write::DeleteThread(..)
+            | Write::KeepAgentThreads(..)
+            | Write::EraseUser(_)
             | Write::ReleaseThread(_)
             | Write::Setting { .. } => return None,
         }
@@ -75,6 +77,10 @@ impl<'c> Commit<'c> {
                 self.delete_thread(thread)?;
                 tombstone.as_ref().map_or(Ok(()), |tombstone| self.add_tombstone(tombstone))
             }
+            Write::KeepAgentThreads(user, threads) => {
+                ledger::keep_agent_threads(&mut self.statements, user, threads)
+            }
+            Write::EraseUser(erasure) => ledger::erase(&mut self.statements, erasure),
             // Only the nodes of a cluster own threads, and they cannot share this store.
             Write::ReleaseThread(_) => Err(rusqlite::Error::InvalidQuery),
             Write::ForgetNotice(id) => {
@@ -99,6 +105,8 @@ impl<'c> Commit<'c> {
             agent,
             user,
             project,
+            agent_thread_id: given_thread_id,
+            trace,
             status,
             created_at,
             calls_back,
@@ -127,11 +135,13 @@ impl<'c> Commit<'c> {
             params![tenant, thread_id],
         )?;
         let run = self.statements.insert(
-            "INSERT INTO runs (id, thread, tenant, thread_id, run_id, agent, user, project, status, bytes, calls_back, fingerprint, created_at)
-             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO runs (id, thread, tenant, thread_id, run_id, agent, user, project, status, bytes, calls_back, fingerprint, created_at,
+                 agent_thread_id, trace)
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             params![
                 id.as_bytes(), thread, tenant, thread_id, run_id, agent, user, project, status,
                 input.as_ref().map_or(0, String::len) as i64, calls_back, fingerprint.map(u64::cast_signed), at,
+                given_thread_id, trace.as_ref().map(json).transpose()?,
             ],
         )?;
         let open = OpenRun::new(*id, run, tenant.as_str().into(), 0, 0);
@@ -182,7 +192,8 @@ impl<'c> Commit<'c> {
     }
 
     fn change_run(&mut self, run: i64, changes: &Changes) -> rusqlite::Result<()> {
-        let Changes { findings, finding_count, attachments, tree, state, close } = changes;
+        let Changes { findings, finding_count, attachments, tree, state, agent_thread_id, close } =
+            changes;
         for finding in findings {
             self.execute("INSERT INTO findings VALUES (?, ?)", params![run, json(finding)?])?;
         }
@@ -201,6 +212,9 @@ impl<'c> Commit<'c> {
         }
         if let Some(state) = state {
             self.set_state(run, state)?;
+        }
+        if let Some(id) = agent_thread_id {
+            self.execute("UPDATE runs SET agent_thread_id = ? WHERE no = ?", params![id, run])?;
         }
         if let Some(close) = close {
             self.close_run(run, close)?;
@@ -222,7 +236,7 @@ impl<'c> Commit<'c> {
     }
 
     fn close_run(&mut self, run: i64, close: &Close) -> rusqlite::Result<()> {
-        let Close { at, has_begun, is_skipped, last_request, unanswered, notices } = close;
+        let Close { at, has_begun, is_skipped, last_request, unanswered, notices, charges } = close;
         let at = at.as_millisecond();
         self.execute(
             "UPDATE runs SET ended_at = ?, last_request = ?, skipped = ? WHERE no = ?",
@@ -239,6 +253,9 @@ impl<'c> Commit<'c> {
                  WHERE no = ?3",
                 params![at, run, thread],
             )?;
+        }
+        for charge in charges {
+            ledger::charge(&mut self.statements, run, at, charge)?;
         }
         for (id, json) in notices {
             self.execute("REPLACE INTO notices VALUES (?, ?)", params![id, json])?;

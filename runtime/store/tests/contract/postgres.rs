@@ -185,6 +185,10 @@ fn any_write(rng: &mut fastrand::Rng, runs: &mut Vec<Model>, at: Timestamp) -> W
                 user: maybe_name(rng),
                 project: maybe_name(rng),
                 status: [RunStatus::Queued, RunStatus::Running][rng.usize(..2)],
+                agent_thread_id: maybe_name(rng),
+                trace: maybe_name(rng).map(|trace_id| {
+                    Box::new(TraceContext { trace_id, is_sampled: true, ..TraceContext::default() })
+                }),
                 created_at: at,
                 calls_back: rng.bool(),
                 fingerprint: Some(u64::MAX - rng.u64(..2)),
@@ -238,6 +242,8 @@ fn any_changes(rng: &mut fastrand::Rng, closes: bool, at: Timestamp) -> Changes 
         // The stores differ here on purpose: a node returns only notices that no node is
         // delivering.
         notices: Vec::new(),
+        // `ledger.rs` checks these.
+        charges: Vec::new(),
     };
     Changes {
         findings: vec![serde_json::from_value(finding).unwrap()],
@@ -251,6 +257,7 @@ fn any_changes(rng: &mut fastrand::Rng, closes: bool, at: Timestamp) -> Changes 
                 TokenUsage::new().with_input_tokens(rng.u64(..9)).with_model(any_name(rng)),
             ],
         }),
+        agent_thread_id: maybe_name(rng),
         close: closes.then_some(close),
     }
 }

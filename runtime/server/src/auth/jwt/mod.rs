@@ -23,7 +23,7 @@ use runbus_bus::Caller;
 use self::claims::Claims;
 use super::principal::Principal;
 use crate::error::ApiError;
-use crate::tenants::{Directory, JwtSettings, Tenant};
+use crate::tenants::{Directory, JwtKey, JwtSettings, Tenant};
 
 /// A JWT cannot be revoked, so one that lasts longer than this is refused.
 const MAX_LIFETIME_SECONDS: f64 = 24.0 * 3600.0;
@@ -41,10 +41,12 @@ pub(super) async fn authenticate(directory: &Directory, jwt: &str) -> Result<Pri
     let tenant = tenant::find(directory, &unverified.claims).ok_or_else(unsigned)?;
     let keys = tenant.jwt_keys().ok_or_else(unsigned)?;
     let key_id = unverified.header.kid.as_deref();
-    let key = keys.get(directory.key_source(), key_id).await?.ok_or_else(unsigned)?;
     // The library refuses an algorithm that is not of the key's own family.
     let rules = signature_only(unverified.header.alg);
-    let verified = jsonwebtoken::decode(jwt, &key.decoding, &rules).map_err(|_| unsigned())?;
+    let verify =
+        |key: Arc<JwtKey>| Some((jsonwebtoken::decode(jwt, &key.decoding, &rules).ok()?, key));
+    let candidates = keys.candidates(directory.key_source(), key_id).await?;
+    let (verified, key) = candidates.into_iter().find_map(verify).ok_or_else(unsigned)?;
     let mut principal = principal(verified.claims, &keys.settings, tenant, Timestamp::now())?;
     principal.revocation.jwt_key = Some(Arc::downgrade(&key));
     Ok(principal)

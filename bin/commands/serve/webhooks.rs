@@ -1,0 +1,26 @@
+//! Tenants' webhooks, over HTTP.
+
+use std::sync::Arc;
+
+use runbus::server::{Secret, WebhookMaker, WebhookSettings};
+use runbus::{Listener, Webhook};
+use runbus_adapters::webhook::AllowedAddresses;
+
+/// Makes any webhook of the config file, and those from the API whose addresses the file allows.
+pub struct OverHttp(pub AllowedAddresses);
+
+impl WebhookMaker for OverHttp {
+    fn make(
+        &self,
+        settings: &WebhookSettings,
+        is_configured: bool,
+    ) -> Result<Arc<dyn Listener>, String> {
+        let url = settings.url.expose();
+        let secrets = settings.secrets.iter().map(Secret::expose);
+        let webhook = Webhook::with_secrets(url, secrets).map_err(|error| error.to_string())?;
+        if !is_configured && !self.0.allows(url) {
+            return Err("its URL is not under any of the config file's allowed_webhooks".into());
+        }
+        Ok(Arc::new(webhook))
+    }
+}
