@@ -62,6 +62,12 @@ const RULES: &[(&str, &str, u16, u16)] = &[
     ("GET /console",                                          "anyone",      200, 200),
     ("GET /console/",                                         "anyone",      308, 308),
     ("GET /console/{folder}/{file}",                          "anyone",      404, 404),
+    ("GET /v1/usage",                                         "read admin",  200, 200),
+    ("GET /v1/users",                                         "read admin",  200, 200),
+    ("GET /v1/users/{user}",                                  "read admin",  200, 404),
+    ("PUT /v1/users/{user}",                                  "admin",       200, 403),
+    ("PATCH /v1/users/{user}",                                "admin",       200, 403),
+    ("DELETE /v1/users/{user}",                               "admin",       200, 403),
     ("GET /v1/tokens",                                        "admin",       200, 403),
     ("POST /v1/tokens",                                       "admin",       403, 403),
     ("DELETE /v1/tokens/{id}",                                "admin",       404, 403),
@@ -103,6 +109,7 @@ impl Victim {
             ("{agent}", "default"),
             ("{project}", "private"),
             ("{tenant}", "acme"),
+            ("{user}", "ada"),
             ("{id}", &self.token_id),
         ];
         let path = values

@@ -8,8 +8,13 @@ use serde_json::{Value, json};
 use crate::support::database::new_database;
 use crate::support::events::*;
 use crate::support::{HubProcess, Reply, TOKEN, Upstream, Viewer, in_seconds, jwt_with};
+use crate::usage::rows;
 
 const DATA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/released/81c74d1");
+
+/// The released runs reported no tokens, so this gives some to those of one thread.
+const ADD_USAGE: &str = r#"UPDATE runs SET usage = '[{"model":"small","inputTokens":1,"outputTokens":2},
+    {"model":"large","totalTokens":30},{"model":"small","inputTokens":6},{"model":"a\u0000"}]' WHERE thread_id = 'plain'"#;
 
 /// What the released hub said that it held in `store`.
 fn saved_in(store: &str) -> Value {
@@ -17,9 +22,28 @@ fn saved_in(store: &str) -> Value {
     serde_json::from_str(&saved).unwrap()
 }
 
+async fn assert_ledger_has_stored_runs(hub: &HubProcess) {
+    let listed = hub.get("/v1/runs?limit=1000").await.ok();
+    let ended = listed["runs"].as_array().unwrap().iter().filter(|run| run["endedAt"].is_string());
+    let ended: Vec<&Value> = ended.collect();
+    let reporting = ended.iter().filter(|run| run["usage"] != json!([])).count();
+    let silent = ended.len() - reporting;
+    assert!(reporting > 0 && silent > 0);
+    let expected = json!([
+        [null, silent, silent, 0],
+        ["large", reporting, 0, 30 * reporting],
+        ["small", 0, 0, 9 * reporting]
+    ]);
+    assert_eq!(
+        rows(hub, TOKEN, "groupBy=model", &["model", "runs", "unknownRuns", "totalTokens"]).await,
+        expected
+    );
+}
+
 /// Each thread is as it was, and goes on under the id that its agent knows.
 async fn assert_whole(hub: &HubProcess, upstream: &mut Upstream, store: &str) {
     let saved = saved_in(store);
+    assert_ledger_has_stored_runs(hub).await;
     for thread in saved["threads"].as_array().unwrap() {
         let credential = match (&thread["caller"]["token"], &thread["caller"]["claims"]) {
             (Value::String(token), _) => token.clone(),
@@ -61,6 +85,12 @@ async fn sqlite_data_of_version_1_goes_on() {
     let mut unpack = Command::new("tar");
     unpack.args(["--no-same-owner", "-xzf", &format!("{DATA}/sqlite.tar.gz")]);
     assert!(unpack.current_dir(&hub.directory).status().unwrap().success());
+    let database = rusqlite::Connection::open(hub.directory.path().join("data/runbus.db")).unwrap();
+    database
+        .set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)
+        .unwrap();
+    database.execute(ADD_USAGE, []).unwrap();
+    drop(database);
     hub.boot();
     assert_whole(&hub, &mut upstream, "sqlite").await;
 }
@@ -99,6 +129,7 @@ mod postgres {
         let mut load = Command::new("psql");
         load.args([&url, "-Xqv", "ON_ERROR_STOP=1", "-f", &format!("{DATA}/postgres.sql")]);
         assert!(load.output().unwrap().status.success());
+        psql(&url, &ADD_USAGE.replace("runs", "runbus.runs"));
         psql(&url, "CREATE PUBLICATION everything FOR ALL TABLES");
         url
     }

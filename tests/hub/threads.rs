@@ -192,7 +192,10 @@ async fn an_export_imports_whole_into_another_hub() {
     }
     let there = other.get("/v1/threads/t/runs/r1").await.ok();
     let here = hub.get("/v1/threads/t/runs/r1").await.ok();
-    assert_eq!(with(there, json!({"id": here["id"], "nextOffset": here["nextOffset"]})), here);
+    assert_eq!((&here["agentThreadId"], &there["agentThreadId"]), (&json!("t"), &Value::Null));
+    let of_this_hub =
+        json!({"id": here["id"], "nextOffset": here["nextOffset"], "agentThreadId": "t"});
+    assert_eq!(with(there, of_this_hub), here);
 
     assert_eq!(import(&other, "", &export).await.refusal(), (409, "thread_exists"));
     import(&other, "?threadId=copy", &export).await.ok();

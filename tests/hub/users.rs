@@ -211,3 +211,33 @@ async fn a_ticket_watches_one_thread_as_its_holder_for_as_long_as_its_credential
     .ok();
     assert_eq!(using(&of_token, "a%2Fb/events").await, 401);
 }
+
+#[tokio::test]
+async fn a_secret_is_rotated_without_ending_what_the_kept_one_has_opened() {
+    const NEXT: &str = "the-next-secret-of-thirty-two-bytes";
+    let (hub, mut upstream) = crate::support::relay("").await;
+    let set = async |method, secret: Value| {
+        hub.send(TOKEN, method, "/v1/tenants/acme", json!({"jwt": {"secret": secret}})).await
+    };
+    let claims = json!({"tenant": "acme", "sub": "ada", "exp": in_seconds(600)});
+    let [old, next] = [JWT_SECRET, NEXT].map(|secret| crate::support::jwt_with(secret, &claims));
+    let ticket_of = async |jwt: &str| {
+        let ticket = hub.send(jwt, "POST", "/v1/threads/t/ticket", Value::Null).await.ok();
+        format!("/v1/threads/t/events?ticket={}", ticket["ticket"].as_str().unwrap())
+    };
+    let status_at = async |path: &str| Reply::of(hub.bare("GET", path)).await.status;
+    set("PUT", json!(JWT_SECRET)).await.ok();
+    crate::support::exchange(&hub, &mut upstream, &old, &input("t", "r", "Hi"), vec![]).await;
+    let old_ticket = ticket_of(&old).await;
+
+    let shown = set("PATCH", json!([NEXT, JWT_SECRET])).await.ok();
+    assert_eq!(shown["jwt"]["secret"], json!(["(hidden)", "(hidden)"]));
+    let next_ticket = ticket_of(&next).await;
+    assert_eq!([status_at(&old_ticket).await, status_at(&next_ticket).await], [200, 200]);
+    for (wrong, cause) in [(json!([]), "from 1 to 8"), (json!([NEXT, "short"]), "32 bytes")] {
+        assert!(set("PATCH", wrong).await.text.contains(cause));
+    }
+    set("PATCH", json!([NEXT])).await.ok();
+    assert_eq!([status_at(&old_ticket).await, status_at(&next_ticket).await], [401, 200]);
+    assert_eq!(hub.send(&old, "GET", "/v1/runs", Value::Null).await.status, 401);
+}

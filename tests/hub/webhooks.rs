@@ -14,12 +14,12 @@ use crate::support::database::new_database;
 use crate::support::events::*;
 use crate::support::{HubProcess, Reply, TIMEOUT, Viewer, eventually};
 
-const SECRET: &str = "whsec_c2l4dGVlbiBieXRlcyBhbmQgc2l4dGVlbiBtb3JlLi4=";
+pub const SECRET: &str = "whsec_c2l4dGVlbiBieXRlcyBhbmQgc2l4dGVlbiBtb3JlLi4=";
 const NEW_SECRET: &str = "whsec_YW5vdGhlciBzZWNyZXQsIG9mIDMyIGJ5dGVzIHRvby4=";
 
 /// An endpoint whose every answer the test gives by hand.
-struct Receiver {
-    url: String,
+pub struct Receiver {
+    pub url: String,
     posts: mpsc::Receiver<Post>,
 }
 
@@ -33,7 +33,7 @@ struct Post {
 }
 
 impl Receiver {
-    async fn start() -> Self {
+    pub async fn start() -> Self {
         let (sender, posts) = mpsc::channel(64);
         let take = async move |headers: HeaderMap, body: Bytes| {
             let id = headers["webhook-id"].to_str().unwrap().into();
@@ -72,12 +72,12 @@ impl Receiver {
     }
 
     /// Accepts the next post, and gives its body.
-    async fn accept(&mut self) -> Value {
+    pub async fn accept(&mut self) -> Value {
         self.next().await.body
     }
 
     /// Answers the next post with `status`, and gives its id.
-    async fn refuse(&mut self, status: u16) -> String {
+    pub async fn refuse(&mut self, status: u16) -> String {
         let post = self.next().await;
         post.status.send(status).unwrap();
         post.id

@@ -14,6 +14,7 @@ mod providers;
 mod quirks;
 mod recovery;
 mod services;
+mod spans;
 #[allow(dead_code, unused_imports, reason = "the hub's tests use the rest")]
 #[path = "../hub/support/mod.rs"]
 mod support;

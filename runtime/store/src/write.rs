@@ -127,6 +127,8 @@ pub enum Write {
     ReleaseThread(ThreadKey),
     /// Removes the notice with this id, once it needs no more delivering. See [`Close::notices`].
     ForgetNotice(String),
+    /// Changes nothing, and has the store overwrite what is left in its files of all that it has removed.
+    Scrub,
     /// Sets or removes a small document that belongs to no thread, such as a tenant or a token.
     Setting {
         /// The sort of document.
@@ -147,7 +149,10 @@ impl Write {
 
     /// Whether this leaves something behind for [`crate::Store::clean_up`] to remove.
     pub(crate) fn needs_clean_up(&self) -> bool {
-        matches!(self, Self::DeleteThread(..) | Self::EraseUser(_) | Self::ConvertThread(_))
+        matches!(
+            self,
+            Self::DeleteThread(..) | Self::EraseUser(_) | Self::Scrub | Self::ConvertThread(_)
+        )
     }
 }
 
@@ -167,6 +172,7 @@ impl Write {
             | Self::EraseUser(_)
             | Self::ReleaseThread(_)
             | Self::ForgetNotice(_)
+            | Self::Scrub
             | Self::Setting { .. } => None,
         }
     }

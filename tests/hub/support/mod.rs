@@ -1,5 +1,6 @@
 //! What the tests share: a hub process, a scripted agent, a viewer, and event builders.
 
+mod collector;
 pub mod database;
 pub mod events;
 mod gated;
@@ -14,6 +15,7 @@ mod worker;
 
 use std::time::{Duration, Instant};
 
+pub use collector::Collector;
 pub use gated::gated;
 pub use process::{HubProcess, Reply, TOKEN, runbus};
 use serde_json::{Value, json};

@@ -68,6 +68,11 @@ impl Call {
         )
     }
 
+    /// Sends `event`, unless the hub has dropped the connection.
+    pub fn try_send(&self, event: Value) {
+        let _ = self.body.try_send(format!("data: {event}\n\n").into());
+    }
+
     pub fn send_raw(&self, text: &str) -> &Self {
         self.body.try_send(text.to_owned().into()).unwrap();
         self

@@ -117,7 +117,8 @@ pub(super) fn size_of_write(write: &Write) -> usize {
         Write::ChangeThread(..)
         | Write::DeleteThread(..)
         | Write::ReleaseThread(_)
-        | Write::ForgetNotice(_) => 0,
+        | Write::ForgetNotice(_)
+        | Write::Scrub => 0,
     };
     RECORD_BYTES + content
 }

@@ -100,6 +100,7 @@ impl RecentThreads {
             | Write::EraseUser(_)
             | Write::ReleaseThread(_)
             | Write::ForgetNotice(_)
+            | Write::Scrub
             | Write::Setting { .. } => {}
         }
     }

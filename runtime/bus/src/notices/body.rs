@@ -12,6 +12,8 @@ use crate::run::{Recorder, RunInfo};
 /// Of interrupts that weigh more than this together, a notice gives only the ids and reasons.
 const MAX_INTERRUPT_BYTES: usize = 64 << 10;
 const MAX_BRIEF_INTERRUPTS: usize = 100;
+/// What the id of the notice of an erasure ends with.
+pub(super) const OF_ERASURE: &str = "-erased";
 
 /// The notice for a run whose stream has ended as `recorder` has it.
 pub(super) fn notice(run: &RunInfo, recorder: &Recorder, to: Recipient, at: Timestamp) -> Notice {
@@ -43,7 +45,7 @@ pub(super) fn of_erasure(
     let data = json!({"tenant": user.tenant, "user": user.user, "agentThreads": agent_threads, "last": is_last});
     let body = json!({"type": "user.erased", "timestamp": at, "data": data});
     let to = Recipient::Tenant(user.tenant.clone());
-    Notice { id: format!("{}-erased", Uuid::now_v7()), body: body.to_string(), to, at }
+    Notice { id: format!("{}{OF_ERASURE}", Uuid::now_v7()), body: body.to_string(), to, at }
 }
 
 fn within_limit(interrupts: &[Interrupt]) -> Value {

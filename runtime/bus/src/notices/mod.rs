@@ -145,6 +145,10 @@ impl Notifier {
         }
         // If this write fails, the notice is delivered once more after the store's recovery.
         let _ = self.0.writer.write_for_hub(Write::ForgetNotice(id.clone())).await;
+        if id.ends_with(body::OF_ERASURE) {
+            // The notice has held the user's name for longer than anything else.
+            let _ = self.0.writer.write_for_hub(Write::Scrub).await;
+        }
         self.0.under_way.remove(id);
     }
 

@@ -62,6 +62,8 @@ pub(super) fn add_statements<'w>(writes: &'w [Write], statements: &mut Vec<State
             Write::ForgetNotice(id) => {
                 statements.push(sql!("DELETE FROM notices WHERE id = $1", id))
             }
+            // The server vacuums by itself.
+            Write::Scrub => {}
             Write::Setting { kind, key, value } => {
                 statements.push(setting(kind, key, value.as_deref()))
             }

@@ -41,6 +41,7 @@ pub(super) fn threads_if_journalled(writes: &[Write]) -> Option<Vec<ThreadKey>> 
             | Write::KeepAgentThreads(..)
             | Write::EraseUser(_)
             | Write::ReleaseThread(_)
+            | Write::Scrub
             | Write::Setting { .. } => return None,
         }
     }
@@ -86,6 +87,7 @@ impl<'c> Commit<'c> {
             Write::ForgetNotice(id) => {
                 self.execute("DELETE FROM notices WHERE id = ?", params![id])
             }
+            Write::Scrub => Ok(()),
             Write::Setting { kind, key, value: Some(value) } => {
                 self.execute("REPLACE INTO settings VALUES (?, ?, ?)", params![kind, key, value])
             }

@@ -143,7 +143,8 @@ impl Books {
 
     fn check_users(&self, store: &dyn Store, tenant: &str, day: Day) {
         let tokens_of = |user: Option<&str>| {
-            let (since, until) = (Some(day.start()), Some(day.end()));
+            let since = Some(day.start());
+            let until = Some(day.end());
             let query =
                 UsageQuery { user: user.map(Into::into), since, until, ..UsageQuery::default() };
             self.sums(Some(tenant), &query)[0].1[2]

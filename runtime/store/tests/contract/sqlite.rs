@@ -83,7 +83,7 @@ fn the_schema_has_a_version_and_a_newer_one_is_refused() {
     assert_ne!(Sqlite::temporary().unwrap().secret(), secret);
 
     let raw = rusqlite::Connection::open(directory.path().join("runbus.db")).unwrap();
-    assert_eq!(raw.pragma_query_value(None, "user_version", |row| row.get(0)), Ok(6));
+    assert_eq!(raw.pragma_query_value(None, "user_version", |row| row.get(0)), Ok(7));
     raw.pragma_update(None, "user_version", 99).unwrap();
     assert!(matches!(Sqlite::open(&directory), Err(OpenError::TooNew)));
 }
