@@ -1,8 +1,5 @@
 """Serves the agents on a free loopback port, and prints its URL."""
 
-import socket
-
-import uvicorn
 from ag_ui_langgraph import add_langgraph_fastapi_endpoint  # type: ignore[import-untyped]
 from ag_ui_strands import add_strands_fastapi_endpoint  # type: ignore[import-untyped]
 from fastapi import FastAPI, Request, Response
@@ -10,6 +7,7 @@ from pydantic_ai.ui.ag_ui import AGUIAdapter
 
 from . import with_langgraph, with_pydantic_ai, with_strands
 from .script import deployed, gates, inputs
+from .serving import serve
 
 app = FastAPI()
 add_langgraph_fastapi_endpoint(app, with_langgraph.agent, "/langgraph")
@@ -49,6 +47,4 @@ async def await_abandonment(name: str) -> None:
     await gates[name].abandoned.wait()
 
 
-listener = socket.create_server(("127.0.0.1", 0))
-print(f"listening on http://127.0.0.1:{listener.getsockname()[1]}", flush=True)
-uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
+serve(app)

@@ -15,11 +15,15 @@ export const DEADLINE = { timeout: 120_000 };
 // A signal's default action would skip the exit handlers, and leave the children running.
 for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => process.exit(1));
 
-/** Starts the program that `variable` names, and waits until it says where it listens. */
-export async function start(variable, args, env) {
+/** The path of the program that `variable` names. */
+export function programIn(variable) {
   assert.ok(process.env[variable], `set ${variable} to the program's path, or use tests/interop/run`);
-  const cwd = new URL("..", import.meta.url);
-  const child = spawn(process.env[variable], args, { cwd, env: { ...process.env, ...env } });
+  return process.env[variable];
+}
+
+/** Starts `program`, and waits until it says where it listens. */
+export async function launch(program, args, { env, cwd = new URL("..", import.meta.url) } = {}) {
+  const child = spawn(program, args, { cwd, env: { ...process.env, ...env } });
   const closed = once(child, "close");
   const end = () => child.kill("SIGKILL");
   process.once("exit", end);
@@ -28,19 +32,24 @@ export async function start(variable, args, env) {
     for (const stream of [child.stdout, child.stderr]) {
       stream.setEncoding("utf8").on("data", (text) => {
         output += text;
-        const listening = /listening on (http:\S+)\n/.exec(output);
+        const listening = /(?:listening|Uvicorn running) on (http:\S+)\s/.exec(output);
         if (listening) resolve(listening[1]);
       });
     }
-    closed.then(() => reject(new Error(`${variable} exited before it listened:\n${output}`)), reject);
+    closed.then(() => reject(new Error(`${program} exited before it listened:\n${output}`)), reject);
   });
-  async function kill() {
+  /** Gives the exit status. */
+  async function endWith(signal) {
+    child.kill(signal);
+    const [status] = await closed;
     process.off("exit", end);
-    end();
-    await closed;
+    return status;
   }
-  return { url, kill, banner: output };
+  return { url, kill: () => endWith("SIGKILL"), terminate: () => endWith("SIGTERM"), banner: output, output: () => output };
 }
+
+/** Launches the program that `variable` names. */
+export const start = (variable, args, env) => launch(programIn(variable), args, { env });
 
 /** Requests to the hub at `url`, as its operator. */
 export function requestsTo(url) {
@@ -64,18 +73,20 @@ export function requestsTo(url) {
 }
 
 /** Starts `$RUNBUS serve` with `args`, a config file that holds `config`, and a new data directory. */
-export async function startHub({ args = [], config = "" }) {
+export async function startHub({ args = [], config = "", env }) {
   const directory = await mkdtemp(join(tmpdir(), "runbus-interop-"));
   const file = join(directory, "runbus.toml");
   await writeFile(file, config);
   const serve = ["serve", "--config", file, "--data-dir", join(directory, "data")];
-  const boot = (address) => start("RUNBUS", [...serve, "--listen", address, ...args], { RUNBUS_TOKEN: TOKEN });
+  const boot = (address) => start("RUNBUS", [...serve, "--listen", address, ...args], { RUNBUS_TOKEN: TOKEN, ...env });
   let running = await boot("127.0.0.1:0");
   const { url } = running;
 
   return {
     ...requestsTo(url),
     banner: running.banner,
+    output: () => running.output(),
+    terminate: () => running.terminate(),
     /** The hub stays down until `meanwhile` is done. */
     async crashAndRestart(meanwhile) {
       await running.kill();
