@@ -3,3 +3,4 @@ import "./browser/copilotkit.mjs";
 import "./browser/copilotkit-llm.mjs";
 import "./browser/assistant-ui.mjs";
 import "./browser/history.mjs";
+import "./browser/shared-browser.mjs";

@@ -13,5 +13,7 @@ async function fetchText(url: string): Promise<string> {
 
 const { agentUrl, tokenUrl }: Config = JSON.parse(await fetchText("config.json"));
 
+export const currentJwt = tokenUrl ? () => fetchText(tokenUrl) : undefined;
+
 /** The token is asked for before each request, so a JWT need last only a few minutes. */
-export const hub = { url: agentUrl, token: tokenUrl ? () => fetchText(tokenUrl) : undefined };
+export const hub = { url: agentUrl, token: currentJwt };

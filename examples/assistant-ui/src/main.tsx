@@ -1,14 +1,13 @@
 import { StrictMode } from "react";
 import { createRoot } from "react-dom/client";
+import { addressOf, threadInAddress } from "./address";
 import { App } from "./App";
 import "./style.css";
 
 const root = createRoot(document.getElementById("root") as HTMLElement);
 
-/** The address names the thread, so that a reload or a second tab opens the same one. */
 function openThreadInUrl(): void {
-  const threadId = new URLSearchParams(location.search).get("thread") ?? crypto.randomUUID();
-  history.replaceState(null, "", `?thread=${encodeURIComponent(threadId)}`);
+  const threadId = threadInAddress();
   root.render(
     <StrictMode>
       <App key={threadId} threadId={threadId} onNewThread={openNewThread} />
@@ -17,7 +16,7 @@ function openThreadInUrl(): void {
 }
 
 function openNewThread(): void {
-  history.pushState(null, "", "?");
+  history.pushState(null, "", addressOf(crypto.randomUUID()));
   openThreadInUrl();
 }
 

@@ -25,12 +25,18 @@ export const config: Config = await (await get("config.json")).json();
 const REUSE_MILLISECONDS = 60_000;
 let held: { jwt: string; until: number } | undefined;
 
-/** CopilotKit calls this before each request, so a JWT need last only a few minutes. */
-export async function headers(): Promise<Record<string, string>> {
-  if (!config.tokenUrl) return {};
+async function jwtFrom(url: string): Promise<string> {
   if (!held || held.until < Date.now()) {
-    const jwt = await (await get(config.tokenUrl)).text();
+    const jwt = await (await get(url)).text();
     held = { jwt: jwt.trim(), until: Date.now() + REUSE_MILLISECONDS };
   }
-  return { Authorization: `Bearer ${held.jwt}` };
+  return held.jwt;
+}
+
+const { tokenUrl } = config;
+export const currentJwt = tokenUrl ? () => jwtFrom(tokenUrl) : undefined;
+
+/** CopilotKit calls this before each request, so a JWT need last only a few minutes. */
+export async function headers(): Promise<Record<string, string>> {
+  return currentJwt ? { Authorization: `Bearer ${await currentJwt()}` } : {};
 }

@@ -1,25 +1,18 @@
 import { useCallback, useEffect, useState } from "react";
-
-function threadInUrl(): string {
-  const threadId = new URLSearchParams(location.search).get("thread");
-  if (threadId) return threadId;
-  const created = crypto.randomUUID();
-  history.replaceState(null, "", `?thread=${created}`);
-  return created;
-}
+import { addressOf, threadInAddress } from "./address";
 
 /** The thread that the address names, and a way to open another, by default a new one. */
 export function useThreadInUrl(): [string, (threadId?: string) => void] {
-  const [threadId, setThreadId] = useState(threadInUrl);
+  const [threadId, setThreadId] = useState(threadInAddress);
 
   useEffect(() => {
-    const follow = () => setThreadId(threadInUrl());
+    const follow = () => setThreadId(threadInAddress());
     addEventListener("popstate", follow);
     return () => removeEventListener("popstate", follow);
   }, []);
 
   const open = useCallback((next: string = crypto.randomUUID()): void => {
-    history.pushState(null, "", `?thread=${encodeURIComponent(next)}`);
+    history.pushState(null, "", addressOf(next));
     setThreadId(next);
   }, []);
   return [threadId, open];
