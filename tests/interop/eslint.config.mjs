@@ -2,7 +2,7 @@ import js from "@eslint/js";
 import globals from "globals";
 
 export default [
-  { ignores: [".venv"] },
+  { ignores: ["**/.venv"] },
   js.configs.recommended,
   { languageOptions: { globals: globals.node } },
   { files: ["browser/copilotkit.mjs"], languageOptions: { globals: { EventSource: "readonly" } } },

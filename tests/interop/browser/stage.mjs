@@ -3,11 +3,11 @@ import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
 import { join } from "node:path";
 import { after, before, test } from "node:test";
-import { setTimeout } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { launchChromium } from "../lib/chromium.mjs";
 import { DEADLINE, startAgents, startHub } from "../lib/processes.mjs";
 import { JWT_SECRET, jwtFor, startSite } from "../lib/site.mjs";
+import { eventually as within } from "../lib/waiting.mjs";
 import { startModel } from "./llm-agent.mjs";
 
 const EXAMPLE_AGENT = fileURLToPath(new URL("../../../examples/copilotkit/agent.js", import.meta.url));
@@ -91,12 +91,4 @@ export async function secondTab(page, prepare) {
 }
 
 /** Repeats `check` until it throws no more, for what the hub or a page does a moment later. */
-export async function eventually(check) {
-  for (const deadline = Date.now() + PATIENCE_MS; ; await setTimeout(25)) {
-    try {
-      return await check();
-    } catch (error) {
-      if (Date.now() > deadline) throw error;
-    }
-  }
-}
+export const eventually = (check) => within(check, PATIENCE_MS);

@@ -13,3 +13,10 @@ export async function startServer(handle) {
     },
   };
 }
+
+/** For a program that cannot choose a port itself, and say which. */
+export async function freePort() {
+  const { url, stop } = await startServer();
+  stop();
+  return new URL(url).port;
+}
