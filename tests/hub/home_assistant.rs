@@ -86,5 +86,6 @@ async fn a_refusal_is_spoken() {
 async fn the_description_of_the_route_offers_no_protobuf() {
     let described = HubProcess::start("").get("/openapi.json").await.ok();
     let replies = &described["paths"]["/home-assistant/{agent}"]["post"]["responses"];
-    assert_eq!(replies["2XX"]["content"], json!({"text/event-stream": {}}));
+    let media_types: Vec<_> = replies["200"]["content"].as_object().unwrap().keys().collect();
+    assert_eq!(media_types, ["text/event-stream"]);
 }

@@ -70,6 +70,9 @@ pub use agent::{
 pub use caller::Caller;
 pub use error::{EmitError, HubError, Quota};
 pub use futures::executor::block_on;
+#[cfg(feature = "schema")]
+#[doc(hidden)]
+pub use history::export::export_line_schema;
 pub use history::{MessageNode, MessageQuery, StoredEvent};
 pub use hub::{
     Approval, ApprovalCounter, ApprovalStatus, Builder, Erased, Follow, Health, Hub, Publisher,

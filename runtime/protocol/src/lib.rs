@@ -21,9 +21,11 @@
 //! | --- | --- |
 //! | `json` | Reading and editing JSON text without building a tree |
 //! | `event` | Event types, the borrowed view, required fields, 0.x shapes, findings and limits |
+//! | `schema` | The vocabulary for JSON Schemas, with the feature `schema` |
 //! | `types` | Owned events, messages and inputs, for application code: see [`types`] |
 //! | `pieces` | Storing each long text of a thread once, and links to large values: see [`pieces`] |
 //! | `input` | A run's input, checked and completed but otherwise as the client sent it |
+//! | `input_schema` | The JSON Schema of the inputs that the hub accepts |
 //! | `wire` | Events to and from bytes: [`sse`], [`protobuf`], [`items`], [`printed`] and [`Capture`] |
 //! | `verify` | Which event may follow which |
 //! | `reduce` | Building messages and state from events |
@@ -40,11 +42,16 @@ mod event;
 mod expand;
 mod filter;
 mod input;
+#[cfg(feature = "schema")]
+mod input_schema;
 mod json;
 pub mod pieces;
 mod pipeline;
 mod reader;
 mod reduce;
+#[cfg(feature = "schema")]
+#[doc(hidden)]
+pub mod schema;
 mod thread;
 mod trace;
 pub mod types;

@@ -114,7 +114,6 @@ pub struct RunRecord {
     /// answers to interrupts and failed before they were used.
     pub skipped: bool,
     /// The token usage that the run reported.
-    #[cfg_attr(feature = "schema", schemars(with = "Vec<serde_json::Value>"))]
     pub usage: Vec<TokenUsage>,
     /// The sequence number of the run's newest event, which is also the number of its events.
     pub last_seq: u64,
@@ -123,10 +122,10 @@ pub struct RunRecord {
     /// The number of the run's findings, including those that were not stored.
     pub finding_count: u64,
     /// When the run was admitted.
-    #[cfg_attr(feature = "schema", schemars(with = "String"))]
+    #[cfg_attr(feature = "schema", schemars(with = "runbus_protocol::schema::Time"))]
     pub created_at: Timestamp,
     /// When the run's log was closed. Nothing is added after that.
-    #[cfg_attr(feature = "schema", schemars(with = "Option<String>"))]
+    #[cfg_attr(feature = "schema", schemars(with = "Option<runbus_protocol::schema::Time>"))]
     pub ended_at: Option<Timestamp>,
     /// Whether the run's agent answers by publishing to a callback URL.
     #[serde(skip)]
@@ -168,10 +167,10 @@ pub struct ThreadRecord {
     /// Whether the thread is archived. Lists leave such threads out unless they are asked for.
     pub archived: bool,
     /// When the thread's first run was admitted.
-    #[cfg_attr(feature = "schema", schemars(with = "String"))]
+    #[cfg_attr(feature = "schema", schemars(with = "runbus_protocol::schema::Time"))]
     pub created_at: Timestamp,
     /// When a run last began or ended on the thread.
-    #[cfg_attr(feature = "schema", schemars(with = "String"))]
+    #[cfg_attr(feature = "schema", schemars(with = "runbus_protocol::schema::Time"))]
     pub updated_at: Timestamp,
     /// The id under which agents know the thread, if the hub has given it one of its own.
     #[serde(skip)]
@@ -221,7 +220,7 @@ pub struct Project {
     /// The number of threads in the project.
     pub threads: u64,
     /// When a run last began or ended in the project.
-    #[cfg_attr(feature = "schema", schemars(with = "String"))]
+    #[cfg_attr(feature = "schema", schemars(with = "runbus_protocol::schema::Time"))]
     pub updated_at: Timestamp,
 }
 

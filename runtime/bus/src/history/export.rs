@@ -24,7 +24,9 @@ use super::{FrozenRows, MessageNode, StoredEvent};
 pub(crate) const FORMAT_VERSION: u32 = 2;
 const NODES_PER_PAGE: usize = 1000;
 
+/// One line of an exported thread.
 #[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(rename = "ExportLine"))]
 #[serde(rename_all = "lowercase", rename_all_fields = "camelCase")]
 pub(crate) enum Line<'l> {
     Thread {
@@ -34,16 +36,23 @@ pub(crate) enum Line<'l> {
     Run(Box<RunRecord>),
     /// The next input begins with this many messages of the one before it, and leaves them out.
     Repeats(usize),
-    Input(#[serde(borrow)] &'l RawValue),
+    Input(
+        #[serde(borrow)]
+        #[cfg_attr(feature = "schema", schemars(with = "runbus_protocol::RunAgentInput"))]
+        &'l RawValue,
+    ),
     Finding(Finding),
     Event {
+        #[cfg_attr(feature = "schema", schemars(with = "runbus_protocol::schema::Time"))]
         at: Timestamp,
+        #[cfg_attr(feature = "schema", schemars(with = "runbus_protocol::Event"))]
         event: &'l RawValue,
     },
     Node(Box<MessageNode>),
     /// The state and the questions of the path that ends at `node`.
     Path {
         node: NodeId,
+        #[cfg_attr(feature = "schema", schemars(with = "runbus_protocol::types::JsonMap"))]
         value: &'l RawValue,
     },
     Head {
@@ -51,6 +60,12 @@ pub(crate) enum Line<'l> {
         state_node: NodeId,
     },
     End {},
+}
+
+/// Gives the JSON Schema of one line of an export.
+#[cfg(feature = "schema")]
+pub fn export_line_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    generator.subschema_for::<Line<'_>>()
 }
 
 pub(crate) fn encode<'l>(lines: impl IntoIterator<Item = Line<'l>>) -> Bytes {

@@ -41,7 +41,6 @@ pub struct MessageNode {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub siblings: Vec<NodeId>,
     /// The message.
-    #[cfg_attr(feature = "schema", schemars(with = "serde_json::Value"))]
     pub message: Message,
 }
 

@@ -11,13 +11,16 @@ const PAGE_BYTES: usize = 4 << 20;
 
 /// An event as the log holds it.
 #[derive(Debug, Clone, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct StoredEvent {
     /// Its position in its run, from 1.
     pub seq: u64,
     /// When the first event of its commit reached the hub.
+    #[cfg_attr(feature = "schema", schemars(with = "runbus_protocol::schema::Time"))]
     pub at: Timestamp,
     /// The event's own JSON.
+    #[cfg_attr(feature = "schema", schemars(with = "runbus_protocol::Event"))]
     pub event: Box<RawValue>,
 }
 

@@ -17,6 +17,7 @@ use crate::thread::{ThreadForm, check_labels};
 
 /// A thread with its messages, state and pending interrupts, as a client would hold them now.
 #[derive(Debug, Clone, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(rename = "Thread"))]
 #[non_exhaustive]
 pub struct ThreadView {
     /// What lists show.

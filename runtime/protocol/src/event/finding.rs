@@ -8,6 +8,7 @@ macro_rules! codes {
     ($($code:ident $name:literal $advice:literal;)*) => {
         /// The stable name of a kind of defect.
         #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+        #[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(rename = "FindingCode"))]
         #[non_exhaustive]
         pub enum Code {
             $(#[doc = $advice] #[serde(rename = $name)] $code,)*
@@ -83,6 +84,7 @@ impl Violation {
 
 /// What was done about a defect.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(rename = "FindingAction"))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Action {
@@ -96,6 +98,7 @@ pub enum Action {
 
 /// One defect in a stream. Every repair records a finding, so that no defect is hidden.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Finding {
     /// The sequence number of the event that it concerns. For a dropped event, this is the number

@@ -13,6 +13,7 @@ use crate::types::{Interrupt, Json, JsonMap, Message, ResumeEntry, ResumeStatus,
 
 /// A thread as a client holds it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Transcript {
     /// The conversation, activity messages included.

@@ -8,6 +8,7 @@ use crate::types::{Interrupt, Json, ResumeEntry, ResumeStatus};
 
 /// The answer that an input gave to one interrupt.
 #[derive(Debug, Clone, PartialEq, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct GivenAnswer {
@@ -22,6 +23,7 @@ pub struct GivenAnswer {
 
 /// What an answer amounts to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum AnswerKind {

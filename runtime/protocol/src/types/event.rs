@@ -10,10 +10,10 @@ use crate::event::{EventType, EventView, Limits, Violation, check_size, shape};
 use crate::json;
 
 macro_rules! events {
-    ($($(#[$meta:meta])* $name:ident($($required:tt)*) { $($optional:tt)* })*) => {
+    ($($(#[doc = $doc:literal])* $name:ident($($required:tt)*) { $($optional:tt)* })*) => {
         $(
             record! {
-                $(#[$meta])*
+                $(#[doc = $doc])*
                 $name($($required)*) {
                     $($optional)*
                     timestamp with_timestamp: i64,
@@ -47,6 +47,16 @@ macro_rules! events {
                     $(Self::$name(_) => Some(EventType::$name),)*
                     Self::Unknown(_) => None,
                 }
+            }
+
+            /// Each type's name on the wire, and the name and the fields of its schema.
+            #[cfg(feature = "schema")]
+            pub(super) fn variants() -> Vec<(&'static str, &'static str, crate::schema::Describe)> {
+                vec![$((
+                    EventType::$name.as_str(),
+                    concat!(stringify!($name), "Event"),
+                    <$name as schemars::JsonSchema>::json_schema,
+                )),*]
             }
 
             fn from_fields(mut fields: Map) -> serde_json::Result<Self> {
@@ -128,7 +138,7 @@ events! {
     ReasoningStart(message_id: String) { subagent_run_id with_subagent_run_id: String, }
     /// Closes a span of reasoning.
     ReasoningEnd(message_id: String) { subagent_run_id with_subagent_run_id: String, }
-    /// Opens a reasoning message. Its role is always [`Role::Reasoning`].
+    /// Opens a reasoning message. Its role is always `reasoning`.
     ReasoningMessageStart(message_id: String, role: Role) { subagent_run_id with_subagent_run_id: String, }
     /// Adds text to an open reasoning message.
     ReasoningMessageContent(message_id: String, delta: String) { subagent_run_id with_subagent_run_id: String, }
@@ -148,7 +158,7 @@ events! {
     /// Replaces the state.
     StateSnapshot(snapshot: Value) { subagent_run_id with_subagent_run_id: String, }
     /// Patches the state, with all of its operations or none.
-    StateDelta(delta: Vec<PatchOperation>) { subagent_run_id with_subagent_run_id: String, }
+    StateDelta(delta: Vec<PatchOperation> as Vec<super::schemas::Operation>) { subagent_run_id with_subagent_run_id: String, }
     /// Reconciles the message list with this one.
     MessagesSnapshot(messages: Vec<Message>) {}
     /// Creates or replaces an activity message.
@@ -157,7 +167,7 @@ events! {
         subagent_run_id with_subagent_run_id: String,
     }
     /// Patches an activity's content.
-    ActivityDelta(message_id: String, activity_type: String, patch: Vec<PatchOperation>) {
+    ActivityDelta(message_id: String, activity_type: String, patch: Vec<PatchOperation> as Vec<super::schemas::Operation>) {
         subagent_run_id with_subagent_run_id: String,
     }
     /// Announces a subagent.
@@ -183,8 +193,9 @@ events! {
     Custom(name: String, value: Value) { subagent_run_id with_subagent_run_id: String, }
 }
 
-/// What a [`ReasoningEncryptedValue`] belongs to.
+/// What an encrypted value belongs to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum EncryptedSubtype {

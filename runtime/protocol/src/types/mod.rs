@@ -6,15 +6,16 @@
 
 #![allow(missing_docs, reason = "fields and variants carry the specification's names")]
 
-/// Declares a protocol object: its required fields, then its optional ones with their setters.
+/// Declares a protocol object: its required fields, then its optional ones with their setters. A
+/// required field of a type that has no JSON Schema names a stand-in with `as`.
 macro_rules! record {
     (
-        $(#[$meta:meta])*
-        $name:ident($($required:ident: $required_type:ty),* $(,)?) {
+        $(#[doc = $doc:literal])*
+        $name:ident($($required:ident: $required_type:ty $(as $stand_in:ty)?),* $(,)?) {
             $($optional:ident $setter:ident: $optional_type:ty),* $(,)?
         }
     ) => {
-        $(#[$meta])*
+        $(#[doc = $doc])*
         #[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
         #[serde(rename_all = "camelCase")]
         #[non_exhaustive]
@@ -27,6 +28,15 @@ macro_rules! record {
             #[serde(flatten)]
             pub extra: $crate::types::Map,
         }
+
+        #[cfg(feature = "schema")]
+        $crate::schema::described!(
+            $name as stringify!($name),
+            $crate::schema::object!(
+                concat!($($doc),*),
+                ($($required: $required_type $(as $stand_in)?),*) {$($optional: $optional_type),*}
+            )
+        );
 
         impl $name {
             #[allow(clippy::new_without_default, reason = "most records have required fields")]
@@ -53,6 +63,8 @@ mod input;
 mod message;
 mod outcome;
 mod read_content;
+#[cfg(feature = "schema")]
+mod schemas;
 
 pub use capabilities::*;
 pub use event::*;

@@ -6,6 +6,7 @@
 use actix_web::{HttpRequest, web};
 use jiff::{SignedDuration, Timestamp};
 use percent_encoding::percent_decode_str;
+use runbus_protocol::schema::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -22,7 +23,7 @@ const PURPOSE: &str = "ticket";
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Ticket {
     ticket: String,
-    #[schemars(with = "String")]
+    #[schemars(with = "Time")]
     expires_at: Timestamp,
 }
 

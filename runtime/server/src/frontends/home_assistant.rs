@@ -3,12 +3,13 @@
 use actix_web::HttpResponse;
 use actix_web::http::StatusCode;
 use runbus_protocol::dialect::HomeAssistant;
-use runbus_protocol::{History, sse};
+use runbus_protocol::{Event, History, RunInput, sse};
+use schemars::SchemaGenerator;
 
 use crate::error::ApiError;
 use crate::request::Request;
 use crate::routes::table::Payload::EventsAs;
-use crate::routes::table::{EXTERNAL_JSON, RUN, routes};
+use crate::routes::table::{RUN, json, routes};
 use crate::routes::{Reply, RouteTable, agents};
 use crate::session;
 
@@ -16,8 +17,9 @@ pub(super) const ROUTES: RouteTable = RouteTable {
     error_body: ApiError::body,
     routes: routes! {
         POST "/home-assistant/{agent}" RUN run,
-            "Starts a run for Home Assistant, and gives what it may speak and execute",
-            ?agents::Query, EXTERNAL_JSON => EventsAs(sse::MEDIA_TYPE);
+            home_assistant.startHomeAssistantRun "Starts a run for Home Assistant, and gives what it may speak and execute",
+            ?agents::Query, +NEW_RUN, +SEEN, +RUN_URL,
+            json::<RunInput>() => 200 EventsAs(sse::MEDIA_TYPE, Some(SchemaGenerator::subschema_for::<Event>));
     },
 };
 

@@ -27,6 +27,7 @@ pub(crate) struct Query {
 }
 
 #[derive(Serialize, JsonSchema)]
+#[schemars(rename = "AgentList")]
 pub(super) struct List {
     agents: Vec<AgentInfo>,
 }
@@ -36,7 +37,6 @@ pub(crate) struct AgentInfo {
     pub name: String,
     description: String,
     steerable: bool,
-    #[schemars(with = "serde_json::Value")]
     capabilities: AgentCapabilities,
 }
 

@@ -24,11 +24,9 @@ pub(super) struct Query {
 }
 
 #[derive(Serialize, JsonSchema)]
+#[schemars(rename = "ApprovalList")]
 #[serde(rename_all = "camelCase")]
 pub(super) struct List {
-    /// Each as `{thread, agent, status, askedBy, askedAt, interrupts, expired, customInterrupts,
-    /// calls, answers, answeredBy, failure}`.
-    #[schemars(with = "Vec<serde_json::Value>")]
     approvals: Vec<Approval>,
     next_cursor: Option<String>,
 }

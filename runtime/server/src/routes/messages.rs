@@ -10,6 +10,7 @@ use super::table::Reply;
 use crate::request::Request;
 
 #[derive(Serialize, JsonSchema)]
+#[schemars(rename = "MessagePage")]
 pub(super) struct Path {
     /// Oldest first. More comes before them if the first has a parent.
     messages: Vec<MessageNode>,
@@ -24,6 +25,7 @@ pub(super) struct NodesQuery {
 }
 
 #[derive(Serialize, JsonSchema)]
+#[schemars(rename = "NodePage")]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Nodes {
     nodes: Vec<MessageNode>,

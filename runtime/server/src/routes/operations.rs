@@ -13,9 +13,11 @@ use crate::request::Request;
 pub(super) struct Health {
     /// `ok`; `draining`; `failed` if the store or the supervisor has failed; or else what `store`
     /// says.
+    #[schemars(extend("enum" = ["ok", "away", "draining", "failed"]))]
     status: &'static str,
     /// `ok`; `away` while the hub waits for its store; or `failed` from a failed write until the
     /// hub has reopened the store.
+    #[schemars(extend("enum" = ["ok", "away", "failed"]))]
     store: &'static str,
     version: &'static str,
     uptime_seconds: u64,

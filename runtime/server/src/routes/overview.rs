@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use actix_web::HttpResponse;
 use jiff::{SignedDuration, Timestamp};
 use runbus_bus::{Filter, Hub, HubError, RunRecord, RunStatus};
+use runbus_protocol::schema::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -31,7 +32,7 @@ pub(super) struct Query {
 #[serde(rename_all = "camelCase")]
 pub(super) struct Overview {
     /// When the first point begins.
-    #[schemars(with = "String")]
+    #[schemars(with = "Time")]
     since: Timestamp,
     /// How long each point lasts.
     step_seconds: i64,
@@ -43,6 +44,7 @@ pub(super) struct Overview {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
+#[schemars(rename = "OverviewPoint")]
 #[serde(rename_all = "camelCase")]
 struct Point {
     /// The most runs that were active at once.

@@ -1,15 +1,18 @@
 //! Publishing events to a run, as one JSON value, an array, or NDJSON, which may be one long
 //! request.
 
+use std::borrow::Cow;
+
 use actix_web::HttpMessage;
 use runbus_bus::Publisher;
-use runbus_protocol::items;
-use schemars::JsonSchema;
+use runbus_protocol::schema::{Describe, any_of};
+use runbus_protocol::{Event, Hook, items};
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::agents;
-use super::table::Reply;
+use super::table::{Payload, Reply};
 use crate::error::ApiError;
 use crate::request::{LineReader, Request};
 
@@ -22,6 +25,7 @@ pub(super) struct Query {
 }
 
 #[derive(Serialize, JsonSchema)]
+#[schemars(rename = "PublishReceipt")]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Receipt {
     /// The hub's id for the run.
@@ -29,6 +33,30 @@ pub(super) struct Receipt {
     /// The number of items that the run has taken. Error replies carry it too.
     next_offset: u64,
 }
+
+/// Stands in a schema for one thing that a producer sends.
+struct Item;
+
+impl JsonSchema for Item {
+    fn schema_name() -> Cow<'static, str> {
+        "PublishedItem".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        let choices: [Describe; 2] =
+            [SchemaGenerator::subschema_for::<Hook>, SchemaGenerator::subschema_for::<Event>];
+        any_of(generator, "A hook or an event.", &choices)
+    }
+}
+
+pub(super) const ITEMS: Payload = Payload::JsonOrLines(
+    |generator| {
+        let choices: [Describe; 2] =
+            [SchemaGenerator::subschema_for::<Vec<Item>>, SchemaGenerator::subschema_for::<Item>];
+        any_of(generator, "Several items, or one.", &choices)
+    },
+    SchemaGenerator::subschema_for::<Item>,
+);
 
 pub(super) async fn publish(mut request: Request) -> Reply {
     let (thread_id, run_id) = request.path::<(String, String)>()?;

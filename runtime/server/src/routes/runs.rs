@@ -3,10 +3,9 @@
 use actix_web::HttpResponse;
 use actix_web::http::header::ContentType;
 use runbus_bus::{Hub, HubError, RunRecord, StoredEvent};
-use runbus_protocol::{Finding, Trace};
+use runbus_protocol::Finding;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::filter;
 use super::table::{RUN, Reply};
@@ -38,36 +37,32 @@ pub(super) struct LogQuery {
 }
 
 #[derive(Serialize, JsonSchema)]
+#[schemars(rename = "RunLog")]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Log {
-    /// Each as `{seq, at, event}`.
-    #[schemars(with = "Vec<Value>")]
     events: Vec<StoredEvent>,
     /// Where the next page begins, if more is stored.
     next_after: Option<u64>,
 }
 
 #[derive(Serialize, JsonSchema)]
+#[schemars(rename = "RunDetails")]
 pub(super) struct Details {
     #[serde(flatten)]
     record: RunRecord,
-    /// Each as `{seq, item, code, message, advice, action, violation, sent, made, added}`.
-    #[schemars(with = "Vec<Value>")]
     findings: Vec<AdvisedFinding>,
 }
 
-#[derive(Serialize)]
+/// A defect in a run's stream, with what its author should change.
+#[derive(Serialize, JsonSchema)]
 pub(super) struct AdvisedFinding {
     #[serde(flatten)]
     finding: Finding,
     advice: &'static str,
 }
 
-/// `{spans, times, duration, firstToken, partial}`.
 #[derive(Serialize, JsonSchema)]
-pub(super) struct RunTrace(#[schemars(with = "Value")] Trace);
-
-#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "RunList")]
 #[serde(rename_all = "camelCase")]
 pub(super) struct List {
     runs: Vec<RunRecord>,
@@ -107,7 +102,7 @@ pub(super) async fn trace(request: Request) -> Reply {
     let run = record(&request).await?;
     let mut tracer = request.hub.tracer(&run, request.principal.sees_hidden_events());
     tracer.read_through(&run, run.last_seq).await?;
-    Ok(HttpResponse::Ok().json(RunTrace(tracer.take_changes(&run))))
+    Ok(HttpResponse::Ok().json(tracer.take_changes(&run)))
 }
 
 pub(super) async fn input(request: Request) -> Reply {

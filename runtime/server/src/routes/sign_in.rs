@@ -3,6 +3,7 @@
 use actix_web::HttpResponse;
 use actix_web::http::header;
 use jiff::Timestamp;
+use runbus_protocol::schema::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -18,20 +19,22 @@ pub(super) struct Identity {
     user: Option<String>,
     scopes: Vec<Scope>,
     operator: bool,
-    #[schemars(with = "Option<String>")]
+    #[schemars(with = "Option<Time>")]
     expires_at: Option<Timestamp>,
 }
 
 #[derive(Serialize, JsonSchema)]
+#[schemars(rename = "BrowserSession")]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Session {
     /// The page sends this in the header `X-Runbus-Session`. The cookie is useless without it.
     key: String,
-    #[schemars(with = "String")]
+    #[schemars(with = "Time")]
     expires_at: Timestamp,
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[schemars(rename = "SignInLink")]
 pub(super) struct Link {
     /// The code in the link that `runbus serve` prints.
     code: String,

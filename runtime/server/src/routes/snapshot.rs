@@ -21,6 +21,7 @@ pub(super) struct Query {
 }
 
 #[derive(Serialize, JsonSchema)]
+#[schemars(rename = "RunSnapshot")]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Snapshot {
     seq: u64,
@@ -28,7 +29,6 @@ pub(super) struct Snapshot {
     message_count: usize,
     /// `messages`, `state` and `interrupts`, as a client held them.
     #[serde(flatten)]
-    #[schemars(with = "serde_json::Map<String, serde_json::Value>")]
     transcript: Transcript,
 }
 

@@ -1,10 +1,17 @@
 //! What a table of routes says about each route. Dispatch and the OpenAPI description are both
 //! made from these tables, so they cannot disagree.
 
+use std::borrow::Cow;
+use std::marker::PhantomData;
+
 use actix_web::HttpResponse;
 use futures::future::LocalBoxFuture;
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+pub(crate) use runbus_protocol::schema::Describe;
+use runbus_protocol::schema::or_null;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde_json::{Map, Value};
 
+use super::headers::Headers;
 use crate::auth::Access;
 use crate::error::{ApiError, ErrorBody};
 use crate::request::Request;
@@ -25,16 +32,25 @@ pub(crate) struct Route {
     pub path: &'static str,
     pub access: Access,
     pub handler: fn(Request) -> LocalBoxFuture<'static, Reply>,
+    /// The group that the description puts the route in. `api/openapi/frame.json` lists them.
+    pub tag: &'static str,
+    /// The route's `operationId`, which no other route has.
+    pub id: &'static str,
     pub summary: &'static str,
     /// The types that the handler reads the query as.
     pub queries: &'static [Describe],
+    pub headers: &'static [Headers],
     pub body: Payload,
-    pub reply: Payload,
+    /// Each status with what it carries. The usual one comes first.
+    pub replies: &'static [(u16, Payload)],
 }
 
 impl Route {
     pub fn streams_events(&self) -> bool {
-        matches!(self.reply, Payload::Events | Payload::EventsAs(_))
+        matches!(
+            self.replies,
+            [(_, Payload::Events | Payload::EventsOrJson(_) | Payload::EventsAs(..)), ..]
+        )
     }
 
     pub fn takes_body(&self) -> bool {
@@ -48,24 +64,35 @@ impl Route {
     }
 }
 
-/// Lists routes. Each entry has this form, in which the query types are optional:
+/// Lists routes. Each entry has this form, in which the query types and the groups of
+/// [headers](super::headers) are optional:
 ///
 /// ```text
-/// METHOD "/path/{parameter}" ACCESS handler, "Summary", ?Query, BodyPayload => ReplyPayload;
+/// METHOD "/path/{parameter}" ACCESS handler,
+///     tag.operationId "Summary",
+///     ?Query, +HEADERS, BodyPayload => 200 ReplyPayload, 409 Refusal;
 /// ```
 ///
-/// A handler is an `async fn(Request) -> Reply`.
+/// A handler is an `async fn(Request) -> Reply`. A generated client has a module for each tag, and
+/// a function for each operation's id.
 macro_rules! routes {
-    ($($method:ident $path:literal $access:ident $handler:path, $summary:literal, $(?$query:ty,)* $body:expr => $reply:expr;)*) => {
+    ($(
+        $method:ident $path:literal $access:ident $handler:path,
+        $tag:ident.$id:ident $summary:literal,
+        $(?$query:ty,)* $(+$headers:ident,)* $body:expr => $($status:literal $reply:expr),+;
+    )*) => {
         &[$($crate::routes::Route {
             method: stringify!($method),
             path: $path,
             access: $access,
             handler: |request| Box::pin($handler(request)),
+            tag: stringify!($tag),
+            id: stringify!($id),
             summary: $summary,
             queries: &[$(<$query as schemars::JsonSchema>::json_schema),*],
+            headers: &[$($crate::routes::headers::$headers),*],
             body: $body,
-            reply: $reply,
+            replies: &[$(($status, $reply)),+],
         },)*]
     };
 }
@@ -81,9 +108,6 @@ pub(crate) const RUN_OR_PUBLISH: Access = Access::Scoped(&[Scope::Run, Scope::Pu
 pub(crate) const READ_OR_ADMIN: Access = Access::Scoped(&[Scope::Read, Scope::Admin]);
 pub(crate) const RUN_OR_ADMIN: Access = Access::Scoped(&[Scope::Run, Scope::Admin]);
 
-/// Gives the JSON Schema of a type.
-pub(crate) type Describe = fn(&mut SchemaGenerator) -> Schema;
-
 /// What a request or a reply carries.
 #[derive(Clone, Copy)]
 pub(crate) enum Payload {
@@ -93,22 +117,49 @@ pub(crate) enum Payload {
     JsonOr(Describe, &'static str),
     /// A run's events as AG-UI, in the encoding that the request asks for.
     Events,
-    /// A run's events in a dialect that has this media type.
-    EventsAs(&'static str),
+    /// The same, or this JSON, depending on what the request asks to be done.
+    EventsOrJson(Describe),
+    /// A run's events in a dialect that has this media type. If each is JSON, it has this schema.
+    EventsAs(&'static str, Option<Describe>),
     /// Server-sent events that are not a run's. Each one is this JSON.
     JsonEvents(Describe),
-    /// Anything else that has this media type.
-    Other(&'static str),
+    /// NDJSON, each line of which is this JSON.
+    Lines(Describe),
+    /// The first as JSON, or any number of the second as NDJSON.
+    JsonOrLines(Describe, Describe),
+    /// Anything else that has one of these media types.
+    Other(&'static [&'static str]),
+    /// A refusal. A route lists only those that do not follow from its access rule and its body.
+    Refusal,
 }
-
-pub(crate) const NDJSON: Payload = Payload::Other("application/x-ndjson");
 
 /// JSON in the shape of `T`.
 pub(crate) const fn json<T: JsonSchema>() -> Payload {
-    Payload::Json(T::json_schema)
+    Payload::Json(SchemaGenerator::subschema_for::<T>)
 }
 
-/// JSON in a shape that another specification defines.
-pub(crate) const EXTERNAL_JSON: Payload = Payload::Json(
-    |_| json_schema!({"description": "As AG-UI 1.0, CopilotKit or OpenAPI defines it"}),
-);
+/// Server-sent events that are not a run's, each in the shape of `T`.
+pub(crate) const fn json_events<T: JsonSchema>() -> Payload {
+    Payload::JsonEvents(SchemaGenerator::subschema_for::<T>)
+}
+
+/// Stands in a schema for a [merge patch](crate::request::parse::merge_patch) of a `T`, in which
+/// any field may be `null`.
+pub(crate) struct Patch<T>(PhantomData<T>);
+
+impl<T: JsonSchema> JsonSchema for Patch<T> {
+    fn schema_name() -> Cow<'static, str> {
+        format!("{}Patch", T::schema_name()).into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        let mut schema = T::json_schema(generator);
+        let fields = schema.get_mut("properties").and_then(Value::as_object_mut);
+        for field in fields.into_iter().flat_map(Map::values_mut) {
+            *field = or_null(field.take());
+        }
+        let description = "The settings to change. `null` removes one, and the others stay.";
+        schema.insert("description".into(), description.into());
+        schema
+    }
+}

@@ -10,6 +10,7 @@ use crate::request::{Request, parse};
 use crate::tenants::{Tenant, TenantSettings, unknown_tenant};
 
 #[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Tenant")]
 pub(super) struct Details {
     name: String,
     /// Whether the config file defines the tenant. If so, the API cannot change it.
@@ -22,6 +23,7 @@ pub(super) struct Details {
 }
 
 #[derive(Serialize, JsonSchema)]
+#[schemars(rename = "TenantList")]
 pub(super) struct List {
     tenants: Vec<Details>,
 }

@@ -24,6 +24,7 @@ const MAX_METADATA_FILTERS: usize = 8;
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct ListQuery {
     /// `false` (the default), `true` or `all`.
+    #[schemars(extend("enum" = ["false", "true", "all"]))]
     archived: Option<String>,
     /// Words in the id, the name, or any branch's messages and tool calls. Each thread then has an
     /// `excerpt`.
@@ -44,6 +45,7 @@ pub(super) struct JoinQuery {
 }
 
 #[derive(Serialize, JsonSchema)]
+#[schemars(rename = "ThreadList")]
 #[serde(rename_all = "camelCase")]
 pub(super) struct List {
     threads: Vec<FoundThread>,
@@ -58,6 +60,7 @@ pub(super) struct ImportQuery {
 }
 
 #[derive(Serialize, JsonSchema)]
+#[schemars(rename = "ProjectList")]
 pub(super) struct Projects {
     projects: Vec<Project>,
 }

@@ -3,6 +3,7 @@
 use actix_web::HttpResponse;
 use jiff::Timestamp;
 use runbus_bus::Caller;
+use runbus_protocol::schema::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -29,11 +30,12 @@ pub(super) struct NewToken {
     /// tenant's.
     serves: Option<Vec<String>>,
     /// By default, when the token that makes it expires.
-    #[schemars(with = "Option<String>")]
+    #[schemars(with = "Option<Time>")]
     expires_at: Option<Timestamp>,
 }
 
 #[derive(Serialize, JsonSchema)]
+#[schemars(rename = "CreatedToken")]
 pub(super) struct Created {
     token: String,
     #[serde(flatten)]
@@ -41,6 +43,7 @@ pub(super) struct Created {
 }
 
 #[derive(Serialize, JsonSchema)]
+#[schemars(rename = "TokenList")]
 pub(super) struct List {
     tokens: Vec<TokenInfo>,
 }

@@ -35,12 +35,14 @@ pub(super) struct Query {
     /// For the operator: this tenant, even if it has been erased.
     tenant: Option<String>,
     /// `tokens` puts the rows with the most tokens first. By default rows are in the order of their keys.
+    #[schemars(extend("enum" = ["tokens"]))]
     order_by: Option<String>,
     /// The most rows to give, up to 100,000. By default there are all, and more than that is an error.
     limit: Option<u32>,
     /// How many rows to skip.
     offset: Option<u32>,
     /// `json` or `csv`. By default it is CSV only if the header `Accept` names that.
+    #[schemars(extend("enum" = ["json", "csv"]))]
     format: Option<String>,
 }
 

@@ -42,6 +42,7 @@ pub(super) struct UserList {
 }
 
 #[derive(Serialize, JsonSchema)]
+#[schemars(rename = "UserErasure")]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Erasure {
     /// How many threads were deleted.

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 /// Text that must not be printed.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
+#[schemars(inline, description = "")]
 pub struct Secret(String);
 
 impl Secret {

@@ -57,6 +57,7 @@ pub struct TenantSettings {
 /// Where to post signed notices. A [`WebhookMaker`](crate::WebhookMaker) turns these settings into a
 /// listener.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(description = "Where to post signed notices.")]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct WebhookSettings {

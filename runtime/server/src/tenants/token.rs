@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use jiff::Timestamp;
+use runbus_protocol::schema::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
@@ -31,9 +32,9 @@ pub(crate) struct TokenInfo {
     pub agents: Option<Arc<[String]>>,
     /// The tenants whose runs it serves as a worker, if not its own. `*` means all.
     pub serves: Option<Vec<String>>,
-    #[schemars(with = "String")]
+    #[schemars(with = "Time")]
     pub created_at: Timestamp,
-    #[schemars(with = "Option<String>")]
+    #[schemars(with = "Option<Time>")]
     pub expires_at: Option<Timestamp>,
 }
 

@@ -26,6 +26,7 @@ const NEARBY_RUNS: usize = 20;
 
 /// The questions with which one run ended, and what became of them.
 #[derive(Debug, Clone, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Approval {
@@ -38,6 +39,7 @@ pub struct Approval {
     /// The hub's id for the run that asked, if that is known.
     pub asked_by: Option<Uuid>,
     /// When they were asked.
+    #[cfg_attr(feature = "schema", schemars(with = "runbus_protocol::schema::Time"))]
     pub asked_at: Timestamp,
     /// The run's interrupts.
     pub interrupts: Vec<Interrupt>,
@@ -57,6 +59,7 @@ pub struct Approval {
 
 /// What became of a run's questions.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum ApprovalStatus {

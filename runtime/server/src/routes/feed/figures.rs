@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use runbus_bus::{ApprovalCounter, Filter, Hub, HubError, Totals, Usage, UsageMeter};
+use runbus_protocol::schema::Time;
 use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::time::MissedTickBehavior;
@@ -15,9 +16,10 @@ use crate::auth::Principal;
 const PERIOD: Duration = Duration::from_secs(1);
 
 #[derive(Serialize, JsonSchema)]
+#[schemars(rename = "FeedFigures")]
 #[serde(rename_all = "camelCase")]
 pub(in crate::routes) struct Figures {
-    #[schemars(with = "String")]
+    #[schemars(with = "Time")]
     at: Timestamp,
     #[serde(flatten)]
     usage: Usage,

@@ -4,25 +4,30 @@
 //! | File | Job |
 //! | --- | --- |
 //! | `outlet` | The way from the parts below to the response |
+//! | `notice` | The short messages about a watch |
 //! | `figures` | The caller's figures, once a second |
 //! | `thread` | A thread's events, as a follower gets them, and its record |
 //! | `run` | A run's events, with its record, findings and trace |
 
 mod figures;
+mod notice;
 mod outlet;
 mod run;
 mod thread;
+
+use std::borrow::Cow;
 
 use actix_web::HttpResponse;
 pub(super) use figures::Figures;
 use figures::Reporter;
 use futures::future::join_all;
+use notice::{FramesFollow, ThreadChanged, WatchEnded, WatchError, WatchFailed};
 use outlet::Outlet;
 use runbus_bus::{Hub, HubError};
-use runbus_protocol::sse;
-use schemars::JsonSchema;
+use runbus_protocol::schema::{Describe, any_of};
+use runbus_protocol::{Event, sse};
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
-use serde_json::json;
 
 use super::table::Reply;
 use crate::error::ApiError;
@@ -33,6 +38,7 @@ const MAX_WATCHES: usize = 100;
 const MAX_KEY_BYTES: usize = 64;
 
 #[derive(Default, Deserialize, JsonSchema)]
+#[schemars(rename = "FeedWatches")]
 pub(super) struct Watches {
     /// Up to 100 threads and runs. Each counts as a viewer.
     #[serde(default)]
@@ -40,6 +46,7 @@ pub(super) struct Watches {
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[schemars(rename = "FeedWatch")]
 #[serde(rename_all = "camelCase")]
 struct Watch {
     /// A name of the caller's choice, of up to 64 bytes. Each message about this watch has it.
@@ -54,6 +61,28 @@ struct Watch {
     /// For a run: whether only to count as its viewer, and to be told nothing but its end.
     #[serde(default)]
     quiet: bool,
+}
+
+/// Stands in a schema for any message of a feed that has watches.
+pub(super) struct Message;
+
+impl JsonSchema for Message {
+    fn schema_name() -> Cow<'static, str> {
+        "FeedMessage".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        let choices: [Describe; 7] = [
+            SchemaGenerator::subschema_for::<Figures>,
+            SchemaGenerator::subschema_for::<run::Update<'_>>,
+            SchemaGenerator::subschema_for::<ThreadChanged<'_>>,
+            SchemaGenerator::subschema_for::<FramesFollow<'_>>,
+            SchemaGenerator::subschema_for::<WatchEnded<'_>>,
+            SchemaGenerator::subschema_for::<WatchFailed<'_>>,
+            SchemaGenerator::subschema_for::<Event>,
+        ];
+        any_of(generator, "The caller's figures, news of a watch, or a thread's event.", &choices)
+    }
 }
 
 /// A follower's position can be too large for a number in JavaScript.
@@ -101,13 +130,13 @@ async fn serve(hub: &Hub, watch: &Watch, with_hidden_events: bool, outlet: &Outl
         Some(run_id) => run::send(hub, watch, run_id, with_hidden_events, outlet).await,
         None => thread::send(hub, watch, outlet).await,
     };
-    let last_message = match served.map_err(ApiError::from) {
-        Ok(()) => json!({"key": watch.key, "ended": true}),
+    let key = &watch.key;
+    // This fails only if the feed is over.
+    let _ = match served.map_err(ApiError::from) {
+        Ok(()) => outlet.send(&WatchEnded { key, ended: true }).await,
         Err(ApiError { status, code, message, .. }) => {
-            let error = json!({"status": status.as_u16(), "code": code, "message": message});
-            json!({"key": watch.key, "error": error})
+            let error = WatchError { status: status.as_u16(), code, message };
+            outlet.send(&WatchFailed { key, error }).await
         }
     };
-    // This fails only if the feed is over.
-    let _ = outlet.send(&last_message).await;
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures::{StreamExt, TryStreamExt};
 use runbus_bus::{Hub, HubError, RunRecord, StoredEvent};
 use runbus_protocol::Trace;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Watch;
@@ -15,8 +16,10 @@ use crate::routes::runs::{self, AdvisedFinding};
 /// Events are gathered for this long, since each message costs a read of the store.
 const GATHERING: Duration = Duration::from_millis(50);
 
-#[derive(Serialize)]
-struct Update<'u> {
+/// What is new about a watched run.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "FeedRun")]
+pub(super) struct Update<'u> {
     key: &'u str,
     after: String,
     run: &'u RunRecord,

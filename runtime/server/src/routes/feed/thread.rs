@@ -5,10 +5,10 @@ use std::time::Duration;
 use futures::StreamExt;
 use memchr::memmem;
 use runbus_bus::{Follow, Hub, HubError, Subscription};
-use serde_json::json;
 use tokio::sync::Notify;
 
 use super::Watch;
+use super::notice::{FramesFollow, ThreadChanged};
 use super::outlet::Outlet;
 
 /// A thread can be renamed or archived, and a run can be queued or closed, without any event.
@@ -35,7 +35,7 @@ async fn send_events(
         let Some(last) = frames.iter().last() else { continue };
         let after = last.seq.map(|id| id.to_string());
         let may_begin_or_end = memmem::find(frames.bytes(), b"\"RUN_").is_some();
-        let message = json!({"key": key, "frames": frames.iter().count(), "after": after});
+        let message = FramesFollow { key, frames: frames.iter().count(), after };
         outlet.send_with(&message, frames).await?;
         if may_begin_or_end {
             run_changed.notify_one();
@@ -54,7 +54,7 @@ async fn send_records(
     loop {
         let record = hub.thread_record(&watch.thread_id).await?;
         if sent.as_ref() != Some(&record) {
-            outlet.send(&json!({"key": watch.key, "thread": record})).await?;
+            outlet.send(&ThreadChanged { key: &watch.key, thread: &record }).await?;
             sent = Some(record);
         }
         tokio::select! {

@@ -3,7 +3,8 @@
 //! Its client either calls a separate route for each operation, or posts every operation to one
 //! route inside an envelope. Both forms are turned into an [`Operation`], and served alike.
 
-use std::collections::BTreeMap;
+mod replies;
+
 use std::pin::Pin;
 
 use actix_web::HttpResponse;
@@ -11,10 +12,12 @@ use actix_web::body::{BodyStream, MessageBody};
 use bytes::Bytes;
 use futures::stream;
 use percent_encoding::percent_decode_str;
-use runbus_bus::{Filter, HubError, ThreadChange, ThreadRecord};
+use replies::{Deleted, Info, Messages, State, Stopped, Thread, ThreadList};
+use runbus_bus::{Filter, HubError, ThreadChange};
+use runbus_protocol::schema::{Describe, any_of};
 use runbus_protocol::types::RunError;
-use runbus_protocol::{Event, History, Message, RunInput, sse};
-use schemars::JsonSchema;
+use runbus_protocol::{Event, History, RunInput, sse};
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
@@ -23,8 +26,8 @@ use uuid::Uuid;
 
 use crate::error::ApiError;
 use crate::request::{Request, parse};
-use crate::routes::table::Payload::{Events, Nothing};
-use crate::routes::table::{EXTERNAL_JSON, READ, RUN, RUN_OR_READ, json, routes};
+use crate::routes::table::Payload::{Events, EventsOrJson, Nothing, Refusal};
+use crate::routes::table::{READ, RUN, RUN_OR_READ, json, routes};
 use crate::routes::{Reply, RouteTable, agents};
 use crate::session;
 
@@ -32,20 +35,45 @@ pub(super) const ROUTES: RouteTable = RouteTable {
     error_body,
     routes: routes! {
         POST "/copilotkit" RUN_OR_READ single_route,
-            "CopilotKit's single-route mode: any of the calls below in an envelope, under that call's own rule",
-            json::<Envelope>() => Events;
-        GET "/copilotkit/info" RUN_OR_READ own_route, "CopilotKit: the runtime and its agents", Nothing => EXTERNAL_JSON;
-        POST "/copilotkit/agent/{agent}/run" RUN own_route, "CopilotKit: starts a run", EXTERNAL_JSON => Events;
-        POST "/copilotkit/agent/{agent}/connect" READ own_route, "CopilotKit: joins a thread", EXTERNAL_JSON => Events;
-        POST "/copilotkit/agent/{agent}/suggest" RUN own_route, "CopilotKit: a run that is not kept", EXTERNAL_JSON => Events;
-        POST "/copilotkit/agent/{agent}/stop/{threadId}" RUN own_route, "CopilotKit: stops a run", Nothing => EXTERNAL_JSON;
-        GET "/copilotkit/threads" READ own_route, "CopilotKit: lists threads", ?ListQuery, Nothing => EXTERNAL_JSON;
-        PATCH "/copilotkit/threads/{threadId}" RUN own_route, "CopilotKit: renames a thread", json::<ThreadChange>() => EXTERNAL_JSON;
-        DELETE "/copilotkit/threads/{threadId}" RUN own_route, "CopilotKit: deletes a thread", Nothing => EXTERNAL_JSON;
-        POST "/copilotkit/threads/{threadId}/archive" RUN own_route, "CopilotKit: archives a thread", Nothing => EXTERNAL_JSON;
-        GET "/copilotkit/threads/{threadId}/messages" READ own_route, "CopilotKit: a thread's messages", Nothing => EXTERNAL_JSON;
-        GET "/copilotkit/threads/{threadId}/events" READ own_route, "CopilotKit: a thread as snapshots", Nothing => EXTERNAL_JSON;
-        GET "/copilotkit/threads/{threadId}/state" READ own_route, "CopilotKit: a thread's state", Nothing => EXTERNAL_JSON;
+            copilotkit.copilotkitCall "Makes any of CopilotKit's other calls in an envelope, under that call's own rule",
+            +NEW_RUN, +SEEN, +RESUME, +RUN_URL,
+            json::<Envelope>() => 200 EventsOrJson(replies::any), 409 Refusal;
+        GET "/copilotkit/info" RUN_OR_READ own_route,
+            copilotkit.copilotkitGetInfo "Describes the runtime and its agents",
+            Nothing => 200 json::<Info>();
+        POST "/copilotkit/agent/{agent}/run" RUN own_route,
+            copilotkit.copilotkitRun "Starts a run",
+            +NEW_RUN, +SEEN, +RESUME, +RUN_URL, json::<RunInput>() => 200 Events, 409 Refusal;
+        POST "/copilotkit/agent/{agent}/connect" READ own_route,
+            copilotkit.copilotkitConnect "Joins a thread",
+            json::<RunInput>() => 200 Events;
+        POST "/copilotkit/agent/{agent}/suggest" RUN own_route,
+            copilotkit.copilotkitSuggest "Starts a run that is not kept",
+            +RUN_URL, json::<RunInput>() => 200 Events, 409 Refusal;
+        POST "/copilotkit/agent/{agent}/stop/{threadId}" RUN own_route,
+            copilotkit.copilotkitStop "Stops a run",
+            json::<Stop>() => 200 json::<Stopped>();
+        GET "/copilotkit/threads" READ own_route,
+            copilotkit.copilotkitListThreads "Lists threads",
+            ?ListQuery, Nothing => 200 json::<ThreadList<'_>>();
+        PATCH "/copilotkit/threads/{threadId}" RUN own_route,
+            copilotkit.copilotkitChangeThread "Renames a thread",
+            json::<ThreadChange>() => 200 json::<Thread<'_>>(), 409 Refusal;
+        DELETE "/copilotkit/threads/{threadId}" RUN own_route,
+            copilotkit.copilotkitDeleteThread "Deletes a thread",
+            Nothing => 200 json::<Deleted<'_>>();
+        POST "/copilotkit/threads/{threadId}/archive" RUN own_route,
+            copilotkit.copilotkitArchiveThread "Archives a thread",
+            Nothing => 200 json::<Thread<'_>>();
+        GET "/copilotkit/threads/{threadId}/messages" READ own_route,
+            copilotkit.copilotkitGetMessages "Gives a thread's messages",
+            Nothing => 200 json::<Messages>();
+        GET "/copilotkit/threads/{threadId}/events" READ own_route,
+            copilotkit.copilotkitGetEvents "Gives a thread as snapshots",
+            Nothing => 200 json::<replies::Events>();
+        GET "/copilotkit/threads/{threadId}/state" READ own_route,
+            copilotkit.copilotkitGetState "Gives a thread's state",
+            Nothing => 200 json::<State>();
     },
 };
 
@@ -53,16 +81,19 @@ pub(super) const ROUTES: RouteTable = RouteTable {
 const SUGGESTIONS: &str = "copilotkit-suggestions";
 
 #[derive(Deserialize, JsonSchema)]
+#[schemars(rename = "CopilotKitEnvelope")]
 struct Envelope {
     /// `info`, `agent/run`, `agent/connect`, `agent/suggest`, `agent/stop` or `resource/request`.
     method: String,
     #[serde(default)]
     params: Params,
-    #[schemars(with = "Option<Value>")]
+    #[serde(default)]
+    #[schemars(schema_with = "any_body")]
     body: Option<Box<RawValue>>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
+#[schemars(rename = "CopilotKitParams")]
 #[serde(default, rename_all = "camelCase")]
 struct Params {
     agent_id: String,
@@ -81,6 +112,14 @@ struct ListQuery {
     cursor: Option<String>,
 }
 
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(rename = "CopilotKitStop")]
+struct Stop {
+    /// The client's id for the run. By default, every run on the thread is stopped.
+    run_id: Option<String>,
+}
+
 /// An operation, as it would be sent to its own route.
 struct Operation<'a> {
     method: &'a str,
@@ -88,6 +127,16 @@ struct Operation<'a> {
     segments: Vec<String>,
     query: &'a str,
     body: Bytes,
+}
+
+fn any_body(generator: &mut SchemaGenerator) -> Schema {
+    let choices: [Describe; 4] = [
+        SchemaGenerator::subschema_for::<RunInput>,
+        SchemaGenerator::subschema_for::<ThreadChange>,
+        SchemaGenerator::subschema_for::<Stop>,
+        SchemaGenerator::subschema_for::<()>,
+    ];
+    any_of(generator, "The body of the call that the envelope stands for.", &choices)
 }
 
 /// Repeats the message at the top of the body, which is the only place where the client looks.
@@ -179,20 +228,21 @@ async fn serve(request: &Request, operation: Operation<'_>) -> Reply {
     let Operation { method, segments, query, body } = operation;
     let hub = &request.hub;
     let segments: Vec<&str> = segments.iter().map(String::as_str).collect();
-    let reply = match (method, &*segments) {
-        ("POST", ["agent", agent, "run"]) => return run(request, agent, body).await,
-        ("POST", ["agent", agent, "suggest"]) => return suggest(request, agent, &body).await,
-        ("POST", ["agent", _, "connect"]) => return connect(request, &body).await,
-        ("POST", ["agent", _, "stop", thread]) => stop(request, thread, &body).await?,
-        ("GET", ["info"]) => info(request),
-        ("GET", ["threads"]) => list(request, parse::query(query)?).await?,
+    match (method, &*segments) {
+        ("POST", ["agent", agent, "run"]) => run(request, agent, body).await,
+        ("POST", ["agent", agent, "suggest"]) => suggest(request, agent, &body).await,
+        ("POST", ["agent", _, "connect"]) => connect(request, &body).await,
+        ("POST", ["agent", _, "stop", thread]) => {
+            Ok(HttpResponse::Ok().json(stop(request, thread, &body).await?))
+        }
+        ("GET", ["info"]) => Ok(HttpResponse::Ok().json(info(request))),
+        ("GET", ["threads"]) => list(request, parse::query(query)?).await,
         ("GET", ["threads", thread, "messages"]) => {
-            let messages = hub.thread(thread).await?.transcript.messages;
-            json!({"messages": messages.iter().map(message_json).collect::<Value>()})
+            Ok(HttpResponse::Ok()
+                .json(Messages::new(&hub.thread(thread).await?.transcript.messages)))
         }
         ("GET", ["threads", thread, "state"]) => {
-            let state = hub.thread(thread).await?.transcript.state;
-            return Ok(HttpResponse::Ok().json(BTreeMap::from([("state", state)])));
+            Ok(HttpResponse::Ok().json(State { state: hub.thread(thread).await?.transcript.state }))
         }
         ("GET", ["threads", thread, "events"]) => {
             let snapshot = request.linking_hub().join_thread(thread, true).await?.take_snapshot();
@@ -200,22 +250,23 @@ async fn serve(request: &Request, operation: Operation<'_>) -> Reply {
                 .iter()
                 .flat_map(sse::Frames::iter)
                 .filter_map(|frame| Event::from_json(frame.json).ok());
-            json!({"events": events.collect::<Vec<_>>()})
+            Ok(HttpResponse::Ok().json(replies::Events { events: events.collect() }))
         }
         ("PATCH", ["threads", thread]) => {
-            thread_json(&hub.change_thread(thread, parse::json(&body)?).await?, None)
+            let changed = hub.change_thread(thread, parse::json(&body)?).await?;
+            Ok(HttpResponse::Ok().json(Thread::new(&changed, None)))
         }
         ("POST", ["threads", thread, "archive"]) => {
             let change = ThreadChange { archived: Some(true), ..ThreadChange::default() };
-            thread_json(&hub.change_thread(thread, change).await?, None)
+            Ok(HttpResponse::Ok()
+                .json(Thread::new(&hub.change_thread(thread, change).await?, None)))
         }
-        ("DELETE", ["threads", thread]) => {
-            hub.delete_thread(thread).await?;
-            json!({"threadId": thread, "deleted": true})
+        ("DELETE", ["threads", thread_id]) => {
+            hub.delete_thread(thread_id).await?;
+            Ok(HttpResponse::Ok().json(Deleted { thread_id, deleted: true }))
         }
-        _ => return Err(unknown_operation()),
-    };
-    Ok(HttpResponse::Ok().json(reply))
+        _ => Err(unknown_operation()),
+    }
 }
 
 /// CopilotKit's components ask for the agent `default` unless they are told otherwise. For a caller
@@ -227,24 +278,14 @@ fn resolve_agent(request: &Request, agent: &str) -> String {
     }
 }
 
-fn info(request: &Request) -> Value {
+fn info(request: &Request) -> Info {
     let agents = agents::runnable(request);
     let mut agents: Map<_, _> =
         agents.iter().map(|agent| (agent.name.clone(), json!(agent))).collect();
     if let Some(default) = agents.get(&resolve_agent(request, "default")) {
         agents.insert("default".into(), default.clone());
     }
-    let threads =
-        json!({"list": true, "inspect": true, "mutations": true, "realtimeMetadata": false});
-    json!({
-        "version": env!("CARGO_PKG_VERSION"),
-        "mode": "sse",
-        "telemetryDisabled": true,
-        "suggestions": true,
-        "agents": agents,
-        "threadEndpoints": threads,
-        "singleRoute": {"resourceOperations": true, "threadEndpoints": threads},
-    })
+    Info::new(agents)
 }
 
 async fn run(request: &Request, agent: &str, body: Bytes) -> Reply {
@@ -319,12 +360,7 @@ async fn connect(request: &Request, body: &[u8]) -> Reply {
     Ok(session::respond_as_ag_ui(request, HttpResponse::Ok(), subscription, Some(&input)))
 }
 
-async fn stop(request: &Request, thread_id: &str, body: &[u8]) -> Result<Value, ApiError> {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Stop {
-        run_id: Option<String>,
-    }
+async fn stop(request: &Request, thread_id: &str, body: &[u8]) -> Result<Stopped, ApiError> {
     let run_id = parse::json::<Option<Stop>>(body)?.and_then(|stop| stop.run_id);
     let run_id = run_id.as_deref();
     let mut is_stopped = request.hub.cancel_thread(thread_id, run_id).await?;
@@ -332,14 +368,11 @@ async fn stop(request: &Request, thread_id: &str, body: &[u8]) -> Result<Value, 
         let suggestions = suggestions_thread(request, thread_id, run_id);
         is_stopped = request.hub.cancel_thread(&suggestions, None).await?;
     }
-    if is_stopped {
-        Ok(json!({"stopped": true}))
-    } else {
-        Ok(json!({"stopped": false, "message": "the thread has no such active run"}))
-    }
+    let message = (!is_stopped).then_some("the thread has no such active run");
+    Ok(Stopped { stopped: is_stopped, message })
 }
 
-async fn list(request: &Request, query: ListQuery) -> Result<Value, ApiError> {
+async fn list(request: &Request, query: ListQuery) -> Reply {
     let filter = Filter {
         agent: query.agent_id.as_deref().map(|agent| resolve_agent(request, agent)),
         archived: if query.include_archived { None } else { Some(false) },
@@ -348,32 +381,9 @@ async fn list(request: &Request, query: ListQuery) -> Result<Value, ApiError> {
         ..Filter::default()
     };
     let page = request.hub.threads(filter).await?;
-    let threads: Value = (page.entries.iter())
+    let threads = (page.entries.iter())
         .filter(|thread| thread.project.as_deref() != Some(SUGGESTIONS))
-        .map(|thread| thread_json(thread, query.agent_id.as_deref()))
+        .map(|thread| Thread::new(thread, query.agent_id.as_deref()))
         .collect();
-    Ok(json!({"threads": threads, "nextCursor": page.next_cursor}))
-}
-
-fn thread_json(thread: &ThreadRecord, agent_id: Option<&str>) -> Value {
-    json!({
-        "id": thread.thread_id,
-        "name": thread.name,
-        "agentId": agent_id.or(thread.agent.as_deref()),
-        "archived": thread.archived,
-        "createdAt": thread.created_at,
-        "updatedAt": thread.updated_at,
-    })
-}
-
-/// CopilotKit expects a message's tool calls as `{id, name, args}`.
-fn message_json(message: &Message) -> Value {
-    let mut value = json!(message);
-    if message.tool_calls.is_some() {
-        let calls = message.calls().iter().map(|call| {
-            json!({"id": call.id, "name": call.function.name, "args": call.function.arguments})
-        });
-        value["toolCalls"] = calls.collect();
-    }
-    value
+    Ok(HttpResponse::Ok().json(ThreadList { threads, next_cursor: page.next_cursor }))
 }
