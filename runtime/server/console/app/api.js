@@ -20,6 +20,14 @@ let key = localStorage.getItem(KEY);
 // Reloading leaves nothing of the earlier session on screen or in memory.
 addEventListener("storage", () => localStorage.getItem(KEY) !== key && location.reload());
 
+/** The tenant that the operator is looking into, if it is not their own. @type {string | undefined} */
+let visited;
+
+export const visitedTenant = () => visited;
+
+/** Makes this window's requests those of another tenant, or with none the caller's own. @param {string} [tenant] */
+export const visitTenant = (tenant) => void (visited = tenant);
+
 /** Fires `ended` when the hub no longer takes the session. */
 export const session = new EventTarget();
 
@@ -46,7 +54,8 @@ export class ApiError extends Error {
 /**
  * @typedef {Record<string, string | number | null | undefined>} Query
  * @typedef {{method?: string, query?: Query, json?: unknown, body?: BodyInit,
- *   headers?: Record<string, string>, signal?: AbortSignal}} Options
+ *   headers?: Record<string, string>, signal?: AbortSignal, atHome?: boolean}} Options
+ *   With `atHome`, a request is the caller's own even while they look into another tenant.
  */
 
 /** @param {Query} query */
@@ -62,17 +71,18 @@ function failAsUnreachable(signal) {
 }
 
 /** @param {string} path @param {Options} [options] */
-export async function request(path, { method, query = {}, json, body, headers, signal } = {}) {
+export async function request(path, { method, query = {}, json, body, headers, signal, atHome } = {}) {
   const sent = new Request(new URL(path + queryString(query), HUB), {
     method,
     signal,
     body: json === undefined ? body : JSON.stringify(json),
     cache: "no-store",
-    headers: { "X-Runbus-Session": sessionKey(), ...headers },
+    headers: { ...callerHeaders(atHome), ...headers },
   });
   const response = await fetch(sent).catch(() => failAsUnreachable(signal));
   if (response.ok) return response;
-  if (response.status === 401 && !path.startsWith("v1/session")) session.dispatchEvent(new Event("ended"));
+  const isBySession = !path.startsWith("v1/session") && !headers?.Authorization;
+  if (response.status === 401 && isBySession) session.dispatchEvent(new Event("ended"));
   const { error } = await response.json().catch(() => ({}));
   throw new ApiError(response.status, error?.code, error?.message ?? `the hub answered ${response.status}`);
 }
@@ -86,22 +96,37 @@ export async function readText(path, options) {
 /** @param {string} path @param {Options} [options] @returns {Promise<any>} */
 export const read = async (path, options) => parseExactly(await readText(path, options));
 
+/** A token as it was pasted, without what may have come along. @param {string} pasted */
+export function bareToken(pasted) {
+  const token = pasted.trim().replace(/^bearer\s+/i, "");
+  if (/[^ -~]/.test(token)) throw new Error("a token has only plain letters, digits and signs");
+  return token;
+}
+
 /** @param {{token: string} | {code: string}} proof */
 export async function signIn(proof) {
   const begun = await ("code" in proof
-    ? read("v1/session/link", { method: "POST", json: proof })
-    : read("v1/session", { method: "POST", headers: { Authorization: `Bearer ${proof.token}` } }));
+    ? read("v1/session/link", { method: "POST", json: proof, atHome: true })
+    : read("v1/session", {
+        method: "POST",
+        headers: { Authorization: `Bearer ${bareToken(proof.token)}` },
+        atHome: true,
+      }));
   key = begun.key;
   localStorage.setItem(KEY, begun.key);
 }
 
 export const hasSession = () => key !== null;
 
-export const sessionKey = () => key ?? "";
+/** Who makes a request, and for which tenant. @param {boolean} [atHome] @returns {Record<string, string>} */
+export const callerHeaders = (atHome) => ({
+  "X-Runbus-Session": key ?? "",
+  ...(visited && !atHome && { "X-Runbus-As-Tenant": visited }),
+});
 
 /** The browser forgets the session whatever the hub answers. If that has not ended it, `ended` says so. */
 export async function signOut() {
-  const problem = await request("v1/session", { method: "DELETE" }).then(
+  const problem = await request("v1/session", { method: "DELETE", atHome: true }).then(
     () => undefined,
     (error) =>
       error.status === 401 ? undefined : `Signed out here, but the hub has not ended the session: ${error.message}`,

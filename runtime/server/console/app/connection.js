@@ -1,4 +1,4 @@
-// A browser's one connection to the hub's feed, and the windows that share it.
+// A browser's one connection to a tenant's feed, and the windows that share it.
 //
 // Each window says what it watches. When that changes, the feed is opened again, and every watch
 // goes on from where it was. This runs in a shared worker, so it has no DOM and no storage.
@@ -20,7 +20,7 @@ const ABSENCE_MS = 30_000;
  */
 
 export class Connection {
-  #sessionKey;
+  #headers;
   /** When each window was last heard from. @type {Map<MessagePort, number>} */
   #windows = new Map();
   /** @type {Map<string, Watch>} */
@@ -34,9 +34,9 @@ export class Connection {
    * @type {{key: string, frames: number, after: string | null} | undefined} */
   #announcement;
 
-  /** @param {string} sessionKey */
-  constructor(sessionKey) {
-    this.#sessionKey = sessionKey;
+  /** @param {Record<string, string>} headers They name the session, and the tenant that it looks into. */
+  constructor(headers) {
+    this.#headers = headers;
   }
 
   /** @param {MessagePort} port */
@@ -105,7 +105,7 @@ export class Connection {
     const response = await fetch(FEED, {
       method: "POST",
       signal: lifetime.signal,
-      headers: { "X-Runbus-Session": this.#sessionKey },
+      headers: this.#headers,
       body: JSON.stringify({ watches: [...this.#watches.values()].map(({ target }) => target) }),
     });
     if (!response.ok) {

@@ -1,5 +1,5 @@
-// The shared worker that holds a browser's connection. There is one for each session, named by its key.
+// The shared worker that holds a browser's connection. There is one for each session and tenant, named by their headers.
 import { Connection } from "./connection.js";
 
-const connection = new Connection(self.name);
+const connection = new Connection(JSON.parse(self.name));
 addEventListener("connect", (event) => connection.add(/** @type {MessageEvent} */ (event).ports[0]));

@@ -3,7 +3,7 @@
 /** @import { Figures, Target } from "./types.js" */
 import { parseExactly } from "../model/json.js";
 import { newId } from "../model/values.js";
-import { ApiError, RETRY_MS, session, sessionKey } from "./api.js";
+import { ApiError, RETRY_MS, callerHeaders, session, visitedTenant } from "./api.js";
 import { Connection } from "./connection.js";
 
 const WORKER = new URL("feed-worker.js", import.meta.url).href;
@@ -21,12 +21,19 @@ const policy = /** @type {any} */ (globalThis).trustedTypes?.createPolicy("feed-
 /** In a browser with no shared workers, each window has a connection of its own. */
 function openPort() {
   if ("SharedWorker" in globalThis) {
-    return new SharedWorker(policy?.createScriptURL("") ?? WORKER, { type: "module", name: sessionKey() }).port;
+    const name = JSON.stringify(callerHeaders());
+    return new SharedWorker(policy?.createScriptURL("") ?? WORKER, { type: "module", name }).port;
   }
   const { port1, port2 } = new MessageChannel();
-  new Connection(sessionKey()).add(port2);
+  new Connection(callerHeaders()).add(port2);
   return port1;
 }
+
+/**
+ * A browser has six connections to a host, and each tenant's feed takes one. So a window that looks
+ * into another tenant lets go of the feed while it is hidden, and catches up when it is shown.
+ */
+const isResting = () => document.hidden && visitedTenant() !== undefined;
 
 /** Fires `figures` each second and when the feed is lost, and `change` when lists should be read again. */
 export class Feed extends EventTarget {
@@ -51,6 +58,9 @@ export class Feed extends EventTarget {
     signal.addEventListener("abort", leave);
     addEventListener("pagehide", leave, { signal });
     addEventListener("pageshow", ({ persisted }) => persisted && this.#renewWatches(), { signal });
+    if (visitedTenant()) {
+      document.addEventListener("visibilitychange", () => (isResting() ? leave() : this.#renewWatches()), { signal });
+    }
     this.#sendWatches();
   }
 
@@ -85,7 +95,7 @@ export class Feed extends EventTarget {
   }
 
   #sendWatches() {
-    if (this.#signal.aborted) return;
+    if (this.#signal.aborted || isResting()) return;
     this.#port.postMessage({ watches: [...this.#watches].map(([key, { target }]) => ({ ...target, key })) });
   }
 

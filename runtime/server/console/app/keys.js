@@ -1,21 +1,11 @@
 // Keys that work on every page, and the list of all keys.
+/** @import { Identity } from "./types.js" */
 import { showDialog } from "../ui/dialog.js";
 import { h } from "../ui/dom.js";
-
-const PAGES = new Map([
-  ["o", "#/"],
-  ["t", "#/threads"],
-  ["r", "#/runs"],
-  ["a", "#/approvals"],
-  ["p", "#/playground"],
-]);
+import { pickTenant } from "../ui/tenant-picker.js";
+import { pagesFor } from "./navigation.js";
 
 const HELP = [
-  ["g o", "Overview"],
-  ["g t", "Threads"],
-  ["g r", "Runs"],
-  ["g a", "Approvals"],
-  ["g p", "Playground"],
   ["/", "Search, filter or write"],
   ["j k", "Next or previous row; also the arrow keys"],
   ["[ ]", "Previous or next view of a run"],
@@ -41,7 +31,8 @@ export function onKey(act, signal) {
   addEventListener("keydown", listener, { signal });
 }
 
-export function showKeys() {
+/** @param {Identity} identity */
+export function showKeys(identity) {
   const row = (/** @type {string[]} */ [keys, meaning]) => [
     h(
       "dt",
@@ -50,7 +41,9 @@ export function showKeys() {
     ),
     h("dd", "", meaning),
   ];
-  showDialog("Keyboard", h("dl", "keys", HELP.map(row)));
+  const places = pagesFor(identity).map(({ key, name }) => [`g ${key}`, name]);
+  if (identity.operator) places.push(["g i", "Look into a tenant"]);
+  showDialog("Keyboard", h("dl", "keys", [...places, ...HELP].map(row)));
 }
 
 /** Moves through the page's rows. A long list has its own keys, once it has the focus. @param {number} step */
@@ -61,15 +54,17 @@ function moveRow(step) {
   return rows.length > 0;
 }
 
-/** @param {AbortSignal} signal */
-export function bindKeys(signal) {
+/** @param {Identity} identity @param {AbortSignal} signal */
+export function bindKeys(identity, signal) {
   let previous = "";
   onKey((key, event) => {
-    const page = previous === "g" && PAGES.get(key);
+    const isGoing = previous === "g";
+    const page = isGoing && pagesFor(identity).find((one) => one.key === key);
     const isInTable = /** @type {Element} */ (event.target).closest("tbody");
     previous = key;
-    if (page) location.hash = page;
-    else if (key === "?") showKeys();
+    if (page) location.hash = `#/${page.path}`;
+    else if (isGoing && key === "i" && identity.operator) pickTenant(identity);
+    else if (key === "?") showKeys(identity);
     else if (key === "/") /** @type {HTMLElement | null} */ (document.querySelector("[data-search]"))?.focus();
     else if (key === "j" || (key === "ArrowDown" && isInTable)) return moveRow(1);
     else if (key === "k" || (key === "ArrowUp" && isInTable)) return moveRow(-1);

@@ -16,17 +16,26 @@ import { playgroundPage } from "../pages/playground.js";
 import { runPage } from "../pages/run.js";
 import { runsPage } from "../pages/runs.js";
 import { signInPage } from "../pages/sign-in.js";
+import { tenantPage } from "../pages/tenant.js";
+import { tenantsPage } from "../pages/tenants.js";
 import { threadPage } from "../pages/thread.js";
 import { threadsPage } from "../pages/threads.js";
+import { tokensPage } from "../pages/tokens.js";
+import { usagePage } from "../pages/usage.js";
+import { userPage } from "../pages/user.js";
+import { usersPage } from "../pages/users.js";
 import { h } from "../ui/dom.js";
 import { messageOf } from "../ui/notices.js";
 import { empty } from "../ui/parts.js";
 import { watchPointer } from "../ui/pointer.js";
 import { staleNotice } from "../ui/stale-notice.js";
-import { ApiError, RETRY_MS, hasSession, read, session, signIn } from "./api.js";
+import { visitNotice } from "../ui/tenant-picker.js";
+import { ApiError, RETRY_MS, hasSession, session, signIn, visitedTenant } from "./api.js";
 import { Feed } from "./feed.js";
+import { OutOfReach, readIdentity } from "./identity.js";
 import { bindKeys } from "./keys.js";
-import { currentRoute } from "./routes.js";
+import { mayOpen } from "./navigation.js";
+import { currentRoute, linkInto } from "./routes.js";
 import { applyTheme, shell } from "./shell.js";
 import { sources } from "./sources.js";
 
@@ -43,20 +52,26 @@ import { sources } from "./sources.js";
  */
 
 /** @param {string[]} segments @returns {((context: Context) => HTMLElement) | undefined} */
-function pageFor([first = "", threadId, , runId]) {
-  if (first === "threads" && threadId) return runId ? runPage : threadPage;
+function pageFor([first = "", id, , runId]) {
+  if (first === "threads" && id) return runId ? runPage : threadPage;
+  if (first === "tenants" && id) return tenantPage;
+  if (first === "users" && id) return userPage;
   const pages = {
     "": overviewPage,
     threads: threadsPage,
     runs: runsPage,
     approvals: approvalsPage,
     playground: playgroundPage,
+    usage: usagePage,
+    users: usersPage,
+    tokens: tokensPage,
+    tenants: tenantsPage,
   };
   return new Map(Object.entries(pages)).get(first);
 }
 
 /** @param {string} title */
-const setTitle = (title) => void (document.title = `${title} · runbus`);
+const setTitle = (title) => void (document.title = [title, visitedTenant(), "runbus"].filter(Boolean).join(" · "));
 
 /** @param {string} title @param {string} text */
 function notFound(title, text) {
@@ -64,21 +79,44 @@ function notFound(title, text) {
   return empty("search", title, text, h("a", { class: "button primary", href: "#/threads" }, "Show all threads"));
 }
 
+function notAllowed() {
+  setTitle("Not allowed");
+  return empty("shield", "This page is not for this session", "Sign in with a token that may do more.");
+}
+
+/** @param {ApiError} error */
+function gone(error) {
+  if (error.code !== "unknown_tenant") {
+    const title = error.status === 404 ? messageOf(error) : "There is no such thread";
+    return notFound(title, "It may have been deleted, or belong to another tenant.");
+  }
+  setTitle("Not found");
+  const toList = h("a", { class: "button primary", href: linkInto(undefined, "#/tenants") }, "Show all tenants");
+  return empty("search", messageOf(error), "It may have been erased.", toList);
+}
+
+/** @param {OutOfReach} error */
+function showOutOfReach({ message, advice }) {
+  setTitle("Not found");
+  const home = h("a", { class: "button primary", href: linkInto(undefined) }, "Go to your own tenant");
+  document.body.replaceChildren(h("main", "sign-in", empty("search", message, advice, home)));
+}
+
 /** @param {Identity} identity @param {AbortSignal} signal */
 function showPages(identity, signal) {
   const feed = new Feed(signal);
   const stale = staleNotice();
   const view = h("div", "contents");
-  const main = h("main", { tabindex: "-1" }, stale.element, view);
+  const main = h("main", { tabindex: "-1" }, stale.element, identity.isVisiting && visitNotice(identity), view);
   document.body.replaceChildren(shell(main, identity, feed, signal));
   feed.addEventListener("figures", () => stale.report(feed, feed.loss), { signal });
-  bindKeys(signal);
+  bindKeys(identity, signal);
   let pageLifetime = new AbortController();
   let shown = "";
 
   function show() {
     const { segments, query } = currentRoute();
-    const page = pageFor(segments);
+    const page = mayOpen(identity, segments) ? pageFor(segments) : notAllowed;
     // A run's page changes its own tabs, and keeps the events that it has read.
     const name = page === runPage ? segments.slice(0, 4).join("/") : "";
     if (name && name === shown) return;
@@ -90,8 +128,7 @@ function showPages(identity, signal) {
       if (!(error instanceof ApiError && error.isGone)) return stale.report(source, error);
       pageLifetime.abort();
       document.querySelector("dialog")?.close();
-      const title = error.status === 404 ? messageOf(error) : "There is no such thread";
-      view.replaceChildren(notFound(title, "It may have been deleted, or belong to another tenant."));
+      view.replaceChildren(gone(error));
     };
     const sourcesUntil = (/** @type {AbortSignal} */ end) => sources(feed, report, AbortSignal.any([pageSignal, end]));
     main.focus();
@@ -124,11 +161,11 @@ async function start(notice) {
   // A link that is pasted into an open tab changes only the fragment.
   addEventListener("hashchange", () => location.hash.startsWith("#code=") && restart(), { signal: visit.signal });
   try {
-    const identity = await read("v1/session");
-    const { agents } = await read("v1/agents");
+    const identity = await readIdentity();
     session.addEventListener("ended", restart, { signal: visit.signal });
-    showPages({ ...identity, agents }, visit.signal);
+    showPages(identity, visit.signal);
   } catch (error) {
+    if (error instanceof OutOfReach) return showOutOfReach(error);
     if (error instanceof ApiError && error.mayPass && hasSession()) {
       const stale = staleNotice();
       stale.report(visit, error);

@@ -23,3 +23,12 @@ export const mayImport = (identity) => hasAny(identity, "publish");
 
 /** @param {Identity} identity */
 export const mayDeleteProjects = (identity) => hasAny(identity, "admin");
+
+/** Blocking, limiting and erasing users, and making and revoking tokens. @param {Identity} identity */
+export const mayAdminister = (identity) => hasAny(identity, "admin");
+
+/** An end user reaches only what is their own. @param {Identity} identity */
+export const maySeeUsers = (identity) => identity.user === null;
+
+/** Tokens and usage, which the operator sees across tenants unless they look into one. @param {Identity} identity */
+export const maySeeAllTenants = (identity) => identity.operator && !identity.isVisiting;

@@ -1,29 +1,20 @@
 // The frame around every page: navigation, projects, and who is signed in.
 /** @import { Feed } from "./feed.js" */
 /** @import { Identity } from "./types.js" */
-/** @import { IconName } from "../ui/icons.js" */
 import { h, fillList } from "../ui/dom.js";
 import { count } from "../ui/format.js";
 import { icon, logo } from "../ui/icons.js";
 import { iconButton } from "../ui/parts.js";
+import { tenantPicker } from "../ui/tenant-picker.js";
 import { hasSession, read, signOut } from "./api.js";
 import { showKeys } from "./keys.js";
-import { mayChat } from "./permissions.js";
+import { pagesFor } from "./navigation.js";
 import { currentRoute, link } from "./routes.js";
 import { sources } from "./sources.js";
 
 const THEME = "runbus.theme";
 const MAX_PROJECTS = 200;
 const PROJECTS_GAP_MS = 2000;
-
-/** @type {[string, IconName, string][]} */
-const PAGES = [
-  ["", "chart", "Overview"],
-  ["threads", "chat", "Threads"],
-  ["runs", "pulse", "Runs"],
-  ["approvals", "shield", "Approvals"],
-  ["playground", "flask", "Playground"],
-];
 
 /** Without a choice, the system's theme applies. */
 export function applyTheme() {
@@ -46,16 +37,16 @@ export function shell(main, identity, feed, signal) {
     ["runs", active],
     ["approvals", waiting],
   ]);
-  const pages = PAGES.filter(([page]) => page !== "playground" || mayChat(identity));
-  const links = pages.map(([page, picture, name]) =>
-    h("a", { href: `#/${page}`, title: name }, icon(picture), h("span", "name", name), badges.get(page)),
+  const pages = pagesFor(identity);
+  const links = pages.map(({ path, picture, name }) =>
+    h("a", { href: `#/${path}`, title: name }, icon(picture), h("span", "name", name), badges.get(path)),
   );
   const projects = h("nav", { class: "projects", "aria-label": "Projects" });
   const connection = h("span", { class: "connection", role: "status" });
 
   function markPage() {
     const [page = ""] = currentRoute().segments;
-    for (const [index, anchor] of links.entries()) anchor.ariaCurrent = pages[index][0] === page ? "page" : null;
+    for (const [index, anchor] of links.entries()) anchor.ariaCurrent = pages[index].path === page ? "page" : null;
   }
   function showFigures() {
     const state = feed.loss ? "Reconnecting…" : "Live";
@@ -96,6 +87,7 @@ export function shell(main, identity, feed, signal) {
       "aside",
       { class: "sidebar", "aria-label": "Navigation" },
       h("a", { class: "brand", href: "#/", "aria-label": "runbus" }, logo(), h("span", "name", "runbus")),
+      identity.operator && tenantPicker(identity),
       h("nav", { "aria-label": "Pages" }, links),
       projects,
       h(
@@ -106,7 +98,7 @@ export function shell(main, identity, feed, signal) {
           "div",
           "row",
           connection,
-          iconButton("keyboard", "Keyboard shortcuts", showKeys),
+          iconButton("keyboard", "Keyboard shortcuts", () => showKeys(identity)),
           iconButton("moon", "Switch theme", switchTheme),
           hasSession() && iconButton("exit", "Sign out", signOut),
         ),

@@ -8,6 +8,9 @@ import { ApiError, RETRY_MS } from "./api.js";
  * @typedef {ReturnType<typeof sources>} Sources
  */
 
+const POLL_MS = 10_000;
+const POLL_GAP_MS = 2000;
+
 /** @param {number} milliseconds */
 const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
@@ -65,10 +68,22 @@ export function sources(feed, report, signal) {
     return refresh;
   }
 
+  /** Like `live`, and also on a timer. It is for what the feed does not report, such as settings and other tenants.
+   * The function that it gives is for what the user does, and does not wait for the `gap`.
+   * @param {() => Promise<unknown>} load @param {number} [gap] */
+  function polled(load, gap = POLL_GAP_MS) {
+    const refresh = loader(load);
+    const refreshSoon = live(refresh, gap);
+    const timer = setInterval(() => !feed.loss && !document.hidden && refreshSoon(), POLL_MS);
+    signal.addEventListener("abort", () => clearInterval(timer));
+    return refresh;
+  }
+
   return {
     signal,
     loader,
     live,
+    polled,
     /** Runs `load` until it has worked once. @param {() => Promise<unknown>} load */
     once: (load) => void loader(load)(),
     /** @param {Target} target @param {(message: any) => void} take @param {AbortSignal} [until] */

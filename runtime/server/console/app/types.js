@@ -2,7 +2,8 @@
 
 /**
  * @typedef {"queued" | "running" | "finished" | "interrupted" | "cancelled" | "failed"} Status
- * @typedef {{tenant: string, user: string | null, scopes: string[], operator: boolean, agents: Agent[]}} Identity
+ * @typedef {{tenant: string, user: string | null, scopes: string[], operator: boolean, isVisiting: boolean,
+ *   expiresAt: string | null, agents: Agent[]}} Identity While the operator looks into another tenant, it is that tenant's.
  * @typedef {{name: string, description: string, steerable: boolean}} Agent
  * @typedef {{seq: number, item: number, code: string, message: string, advice: string, action: string,
  *   sent?: string, made?: number[], added?: number[]}} Finding
@@ -15,7 +16,10 @@
  * @property {string} threadId
  * @property {string} runId
  * @property {string | null} agent
+ * @property {string | null} user
  * @property {string | null} project
+ * @property {string | null} agentThreadId
+ * @property {string | null} traceId
  * @property {Status} status
  * @property {{code: string | null, message: string} | null} error
  * @property {boolean} skipped
@@ -99,7 +103,29 @@
  * @property {number | null} viewers
  * @property {number | null} maxViewers
  * @property {number | null} maxStoredBytes
- * @property {{threads: number, runs: number, events: number, storedBytes: number} | null} totals
+ * @property {Totals | null} totals
+ */
+
+/**
+ * @typedef {{threads: number, runs: number, events: number, storedBytes: number, inputTokens: number,
+ *   outputTokens: number}} Totals
+ * @typedef {"maxConcurrentRuns" | "maxRunStartsPerMinute" | "maxStoredBytes" | "maxTokensPerDay" | "maxViewers"
+ *   | "maxRequestsPerMinute"} LimitName
+ * @typedef {Partial<Record<LimitName, number | null>>} Limits
+ * @typedef {Limits & {name: string, configured: boolean, suspended: boolean, agents: string[] | null, eachUser: Limits,
+ *   jwt: {secret: string | string[] | null, jwksUrl: string | null} | null,
+ *   webhook: {secret: string | string[]} | null}} Tenant
+ * @typedef {{user: string, blocked: boolean, limits: Limits, effectiveLimits: Limits, threads: number,
+ *   storedBytes: number, tokensToday: number}} User
+ * @typedef {{id: string, tenant: string, name: string | null, scopes: string[], agents: string[] | null,
+ *   serves: string[] | null, createdAt: string, expiresAt: string | null}} Token
+ */
+
+/**
+ * @typedef {"tenant" | "user" | "agent" | "model" | "day"} UsageKey
+ * @typedef {{runs: number, unknownRuns: number, inputTokens: number, outputTokens: number, totalTokens: number,
+ *   cachedInputTokens: number, cacheWriteInputTokens: number, reasoningTokens: number}} UsageCounts
+ * @typedef {UsageCounts & Partial<Record<UsageKey, string | null>>} UsageRow
  */
 
 export {};

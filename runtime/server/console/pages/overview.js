@@ -8,6 +8,8 @@ import { link, saveInUrl } from "../app/routes.js";
 import { chart } from "../ui/chart.js";
 import { fill, h, fillList, showOnly } from "../ui/dom.js";
 import { bytes, compact, count, duration, plural } from "../ui/format.js";
+import { gauge } from "../ui/gauge.js";
+import { otherTenants } from "../ui/other-tenants.js";
 import { agentName, empty, linkButton, pageHeader, panel, segmented, snippet, table } from "../ui/parts.js";
 import { runTable } from "../ui/run-table.js";
 
@@ -31,6 +33,15 @@ const REDRAW_MS = 5000;
 
 /** @param {Identity} identity */
 function firstSteps(identity) {
+  if (identity.isVisiting) {
+    const tokens = linkButton("key", "Show its tokens", "#/tokens");
+    return empty(
+      "pulse",
+      "No runs yet",
+      "This tenant's runs show up here as they happen. It needs a token to start one.",
+      tokens,
+    );
+  }
   const authorization = hasSession() ? ' \\\n  -H "Authorization: Bearer $RUNBUS_TOKEN"' : "";
   const items = '[{"hook":"text","delta":"Hello"},{"hook":"done"}]';
   return empty(
@@ -46,23 +57,6 @@ function firstSteps(identity) {
       ":",
     ),
     snippet(`curl ${HUB}v1/threads/hello/runs/1/events${authorization} \\\n  -d '${items}'`),
-  );
-}
-
-/** @param {string} name @param {number} used @param {number | null} limit @param {(number: number) => string} format */
-function gauge(name, used, limit, format) {
-  const share = limit === null ? 0 : Math.min(1, used / limit || 0);
-  return h(
-    "div",
-    `gauge ${share >= 0.9 ? "full" : ""}`,
-    h("span", "", name),
-    h(
-      "span",
-      "",
-      h("strong", "", format(used)),
-      h("span", "faint", limit === null ? " · no limit" : ` of ${format(limit)}`),
-    ),
-    h("div", "track", h("i", { style: { width: `${100 * share}%` } })),
   );
 }
 
@@ -109,7 +103,8 @@ export function overviewPage({ identity, feed, query, signal, live, setTitle }) 
   const agents = h("tbody");
   const recent = runTable();
   const body = h("div", "page-body");
-  const welcome = firstSteps(identity);
+  const elsewhere = otherTenants(identity, "runs", "#/");
+  const welcome = h("div", "stack grow", elsewhere.element, firstSteps(identity));
   const partial = h(
     "p",
     { class: "note", hidden: true },
@@ -181,6 +176,7 @@ export function overviewPage({ identity, feed, query, signal, live, setTitle }) 
       readList("runs", {}, RECENT_RUNS, signal),
     ]);
     await recent.show(runs.entries, signal);
+    if (!runs.entries.length) await elsewhere.load(signal);
     overview = figures;
     partial.hidden = !figures.partial;
     quiet.hidden = figures.agents.length > 0;

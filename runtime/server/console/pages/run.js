@@ -1,11 +1,11 @@
 // One run: its figures, and a tab for each way of looking at it. The tabs share one cursor.
 /** @import { Context } from "../app/main.js" */
-/** @import { Finding, Run } from "../app/types.js" */
+/** @import { Finding, Identity, Run } from "../app/types.js" */
 /** @import { IconName } from "../ui/icons.js" */
 import { read, request, runPath, runsOf, threadPath } from "../app/api.js";
 import { onKey } from "../app/keys.js";
-import { mayStop } from "../app/permissions.js";
-import { currentRoute, saveInUrl, runLink, threadLink } from "../app/routes.js";
+import { maySeeUsers, mayStop } from "../app/permissions.js";
+import { currentRoute, saveInUrl, runLink, threadLink, userLink } from "../app/routes.js";
 import { Recording } from "../model/recording.js";
 import { titleOf } from "../model/thread.js";
 import { approvalsTab } from "../tabs/approvals.js";
@@ -22,7 +22,7 @@ import { tracesTab } from "../tabs/traces.js";
 import { h, fillIfChanged } from "../ui/dom.js";
 import { clip, compact, count, duration, shortId, tokensInAndOut } from "../ui/format.js";
 import { icon } from "../ui/icons.js";
-import { agentName, badge, button, facts, iconButton, pageHeader, when } from "../ui/parts.js";
+import { agentName, badge, button, copyButton, facts, iconButton, pageHeader, when } from "../ui/parts.js";
 import { released } from "../ui/pointer.js";
 
 /**
@@ -65,14 +65,25 @@ const SAVE_IN_URL_MS = 250;
 
 const currentTab = () => TABS.find(({ id }) => id === currentRoute().segments[4]) ?? TABS[0];
 
-/** @param {Recording} recording */
-function summary(recording) {
+/** An id by which the run is found in another system. @param {string | null} id */
+const foreignId = (id) =>
+  id &&
+  h(
+    "span",
+    "foreign-id",
+    h("span", { class: "mono", title: id }, id),
+    copyButton(() => id),
+  );
+
+/** @param {Identity} identity @param {Recording} recording */
+function summary(identity, recording) {
   const { run, trace, isCut, isLoaded } = recording;
   return [
     facts(
       {
         Status: badge(run.status),
         Agent: agentName(run.agent),
+        User: run.user && maySeeUsers(identity) && h("a", { href: userLink(run.user) }, clip(run.user, 28)),
         Started: when(run.createdAt),
         Duration: isLoaded && duration(trace.duration),
         "First token": trace.firstToken !== null && duration(trace.firstToken),
@@ -81,6 +92,8 @@ function summary(recording) {
         Findings:
           run.findingCount > 0 &&
           h("a", { class: "warn", href: runLink(run, "events", { show: "findings" }) }, count(run.findingCount)),
+        "Trace id": foreignId(run.traceId),
+        "Agent's thread id": foreignId(run.agentThreadId),
       },
       "figures",
     ),
@@ -204,7 +217,7 @@ function showRun(context, run, { header, figures, tabs, body }) {
     await released();
     if (signal.aborted) return;
     const { run, trace, isLoaded } = recording;
-    fillIfChanged(figures, [run, duration(trace.duration), isLoaded], () => summary(recording));
+    fillIfChanged(figures, [run, duration(trace.duration), isLoaded], () => summary(context.identity, recording));
     for (const [index, tab] of TABS.entries()) {
       const total = tab.count?.(recording);
       counts[index].textContent = total ? compact(total) : "";

@@ -24,7 +24,7 @@ export function runsPage(context) {
   setTitle("Runs");
   const { body, selects, refresh } = filteredList(context, {
     list: "runs",
-    filters: ["threadId", "user"],
+    filters: ["threadId"],
     table: runTable(),
     nothingYet: nothingYet(context),
   });

@@ -11,9 +11,7 @@ export function signInPage(reason, signedIn) {
   const problem = problemLine(reason);
   function submit(/** @type {Event} */ event) {
     event.preventDefault();
-    const typed = token.value.trim().replace(/^bearer\s+/i, "");
-    if (/[^ -~]/.test(typed)) problem.textContent = "A token has only plain letters, digits and signs";
-    else signIn({ token: typed }).then(signedIn, (error) => (problem.textContent = messageOf(error)));
+    signIn({ token: token.value }).then(signedIn, (error) => (problem.textContent = messageOf(error)));
   }
   document.title = "Sign in · runbus";
   document.body.replaceChildren(

@@ -4,8 +4,8 @@
 /** @import { ThreadState } from "../model/thread.js" */
 /** @import { Hit } from "../ui/chat.js" */
 import { read, threadPath } from "../app/api.js";
-import { mayRun } from "../app/permissions.js";
-import { link, runLink } from "../app/routes.js";
+import { mayRun, maySeeUsers } from "../app/permissions.js";
+import { link, runLink, userLink } from "../app/routes.js";
 import { isActive, titleOf, watchThread } from "../model/thread.js";
 import { branchPicker } from "../ui/branch-picker.js";
 import { h, fillList, fillIfChanged, fillIfOther } from "../ui/dom.js";
@@ -89,7 +89,12 @@ export function threadPage(context) {
     context.setTitle(title);
     fillIfChanged(header, [title, thread.name, agent, thread.archived], () => threadHeader(context, thread, title));
     fillIfChanged(about, [agent, project, user], () =>
-      facts({ Agent: agentName(agent), Project: project, User: user, Id: h("span", "mono", threadId) }),
+      facts({
+        Agent: agentName(agent),
+        Project: project,
+        User: user && maySeeUsers(context.identity) ? h("a", { href: userLink(user) }, user) : user,
+        Id: h("span", "mono", threadId),
+      }),
     );
     fillList(cards, runs.map((run, index) => ({ run, number: index + 1 })).reverse(), (numbered) => numbered, runCard);
     fillIfOther(state, current.state, () => jsonTree(current?.state, choices));

@@ -79,7 +79,7 @@ export function threadsPage(context) {
   const rows = h("tbody");
   const { body, selects, refresh, setFilter } = filteredList(context, {
     list: "threads",
-    filters: ["search", "archived", "user"],
+    filters: ["search", "archived"],
     defaults: ({ search }) => ({ search: "", archived: search?.trim() ? "all" : "false" }),
     table: {
       element: table(["Thread", "Status", "Agent", "Project", "#Updated", "#Actions"], rows, "threads"),

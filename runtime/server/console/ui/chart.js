@@ -8,6 +8,8 @@ import { compact } from "./format.js";
  * @property {string[]} times When each bar begins.
  * @property {string} figure The chart in one number.
  * @property {string} note What that number is.
+ * @property {[string, string][]} [readings] A figure and a note for each bar, if its parts do not say it all.
+ * @property {string} [end] When the last bar ends, if that is not now.
  */
 
 /** The least of 1, 2 or 5 times a power of ten that is no smaller. @param {number} value */
@@ -43,7 +45,8 @@ export function chart(title, tone, least, partNames = [""]) {
     picked = index;
     for (const [at, bar] of [...bars.children].entries()) bar.classList.toggle("picked", at === index);
     const figure = series.bars[index]?.map((part, at) => `${compact(part)} ${partNames[at]}`.trim()).join(", ");
-    const [value, note] = figure ? [figure, `at ${series.times[index]}`] : [series.figure, series.note];
+    const [value, note] =
+      series.readings?.[index] ?? (figure ? [figure, `at ${series.times[index]}`] : [series.figure, series.note]);
     fill(reading, h("strong", "", value), h("span", "", note));
     bars.ariaLabel = `${title}: ${value} ${note}`;
   }
@@ -70,7 +73,9 @@ export function chart(title, tone, least, partNames = [""]) {
       );
       fill(
         axis,
-        [next.times[0], next.times[next.times.length >> 1], "now"].map((time) => h("span", "", time)),
+        [...new Set([next.times[0], next.times[next.times.length >> 1], next.end ?? "now"])].map((time) =>
+          h("span", "", time),
+        ),
       );
       pick(picked);
     },

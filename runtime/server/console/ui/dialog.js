@@ -2,6 +2,7 @@
 /** @import { Child } from "./dom.js" */
 import { h } from "./dom.js";
 import { messageOf, problemLine } from "./notices.js";
+import { field } from "./parts.js";
 
 /**
  * Shows a dialog. With an action, it stays open until that has succeeded, and says why if it fails.
@@ -41,6 +42,20 @@ export function showDialog(title, body, action) {
   document.body.append(dialog);
   dialog.showModal();
   return dialog;
+}
+
+/** Asks for `name` to be typed before something is erased for good.
+ * @param {string} title @param {Child} warning @param {string} name @param {() => Promise<unknown>} erase */
+export function showErasure(title, warning, name, erase) {
+  const typed = h("input", { required: true, dir: "auto", autocomplete: "off", spellcheck: "false" });
+  // A field drops line breaks, and nobody can see which kind of space a name has.
+  const letters = (/** @type {string} */ text) => text.replace(/[\s\p{C}]/gu, "");
+  async function run() {
+    if (letters(typed.value) !== letters(name)) throw new Error("that is not the name");
+    await erase();
+  }
+  const body = [h("p", "muted", warning), field("Type the name to confirm", typed)];
+  showDialog(title, body, { label: "Erase", isDangerous: true, run });
 }
 
 /** Asks before something is done. @param {string} title @param {Child} body @param {string} label @returns {Promise<boolean>} */

@@ -3,12 +3,20 @@
 
 const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+const shortDown = new Intl.NumberFormat("en", {
+  notation: "compact",
+  maximumSignificantDigits: 3,
+  roundingMode: "floor",
+});
 
 /** @param {number} number */
 export const count = (number) => whole.format(number);
 
 /** @param {number} number */
 export const compact = (number) => short.format(Math.round(number * 100) / 100);
+
+/** Like `compact`, but never more than the number. @param {number} number */
+export const compactDown = (number) => shortDown.format(number);
 
 /** @param {number} number @param {string} noun */
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
@@ -69,3 +77,7 @@ export function tokensInAndOut(run) {
   const { input, output } = tokensOf(run);
   return input + output > 0 && `${compact(input)} in · ${compact(output)} out`;
 }
+
+/** @param {string} time */
+export const dateAndTime = (time) =>
+  new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });

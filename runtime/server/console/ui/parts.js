@@ -104,6 +104,13 @@ export function searchField(label, value, change) {
 /** @param {Child} label @param {HTMLElement} control */
 export const field = (label, control) => h("label", "field", h("span", "", label), control);
 
+/** @param {Child} label @param {HTMLInputElement} box */
+export const checkField = (label, box) => h("label", "check", box, h("span", "", label));
+
+/** @param {string} legend @param {string} kind @param {...Child} children */
+export const fieldGroup = (legend, kind, ...children) =>
+  h("fieldset", "group", h("legend", "", legend), h("div", kind, children));
+
 /** Names and values, less those that have no value. @param {Record<string, Child>} values @param {string} [kind] */
 export const facts = (values, kind = "facts") =>
   h(

@@ -24,6 +24,7 @@ function row(run, title) {
       run.findingCount > 0 && h("span", "tag warn", plural(run.findingCount, "finding")),
       run.error && h("span", "bad aside", run.error.message),
     ),
+    h("td", "name user", run.user),
     h("td", "name", agentName(run.agent)),
     h("td", "number", count(run.lastSeq)),
     h("td", "number", input + output ? compact(input + output) : h("span", "faint", "–")),
@@ -35,14 +36,19 @@ function row(run, title) {
 export function runTable() {
   const body = h("tbody");
   return {
-    element: table(["Status", "Thread and run", "Agent", "#Events", "#Tokens", "#Duration", "#Started"], body, "runs"),
+    element: table(
+      ["Status", "Thread and run", "User", "Agent", "#Events", "#Tokens", "#Duration", "#Started"],
+      body,
+      "runs",
+    ),
     /** Runs of the newest threads show those threads' titles, and the others their ids.
      * @param {Run[]} runs @param {AbortSignal} signal */
     async show(runs, signal) {
       const threads = new Set(runs.map(({ threadId }) => threadId));
+      const users = new Set(runs.map(({ user }) => user));
       const { entries } = await readList(
         "threads",
-        { search: "", archived: "all" },
+        { search: "", archived: "all", user: users.size === 1 ? runs[0].user : undefined },
         Math.max(TITLES, threads.size),
         signal,
       );
