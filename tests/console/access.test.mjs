@@ -2,8 +2,8 @@
 import assert from "node:assert/strict";
 import { readFile } from "node:fs/promises";
 import { fileURLToPath } from "node:url";
-import { asking, conversation } from "./lib/parts.mjs";
-import { expect, stage } from "./lib/stage.mjs";
+import { asking, by, conversation, using } from "./lib/parts.mjs";
+import { TOKEN, expect, stage } from "./lib/stage.mjs";
 
 const visit = stage();
 const AXE = await readFile(fileURLToPath(import.meta.resolve("axe-core/axe.min.js")), "utf8");
@@ -64,10 +64,33 @@ function overflowing() {
   const isCut = (element) => ["hidden", "clip"].includes(getComputedStyle(element).overflowX);
   const isWider = (element) => element.clientWidth > 0 && element.scrollWidth > element.clientWidth + 1;
   const boxes = document.querySelectorAll(
-    "html, main, .page-header, .page-body, .chat, .detail, .panel, .card, .run-summary, .toolbar, .player",
+    "html, main, .page-header, .page-body, .chat, .detail, .panel, .card, .run-summary, .toolbar, .player, .sidebar, dialog",
   );
   const faulty = [...boxes].filter((box) => isWider(box) && (box.matches("main") || !isCut(box)));
   return faulty.map(({ className, tagName }) => className || tagName);
+}
+
+/** Gives the faults of the view that the page shows. */
+async function faultsOf(page, view) {
+  if (!(await page.evaluate(() => "axe" in window))) await page.evaluate(AXE);
+  const { violations } = await page.evaluate(() =>
+    window.axe.run({ iframes: false, preload: false, resultTypes: ["violations"] }),
+  );
+  const serious = violations.filter(({ impact }) => ["serious", "critical"].includes(impact));
+  const placesOf = (nodes) => nodes.slice(0, 3).map(({ target }) => target);
+  return [
+    ...serious.map(({ id, nodes }) => `${id} at ${placesOf(nodes).join(" | ")}`),
+    ...(await page.evaluate(overflowing)).map((box) => `${box} overflows`),
+  ].map((fault) => `${view.replaceAll(LONG, "LONG")}: ${fault}`);
+}
+
+/** Goes to a view, and waits until it, and not the one before, has loaded. */
+async function show(page, go, loaded) {
+  await page.evaluate(() =>
+    document.querySelector(":is(.tab > *, .page:not(:has(.tab)))")?.setAttribute("data-old", ""),
+  );
+  await go();
+  await page.locator(`main :is(${loaded}):not([data-old] *)`).first().waitFor();
 }
 
 for (const [colorScheme, width, height] of [
@@ -79,31 +102,11 @@ for (const [colorScheme, width, height] of [
     async ({ page, open, ...makers }) => {
       await page.setViewportSize({ width, height });
       await page.emulateMedia({ colorScheme });
-      await page.evaluate(AXE);
       const faults = [];
-      async function check(view) {
-        const { violations } = await page.evaluate(() =>
-          window.axe.run({ iframes: false, preload: false, resultTypes: ["violations"] }),
-        );
-        const serious = violations.filter(({ impact }) => ["serious", "critical"].includes(impact));
-        faults.push(
-          ...serious.map(
-            ({ id, nodes }) =>
-              `${view}: ${id} at ${nodes
-                .map(({ target }) => target)
-                .slice(0, 3)
-                .join(" | ")}`,
-          ),
-        );
-        faults.push(...(await page.evaluate(overflowing)).map((box) => `${view}: ${box} overflows`));
-      }
+      const check = async (view) => faults.push(...(await faultsOf(page, view)));
       for (const [place, loaded] of await views(makers)) {
-        await page.evaluate(() =>
-          document.querySelector(":is(.tab > *, .page:not(:has(.tab)))")?.setAttribute("data-old", ""),
-        );
-        await open(place);
-        await page.locator(`main :is(${loaded}):not([data-old] *)`).first().waitFor();
-        await check(place.replaceAll(LONG, "LONG"));
+        await show(page, () => open(place), loaded);
+        await check(place);
       }
       await page.keyboard.press("?");
       await check("the keys");
@@ -111,6 +114,43 @@ for (const [colorScheme, width, height] of [
       await page.getByRole("button", { name: "Sign out" }).click();
       await page.getByLabel("Token").waitFor();
       await check("signing in");
+      assert.deepEqual(faults, []);
+    },
+  );
+
+  visit(
+    `the operator's views fit ${width} px, and have no serious fault in ${colorScheme} colours`,
+    async ({ page, hub, tenant, token, become, open, lookInto, run, publish }) => {
+      const model = LONG.slice(0, 128);
+      await publish(using(900, 100, model), by(LONG));
+      const traced = await run("echo", "Hello", by(LONG, { traceparent: `00-${"a".repeat(32)}-${"b".repeat(16)}-01` }));
+      const settings = { blocked: true, limits: { maxTokensPerDay: 1000, maxStoredBytes: 1e9 } };
+      await hub.json(`/v1/users/${LONG}`, { method: "PUT", token, body: settings });
+      await hub.json("/v1/tokens", { method: "POST", token, body: { name: LONG, agents: ["echo"] } });
+      await hub.json(`/v1/tenants/${LONG.slice(0, 64)}`, { method: "PUT", body: { suspended: true } });
+      await become(TOKEN);
+      await page.setViewportSize({ width, height });
+      await page.emulateMedia({ colorScheme });
+      const faults = [];
+      for (const [go, place, loaded, dialog] of [
+        [open, "runs", ".elsewhere a", /^Tenant:/],
+        [open, "usage?by=user", "tbody a"],
+        [open, "tenants", "tbody a"],
+        [open, `tenants/${LONG.slice(0, 64)}`, ".gauge", "Edit limits"],
+        [open, `tokens?search=${tenant}`, "tbody tr", "Create a token"],
+        [lookInto, `usage?by=user,model&model=${model}`, "tbody a"],
+        [lookInto, "users", "tbody a"],
+        [lookInto, `users/${LONG}`, "tbody a", "Erase"],
+        [lookInto, `${traced}/timeline`, ".bar"],
+      ]) {
+        await show(page, () => go(place), loaded);
+        faults.push(...(await faultsOf(page, place)));
+        if (!dialog) continue;
+        await page.getByRole("button", { name: dialog }).click();
+        await page.getByRole("dialog").waitFor();
+        faults.push(...(await faultsOf(page, `${place}, ${dialog}`)));
+        await page.keyboard.press("Escape");
+      }
       assert.deepEqual(faults, []);
     },
   );

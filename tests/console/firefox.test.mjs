@@ -1,7 +1,7 @@
 // The main paths in Firefox.
 import { button } from "../interop/lib/chromium.mjs";
-import { conversation, details, option, options, rows, tab, write } from "./lib/parts.mjs";
-import { expect, launchFirefox, stage } from "./lib/stage.mjs";
+import { by, conversation, details, option, options, rows, tab, write, using } from "./lib/parts.mjs";
+import { TOKEN, expect, launchFirefox, stage } from "./lib/stage.mjs";
 
 const visit = stage({ launch: launchFirefox });
 
@@ -48,3 +48,15 @@ visit("Firefox shows a run in each view, with its numbers exact", async ({ page,
   await open(`${await publish(items)}/tools`);
   await expect(details(page)).toContainText(`id: ${id}`);
 });
+
+visit(
+  "in Firefox, the operator looks into a tenant, and its usage follows its runs",
+  async ({ page, become, lookInto, publish }) => {
+    await publish(using(100, 20), by("ada"));
+    await become(TOKEN);
+    await lookInto("usage");
+    await expect(page.locator("tfoot td:last-child")).toHaveText("120");
+    await publish(using(3, 4), by("bob"));
+    await expect(page.locator("tbody td:last-child")).toHaveText(["120", "7"]);
+  },
+);

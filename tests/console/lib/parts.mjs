@@ -43,4 +43,12 @@ export const asking = (interrupt) => ({
   },
 });
 
+/** The options of a run that belongs to `user`. */
+export const by = (user, headers) => ({ headers: { "X-Runbus-User": encodeURIComponent(user), ...headers } });
+
+/** A published run that has used these tokens. */
+export const using = (inputTokens, outputTokens, model) => [
+  { hook: "done", usage: [{ inputTokens, outputTokens, model }] },
+];
+
 export const PHOTO = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNkYPhfDwAChwGA60e6kgAAAABJRU5ErkJggg==";

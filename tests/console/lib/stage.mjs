@@ -96,13 +96,15 @@ export function withRuns(hub) {
   const inProject = (project) => (project ? `?project=${encodeURIComponent(project)}` : "");
   return {
     ...hub,
-    async run(agent, content, { token, project, ...input } = {}) {
+    async run(agent, content, { token, project, headers, ...input } = {}) {
       const body = { protocolVersion: "1.0", messages: [{ role: "user", content }], ...input };
-      return placeOf(await hub.request(`/agents/${agent}${inProject(project)}`, { method: "POST", token, body }));
+      return placeOf(
+        await hub.request(`/agents/${agent}${inProject(project)}`, { method: "POST", token, headers, body }),
+      );
     },
-    async publish(body, { token, project, threadId = randomUUID(), runId = "r" } = {}) {
+    async publish(body, { token, project, headers, threadId = randomUUID(), runId = "r" } = {}) {
       const path = `/v1/threads/${encodeURIComponent(threadId)}/runs/${encodeURIComponent(runId)}/events${inProject(project)}`;
-      return placeOf(await hub.request(path, { method: "POST", token, body }));
+      return placeOf(await hub.request(path, { method: "POST", token, headers, body }));
     },
   };
 }
@@ -166,6 +168,14 @@ export function stage({ launch = launchChromium, ...options } = {}) {
           return hub.puppetInputs.filter((input) => runs.some(({ runId }) => runId === input.runId));
         },
         open,
+        /** Signs in with another credential. */
+        async become(credential) {
+          await page.getByRole("button", { name: "Sign out" }).click();
+          await page.getByRole("heading", { name: "Sign in to runbus" }).waitFor();
+          await signIn(page, hub, credential);
+        },
+        /** Opens a place as the operator does who looks into this test's tenant. */
+        lookInto: (place) => page.goto(`${hub.url}/console?tenant=${tenant}#/${place}`),
         openWindow: async (place) => open(place, await newWindow()),
         run: (agent, content, more) => hub.run(agent, content, { token, ...more }),
         publish: (items, more) => hub.publish(items, { token, ...more }),
