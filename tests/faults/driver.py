@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+from collections import Counter
 from typing import Any
 from urllib.parse import quote
 
@@ -31,6 +32,7 @@ class Driver:
         # The runs without a verdict, which includes any whose start has an unknown outcome.
         self._runs = runs
         self._verdicts: dict[Address, Verdict] = {}
+        self._deleted_runs = Counter[str]()
 
     @property
     def acknowledged(self) -> int:
@@ -56,6 +58,7 @@ class Driver:
             await self.confirm_deletion(tenant, thread)
         for address in [each for each in self._verdicts if each[:2] == (tenant, thread)]:
             del self._verdicts[address]
+            self._deleted_runs[tenant] += 1
         self.stats.counts["Threads deleted"] += 1
         return answer.attempts
 
@@ -83,6 +86,24 @@ class Driver:
                 else:
                     evidence = f"run {address} is listed, and was deleted or is another tenant's"
                     raise Violation(Damage.LOSS, evidence)
+        for tenant in TENANTS:
+            await self._audit_ledger(tenant)
+
+    async def _audit_ledger(self, tenant: str) -> None:
+        """Each run is in the usage ledger once, even if its thread has been deleted."""
+        async with deadline(f"the ledger of {tenant}"):
+            # A run's log may be closed a little after its terminal event, and so while this reads.
+            before = await self._closed_runs(tenant)
+            answer = await self.balancer.ask("GET", "/v1/usage", tenant)
+            counted = answer.expect(200, "reading the ledger")["rows"][0]["runs"]
+            after = await self._closed_runs(tenant)
+        if not before <= counted <= after:
+            evidence = f"{tenant} has had {after} runs, and its ledger has {counted}"
+            raise Violation(Damage.LOSS if counted < before else Damage.DOUBLE, evidence)
+
+    async def _closed_runs(self, tenant: str) -> int:
+        records = (await self._list_runs(tenant)).values()
+        return self._deleted_runs[tenant] + sum(bool(record["endedAt"]) for record in records)
 
     async def _drive(self, run: Run) -> Verdict | None:
         # A long run lives through many faults, so only the time that it stands still counts.

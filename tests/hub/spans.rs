@@ -187,10 +187,14 @@ async fn a_hub_that_is_not_tracing_hands_a_trace_on_and_otherwise_adds_nothing()
             .env("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc");
     });
     assert!(hub.log().contains("OTEL_EXPORTER_OTLP_PROTOCOL must be http/protobuf"));
-    let traced = run_in_trace(&hub, TOKEN, "traced", "01").await;
+    let mut traced = run_in_trace(&hub, TOKEN, "traced", "01").await;
     let call = upstream.next().await;
     assert_eq!(call.headers["traceparent"], format!("00-{TRACE}-{CALLER}-01"));
-    call.answer("Hi");
+    let call = call.begin("Hi");
+    traced.until_text("Hi").await;
+    let joined = hub.watch("/v1/threads/traced/events").await;
+    call.finish("!");
+    assert_eq!(joined.all().await.events()[0]["metadata"]["traceId"], TRACE);
     assert_eq!(traced.all().await.events()[0]["metadata"]["traceId"], TRACE);
 
     let malformed = run_in_trace(&hub, TOKEN, "plain", "xx").await;

@@ -7,6 +7,8 @@ use percent_encoding::percent_decode_str;
 use runbus_bus::Sampler;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+/// A shorter value, such as the number of an organisation, may be in other variables by chance.
+const MIN_SECRET_BYTES: usize = 8;
 const CAPTURE_CONTENT: &str = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT";
 
 /// Why spans cannot be sent as the variables ask. It repeats no value that may be a secret.
@@ -34,6 +36,7 @@ pub fn secrets() -> Vec<String> {
     let mut secrets = Vec::new();
     for list in lists.into_iter().filter_map(of_process) {
         let values = list.split(',').filter_map(|pair| Some(pair.split_once('=')?.1.trim()));
+        let values = values.filter(|value| value.len() >= MIN_SECRET_BYTES);
         secrets
             .extend(values.map(|value| percent_decode_str(value).decode_utf8_lossy().into_owned()));
         secrets.push(list);

@@ -1,6 +1,7 @@
 //! A tenant's users: what they have stored and used, the rules for each, and erasing one.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::future::try_join_all;
 use jiff::Timestamp;
@@ -13,6 +14,9 @@ use crate::users::{User, UserId, UserRules};
 
 /// How many of the agents' thread ids one notice has.
 const IDS_PER_NOTICE: u32 = 500;
+/// An erasure waits for about 10 s at most for the runs that were being started.
+const MAX_DELETE_ROUNDS: u32 = 200;
+const LAST_RUNS_PAUSE: Duration = Duration::from_millis(50);
 /// How many users are erased at once, and so share commits.
 const ERASE_BATCH: u32 = 64;
 
@@ -98,11 +102,8 @@ impl Hub {
 
     /// Each step can be repeated, so a second call finishes an erasure that was cut short.
     async fn erase(&self, key: UserKey) -> Result<Erased, HubError> {
-        let mut erased = Erased::default();
-        // A request that was admitted just before the block may still add a thread.
-        while let deleted @ 1.. = self.delete_threads(None).await? {
-            erased.threads += deleted;
-        }
+        let threads = self.delete_until_none_is_left(&key).await?;
+        let mut erased = Erased { threads, agent_threads: Vec::new() };
         loop {
             let user = key.clone();
             let reading =
@@ -116,6 +117,20 @@ impl Hub {
                 return Ok(erased);
             }
         }
+    }
+
+    /// A run that was admitted just before the user was blocked may still add a thread.
+    async fn delete_until_none_is_left(&self, user: &UserKey) -> Result<u64, HubError> {
+        let mut threads = 0;
+        for _ in 0..MAX_DELETE_ROUNDS {
+            let had_runs = self.parts.supervisor.has_runs(user.clone()).await;
+            match self.delete_threads(None).await? {
+                0 if !had_runs => return Ok(threads),
+                0 => self.parts.reader.background().sleep(LAST_RUNS_PAUSE).await,
+                deleted => threads += deleted,
+            }
+        }
+        Err(HubError::ThreadBusy)
     }
 
     fn user_key(&self, user: &str) -> Result<UserKey, HubError> {

@@ -91,8 +91,7 @@ impl Admission {
         let of_agent = of_agent.unwrap_or(&unused);
         let in_hub = self.of_hub.tenants.holding(&key.tenant, superseded.all);
         let in_agent = of_agent.tenants.holding(&key.tenant, superseded.of_agent);
-        let users = self.of_hub.users_by_tenant.get(&key.tenant);
-        let of_user = users.map_or(0, |users| users.holding(&key.user, superseded.all).own);
+        let of_user = self.runs_of_user(&key.tenant, &key.user, superseded.all);
         check_room(Quota::UserRuns, of_user, limits.user)?;
         check_room(Quota::TenantRuns, in_hub.own, limits.tenant)?;
         check_room(Quota::AgentRuns, in_agent.own + in_agent.others, limits.agent)?;
@@ -104,6 +103,12 @@ impl Admission {
         let Some(size) = limits.agent else { return Ok(()) };
         let for_tenant = in_agent.tenants_share(size, limits.has_tenants)?;
         of_agent.check_users_share(key, for_tenant, superseded.of_agent)
+    }
+
+    /// How many slots a user has, without the `superseded` ones.
+    pub fn runs_of_user(&self, tenant: &str, user: &Option<Arc<str>>, superseded: usize) -> usize {
+        let users = self.of_hub.users_by_tenant.get(tenant);
+        users.map_or(0, |users| users.holding(user, superseded).own)
     }
 
     pub fn add(&mut self, key: &SlotKey) {

@@ -14,7 +14,7 @@ use actix::{Actor, Addr, ArbiterHandle, AsyncContext, Context, Handler, Message,
 use admission::{Admission, SlotKey};
 pub(crate) use admission::{RunLimits, Superseded};
 use runbus_protocol::Ending;
-use runbus_store::RunRecord;
+use runbus_store::{RunRecord, UserKey};
 use user_starts::UserStarts;
 
 use crate::error::{HubError, Quota};
@@ -72,6 +72,9 @@ pub(crate) struct RunPermit {
     supervisor: Supervisor,
 }
 
+/// Asks whether a user has a run that has been admitted, and has not ended.
+struct HasRuns(UserKey);
+
 /// The facts that the supervisor is told, to which it gives no reply.
 enum Notification {
     Readmitted(SlotKey),
@@ -83,6 +86,10 @@ enum Notification {
 
 impl Message for Admit {
     type Result = Result<(RunPermit, RunLimits), HubError>;
+}
+
+impl Message for HasRuns {
+    type Result = bool;
 }
 
 impl Message for Notification {
@@ -130,6 +137,11 @@ impl Supervisor {
     pub fn readmit(&self, run: &RunRecord) -> RunPermit {
         self.0.do_send(Notification::Readmitted(run.into()));
         RunPermit { key: run.into(), _user: None, supervisor: self.clone() }
+    }
+
+    /// Whether `user` has a run on this node, even one that is not stored yet.
+    pub async fn has_runs(&self, user: UserKey) -> bool {
+        self.0.send(HasRuns(user)).await.unwrap_or(false)
     }
 
     pub fn heard_from_cluster(&self, now: Instant) {
@@ -222,6 +234,9 @@ impl Handler<Admit> for SupervisorActor {
     fn handle(&mut self, admit: Admit, context: &mut Context<Self>) -> Self::Result {
         let Admit { key, user, agent_limit, superseded, runs_ahead } = admit;
         self.writer.check_accepts_runs()?;
+        if user.as_ref().is_some_and(|user| user.is_blocked()) {
+            return Err(HubError::UserBlocked);
+        }
         if runs_ahead > MAX_QUEUED_RUNS {
             return Err(HubError::over(Quota::QueuedRuns, MAX_QUEUED_RUNS));
         }
@@ -249,6 +264,18 @@ impl Handler<Admit> for SupervisorActor {
         }
         self.admission.add(&key);
         Ok((RunPermit { key, _user: user, supervisor: Supervisor(context.address()) }, limits))
+    }
+}
+
+impl Handler<HasRuns> for SupervisorActor {
+    type Result = bool;
+
+    fn handle(
+        &mut self,
+        HasRuns(UserKey { tenant, user }): HasRuns,
+        _: &mut Context<Self>,
+    ) -> bool {
+        self.admission.runs_of_user(&tenant, &Some(user), 0) > 0
     }
 }
 

@@ -78,9 +78,6 @@ impl Launcher {
         let of_agent = superseded.iter().filter(|other| other.info().agent.as_deref() == agent);
         let counts = Superseded { all: superseded.len(), of_agent: of_agent.count() };
         let user = self.tenants().user_of(run);
-        if user.as_ref().is_some_and(|user| user.is_blocked()) {
-            return Err(HubError::UserBlocked);
-        }
         self.budgets.check(&run.tenant, user.as_deref()).await?;
         self.supervisor
             .admit(Admit::new(run, user, spec.max_concurrent_runs, counts, runs_ahead))

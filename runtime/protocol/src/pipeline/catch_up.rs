@@ -29,6 +29,7 @@ impl Pipeline {
             Cow::from(run_id)
         };
         let mut out = SnapshotWriter::new(thread_id, &run_id, audience);
+        out.trace_id = self.settings.trace_id.as_deref();
         let left_out = self.calls_left_out();
         let messages = self.conversation.messages().map(|message| {
             if is_active {

@@ -71,6 +71,8 @@ impl Transcript {
 
 /// Writes the frames of a snapshot. They have no sequence numbers, since they are not in the log.
 pub(super) struct SnapshotWriter<'r> {
+    /// The trace of the run that is summed up, if it is in one.
+    pub trace_id: Option<&'r str>,
     thread_id: &'r str,
     run_id: &'r str,
     audience: Audience<'r>,
@@ -85,7 +87,7 @@ impl<'r> SnapshotWriter<'r> {
         // This leaves room for the fields around the messages, which hold four ids at most.
         let overhead = limits.max_event_bytes / 16 + 2 * (thread_id.len() + run_id.len()) + 256;
         let budget = limits.max_event_bytes.saturating_sub(overhead);
-        Self { thread_id, run_id, audience, budget, frames: Vec::new() }
+        Self { trace_id: None, thread_id, run_id, audience, budget, frames: Vec::new() }
     }
 
     pub fn into_frames(self) -> Frames {
@@ -120,10 +122,12 @@ impl<'r> SnapshotWriter<'r> {
             self.first_run(first, rest);
             self.further_runs(rest);
         }
-        self.emit(
-            self.run_event(EventType::RunStarted, self.run_id)
-                .with_text("protocolVersion", PROTOCOL_VERSION),
-        );
+        let started = self.run_event(EventType::RunStarted, self.run_id);
+        let mut started = started.with_text("protocolVersion", PROTOCOL_VERSION);
+        if let Some(trace_id) = self.trace_id {
+            started.set("metadata", Object::default().with_text("traceId", trace_id).to_json());
+        }
+        self.emit(started);
         if is_inline && self.audience.holds_other_path {
             self.replace(first, first.len());
         } else if is_inline {

@@ -86,7 +86,8 @@ pub(super) fn tokens_on(tenant: &str, Day(day): Day) -> Statement<'_> {
     sql!(query, text(tenant), day)
 }
 
-/// An account has a run's bytes only once that is closed, so open runs are added here.
+/// An account has a run's bytes only once that is closed, so the runs that have a slot are added
+/// here. Joining the tenant with nothing keeps the planner from going through all of its open runs.
 pub(super) fn users<'q>(
     tenant: &'q str,
     selector: UserSelector<'q>,
@@ -97,14 +98,14 @@ pub(super) fn users<'q>(
             "WITH found AS (
                  SELECT name, sum(threads) AS threads, sum(bytes) AS bytes, array_agg(no) AS numbers
                  FROM accounts WHERE tenant = $1 AND {condition} GROUP BY name ORDER BY name LIMIT $4
-             ), open AS (
-                 SELECT owner, sum(bytes) AS bytes FROM records
-                 WHERE tenant = $1 AND ended_at IS NULL AND owner COLLATE \"C\" IN (SELECT name FROM found) GROUP BY owner
              )
-             SELECT name, greatest(threads, 0)::bigint AS threads, greatest(found.bytes + coalesce(open.bytes, 0), 0)::bigint AS bytes, (
+             SELECT name, greatest(threads, 0)::bigint AS threads, greatest(bytes + (
+                 SELECT coalesce(sum(records.bytes), 0) FROM slot_owners JOIN records ON id = run
+                 WHERE slot_owners.owner = name COLLATE \"default\" AND tenant || '' = $1 AND ended_at IS NULL
+             ), 0)::bigint AS bytes, (
                  SELECT sum(total_tokens) FROM daily_charges WHERE account = ANY (numbers) AND day = $2
              )::bigint AS tokens
-             FROM found LEFT JOIN open ON owner = name ORDER BY name"
+             FROM found ORDER BY name"
         )
     };
     match selector {

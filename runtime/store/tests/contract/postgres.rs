@@ -84,7 +84,7 @@ fn nodes_that_start_together_migrate_once_and_a_newer_layout_is_refused() {
         starting.into_iter().map(|node| node.join().unwrap()).collect()
     });
     assert!(secrets.iter().all(|secret| *secret == secrets[0]));
-    assert_eq!(psql(&url, "SELECT number FROM runbus.version"), "5");
+    assert_eq!(psql(&url, "SELECT number FROM runbus.version"), "6");
     psql(&url, "UPDATE runbus.version SET number = 99");
     assert!(matches!(Postgres::connect(&url), Err(OpenError::TooNew)));
 }
