@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::cluster::text;
 use crate::support::events::*;
-use crate::support::{Collector, HubProcess, Reply, TOKEN, Upstream, Viewer};
+use crate::support::{Collector, HubProcess, Reply, TOKEN, Upstream, Viewer, eventually};
 use crate::usage::tokens;
 use crate::user_limits::{acme, user};
 
@@ -121,8 +121,7 @@ async fn a_published_run_begins_a_trace_and_has_content_if_that_is_asked_for() {
         (&run["trace"], &run["parent"]),
         (&hub.get("/v1/threads/t/runs/r").await.ok()["traceId"], &json!(""))
     );
-    let answer =
-        json!([{"role": "assistant", "parts": [{"type": "text", "content": "a private answer"}]}]);
+    let answer = json!([{"role": "assistant", "parts": [{"type": "text", "content": "a private answer"}], "finish_reason": "stop"}]);
     assert_eq!(run["gen_ai.output.messages"], answer.to_string());
     assert_eq!(
         fields(
@@ -235,5 +234,21 @@ async fn runs_go_on_while_the_collector_hangs_and_the_queue_overflows() {
         let path = format!("/v1/threads/t/runs/{run}/events");
         Reply::of(hub.request(TOKEN, "POST", &path, &hooks_with_a_subagent().into())).await.ok();
     }
-    assert!(hub.log().contains("dropped a Span"), "{}", hub.log());
+    assert_eq!(hub.log().matches("the queue is full").count(), 1, "{}", hub.log());
+}
+
+#[tokio::test]
+async fn a_collector_that_refuses_spans_is_named_in_the_log_without_its_key() {
+    let url = format!("{}/wrong/private", Collector::start().await.url);
+    let endpoint = url.clone();
+    let hub = HubProcess::start_with("", move |command| {
+        command.env("OTEL_EXPORTER_OTLP_ENDPOINT", &endpoint).env("OTEL_BSP_SCHEDULE_DELAY", "1");
+        command.env("OTEL_EXPORTER_OTLP_HEADERS", "authorization=private-key");
+    });
+    let events = hooks_with_a_subagent().into();
+    Reply::of(hub.request(TOKEN, "POST", "/v1/threads/t/runs/r/events", &events)).await.ok();
+    eventually("the loss is logged", async || hub.log().contains("spans were lost")).await;
+    let log = hub.log();
+    assert!(log.contains(url.trim_end_matches("/wrong/private")) && log.contains("404"), "{log}");
+    assert!(!log.contains("private"), "{log}");
 }

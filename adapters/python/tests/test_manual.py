@@ -63,8 +63,8 @@ def test_the_manuals_hub_serves_a_worker_and_a_publisher(tmp_path, monkeypatch):
         assert client.start().finish().text == "Hi"
         execute(PUBLISHED, hub=hub)
         said = [("user", "What happened today?"), ("assistant", "Nothing at all.")]
-        assert client.conversation("reports") == said
-        assert client.get("/v1/threads/reports")["user"] == "ada"
+        assert client.conversation("reports-ada") == said
+        assert client.get("/v1/threads/reports-ada")["user"] == "ada"
 
 
 @pytest.fixture

@@ -81,10 +81,17 @@ impl Telemetry {
         let commit_seconds = Histogram::new(exponential_buckets(0.0001, 2.0, 16));
         let help = "Time of one group commit, with its sync";
         all.register("commit_seconds", help, commit_seconds.clone());
+        // An alert on a counter's increase misses its first count unless it has seen a zero.
+        let runs_ended: ByLabel = add(all, "runs_ended", "Runs closed, by status");
+        for status in
+            [RunStatus::Finished, RunStatus::Interrupted, RunStatus::Cancelled, RunStatus::Failed]
+        {
+            runs_ended.get_or_create(&[("status", status.as_str())]).inc_by(0);
+        }
         Self {
             commit_seconds,
+            runs_ended,
             runs_started: add(all, "runs_started", "Runs admitted"),
-            runs_ended: add(all, "runs_ended", "Runs closed, by status"),
             tenant_runs: add(all, "tenant_runs", "Runs closed, by tenant, agent and status"),
             tokens: add(all, "tokens", "Tokens that runs reported, by tenant, agent and kind"),
             labelled_pairs: Mutex::default(),

@@ -7,9 +7,10 @@ use std::time::Duration;
 use opentelemetry::{InstrumentationScope, Key};
 use opentelemetry_otlp::{Protocol, WithExportConfig, WithHttpConfig};
 use opentelemetry_sdk::Resource;
-use opentelemetry_sdk::trace::{BatchSpanProcessor, SpanProcessor};
+use opentelemetry_sdk::trace::{BatchConfigBuilder, BatchSpanProcessor, SpanProcessor};
 use runbus_bus::{Span, SpanExporter, Tracing};
 
+use crate::backlog::{Backlog, CountedSender};
 use crate::convert::span_data;
 use crate::variables::{self, Settings, SetupError};
 
@@ -20,6 +21,7 @@ const SHUTDOWN_WAIT: Duration = Duration::from_secs(3);
 /// Sends spans to a collector, as OTLP over HTTP.
 pub struct Exporter {
     processor: BatchSpanProcessor,
+    backlog: Arc<Backlog>,
     scope: InstrumentationScope,
     settings: Settings,
 }
@@ -33,10 +35,15 @@ impl Exporter {
         let client = client.timeout(settings.timeout).build().map_err(failure)?;
         let sender = opentelemetry_otlp::SpanExporter::builder().with_http();
         let sender = sender.with_protocol(Protocol::HttpBinary).with_http_client(client);
-        let mut processor = BatchSpanProcessor::builder(sender.build().map_err(failure)?).build();
+        let sender = sender.build().map_err(failure)?;
+
+        let backlog = Arc::new(Backlog::new(settings.collector.clone(), settings.queue_size));
+        let sender = CountedSender { sender, backlog: backlog.clone() };
+        let batches = BatchConfigBuilder::default().with_max_queue_size(settings.queue_size);
+        let mut processor = BatchSpanProcessor::new(sender, batches.build());
         processor.set_resource(&resource());
         let scope = InstrumentationScope::builder(NAME).with_version(env!("CARGO_PKG_VERSION"));
-        Ok(Some(Arc::new(Self { processor, scope: scope.build(), settings })))
+        Ok(Some(Arc::new(Self { processor, backlog, scope: scope.build(), settings })))
     }
 
     /// What to give a hub's builder, so that its spans come here.
@@ -49,14 +56,16 @@ impl Exporter {
 
     /// Sends the spans that are waiting, and takes no more. It blocks for three seconds at most.
     pub fn shutdown(&self) {
-        // The library logs a failure to send.
+        // The library logs it if the wait runs out.
         let _ = self.processor.shutdown_with_timeout(SHUTDOWN_WAIT);
     }
 }
 
 impl SpanExporter for Exporter {
     fn export(&self, span: Span) {
-        self.processor.on_end(span_data(span, self.scope.clone()));
+        if self.backlog.admit() {
+            self.processor.on_end(span_data(span, self.scope.clone()));
+        }
     }
 }
 

@@ -1,12 +1,17 @@
 //! The variables that OpenTelemetry's libraries leave to their user. They read the others, such as
-//! the headers, the compression and the sizes of batches, themselves.
+//! the headers and the sizes of batches, themselves, but pass over a mistake without a word. So
+//! those are checked here too.
 
 use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
+use reqwest::header::HeaderName;
 use runbus_bus::Sampler;
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+const DEFAULT_TIMEOUT_MILLISECONDS: u64 = 10_000;
+const DEFAULT_QUEUE_SIZE: u64 = 2048;
+/// The library allocates the whole queue at once.
+const MAX_NUMBER: u64 = 1_000_000;
 /// A shorter value, such as the number of an organisation, may be in other variables by chance.
 const MIN_SECRET_BYTES: usize = 8;
 const CAPTURE_CONTENT: &str = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT";
@@ -18,6 +23,9 @@ pub struct SetupError(pub(crate) String);
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct Settings {
+    /// The collector's scheme, host and port.
+    pub collector: String,
+    pub queue_size: usize,
     pub sampler: Sampler,
     pub captures_content: bool,
     pub timeout: Duration,
@@ -56,10 +64,16 @@ impl Settings {
             && word("OTEL_TRACES_EXPORTER")
                 .is_none_or(|list| list.split(',').any(|name| name.trim() == "otlp"));
         let Some(endpoint) = of_exporter("ENDPOINT").filter(|_| is_wanted) else { return Ok(None) };
-        if runbus_client::http_url(&endpoint).is_none() {
+        let Some(endpoint) = runbus_client::http_url(&endpoint) else {
             return Err(refusal(
                 "OTEL_EXPORTER_OTLP_ENDPOINT",
                 "begin with http:// or https:// and name a host",
+            ));
+        };
+        if of_exporter("HEADERS").is_some_and(|list| !list.split_terminator(',').all(is_header)) {
+            return Err(refusal(
+                "OTEL_EXPORTER_OTLP_HEADERS",
+                "be pairs such as authorization=Bearer%20KEY, separated by commas",
             ));
         }
         if of_exporter("PROTOCOL").is_some_and(|protocol| protocol != "http/protobuf") {
@@ -68,18 +82,39 @@ impl Settings {
                 "be http/protobuf, which collectors take on port 4318",
             ));
         }
-        let timeout = of_exporter("TIMEOUT").map(|text| text.parse().map(Duration::from_millis));
-        let timeout = timeout
-            .transpose()
-            .map_err(|_| refusal("OTEL_EXPORTER_OTLP_TIMEOUT", "be a number of milliseconds"))?;
+        let timeout = number("OTEL_EXPORTER_OTLP_TIMEOUT", of_exporter("TIMEOUT"))?;
+        let number_in = |name: &str| number(name, variables(name));
+        let queue_size = number_in("OTEL_BSP_MAX_QUEUE_SIZE")?;
+        number_in("OTEL_BSP_MAX_EXPORT_BATCH_SIZE")?;
+        number_in("OTEL_BSP_SCHEDULE_DELAY")?;
         let captures_content = match word(CAPTURE_CONTENT).as_deref() {
             Some("true" | "span_only" | "span_and_event") => true,
             None | Some("false" | "no_content" | "event_only") => false,
             Some(_) => return Err(refusal(CAPTURE_CONTENT, "be true or false")),
         };
         let sampler = sampler(word("OTEL_TRACES_SAMPLER"), word("OTEL_TRACES_SAMPLER_ARG"))?;
-        Ok(Some(Self { sampler, captures_content, timeout: timeout.unwrap_or(DEFAULT_TIMEOUT) }))
+        Ok(Some(Self {
+            collector: endpoint.origin().ascii_serialization(),
+            queue_size: queue_size.unwrap_or(DEFAULT_QUEUE_SIZE) as usize,
+            sampler,
+            captures_content,
+            timeout: Duration::from_millis(timeout.unwrap_or(DEFAULT_TIMEOUT_MILLISECONDS)),
+        }))
     }
+}
+
+fn is_header(pair: &str) -> bool {
+    pair.split_once('=').is_some_and(|(name, value)| {
+        HeaderName::try_from(name.trim()).is_ok() && !value.trim().is_empty()
+    })
+}
+
+/// A count, or a time in milliseconds.
+fn number(variable: &str, text: Option<String>) -> Result<Option<u64>, SetupError> {
+    let Some(text) = text else { return Ok(None) };
+    let number = text.parse().ok().filter(|number| (1..=MAX_NUMBER).contains(number));
+    let rule = format!("be a number from 1 to {MAX_NUMBER}, with no unit");
+    number.map(Some).ok_or_else(|| refusal(variable, &rule))
 }
 
 fn sampler(name: Option<String>, argument: Option<String>) -> Result<Sampler, SetupError> {
@@ -129,7 +164,13 @@ mod tests {
         assert_eq!(read(&[ENDPOINT, "SDK_DISABLED=True"]), Ok(None));
         assert_eq!(read(&[ENDPOINT, "TRACES_EXPORTER=none"]), Ok(None));
         let sampler = Sampler { ratio: 1.0, follows_parent: true };
-        let defaults = Settings { sampler, captures_content: false, timeout: DEFAULT_TIMEOUT };
+        let defaults = Settings {
+            collector: "http://collector:4318".into(),
+            queue_size: 2048,
+            sampler,
+            captures_content: false,
+            timeout: Duration::from_secs(10),
+        };
         assert_eq!(read(&[ENDPOINT]), Ok(Some(defaults)));
     }
 
@@ -139,6 +180,7 @@ mod tests {
             ENDPOINT,
             "EXPORTER_OTLP_PROTOCOL=grpc",
             "EXPORTER_OTLP_TRACES_PROTOCOL=HTTP/protobuf",
+            "EXPORTER_OTLP_HEADERS=Authorization=Basic a2V5cw==, x-org=7,",
             "TRACES_SAMPLER=TraceIdRatio",
             "TRACES_SAMPLER_ARG=0.25",
         ]);
@@ -154,6 +196,11 @@ mod tests {
             "EXPORTER_OTLP_ENDPOINT=collector:4318",
             "EXPORTER_OTLP_PROTOCOL=grpc",
             "EXPORTER_OTLP_TIMEOUT=10s",
+            "EXPORTER_OTLP_HEADERS=Authorization: Bearer key",
+            "EXPORTER_OTLP_HEADERS=Authorization: Basic a2V5cw==",
+            "BSP_SCHEDULE_DELAY=5s",
+            "BSP_MAX_QUEUE_SIZE=0",
+            "BSP_MAX_EXPORT_BATCH_SIZE=many",
             "TRACES_SAMPLER=xray",
             "TRACES_SAMPLER_ARG=10",
             "INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=yes",

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::{HubProcess, eventually};
 
 pub struct Collector {
-    url: String,
+    pub url: String,
     spans: Arc<Mutex<Vec<Value>>>,
 }
 

@@ -136,7 +136,7 @@ test("content is read as messages and arguments, from a compressed export at SIG
   const spans = await phoenix.spansOf(traceId, 4);
   const [run, call] = ["AGENT", "TOOL"].map((kind) => ofKind(kind, spans)[0].attributes);
   assert.equal(run["llm.input_messages.0.message.content"], "reflect word 🌞");
-  assert.equal(JSON.parse(run["gen_ai.output.messages"])[0].parts[0].content, text);
+  assert.equal(run["llm.output_messages.0.message.content"], text);
   assert.deepEqual([call["tool.parameters.word"], `The tool said: ${call["output.value"]}`], ["🌞", text]);
 });
 

@@ -2,6 +2,7 @@
 
 use runbus_protocol::Message;
 use runbus_protocol::types::Role;
+use runbus_store::RunStatus;
 use serde_json::{Value, json};
 
 /// Each attribute's text is cut to this size, since collectors refuse large spans.
@@ -14,7 +15,10 @@ pub(super) fn add_within_limit(text: &mut String, more: &str) {
 
 /// The JSON of the user's newest message, and that of what the assistant has said since. Only their
 /// text is taken.
-pub(super) fn last_turn<'m>(messages: impl Iterator<Item = &'m Message>) -> [Option<String>; 2] {
+pub(super) fn last_turn<'m>(
+    messages: impl Iterator<Item = &'m Message>,
+    status: RunStatus,
+) -> [Option<String>; 2] {
     let mut question = None;
     let mut answers = Vec::new();
     for message in messages {
@@ -25,10 +29,14 @@ pub(super) fn last_turn<'m>(messages: impl Iterator<Item = &'m Message>) -> [Opt
             answers.push(message);
         }
     }
-    [as_one("user", question), as_one("assistant", answers)]
+    let reason = if status == RunStatus::Failed { "error" } else { "stop" };
+    let input = parts_of(question).map(|parts| json!([{"role": "user", "parts": parts}]));
+    let output = parts_of(answers)
+        .map(|parts| json!([{"role": "assistant", "parts": parts, "finish_reason": reason}]));
+    [input, output].map(|messages| messages.as_ref().map(Value::to_string))
 }
 
-fn as_one<'m>(role: &str, messages: impl IntoIterator<Item = &'m Message>) -> Option<String> {
+fn parts_of<'m>(messages: impl IntoIterator<Item = &'m Message>) -> Option<Vec<Value>> {
     let mut room = MAX_BYTES;
     let mut parts: Vec<Value> = Vec::new();
     for message in messages {
@@ -37,5 +45,5 @@ fn as_one<'m>(role: &str, messages: impl IntoIterator<Item = &'m Message>) -> Op
         room -= text.len();
         parts.extend((!text.is_empty()).then(|| json!({"type": "text", "content": text})));
     }
-    (!parts.is_empty()).then(|| json!([{"role": role, "parts": parts}]).to_string())
+    (!parts.is_empty()).then_some(parts)
 }

@@ -129,7 +129,7 @@ impl RunSpans {
             span.fail(state.error.as_ref().and_then(|error| error.code.as_deref()));
         }
         if self.captures_content {
-            let [input, output] = last_turn(pipeline.conversation().messages());
+            let [input, output] = last_turn(pipeline.conversation().messages(), state.status);
             span.set(names::INPUT_MESSAGES, input);
             span.set(names::OUTPUT_MESSAGES, output);
         }

@@ -83,6 +83,9 @@ impl TenantSettings {
                 "a tenant's name has 1 to 64 letters, digits, dots, hyphens and underscores".into(),
             );
         }
+        if matches!(name, "." | "..") {
+            return Err("a tenant cannot be named . or .., since no URL can hold that".into());
+        }
         if self.suspended && name == Caller::DEFAULT_TENANT {
             return Err("the operator's tenant cannot be suspended".into());
         }
