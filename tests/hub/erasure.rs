@@ -1,6 +1,8 @@
 //! Erasing a user, and the webhook that is told of it.
 
 use std::collections::BTreeSet;
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
 
 use serde_json::{Value, json};
 
@@ -8,7 +10,7 @@ use crate::cluster::nodes;
 use crate::support::events::*;
 use crate::support::{HubProcess, JWT_SECRET, TOKEN, Upstream, Viewer, eventually};
 use crate::usage::{rows, spend, tokens};
-use crate::user_limits::user;
+use crate::user_limits::{acme, user};
 use crate::webhooks::{Receiver, SECRET};
 
 const NAME: &str = "ada-lovelace-1815";
@@ -94,7 +96,7 @@ async fn erases_a_user([a, b]: [&HubProcess; 2], upstream: &mut Upstream, receiv
     );
     assert_eq!(
         b.send(&admin, "DELETE", PATH, Value::Null).await.ok(),
-        json!({"threads": 0, "agentThreads": []})
+        json!({"tenant": "acme", "threads": 0, "agentThreads": []})
     );
     next_erasure(receiver).await;
 }
@@ -146,14 +148,64 @@ async fn a_block_outlasts_the_erasure_and_its_notice_a_crash() {
 }
 
 #[tokio::test]
-async fn an_erased_tenants_usage_stays_without_its_users_names() {
+async fn the_name_of_a_user_with_limits_leaves_the_disk_without_a_webhook_too() {
     let mut upstream = Upstream::start().await;
-    let receiver = Receiver::start().await;
+    let hub = HubProcess::start(&acme(&upstream, ""));
+    spend(&hub, &mut upstream, &user(NAME), "t", Value::Null).await;
+    hub.send("acme", "PUT", PATH, json!({"limits": {"maxTokensPerDay": 500}})).await.ok();
+    hub.send("acme", "DELETE", PATH, Value::Null).await.ok();
+    eventually("the name is gone", async || !hub.has_on_disk(NAME)).await;
+}
+
+#[tokio::test]
+async fn an_upload_that_began_before_the_erasure_adds_nothing_after_it() {
+    let mut upstream = Upstream::start().await;
+    let hub = HubProcess::start(&acme(&upstream, ""));
+    spend(&hub, &mut upstream, &user(NAME), "t", Value::Null).await;
+    let export = hub.send("acme", "GET", "/v1/threads/t/export", Value::Null).await.text;
+    let start = input("new", "r", "Hi").to_string();
+    for (path, body) in [("/v1/threads?threadId=copy", export), ("/", start)] {
+        let mut socket = TcpStream::connect(hub.url.trim_start_matches("http://")).unwrap();
+        let head = format!(
+            "POST {path} HTTP/1.1\r\nHost: hub\r\nAuthorization: Bearer acme\r\nX-Runbus-User: {NAME}\r\nContent-Length: {}\r\nExpect: 100-continue\r\n\r\n",
+            body.len()
+        );
+        socket.write_all(head.as_bytes()).unwrap();
+        let lines = BufReader::new(socket.try_clone().unwrap()).lines().map(Result::unwrap);
+        let mut statuses = lines.filter(|line| line.starts_with("HTTP/"));
+        assert_eq!(statuses.next().unwrap(), "HTTP/1.1 100 Continue");
+        hub.send("acme", "DELETE", PATH, Value::Null).await.ok();
+        socket.write_all(body.as_bytes()).unwrap();
+        assert_eq!(statuses.next().unwrap(), "HTTP/1.1 401 Unauthorized", "{path}");
+    }
+    assert_eq!(hub.send("acme", "GET", "/v1/users", Value::Null).await.ok()["users"], json!([]));
+}
+
+#[tokio::test]
+async fn the_users_of_a_tenant_that_has_left_the_config_file_can_be_erased() {
+    let mut upstream = Upstream::start().await;
+    let mut hub = HubProcess::start(&acme(&upstream, ""));
+    spend(&hub, &mut upstream, &user(NAME), "t", tokens("m", 7, 3)).await;
+    hub.send("acme", "DELETE", "/v1/threads/t", Value::Null).await.ok();
+    std::fs::write(hub.directory.path().join("runbus.toml"), "").unwrap();
+    hub.crash_and_restart();
+    hub.send(TOKEN, "DELETE", "/v1/tenants/acme", Value::Null).await.ok();
+    assert_eq!(rows(&hub, TOKEN, "tenant=acme&groupBy=user", &["user"]).await, json!([[null]]));
+    assert_eq!(hub.get("/v1/usage?tenant=Acme").await.refusal(), (404, "unknown_tenant"));
+}
+
+#[tokio::test]
+async fn an_erased_tenant_waits_for_its_webhook_and_its_usage_stays_without_names() {
+    let mut upstream = Upstream::start().await;
+    let mut receiver = Receiver::start().await;
     let hub = HubProcess::start(&config(&receiver, &upstream));
     let admin = make_acme(&hub, &receiver).await;
-    spend(&hub, &mut upstream, &user(NAME), "t", tokens("m", 7, 3)).await;
+    let given = spend(&hub, &mut upstream, &user(NAME), "t", tokens("m", 7, 3)).await;
     hub.send(&admin, "PUT", PATH, json!({"blocked": true})).await.ok();
-    hub.send(TOKEN, "DELETE", "/v1/tenants/acme", Value::Null).await.ok();
+    let erase = async || hub.send(TOKEN, "DELETE", "/v1/tenants/acme", Value::Null).await;
+    assert_eq!(erase().await.refusal(), (409, "notices_pending"));
+    assert_eq!(next_erasure(&mut receiver).await["agentThreads"][0]["threadId"], given);
+    erase().await.ok();
     assert_eq!(
         rows(&hub, TOKEN, "tenant=acme&groupBy=user", &["user", "totalTokens"]).await,
         json!([[null, 10]])
@@ -184,4 +236,15 @@ async fn the_api_takes_a_webhook_only_at_an_allowed_address_and_never_shows_it()
     }
     let removed = hub.send(TOKEN, "PATCH", "/v1/tenants/acme", json!({"webhook": null})).await.ok();
     assert_eq!(removed["webhook"], Value::Null);
+}
+
+#[tokio::test]
+async fn a_webhook_of_the_api_is_not_redirected_out_of_the_allowed_addresses() {
+    let mut upstream = Upstream::start().await;
+    let mut receiver = Receiver::start().await;
+    receiver.url = receiver.url.replace("/hook/", "/moved");
+    let hub = HubProcess::start(&config(&receiver, &upstream));
+    make_acme(&hub, &receiver).await;
+    spend(&hub, &mut upstream, &user(NAME), "t", Value::Null).await;
+    eventually("the post fails", async || hub.log().contains("HTTP 307")).await;
 }

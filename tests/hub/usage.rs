@@ -150,9 +150,9 @@ async fn langchains_raw_events_count_unless_the_last_event_has_the_tokens() {
 async fn a_name_stays_text_in_a_spreadsheet() {
     let mut upstream = Upstream::start().await;
     let hub = HubProcess::start(&acme(&upstream, ""));
-    spend(&hub, &mut upstream, &user("=1+1"), "a", tokens("a,\"b\"\nc", 7, 3)).await;
+    spend(&hub, &mut upstream, &user("=1+1;@a"), "a", tokens("a,\"b\"\nc", 7, 3)).await;
     let expected = "user,model,runs,unknownRuns,inputTokens,outputTokens,totalTokens,cachedInputTokens,cacheWriteInputTokens,reasoningTokens\n\
-        '=1+1,\"a,\"\"b\"\"\nc\",1,0,7,3,10,0,0,0\n";
+        '=1+1;'@a,\"a,\"\"b\"\"\nc\",1,0,7,3,10,0,0,0\n";
     let request = |query| {
         hub.request("acme", "GET", &format!("/v1/usage?groupBy=user,model{query}"), &Value::Null)
     };
@@ -171,7 +171,7 @@ async fn a_wrong_query_names_its_cause() {
     for (query, status, cause) in [
         ("groupBy=week", 400, "it takes user, agent"),
         ("groupby=user", 400, "no query parameter"),
-        ("since=yesterday", 400, "2030-01-31"),
+        ("since=yesterday", 400, "since must look like 2030-01-31"),
         ("since=2030-02-01&until=2030-01-01", 400, "later than until"),
         ("format=xml", 400, "json or csv"),
         ("orderBy=name", 400, "orderBy"),

@@ -57,6 +57,10 @@ async fn limits_starts([a, b]: [&HubProcess; 2], upstream: &mut Upstream) {
         assert_eq!(refused.refusal(), (429, "rate_limited"));
         assert!((1..=30).contains(&retry_after(&refused)));
     }
+    let log = a.log();
+    let lines = Vec::from_iter(log.lines().filter(|line| line.contains("refused at a limit")));
+    assert_eq!(lines.len(), 1, "{log}");
+    assert!(["acme", "ada", "rate_limited"].iter().all(|word| lines[0].contains(word)), "{log}");
     spend(a, upstream, &user("bob"), "bobs", Value::Null).await;
 }
 
@@ -96,6 +100,9 @@ async fn limits_storage([a, b]: [&HubProcess; 2], upstream: &mut Upstream) {
     .await;
     assert_eq!(run.all().await.ending(), "storage_full");
     assert!(is_full().await);
+    let export = a.send("acme", "GET", "/v1/threads/large/export", Value::Null).await.text;
+    let import = b.bare("POST", "/v1/threads?threadId=copy").bearer_auth("acme").body(export);
+    assert_eq!(Reply::of(import).await.refusal(), (429, "storage_full"));
     spend(b, upstream, &user("bob"), "bobs", Value::Null).await;
     b.send(&user("ada"), "DELETE", "/v1/threads/large", Value::Null).await.ok();
     spend(a, upstream, &user("ada"), "next", Value::Null).await;
@@ -171,6 +178,19 @@ on_one_node_and_on_two! {
 }
 
 #[tokio::test]
+async fn a_queued_run_does_not_begin_once_the_budget_is_spent() {
+    let mut upstream = Upstream::start().await;
+    let config = acme(&upstream, "max_tokens_per_day = 10") + "on_busy_thread = \"enqueue\"";
+    let hub = HubProcess::start(&config);
+    let _first = live_run(&hub, "ada", "t", "first").await;
+    let call = upstream.next().await;
+    let queued = live_run(&hub, "ada", "t", "queued").await;
+    call.send([call.started(), with(call.finished(), json!({"usage": tokens("m", 7, 3)}))]);
+    drop(call);
+    assert_eq!(queued.all().await.ending(), "out_of_tokens");
+}
+
+#[tokio::test]
 async fn a_tenants_budget_and_a_users_settings_outlast_a_crash() {
     let mut upstream = Upstream::start().await;
     let mut hub = HubProcess::start(&upstream.table("default", ""));
@@ -203,7 +223,7 @@ async fn a_wrong_request_about_a_user_names_its_cause_and_changes_nothing() {
     let long = format!("/v1/users/{}", "x".repeat(300));
     for (credential, method, path, body, status, cause) in [
         ("acme", "PATCH", "/v1/users/ada", json!({"block": true}), 400, "block"),
-        ("acme", "PATCH", "/v1/users/ada", json!({"blocked": "yes"}), 400, "boolean"),
+        ("acme", "PATCH", "/v1/users/ada", json!({"blocked": "yes"}), 400, "blocked: invalid type"),
         (
             "acme",
             "PATCH",
@@ -212,7 +232,14 @@ async fn a_wrong_request_about_a_user_names_its_cause_and_changes_nothing() {
             400,
             "maxTokens",
         ),
-        ("acme", "PUT", "/v1/users/ada", json!({"limits": {"maxTokensPerDay": -1}}), 400, "-1"),
+        (
+            "acme",
+            "PUT",
+            "/v1/users/ada",
+            json!({"limits": {"maxTokensPerDay": -1}}),
+            400,
+            "limits.maxTokensPerDay",
+        ),
         (
             "acme",
             "PUT",

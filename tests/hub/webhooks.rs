@@ -48,6 +48,7 @@ impl Receiver {
         let url = format!("http://{}/hook/?key=private", listener.local_addr().unwrap());
         let routes = axum::Router::new()
             .route("/hook/", axum::routing::post(axum::response::Redirect::temporary("/hook")))
+            .route("/moved", axum::routing::post(axum::response::Redirect::temporary("/hook")))
             .route("/hook", axum::routing::post(take));
         tokio::spawn(axum::serve(listener, routes).into_future());
         Self { url, posts }

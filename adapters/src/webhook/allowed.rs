@@ -38,6 +38,12 @@ fn covers(allowed: &Url, url: &Url) -> bool {
         && is_host_allowed
         && allowed.port_or_known_default() == url.port_or_known_default()
         && below.is_some_and(|below| below.is_empty() || below.starts_with('/'))
+        && !below.is_some_and(may_lead_upwards)
+}
+
+/// Some servers take `..%2f` or `..;/` for `../`, although the standard for URLs does not.
+fn may_lead_upwards(path: &str) -> bool {
+    path.to_ascii_lowercase().replace("%2e", ".").contains("..")
 }
 
 #[cfg(test)]
@@ -60,6 +66,8 @@ mod tests {
             "https://hooks.example.com:8443/in",
             "https://hooks.example.com/internal",
             "https://hooks.example.com/in/../out",
+            "https://hooks.example.com/in/%2E.%2fout",
+            "https://hooks.example.com/in/..;/out",
             "https://hooks.example.com.example.net/in",
             "https://hooks.example.com@example.net/in",
             "https://badexample.org/",

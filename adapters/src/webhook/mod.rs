@@ -17,7 +17,7 @@ use futures::future::BoxFuture;
 use futures::{FutureExt, TryFutureExt};
 use hmac::{Hmac, KeyInit, Mac};
 use reqwest::header::{CONTENT_TYPE, HeaderMap};
-use reqwest::{Client, StatusCode, Url};
+use reqwest::{Client, ClientBuilder, StatusCode, Url};
 use runbus_bus::{Listener, Notice, Undelivered};
 use sha2::Sha256;
 
@@ -44,6 +44,8 @@ pub enum WebhookError {
         "the secret must be whsec_ and then at least {MIN_KEY_BYTES} bytes in base64, as from: echo whsec_$(openssl rand -base64 32)"
     )]
     Secret,
+    #[error("its URL is not under any of the config file's allowed_webhooks")]
+    NotAllowed,
     #[error("the HTTP client cannot be set up: {0}")]
     Client(String),
 }
@@ -71,12 +73,20 @@ impl Webhook {
     ) -> Result<Self, WebhookError> {
         let keys = secrets.into_iter().map(|secret| key_of(secret.as_ref()));
         let keys = keys.collect::<Option<Vec<_>>>().filter(|keys| !keys.is_empty());
-        let client = runbus_client::http_client().timeout(ANSWER_TIMEOUT).build();
         Ok(Self {
             keys: keys.ok_or(WebhookError::Secret)?,
             url: runbus_client::http_url(url).ok_or(WebhookError::Url)?,
-            client: client.map_err(|error| WebhookError::Client(error.to_string()))?,
+            client: client_of(runbus_client::http_client())?,
         })
+    }
+
+    /// Fails unless its URL is among the `allowed` ones, and follows no redirect out of them.
+    pub fn within(self, allowed: AllowedAddresses) -> Result<Self, WebhookError> {
+        if !allowed.allows(self.url.as_str()) {
+            return Err(WebhookError::NotAllowed);
+        }
+        let redirects = runbus_client::redirects_to(move |url| allowed.allows(url.as_str()));
+        Ok(Self { client: client_of(runbus_client::http_client().redirect(redirects))?, ..self })
     }
 
     /// The value of the header `webhook-signature`.
@@ -112,6 +122,10 @@ impl Webhook {
             }
         }
     }
+}
+
+fn client_of(builder: ClientBuilder) -> Result<Client, WebhookError> {
+    builder.timeout(ANSWER_TIMEOUT).build().map_err(|error| WebhookError::Client(error.to_string()))
 }
 
 fn key_of(secret: &str) -> Option<Hmac<Sha256>> {

@@ -17,10 +17,10 @@ impl WebhookMaker for OverHttp {
     ) -> Result<Arc<dyn Listener>, String> {
         let url = settings.url.expose();
         let secrets = settings.secrets.iter().map(Secret::expose);
-        let webhook = Webhook::with_secrets(url, secrets).map_err(|error| error.to_string())?;
-        if !is_configured && !self.0.allows(url) {
-            return Err("its URL is not under any of the config file's allowed_webhooks".into());
+        let mut webhook = Webhook::with_secrets(url, secrets);
+        if !is_configured {
+            webhook = webhook.and_then(|webhook| webhook.within(self.0.clone()));
         }
-        Ok(Arc::new(webhook))
+        Ok(Arc::new(webhook.map_err(|error| error.to_string())?))
     }
 }

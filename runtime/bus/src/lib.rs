@@ -20,6 +20,7 @@
 //! | `turns` | Each tenant's turns at the cores |
 //! | `users` | The rules for single users, and which users are present |
 //! | `tenants` | Each tenant's limits, and how much of them it uses |
+//! | `refusal_log` | Which refusals are logged |
 //! | `telemetry` | Metrics, and the log lines that go with them |
 //! | `spans` | Runs, tool calls and model requests as OpenTelemetry spans |
 //! | `log` | Group commit, reads of the store, and each run's outbox and feed |
@@ -50,6 +51,7 @@ mod log;
 mod memory;
 mod notices;
 mod os_threads;
+mod refusal_log;
 mod run;
 mod search;
 mod shutdown;

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::fmt::{Debug, Display};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
@@ -12,6 +12,9 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 use runbus_protocol::{Finding, Redaction};
 use runbus_store::{Charge, RunKey, RunState, RunStatus};
+
+use crate::caller::Caller;
+use crate::refusal_log::RefusalLog;
 
 type ByLabel = Family<[(&'static str, &'static str); 1], Counter>;
 /// The labels are a tenant, an agent, and one more.
@@ -35,6 +38,7 @@ pub(crate) struct Telemetry {
     store_reopenings: Counter,
     findings: ByLabel,
     refusals: ByLabel,
+    refusal_log: Mutex<RefusalLog>,
     notices: ByLabel,
     remote_batches: Counter,
     active_runs: Gauge,
@@ -104,6 +108,7 @@ impl Telemetry {
             events: add(all, "events", "Events made durable"),
             findings: add(all, "findings", "Stored repairs, flags and refusals, by code"),
             refusals: add(all, "refusals", "Requests refused, by error code"),
+            refusal_log: Mutex::default(),
             notices: add(all, "notices", "Webhook notices delivered or lost, and failed attempts"),
             remote_batches: add(all, "mirrored_batches", "Batches read of other nodes' runs"),
             active_runs: add(all, "runs_active", "Runs whose log is open"),
@@ -194,6 +199,19 @@ impl Telemetry {
 
     pub fn request_refused(&self, code: &'static str) {
         self.refusals.get_or_create(&[("code", code)]).inc();
+    }
+
+    pub fn limit_met(&self, caller: &Caller, code: &'static str, message: &str) {
+        if self.refusal_log.lock().is_first(caller, code, Instant::now()) {
+            let user = caller.user.as_deref();
+            tracing::info!(
+                tenant = &*caller.tenant,
+                user,
+                code,
+                reason = message,
+                "refused at a limit"
+            );
+        }
     }
 
     pub fn notice_delivered(&self) {

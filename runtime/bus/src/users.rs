@@ -43,6 +43,8 @@ pub(crate) struct User {
     pub key: UserKey,
     id: UserId,
     rules: watch::Sender<UserRules>,
+    /// How often a block has been set. An erasure's block may be over before anyone has seen it.
+    blocks: AtomicU64,
     /// What the store last said, and what has been committed since.
     stored_bytes: AtomicU64,
     has_counted_bytes: AtomicBool,
@@ -69,6 +71,7 @@ impl Users {
             key,
             id,
             rules: watch::Sender::new(tables.rules.get(&id).copied().unwrap_or_default()),
+            blocks: AtomicU64::new(0),
             stored_bytes: AtomicU64::new(0),
             has_counted_bytes: AtomicBool::new(false),
             tables: self.tables.clone(),
@@ -86,6 +89,7 @@ impl Users {
         }
         let user = tables.present.get(&id).and_then(Weak::upgrade);
         if let Some(user) = &user {
+            user.blocks.fetch_add(rules.is_blocked.into(), Relaxed);
             user.rules.send_replace(rules);
         }
         drop(tables);
@@ -105,8 +109,14 @@ impl User {
         self.rules.borrow().is_blocked
     }
 
-    pub async fn blocked(&self) {
-        let _ = self.rules.subscribe().wait_for(|rules| rules.is_blocked).await;
+    pub fn blocks(&self) -> u64 {
+        self.blocks.load(Relaxed)
+    }
+
+    /// Resolves once the user is blocked, or has had more than this many [blocks](Self::blocks).
+    pub async fn blocked_after(&self, blocks: u64) {
+        let mut rules = self.rules.subscribe();
+        let _ = rules.wait_for(|rules| rules.is_blocked || self.blocks() > blocks).await;
     }
 
     /// The user's own limits, and otherwise those that their tenant has for `each_user`.

@@ -55,7 +55,7 @@ pub use reqwest;
 pub use runbus_protocol::types::{self, Event, Message, RunAgentInput};
 pub use runbus_protocol::{Code, Conversation, Limits, NodeId, Skipped, Transcript, Violation};
 pub use runner::{AbortHandle, Next, RunResult, Runner, Subscriber, ToolError};
-pub use transport::{http_client, http_url, retry_after};
+pub use transport::{http_client, http_url, redirects_to, retry_after};
 
 fn fresh_id() -> String {
     uuid::Uuid::new_v4().to_string()

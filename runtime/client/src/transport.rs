@@ -47,7 +47,7 @@ pub fn http_client() -> ClientBuilder {
     static TLS: LazyLock<ClientConfig> = LazyLock::new(tls);
     let builder = reqwest::Client::builder()
         .tls_backend_preconfigured(TLS.clone())
-        .redirect(redirect::Policy::custom(follow_within_origin))
+        .redirect(redirects_to(|_| true))
         .referer(false)
         .default_headers(HeaderMap::from_iter([(
             ACCEPT_ENCODING,
@@ -59,15 +59,25 @@ pub fn http_client() -> ClientBuilder {
     proxies().fold(builder, ClientBuilder::proxy)
 }
 
-fn follow_within_origin(attempt: redirect::Attempt<'_>) -> redirect::Action {
-    let keeps_method =
-        matches!(attempt.status(), StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT);
-    let keeps_origin = attempt.previous().iter().all(|url| url.origin() == attempt.url().origin());
-    if keeps_method && keeps_origin && attempt.previous().len() <= MAX_REDIRECTS {
-        attempt.follow()
-    } else {
-        attempt.stop()
-    }
+/// The rule for redirects that [`http_client`] has, narrowed to the URLs that are allowed.
+pub fn redirects_to(is_allowed: impl Fn(&Url) -> bool + Send + Sync + 'static) -> redirect::Policy {
+    redirect::Policy::custom(move |attempt| {
+        let earlier = attempt.previous();
+        let keeps_method = matches!(
+            attempt.status(),
+            StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT
+        );
+        let keeps_origin = earlier.iter().all(|url| url.origin() == attempt.url().origin());
+        if keeps_method
+            && keeps_origin
+            && earlier.len() <= MAX_REDIRECTS
+            && is_allowed(attempt.url())
+        {
+            attempt.follow()
+        } else {
+            attempt.stop()
+        }
+    })
 }
 
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds in seconds")]

@@ -209,4 +209,24 @@ pub trait Store: Send + Sync + 'static {
 
     /// The keys and values of one kind of [`Write::Setting`].
     fn settings(&self, kind: &str) -> Result<Vec<(String, String)>, StoreError>;
+
+    /// What has changed in one kind of setting after an earlier answer's `version`. Only a store
+    /// that several nodes share needs to know.
+    fn changed_settings(
+        &self,
+        _kind: &str,
+        _version: Option<u64>,
+    ) -> Result<SettingChanges, StoreError> {
+        Ok(SettingChanges::default())
+    }
+}
+
+/// What a copy of some settings needs in order to be up to date.
+#[derive(Debug, Default, PartialEq)]
+pub struct SettingChanges {
+    /// What to ask with the next time.
+    pub version: u64,
+    /// The keys that have been set or removed, with their present values. If the store cannot tell,
+    /// this is `None`, and all of the settings must be read.
+    pub changed: Option<Vec<(String, Option<String>)>>,
 }

@@ -50,9 +50,12 @@ pub(crate) fn usage_sql<'q>(
         )
     };
     let day_of_charge = format!("at / {DAY_MILLISECONDS}");
+    // An expression keeps SQLite from going through the days of all users for those of one.
+    let days =
+        if user.is_some() { "day + 0 >= $7 AND day + 0 < $8" } else { "day >= $7 AND day < $8" };
     let parts = [
         part("charges", &day_of_charge, "at >= $5 AND at < $6"),
-        part("daily_charges", "day", "day >= $7 AND day < $8"),
+        part("daily_charges", "day", days),
         part("charges", &day_of_charge, "at >= $9 AND at < $10"),
     ];
 
@@ -71,17 +74,17 @@ pub(crate) fn usage_sql<'q>(
     }
     sql += " LIMIT $11 OFFSET $12";
 
-    let [since, first_day, last_day, until] = split(*since, *until);
+    let [since, days_start, days_end, until] = split(*since, *until);
     UsageSql {
         sql: sql.replace('$', &mark.to_string()),
         texts: [tenant, user.as_deref(), agent.as_deref(), model.as_deref()]
             .map(Option::unwrap_or_default),
         numbers: [
             since,
-            first_day,
-            first_day / DAY_MILLISECONDS,
-            last_day / DAY_MILLISECONDS,
-            last_day,
+            days_start,
+            days_start / DAY_MILLISECONDS,
+            days_end / DAY_MILLISECONDS,
+            days_end,
             until,
             limit.map_or(i64::MAX, i64::from),
             i64::from(*offset),
@@ -101,10 +104,10 @@ fn column_of(key: UsageKey) -> &'static str {
 fn split(since: Option<Timestamp>, until: Option<Timestamp>) -> [i64; 4] {
     let since = since.map_or(0, |since| since.as_millisecond().max(0));
     let until = until.unwrap_or(Timestamp::MAX).as_millisecond().max(since);
-    let first_day = (since + DAY_MILLISECONDS - 1) / DAY_MILLISECONDS * DAY_MILLISECONDS;
-    let last_day = until / DAY_MILLISECONDS * DAY_MILLISECONDS;
-    if first_day < last_day {
-        [since, first_day, last_day, until]
+    let days_start = (since + DAY_MILLISECONDS - 1) / DAY_MILLISECONDS * DAY_MILLISECONDS;
+    let days_end = until / DAY_MILLISECONDS * DAY_MILLISECONDS;
+    if days_start < days_end {
+        [since, days_start, days_end, until]
     } else {
         [since, since, since, until]
     }

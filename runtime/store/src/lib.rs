@@ -55,7 +55,7 @@ mod unpacked;
 mod words;
 mod write;
 
-pub use contract::{MAX_DOCUMENT_BYTES, READERS, Store, note_low_priority};
+pub use contract::{MAX_DOCUMENT_BYTES, READERS, SettingChanges, Store, note_low_priority};
 pub use error::{OpenError, StoreError};
 pub use keys::{DEFAULT_TENANT, NodeSelector, RunKey, RunSelector, ThreadKey, UserKey};
 pub use ledger::{

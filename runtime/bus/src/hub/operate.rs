@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use runbus_protocol::Ending;
-use runbus_store::Write;
+use runbus_store::{SettingChanges, Write};
 
 use super::Hub;
 use crate::agent::{AgentSpec, Listener};
+use crate::caller::Caller;
 use crate::error::HubError;
 use crate::limits::TenantLimits;
 use crate::run::end_all;
@@ -63,6 +64,12 @@ impl Hub {
         self.parts.notifier.set_listeners(by_tenant.collect());
     }
 
+    /// Whether this node has delivered all that it has for a tenant's listener, or does so within
+    /// `timeout`.
+    pub async fn wait_for_notices(&self, tenant: &str, timeout: Duration) -> bool {
+        self.parts.notifier.wait_until_delivered(tenant, timeout).await
+    }
+
     /// Sets a tenant's limits, for what it starts from now on.
     pub fn set_tenant_limits(&self, tenant: &str, limits: TenantLimits) {
         self.parts.tenants.set_limits(tenant, limits);
@@ -79,6 +86,15 @@ impl Hub {
     /// The stored documents of one kind, as keys and JSON.
     pub async fn settings(&self, kind: &'static str) -> Result<Vec<(String, String)>, HubError> {
         self.parts.reader.read(move |store| store.settings(kind)).await
+    }
+
+    /// Which of them other nodes may have changed after an earlier answer's `version`.
+    pub async fn changed_settings(
+        &self,
+        kind: &'static str,
+        version: Option<u64>,
+    ) -> Result<SettingChanges, HubError> {
+        self.parts.reader.read(move |store| store.changed_settings(kind, version)).await
     }
 
     /// Durably sets or removes a small document that belongs to no thread.
@@ -126,6 +142,11 @@ impl Hub {
     /// Counts a request that was refused with this error code.
     pub fn count_refusal(&self, code: &'static str) {
         self.parts.telemetry.request_refused(code);
+    }
+
+    /// Logs that `caller` was refused at a limit, but only once a minute for each error code.
+    pub fn log_limit_met(&self, caller: &Caller, code: &'static str, message: &str) {
+        self.parts.telemetry.limit_met(caller, code, message);
     }
 
     /// The hub's metrics, in the text format that Prometheus reads.

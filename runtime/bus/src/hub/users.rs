@@ -30,9 +30,12 @@ pub struct Erased {
     pub agent_threads: Vec<AgentThread>,
 }
 
-/// Says whether a user is blocked, for as long as a request or a stream of theirs lasts.
+/// Says whether a user has been blocked since a request or a stream of theirs began.
 #[derive(Clone)]
-pub struct UserWatch(Arc<User>);
+pub struct UserWatch {
+    user: Arc<User>,
+    earlier_blocks: u64,
+}
 
 impl Hub {
     /// The first `limit` of the users whose names come `after` this one, with today's tokens. These
@@ -77,7 +80,8 @@ impl Hub {
     /// A watch on the caller, if that is a user.
     pub fn user_watch(&self) -> Option<UserWatch> {
         let key = UserKey::new(self.caller.tenant.clone(), self.caller.user.clone()?);
-        Some(UserWatch(self.parts.tenants.users().get(key)))
+        let user = self.parts.tenants.users().get(key);
+        Some(UserWatch { earlier_blocks: user.blocks(), user })
     }
 
     /// Deletes all of a user's threads, takes their name out of the usage ledger, and tells the
@@ -143,13 +147,13 @@ impl Hub {
 }
 
 impl UserWatch {
-    /// Whether the user is blocked now.
+    /// Whether the user is blocked, or has been meanwhile.
     pub fn is_blocked(&self) -> bool {
-        self.0.is_blocked()
+        self.user.is_blocked() || self.user.blocks() > self.earlier_blocks
     }
 
-    /// Resolves once the user is blocked.
+    /// Resolves once that is so.
     pub async fn blocked(self) {
-        self.0.blocked().await;
+        self.user.blocked_after(self.earlier_blocks).await;
     }
 }

@@ -8,7 +8,7 @@ mod body;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use dashmap::{DashMap, DashSet};
@@ -30,6 +30,7 @@ const TASK_BYTES: usize = 1024;
 const CONCURRENT_ATTEMPTS: usize = 8;
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_mins(30);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 pub(crate) type ListenersByTenant = HashMap<Arc<str>, Arc<dyn Listener>>;
 
@@ -99,7 +100,7 @@ impl Notifier {
         let notice = body::of_erasure(&user, &agent_threads, is_last, Timestamp::now());
         let mut pending = None;
         if self.listener(&notice.to).is_some() {
-            // The ids are forgotten with this commit, so it waits for a queue that has room.
+            // The ids are forgotten with this commit, so it is refused if the queue has no room.
             pending = Some(self.enqueue(notice).ok_or(HubError::Overloaded)?);
         }
         let tenant = user.tenant.clone();
@@ -110,6 +111,20 @@ impl Notifier {
             self.0.reader.background().spawn(self.clone().deliver(pending));
         }
         Ok(())
+    }
+
+    /// Whether the tenant's queue is empty, or becomes so within `timeout`.
+    pub async fn wait_until_delivered(&self, tenant: &str, timeout: Duration) -> bool {
+        let queue = self.0.queues.get(&Recipient::Tenant(tenant.into())).map(|queue| queue.clone());
+        let Some(queue) = queue else { return true };
+        let start = Instant::now();
+        while queue.room.available_permits() < QUEUE_BYTES {
+            if start.elapsed() >= timeout {
+                return false;
+            }
+            self.0.reader.background().sleep(POLL_INTERVAL).await;
+        }
+        true
     }
 
     fn listener(&self, recipient: &Recipient) -> Option<Arc<dyn Listener>> {

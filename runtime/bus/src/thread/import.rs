@@ -212,7 +212,7 @@ impl Importer {
     }
 
     async fn commit(&mut self) -> Result<(), HubError> {
-        let Some(Target { key, lock, .. }) = &self.target else { return Ok(()) };
+        let Some(Target { key, source, lock }) = &self.target else { return Ok(()) };
         if let Some(run) = &mut self.run {
             run.flush(&mut self.writes);
         }
@@ -222,7 +222,7 @@ impl Importer {
         let writer = &self.threads.writer;
         writer.check_accepts_runs()?;
         self.threads.launcher.tenants().get(&key.tenant).check_storage()?;
-        if let Some(user) = self.caller.user.clone() {
+        if let Some(user) = self.caller.user.as_deref().or(source.exported.user.as_deref()) {
             let user =
                 self.threads.launcher.tenants().users().get(UserKey::new(key.tenant.clone(), user));
             self.threads.budgets().check_storage(&user).await?;

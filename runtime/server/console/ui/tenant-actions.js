@@ -52,7 +52,10 @@ export function editSecrets(tenant, setting, changed) {
   const generate = () => (lines.value = [...secrets(), newSecret(setting)].join("\n"));
   const advice =
     "These replace all of the present secrets, and are not shown again. " +
-    "To rotate without a gap, enter the old one and a new one. Once the tenant uses the new one, enter that alone.";
+    "To rotate without a gap, enter the old one and a new one. " +
+    (setting === "jwt"
+      ? "Users whose JWTs have a secret that you leave out are signed out, so keep the old one until those have expired."
+      : "Once the receiver knows the new one, enter that alone.");
   const body = [
     h("p", "muted", advice),
     field("Secrets, one a line", lines),

@@ -100,7 +100,12 @@ impl Resource {
             Box::pin(check_body_is_empty(&mut request)).await?;
         }
         if route.method != "GET" {
-            return (route.handler)(request).await;
+            let caller = request.principal.caller.clone();
+            return (route.handler)(request).await.inspect_err(|error| {
+                if error.status == StatusCode::TOO_MANY_REQUESTS {
+                    self.hub.log_limit_met(&caller, error.code, &error.message);
+                }
+            });
         }
         // What anyone may get is part of the program, or has been counted already.
         let payer = (route.access != Access::Anyone).then(|| request.hub.clone());

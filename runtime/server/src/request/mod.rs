@@ -87,12 +87,18 @@ impl Request {
 
     /// Reads the whole body, within the hub's limit.
     pub async fn bytes(&mut self) -> Result<Bytes, ApiError> {
-        self.body.read_to_end(&self.hub, self.hub.limits().body_bytes()).await
+        self.read_body(self.hub.limits().body_bytes()).await
     }
 
     /// The same for a body that holds a run's input, and so a whole thread.
     pub async fn input_bytes(&mut self) -> Result<Bytes, ApiError> {
-        self.body.read_to_end(&self.hub, self.hub.limits().input_bytes()).await
+        self.read_body(self.hub.limits().input_bytes()).await
+    }
+
+    /// A slow upload may outlast its credential, or the erasure of its user.
+    async fn read_body(&mut self, limit: usize) -> Result<Bytes, ApiError> {
+        let body = self.body.read_to_end(&self.hub, limit).await?;
+        if self.principal.revocation.is_revoked() { Err(ApiError::revoked()) } else { Ok(body) }
     }
 
     /// The hub, for a request whose reply may hold links to it. They begin with the address at which

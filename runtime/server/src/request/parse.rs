@@ -41,15 +41,20 @@ pub(crate) fn json<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
 pub(crate) fn strict_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
     let mut reader = serde_json::Deserializer::from_slice(json_text(body));
     let mut unknown = None;
-    let parsed = serde_ignored::deserialize(&mut reader, |field| {
+    let mut note_unknown = |field: serde_ignored::Path<'_>| {
         unknown.get_or_insert_with(|| field.to_string());
-    });
+    };
+    let parsed = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(
+        &mut reader,
+        &mut note_unknown,
+    ));
     // A misspelt field also makes the right one missing, and the misspelling is the more useful
     // of the two errors.
     if let Some(field) = unknown {
         return Err(ApiError::invalid(format!("this route has no field {}", quoted(&field))));
     }
-    parsed.and_then(|parsed| reader.end().map(|()| parsed)).map_err(unreadable_body)
+    let parsed = parsed.map_err(unreadable_body)?;
+    reader.end().map(|()| parsed).map_err(unreadable_body)
 }
 
 /// Applies a JSON merge patch to `current`, strictly. `T` must serialize every field, in camel
@@ -92,7 +97,7 @@ fn json_text(body: &[u8]) -> &[u8] {
     if body.is_empty() { b"{}" } else { body }
 }
 
-fn unreadable_body(error: serde_json::Error) -> ApiError {
+fn unreadable_body(error: impl std::fmt::Display) -> ApiError {
     ApiError::invalid(format!("the body: {error}"))
 }
 

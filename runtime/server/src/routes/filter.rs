@@ -31,8 +31,8 @@ impl Query {
             project: self.project,
             user: self.user,
             status: self.status.map(parse_status).transpose()?,
-            since: self.since.map(parse_time).transpose()?,
-            until: self.until.map(parse_time).transpose()?,
+            since: parse_time("since", self.since)?,
+            until: parse_time("until", self.until)?,
             cursor: self.cursor,
             limit: self.limit,
             ..Filter::default()
@@ -49,10 +49,11 @@ fn parse_status(word: String) -> Result<RunStatus, ApiError> {
 }
 
 /// Reads a time, or a date as its start in UTC. In a query, an offset's `+` arrives as a space.
-pub(super) fn parse_time(text: String) -> Result<Timestamp, ApiError> {
+pub(super) fn parse_time(name: &str, text: Option<String>) -> Result<Option<Timestamp>, ApiError> {
+    let Some(text) = text else { return Ok(None) };
     let spellings = [text.clone(), text.replace(' ', "+"), format!("{text}T00:00Z")];
     let time = spellings.iter().find_map(|spelling| spelling.parse().ok());
-    time.ok_or_else(|| {
-        ApiError::invalid("a time must look like 2030-01-31 or 2030-01-31T12:00:00Z")
+    time.map(Some).ok_or_else(|| {
+        ApiError::invalid(format!("{name} must look like 2030-01-31 or 2030-01-31T12:00:00Z"))
     })
 }

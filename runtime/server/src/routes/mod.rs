@@ -166,7 +166,7 @@ const ROUTES: &[Route] = routes! {
     GET "/v1/usage" READ_OR_ADMIN usage::get,
         usage.getUsage "Adds up runs and tokens by user, agent, model, day or tenant",
         ?usage::Query,
-        Nothing => 200 JsonOr(SchemaGenerator::subschema_for::<usage::UsageReport>, usage::CSV);
+        Nothing => 200 JsonOr(SchemaGenerator::subschema_for::<usage::UsageReport>, usage::CSV), 404 Refusal;
     GET "/v1/users" READ_OR_ADMIN users::list,
         users.listUsers "Lists the tenant's users, by name",
         ?users::ListQuery, Nothing => 200 json::<users::UserList>();

@@ -2,7 +2,7 @@
 
 use actix_web::HttpResponse;
 use actix_web::http::header;
-use runbus_bus::{Caller, UsageCounts, UsageKey, UsageQuery, UsageRow};
+use runbus_bus::{Caller, Hub, UsageCounts, UsageKey, UsageQuery, UsageRow};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -12,12 +12,15 @@ use super::table::Reply;
 use crate::auth::Access;
 use crate::error::{ApiError, quoted};
 use crate::request::Request;
+use crate::tenants::unknown_tenant;
 
 pub(super) const CSV: &str = "text/csv";
 /// About what a row weighs as JSON.
 const ROW_BYTES: usize = 256;
 /// A spreadsheet takes a cell that begins with one of these for a formula.
 const FORMULA_STARTS: [char; 7] = ['=', '+', '-', '@', '\t', '\r', '\n'];
+/// Where a spreadsheet that expects another separator than the comma begins a new cell.
+const CELL_ENDS: [char; 4] = [';', '\t', '\r', '\n'];
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -99,13 +102,23 @@ async fn read(
     Ok(match tenant {
         Some(tenant) if *tenant != *principal.caller.tenant => {
             principal.require(Access::Operator)?;
-            request.hub.for_caller(Caller::tenant(tenant)).usage(query).await?
+            let is_unlisted = request.directory().is_ok_and(|all| all.tenant(&tenant).is_none());
+            let hub = request.hub.for_caller(Caller::tenant(tenant));
+            // A misspelt name must not look like a tenant that owes nothing.
+            if is_unlisted && !has_usage(&hub).await? {
+                return Err(unknown_tenant());
+            }
+            hub.usage(query).await?
         }
         None if principal.is_operator() && query.group_by.contains(&UsageKey::Tenant) => {
             request.hub.usage_of_all(query).await?
         }
         _ => request.hub.usage(query).await?,
     })
+}
+
+async fn has_usage(hub: &Hub) -> Result<bool, ApiError> {
+    Ok(hub.usage(UsageQuery::default()).await?.iter().any(|row| row.counts.runs > 0))
 }
 
 impl Query {
@@ -135,8 +148,8 @@ impl Query {
             user: self.user,
             agent: self.agent,
             model: self.model,
-            since: self.since.map(parse_time).transpose()?,
-            until: self.until.map(parse_time).transpose()?,
+            since: parse_time("since", self.since)?,
+            until: parse_time("until", self.until)?,
             group_by,
             is_by_tokens: self.order_by.is_some(),
             limit: self.limit,
@@ -201,9 +214,9 @@ fn to_csv(keys: &[UsageKey], rows: Vec<UsageRow>) -> Vec<u8> {
 /// Users and agents choose names, which must stay text in a spreadsheet. An apostrophe in front
 /// keeps them so. A name that begins with one gets another, so that two names never look alike.
 fn as_text(name: String) -> String {
-    if name.trim_start_matches(' ').starts_with(FORMULA_STARTS) || name.starts_with('\'') {
-        format!("'{name}")
-    } else {
-        name
-    }
+    let guarded = |cell: &str| {
+        let is_formula = cell.trim_start_matches([' ', '"']).starts_with(FORMULA_STARTS);
+        if is_formula || cell.starts_with('\'') { format!("'{cell}") } else { cell.to_owned() }
+    };
+    name.split_inclusive(CELL_ENDS).map(guarded).collect()
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use actix_web::HttpResponse;
-use runbus_bus::{AgentThread, UserLimits, UserTotals};
+use runbus_bus::{AgentThread, Erased, UserLimits, UserTotals};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -23,9 +23,12 @@ pub(super) struct ListQuery {
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct User {
+    tenant: String,
     user: String,
     #[serde(flatten)]
     settings: UserSettings,
+    /// Whether an erasure is under way, or has been cut short. The user is blocked until one ends.
+    being_erased: bool,
     /// The limits that hold: the user's own, and otherwise the tenant's for each user.
     effective_limits: UserLimits,
     threads: u64,
@@ -45,6 +48,7 @@ pub(super) struct UserList {
 #[schemars(rename = "UserErasure")]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Erasure {
+    tenant: String,
     /// How many threads were deleted.
     threads: u64,
     /// The ids under which agents knew those threads, and the ones that had been deleted before.
@@ -94,9 +98,9 @@ pub(super) async fn erase(request: Request) -> Reply {
     let hub = request.hub.clone();
     let erasing = request
         .change_directory(async move |directory| Ok(directory.users().erase(&hub, &user).await?));
-    let erased = erasing.await?;
-    Ok(HttpResponse::Ok()
-        .json(Erasure { threads: erased.threads, agent_threads: erased.agent_threads }))
+    let Erased { threads, agent_threads, .. } = erasing.await?;
+    let tenant = request.principal.caller.tenant.to_string();
+    Ok(HttpResponse::Ok().json(Erasure { tenant, threads, agent_threads }))
 }
 
 async fn change(
@@ -119,8 +123,20 @@ fn describe(request: &Request, totals: UserTotals) -> User {
     let directory = request.directory().ok();
     let settings = directory.and_then(|directory| directory.users().get(&request.hub, &user).ok());
     let settings = settings.unwrap_or_default();
-    let tenant = directory.and_then(|directory| directory.tenant(&request.principal.caller.tenant));
-    let each_user = tenant.map(|tenant| tenant.settings().each_user).unwrap_or_default();
+    let being_erased =
+        directory.is_some_and(|directory| directory.users().is_being_erased(&request.hub, &user));
+    let tenant = request.principal.caller.tenant.to_string();
+    let of_tenant = directory.and_then(|directory| directory.tenant(&tenant));
+    let each_user = of_tenant.map(|tenant| tenant.settings().each_user).unwrap_or_default();
     let effective_limits = settings.limits.or(each_user);
-    User { user, settings, effective_limits, threads, stored_bytes, tokens_today: tokens }
+    User {
+        tenant,
+        user,
+        settings,
+        being_erased,
+        effective_limits,
+        threads,
+        stored_bytes,
+        tokens_today: tokens,
+    }
 }

@@ -3,9 +3,10 @@
 //! Each change is made durable before the copy in memory is touched.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use actix_web::http::StatusCode;
-use runbus_bus::Caller;
+use runbus_bus::{Caller, Hub};
 use serde_json::json;
 use uuid::Uuid;
 
@@ -16,6 +17,7 @@ use super::token::{Digest, Token, TokenInfo, new_token};
 use crate::error::ApiError;
 
 const MAX_TOKENS_PER_TENANT: usize = 10_000;
+const LAST_NOTICES_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Directory {
     /// Creates a tenant, or replaces its settings.
@@ -51,31 +53,47 @@ impl Directory {
         if name == Caller::DEFAULT_TENANT {
             return Err(ApiError::invalid("the operator's tenant cannot be erased"));
         }
-        // A tenant that was taken out of the config file has no settings, but may still have
-        // threads or tokens.
         let as_tenant = self.hub().for_caller(Caller::tenant(name));
-        if self.tenant(name).is_none()
-            && self.tokens(Some(name)).is_empty()
-            && as_tenant.totals().await?.threads == 0
-        {
+        let suspended = TenantSettings { suspended: true, ..TenantSettings::default() };
+        if self.tenant(name).is_some() {
+            let keep_webhook = |before: &TenantSettings| {
+                Ok(TenantSettings { webhook: before.webhook.clone(), ..suspended })
+            };
+            self.change_tenant(name, keep_webhook).await?;
+        } else if self.has_remains(&as_tenant).await? {
+            self.put_tenant(name, suspended).await?;
+        } else {
             return Err(unknown_tenant());
         }
-        self.put_tenant(name, TenantSettings { suspended: true, ..TenantSettings::default() })
-            .await?;
         self.browser_sessions().end_all_of(name).await?;
         // A request that was admitted just before the suspension may still add a thread.
         while as_tenant.delete_threads(None).await? > 0 {}
-        as_tenant.erase_users().await?;
         self.users().remove_all_of(name).await?;
+        as_tenant.erase_users().await?;
         for token in self.tokens(Some(name)) {
             self.revoke_token(&token.id, None).await?;
+        }
+        // Only the notices still have the ids under which agents knew the users' threads.
+        if !self.hub().wait_for_notices(name, LAST_NOTICES_TIMEOUT).await {
+            let message = "the tenant's data is erased, but its webhook has yet to take the last notices; send this again later, or remove the webhook first";
+            return Err(ApiError::new(StatusCode::CONFLICT, "notices_pending", message));
         }
         let _lock = self.0.configured.lock().await;
         self.hub().put_setting(TENANTS, name, None).await?;
         if let Some(tenant) = self.0.entries.write().tenants.remove(name) {
             tenant.mark_removed();
         }
+        self.apply_webhooks();
         Ok(())
+    }
+
+    /// Whether anything is left of a tenant that has been taken out of the config file.
+    async fn has_remains(&self, as_tenant: &Hub) -> Result<bool, ApiError> {
+        let name = &*as_tenant.caller().tenant;
+        Ok(!self.tokens(Some(name)).is_empty()
+            || self.users().has_any_of(name)
+            || as_tenant.totals().await?.threads > 0
+            || !as_tenant.users("", 1).await?.is_empty())
     }
 
     /// Makes a token as `info` describes it, and fills in `info.id`. The hub does not keep the

@@ -119,3 +119,17 @@ pub(crate) fn check_agent_names(
         None => Ok(()),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tenants_name_must_fit_into_a_url() {
+        let is_taken = |name| TenantSettings::default().check_name(name).is_ok();
+        assert_eq!(
+            ["a.b", "...", "..", ".", "a/b", ""].map(is_taken),
+            [true, true, false, false, false, false]
+        );
+    }
+}

@@ -9,7 +9,7 @@ use std::ops::Bound::{Excluded, Unbounded};
 use actix_web::http::StatusCode;
 use parking_lot::RwLock;
 use runbus_bus::{Erased, Hub, HubError, UserId, UserLimits, UserRules};
-use runbus_store::StoreError;
+use runbus_store::{SettingChanges, StoreError};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -34,7 +34,8 @@ pub(crate) struct UserSettings {
 pub(crate) struct UserDirectory {
     hub: Hub,
     by_tenant: RwLock<HashMap<String, OfTenant>>,
-    change_lock: tokio::sync::Mutex<()>,
+    /// Every change holds this lock. It has the store's version at the last reload.
+    change_lock: tokio::sync::Mutex<Option<u64>>,
 }
 
 #[derive(Default)]
@@ -59,26 +60,49 @@ impl UserDirectory {
         Self { hub, by_tenant: RwLock::default(), change_lock: tokio::sync::Mutex::default() }
     }
 
-    /// Reads the stored settings again.
+    /// Reads the settings that have changed in the store.
     pub(super) async fn reload(&self) -> Result<(), HubError> {
-        let _lock = self.change_lock.lock().await;
-        let mut stored: HashMap<UserId, Entry> = HashMap::new();
-        for (key, json) in self.hub.settings(USERS).await? {
+        let mut loaded = self.change_lock.lock().await;
+        let SettingChanges { version, changed } = self.hub.changed_settings(USERS, *loaded).await?;
+        let changed = match changed {
+            Some(changed) => changed,
+            None => self.all_as_changes().await?,
+        };
+        for (key, json) in changed {
             let mut id = UserId::default();
             hex::decode_to_slice(key, &mut id).map_err(StoreError::new)?;
-            stored.insert(id, serde_json::from_str(&json).map_err(StoreError::new)?);
-        }
-        let mut changes = Vec::new();
-        for (id, held) in self.by_tenant.read().values().flat_map(|users| &users.by_id) {
-            match stored.remove(id) {
-                Some(entry) if entry == *held => {}
-                entry => changes.push((*id, entry.unwrap_or_else(|| Entry::of(&held.tenant)))),
+            if let Some(json) = json {
+                self.apply(id, serde_json::from_str(&json).map_err(StoreError::new)?);
+            } else if let Some(tenant) = self.tenant_of(id) {
+                self.apply(id, Entry::of(&tenant));
             }
         }
-        for (id, entry) in changes.into_iter().chain(stored) {
-            self.apply(id, entry);
-        }
+        *loaded = Some(version);
         Ok(())
+    }
+
+    /// Every stored entry, and the removal of those that are only in memory.
+    async fn all_as_changes(&self) -> Result<Vec<(String, Option<String>)>, HubError> {
+        let stored = self.hub.settings(USERS).await?;
+        let by_tenant = self.by_tenant.read();
+        let held = by_tenant.values().flat_map(|users| users.by_id.keys());
+        let mut changes: HashMap<_, _> = held.map(|id| (hex::encode(id), None)).collect();
+        changes.extend(stored.into_iter().map(|(key, json)| (key, Some(json))));
+        Ok(changes.into_iter().collect())
+    }
+
+    fn tenant_of(&self, id: UserId) -> Option<String> {
+        let by_tenant = self.by_tenant.read();
+        by_tenant.values().find_map(|users| Some(users.by_id.get(&id)?.tenant.clone()))
+    }
+
+    pub(super) fn has_any_of(&self, tenant: &str) -> bool {
+        self.by_tenant.read().get(tenant).is_some_and(|users| !users.by_id.is_empty())
+    }
+
+    /// Whether an erasure of this user is under way, or has been cut short.
+    pub fn is_being_erased(&self, hub: &Hub, user: &str) -> bool {
+        hub.user_id(user).is_ok_and(|id| self.entry(&hub.caller().tenant, id).is_being_erased)
     }
 
     /// The settings of a user of the tenant that `hub` acts for.
@@ -124,15 +148,16 @@ impl UserDirectory {
     pub async fn erase(&self, hub: &Hub, user: &str) -> Result<Erased, HubError> {
         let tenant = &*hub.caller().tenant;
         let id = hub.user_id(user)?;
-        self.update(tenant, id, |entry| Entry { is_being_erased: true, ..entry }).await?;
-        self.hub.share_settings().await;
-        let erased = hub.erase_user(user).await?;
-        let block_alone = |entry: Entry| {
+        let block_alone = |entry: Entry, is_being_erased| {
             let settings =
                 UserSettings { blocked: entry.settings.blocked, ..UserSettings::default() };
-            Entry { settings, ..Entry::of(tenant) }
+            Entry { settings, is_being_erased, ..Entry::of(tenant) }
         };
-        self.update(tenant, id, block_alone).await?;
+        // The name goes first, since the erasure ends by overwriting what has been deleted.
+        self.update(tenant, id, |entry| block_alone(entry, true)).await?;
+        self.hub.share_settings().await;
+        let erased = hub.erase_user(user).await?;
+        self.update(tenant, id, |entry| block_alone(entry, false)).await?;
         Ok(erased)
     }
 

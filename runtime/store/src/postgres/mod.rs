@@ -11,6 +11,7 @@
 //! | `tree` | A thread's nodes, path states and pieces, and the search index |
 //! | `segments` | The compacted logs of closed runs |
 //! | `ledger` | Charges, their sums, and users' accounts |
+//! | `settings` | Settings, and their latest changes |
 //! | `write`, `lease`, `commit` | Each [`Write`] as statements; committing them exactly once, under a lease |
 //! | `announcer`, `listener` | Sending and hearing wakeups |
 //! | `sealing`, `cluster` | What else nodes need to work together |
@@ -48,6 +49,7 @@ mod rows;
 mod schema;
 mod sealing;
 mod segments;
+mod settings;
 mod silence;
 mod socket;
 mod statement;
@@ -86,9 +88,9 @@ use crate::columns::{attachment_kind, digests_from_bytes};
 use crate::convert::convert_all;
 use crate::{
     AgentThread, Attachment, Batch, Day, Filter, NodeSelector, OpenError, Page, Posting, Project,
-    READERS, RunKey, RunRecord, RunSelector, Segment, Store, StoreError, Term, ThreadKey,
-    ThreadNumber, ThreadRecord, Totals, Uncompacted, Unindexed, UsageQuery, UsageRow, UserKey,
-    UserSelector, UserTotals, Write,
+    READERS, RunKey, RunRecord, RunSelector, Segment, SettingChanges, Store, StoreError, Term,
+    ThreadKey, ThreadNumber, ThreadRecord, Totals, Uncompacted, Unindexed, UsageQuery, UsageRow,
+    UserKey, UserSelector, UserTotals, Write,
 };
 
 /// How long a query may take, including its wait for a connection.
@@ -507,6 +509,15 @@ impl Store for Postgres {
         self.all(sql!("SELECT key, value FROM settings WHERE kind = $1", kind), |row| {
             Ok((row.text("key"), row.text("value")))
         })
+    }
+
+    fn changed_settings(
+        &self,
+        kind: &str,
+        version: Option<u64>,
+    ) -> Result<SettingChanges, StoreError> {
+        let rows = self.all(settings::changes_after(kind, version), |row| Ok(row.clone()))?;
+        Ok(settings::changes(&rows, version))
     }
 }
 

@@ -8,6 +8,7 @@ use uuid::Uuid;
 
 use super::read::THREAD;
 use super::rows::{json_text, optional_text, text, texts};
+use super::settings;
 use super::statement::{Statement, sql};
 use super::{ledger, segments, tree};
 use crate::columns::{attachment_kind, digests_to_bytes, token_totals};
@@ -65,7 +66,7 @@ pub(super) fn add_statements<'w>(writes: &'w [Write], statements: &mut Vec<State
             // The server vacuums by itself.
             Write::Scrub => {}
             Write::Setting { kind, key, value } => {
-                statements.push(setting(kind, key, value.as_deref()))
+                statements.push(settings::write(kind, key, value.as_deref()))
             }
         }
     }
@@ -354,19 +355,4 @@ fn release_thread(ThreadKey { tenant, thread_id }: &ThreadKey) -> Statement<'_> 
              AND NOT EXISTS (SELECT FROM runs WHERE id = slots.run)",
         text(tenant), text(thread_id),
     )
-}
-
-fn setting<'w>(kind: &'w str, key: &'w str, value: Option<&'w str>) -> Statement<'w> {
-    match value {
-        Some(value) => sql!(
-            "WITH counted AS (UPDATE meta SET settings_version = settings_version + 1)
-             INSERT INTO settings VALUES ($1, $2, $3) ON CONFLICT (kind, md5(key)) DO UPDATE SET value = $3",
-            kind, text(key), text(value),
-        ),
-        None => sql!(
-            "WITH counted AS (UPDATE meta SET settings_version = settings_version + 1)
-             DELETE FROM settings WHERE kind = $1 AND md5(key) = md5($2::text)",
-            kind, text(key),
-        ),
-    }
 }

@@ -412,3 +412,33 @@ pub fn answers_as_sqlite_does(seed: u64, written_url: &str, url: &str) {
         assert_eq!(stored, TENANTS.map(|tenant| store.totals(tenant).unwrap().stored_bytes));
     }
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_copy_of_the_settings_is_told_the_latest_changes_or_else_to_read_all() {
+    let store = Postgres::connect(&new_database()).unwrap();
+    let set = |kind, key: &str, value: Option<&str>| Write::Setting {
+        kind,
+        key: key.into(),
+        value: value.map(Into::into),
+    };
+    let changed = |version| {
+        let mut changed = store.changed_settings("k", version).unwrap().changed?;
+        changed.sort();
+        Some(changed)
+    };
+    store.commit(&[set("k", "old", Some("1")), set("k", "gone", Some("2"))]).unwrap();
+    assert_eq!(
+        store.changed_settings("k", None).unwrap(),
+        SettingChanges { version: 2, changed: None }
+    );
+    assert_eq!((changed(Some(2)), changed(Some(3))), (Some(vec![]), None));
+
+    store.commit(&[set("k", "gone", None), set("k", "new", Some("3"))]).unwrap();
+    store.commit(&Vec::from_iter((0..4094).map(|_| set("other", "key", Some("4"))))).unwrap();
+    assert_eq!(
+        changed(Some(2)),
+        Some(vec![("gone".into(), None), ("new".into(), Some("3".into()))])
+    );
+    assert_eq!(changed(Some(1)), None);
+}

@@ -50,7 +50,8 @@ pub(super) fn mismatch(claims: &Claims) -> String {
         (None, Some(iss)) => {
             format!(", or its iss {} is not the jwt.issuer of exactly one tenant", shown(iss))
         }
-        (_, None) => String::new(),
+        (Some(_), None) => ", or its claim tenant is not the exact name of a tenant".into(),
+        (None, None) => ", or it lacks the claim tenant".into(),
     };
     format!("is not signed with its tenant's key{other_cause}")
 }

@@ -227,3 +227,6 @@ BEGIN
     END IF;
     RETURN refusal;
 END $$;
+
+-- The latest changes of `settings`, in a ring. With them, a node need not read all users' settings again.
+CREATE TABLE setting_changes (slot bigint PRIMARY KEY, version bigint NOT NULL, kind text NOT NULL, key text NOT NULL);
