@@ -7,7 +7,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Map, Value, json};
 use tempfile::TempDir;
 
-use crate::support::{HubProcess, TOKEN, Upstream, events, eventually, runbus};
+use crate::support::{Collector, HubProcess, TOKEN, Upstream, events, eventually, runbus};
 
 fn bench(directory: &TempDir, arguments: &str) -> Command {
     let mut command = runbus();
@@ -148,8 +148,8 @@ fn the_report_is_one_file_with_the_table_and_the_plots() {
 }
 
 #[tokio::test]
-async fn a_named_hub_is_loaded_and_keeps_only_its_own_threads() {
-    let hub = HubProcess::start("");
+async fn a_named_hub_that_is_tracing_is_loaded_and_keeps_only_its_own_threads() {
+    let hub = Collector::start().await.hub("", &[]);
     let own = events::whole_run("batches-0", "run", "Mine.");
     hub.post("/v1/threads/batches-0/runs/run/events", own.into()).await.ok();
 

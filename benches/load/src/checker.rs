@@ -12,6 +12,8 @@ use crate::script::Script;
 
 /// No scripted event and no keep-alive comes near this.
 const MAX_STRAY_BYTES: usize = 64 << 10;
+const TRACE_ID: &[u8] = br#","metadata":{"traceId":""#;
+const TRACE_ID_DIGITS: usize = 32;
 
 pub struct Checker {
     script: Arc<Script>,
@@ -60,7 +62,7 @@ impl Checker {
         while let Some(end) = memmem::find(rest, b"\n\n") {
             let frame;
             (frame, rest) = rest.split_at(end + 2);
-            if !is_comment(frame) && !self.take_if_due(frame) {
+            if !is_comment(frame) && !self.take_if_due(frame) && !self.take_if_traced_start(frame) {
                 return Err(self.fault_of(frame));
             }
         }
@@ -96,6 +98,15 @@ impl Checker {
             self.matched += bytes.len();
         }
         is_due
+    }
+
+    /// A hub that is tracing ends `RUN_STARTED` with the trace's id.
+    fn take_if_traced_start(&mut self, frame: &[u8]) -> bool {
+        let Some(at) = memmem::find(frame, TRACE_ID).filter(|_| self.matched == 0) else {
+            return false;
+        };
+        let rest = frame.get(at + TRACE_ID.len() + TRACE_ID_DIGITS..);
+        rest == Some(b"\"}}\n\n") && self.take_if_due(&[&frame[..at], b"}\n\n"].concat())
     }
 
     /// Names the fault. It identifies the event by its JSON and not by its id, since a hub that
@@ -152,6 +163,14 @@ mod tests {
         for at in 0..=8 {
             assert_eq!(verdict(|frames| frames.insert(at, ": keep-alive\n\n".into())), Ok(8));
         }
+    }
+
+    #[test]
+    fn only_the_first_event_may_gain_a_trace_id() {
+        let traced = format!(",\"metadata\":{{\"traceId\":\"{:032}\"}}}}\n", 1);
+        let trace = |at: usize| verdict(|frames| frames[at] = frames[at].replace("}\n", &traced));
+        assert_eq!(trace(0), Ok(8));
+        assert!(matches!(trace(1), Err(Fault::Changed { due: 2, .. })));
     }
 
     #[test]

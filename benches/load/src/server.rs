@@ -84,12 +84,12 @@ impl Launch<'_> {
     }
 
     /// A command that calls [`exec_server`] on the arguments that are added to it. None of the
-    /// caller's own `RUNBUS_*` settings reaches it.
+    /// caller's own settings reaches it, so it also sends no spans to their collector.
     fn wrapper(&self) -> anyhow::Result<Command> {
         std::fs::write(self.directory.path().join(CONFIG_FILE), self.config)?;
         let mut command = Command::new(self.runbus);
         for (name, _) in std::env::vars_os() {
-            if name.as_encoded_bytes().starts_with(b"RUNBUS_") {
+            if ["RUNBUS_", "OTEL_"].iter().any(|start| name.to_string_lossy().starts_with(start)) {
                 command.env_remove(name);
             }
         }

@@ -26,11 +26,19 @@ pub(crate) struct UsageSql<'q> {
     pub numbers: [i64; 8],
 }
 
-/// The query for one tenant or for all. `mark` is what a parameter's number follows.
+/// What differs between the stores.
+pub(crate) struct Dialect {
+    /// What a parameter's number follows.
+    pub mark: &'static str,
+    /// The table `daily_charges`, where only some accounts' rows are wanted.
+    pub sums_by_account: &'static str,
+}
+
+/// The query for one tenant or for all.
 pub(crate) fn usage_sql<'q>(
     tenant: Option<&'q str>,
     query: &'q UsageQuery,
-    mark: char,
+    dialect: &Dialect,
 ) -> UsageSql<'q> {
     let UsageQuery { user, agent, model, since, until, group_by, is_by_tokens, limit, offset } =
         query;
@@ -50,12 +58,10 @@ pub(crate) fn usage_sql<'q>(
         )
     };
     let day_of_charge = format!("at / {DAY_MILLISECONDS}");
-    // An expression keeps SQLite from going through the days of all users for those of one.
-    let days =
-        if user.is_some() { "day + 0 >= $7 AND day + 0 < $8" } else { "day >= $7 AND day < $8" };
+    let sums_table = if user.is_some() { dialect.sums_by_account } else { "daily_charges" };
     let parts = [
         part("charges", &day_of_charge, "at >= $5 AND at < $6"),
-        part("daily_charges", "day", days),
+        part(sums_table, "day", "day >= $7 AND day < $8"),
         part("charges", &day_of_charge, "at >= $9 AND at < $10"),
     ];
 
@@ -76,7 +82,7 @@ pub(crate) fn usage_sql<'q>(
 
     let [since, days_start, days_end, until] = split(*since, *until);
     UsageSql {
-        sql: sql.replace('$', &mark.to_string()),
+        sql: sql.replace('$', dialect.mark),
         texts: [tenant, user.as_deref(), agent.as_deref(), model.as_deref()]
             .map(Option::unwrap_or_default),
         numbers: [

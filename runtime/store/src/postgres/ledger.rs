@@ -5,11 +5,13 @@ use uuid::Uuid;
 
 use super::rows::{Columns, text, unescaped};
 use super::statement::{Statement, Value, sql};
-use crate::ledger_sql::{self, UsageSql, count_values, usage_sql};
+use crate::ledger_sql::{self, Dialect, UsageSql, count_values, usage_sql};
 use crate::{
     AgentThread, Charge, Day, Erasure, StoreError, UsageQuery, UsageRow, UserKey, UserSelector,
     UserTotals,
 };
+
+const DIALECT: Dialect = Dialect { mark: "$", sums_by_account: "daily_charges" };
 
 /// Charges for the run that was closed `at` this time.
 pub(super) fn charge(run: Uuid, at: i64, Charge { model, counts }: &Charge) -> Statement<'_> {
@@ -68,7 +70,7 @@ fn about_agent_threads<'w>(
 }
 
 pub(super) fn usage<'q>(tenant: Option<&'q str>, query: &'q UsageQuery) -> Statement<'q> {
-    let UsageSql { sql, texts, numbers } = usage_sql(tenant, query, '$');
+    let UsageSql { sql, texts, numbers } = usage_sql(tenant, query, &DIALECT);
     let texts = texts.map(|value| Box::new(text(value)) as Value<'q>);
     let numbers = numbers.map(|number| Box::new(number) as Value<'q>);
     // The casts give a type also to the parameters that this query has no use for.

@@ -6,10 +6,14 @@ use rusqlite::{Connection, OptionalExtension, Result, Row, ToSql, params, params
 use super::read::snapshot;
 use super::rows::count;
 use super::statements::Statements;
-use crate::ledger_sql::{UsageSql, count_values, usage_row, usage_sql};
+use crate::ledger_sql::{Dialect, UsageSql, count_values, usage_row, usage_sql};
 use crate::{
     AgentThread, Charge, Day, Erasure, UsageQuery, UsageRow, UserKey, UserSelector, UserTotals,
 };
+
+/// Left to itself, SQLite goes through the days of all users for those of one.
+const DIALECT: Dialect =
+    Dialect { mark: "?", sums_by_account: "daily_charges INDEXED BY daily_charges_by_account" };
 
 /// Charges for the run that has this number, and was closed `at` this time.
 pub(super) fn charge(
@@ -64,7 +68,7 @@ pub(super) fn usage(
     tenant: Option<&str>,
     query: &UsageQuery,
 ) -> Result<Vec<UsageRow>> {
-    let UsageSql { sql, texts, numbers } = usage_sql(tenant, query, '?');
+    let UsageSql { sql, texts, numbers } = usage_sql(tenant, query, &DIALECT);
     let texts = texts.map(|text| Value::Text(text.into()));
     let values = params_from_iter(texts.into_iter().chain(numbers.map(Value::Integer)));
     let read = |row: &Row<'_>| usage_row(&query.group_by, |at| row.get(at), |at| row.get(at));
