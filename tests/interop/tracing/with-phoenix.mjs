@@ -146,6 +146,6 @@ test("a key that the backend refuses is logged as that, and not quoted", DEADLIN
   t.after(refused.stop);
   await turn(refused, "/", saying("Hello"));
   assert.equal(await refused.terminate(), 0);
-  assert.match(refused.output(), /ERROR .*\b401\b/);
+  assert.match(refused.output(), /spans were lost .*\b401\b/);
   assert.doesNotMatch(refused.output(), /the-wrong-key/);
 });
