@@ -105,11 +105,13 @@ fn serve(staging: &Staging, queue: &Receiver<Request>) {
         }
         // If this breaks something, the next commit reports it. If it is blocked, it is tried again.
         let _ = staging.breakage.guard(|| work.perform(staging));
+        // Readers learn of a failure only now that it has been noted.
+        drop(work);
     }
 }
 
 impl Work {
-    fn perform(self, staging: &Staging) -> Result<(), WriteError> {
+    fn perform(&self, staging: &Staging) -> Result<(), WriteError> {
         let checkpointer = staging.checkpointer.lock();
         let mut transaction = staging.transaction.lock();
         let has_statements =
@@ -119,7 +121,7 @@ impl Work {
         if is_due {
             staging.flush_aside(&mut transaction)?;
         }
-        for reader in self.readers {
+        for reader in &self.readers {
             let _ = reader.send(());
         }
         match &*checkpointer {
