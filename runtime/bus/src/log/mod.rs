@@ -92,8 +92,12 @@ impl RunLog {
         &self.tenant
     }
 
+    pub fn user(&self) -> Option<&User> {
+        self.user.as_deref()
+    }
+
     pub fn is_user_blocked(&self) -> bool {
-        self.user.as_ref().is_some_and(|user| user.is_blocked())
+        self.user().is_some_and(User::is_blocked)
     }
 
     /// Counts what has been stored toward the limits of the run's tenant and its user.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use actix::ArbiterHandle;
 use runbus_protocol::Ending;
-use runbus_store::{Attachment, NewRun, RunRecord, RunSelector, RunStatus, UserKey, Write};
+use runbus_store::{Attachment, NewRun, RunRecord, RunSelector, RunStatus, Write};
 use uuid::Uuid;
 
 use super::busy_thread::BusyThread;
@@ -162,11 +162,8 @@ impl BusyThread {
     /// Takes `run` out of the queue, or ends it if it can no longer begin.
     pub async fn begin_queued(&self, run: &RunHandle, start: Arc<Start>) {
         let launcher = &self.threads.launcher;
-        let tenant = &*self.key.tenant;
-        let user = run.info().user.as_deref();
-        let user = user.map(|user| launcher.tenants().users().get(UserKey::new(tenant, user)));
         // The runs ahead of it may have spent the budget.
-        if let Err(error) = launcher.budgets().check(tenant, user.as_deref()).await {
+        if let Err(error) = launcher.budgets().check(&self.key.tenant, run.log().user()).await {
             return run.end(failure(error.code(), &error.to_string()));
         }
         let bytes = start.input.weight();
